@@ -1,0 +1,54 @@
+"""Exact gradients of unedited NumPy and SciPy code. Import it as `ad`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from autodiff import debug
+from autodiff import overloads as _overloads  # noqa: F401 - gives Tensor its methods
+from autodiff.tape.gradient_tape import GradientTape
+from autodiff.tape.tensor import Tensor
+from autodiff.tape.variable import Variable
+from autodiff.transforms.custom import custom_gradient, primitive, recompute_grad, stop_gradient
+from autodiff.transforms.derivatives import (
+    differentiable,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    value_and_grad,
+    vjp,
+)
+from gradients import ForwardOperation
+from gradients.errors import AutodiffError
+
+__all__ = [
+    "AutodiffError",
+    "ForwardOperation",
+    "GradientTape",
+    "Tensor",
+    "Variable",
+    "custom_gradient",
+    "debug",
+    "differentiable",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "primitive",
+    "recompute_grad",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]
+
+if TYPE_CHECKING:
+    from autodiff import checkpoint, devices, parallel, testing  # noqa: F401
+else:
+
+    def __getattr__(name: str) -> Any:
+        """The tools load on first use, since some need an optional package."""
+        if name in ("checkpoint", "devices", "parallel", "testing"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

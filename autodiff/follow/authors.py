@@ -1,0 +1,66 @@
+"""Who wrote a callable, which decides how it is treated."""
+
+import sys
+from enum import Enum, auto
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from gradients.errors import ENGINE, NUMERIC, USER, author_of
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+class Author(Enum):
+    ENGINE = auto()  # ours: called as it is
+    NUMERIC = auto()  # NumPy or SciPy: overloaded, or followed if an argument is tracked
+    STANDARD = auto()  # the standard library: left alone
+    PYTHON = auto()  # anyone else's Python: followed
+    COMPILED = auto()  # anyone else's compiled code: refused a watched value
+
+
+def package_of(callee: Any) -> str:
+    """The top-level package that defines `callee`, or its class."""
+    if type(callee) is FunctionType:
+        name = callee.__globals__.get("__name__")
+    elif isinstance(callee, ModuleType):
+        name = callee.__name__
+    else:
+        owner = getattr(callee, "__objclass__", callee)
+        name = getattr(owner, "__module__", None)
+        if not isinstance(name, str):
+            holder = getattr(callee, "__self__", callee)
+            name = (holder if isinstance(holder, type) else type(holder)).__module__
+    return str(name).partition(".")[0]
+
+
+def author(callee: Any) -> Author:
+    if isinstance(callee, np.ufunc):
+        return Author.NUMERIC
+    if type(callee) is FunctionType:
+        by_file = author_of[callee.__code__.co_filename]
+        if by_file in (ENGINE, NUMERIC):
+            return Author.ENGINE if by_file == ENGINE else Author.NUMERIC
+    package = package_of(callee)
+    if package in ("autodiff", "gradients") or package_of(type(callee)) == "autodiff":
+        return Author.ENGINE
+    if package in ("numpy", "scipy"):
+        return Author.NUMERIC
+    if package in ("ctypes", "_ctypes"):
+        return Author.COMPILED
+    if _is_standard(package):
+        # A decorator's wrapper, such as contextmanager's, leads to the user's own function.
+        wraps = type(callee) is FunctionType and hasattr(callee, "__wrapped__")
+        return Author.PYTHON if wraps else Author.STANDARD
+    if isinstance(callee, type):
+        in_python = callee.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        return Author.PYTHON if in_python else Author.COMPILED
+    return Author.PYTHON if type(callee) is FunctionType else Author.COMPILED
+
+
+def _is_standard(package: str) -> bool:
+    if package not in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return file is None or author_of[file] != USER  # a user's own `statistics.py`

@@ -1,0 +1,74 @@
+"""The methods and attributes of ndarray, and NumPy's dispatch protocols, on Tensor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.operators import special_methods
+from autodiff.overloads.table import OVERLOADS, invoke, lookup
+from autodiff.overloads.ufuncs import call_ufunc
+from autodiff.tape.context import context
+from autodiff.tape.indexing import assign, read
+from autodiff.tape.linking import duplicate
+from autodiff.tape.tensor import Tensor, data_of
+
+# Methods that take the arguments of the NumPy function of their name.
+_LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot
+    max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take
+    trace var""".split()  # noqa: SIM905
+_LAYOUT = ("flags", "itemsize", "nbytes", "strides", "device", "__array_namespace__")
+
+
+def attach() -> None:
+    members: dict[str, Any] = special_methods()
+    for name, member in vars(np.ndarray).items():
+        if callable(member) and not name.startswith("_"):
+            members[name] = _method(name, member)
+    for name in _LAYOUT:
+        members[name] = property(lambda self, name=name: getattr(self._data, name))  # type: ignore[misc]
+    members |= {
+        "T": property(np.transpose),
+        "mT": property(np.matrix_transpose),
+        "real": property(np.real, lambda self, value: assign(np.real(self), ..., value)),
+        "imag": property(np.imag, lambda self, value: assign(np.imag(self), ..., value)),
+        "__getitem__": _getitem,
+        "__setitem__": assign,
+        "__contains__": lambda self, value: bool(np.any(self == value)),
+        "__copy__": duplicate,
+        "__deepcopy__": lambda self, memo: duplicate(self),
+        "__array_ufunc__": lambda self, *args, **kwargs: call_ufunc(*args, **kwargs),
+        "__array_function__": _array_function,
+        "__array_wrap__": lambda self, array, *_: array,
+        "__array_priority__": 100.0,
+    }
+    for name, member in members.items():
+        setattr(Tensor, name, member)
+
+
+def _getitem(self: Tensor, index: Any) -> Any:
+    return read(self if type(self._data) is np.ndarray else np.reshape(self, ()), index)
+
+
+def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    entry = lookup(function)
+    result = NotImplemented if entry is None else invoke(entry, args, kwargs)
+    if result is NotImplemented:
+        return context.follow(function, overloads=False)(*args, **kwargs)
+    return result
+
+
+def _method(name: str, original: Any) -> Callable[..., Any]:
+    entry = OVERLOADS.get(id(original))
+    if entry is None and name in _LIKE_FUNCTIONS:
+        entry = OVERLOADS.get(id(getattr(np, name)))
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        result = NotImplemented if entry is None else invoke(entry, (self, *args), kwargs)
+        if result is NotImplemented:
+            unbound = getattr(type(data_of(self)), name)
+            return context.follow(unbound, overloads=False)(self, *args, **kwargs)
+        return result
+
+    method.__name__ = name
+    return method

@@ -1,0 +1,161 @@
+"""Making arrays from Tensors, and converting between types."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.opaque import call_descriptive
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import as_array, operand, setting
+from autodiff.tape.indexing import assign
+from autodiff.tape.tensor import Tensor, data_of, is_tracked, wrap
+from gradients.operation import Array
+from gradients.regions import memory_order
+from gradients.rules import arithmetic, shapes
+
+_COPY_MODES: dict[Any, bool | None] = {
+    getattr(np._CopyMode, name): copy  # type: ignore[attr-defined]
+    for name, copy in (("ALWAYS", True), ("NEVER", False), ("IF_NEEDED", None))
+}
+
+
+@overload(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Array:
+    copy = _COPY_MODES.get(copy, copy)
+    given = isinstance(object, np.ndarray)
+    source = operand(object)
+    if dtype is not None and np.dtype(dtype).kind == "O":
+        return _boxed(source)
+    result = as_array(source, dtype)
+    laid_out = order in (None, "K", "A") or data_of(result).flags[f"{order}_CONTIGUOUS"]
+    if copy is False and not (given and result is source and laid_out):
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    if not laid_out or (copy and given and result is source):
+        result = _copy(result, order or "K")
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+def _boxed(source: Array) -> np.ndarray:
+    boxes = np.empty(source.shape, object)
+    for place in np.ndindex(source.shape):
+        boxes[place] = source[place]
+    return boxes
+
+
+@overload(np.asarray, np.asanyarray)
+def asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: Any = None
+) -> Array:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@overload(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@overload(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> Array:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@overload(np.copy)
+def _copy(a: Any, order: str = "K", subok: bool = False) -> Array:
+    a = as_array(a)
+    data = data_of(a)
+    if order == "F" or (order == "A" and np.isfortran(data)):
+        return shapes.copy(a, order=tuple(reversed(range(a.ndim))))
+    return shapes.copy(a, order=memory_order(data) if order == "K" else None)
+
+
+@overload(np.ndarray.copy)
+def copy_method(a: Tensor, order: str = "C") -> Array:
+    return _copy(a, order) if isinstance(a, np.ndarray) else operand(a)
+
+
+@overload(np.ndarray.astype)
+def astype_method(
+    a: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Array:
+    np.empty(0, a.dtype).astype(dtype, casting=casting)  # NumPy's own error or warning
+    if isinstance(a, np.ndarray):
+        return array(a, dtype, copy=copy or None, order=order)
+    return arithmetic.cast(operand(a), np.dtype(dtype))
+
+
+@overload(np.astype)
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    return astype_method(x, dtype, copy=copy)
+
+
+def _convert(kind: type, value: Any) -> Array:
+    value = arithmetic.cast(operand(value), np.dtype(kind))
+    return value if value.ndim else value[()]
+
+
+for _kind in {np.dtype(code).type for code in "?bhilqBHILQefdgFDG"}:
+    overload(_kind)(partial(_convert, _kind))
+
+
+def _like(function: Any, *args: Any, **kwargs: Any) -> Array:
+    if "shape" in kwargs:
+        kwargs["shape"] = setting(kwargs["shape"])
+    result = call_descriptive(function, *args, **kwargs)
+    return wrap(result) if result.dtype.kind in "fc" else result
+
+
+for _function in (np.zeros_like, np.ones_like, np.empty_like):
+    overload(_function)(partial(_like, _function))
+
+
+@overload(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
+    return _copy(np.broadcast_to(as_array(fill_value, dtype), setting(shape)), order)
+
+
+@overload(np.full_like)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+) -> Array:
+    result = wrap(call_descriptive(np.empty_like, a, dtype, order, shape=setting(shape)))
+    result[...] = fill_value
+    return result if result.dtype.kind in "fc" or is_tracked(result) else data_of(result)
+
+
+@overload(np.ndarray.fill)
+def fill(a: Any, value: Any) -> None:
+    assign(a, ..., value)
+
+
+@overload(np.ndarray.item)
+def item(a: Any, *place: Any) -> Array:
+    a = operand(a)
+    if len(place) == 1 and isinstance(place[0], tuple):
+        place = place[0]
+    if not place and a.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    return arithmetic.item(a[place] if len(place) > 1 else np.ravel(a)[place or 0])
+
+
+@overload(np.ndarray.tolist)
+def tolist(a: Any) -> Any:
+    return [tolist(row) for row in a] if np.ndim(a) else arithmetic.item(a)

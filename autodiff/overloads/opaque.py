@@ -1,0 +1,137 @@
+"""Library calls that need no gradient: on constants, or with integers and booleans as results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
+from autodiff.overloads.table import deliver, overload
+from autodiff.tape import nests
+from autodiff.tape.adoption import lend, see
+from autodiff.tape.context import context, unfollowed
+from autodiff.tape.forward import record, unpack
+from autodiff.tape.node import PYTHON_DTYPES
+from autodiff.tape.recording import same_bytes
+from autodiff.tape.tensor import Tensor, data_of, look
+from gradients.operation import Array
+from gradients.primitive import Primitive
+from gradients.regions import OPERAND, filled
+
+
+def call_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call `function` with the memory of constant Tensors in their place."""
+    lent: dict[int, Tensor] = {}
+
+    def unwrap(tensor: Tensor) -> Array:
+        lent[id(tensor._data)] = tensor
+        return lend(tensor)
+
+    args, kwargs = replace_tensors((args, kwargs), unwrap)
+    holder = [unfollowed(function, *args, **kwargs)]
+    if type(holder[0]) is np.ndarray and id(holder[0]) in lent:
+        return lent[id(holder[0])]
+    if context.follower is None:
+        return nests.map_leaves(_as_constant, holder[0])
+    return claimed(holder)
+
+
+def _as_constant(value: Any) -> Any:
+    inexact = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc"
+    return Tensor(value) if inexact else value
+
+
+@dataclass(frozen=True)
+class Call:
+    """A library call with a gap for each array, which compiled code can make again."""
+
+    function: Callable[..., Any]
+    structure: Any
+    leaves: tuple[Any, ...]
+
+    def __call__(self, *arrays: Array) -> Any:
+        args, kwargs = self.structure.unflatten(filled(self.leaves, arrays))
+        return self.function(*args, **kwargs)
+
+
+_library_call = Primitive(
+    "library_call", lambda *arrays, call: tuple(nests.flatten(call(*arrays))[0]), builtin=False
+)
+
+
+def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call `function` as one operation without a gradient, which the compiler can replay.
+
+    Returns NotImplemented if it turns out to write to an argument or to return a view of one.
+    """
+    leaves, structure = nests.flatten((tuple(args), kwargs))
+    leaves = [replace_tensors(x, look) if type(x) is slice else see(x) for x in leaves]
+    is_operand = [isinstance(leaf, Tensor) or _is_numeric_array(leaf) for leaf in leaves]
+    nodes, values, tapes = unpack([leaf for leaf, used in zip(leaves, is_operand) if used])
+    call = Call(function, structure, tuple(OPERAND if u else x for x, u in zip(leaves, is_operand)))
+    copies = [value.copy("K") if type(value) is np.ndarray else value for value in values]
+    result = unfollowed(call, *copies)
+
+    parts, nesting = nests.flatten(result)
+    for value, given in zip(values, copies):
+        if type(value) is np.ndarray and (
+            not same_bytes(value, given)
+            or any(type(part) is np.ndarray and np.may_share_memory(part, given) for part in parts)
+        ):
+            return NotImplemented
+    tracers = tuple(tape for tape in tapes if not tape.differentiates)
+    if not all(map(_is_number, parts)):
+        replace_tensors(leaves, look)  # an object: it stays as it is while the arguments do
+        return result
+    parts = [part.copy("K") if type(part) is np.ndarray else part for part in parts]
+    outputs = record(_library_call, nodes, values, parts, {"call": call}, tracers)
+    # `is True` cannot be overloaded.
+    return nesting.unflatten(look(x) if type(data_of(x)) is bool else x for x in outputs)
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biufc"
+
+
+def _is_number(value: Any) -> bool:
+    return (
+        type(value) in PYTHON_DTYPES
+        or _is_numeric_array(value)
+        or isinstance(value, np.number | np.bool_)
+    )
+
+
+def call_discrete(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function whose results are constants to any tape, such as `np.argsort`."""
+    out = kwargs.pop("out", None)
+    result = NotImplemented
+    if context.tracer is not None and scan((args, kwargs)) >= Holds.TRACED:
+        result = call_traced(function, args, kwargs)
+    if result is NotImplemented:
+        args, kwargs = replace_tensors((args, kwargs), lambda tensor: _copied(look(tensor)))
+        result = unfollowed(function, *args, **kwargs)
+    return deliver(result, out)
+
+
+def _copied(data: Array) -> Array:
+    return data.copy("K") if type(data) is np.ndarray else data
+
+
+def call_descriptive(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function that reads only the type, shape or layout of its arguments."""
+    args, kwargs = replace_tensors((args, kwargs), data_of)
+    return unfollowed(function, *args, **kwargs)
+
+
+def discrete(*functions: Any) -> None:
+    """Declare functions whose results are flat in their arguments: indices, counts, truths."""
+    for function in filter(None, functions):
+        overload(function)(partial(call_discrete, function))
+
+
+def descriptive(*functions: Any) -> None:
+    """Declare functions that never read the numbers in their arguments."""
+    for function in filter(None, functions):
+        overload(function)(partial(call_descriptive, function))

@@ -1,0 +1,1 @@
+"""SciPy functions. Each module here is named after the SciPy module whose import loads it."""

@@ -1,0 +1,1 @@
+"""scipy.special, beyond its ufuncs, which are primitives."""

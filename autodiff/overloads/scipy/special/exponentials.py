@@ -1,0 +1,39 @@
+"""Sums of exponentials, shifted so that they cannot overflow."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import inexact, operand, scalar_if_0d
+from autodiff.tape.linking import detached
+from gradients.operation import Array
+
+
+def _peak(x: Array, axis: Any) -> Array:
+    """A constant to subtract before exponentiating. The result does not depend on it."""
+    peak = np.max(np.real(detached(x)), axis, keepdims=True)
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+@overload(special.logsumexp)
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    a = inexact(a)
+    if not a.size or not a.ndim:
+        return NotImplemented
+    if b is None:
+        peak = _peak(a, axis)
+        terms = np.exp(a - peak)
+    else:
+        b = operand(b)
+        peak = _peak(np.where(b == 0, -np.inf, a), axis)
+        scaled = np.exp(a - peak)
+        terms = b * np.where((b == 0) & ~np.isfinite(scaled), 0, scaled)
+    total = np.sum(terms, axis, keepdims=keepdims)
+    peak = peak.reshape(np.shape(total))
+    with np.errstate(divide="ignore"):
+        result = scalar_if_0d(np.log(np.abs(total) if return_sign else total) + peak)
+    return (result, np.sign(total)) if return_sign else result

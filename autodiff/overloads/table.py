@@ -1,0 +1,126 @@
+"""Which function stands in for which library callable.
+
+An overload takes the arguments of the callable that it replaces, with any mix of Tensors, arrays,
+numbers and lists. Its own code is not followed: it uses primitives, and NumPy calls that dispatch.
+A keyword that it does not declare is refused, except `out=`, which is handled here. It may return
+NotImplemented to have the library's own Python source followed instead.
+"""
+
+import importlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import takewhile
+from types import ModuleType
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from autodiff.overloads import scipy
+from autodiff.tape.context import remembered, unfollowed
+from autodiff.tape.indexing import assign
+from gradients.errors import refusal
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Overload(NamedTuple):
+    original: Any
+    function: Callable[..., Any]
+    always: bool
+
+
+OVERLOADS: dict[int, Overload] = {}
+_unloaded = [module.name for module in pkgutil.iter_modules(scipy.__path__)]
+_modules_when_checked = 0
+
+
+def overload(*originals: Any, always: bool = False) -> Callable[[F], F]:
+    """Use the decorated function for these callables when an argument is tracked.
+
+    With `always`, use it in followed code whatever the arguments: a solver's callback may close
+    over watched values. None among `originals` is skipped, for names that some versions lack.
+    """
+
+    def add(function: F) -> F:
+        for original in {id(x): x for x in originals if x is not None}.values():
+            assert id(original) not in OVERLOADS, f"{original} has two overloads"
+            entry = OVERLOADS[id(original)] = Overload(original, function, always)
+            # NumPy sometimes calls what is behind its own dispatcher.
+            OVERLOADS[id(getattr(original, "_implementation", original))] = entry
+        return function
+
+    return add
+
+
+def lookup(original: Any) -> Overload | None:
+    return OVERLOADS.get(id(original)) or (OVERLOADS.get(id(original)) if catch_up() else None)
+
+
+def catch_up() -> bool:
+    """Load the overloads of SciPy modules that were imported since the last look."""
+    global _modules_when_checked
+    if len(sys.modules) == _modules_when_checked:
+        return False
+    for name in list(_unloaded):
+        if f"scipy.{name}" in sys.modules:
+            unfollowed(load_package, importlib.import_module(f"{scipy.__name__}.{name}"))
+            with suppress(ValueError):  # another thread was faster
+                _unloaded.remove(name)
+    if not any(f"scipy.{name}" in sys.modules for name in _unloaded):
+        _modules_when_checked = len(sys.modules)
+    return True
+
+
+def load_package(package: ModuleType) -> None:
+    for module in pkgutil.iter_modules(getattr(package, "__path__", [])):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function = entry.function
+    if "out" in kwargs and "out" not in inspect.signature(function).parameters:
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out")
+        return deliver(invoke(entry, args, kwargs), out)
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        with suppress(ValueError):  # a compiled function may have no signature
+            inspect.signature(entry.original).bind(*args, **kwargs)  # the caller's own mistake
+        unsupported(f"This form of {name_of(entry.original)} ({str(error).partition('() ')[2]})")
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """`result`, written into `out` if there is one."""
+    if out is None or result is NotImplemented:
+        return result
+    if np.shape(out) != np.shape(result):
+        raise ValueError(f"out has shape {np.shape(out)}, but the result has {np.shape(result)}")
+    assign(out, ..., result)
+    return out
+
+
+def unsupported(what: str, way_out: str = "") -> NoReturn:
+    """Refuse a call, or one of its options, by name."""
+    raise remembered(
+        refusal(
+            f"{what} cannot be differentiated.",
+            way_out
+            or "Write it another way, give it a derivative with ad.custom_gradient, "
+            "or hold its arguments constant with ad.stop_gradient.",
+        )
+    )
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    if name is None:
+        return f"This {type(function).__name__}"
+    module = getattr(function, "__module__", None) or "builtins"
+    public = ".".join(takewhile(lambda part: not part.startswith("_"), module.split(".")))
+    return name if public in ("", "builtins") else f"{public}.{name}"

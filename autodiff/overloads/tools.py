@@ -1,0 +1,70 @@
+"""What every overload needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from autodiff.overloads.arguments import replace_tensors
+from autodiff.tape.context import context
+from autodiff.tape.forward import as_operand
+from autodiff.tape.node import PYTHON_DTYPES
+from autodiff.tape.tensor import Tensor, data_of, escape, look, wrap
+from gradients.operation import Array
+from gradients.rules.arithmetic import astype, cast
+from gradients.rules.shapes import reshape
+
+NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+def operand(value: Any) -> Array:
+    """`value` as a Tensor or plain array with NumPy's methods. A scalar stays a scalar."""
+    value = as_operand(value)
+    dtype = PYTHON_DTYPES.get(type(data_of(value)))
+    return value if dtype is None else astype(value, dtype=dtype)
+
+
+def as_array(value: Any, dtype: Any = None) -> Array:
+    """Like `np.asarray`, keeping Tensors."""
+    value = operand(value)
+    if dtype is not None:
+        value = cast(value, np.dtype(dtype))
+    return value if type(data_of(value)) is np.ndarray else reshape(value, shape=())
+
+
+def inexact(value: Any) -> Array:
+    """`operand(value)`, with integers and booleans turned into float64."""
+    value = operand(value)
+    return value if value.dtype.kind in "fc" else cast(value, np.dtype(float))
+
+
+def scalar_if_0d(value: Array) -> Array:
+    return value[()] if type(data_of(value)) is np.ndarray and not value.ndim else value
+
+
+def writable_zeros(shape: Any, dtype: Any = float) -> Tensor:
+    """Zeros that can take a watched value."""
+    return wrap(np.zeros(shape, dtype))
+
+
+def setting(value: Any) -> Any:
+    """An option such as a shape or an axis, as plain values. Refused if it is watched."""
+    return replace_tensors(value, lambda tensor: escape(tensor, "used as an option of a function"))
+
+
+def peek(value: Any) -> Any:
+    """Plain values to choose a method by, never to compute with. Compiled code guards them."""
+    return replace_tensors(value, look)
+
+
+def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+    """NumPy's `axis` argument as a sorted tuple; None is every axis."""
+    if axis is None:
+        return tuple(range(ndim))
+    return tuple(sorted(normalize_axis_tuple(setting(axis), ndim)))
+
+
+def followed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A callback of the user's, with its calls followed."""
+    return context.follow(function)

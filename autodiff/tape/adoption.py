@@ -1,0 +1,102 @@
+"""Plain arrays that stand for Tensors.
+
+An array that others already refer to (`self.work`, a module's buffer) cannot be replaced by a
+Tensor when a watched value is written into it. Its memory is adopted as a Storage instead, and
+followed code passes every array that it loads through `see`.
+"""
+
+import threading
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from autodiff.tape.context import adopting, context
+from autodiff.tape.tensor import Storage, Tensor, storage_of
+from gradients.errors import refusal
+from gradients.regions import is_compact
+
+_STALE = object()
+
+
+class _Adoptee:
+    """An adopted block of memory, and the Tensor last made for each plain view of it."""
+
+    __slots__ = ("storage", "views")
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.views: dict[int, Tensor] = {}
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        found = self.views.get(id(array))  # the Tensor keeps the array, and so its id, alive
+        if found is None:
+            if len(self.views) > 64:
+                self.views.clear()
+            found = self.views[id(array)] = self.storage.view(array, None)
+            found._seen = _STALE
+        return found
+
+
+def owner_of(array: np.ndarray) -> np.ndarray:
+    """The outermost array of which `array` is a view."""
+    link = array.base
+    while link is not None:
+        if isinstance(link, np.ndarray):
+            array = link
+        link = getattr(link, "base", None)
+    return array
+
+
+def see(value: Any) -> Any:
+    """The Tensor that `value` stands for, or else `value`."""
+    if type(value) is np.ndarray and adopting:
+        adoptee = context.adopted.get(id(value if value.base is None else owner_of(value)))
+        if adoptee is not None:
+            return adoptee.tensor(value)
+    return value
+
+
+def unsee(value: Any) -> Any:
+    """The plain array that a Tensor was made for, so that storing it back changes nothing."""
+    if type(value) is Tensor and adopting and type(value._data) is np.ndarray:
+        adoptee = context.adopted.get(id(owner_of(value._data)))
+        if adoptee is not None and adoptee.storage is value._storage:
+            return value._data
+    return value
+
+
+def adopt(array: np.ndarray) -> Tensor:
+    """The Tensor that stands for `array` from now until the outermost followed call ends."""
+    owner = owner_of(array)
+    if id(owner) not in context.adopted:
+        if not is_compact(owner):
+            raise refusal(
+                "A watched value was written into an array whose memory NumPy does not own.",
+                "Write into a copy of that array instead.",
+            )
+        lent = context.lent.get(id(owner)) if context.lent else None
+        _adopt(owner, lent or Storage(np.asarray(owner), None))
+    return context.adopted[id(owner)].tensor(array)
+
+
+def _adopt(owner: np.ndarray, storage: Storage) -> None:
+    context.adopted.setdefault(id(owner), _Adoptee(storage))
+    adopting.add(threading.get_ident())
+
+
+def lend(tensor: Tensor) -> Any:
+    """The memory of a constant Tensor, for library code that may keep views of it or write it."""
+    data = tensor._data
+    if type(tensor) is Tensor and type(data) is np.ndarray and context.follower is not None:
+        if context.lent is None:
+            context.lent = WeakValueDictionary()
+        context.lent[id(owner_of(data))] = storage_of(tensor)
+    return data
+
+
+def adopt_if_lent(storage: Storage) -> None:
+    """Before the first watched write: plain views of this memory may be around."""
+    owner = owner_of(storage.data)
+    if context.lent and id(owner) in context.lent:
+        _adopt(owner, storage)

@@ -1,0 +1,203 @@
+"""The backward pass: one loop over the recorded operations, from the last to the first."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.context import context, monitoring, unfollowed
+from autodiff.tape.cotangents import Cotangents, fit
+from autodiff.tape.node import Node
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import Tensor, data_of, wrap
+from gradients.errors import ENGINE, AutodiffError, author_of, refusal
+from gradients.operation import Array, ForwardOperation
+from gradients.regions import Cleared, Scattered
+from gradients.registry import Rule, missing_rule
+from gradients.rules.arithmetic import silence
+from gradients.rules.shapes import copy
+
+
+def backward(
+    recording: Recording,
+    seeds: Sequence[tuple[Node, Array]],
+    sources: Sequence[Node],
+    release: bool,
+) -> dict[Node, Array]:
+    """The cotangent of each source that the seeds reach, each in memory of its own.
+
+    With `release`, the recording is emptied as the walk goes, so values are freed early.
+    """
+    wanted = set(sources)
+    operations = _downstream(recording, wanted)
+    if release:
+        recording.operations = []
+    cotangents = Cotangents(through_views=all(_is_whole(node, recording) for node in wanted))
+    for node, seed in seeds:
+        cotangents.add(node, seed)
+    with np.errstate(all="ignore"):
+        return unfollowed(_walk, recording, operations, cotangents, dict.fromkeys(sources))
+
+
+def _walk(
+    recording: Recording,
+    operations: list[ForwardOperation],
+    cotangents: Cotangents,
+    wanted: Collection[Node],
+) -> dict[Node, Array]:
+    pending, owned = cotangents.of, cotangents.owned
+    found: dict[Node, Array] = {}
+    tracer = context.tracer
+    while operations:
+        op = operations.pop()
+        grads, reached = [], False
+        for node in op.outputs:
+            grad = pending.pop(node, None)
+            grads.append(grad)
+            if grad is not None:
+                reached = True
+                if node in wanted:
+                    found[node] = _own(grad)
+        if reached:
+            if tracer is not None:
+                tracer.retrace(op)
+            _pull_back(recording, op, grads, cotangents)
+            owned.difference_update(op.outputs)
+    for node in wanted:
+        if node in pending:
+            found[node] = pending[node] if node in owned else _own(pending[node])
+    return found
+
+
+def _is_whole(node: Node, recording: Recording) -> bool:
+    """Whether a source is known not to be a view of another watched value."""
+    return node.aliases is None or node in recording.roots
+
+
+def _own(grad: Array) -> Array:
+    data = data_of(grad)
+    return copy(grad) if type(data) is np.ndarray else grad
+
+
+def _downstream(recording: Recording, sources: set[Node]) -> list[ForwardOperation]:
+    """The operations that depend on `sources`, each skipping its inputs that do not."""
+    if recording.roots <= sources:
+        return list(recording.operations)
+    reached, found = set(sources), []
+    for op in recording.operations:
+        skipped = op.skip_input_indices
+        more = [i for i, node in enumerate(op.inputs) if i not in skipped and node not in reached]
+        if len(skipped) + len(more) < len(op.inputs):
+            reached.update(op.outputs)
+            found.append(replace(op, skip_input_indices=skipped | set(more)) if more else op)
+    return found
+
+
+def _pull_back(
+    recording: Recording, op: ForwardOperation, grads: list[Array], cotangents: Cotangents
+) -> None:
+    """Apply the rule of one operation, and add what it returns to the inputs' cotangents."""
+    rule = recording.rules.get(op.op_name)
+    if rule is None:
+        raise _refusal(recording, op, *missing_rule(op.op_name), also=KeyError)
+    if rule.function is None:
+        return
+    results = (_run_monitored if monitoring else _run_rule)(rule, op, grads)
+    if not isinstance(results, tuple | list) or len(results) != len(op.inputs):
+        raise _refusal(
+            recording,
+            op,
+            f"The gradient rule of {op.op_name!r} did not return {len(op.inputs)} gradient(s).",
+            "Return a tuple with one gradient, or None, for each input.",
+        )
+
+    skipped = op.skip_input_indices
+    for position, result in enumerate(results):
+        if result is None or position in skipped:
+            continue
+        node, kind = op.inputs[position], type(result)
+        if kind is Scattered:
+            cotangents.scatter(node, result)
+        elif kind is Cleared:
+            cotangents.hand_down(node, grads[0], op.outputs[0] in cotangents.owned, result)
+        else:
+            if rule.elementwise and result is not grads[0]:
+                result = _silenced(result, grads[0])
+            if getattr(result, "shape", None) != node.shape or result.dtype != node.dtype:
+                shape, result = np.shape(result), fit(result, node)
+                if result is None:
+                    raise _refusal(
+                        recording,
+                        op,
+                        f"The gradient rule of {op.op_name!r} returned shape {shape} "
+                        f"for input {position}, whose shape is {node.shape}.",
+                        "Return the input's shape, or a shape that the input broadcasts to.",
+                    )
+            cotangents.add(node, result)
+
+
+def _run_monitored(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:
+    run = partial(_run_rule, rule, op, grads)
+    for monitor in context.monitors:
+        run = partial(monitor.backward, op, grads, run)
+    return run()
+
+
+def _run_rule(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:
+    if len(grads) > 1 and rule.default_zeros:
+        grads = [np.zeros(n.shape, n.dtype) if g is None else g for n, g in zip(op.outputs, grads)]
+    function: Any = rule.function
+    if context.recorders and _is_foreign(function):
+        function = context.follow(function)
+    if not rule.holomorphic or op.outputs[0].dtype.kind != "c":
+        return function(with_values(op), *grads)
+    results = function(with_values(op), *map(_conjugate, grads))
+    return list(map(_conjugate, results)) if isinstance(results, tuple | list) else results
+
+
+def _is_foreign(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is None or author_of[code.co_filename] != ENGINE
+
+
+def _conjugate(grad: Array) -> Array:
+    return None if grad is None else np.conjugate(grad)
+
+
+def with_values(op: ForwardOperation) -> ForwardOperation:
+    """A recorded operation as its rule sees it: with saved values in the place of nodes."""
+    return ForwardOperation(
+        op.op_name,
+        list(map(_saved_value, op.inputs)),
+        list(map(_saved_value, op.outputs)),
+        op.attrs,
+        op.skip_input_indices,
+        op._site,
+    )
+
+
+def _saved_value(operand: Any) -> Array:
+    if type(operand) is not Node or operand.value is None:
+        return operand
+    for tape in operand.tapes:
+        if tape.recording:
+            return wrap(operand.value, operand)
+    return operand.value
+
+
+def _silenced(result: Array, grad: Array) -> Array:
+    """A cotangent of zero contributes zero, even against an infinite or NaN slope."""
+    if type(result) is Tensor and context.tracer is not None:
+        return silence(result, grad)  # compiled code will meet other numbers
+    data = result._data if type(result) is Tensor else result
+    probe = np.vdot(data, data) if type(data) is np.ndarray else data
+    return silence(result, grad) if probe != probe else result
+
+
+def _refusal(
+    recording: Recording, op: ForwardOperation, reason: str, way_out: str, also: type = ValueError
+) -> AutodiffError:
+    sites = op._site and recording.ruleless.get(op._site, [op._site])
+    return refusal(reason, way_out, also=also, sites=sites)

@@ -1,0 +1,101 @@
+"""What is going on in this thread: open recorders, call following, and adopted arrays."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+from autodiff.tape.node import Recorder
+from gradients.errors import AutodiffError
+from gradients.operation import ForwardOperation
+
+
+class Monitor:
+    """A debugging tool's view of both passes on this thread, while its `with` block lasts."""
+
+    def forward(self, op: ForwardOperation, values: Sequence[Any], results: Sequence[Any]) -> None:
+        """A tape has recorded `op`, which made the plain `results` from the plain `values`."""
+
+    def backward(self, op: ForwardOperation, grads: Sequence[Any], rule: Callable[[], Any]) -> Any:
+        """Run the rule of `op`, and return what it returns."""
+        return rule()
+
+    def __enter__(self) -> Self:
+        context.monitors.append(self)
+        monitoring.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        context.monitors.remove(self)
+        monitoring.remove(self)
+
+
+class _Context(threading.local):
+    follow: Any = None
+    """Set by `autodiff.follow`: makes a version of a function whose calls are followed."""
+
+    def __init__(self) -> None:
+        self.recorders: list[Recorder] = []
+        # Set by the layers above: the call follower, and the compiler's tracer.
+        self.follower: Any = None
+        self.tracer: Any = None
+        # Plain arrays that stand for Tensors, by the id of the array that owns their memory.
+        self.adopted: dict[int, Any] = {}
+        # Storages whose plain memory was handed to library code, by the same key.
+        self.lent: Any = None
+        # Inside custom_gradient: the values that left the tape. Elsewhere that is refused.
+        self.escapes: list[Any] | None = None
+        self.monitors: list[Monitor] = []
+
+
+context = _Context()
+
+open_recorders: list[Recorder] = []
+"""Those of every thread."""
+
+monitoring: list[Monitor] = []
+"""Those of every thread."""
+
+adopting: set[int] = set()
+"""The threads that have adopted an array. While it is empty, no plain array needs a look."""
+
+
+def enter(recorder: Recorder) -> None:
+    context.recorders.append(recorder)
+    open_recorders.append(recorder)
+
+
+def leave(recorder: Recorder) -> None:
+    context.recorders.remove(recorder)
+    open_recorders.remove(recorder)
+    release_adopted()
+
+
+def release_adopted() -> None:
+    """Give adopted arrays back, unless a recorder or a followed call still needs them."""
+    if not context.recorders and context.follower is None:
+        context.adopted.clear()
+        context.lent = None
+        adopting.discard(threading.get_ident())
+
+
+def mark_iteration() -> None:
+    """Tell the compiler that a turn of a loop begins or ends, so that turns can share code."""
+    if context.tracer is not None:
+        context.tracer.cut()
+
+
+def unfollowed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` on plain values, even if it uses a class whose methods are being followed."""
+    follower, context.follower = context.follower, None
+    try:
+        return function(*args, **kwargs)
+    finally:
+        context.follower = follower
+
+
+def remembered(error: AutodiffError, tapes: Iterable[Recorder] = ()) -> AutodiffError:
+    """`error`, noted on the tapes that it concerns. If a library swallows it, they raise it."""
+    for tape in tapes or context.recorders:
+        if tape.recording and tape.refusal is None:
+            tape.refusal = error
+    return error

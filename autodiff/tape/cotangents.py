@@ -1,0 +1,93 @@
+"""The cotangent of each node during one backward walk: fitting, adding, and editing in place."""
+
+import numpy as np
+
+from autodiff.tape.indexing import write
+from autodiff.tape.node import Node
+from autodiff.tape.tensor import Tensor, data_of, wrap
+from gradients.operation import Array
+from gradients.primitive import Primitive
+from gradients.regions import Cleared, Index, Scattered, Window, has_order, zeros_in_order
+from gradients.rules.arithmetic import cast
+from gradients.rules.indexing import add_at, setitem
+from gradients.rules.reductions import reduce_sum
+from gradients.rules.shapes import copy, reshape
+
+
+class Cotangents:
+    """Plain arrays while nothing else records; Tensors while something does."""
+
+    def __init__(self, through_views: bool) -> None:
+        self.of: dict[Node, Array] = {}
+        # Nodes whose cotangent is an array that nobody else refers to.
+        self.owned: set[Node] = set()
+        # Whether a part of a view's cotangent may go straight to the array that it views.
+        self.through_views = through_views
+
+    def add(self, node: Node, grad: Array) -> None:
+        """Add a cotangent that has the node's shape and dtype."""
+        total = self.of.get(node)
+        if total is None:
+            self.of[node] = grad
+        elif node not in self.owned:
+            self.of[node] = total + grad
+            if node.shape:
+                self.owned.add(node)
+        elif type(total) is np.ndarray and type(grad) is not Tensor:
+            total += grad
+        else:
+            self._edit(add_at, node, grad, (...,), (), None)
+
+    def scatter(self, node: Node, part: Scattered) -> None:
+        window = part.window
+        if window is None and node.within is not None and self.through_views:
+            node, window = node.within
+        self._edit(add_at, node, part.values, part.where, part.arrays, window)
+
+    def hand_down(self, old: Node, grad: Array, owned: bool, cleared: Cleared) -> None:
+        """Pass the cotangent of a written array on to its version before the write."""
+        earlier = self.of.pop(old, None)
+        self.of[old] = grad
+        (self.owned.add if owned else self.owned.discard)(old)
+        if cleared.where is not None:
+            self._edit(setitem, old, 0.0, cleared.where, cleared.arrays, cleared.window)
+        if earlier is not None:
+            self.add(old, earlier)
+
+    def _edit(
+        self,
+        primitive: Primitive,
+        node: Node,
+        value: Array,
+        index: Index,
+        arrays: Array,
+        window: Window | None,
+    ) -> None:
+        buffer, order = self.of.get(node), window and window.order
+        if buffer is None:
+            buffer = zeros_in_order(node.shape, node.dtype, order)
+        elif node not in self.owned or (window and not has_order(data_of(buffer), order)):
+            buffer = copy(buffer, order=order)
+        if type(buffer) is Tensor or type(value) is Tensor or Tensor in map(type, arrays):
+            buffer = buffer if type(buffer) is Tensor else wrap(buffer)
+            write(primitive, buffer, value, index, arrays, window)
+        else:
+            primitive.function(buffer, value, *arrays, index=index, window=window)
+        self.of[node] = buffer
+        self.owned.add(node)
+
+
+def fit(grad: Array, node: Node) -> Array | None:
+    """`grad` summed and cast back to the node's shape and dtype; None if it cannot be."""
+    if type(grad) is not Tensor and not isinstance(grad, np.ndarray | np.generic):
+        grad = np.asarray(grad)
+    shape = grad.shape
+    if shape != node.shape:
+        extra = len(shape) - len(node.shape)
+        if extra < 0 or any(n not in (1, m) for n, m in zip(node.shape, shape[extra:])):
+            return None
+        stretched = [extra + i for i, n in enumerate(node.shape) if n != shape[extra + i]]
+        grad = reduce_sum(grad, axis=(*range(extra), *stretched), keepdims=False)
+        if stretched:
+            grad = reshape(grad, shape=node.shape)
+    return cast(grad, node.dtype)

@@ -1,0 +1,168 @@
+"""The forward pass: run a primitive at once, and tell the recorders that watch its inputs."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from autodiff.tape.adoption import see
+from autodiff.tape.context import adopting, context, unfollowed
+from autodiff.tape.node import PYTHON_DTYPES, Node, Recorder, carried, merge
+from autodiff.tape.tensor import Tensor, look, node_of, storage_of, wrap
+from gradients.errors import refusal
+from gradients.operation import Array
+from gradients.primitive import Primitive
+from gradients.regions import filled, is_compact
+from gradients.rules.shapes import stack
+
+NO_ATTRS: Mapping[str, Any] = {}
+
+
+def apply(primitive: Primitive, inputs: Sequence[Any], attrs: Mapping[str, Any] = NO_ATTRS) -> Any:
+    """The result of a primitive: a Tensor or a tuple of them, or plain integers and booleans."""
+    nodes, values, tapes = unpack(inputs)
+    function = primitive.function
+    if attrs is NO_ATTRS or primitive.aliases:
+        result = function(*values, **attrs)
+    else:
+        result = unfollowed(function, *values, **attrs)
+    if type(result) is tuple:
+        return tuple(record(primitive, nodes, values, result, attrs, tapes))
+    if primitive.aliases and type(result) is np.ndarray and _is_view(result, values[0]):
+        return _record_view(primitive, inputs, nodes, values, result, attrs, tapes)
+    return record(primitive, nodes, values, (result,), attrs, tapes)[0]
+
+
+Tensor._record_primitive = staticmethod(apply)  # type: ignore[attr-defined]
+
+
+def unpack(inputs: Sequence[Any]) -> tuple[list[Node | None], list[Array], tuple[Recorder, ...]]:
+    """The operands' nodes and plain values, and the recorders that the result inherits."""
+    nodes: list[Node | None] = []
+    values = []
+    tapes: tuple[Recorder, ...] = ()
+    for operand in inputs:
+        kind = type(operand)
+        if kind is not Tensor:
+            if kind not in PYTHON_DTYPES:
+                operand = as_operand(operand)
+            if type(operand) is not Tensor:
+                nodes.append(None)
+                values.append(operand)
+                continue
+        node = operand._node if operand._storage is None else node_of(operand)
+        nodes.append(node)
+        values.append(operand._data)
+        if node is not None and node.tapes is not tapes:
+            tapes = merge(tapes, node.tapes) if tapes else node.tapes
+    for tape in tapes:
+        if not tape.recording:
+            return nodes, values, carried(tapes)
+    return nodes, values, tapes
+
+
+def record(
+    primitive: Primitive,
+    nodes: Sequence[Node | None],
+    values: Sequence[Array],
+    results: Sequence[Array],
+    attrs: Mapping[str, Any],
+    tapes: tuple[Recorder, ...],
+) -> list[Any]:
+    """Give `results` their nodes, and hand the operation to each recorder."""
+    outputs = []
+    for result in results:
+        node = Node(result, tapes)
+        if node.dtype.kind not in "fc":
+            node.tapes = tuple([tape for tape in tapes if not tape.differentiates])
+        outputs.append(node)
+    for tape in tapes:
+        if tape.recording and not tape.record(primitive, nodes, values, outputs, results, attrs):
+            for node in outputs:
+                node.tapes = tuple([other for other in node.tapes if other is not tape])
+    tensors = []
+    for node, result in zip(outputs, results):
+        tensors.append(wrap(result, node) if node.tapes else _constant(result, node))
+    return tensors
+
+
+def _constant(result: Array, node: Node) -> Array:
+    # Followed code may yet write a watched value into an array, but never into a scalar.
+    if node.dtype.kind in "fc" and (type(result) is np.ndarray or context.follower is None):
+        return wrap(result)
+    return result
+
+
+def _is_view(result: np.ndarray, source: Array) -> bool:
+    if type(source) is not np.ndarray:
+        return False
+    base = result.base
+    if base is source or result is source:
+        return True
+    return base is not None and (base is source.base or np.may_share_memory(result, source))
+
+
+def _record_view(
+    primitive: Primitive,
+    inputs: Sequence[Any],
+    nodes: Sequence[Node | None],
+    values: Sequence[Array],
+    result: np.ndarray,
+    attrs: Mapping[str, Any],
+    tapes: tuple[Recorder, ...],
+) -> Array:
+    """Record an operation whose result shares the storage of its first input."""
+    source = as_operand(inputs[0])
+    if len(inputs) > 1:
+        # An index that the compiler replays as an operand. The view is then a copy in compiled
+        # code, so the index has to be a known number as soon as the memory is written.
+        if not isinstance(source, Tensor) or not is_compact(result):
+            index = filled(attrs["index"], [look(index) for index in inputs[1:]])
+            return primitive(source, index=index)
+        storage_of(source).before_write(partial(_look_at_all, inputs[1:]))
+    (made,) = record(primitive, nodes, values, (result,), attrs, tapes)
+    node, parent = made._node if isinstance(made, Tensor) else None, nodes[0]
+    if node is not None and parent is not None:
+        if parent.aliases is None:
+            parent.aliases = []
+        node.aliases = parent.aliases
+        if node.value is not None:
+            node.aliases.append(ref(node))
+    return storage_of(source).view(result, node)
+
+
+def _look_at_all(tensors: Sequence[Any]) -> None:
+    for tensor in tensors:
+        look(tensor)
+
+
+def as_operand(value: Any) -> Array:
+    """`value` as a Tensor, an ndarray or a scalar. Lists may hold Tensors at any depth."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return see(value) if adopting else value
+    if isinstance(value, Tensor):
+        return value._read()
+    if kind in PYTHON_DTYPES or isinstance(value, np.generic):
+        return value
+    if isinstance(value, list | tuple | deque) and _holds_tensor(value):
+        return apply(stack, value)
+    if isinstance(value, np.ndarray) and kind.__name__ in ("matrix", "MaskedArray"):
+        raise refusal(
+            f"A numpy {kind.__name__} has its own arithmetic, which is not differentiated.",
+            "Use a plain array: np.asarray(matrix), or masked.filled(...) with np.where.",
+        )
+    return np.asarray(value)
+
+
+def _holds_tensor(items: Any) -> bool:
+    for item in items:
+        if isinstance(item, list | tuple):
+            if _holds_tensor(item):
+                return True
+        elif isinstance(see(item), Tensor):
+            return True
+    return False

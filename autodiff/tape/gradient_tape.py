@@ -1,0 +1,409 @@
+"""GradientTape: the public face of a recording."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from operator import add
+from typing import Any, Literal, NoReturn, Self
+
+import numpy as np
+
+from autodiff.tape import nests
+from autodiff.tape.adoption import see
+from autodiff.tape.backward import backward, with_values
+from autodiff.tape.context import context, enter, leave
+from autodiff.tape.forward import as_operand
+from autodiff.tape.jacobians import jacobian_blocks
+from autodiff.tape.node import Node
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
+from autodiff.tape.variable import Variable
+from gradients import ForwardOperation, GradientRegistry, default_registry
+from gradients.errors import AutodiffError, refusal
+from gradients.operation import Array, Unused
+from gradients.rules.arithmetic import cast
+from gradients.rules.shapes import copy
+
+Unconnected = Literal["none", "zero"]
+
+
+class GradientTape:
+    """Records operations on watched values, and gives gradients from the record.
+
+    Args:
+        persistent: Answer any number of times. Otherwise the tape answers once and frees
+            its values as it does.
+        watch_accessed_variables: Watch each trainable Variable that is read.
+        registry: The gradient rules to use.
+
+    >>> with GradientTape() as tape:
+    ...     x = tape.watch(np.array([1.0, 2.0]))
+    ...     y = np.sum(x**3)
+    >>> tape.gradient(y, x).numpy()
+    array([ 3., 12.])
+    """
+
+    __module__ = "autodiff"
+
+    def __init__(
+        self,
+        persistent: bool = False,
+        watch_accessed_variables: bool = True,
+        registry: GradientRegistry = default_registry,
+    ) -> None:
+        self._persistent = persistent
+        self._registry = registry
+        self._recording = Recording(registry, watch_accessed_variables)
+        self._variables: list[Variable] = []  # kept when the recording is gone
+        self._open = self._spent = False
+
+    def __del__(self) -> None:
+        if hasattr(self, "_recording"):
+            self._recording.close()  # its nodes point back at it
+
+    def __enter__(self) -> Self:
+        self._check_not_spent()
+        if self._open:
+            raise refusal(
+                "This tape is already recording.",
+                "To nest, make a second GradientTape.",
+                also=ValueError,
+            )
+        self._open = self._recording.recording = True
+        self._recording.stand_in = None
+        enter(self._recording)
+        if context.tracer is not None:
+            context.tracer.uses_rules(self._registry)
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        recording = self._recording
+        self._open = recording.recording = False
+        recording.stand_in = None if self._spent else recording.missed
+        leave(recording)
+        if error is not None and isinstance(error.__cause__, AutodiffError):
+            if not isinstance(error, AutodiffError):
+                raise error.__cause__ from None  # NumPy wrapped our refusal in its ValueError
+
+    def watch(self, value: Any) -> Any:
+        """Watch a value or a nest of them, and return it to compute with.
+
+        Arrays and floats are copied into Tensors. Tensors and Variables stay themselves.
+        """
+        self._check_not_spent()
+        return nests.map_leaves(self._watch, value)
+
+    def _watch(self, value: Any) -> Tensor:
+        recording, value = self._recording, see(value)
+        tensor = value if isinstance(value, Tensor) else Tensor(value)
+        check_differentiable(tensor, "source")
+        if type(value) in (float, complex):
+            tensor = wrap(value)
+        if isinstance(tensor, Variable):
+            recording.watched.setdefault(id(tensor), (tensor, []))
+            return tensor
+        if id(tensor) in recording.watched:
+            return tensor
+        node, storage = node_of(tensor), tensor._storage
+        if node is None:
+            node = tensor._node = Node(tensor._data, ())
+        if recording not in node.tapes:
+            node.tapes += (recording,)
+            node.within = None
+            recording.roots.add(node)
+            if storage is not None and storage.data is tensor._data:
+                storage.node = tensor._seen = node
+            elif storage is not None:
+                storage.before_write(partial(_refuse_write_under_watched_view, recording))
+        recording.watched[id(tensor)] = tensor, [node]
+        return tensor
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: Unconnected = "none",
+    ) -> Any:
+        """The gradient of the sum of all entries of `target`, as Tensors nested like `sources`.
+
+        Args:
+            output_gradients: Weights for the targets, nested and shaped like them.
+            unconnected_gradients: What a source that the target does not depend on gets:
+                None for "none", zeros for "zero".
+        """
+        targets, structure = self._targets(target)
+        weights: Sequence[Any] = [None] * len(targets)
+        if output_gradients is not None:
+            weights = nests.leaves_like(structure, output_gradients, "output_gradients")
+        seeds = [seed_for(target, weight) for target, weight in zip(targets, weights)]
+        leaves, nesting = self._sources(sources, unconnected_gradients)
+        with self._answering():
+            grads = self._pullback(targets, leaves, seeds, release=not self._persistent)
+        blanks = [((), leaf) for leaf in leaves]
+        return nesting.unflatten(map(partial(_result, unconnected_gradients), grads, blanks))
+
+    def jacobian(
+        self, target: Any, sources: Any, unconnected_gradients: Unconnected = "none"
+    ) -> Any:
+        """The Jacobian of one target by each source: the target's axes, then the source's."""
+        if not isinstance(target, Tensor):
+            _refuse_target(target)
+        self._targets(target)
+        leaves, nesting = self._sources(sources, unconnected_gradients)
+        with self._answering():
+            (blocks,) = self._jacobian([target], leaves)
+        blanks = [(target.shape, leaf) for leaf in leaves]
+        return nesting.unflatten(map(partial(_result, unconnected_gradients), blocks, blanks))
+
+    def batch_jacobian(
+        self, target: Any, source: Any, unconnected_gradients: Unconnected = "none"
+    ) -> Any:
+        """For each `i`, the Jacobian of `target[i]` by `source[i]`.
+
+        Rows may depend on each other, so this costs a backward pass for each entry of `target`.
+        """
+        self._targets(target)
+        if not (target.ndim and np.ndim(source) and len(target) == len(source)):
+            raise refusal(
+                f"Shapes {target.shape} and {np.shape(source)} have no common leading axis.",
+                "Put the batch axis first in both, or use tape.jacobian.",
+                also=ValueError,
+            )
+        self._sources(source, unconnected_gradients)
+        blocks = []
+        with self._answering():
+            for place in np.ndindex(target.shape):
+                seed = np.zeros(target.shape)
+                seed[place] = 1
+                seed_for(target, None)  # refuses a complex target
+                (grad,) = self._pullback([target], [source], [cast(seed, target.dtype)])
+                blocks.append(None if grad is None else copy(grad[place[0]]))
+        found = None
+        if blocks and blocks[0] is not None:
+            found = np.reshape(as_operand(blocks), target.shape + source.shape[1:])
+        row = Unused(source.shape[1:], source.dtype)
+        return _result(unconnected_gradients, found, (target.shape, row))
+
+    @contextmanager
+    def stop_recording(self) -> Iterator[None]:
+        """Within this block, results are constants to this tape."""
+        self._check_recording("stop_recording")
+        self._recording.recording = False
+        try:
+            yield
+        finally:
+            self._recording.recording = not self._spent
+
+    def reset(self) -> None:
+        """Forget all operations and watches, and go on recording."""
+        if not self._open:
+            self._check_recording("reset")
+        old = self._recording
+        self._recording = Recording(self._registry, old.watch_accessed_variables)
+        self._recording.recording, self._spent, self._variables = True, False, []
+        enter(self._recording)
+        leave(old)
+        old.close()
+
+    def watched_variables(self) -> tuple[Variable, ...]:
+        """The Variables that this tape watched, in the order of their construction."""
+        watched = (value for value, _ in self._recording.watched.values())
+        found = self._variables or [value for value in watched if isinstance(value, Variable)]
+        return tuple(sorted(found, key=lambda variable: variable._birth))
+
+    @property
+    def operations(self) -> tuple[ForwardOperation, ...]:
+        """The recorded operations, in order. A spent tape has none."""
+        return tuple(map(with_values, self._recording.operations))
+
+    def __repr__(self) -> str:
+        state = "spent" if self._spent else f"{len(self._recording.operations)} operations"
+        return f"<GradientTape: {state}>"
+
+    def _pullback(
+        self,
+        targets: Sequence[Array],
+        sources: Sequence[Tensor],
+        seeds: Sequence[Array],
+        release: bool = False,
+    ) -> list[Array | None]:
+        """One backward walk. Seeds fit their targets; a seed of None leaves its target out."""
+        starts = [
+            (node, seed)
+            for target, seed in zip(targets, seeds)
+            if seed is not None
+            for node in self._nodes(target, as_source=False)
+        ]
+        ends = [self._nodes(source, as_source=True) for source in sources]
+        found = backward(self._recording, starts, [n for nodes in ends for n in nodes], release)
+        grads: list[Array | None] = []
+        given: set[Node] = set()
+        for nodes in ends:
+            parts = [copy(found[n]) if n in given else found[n] for n in nodes if n in found]
+            grads.append(reduce(add, parts) if parts else None)
+            given.update(nodes)
+        return grads
+
+    def _jacobian(self, targets: Sequence[Array], sources: Sequence[Tensor]) -> list[list[Array]]:
+        if any(map(np.iscomplexobj, targets)) and any(map(np.iscomplexobj, sources)):
+            raise refusal(
+                "A complex result of a complex source has no single Jacobian.",
+                "Differentiate its real and imaginary parts, or use ad.jvp or ad.vjp.",
+                also=TypeError,
+            )
+        shapes = [[Unused(np.shape(x), dtype_of(x)) for x in side] for side in (targets, sources)]
+        pullback = partial(self._pullback, targets, sources)
+        by_columns = not self._recording.recording
+        return jacobian_blocks(pullback, shapes[0], shapes[1], self._registry, by_columns)
+
+    def _nodes(self, value: Array, as_source: bool) -> list[Node]:
+        """The nodes of this tape that `value` stands for."""
+        if not isinstance(value, Tensor):
+            return []
+        recording = self._recording
+        entry = recording.watched.get(id(value))
+        if isinstance(value, Variable):
+            if entry is not None and not as_source and not entry[1]:
+                recording.has_read(value, Node(value._data, (recording,)))
+            return [] if entry is None else entry[1] if as_source else entry[1][-1:]
+        if entry is not None and as_source:
+            return entry[1]
+        with self._resumed():  # a view may have to be read again after a write
+            node = value._node if as_source and value._node is not None else node_of(value)
+        if node is not None and not as_source and recording.missed in node.tapes:
+            raise refusal(
+                "The target was computed, at least in part, where this tape was not recording: "
+                "after its block, or from a Variable on another thread.",
+                "Move that computation into the tape's block.",
+                also=ValueError,
+            )
+        return [node] if node is not None and recording in node.tapes else []
+
+    @contextmanager
+    def _resumed(self) -> Iterator[None]:
+        before, self._recording.recording = self._recording.recording, True
+        try:
+            yield
+        finally:
+            self._recording.recording = before
+
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        if self._recording.refusal is not None:
+            raise self._recording.refusal
+        if self._persistent:
+            yield
+            return
+        self._variables = list(self.watched_variables())
+        self._spent, self._recording.recording = True, False
+        try:
+            yield
+        finally:
+            self._recording.close()
+
+    def _targets(self, target: Any) -> tuple[list[Tensor], Any]:
+        self._check_not_spent()
+        targets, structure = nests.flatten(target, none_is_leaf=True)
+        targets = [see(leaf) for leaf in targets]
+        for leaf in targets:
+            if not isinstance(leaf, Tensor | np.ndarray | np.generic | float | int):
+                _refuse_target(leaf)
+            check_differentiable(leaf, "target")
+            self._nodes(leaf, as_source=False)
+        return targets, structure
+
+    def _sources(self, sources: Any, unconnected: str) -> tuple[list[Tensor], Any]:
+        if unconnected not in ("none", "zero"):
+            raise refusal(
+                f"unconnected_gradients is {unconnected!r}.",
+                'Pass "none" or "zero".',
+                also=ValueError,
+            )
+        leaves, structure = nests.flatten(sources)
+        for leaf in leaves:
+            if not isinstance(leaf, Tensor):
+                raise refusal(
+                    f"A source must be a Tensor or a Variable, not {type(leaf).__name__}.",
+                    "Use what tape.watch returns: x = tape.watch(x).",
+                    also=TypeError,
+                )
+            check_differentiable(leaf, "source")
+            known = isinstance(leaf, Variable) and self._recording.reads(leaf)
+            if unconnected == "zero" and not known and not self._nodes(leaf, as_source=True):
+                raise refusal(
+                    "This tape never watched that source, so its gradient is unknown, not zero.",
+                    "Call tape.watch on it before it is used.",
+                    also=ValueError,
+                )
+        return leaves, structure
+
+    def _check_not_spent(self) -> None:
+        if self._spent:
+            raise refusal(
+                "This tape has already given a gradient, and has freed its recording.",
+                "To ask more than once, make it with GradientTape(persistent=True).",
+                also=RuntimeError,
+            )
+
+    def _check_recording(self, method: str) -> None:
+        if not self._recording.recording:
+            raise refusal(
+                f"{method} needs a tape that is recording.",
+                "Call it inside the tape's `with` block.",
+                also=ValueError,
+            )
+
+
+def check_differentiable(value: Array, role: str) -> None:
+    dtype = dtype_of(value)
+    if dtype.kind not in "fc":
+        raise refusal(
+            f"A {role} of dtype {dtype} has no gradient: integers and booleans are discrete.",
+            "Use floats: write 2.0 for 2, or x.astype(float).",
+            also=TypeError,
+        )
+
+
+def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Array:
+    """The cotangent that a walk starts with: `weight`, checked and cast, or ones."""
+    shape, dtype = np.shape(target), dtype_of(target)
+    if weight is None:
+        if dtype.kind == "c":
+            raise refusal(
+                "The target is complex, and only a real number has a gradient.",
+                "Take its real part or its absolute value, or pass output_gradients.",
+                also=TypeError,
+            )
+        return np.ones(shape, dtype)[()]
+    weight = as_operand(weight)
+    if np.shape(weight) != shape:
+        raise refusal(
+            f"{name} has shape {np.shape(weight)}, but its value has shape {shape}.",
+            "Give them the same shape.",
+            also=ValueError,
+        )
+    return cast(weight, dtype)
+
+
+def _result(unconnected: str, grad: Array | None, blank: tuple[tuple[int, ...], Any]) -> Any:
+    if grad is None:
+        leading, like = blank
+        return None if unconnected == "none" else wrap(np.zeros(leading + like.shape, like.dtype))
+    return grad if isinstance(grad, Tensor) else wrap(grad)
+
+
+def _refuse_target(target: Any) -> NoReturn:
+    raise refusal(
+        f"A target must be a Tensor, not {type(target).__name__}.",
+        "Pass a result that was computed inside the tape's block.",
+        also=TypeError,
+    )
+
+
+def _refuse_write_under_watched_view(recording: Recording) -> None:
+    if recording.recording:
+        raise refusal(
+            "This writes to an array of which the tape watches only a view.",
+            "Watch the whole array, or a copy of the view.",
+        )

@@ -1,0 +1,192 @@
+"""Reading and writing parts of a Tensor.
+
+A write changes the memory in place and gives its Storage a new node. It costs the size of the
+write, plus one copy of each value in that memory that a tape has saved.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.adoption import adopt, adopt_if_lent, see
+from autodiff.tape.context import context
+from autodiff.tape.forward import apply, as_operand, record, unpack
+from autodiff.tape.node import Node
+from autodiff.tape.tensor import Tensor, data_of, is_tracked, node_of, refuse, storage_of
+from gradients.operation import Array
+from gradients.primitive import Primitive
+from gradients.regions import OPERAND, Index, Window, filled, is_compact
+from gradients.rules.arithmetic import astype
+from gradients.rules.indexing import add_at, as_strided, getitem, setitem
+from gradients.rules.shapes import copy, reshape
+
+_PLAIN_BOUNDS = (int, type(None))
+
+
+def split_index(index: Any) -> tuple[Index, list[Array]]:
+    """An index as the part that is fixed, and the arrays that are operands."""
+    if type(index) is int:
+        return (index,), []
+    parts: list[Any] = []
+    arrays = []
+    for part in index if isinstance(index, tuple) else (index,):
+        kind = type(part)
+        if kind is slice:
+            bounds = part.start, part.stop, part.step
+            if any(type(bound) not in _PLAIN_BOUNDS for bound in bounds):
+                part = slice(*[None if n is None else operator.index(n) for n in bounds])
+        elif issubclass(kind, np.integer):
+            part = int(part)
+        elif kind is not int and part is not None and part is not Ellipsis:
+            array = as_operand(part)
+            if isinstance(part, list | tuple | range) and not array.size:
+                array = array.astype(np.intp)
+            arrays.append(array)
+            part = OPERAND
+        parts.append(part)
+    return tuple(parts), arrays
+
+
+def read(source: Array, index: Any) -> Array:
+    """`source[index]`."""
+    index, arrays = split_index(index)
+    if isinstance(source, Tensor) and source._storage is not None:
+        _locate(source)
+    return apply(getitem, (source, *arrays), {"index": index})
+
+
+def _locate(view: Tensor) -> None:
+    """Note where a view lies, so that reading a part of it costs only that part, backward too."""
+    node, storage = node_of(view), view._storage
+    if node is None or node.within is not None or node is storage.node or storage.on_write:
+        return
+    if storage.node is not None and node.tapes == storage.node.tapes and is_compact(storage.data):
+        window = storage.window(view._data)
+        if not window.may_overlap:
+            node.within = storage.node, window
+
+
+def assign(target: Array, index: Any, value: Any) -> None:
+    """`target[index] = value`."""
+    _write_part(setitem, target, index, value)
+
+
+def accumulate(target: Array, index: Any, value: Any) -> None:
+    """`np.add.at(target, index, value)`."""
+    _write_part(add_at, target, index, value)
+
+
+def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> None:
+    index, arrays = split_index(index)
+    value, target = as_operand(value), see(target)
+    if not isinstance(target, Tensor):
+        if not any(map(is_tracked, (value, *arrays))):
+            operands = map(data_of, (value, *arrays))
+            primitive.function(target, *operands, index=index, window=None)
+            return
+        target = _adopt_for_write(target, value)
+    data = target._data
+    if type(data) is not np.ndarray or not data.flags.writeable:
+        data[()] = 0  # raises what NumPy raises
+    if primitive is setitem and not arrays and _is_same_view(value, target, index):
+        return  # the last step of `x[1:] += y`
+    if isinstance(value, Tensor):
+        value = _fitted(value, data, index, arrays)
+    storage, window = storage_of(target), None
+    if data is not storage.data:
+        window = storage.window(data)
+        if window.may_overlap:
+            refuse(value, "This write goes to a view whose entries overlap.", "Write into a copy.")
+    write(primitive, storage.whole(), value, index, arrays, window)
+
+
+def _adopt_for_write(target: np.ndarray, value: Array) -> Tensor:
+    follower = context.follower
+    if follower is None or not follower.sees_caller() or type(target) is not np.ndarray:
+        refuse(
+            value,
+            f"A watched value was written into a plain {type(target).__name__}, "
+            "so its gradient would be lost.",
+            follower.advice()
+            if follower
+            else "Make that array an ad.Tensor, or call this code through ad.differentiable.",
+        )
+    return adopt(target)
+
+
+def _is_same_view(value: Array, target: Tensor, index: Index) -> bool:
+    if not isinstance(value, Tensor) or value._storage is not target._storage:
+        return False
+    if value._storage is None:
+        return False
+    place = target._data[index]
+    return type(place) is np.ndarray and (
+        place.__array_interface__ == value._data.__array_interface__
+    )
+
+
+def _fitted(value: Tensor, data: np.ndarray, index: Index, arrays: list[Array]) -> Array:
+    """`value` without the leading axes of length one that an assignment tolerates."""
+    if value.ndim and value.shape[0] == 1:
+        place = data[filled(index, [data_of(array) for array in arrays])]
+        extra = value.ndim - np.ndim(place)
+        if extra > 0 and type(place) is np.ndarray:
+            value = reshape(value, shape=value.shape[extra:])
+    if data.dtype.kind in "biu" and value.dtype.kind in "fc":
+        return astype(value, dtype=data.dtype)
+    return value
+
+
+def write(
+    primitive: Primitive,
+    whole: Tensor,
+    value: Array,
+    index: Index,
+    arrays: Any,
+    window: Window | None,
+) -> None:
+    """Run `setitem` or `add_at` on the Tensor that covers a whole storage."""
+    storage = storage_of(whole)
+    if storage.on_write:
+        actions, storage.on_write = storage.on_write, None
+        for action in actions:
+            action()
+    arrays = [copy(a) if np.may_share_memory(data_of(a), storage.data) else a for a in arrays]
+    nodes, values, tapes = unpack((whole, value, *arrays))
+    for tape in tapes:
+        tape.before_write(nodes[0], storage.data)
+    if nodes[0] is not None:
+        _rescue_saved_values(nodes[0])
+    if tapes and context.lent:
+        adopt_if_lent(storage)
+    attrs = {"index": index, "window": window}
+    primitive.function(*values, **attrs)
+    (written,) = record(primitive, nodes, values, (storage.data,), attrs, tapes)
+    storage.node = written._node if isinstance(written, Tensor) else None
+
+
+def _rescue_saved_values(version: Node) -> None:
+    """Give each saved value that lies in this memory a copy of its own."""
+    for node in dict.fromkeys([version, *[alias() for alias in version.aliases or ()]]):
+        if node is not None and node.value is not None:
+            node.value = node.value.copy("K")
+            node.aliases = None
+            for tape in node.tapes:
+                if tape.recording:
+                    tape.moved(node)
+
+
+def view_as(source: Array, make_view: Callable[[np.ndarray], np.ndarray]) -> Array:
+    """The view of `source` that `make_view` takes of its plain memory, with any strides."""
+    source = as_operand(source)
+    if not isinstance(source, Tensor):
+        return make_view(source)
+    if not is_compact(storage_of(source).data):
+        source = copy(source)  # a saved value or a Variable, which nobody writes
+    view, storage = make_view(source._data), storage_of(source)
+    result = as_strided(storage.whole(), window=storage.window(view))
+    if isinstance(result, Tensor) and not view.flags.writeable:
+        result._data.flags.writeable = False
+    return result

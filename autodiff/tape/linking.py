@@ -1,0 +1,69 @@
+"""Cutting a value off from the tapes, and attaching it to them by an operation of our choice."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.forward import apply, as_operand, unpack
+from autodiff.tape.node import Node, Recorder, merge
+from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
+from gradients.operation import Array
+from gradients.primitive import Primitive, primitive
+
+
+def _duplicate(x: Array) -> Array:
+    return x.copy("K") if type(x) is np.ndarray else x
+
+
+_stop_gradient = primitive("stop_gradient")(_duplicate)
+_identity = primitive("copy")(_duplicate)
+
+
+def detached(value: Array) -> Tensor:
+    """A copy that no tape watches. The compiler still knows where it came from."""
+    result = apply(_stop_gradient, (value,))
+    if not isinstance(result, Tensor):
+        return wrap(result)
+    if result._node is not None:
+        result._node.tapes = tuple(tape for tape in result._node.tapes if not tape.differentiates)
+    return result
+
+
+def duplicate(value: Array) -> Tensor:
+    """A copy of the same type and layout with a node of its own, on the tapes that `value` is."""
+    result = apply(_identity, (value,))
+    return result if isinstance(result, Tensor) else wrap(result)
+
+
+def link(
+    name: str, inputs: Sequence[Array], results: Sequence[Array], attrs: Mapping[str, Any]
+) -> list[Array]:
+    """Copies of `results` that the tapes take for the outputs of operation `name` on `inputs`."""
+    nodes, values, tapes = unpack(inputs)
+    return link_nodes(name, nodes, values, tapes, results, attrs)
+
+
+def link_nodes(
+    name: str,
+    nodes: Sequence[Node | None],
+    values: Sequence[Array],
+    tapes: Sequence[Recorder],
+    results: Sequence[Array],
+    attrs: Mapping[str, Any],
+) -> list[Array]:
+    tapes = tuple(tape for tape in tapes if tape.differentiates)
+    copies = [detached(as_operand(result)) for result in results]
+    outputs = []
+    for tensor in copies:
+        node = tensor._node = node_of(tensor) or Node(tensor._data, ())
+        if dtype_of(tensor).kind in "fc":
+            node.tapes = merge(node.tapes, tapes)
+        outputs.append(node)
+    made = [tensor._data for tensor in copies]
+    for tape in tapes:
+        if tape.recording:
+            tape.record(Primitive(name, _duplicate), nodes, values, outputs, made, attrs)
+    return [
+        t if t.dtype.kind in "fc" or node.tapes else t._data for t, node in zip(copies, outputs)
+    ]

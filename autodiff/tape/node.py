@@ -1,0 +1,97 @@
+"""Nodes, the immutable values of the recorded graph, and the recorders that watch them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from gradients.errors import AutodiffError
+from gradients.operation import Array, Unused
+from gradients.primitive import Primitive
+from gradients.regions import Window
+
+PYTHON_DTYPES = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
+
+
+class Node(Unused):
+    """One version of one array or scalar. It holds the numbers only if a rule will read them."""
+
+    __slots__ = ("__weakref__", "aliases", "place", "tapes", "value", "within")
+
+    def __init__(self, data: Array, tapes: tuple["Recorder", ...]) -> None:
+        try:
+            self.shape, self.dtype = data.shape, data.dtype
+        except AttributeError:
+            self.shape, self.dtype = (), PYTHON_DTYPES[type(data)]
+        self.tapes = tapes
+        self.value: Array = None
+        # The saved views of this memory. A version and all its views share one list.
+        self.aliases: list[ref[Node]] | None = None
+        # For a view: the version that it is a part of, and which part.
+        self.within: tuple[Node, Window] | None = None
+        # Where the compiler's tracer keeps it.
+        self.place: Any = None
+
+    def save(self, data: Array) -> None:
+        if self.value is None:
+            self.value = data
+            if self.aliases is not None:
+                self.aliases.append(ref(self))
+
+
+class Recorder:
+    """Something that is told of each operation on the nodes that it watches.
+
+    There are two kinds: a GradientTape's `Recording`, and the compiler's tracer.
+    """
+
+    differentiates = False
+    """True for tapes. They watch only inexact values, and a value may not leave them unnoticed."""
+
+    def __init__(self) -> None:
+        self.recording = False
+        # What a result carries instead of this recorder while this one is not recording.
+        self.stand_in: Recorder | None = None
+        self.refusal: AutodiffError | None = None
+
+    def record(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Node | None],
+        values: Sequence[Array],
+        outputs: Sequence[Node],
+        results: Sequence[Array],
+        attrs: Mapping[str, Any],
+    ) -> bool:
+        """Note one operation. Return False to treat its outputs as constants."""
+        raise NotImplementedError
+
+    def observe(self, node: Node, data: Array) -> None:
+        """Python is about to look at the numbers of `node`."""
+
+    def before_write(self, node: Node | None, data: np.ndarray) -> None:
+        """The memory `data` is about to be written. `record` follows."""
+
+    def moved(self, node: Node) -> None:
+        """`node.value` was replaced by a copy, because its memory is about to be written."""
+
+    def reads(self, variable: Any) -> bool:
+        """Whether this recorder watches a Variable that is being read."""
+        return False
+
+    def has_read(self, variable: Any, node: Node) -> None:
+        """`node` is a read of `variable`."""
+
+
+def merge(first: tuple[Recorder, ...], second: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
+    for tape in second:
+        if tape not in first:
+            first += (tape,)
+    return first
+
+
+def carried(tapes: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
+    """What a result inherits from operands with these tapes."""
+    heirs = (tape if tape.recording else tape.stand_in for tape in tapes)
+    return tuple(dict.fromkeys(tape for tape in heirs if tape is not None))

@@ -1,0 +1,271 @@
+"""Tensor: an array or scalar that tapes can watch. Storage: the memory that its views share.
+
+The arithmetic and the array methods of Tensor are attached by `autodiff.overloads.methods`.
+"""
+
+import operator
+from collections.abc import Iterator
+from math import prod
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from autodiff.tape.context import context, remembered
+from autodiff.tape.node import PYTHON_DTYPES, Node
+from gradients.errors import refusal
+from gradients.operation import Array
+from gradients.regions import Window, memory_order
+from gradients.rules.indexing import as_strided
+
+
+class Storage:
+    """A block of memory with several views. A write gives it a new `node`, which all of them see.
+
+    A Tensor gets its Storage when it is first viewed or written.
+    """
+
+    __slots__ = ("__weakref__", "data", "node", "on_write")
+
+    def __init__(self, data: np.ndarray, node: Node | None) -> None:
+        self.data = data
+        self.node = node
+        # Called once, before the next write.
+        self.on_write: list[Any] | None = None
+
+    def before_write(self, action: Any) -> None:
+        if self.on_write is None:
+            self.on_write = []
+        self.on_write.append(action)
+
+    def window(self, view: np.ndarray) -> Window:
+        offset = address(view) - address(self.data)
+        return Window(offset, view.shape, view.strides, view.dtype, memory_order(self.data))
+
+    def refresh(self, tensor: "Tensor") -> None:
+        """Bring a view up to date with the writes since it was last used."""
+        if self.node is None or tensor._data is self.data:
+            tensor._node = self.node
+        else:
+            window = self.window(tensor._data)
+            tensor._node = as_strided(self.whole(), window=window)._node
+        tensor._seen = self.node
+
+    def whole(self) -> "Tensor":
+        return self.view(self.data, self.node)
+
+    def view(self, data: np.ndarray, node: Node | None) -> "Tensor":
+        tensor = wrap(data, node)
+        tensor._storage, tensor._seen = self, self.node
+        return tensor
+
+
+def address(array: np.ndarray) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+class Tensor:
+    """An array or scalar that a tape can watch. It behaves as the NumPy value that it holds.
+
+    `tape.watch` and the transforms make Tensors for you. `numpy()` takes the value out.
+
+    >>> x = Tensor([1.0, 2.0])
+    >>> np.sum(x * x).numpy()
+    np.float64(5.0)
+    """
+
+    __slots__ = ("__weakref__", "_data", "_node", "_seen", "_storage")
+    __module__ = "autodiff"
+
+    _data: Array  # an ndarray, a NumPy scalar or a Python number
+    _node: Node | None  # None for a constant; read it through `node_of`
+    _storage: Any
+    _seen: Any  # the storage's node when `_node` was right
+
+    def __init__(self, value: Any) -> None:
+        data = np.array(value)
+        if data.dtype.kind not in "biufc":
+            raise refusal(
+                f"A Tensor holds numbers, not {type(value).__name__}.",
+                "Pass a float, an array, or a list of numbers.",
+                also=TypeError,
+            )
+        self._data = data if data.ndim or isinstance(value, np.ndarray) else data[()]
+        self._node = self._storage = self._seen = None
+
+    def numpy(self) -> Any:
+        """A copy of the value as a plain NumPy array or scalar. No gradient flows through it."""
+        if context.escapes is not None and is_watched(self):
+            context.escapes.append(self)
+        data = look(self)
+        return data.copy("K") if type(data) is np.ndarray else np.asarray(data)[()]
+
+    def _read(self) -> "Tensor":
+        """The Tensor that an operation uses. A Variable gives its present value."""
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return getattr(self._data, "shape", ())
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self._data)
+
+    @property
+    def ndim(self) -> int:
+        return getattr(self._data, "ndim", 0)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance(x, np.ndarray)` and `isinstance(x, float)` answer as for the value."""
+        return type(self._data)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Any]:
+        iter(self._data)  # a scalar raises its own TypeError
+        return map(self.__getitem__, range(len(self)))
+
+    # Looking at a value loses no gradient.
+
+    def __bool__(self) -> bool:
+        return bool(look(self != 0 if self.dtype.kind != "b" else self))
+
+    def __int__(self) -> int:
+        return int(look(np.trunc(self) if self.dtype.kind == "f" else self))
+
+    def __index__(self) -> int:
+        return operator.index(look(self) if self.dtype.kind in "biu" else self._data)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({look(self)!r})"
+
+    def __str__(self) -> str:
+        return str(look(self))
+
+    def __format__(self, spec: str) -> str:
+        return format(look(self), spec)
+
+    # Taking it out as a number would.
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        data = escape(self, "converted to a plain NumPy array")
+        return np.array(data, dtype, copy=True if is_tracked(self) else copy)
+
+    def __float__(self) -> float:
+        return float(escape(self, "converted to a plain float"))
+
+    def __complex__(self) -> complex:
+        return complex(escape(self, "converted to a plain complex"))
+
+    def __hash__(self) -> int:
+        if type(self._data) is np.ndarray:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(escape(self, "used as a key of a dict, a set or a cache"))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return escape(self, "pickled").__reduce_ex__(protocol)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> Any: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __neg__(self) -> Any: ...
+        def __add__(self, other: Any) -> Any: ...
+
+        __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+
+
+_new = object.__new__
+
+
+def wrap(data: Array, node: Node | None = None) -> Tensor:
+    """A Tensor around `data` itself, which nobody else may write."""
+    tensor = _new(Tensor)
+    tensor._data = data
+    tensor._node = node
+    tensor._storage = None
+    return tensor
+
+
+def dtype_of(data: Array) -> np.dtype:
+    return PYTHON_DTYPES.get(type(data)) or data.dtype
+
+
+def node_of(tensor: Tensor) -> Node | None:
+    if type(tensor) is not Tensor:
+        return tensor._read()._node
+    storage = tensor._storage
+    if storage is not None and storage.node is not tensor._seen:
+        storage.refresh(tensor)
+    return tensor._node
+
+
+def storage_of(tensor: Tensor) -> Storage:
+    if tensor._storage is None:
+        tensor._storage, tensor._seen = Storage(tensor._data, tensor._node), tensor._node
+    return tensor._storage
+
+
+def data_of(value: Any) -> Any:
+    """The plain value, unnoticed. Only for asking about its type, shape or layout."""
+    return value._data if isinstance(value, Tensor) else value
+
+
+def is_tracked(value: Any) -> bool:
+    """Whether a tape or the compiler is recording what happens to `value`."""
+    node = node_of(value) if isinstance(value, Tensor) else None
+    return node is not None and any(tape.recording for tape in node.tapes)
+
+
+def is_watched(value: Any) -> bool:
+    """Whether a gradient may be asked through `value`."""
+    node = node_of(value) if isinstance(value, Tensor) else None
+    return node is not None and any(t.recording and t.differentiates for t in node.tapes)
+
+
+def look(value: Any) -> Any:
+    """The plain value, to decide something by. Compiled code checks that it is the same."""
+    if not isinstance(value, Tensor):
+        return value
+    node = node_of(value)
+    if node is not None:
+        for tape in node.tapes:
+            if tape.recording:
+                tape.observe(node, value._data)
+    return value._data
+
+
+def escape(tensor: Tensor, how: str) -> Array:
+    """The plain value, to compute with. Refused if that would lose a gradient."""
+    if is_watched(tensor):
+        if context.escapes is None:
+            follower = context.follower
+            refuse(
+                tensor,
+                f"A watched value was {how}, so its gradient would be lost.",
+                (follower.advice() if follower else _NOT_FOLLOWED)
+                + "\nTo hold the value constant, pass it through ad.stop_gradient first.",
+            )
+        context.escapes.append(tensor)
+    return look(tensor)
+
+
+_NOT_FOLLOWED = (
+    "Calls are not followed here. Put this code in a function, and call it through "
+    "ad.differentiable or ad.grad."
+)
+
+
+def refuse(tensor: Any, reason: str, way_out: str) -> NoReturn:
+    """Raise a refusal about `tensor`. If a library swallows it, its tapes raise it again."""
+    node = node_of(tensor) if isinstance(tensor, Tensor) else None
+    raise remembered(refusal(reason, way_out), node.tapes if node else ())

@@ -1,0 +1,1 @@
+"""`grad` and its relatives, and user-defined gradients: thin functions over the tape."""

@@ -1,0 +1,240 @@
+"""`grad` and its relatives. They take and return plain NumPy values, and nest in each other."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from autodiff.follow import follow
+from autodiff.tape import nests
+from autodiff.tape.gradient_tape import check_differentiable, seed_for
+from autodiff.tape.jacobians import transposed
+from autodiff.tape.linking import duplicate
+from autodiff.tape.tensor import dtype_of
+from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
+from autodiff.transforms.wrapper import transformed
+from gradients import default_registry
+from gradients.errors import Line, calling_site, refusal
+from gradients.operation import Array, Unused
+from gradients.rules.arithmetic import cast
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def differentiable(f: Callable[P, R]) -> Callable[P, R]:
+    """`f` with its calls followed, for use inside a GradientTape. The transforms do this for you.
+
+    >>> def model(x):
+    ...     out = np.zeros(2)
+    ...     out[0] = math.exp(x)
+    ...     return out.sum()
+    >>> with ad.GradientTape() as tape:
+    ...     x = tape.watch(0.0)
+    ...     y = ad.differentiable(model)(x)
+    >>> tape.gradient(y, x).numpy()
+    np.float64(1.0)
+    """
+    return transformed(_differentiable, f)
+
+
+def _differentiable(f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return follow(f)(*args, **kwargs)
+
+
+def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
+    """The gradient of `f`, which returns one real number.
+
+    Args:
+        argnums: Which positional argument to differentiate by; with several, the result is a
+            tuple. An argument is a float, an array, or a nest of them in tuples, lists and dicts.
+        has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
+
+    >>> ad.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
+    array([2., 4.])
+    """
+    return transformed(_grad, f, argnums, has_aux)
+
+
+def _grad(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+    value, gradient = _value_and_grad(f, argnums, has_aux, args, kwargs)
+    return (gradient, value[1]) if has_aux else gradient
+
+
+def value_and_grad(
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, tuple[Any, Any]]:
+    """Like `grad`, but returns `(value, gradient)`: scipy.optimize's `fun` with `jac=True`.
+
+    With `has_aux`, it returns `((value, aux), gradient)`.
+
+    >>> ad.value_and_grad(lambda x: x**2)(3.0)
+    (np.float64(9.0), np.float64(6.0))
+    """
+    return transformed(_value_and_grad, f, argnums, has_aux)
+
+
+def _value_and_grad(
+    f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
+) -> tuple[Any, Any]:
+    run = Evaluation(f, argnums, args, kwargs, has_aux)
+    value = run.output
+    if isinstance(value, tuple | list | dict | None) or np.ndim(value):
+        found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+        raise refusal(
+            f"A gradient needs a scalar result, but the function returned {found}.",
+            "Reduce it to one number, or use ad.jacobian or ad.vjp.",
+            also=TypeError,
+        )
+    if type(value) is int:
+        value = float(value)  # `return 0` on one branch
+    check_differentiable(value, "target")
+    seed = seed_for(value, None)
+    with run.tape._answering():
+        grads = run.tape._pullback([value], run.sources, [seed], release=True)
+    if grads and all(grad is None for grad in grads):
+        line = Line.at(calling_site())
+        message = "The result does not depend on the arguments, so the gradient is zero."
+        warnings.warn_explicit(message, UserWarning, line.filename, line.number)
+    value = plain(value)
+    return (value, plain(run.aux)) if has_aux else value, run.gradients(grads)
+
+
+def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """The value `f(*primals)`, and its pullback.
+
+    The pullback takes a cotangent shaped like the value and returns one gradient for each primal.
+    It can be called any number of times.
+
+    >>> value, pullback = ad.vjp(np.sin, np.zeros(2))
+    >>> pullback(np.array([1.0, 2.0]))
+    (array([1., 2.]),)
+    """
+    run = Evaluation(f, range(len(primals)), primals, {}, persistent=True)
+    targets, nesting, value = _results(run)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        weights = nests.leaves_like(nesting, cotangent, "The cotangent")
+        seeds = [
+            None if weight is None else seed_for(target, weight, "A cotangent")
+            for target, weight in zip(targets, weights)
+        ]
+        with run.tape._answering():
+            return run.gradients(run.tape._pullback(targets, run.sources, seeds))
+
+    return value, pullback
+
+
+def _results(run: Evaluation) -> tuple[list[Array], Any, Any]:
+    """The targets, their nesting, and a copy of them that the caller may edit."""
+    run.tape._recording.stand_in = None  # the caller holds nothing that could miss the tape
+    targets, nesting = nests.flatten(run.output)
+    return targets, nesting, plain(nesting.unflatten(map(duplicate, targets)))
+
+
+def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """The value `f(*primals)`, and its derivative along `tangents`, one for each primal.
+
+    >>> ad.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
+    (np.float64(6.0), np.float64(3.0))
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise refusal(
+            "primals and tangents must be tuples, with one entry for each argument.",
+            "Write ad.jvp(f, (x,), (v,)).",
+            also=TypeError,
+        )
+    run = Evaluation(f, range(len(primals)), primals, {}, persistent=True)
+    targets, nesting, value = _results(run)
+    directions = _directions(run, tuple(tangents), "A tangent")
+    pullback = partial(run.tape._pullback, targets, run.sources)
+    shapes = [Unused(np.shape(target), dtype_of(target)) for target in targets]
+    with run.tape._answering():
+        pushforward, recording = transposed(pullback, shapes, default_registry)
+    try:
+        return value, nesting.unflatten(map(like, pushforward(directions), targets))
+    finally:
+        recording.close()
+
+
+def _directions(run: Evaluation, nest: Any, name: str) -> list[Array]:
+    leaves = nests.leaves_like(run.nesting, nest, name)
+    return [None if v is None else seed_for(x, v, name) for x, v in zip(run.sources, leaves)]
+
+
+def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
+    """The Jacobian of `f`: the axes of its result, then those of the argument.
+
+    `f` is recorded once, and then walked once for each row or each column, whichever are fewer.
+    A nested result holds, at each leaf, a nest like the argument. It fits scipy.optimize's `jac`.
+
+    >>> ad.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
+    array([[4., 0.],
+           [3., 2.]])
+    """
+    return transformed(_jacobian, f, argnums, has_aux)
+
+
+def _jacobian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+    run = Evaluation(f, argnums, args, kwargs, has_aux, persistent=True)
+    run.tape._recording.stand_in = None
+    targets, nesting = nests.flatten(run.output)
+    for target in targets:
+        check_differentiable(target, "target")
+    with run.tape._answering():
+        rows = run.tape._jacobian(targets, run.sources)
+    result = nesting.unflatten(
+        run.nesting.unflatten(map(partial(_block, target), run.sources, row))
+        for target, row in zip(targets, rows)
+    )
+    return (result, plain(run.aux)) if has_aux else result
+
+
+def _block(target: Array, source: Array, block: Array | None) -> Array:
+    dtype = np.result_type(source.dtype, 1j) if np.iscomplexobj(target) else source.dtype
+    block = np.zeros(np.shape(target) + source.shape, dtype) if block is None else block
+    return plain(cast(block if block.ndim else block[()], dtype))
+
+
+def hessian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
+    """The second derivatives of `f`, which returns one real number: scipy.optimize's `hess`.
+
+    >>> ad.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 2.0]))
+    array([[4., 2.],
+           [2., 0.]])
+    """
+    return transformed(_hessian, f, argnums, has_aux)
+
+
+def _hessian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+    return _jacobian(grad(f, argnums, has_aux), argnums, has_aux, args, kwargs)
+
+
+def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`hvp(f)(x, v, *args)` is the Hessian of `f` at `x` times `v`: scipy.optimize's `hessp`.
+
+    It costs a few gradients, and never forms the Hessian.
+
+    >>> ad.hvp(lambda x: np.sum(x**3))(np.array([1.0, 2.0]), np.array([1.0, 0.0]))
+    array([6., 0.])
+    """
+    product = transformed(_hvp, f)
+    del product.__wrapped__  # its arguments are not those of f
+    return product
+
+
+def _hvp(f: Any, args: Any, kwargs: Any) -> Any:
+    if len(args) < 2:
+        raise refusal(
+            "A Hessian-vector product needs a point and a vector.",
+            "Write ad.hvp(f)(x, v, *args).",
+            also=TypeError,
+        )
+    x, v, *rest = args
+    run = Evaluation(grad(f), 0, (x, *rest), kwargs)
+    seeds = _directions(run, v, "The vector")
+    with run.tape._answering():
+        targets = nests.flatten(run.output)[0]
+        return run.gradients(run.tape._pullback(targets, run.sources, seeds, release=True))

@@ -1,0 +1,161 @@
+"""One call of a function under a tape of its own, which every transform starts with."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.follow import follow
+from autodiff.overloads.arguments import replace_tensors
+from autodiff.tape import nests
+from autodiff.tape.forward import as_operand
+from autodiff.tape.gradient_tape import GradientTape, check_differentiable
+from autodiff.tape.indexing import assign
+from autodiff.tape.linking import duplicate
+from autodiff.tape.node import Node
+from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, node_of
+from autodiff.tape.variable import Variable
+from gradients.errors import refusal
+from gradients.operation import Array
+
+Argnums = int | Sequence[int]
+_NUMBERS = (np.ndarray, np.generic, float, complex, int, Tensor)
+
+
+class Evaluation:
+    """Runs `function`, watching the arguments at `argnums`.
+
+    Attributes:
+        sources, nesting: The watched leaves, and how to nest their gradients.
+        output, aux: What the function returned.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        argnums: Argnums,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        has_aux: bool = False,
+        persistent: bool = False,
+    ) -> None:
+        positions = _positions(argnums, len(args))
+        chosen = [args[position] for position in positions]
+        given, self.nesting = nests.flatten(
+            chosen[0] if isinstance(argnums, int) else tuple(chosen)
+        )
+        # Copies with nodes of their own, so that nested derivatives stay apart.
+        self.sources = [duplicate(_checked(leaf)) for leaf in given]
+        self.tape = GradientTape(persistent, watch_accessed_variables=False)
+        with self.tape:
+            watched = self.nesting.unflatten(map(self.tape._watch, self.sources))
+            before = [source._node for source in self.sources]
+            args = list(args)
+            for position, value in zip(
+                positions, [watched] if isinstance(argnums, int) else watched
+            ):
+                args[position] = value
+            self.output = follow(function)(*args, **kwargs)
+            self.aux = None
+            if has_aux:
+                self.output, self.aux = _pair(self.output)
+            self.output = nests.map_leaves(_settled, self.output)
+            edited = [i for i, x in enumerate(self.sources) if _was_written(x, before[i])]
+        if edited:
+            others = [arg for i, arg in enumerate(args) if i not in positions], kwargs
+            self._hand_back(given, edited, nests.flatten(others)[0])
+
+    def _hand_back(self, given: list[Any], edited: list[int], others: list[Any]) -> None:
+        """An argument that the function edited is edited for the caller too."""
+        for i in edited:
+            mine = data_of(given[i])
+            for other in map(data_of, [*given[:i], *given[i + 1 :], *others]):
+                if type(other) is np.ndarray and np.shares_memory(mine, other):
+                    raise refusal(
+                        "The function writes to an argument that overlaps another argument.",
+                        "Pass a copy of one of them.",
+                    )
+        for i in edited:
+            if isinstance(given[i], Variable):
+                given[i].assign(self.sources[i])
+            else:
+                assign(given[i], ..., self.sources[i])
+
+    def gradients(self, grads: Sequence[Array | None]) -> Any:
+        """Gradients nested like the sources, and of their kind. None stands for zeros."""
+        return self.nesting.unflatten(map(like, grads, self.sources))
+
+
+def like(value: Array | None, model: Array) -> Array:
+    """`value`, or zeros, as an array if `model` is one and otherwise as a NumPy scalar."""
+    if value is None:
+        value = np.zeros(np.shape(model), dtype_of(model))
+    is_array = type(data_of(model)) is np.ndarray
+    if (type(data_of(value)) is np.ndarray) != is_array:
+        value = np.copy(value) if is_array else value[()]
+    return plain(value)
+
+
+def plain(value: Any) -> Any:
+    """`value` with plain NumPy values for its Tensors, unless something outside is recording."""
+    return replace_tensors(value, _plain)
+
+
+def _plain(tensor: Tensor) -> Array:
+    if is_tracked(tensor) or isinstance(tensor, Variable):
+        return tensor
+    data = tensor._data
+    return np.asarray(data)[()] if type(data) in (float, complex) else data
+
+
+def _positions(argnums: Argnums, count: int) -> list[int]:
+    wanted = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-count <= n < count for n in wanted) or len({n % count for n in wanted}) < len(
+        wanted
+    ):
+        raise refusal(
+            f"argnums={argnums} does not fit a call with {count} positional argument(s).",
+            "Name each position once, and pass those arguments by position.",
+            also=TypeError,
+        )
+    return [n % count for n in wanted]
+
+
+def _checked(leaf: Any) -> Array:
+    if not isinstance(leaf, _NUMBERS):
+        raise refusal(
+            f"Cannot differentiate by a {type(leaf).__name__}.",
+            "Pass floats and arrays, alone or in tuples, lists and dicts.",
+            also=TypeError,
+        )
+    leaf = as_operand(leaf)
+    check_differentiable(leaf, "source")
+    return leaf
+
+
+def _pair(output: Any) -> tuple[Any, Any]:
+    if not isinstance(output, tuple | list) or len(output) != 2:
+        raise refusal(
+            f"With has_aux=True the function must return a pair, not a {type(output).__name__}.",
+            "Return (value, aux).",
+            also=TypeError,
+        )
+    return output[0], output[1]
+
+
+def _settled(leaf: Any) -> Array:
+    """One result, up to date with all writes while the tape can still record that."""
+    if not isinstance(leaf, _NUMBERS):
+        raise refusal(
+            f"The function returned a {type(leaf).__name__}, which has no derivative.",
+            "Return numbers or arrays. With has_aux=True, other results can go beside them.",
+            also=TypeError,
+        )
+    leaf = as_operand(leaf)
+    if isinstance(leaf, Tensor):
+        node_of(leaf)
+    return leaf
+
+
+def _was_written(source: Tensor, first: Node | None) -> bool:
+    return source._storage is not None and source._storage.node is not first

@@ -1,0 +1,123 @@
+"""Refusals: what happened, on which line of the user's code, and what to do about it."""
+
+import linecache
+import os
+import sys
+import sysconfig
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+import numpy as np
+
+
+class AutodiffError(Exception):
+    """A refusal: raised instead of returning a gradient that could be wrong.
+
+    The message gives the reason, the line of your code, and the way out.
+    """
+
+    __module__ = "autodiff"
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would quote it
+
+
+class AutodiffTypeError(AutodiffError, TypeError):
+    pass
+
+
+class AutodiffValueError(AutodiffError, ValueError):
+    pass
+
+
+class AutodiffRuntimeError(AutodiffError, RuntimeError):
+    pass
+
+
+class AutodiffKeyError(AutodiffError, KeyError):
+    pass
+
+
+_ALSO: dict[type | None, type[AutodiffError]] = {
+    None: AutodiffError,
+    TypeError: AutodiffTypeError,
+    ValueError: AutodiffValueError,
+    RuntimeError: AutodiffRuntimeError,
+    KeyError: AutodiffKeyError,
+}
+
+# Whose code a file holds, from nearest to us to nearest to the user.
+ENGINE, NUMERIC, INSTALLED, USER = range(4)
+
+_HOME = os.path.dirname(os.path.dirname(__file__))
+_SITE = os.path.dirname(os.path.dirname(np.__file__))
+_FOLDERS = (
+    (ENGINE, tuple(os.path.join(_HOME, name, "") for name in ("autodiff", "gradients"))),
+    (NUMERIC, tuple(os.path.join(_SITE, name, "") for name in ("numpy", "scipy"))),
+    (INSTALLED, (_SITE, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")),
+)
+
+
+class _Authors(dict[str, int]):
+    def __missing__(self, filename: str) -> int:
+        found = next((who for who, folders in _FOLDERS if filename.startswith(folders)), USER)
+        self[filename] = found
+        return found
+
+
+author_of = _Authors()
+
+Site = tuple[CodeType, int]
+"""A code object and a bytecode offset: cheap to take for every operation."""
+
+
+class Line(NamedTuple):
+    """A line of source code."""
+
+    filename: str
+    number: int
+    function: str
+
+    @classmethod
+    def at(cls, site: Site) -> "Line":
+        code, offset = site
+        number = next((n for start, end, n in code.co_lines() if start <= offset < end), None)
+        return cls(code.co_filename, number or code.co_firstlineno, code.co_name)
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.filename, self.number).strip()
+        place = f"{os.path.basename(self.filename)}:{self.number}, in {self.function}"
+        return f"{place}:  {text}" if text else place
+
+
+def calling_frame(beyond: int = NUMERIC) -> FrameType:
+    """The innermost frame whose author is nearer to the user than `beyond`."""
+    frame = sys._getframe(1)
+    while author_of[frame.f_code.co_filename] <= beyond and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def calling_site(beyond: int = NUMERIC) -> Site:
+    frame = calling_frame(beyond)
+    return frame.f_code, frame.f_lasti
+
+
+def calling_sites() -> list[Site]:
+    """The user's own line, then the line inside a library if the trouble is down there."""
+    user, nearest = calling_site(INSTALLED), calling_site(ENGINE)
+    if author_of[user[0].co_filename] != USER or user == nearest:
+        return [nearest]
+    return [user, nearest]
+
+
+def refusal(
+    reason: str, way_out: str, *, also: type | None = None, sites: list[Site] | None = None
+) -> AutodiffError:
+    """The error to raise. It names `sites`, or else the lines that are running now.
+
+    `also` makes it a builtin exception too. Use that only for misuse of our own interface:
+    libraries catch TypeError and ValueError to choose another code path.
+    """
+    lines = [f"  {Line.at(site)}" for site in sites or calling_sites()]
+    return _ALSO[also]("\n".join([reason, *lines, way_out]))

@@ -1,0 +1,105 @@
+"""Parts of an array, and cotangents that touch only a part.
+
+A read or a write of a few entries must not cost a whole array in the backward pass. Its rule
+returns `Scattered` or `Cleared`, and the engine applies that to one buffer in place.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradients.operation import Array
+
+Index = tuple[Any, ...]
+"""An index with `OPERAND` in the place of each array. The arrays are inputs of the operation."""
+
+Order = tuple[int, ...] | None
+"""An array's axes from slowest to fastest in memory; None for C order."""
+
+
+class _Operand:
+    def __repr__(self) -> str:
+        return "OPERAND"
+
+
+OPERAND = _Operand()
+
+
+def filled(index: Index, arrays: Sequence[Array]) -> Index:
+    """The index as NumPy takes it."""
+    if not arrays:
+        return index
+    remaining = iter(arrays)
+    return tuple(next(remaining) if part is OPERAND else part for part in index)
+
+
+def memory_order(array: Array) -> Order:
+    if array.flags.c_contiguous:
+        return None
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+
+
+def has_order(array: Array, order: Order) -> bool:
+    """Whether `array` fills its memory without gaps, in that order."""
+    if order is None:
+        return bool(array.flags.c_contiguous)
+    step = array.itemsize
+    for axis in reversed(order):
+        if array.shape[axis] != 1 and array.strides[axis] != step:
+            return False
+        step *= array.shape[axis]
+    return True
+
+
+def is_compact(array: Array) -> bool:
+    return has_order(array, memory_order(array))
+
+
+def zeros_in_order(shape: tuple[int, ...], dtype: np.dtype, order: Order) -> np.ndarray:
+    if order is None:
+        return np.zeros(shape, dtype)
+    return np.zeros([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+
+
+class Window(NamedTuple):
+    """Where a view lies in a compact array of the given `order`. Offset and strides are bytes."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype
+    order: Order
+
+    def onto(self, base: np.ndarray) -> np.ndarray:
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        memory = base if self.order is None else base.transpose(self.order)
+        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether two of its entries may be the same memory, as in a broadcast."""
+        reach = self.dtype.itemsize
+        for stride, length in sorted(zip(map(abs, self.strides), self.shape)):
+            if length > 1 and stride < reach:
+                return True
+            reach += stride * max(length - 1, 0)
+        return False
+
+
+class Scattered(NamedTuple):
+    """A cotangent that is `values` added at `[index]` of `window`, and zero elsewhere."""
+
+    values: Array
+    where: Index = (...,)
+    arrays: Sequence[Array] = ()
+    window: Window | None = None
+
+
+class Cleared(NamedTuple):
+    """The output's own cotangent with zeros at `[index]` of `window`; None clears nothing."""
+
+    where: Index | None = None
+    arrays: Sequence[Array] = ()
+    window: Window | None = None

@@ -1,0 +1,144 @@
+"""Gradient rules, keyed by operation name."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradients.errors import refusal
+
+RuleFunction = Callable[..., Any]
+
+ALL = range(sys.maxsize)
+"""For `unused_inputs` and `unused_outputs`, however many there are."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rule:
+    """A gradient function and what the tape must know about it; see `register`."""
+
+    function: RuleFunction | None  # None: the operation's results are constants
+    default_zeros: bool = True
+    unused_inputs: Collection[int] = ()
+    unused_outputs: Collection[int] = ()
+    reads: Sequence[Collection[int]] | None = None
+    holomorphic: bool = False
+    elementwise: bool = False
+    _kept: dict[Any, frozenset[int]] = field(default_factory=dict)
+
+    def kept(self, inputs: int, outputs: int, skipped: frozenset[int]) -> frozenset[int]:
+        """The positions in `inputs + outputs` whose values the rule will read."""
+        key = (inputs, outputs, skipped if self.reads else None)
+        found = self._kept.get(key)
+        if found is None:
+            if self.reads is None:
+                kept = [i for i in range(inputs) if i not in self.unused_inputs]
+                kept += [inputs + i for i in range(outputs) if i not in self.unused_outputs]
+            else:
+                wanted = (read for i, read in enumerate(self.reads) if i not in skipped)
+                kept = [position % (inputs + outputs) for read in wanted for position in read]
+            found = self._kept[key] = frozenset(kept)
+        return found
+
+
+class GradientRegistry:
+    """The gradient rule of each operation, by name.
+
+    A rule is called as `rule(op, *grads)`, with a `ForwardOperation` and one cotangent for each
+    of its outputs. It returns one gradient, or None, for each input. Write it in plain NumPy and
+    leave its arguments unchanged: then it can be differentiated again and compiled.
+
+    >>> registry = default_registry.copy()
+    >>> @registry.register("round_through", unused_inputs=(0,), unused_outputs=(0,))
+    ... def round_through_grad(op, grad):
+    ...     return (grad,)
+    >>> "round_through" in registry, "round_through" in default_registry
+    (True, False)
+    """
+
+    def __init__(self) -> None:
+        self._rules: dict[str, Rule] = {}
+
+    def register(
+        self,
+        op_name: str,
+        rule: RuleFunction | None = None,
+        *,
+        override: bool = False,
+        default_zeros: bool = True,
+        unused_inputs: Collection[int] = (),
+        unused_outputs: Collection[int] = (),
+        reads: Sequence[Collection[int]] | None = None,
+        holomorphic: bool = False,
+        elementwise: bool = False,
+    ) -> Any:
+        """Make `rule` the gradient of `op_name`, and return it. Without `rule`, a decorator.
+
+        Args:
+            override: Replace an existing rule instead of refusing.
+            default_zeros: An output without a cotangent sends zeros; if False, None.
+            unused_inputs: Inputs whose values the rule never reads, so the tape lets them go.
+            unused_outputs: The same for outputs.
+            reads: Finer than those two: for each input, the positions in `inputs + outputs`
+                that its gradient reads. The rule must then honour `op.skip_input_indices`.
+            holomorphic: The rule is written as for real numbers; the engine conjugates.
+            elementwise: Each result entry depends on the matching input entries alone, so a
+                cotangent of zero contributes zero even against an infinite or NaN slope.
+        """
+
+        def add(function: RuleFunction) -> RuleFunction:
+            options = default_zeros, unused_inputs, unused_outputs, reads, holomorphic, elementwise
+            self._add(op_name, Rule(function, *options), override)
+            return function
+
+        return add if rule is None else add(rule)
+
+    def register_not_differentiable(self, op_name: str, *, override: bool = False) -> None:
+        """Treat the results of `op_name` as constants."""
+        self._add(op_name, Rule(None), override)
+
+    def lookup(self, op_name: str) -> RuleFunction | None:
+        """The rule of `op_name`, or None if it is registered as not differentiable."""
+        if op_name not in self._rules:
+            raise refusal(*missing_rule(op_name), also=KeyError)
+        return self._rules[op_name].function
+
+    def copy(self) -> "GradientRegistry":
+        """An independent registry with the same rules."""
+        twin = GradientRegistry()
+        twin._rules.update(self._rules)
+        return twin
+
+    def _add(self, op_name: str, rule: Rule, override: bool) -> None:
+        if op_name in self._rules and not override:
+            raise refusal(
+                f"The operation {op_name!r} already has a gradient rule.",
+                "To replace it, pass override=True.",
+                also=KeyError,
+            )
+        self._rules[op_name] = rule
+
+    def __contains__(self, op_name: object) -> bool:
+        return op_name in self._rules
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rules)
+
+    def __len__(self) -> int:
+        return len(self._rules)
+
+    def __repr__(self) -> str:
+        return f"<GradientRegistry of {len(self)} rules>"
+
+
+def missing_rule(op_name: str) -> tuple[str, str]:
+    """The reason and the way out, for an operation that lacks a rule."""
+    return (
+        f"The operation {op_name!r} has no gradient rule.",
+        f"Give it one with gradients.default_registry.register({op_name!r}, rule), "
+        "or hold its arguments constant with ad.stop_gradient.",
+    )
+
+
+default_registry = GradientRegistry()
+register = default_registry.register

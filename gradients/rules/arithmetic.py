@@ -1,0 +1,123 @@
+"""Arithmetic, selection and the parts of a complex number."""
+
+import numpy as np
+
+from gradients.formulas import constant, elementwise
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import Primitive, primitive
+from gradients.registry import register
+
+elementwise("add", lambda g: g, lambda g: g, finite=True)
+elementwise("subtract", lambda g: g, lambda g: -g, finite=True)
+elementwise("positive", lambda g: g, finite=True)
+elementwise("negative", lambda g: -g, finite=True)
+elementwise("multiply", lambda g, y: g * y, lambda g, x: g * x, holomorphic=True)
+# Not -g * x / y**2: the square overflows long before the gradient does.
+elementwise("divide", lambda g, y: g / y, lambda g, y, out: -(g / y) * out, holomorphic=True)
+elementwise("reciprocal", lambda g, out: -g * out * out, holomorphic=True)
+elementwise("square", lambda g, x: g * (2 * x), holomorphic=True)
+elementwise("sqrt", lambda g, out: g / (2 * out), holomorphic=True)
+constant("floor", "ceil", "trunc", "rint", "floor_divide", "stop_gradient")
+
+
+def _power_by_base(g: Array, x: Array, y: Array) -> Array:
+    if type(y) in (int, float):
+        if y == 0:
+            return np.zeros_like(g)
+        return g * (y * (x if y == 2 else np.power(x, y - 1)))
+    y = cast(y, g.dtype)
+    # x**0 is flat at 0 too, where the formula would give 0 * inf.
+    return g * y * np.power(x, np.where((y == 0) & (x == 0), 1, y - 1))
+
+
+def _power_by_exponent(g: Array, x: Array, out: Array) -> Array:
+    return g * out * np.log(cast(np.where(x == 0, 1, x), g.dtype))
+
+
+for _name in ("power", "float_power"):
+    elementwise(_name, _power_by_base, _power_by_exponent, holomorphic=True)
+
+
+def _share(g: Array, wins: Array, ties: Array) -> Array:
+    return np.where(wins, g, np.where(ties, 0.5 * g, 0))
+
+
+elementwise(
+    "maximum",
+    lambda g, x, y: _share(g, x > y, x == y),
+    lambda g, x, y: _share(g, y > x, x == y),
+    finite=True,
+)
+elementwise(
+    "minimum",
+    lambda g, x, y: _share(g, x < y, x == y),
+    lambda g, x, y: _share(g, y < x, x == y),
+    finite=True,
+)
+
+where = Primitive("where", np.where)
+elementwise(
+    "where", None, lambda g, x: np.where(x, g, 0), lambda g, x: np.where(x, 0, g), finite=True
+)
+
+
+@primitive("silence")
+def silence(product: Array, grad: Array) -> Array:
+    """`product`, which is `grad` times a slope, with 0 where 0 * inf or 0 * NaN made it NaN."""
+    return np.where(np.isnan(product) & (grad == 0), 0, product)[()]
+
+
+elementwise("silence", lambda g, x, y: np.where(np.isnan(x) & (y == 0), 0, g), None, finite=True)
+
+elementwise("conjugate", lambda g: np.conjugate(g), finite=True)
+elementwise("absolute", lambda g, x: g * np.sign(x))
+
+
+@register("sign", unused_outputs=(0,), elementwise=True)
+def sign_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
+    """Flat for real numbers. The complex x / |x| turns with x."""
+    (x,) = op.inputs
+    if grad.dtype.kind != "c":
+        return (None,)
+    unit = np.sign(x)
+    return (np.where(x == 0, 0, 1j * unit * np.imag(np.conjugate(unit) * grad) / np.abs(x)),)
+
+
+real = Primitive("real", np.real, aliases=True)
+imag = Primitive("imag", np.imag, aliases=True)
+elementwise("real", lambda g: g, finite=True)
+
+
+@primitive("complex")
+def make_complex(real: Array, imag: Array) -> Array:
+    """real + 1j * imag, without the NaN that 1j * inf would put in the real part."""
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, imag, 1j))
+    result.real, result.imag = real, imag
+    return result[()]
+
+
+elementwise("imag", lambda g: make_complex(0.0, g), finite=True)
+elementwise("complex", lambda g: np.real(g), lambda g: np.imag(g), finite=True)
+
+
+@primitive("astype")
+def astype(x: Array, *, dtype: np.dtype) -> Array:
+    """A new array or NumPy scalar of that dtype."""
+    return x.astype(dtype) if hasattr(x, "astype") else dtype.type(x)
+
+
+@primitive("item")
+def item(x: Array) -> Array:
+    """The Python number of a scalar, which yields to an array's dtype in arithmetic."""
+    return np.asarray(x).item()
+
+
+elementwise("astype", lambda g: g, finite=True)
+elementwise("item", lambda g: g, finite=True)
+
+
+def cast(x: Array, dtype: np.dtype) -> Array:
+    """`x` in that dtype, dropping an imaginary part if it is real. No copy if it fits already."""
+    if np.iscomplexobj(x) and dtype.kind != "c":
+        x = real(x)
+    return x if getattr(x, "dtype", None) == dtype else astype(x, dtype=dtype)

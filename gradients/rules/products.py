@@ -1,0 +1,36 @@
+"""Matrix products."""
+
+from math import prod
+
+import numpy as np
+
+from gradients.operation import Array, ForwardOperation
+from gradients.registry import register
+
+
+@register("matmul", reads=[(1,), (0,)], holomorphic=True)
+def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
+    a, b = op.inputs
+    skipped = op.skip_input_indices
+    by_a = by_b = None
+    if a.ndim == b.ndim == 1:
+        return None if 0 in skipped else grad * b, None if 1 in skipped else grad * a
+    if 0 not in skipped:
+        if b.ndim == 1:
+            by_a = grad[..., None] * b
+        elif a.ndim == 1:
+            by_a = b @ grad if b.ndim == 2 else (b @ grad[..., None])[..., 0]
+        else:
+            by_a = grad @ b.mT
+    if 1 not in skipped:
+        if a.ndim == 1:
+            by_b = a[:, None] * grad[..., None, :]
+        elif b.ndim <= 2:
+            # One product over all the batches, instead of a stack of them to be summed.
+            rows = a if a.ndim == 2 else np.reshape(a, (prod(a.shape[:-1]), a.shape[-1]))
+            if a.ndim > 2:
+                grad = np.reshape(grad, (len(rows), *b.shape[1:]))
+            by_b = rows.T @ grad
+        else:
+            by_b = a.mT @ grad
+    return by_a, by_b

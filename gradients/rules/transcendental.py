@@ -1,0 +1,75 @@
+"""Exponentials, logarithms, and circular and hyperbolic functions."""
+
+from math import log, pi
+
+import numpy as np
+
+from gradients.formulas import elementwise
+from gradients.operation import Array
+
+
+def _slope_of_arcsin(x: Array) -> Array:
+    return 1 / (np.sqrt(1 - x) * np.sqrt(1 + x))  # 1 - x * x would cancel near the ends
+
+
+def _slope_of_arcsinh(x: Array) -> Array:
+    if np.iscomplexobj(x):
+        return _slope_of_arcsin(1j * x)
+    return 1 / np.hypot(x, 1)  # x * x may overflow
+
+
+_HOLOMORPHIC = {
+    "exp": lambda g, out: g * out,
+    "exp2": lambda g, out: g * (log(2) * out),
+    "expm1": lambda g, x: g * np.exp(x),
+    "log": lambda g, x: g / x,
+    "log2": lambda g, x: g / x / log(2),
+    "log10": lambda g, x: g / x / log(10),
+    "log1p": lambda g, x: g / (1 + x),
+    "sin": lambda g, x: g * np.cos(x),
+    "cos": lambda g, x: -g * np.sin(x),
+    "tan": lambda g, out: g * (1 + out * out),
+    "sinh": lambda g, x: g * np.cosh(x),
+    "cosh": lambda g, x: g * np.sinh(x),
+    "tanh": lambda g, out: g * (1 - out * out),
+    "arcsin": lambda g, x: g * _slope_of_arcsin(x),
+    "arccos": lambda g, x: -g * _slope_of_arcsin(x),
+    "arctan": lambda g, x: g / (1 + x * x),
+    "arcsinh": lambda g, x: g * _slope_of_arcsinh(x),
+    "arccosh": lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arctanh": lambda g, x: g / ((1 - x) * (1 + x)),
+}
+for _name, _formula in _HOLOMORPHIC.items():
+    elementwise(_name, _formula, holomorphic=True)
+
+for _name in ("deg2rad", "radians"):
+    elementwise(_name, lambda g: g * (pi / 180), finite=True)
+for _name in ("rad2deg", "degrees"):
+    elementwise(_name, lambda g: g * (180 / pi), finite=True)
+
+
+def _over(numerator: Array, radius: Array) -> Array:
+    """numerator / radius, and 0 at the origin."""
+    return np.where(radius == 0, 0, numerator / radius)
+
+
+def _turn(g: Array, along: Array, across: Array) -> Array:
+    radius = np.hypot(along, across)
+    return g * _over(across / radius, radius)
+
+
+elementwise("hypot", lambda g, x, out: g * _over(x, out), lambda g, y, out: g * _over(y, out))
+elementwise("arctan2", lambda g, x, y: _turn(g, x, y), lambda g, x, y: -_turn(g, y, x))
+
+
+def _lead(x: Array, y: Array) -> Array:
+    """x - y, where two equal infinities tie."""
+    return np.where(np.isinf(x) & (x == y), 0, x - y)
+
+
+for _name, _exp in (("logaddexp", np.exp), ("logaddexp2", np.exp2)):
+    elementwise(
+        _name,
+        lambda g, x, y, *, exp=_exp: g / (1 + exp(_lead(y, x))),
+        lambda g, x, y, *, exp=_exp: g / (1 + exp(_lead(x, y))),
+    )
