@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.overloads.numpy.iterators import Flat
 from autodiff.overloads.operators import special_methods
 from autodiff.overloads.table import OVERLOADS, invoke, lookup
+from autodiff.overloads.tools import as_array
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign, read
@@ -14,8 +16,8 @@ from autodiff.tape.linking import duplicate
 from autodiff.tape.tensor import Tensor, data_of
 
 # Methods that take the arguments of the NumPy function of their name.
-_LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot
-    max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take
+_LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot
+    max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var""".split()  # noqa: SIM905
 _LAYOUT = ("flags", "itemsize", "nbytes", "strides", "device", "__array_namespace__")
 
@@ -30,6 +32,7 @@ def attach() -> None:
     members |= {
         "T": property(np.transpose),
         "mT": property(np.matrix_transpose),
+        "flat": property(_flat, lambda self, value: _flat(self).__setitem__(..., value)),
         "real": property(np.real, lambda self, value: assign(np.real(self), ..., value)),
         "imag": property(np.imag, lambda self, value: assign(np.imag(self), ..., value)),
         "__getitem__": _getitem,
@@ -44,6 +47,10 @@ def attach() -> None:
     }
     for name, member in members.items():
         setattr(Tensor, name, member)
+
+
+def _flat(self: Tensor) -> Flat:
+    return Flat(as_array(self))
 
 
 def _getitem(self: Tensor, index: Any) -> Any:

@@ -1,10 +1,11 @@
-"""Matrix products."""
+"""Matrix products and convolution."""
 
 from math import prod
 
 import numpy as np
 
 from gradients.operation import Array, ForwardOperation
+from gradients.primitive import Primitive
 from gradients.registry import register
 
 
@@ -34,3 +35,20 @@ def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
         else:
             by_b = a.mT @ grad
     return by_a, by_b
+
+
+convolve = Primitive("convolve", np.convolve)
+"""Of two vectors, in mode "full" or "valid"."""
+
+
+@register("convolve", reads=[(1,), (0,)], holomorphic=True)
+def convolve_grad(op: ForwardOperation, grad: Array) -> list[Array]:
+    """Each factor's gradient is the cotangent convolved with the other one, reversed."""
+    results: list[Array] = []
+    for position, (own, other) in enumerate([op.inputs, op.inputs[::-1]]):
+        if position in op.skip_input_indices:
+            results.append(None)
+        else:
+            grows = op.attrs["mode"] == "valid" and own.shape >= other.shape
+            results.append(convolve(grad, other[::-1], mode="full" if grows else "valid"))
+    return results

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import operand
+from autodiff.overloads.tools import operand, setting
 from gradients.operation import Array
+from gradients.rules import products
 
 
 @overload(np.dot)
@@ -19,9 +20,63 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
     return deliver(a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2)), out)
 
 
+@overload(np.vdot)
+def vdot(a: Any, b: Any, /) -> Array:
+    a, b = operand(a), operand(b)
+    return _conjugated(a).reshape(-1) @ b.reshape(-1)
+
+
+def _conjugated(a: Array) -> Array:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+@overload(np.inner)
+def inner(a: Any, b: Any, /) -> Array:
+    a, b = operand(a), operand(b)
+    return dot(a, b if b.ndim < 2 else np.swapaxes(b, -1, -2))
+
+
+@overload(np.outer)
+def outer(a: Any, b: Any, out: Any = None) -> Array:
+    return deliver(operand(a).reshape(-1, 1) * operand(b).reshape(1, -1), out)
+
+
+@overload(np.kron)
+def kron(a: Any, b: Any) -> Array:
+    a, b = operand(a), operand(b)
+    pairs = list(zip((1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape))
+    if not pairs:
+        return a * b
+    a = a.reshape([n for length, _ in pairs for n in (length, 1)])
+    b = b.reshape([n for _, length in pairs for n in (1, length)])
+    return (a * b).reshape([m * n for m, n in pairs])
+
+
+@overload(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+    a, b = (np.moveaxis(operand(x), axis, -1) for x in (x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vecdot: core dimensions {a.shape[-1]} and {b.shape[-1]} do not match")
+    product = _conjugated(a) * b
+    return np.sum(product, -1, product.dtype)
+
+
+@overload(np.matvec)
+def matvec(x1: Any, x2: Any, /) -> Array:
+    a, b = operand(x1), operand(x2)
+    if a.ndim < 2 or not b.ndim:
+        raise ValueError("matvec: an input operand does not have enough dimensions")
+    return b @ a.T if a.ndim == 2 else (a @ b[..., None])[..., 0]
+
+
+@overload(np.vecmat)
+def vecmat(x1: Any, x2: Any, /) -> Array:
+    return matvec(np.matrix_transpose(operand(x2)), _conjugated(operand(x1)))
+
+
 @overload(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
-    a, b = operand(a), operand(b)
+    a, b, axes = operand(a), operand(b), setting(axes)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
     if [a.shape[i] for i in left] != [b.shape[i] for i in right]:
@@ -46,3 +101,26 @@ def cross(
         return NotImplemented
     (ax, ay, az), (bx, by, bz) = ([v[..., i] for i in range(3)] for v in (a, b))
     return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axis=axisc)
+
+
+@overload(np.convolve)
+def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
+    return _convolve(np.atleast_1d(operand(a)), np.atleast_1d(operand(v)), mode, late=False)
+
+
+@overload(np.correlate)
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
+    a, v = operand(a), operand(v)
+    return _convolve(a, _conjugated(v)[::-1], mode, late=len(v) > len(a))
+
+
+def _convolve(a: Array, v: Array, mode: Any, late: bool) -> Array:
+    """With `late`, mode "same" starts one entry later where it cannot be centred."""
+    np.convolve([1], [1], mode)  # NumPy's own error
+    if mode in ("valid", 0):
+        return products.convolve(a, v, mode="valid")
+    full = products.convolve(a, v, mode="full")
+    if mode in ("full", 2):
+        return full
+    start = (min(len(a), len(v)) - 1 + late) // 2
+    return full[start : start + max(len(a), len(v))]

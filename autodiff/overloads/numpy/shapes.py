@@ -1,28 +1,40 @@
-"""Reshaping, transposing and joining."""
+"""Reshaping, transposing, flipping and broadcasting: functions that return views."""
 
+from functools import partial
 from operator import index
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import as_array, operand, setting
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import as_array, axes_of, operand, setting
 from autodiff.tape.forward import as_operand
+from autodiff.tape.indexing import view_as
 from autodiff.tape.tensor import data_of
 from gradients.operation import Array
 from gradients.regions import memory_order
 from gradients.rules import shapes
 
 
-def _as_shape(shape: Any) -> tuple[int, ...]:
+def as_shape(shape: Any) -> tuple[int, ...]:
     shape = setting(shape)
     return tuple(map(index, shape)) if np.iterable(shape) else (index(shape),)
 
 
+def contiguous(a: Array) -> Array:
+    """`a` in C order, copied only if it is not."""
+    return a if a.flags.c_contiguous else shapes.copy(a)
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """The index that takes `part` of one axis."""
+    return (*(slice(None),) * axis, part)
+
+
 @overload(np.reshape)
 def reshape(a: Any, shape: Any = None, order: str = "C", *, copy: bool | None = None) -> Array:
-    a, shape = as_operand(a), _as_shape(shape)
+    a, shape, order = as_operand(a), as_shape(shape), (order or "C").upper()
     if order == "F" or (order == "A" and np.isfortran(np.asarray(data_of(a)))):
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
     if copy is False:
@@ -37,12 +49,12 @@ def reshape_method(a: Any, *shape: Any, order: str = "C", copy: bool | None = No
 
 @overload(np.ravel)
 def ravel(a: Any, order: str = "C") -> Array:
-    a = as_array(a)
+    a, order = as_array(a), (order or "C").upper()
     if order == "F" or (order == "A" and np.isfortran(data_of(a))):
         a = transpose(a)
     elif order == "K":
         a = transpose(a, memory_order(data_of(a)) or range(a.ndim))
-    return shapes.reshape(a if a.flags.c_contiguous else shapes.copy(a), shape=(a.size,))
+    return shapes.reshape(contiguous(a), shape=(a.size,))
 
 
 @overload(np.ndarray.flatten)
@@ -81,8 +93,17 @@ def matrix_transpose(x: Any, /) -> Array:
 @overload(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     a = operand(a)
-    # An array whose axes have their own numbers for lengths shows where each one goes.
-    return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+    return transpose(a, np.moveaxis(_numbered_axes(a), *setting((source, destination))).shape)
+
+
+@overload(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+    return transpose(a, np.rollaxis(_numbered_axes(a), *setting((axis, start))).shape)
+
+
+def _numbered_axes(a: Array) -> np.ndarray:
+    """An empty array whose axes have their own numbers for lengths, to see where each goes."""
+    return np.empty(range(a.ndim))
 
 
 @overload(np.expand_dims)
@@ -99,32 +120,57 @@ def squeeze(a: Any, axis: Any = None) -> Array:
 
 @overload(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
-    return shapes.broadcast_to(as_operand(array), shape=_as_shape(shape))
+    return shapes.broadcast_to(as_operand(array), shape=as_shape(shape))
 
 
-@overload(np.concatenate)
-def concatenate(
-    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+@overload(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
+    arrays = [as_array(arg) for arg in args]
+    shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    return tuple(a if a.shape == shape else shapes.broadcast_to(a, shape=shape) for a in arrays)
+
+
+def at_least(function: Any, a: Any) -> Array:
+    """`a` with the axes that `np.atleast_1d` or one of its relatives would add."""
+    a = as_array(a)
+    shape = function(data_of(a)).shape
+    return a if shape == a.shape else shapes.reshape(a, shape=shape)
+
+
+def _each_at_least(function: Any, *arys: Any) -> Any:
+    results = tuple(at_least(function, a) for a in arys)
+    return results[0] if len(results) == 1 else results
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    overload(_function)(partial(_each_at_least, _function))
+
+
+@overload(np.flip)
+def flip(m: Any, axis: Any = None) -> Array:
+    m = operand(m)
+    axes = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim))]
+
+
+@overload(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Array:
-    parts = [ravel(part) if axis is None else operand(part) for part in arrays]
-    if dtype is not None:
-        parts = [part.astype(dtype, casting=casting, copy=False) for part in parts]
-    if not parts or not parts[0].ndim:
-        raise ValueError("zero-dimensional arrays cannot be concatenated")
-    axis = normalize_axis_index(setting(axis) or 0, parts[0].ndim)
-    return deliver(shapes.concatenate(*parts, axis=axis), out)
+    options = {"window_shape": setting(window_shape), "axis": setting(axis), "writeable": writeable}
+    return view_as(as_array(x), partial(np.lib.stride_tricks.sliding_window_view, **options))
 
 
-@overload(np.stack)
-def stack(
-    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+@overload(np.lib.stride_tricks.as_strided)
+def as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
 ) -> Array:
-    parts = [operand(part) for part in arrays]
-    if len({part.shape for part in parts}) != 1:
-        raise ValueError("all input arrays must have the same shape")
-    result = shapes.stack(*parts)
-    if axis != 0:
-        result = shapes.copy(moveaxis(result, 0, axis))
-    if dtype is not None:
-        result = result.astype(dtype, casting=casting, copy=False)
-    return deliver(result, out)
+    x = as_array(x)
+
+    def view(data: np.ndarray) -> np.ndarray:
+        result = np.lib.stride_tricks.as_strided(data, *setting((shape, strides)), False, writeable)
+        if any(stride % data.itemsize for stride in result.strides):
+            unsupported("as_strided with a stride that is not a whole number of entries")
+        return result
+
+    return view_as(x, view)

@@ -1,0 +1,116 @@
+"""NumPy's iterator objects: `ndarray.flat`, `np.broadcast`, `np.ndenumerate` and `np.nditer`."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.numpy.selection import cycled
+from autodiff.overloads.numpy.shapes import broadcast_arrays, flatten, ravel
+from autodiff.overloads.numpy.writing import assign_flat
+from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import as_array, operand, peek
+from autodiff.tape.adoption import see
+from autodiff.tape.indexing import read
+from autodiff.tape.tensor import Tensor, data_of, wrap
+from gradients.operation import Array
+from gradients.rules.shapes import copy
+
+
+class Flat(Tensor):
+    """`array.flat`. As an operand it stands for the entries that the array has at that moment."""
+
+    __slots__ = ("_array", "index")
+
+    def __init__(self, array: Array) -> None:
+        self._array, self.index = array, 0
+        self._node = self._storage = self._seen = None
+
+    @property
+    def base(self) -> Array:
+        return see(self._array)
+
+    @property
+    def coords(self) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(self.index, self._array.shape)))
+
+    @property
+    def _data(self) -> np.ndarray:
+        return data_of(self._array).ravel()
+
+    def _read(self) -> Tensor:
+        entries = ravel(self.base)
+        return entries if isinstance(entries, Tensor) else wrap(entries.copy())
+
+    def copy(self) -> Array:
+        return flatten(self.base)
+
+    def __len__(self) -> int:
+        return int(self._array.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Array:
+        if self.index >= len(self):
+            raise StopIteration
+        self.index += 1
+        return self[self.index - 1]
+
+    def __getitem__(self, index: Any) -> Array:
+        if type(index) is int and 0 <= index < len(self):
+            return read(self.base, np.unravel_index(index, self._array.shape))
+        part = read(ravel(self.base), index)
+        return copy(part) if isinstance(index, slice | tuple) or index is ... else part
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        value = operand(value)
+        if value.size == 1:
+            assign_flat(self.base, index, value.reshape(()) if value.ndim else value)
+        elif value.size:
+            assign_flat(self.base, index, cycled(value, self._shape_at(index)))
+
+    def _shape_at(self, index: Any) -> tuple[int, ...]:
+        if not isinstance(index, Tensor):
+            return np.shape(np.broadcast_to(False, len(self))[peek(index)])
+        is_mask = index.dtype.kind == "b"
+        return (int(call_discrete(np.count_nonzero, index)),) if is_mask else index.shape
+
+
+@overload(np.broadcast)
+class Broadcast:
+    """`np.broadcast` of Tensors."""
+
+    def __init__(self, *arrays: Any) -> None:
+        parts = [x for a in arrays for x in (a._arrays if type(a) is Broadcast else [a])]
+        self._arrays = [as_array(part) for part in parts]
+        self.shape = np.broadcast_shapes(*[array.shape for array in self._arrays])
+        self.ndim = self.nd = len(self.shape)
+        self.size, self.numiter = prod(self.shape), len(parts)
+        self._iters: tuple[Flat, ...] = ()
+
+    @property
+    def iters(self) -> tuple[Flat, ...]:
+        self._iters = self._iters or tuple(map(Flat, broadcast_arrays(*self._arrays)))
+        return self._iters
+
+    @property
+    def index(self) -> int:
+        return self.iters[0].index
+
+    def reset(self) -> None:
+        self._iters = ()
+
+    def __iter__(self) -> "Broadcast":
+        return self
+
+    def __next__(self) -> tuple[Array, ...]:
+        return tuple([next(entries) for entries in self.iters])
+
+
+@overload(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+    arr = as_array(arr)
+    return ((place, arr[place]) for place in np.ndindex(arr.shape))

@@ -1,0 +1,108 @@
+"""Joining and splitting. `np.block` and the uncommon forms of `np.r_` are followed."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from autodiff.overloads.numpy.shapes import along, at_least, moveaxis, ravel
+from autodiff.overloads.table import deliver, overload
+from autodiff.overloads.tools import as_array, operand, setting
+from autodiff.tape.forward import as_operand
+from autodiff.tape.tensor import data_of
+from gradients.operation import Array
+from gradients.rules import shapes
+
+
+@overload(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Array:
+    parts = [ravel(part) if axis is None else operand(part) for part in arrays]
+    if dtype is not None:
+        parts = [part.astype(dtype, casting=casting, copy=False) for part in parts]
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    if not parts[0].ndim:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis = normalize_axis_index(setting(axis) or 0, parts[0].ndim)
+    return deliver(shapes.concatenate(*parts, axis=axis), out)
+
+
+@overload(np.stack)
+def stack(
+    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Array:
+    parts = [operand(part) for part in arrays]
+    if len({part.shape for part in parts}) != 1:
+        raise ValueError("all input arrays must have the same shape")
+    result = shapes.stack(*parts)
+    if axis != 0:
+        result = shapes.copy(moveaxis(result, 0, axis))
+    if dtype is not None:
+        result = result.astype(dtype, casting=casting, copy=False)
+    return deliver(result, out)
+
+
+@overload(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    parts = [at_least(np.atleast_1d, part) for part in tup]
+    return concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
+
+
+@overload(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    return concatenate([at_least(np.atleast_2d, x) for x in tup], dtype=dtype, casting=casting)
+
+
+@overload(np.dstack)
+def dstack(tup: Any) -> Array:
+    return concatenate([at_least(np.atleast_3d, part) for part in tup], 2)
+
+
+@overload(np.column_stack)
+def column_stack(tup: Any) -> Array:
+    return concatenate([_as_columns(as_array(part)) for part in tup], 1)
+
+
+def _as_columns(part: Array) -> Array:
+    return part if part.ndim > 1 else shapes.reshape(part, shape=(part.size, 1))
+
+
+@overload(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Array:
+    return concatenate((arr, values), axis)
+
+
+@overload(type(np.r_).__getitem__)
+def join_items(joiner: Any, key: Any) -> Array:
+    items = key if isinstance(key, tuple) else (key,)
+    if joiner not in (np.r_, np.c_) or any(isinstance(item, str | slice) for item in items):
+        return NotImplemented
+    items = tuple(map(as_operand, items))
+    dtype = np.result_type(*map(data_of, items))  # Python numbers yield to arrays
+    parts = [as_array(item, dtype) for item in items]
+    if joiner is np.c_:
+        return concatenate(map(_as_columns, parts), -1)
+    return concatenate(at_least(np.atleast_1d, part) for part in parts)
+
+
+@overload(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    ary, cuts = operand(ary), setting(indices_or_sections)
+    axis = normalize_axis_index(setting(axis), ary.ndim)
+    if not np.iterable(cuts):
+        if int(cuts) <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        length, longer = divmod(ary.shape[axis], int(cuts))
+        cuts = [i * length + min(i, longer) for i in range(1, int(cuts))]
+    return [ary[along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
+
+
+@overload(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    cuts = setting(indices_or_sections)
+    if not np.iterable(cuts) and ary.shape[axis] % cuts:
+        raise ValueError("array split does not result in an equal division")
+    return array_split(ary, cuts, axis)

@@ -1,0 +1,89 @@
+"""Functions that write into an array."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.numpy.selection import along_or_flat, as_indices, cycled, index_along
+from autodiff.overloads.numpy.shapes import ravel
+from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import as_array, operand
+from autodiff.tape.forward import as_operand
+from autodiff.tape.indexing import assign, read
+from autodiff.tape.tensor import data_of, wrap
+from gradients.operation import Array
+from gradients.rules.arithmetic import cast, where
+
+
+def _check_target(name: str, target: Any) -> None:
+    if not isinstance(target, np.ndarray):
+        raise TypeError(f"{name}: the array to write must be numpy.ndarray, not {type(target)}")
+
+
+def assign_flat(a: Array, index: Any, values: Array) -> None:
+    """Write at `index` of the entries of `a`, counted in C order."""
+    if a.flags.c_contiguous:
+        assign(a.reshape(-1), index, values)
+    else:
+        places = read(wrap(np.arange(a.size)), index)
+        assign(a, call_discrete(np.unravel_index, places, a.shape), values)
+
+
+@overload(np.put)
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    _check_target("put", a)
+    places, v = as_indices(ind, a.size, mode), operand(v)
+    if v.size:
+        assign_flat(a, places, cycled(v, places.shape))
+
+
+@overload(np.ndarray.put)
+def put_method(a: Any, indices: Any, values: Any, mode: str = "raise") -> None:
+    put(a, indices, values, mode)
+
+
+@overload(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    target, position = along_or_flat(arr, axis)
+    index = index_along(target, indices, position)
+    if axis is None:
+        assign_flat(arr, index, values)
+    else:
+        assign(arr, index, values)
+
+
+def _as_mask(name: str, mask: Any, target: Array) -> Array:
+    _check_target(name, target)
+    mask = as_array(mask, bool)
+    if mask.size != target.size:
+        raise ValueError(f"{name}: mask and data must be the same size")
+    return mask.reshape(target.shape)
+
+
+@overload(np.putmask)
+def putmask(a: Any, /, mask: Any, values: Any) -> None:
+    mask, values = _as_mask("putmask", mask, a), operand(values)
+    if values.size:
+        assign(a, ..., where(mask, cycled(cast(values, a.dtype), a.shape), as_operand(a)))
+
+
+@overload(np.place)
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    mask, vals = _as_mask("place", mask, arr), ravel(vals)
+    if vals.size:
+        turn = call_discrete(np.cumsum, mask) - 1
+        putmask(arr, mask, read(vals, turn % vals.size))
+    elif np.any(mask):
+        raise ValueError("Cannot insert from an empty array!")
+
+
+@overload(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    _check_target("copyto", dst)
+    src = as_operand(src)
+    sample = np.empty(0, src.dtype) if isinstance(src, np.ndarray) else data_of(src)
+    np.copyto(np.empty(0, dst.dtype), sample, casting)  # NumPy's own error
+    if where is not True:
+        src = np.where(where, cast(operand(src), dst.dtype), dst)
+    assign(dst, ..., src)
