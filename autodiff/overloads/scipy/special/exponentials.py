@@ -37,3 +37,23 @@ def logsumexp(
     with np.errstate(divide="ignore"):
         result = scalar_if_0d(np.log(np.abs(total) if return_sign else total) + peak)
     return (result, np.sign(total)) if return_sign else result
+
+
+@overload(special.softmax)
+def softmax(x: Any, axis: Any = None) -> Array:
+    x = inexact(x)
+    terms = np.exp(x - np.max(detached(x), axis, keepdims=True))
+    return terms / np.sum(terms, axis, keepdims=True)
+
+
+@overload(special.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Array:
+    x = inexact(x)
+    shifted = x - _peak(x, axis)
+    with np.errstate(divide="ignore"):
+        return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@overload(special.softplus)
+def softplus(x: Any, **options: Any) -> Array:
+    return np.logaddexp(0, operand(x), **options)

@@ -1,0 +1,155 @@
+"""The gamma function and its relatives, and the zeta functions."""
+
+from math import factorial, log, pi
+
+import numpy as np
+
+from gradients.errors import refusal
+from gradients.formulas import constant, elementwise
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import primitive
+from gradients.registry import register
+from gradients.rules.special.tools import sp
+
+# The Bernoulli numbers B(2k) over (2k)!, from k = 1.
+_BERNOULLI = [
+    number / factorial(2 * k)
+    for k, number in enumerate(
+        (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510), start=1
+    )
+]
+_TERMS = 12  # summed directly, before the Euler-Maclaurin formula takes over
+
+
+@primitive("polygamma")
+def _polygamma(x: Array, *, order: int) -> Array:
+    zeta = _complex_zeta(order + 1, x) if np.iscomplexobj(x) else sp._zeta(order + 1.0, x)
+    return (-1.0) ** (order + 1) * factorial(order) * zeta
+
+
+def polygamma(order: int, x: Array) -> Array:
+    """A derivative of psi, real or complex."""
+    return _polygamma(x, order=order) if order else sp.psi(x)
+
+
+def _complex_zeta(s: int, q: Array) -> Array:
+    """Hurwitz's function at a complex offset, which SciPy lacks."""
+    total = np.zeros_like(q)
+    while np.any(small := (q.real < _TERMS + s) & (q.real > -np.inf)):
+        total, q = total + np.where(small, q**-s, 0), q + small
+    tail, rising = q / (s - 1) + 0.5, s / q
+    for k, coefficient in enumerate(_BERNOULLI):
+        tail = tail + coefficient * rising
+        rising = rising * (s + 2 * k + 1) * (s + 2 * k + 2) / (q * q)
+    return total + tail * q**-s
+
+
+@register("polygamma", unused_outputs=(0,), holomorphic=True, elementwise=True)
+def polygamma_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
+    return (grad * polygamma(op.attrs["order"] + 1, op.inputs[0]),)
+
+
+def _slope_of_rgamma(x: Array) -> Array:
+    """1 / Γ is smooth at the poles of Γ, so the left half plane goes by reflection."""
+    left = np.real(x) < 0.5
+    y = np.where(left, 1 - x, x)
+    reflected = sp.gamma(y) * (sp._cospi(x) - sp._sinpi(x) * sp.psi(y) / pi)
+    return np.where(left, reflected, -sp.rgamma(y) * sp.psi(y))
+
+
+def _psi_step(x: Array, step: Array) -> Array:
+    """psi(x + step) - psi(x), without the cancellation at large x."""
+    large = (x > 1e3) & (x + step > 1e3)
+    start, end = np.where(large, x, 1), np.where(large, x + step, 1)
+    change = step / start / end
+    inverses = 1 / start + 1 / end
+    series = 0.5 + inverses / 12 * (1 - (start**-2.0 + end**-2.0) / 10)
+    expansion = np.log1p(np.where(large, step, 0) / start) + change * series
+    return np.where(large, expansion, sp.psi(x + step) - sp.psi(x))
+
+
+def _poch_by_start(x: Array, y: Array, out: Array) -> Array:
+    """With a whole number of factors this is a polynomial, smooth at the poles of Γ too."""
+    pole = (x <= 0) & (x == np.floor(x))
+    flipped = pole & (x + y <= 0) & (y == np.floor(y))
+    vanishing = pole & ~flipped
+    start, step = np.where(flipped, 1 - x, x), np.where(flipped, -y, y)
+    regular = out * _psi_step(np.where(vanishing, 1, start), step)
+    crossing = sp.gamma(x + y) * (_slope_of_rgamma(x) + sp.rgamma(x) * sp.psi(x + y))
+    return np.where(vanishing, crossing, regular)
+
+
+def _binom_by_n(g: Array, x: Array, y: Array, out: Array) -> Array:
+    start = x - y + 1
+    small = start < 0.5  # where Γ(start) has poles; elsewhere Γ(n + 1) may overflow
+    crossing = _poch_by_start(start, y, sp.poch(start, y)) * sp.rgamma(y + 1)
+    return g * np.where(small, crossing, out * _psi_step(np.where(small, 1, start), y))
+
+
+def _binom_by_k(g: Array, x: Array, y: Array, out: Array) -> Array:
+    def by(near: Array, far: Array) -> Array:
+        small = np.minimum(near, far) < 0.5
+        crossing = sp.gamma(x + 1) * sp.rgamma(far) * _slope_of_rgamma(near)
+        return np.where(small, crossing, -out * sp.psi(np.where(small, 1, near)))
+
+    return g * (by(y + 1, x - y + 1) - by(x - y + 1, y + 1))
+
+
+elementwise("gammaln", lambda g, x: g * sp.psi(x))
+elementwise("loggamma", lambda g, x: g * sp.psi(x), holomorphic=True)
+elementwise("_lgam1p", lambda g, x: g * sp.psi(1 + x))
+elementwise("gamma", lambda g, x, out: g * (out * sp.psi(x)), holomorphic=True)
+elementwise("rgamma", lambda g, x: g * _slope_of_rgamma(x), holomorphic=True)
+elementwise("psi", lambda g, x: g * polygamma(1, x), holomorphic=True)
+constant("gammasgn")
+elementwise("betaln", lambda g, x, y: -g * _psi_step(x, y), lambda g, x, y: -g * _psi_step(y, x))
+elementwise(
+    "beta",
+    lambda g, x, y, out: -g * (out * _psi_step(x, y)),
+    lambda g, x, y, out: -g * (out * _psi_step(y, x)),
+)
+elementwise(
+    "poch",
+    lambda g, x, y, out: g * _poch_by_start(x, y, out),
+    lambda g, x, y, out: g * (out * sp.psi(x + y)),
+)
+elementwise("binom", _binom_by_n, _binom_by_k)
+
+
+def _zeta_by_power(s: Array, q: Array) -> Array:
+    """The Euler-Maclaurin formula for Hurwitz's function, differentiated term by term."""
+    s, q = s * np.float64(1), q * np.float64(1)
+    head = sum(-np.log(q + n) * (q + n) ** -s for n in range(_TERMS))
+    end = q + _TERMS
+    tail, tail_slope = end / (s - 1) + 0.5, -end / (s - 1) ** 2
+    rising, rising_slope = s / end, 1 / end
+    for k, coefficient in enumerate(_BERNOULLI):
+        tail, tail_slope = tail + coefficient * rising, tail_slope + coefficient * rising_slope
+        factor = (s + 2 * k + 1) * (s + 2 * k + 2) / end**2
+        rising_slope = rising_slope * factor + rising * (2 * s + 4 * k + 3) / end**2
+        rising = rising * factor
+    return head + end**-s * (tail_slope - np.log(end) * tail)
+
+
+def _slope_of_riemann_zeta(s: Array) -> Array:
+    if np.iscomplexobj(s):
+        raise refusal(
+            "scipy.special.zeta cannot be differentiated by a complex argument.",
+            "Give the call a derivative with ad.custom_gradient.",
+        )
+    left = s < -0.5
+    slope = _zeta_by_power(np.where(left, 1 - s, s), 1.0)
+    mirror = np.where(left, 1 - s, 2)
+    zeta, sine = sp._riemann_zeta(mirror), sp._sinpi(s / 2)
+    growth = sine * (log(2 * pi) - sp.psi(mirror)) + pi / 2 * sp._cospi(s / 2)
+    reflected = 2 * (2 * pi) ** -mirror * sp.gamma(mirror) * (growth * zeta - sine * slope)
+    return np.where(left, reflected, slope)
+
+
+def _zeta_by_offset(g: Array, x: Array, y: Array) -> Array:
+    return -g * (x * sp._zeta(x + 1, y))
+
+
+elementwise("_zeta", lambda g, x, y: g * _zeta_by_power(x, y), _zeta_by_offset)
+for _name in ("_riemann_zeta", "zetac"):
+    elementwise(_name, lambda g, x: g * _slope_of_riemann_zeta(x))

@@ -1,0 +1,96 @@
+"""What the rules of special functions share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from gradients.errors import refusal
+from gradients.formulas import elementwise
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import primitive
+from gradients.registry import default_registry, register
+from gradients.rules.arithmetic import silence
+
+
+class _Ufuncs:
+    """SciPy's bare ufuncs, loaded on first use. SCIPY_ARRAY_API wraps the public ones."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = self.__dict__[name] = getattr(scipy.special._ufuncs, name)
+        return found
+
+
+sp = _Ufuncs()
+
+
+def partly(name: str, *formulas: Callable[..., Array] | str, holomorphic: bool = False) -> None:
+    """Like `elementwise`. A string names an input whose gradient is refused if it is needed."""
+    elementwise(name, *[None if isinstance(f, str) else f for f in formulas])
+    known: Any = default_registry.lookup(name)
+
+    @register(name, override=True, holomorphic=holomorphic, elementwise=True)
+    def rule(op: ForwardOperation, grad: Array) -> Any:
+        for position, formula in enumerate(formulas):
+            if isinstance(formula, str):
+                require_constant(op, position, formula)
+        return known(op, grad)
+
+
+def require_constant(op: ForwardOperation, position: int, argument: str) -> None:
+    if position not in op.skip_input_indices:
+        raise refusal(
+            f"scipy.special.{op.op_name.lstrip('_')} cannot be differentiated by {argument}.",
+            "Hold that argument constant with ad.stop_gradient, "
+            "or give the call a derivative with ad.custom_gradient.",
+            sites=op._site and [op._site],
+        )
+
+
+def several(name: str, slopes: Callable[..., Sequence[Array]], *fixed: str) -> None:
+    """Register a holomorphic ufunc with several results, by its last input.
+
+    `slopes` takes the inputs, then the results. `fixed` names the inputs before the last.
+    """
+
+    @register(name, holomorphic=True, default_zeros=False)
+    def rule(op: ForwardOperation, *grads: Array) -> list[Array]:
+        for position, argument in enumerate(fixed):
+            require_constant(op, position, argument)
+        return [*[None] * len(fixed), weighted(grads, slopes(*op.inputs, *op.outputs))]
+
+
+def weighted(grads: Sequence[Array], slopes: Sequence[Array]) -> Array:
+    """The sum of cotangent times slope, over the results that have a cotangent."""
+    return sum(silence(g * slope, g) for g, slope in zip(grads, slopes) if g is not None)
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """top / bottom, where 0 / 0 is 0."""
+    return top / np.where((top == 0) & (bottom == 0), 1, bottom)
+
+
+def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """The lowest power comes first."""
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def near_zero(
+    x: Array, radius: float, series: Sequence[float], formula: Callable[[Array], Array]
+) -> Array:
+    """`formula(x)`, or its power series where the formula would cancel or give 0 / 0."""
+    near = np.abs(x) < radius
+    return np.where(near, polynomial(np.where(near, x, 0), series), formula(np.where(near, 1, x)))
+
+
+@primitive("revalue")
+def revalue(formula: Array, value: Array) -> Array:
+    """`value`, with the derivatives of `formula`, which is a rougher way to compute the same."""
+    return value.copy()
+
+
+elementwise("revalue", lambda g: g, None, finite=True)
