@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -135,7 +134,9 @@ for _name in _METRICS.keys() - {"jensenshannon"}:
 
 
 @overload(distance.jensenshannon)
-def jensenshannon(p: Any, q: Any, base: Any = None, *, axis: int = 0, keepdims: bool = False) -> Any:
+def jensenshannon(
+    p: Any, q: Any, base: Any = None, *, axis: int = 0, keepdims: bool = False
+) -> Any:
     p, q = np.broadcast_arrays(inexact(p), inexact(q))
     result = _jensenshannon(np.moveaxis(p, axis, -1), np.moveaxis(q, axis, -1), base)
     return np.expand_dims(result, axis) if keepdims else result
@@ -179,7 +180,9 @@ def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Array:
     X = _points(X, "X")
     first, second = np.triu_indices(len(X), 1)
     if callable(metric):
-        return as_array([followed(metric)(X[i], X[j], **options) for i, j in zip(first, second)], float)
+        return as_array(
+            [followed(metric)(X[i], X[j], **options) for i, j in zip(first, second)], float
+        )
     formula = _metric_for(metric, options, X)
     return NotImplemented if formula is None else formula(X[first], X[second])
 

@@ -113,7 +113,9 @@ def _density(name: str, dist: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
     return _checked(p, z, choose(inside, value, -inf if is_log else 0.0))
 
 
-def _tail(name: str, left: float, right: float, dist: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+def _tail(
+    name: str, left: float, right: float, dist: Any, x: Any, *args: Any, **kwargs: Any
+) -> Any:
     """A distribution or survival function, which is `left` and `right` beyond the support."""
     if not is_builtin(dist):
         return NotImplemented
