@@ -17,6 +17,7 @@ elementwise("divide", lambda g, y: g / y, lambda g, y, out: -(g / y) * out, holo
 elementwise("reciprocal", lambda g, out: -g * out * out, holomorphic=True)
 elementwise("square", lambda g, x: g * (2 * x), holomorphic=True)
 elementwise("sqrt", lambda g, out: g / (2 * out), holomorphic=True)
+elementwise("cbrt", lambda g, out: g / (3 * out * out))
 constant("floor", "ceil", "trunc", "rint", "floor_divide", "stop_gradient")
 
 
@@ -34,8 +35,13 @@ def _power_by_exponent(g: Array, x: Array, out: Array) -> Array:
     return g * out * np.log(cast(np.where(x == 0, 1, x), g.dtype))
 
 
-for _name in ("power", "float_power"):
-    elementwise(_name, _power_by_base, _power_by_exponent, holomorphic=True)
+elementwise("power", _power_by_base, _power_by_exponent, holomorphic=True)
+elementwise(
+    "float_power",
+    lambda g, x, y: _power_by_base(g, cast(x, g.dtype), y),
+    _power_by_exponent,
+    holomorphic=True,
+)
 
 
 def _share(g: Array, wins: Array, ties: Array) -> Array:
@@ -54,6 +60,18 @@ elementwise(
     lambda g, x, y: _share(g, y < x, x == y),
     finite=True,
 )
+elementwise(
+    "fmax",
+    lambda g, x, y: _share(g, (x > y) | (np.isnan(y) & (x == x)), x == y),
+    lambda g, x, y: _share(g, (y > x) | (np.isnan(x) & (y == y)), x == y),
+    finite=True,
+)
+elementwise(
+    "fmin",
+    lambda g, x, y: _share(g, (x < y) | (np.isnan(y) & (x == x)), x == y),
+    lambda g, x, y: _share(g, (y < x) | (np.isnan(x) & (y == y)), x == y),
+    finite=True,
+)
 
 where = Primitive("where", np.where)
 elementwise(
@@ -70,7 +88,8 @@ def silence(product: Array, grad: Array) -> Array:
 elementwise("silence", lambda g, x, y: np.where(np.isnan(x) & (y == 0), 0, g), None, finite=True)
 
 elementwise("conjugate", lambda g: np.conjugate(g), finite=True)
-elementwise("absolute", lambda g, x: g * np.sign(x))
+for _name in ("absolute", "fabs"):
+    elementwise(_name, lambda g, x: g * np.sign(x))
 
 
 @register("sign", unused_outputs=(0,), elementwise=True)

@@ -1,16 +1,32 @@
 """Reductions. `axis` is always a sorted tuple of non-negative axes."""
 
+from math import prod
+
 import numpy as np
 
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.registry import register
-from gradients.rules.arithmetic import cast
-from gradients.rules.shapes import broadcast_to, reshape
+from gradients.rules.arithmetic import cast, silence
+from gradients.rules.scans import cumprod, delayed, flipped
+from gradients.rules.shapes import broadcast_to, reshape, transpose
+from gradients.rules.transcendental import lead, over
 
 reduce_sum = Primitive("sum", np.add.reduce)
 reduce_max = Primitive("max", np.maximum.reduce)
 reduce_min = Primitive("min", np.minimum.reduce)
+reduce_prod = Primitive("prod", np.multiply.reduce)
+reduce_fmax = Primitive("nanmax", np.fmax.reduce)
+reduce_fmin = Primitive("nanmin", np.fmin.reduce)
+reduce_hypot = Primitive("reduce_hypot", np.hypot.reduce)
+reduce_logaddexp = Primitive("reduce_logaddexp", np.logaddexp.reduce)
+
+
+def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
+    """`x` with those axes merged into a last one."""
+    rest = tuple(axis for axis in range(x.ndim) if axis not in axes)
+    shape = (*(x.shape[axis] for axis in rest), prod(x.shape[axis] for axis in axes))
+    return reshape(transpose(x, axes=rest + axes), shape=shape)
 
 
 def with_reduced_axes(value: Array, op: ForwardOperation) -> Array:
@@ -32,6 +48,48 @@ def sum_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
 def extreme_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     """Ties share equally. A NaN is the extreme, as it is in the value."""
     (x,) = op.inputs
-    chosen = (x == with_reduced_axes(op.outputs[0], op)) | (x != x)
+    return _shared(op, grad, (x == with_reduced_axes(op.outputs[0], op)) | (x != x))
+
+
+@register("nanmax")
+@register("nanmin")
+def extreme_number_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
+    return _shared(op, grad, op.inputs[0] == with_reduced_axes(op.outputs[0], op))
+
+
+def _shared(op: ForwardOperation, grad: Array, chosen: Array) -> tuple[Array]:
     count = reduce_sum(cast(chosen, grad.dtype), axis=op.attrs["axis"], keepdims=True)
     return (np.where(chosen, with_reduced_axes(grad, op) / count, 0),)
+
+
+@register("prod", unused_outputs=(0,), holomorphic=True)
+def prod_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
+    """The factors before each entry times those after it. Dividing would fail at a zero."""
+    (x,), axes = op.inputs, op.attrs["axis"]
+    rows = as_rows(x, axes)
+    last = rows.ndim - 1
+    before = cumprod(delayed(rows, last, 1), axis=last)
+    after = flipped(cumprod(delayed(flipped(rows, last), last, 1), axis=last), last)
+    order = [axis for axis in range(x.ndim) if axis not in axes] + list(axes)
+    others = reshape(before * after, shape=tuple(x.shape[axis] for axis in order))
+    others = transpose(others, axes=tuple(map(order.index, range(x.ndim))))
+    return (_scaled(others, with_reduced_axes(grad, op)),)
+
+
+@register("reduce_hypot")
+def reduce_hypot_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
+    slope = over(op.inputs[0], with_reduced_axes(op.outputs[0], op))
+    return (_scaled(slope, with_reduced_axes(grad, op)),)
+
+
+@register("reduce_logaddexp")
+def reduce_logaddexp_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
+    """The weights add up to one already, unless several entries are infinite and tie."""
+    weights = np.exp(lead(op.inputs[0], with_reduced_axes(op.outputs[0], op)))
+    total = reduce_sum(weights, axis=op.attrs["axis"], keepdims=True)
+    return (_scaled(weights / total, with_reduced_axes(grad, op)),)
+
+
+def _scaled(slope: Array, grad: Array) -> Array:
+    """A result that goes unused sends nothing back, whatever its slopes."""
+    return silence(grad * slope, grad)

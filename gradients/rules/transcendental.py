@@ -48,21 +48,21 @@ for _name in ("rad2deg", "degrees"):
     elementwise(_name, lambda g: g * (180 / pi), finite=True)
 
 
-def _over(numerator: Array, radius: Array) -> Array:
+def over(numerator: Array, radius: Array) -> Array:
     """numerator / radius, and 0 at the origin."""
     return np.where(radius == 0, 0, numerator / radius)
 
 
 def _turn(g: Array, along: Array, across: Array) -> Array:
     radius = np.hypot(along, across)
-    return g * _over(across / radius, radius)
+    return g * over(across / radius, radius)
 
 
-elementwise("hypot", lambda g, x, out: g * _over(x, out), lambda g, y, out: g * _over(y, out))
+elementwise("hypot", lambda g, x, out: g * over(x, out), lambda g, y, out: g * over(y, out))
 elementwise("arctan2", lambda g, x, y: _turn(g, x, y), lambda g, x, y: -_turn(g, y, x))
 
 
-def _lead(x: Array, y: Array) -> Array:
+def lead(x: Array, y: Array) -> Array:
     """x - y, where two equal infinities tie."""
     return np.where(np.isinf(x) & (x == y), 0, x - y)
 
@@ -70,6 +70,6 @@ def _lead(x: Array, y: Array) -> Array:
 for _name, _exp in (("logaddexp", np.exp), ("logaddexp2", np.exp2)):
     elementwise(
         _name,
-        lambda g, x, y, *, exp=_exp: g / (1 + exp(_lead(y, x))),
-        lambda g, x, y, *, exp=_exp: g / (1 + exp(_lead(x, y))),
+        lambda g, x, y, *, exp=_exp: g / (1 + exp(lead(y, x))),
+        lambda g, x, y, *, exp=_exp: g / (1 + exp(lead(x, y))),
     )

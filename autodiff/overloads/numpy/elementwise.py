@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.opaque import call_discrete
-from autodiff.overloads.table import overload
+from autodiff.overloads.table import deliver, overload
+from autodiff.overloads.tools import NO_VALUE, operand, scalar_if_0d
+from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape.forward import as_operand
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules import arithmetic
 
@@ -36,3 +39,53 @@ def imag(val: Any) -> Array:
 @overload(np.ndarray.conj, np.ndarray.conjugate)
 def conjugate(a: Any) -> Array:
     return np.conjugate(a) if np.iscomplexobj(a) else a
+
+
+@overload(np.divmod)
+def quotient_and_remainder(x: Any, y: Any, /) -> tuple[Array, Array]:
+    x, y = as_operand(x), as_operand(y)
+    return np.floor_divide(x, y), np.remainder(x, y)
+
+
+@overload(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = NO_VALUE,
+    a_max: Any = NO_VALUE,
+    out: Any = None,
+    *,
+    min: Any = NO_VALUE,
+    max: Any = NO_VALUE,
+    **options: Any,
+) -> Array:
+    if a_min is NO_VALUE and a_max is NO_VALUE:
+        a_min, a_max = (None if bound is NO_VALUE else bound for bound in (min, max))
+    elif a_min is NO_VALUE or a_max is NO_VALUE:
+        raise TypeError("clip() takes both of 'a_min' and 'a_max', or neither")
+    elif min is not NO_VALUE or max is not NO_VALUE:
+        raise ValueError("clip() takes either 'a_min' and 'a_max', or 'min' and 'max'")
+    return clip_method(a, a_min, a_max, out, **options)
+
+
+@overload(np.ndarray.clip)
+def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
+    """An entry on a bound ties with that bound."""
+    a = operand(a)
+    low, high = (None if bound is None else as_operand(bound) for bound in (min, max))
+    if a.dtype.kind in "iu":  # a Python integer may lie beyond what the dtype holds
+        low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
+    result = a if low is None else np.maximum(a, low)
+    result = result if high is None else np.minimum(result, high)
+    if low is not None and high is not None and is_watched(a) and np.any(low == high):
+        # Between equal bounds the result does not move with `a` at all.
+        result = scalar_if_0d(
+            np.where((a == low) & (a == high), _middle(low, high, result), result)
+        )
+    if options or result is a:
+        return call_ufunc(np.positive, "__call__", result, out=out, **options)
+    return deliver(result, out[0] if isinstance(out, tuple) else out)
+
+
+def _middle(low: Array, high: Array, like: Array) -> Array:
+    return arithmetic.cast(operand(low / 2 + high / 2), like.dtype)

@@ -1,5 +1,6 @@
-"""Sums, means and extremes."""
+"""Sums, products, means and extremes, and their forms that pass over NaN."""
 
+from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import Any
@@ -10,16 +11,44 @@ from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import NO_VALUE, axes_of, operand
 from gradients.operation import Array
 from gradients.primitive import Primitive
+from gradients.rules import reductions as rules
 from gradients.rules.arithmetic import cast
-from gradients.rules.reductions import reduce_max, reduce_min, reduce_sum
 
 
-def _is_given(option: Any, default: Any = None) -> bool:
+def is_given(option: Any, default: Any = None) -> bool:
     return option is not NO_VALUE and option is not default
 
 
-@overload(np.sum)
-def total(
+def is_set(option: Any) -> bool:
+    return option is not NO_VALUE and bool(option)
+
+
+def reduced_axes(a: Array, axis: Any) -> tuple[int, ...]:
+    """A ufunc's reduction lets axis 0 or -1 pass for a scalar."""
+    return () if not a.ndim and axis in (0, -1) else axes_of(axis, a.ndim)
+
+
+def in_working_dtype(a: Any, dtype: Any, out: Any) -> Array:
+    """The operand of a reduction or a scan, which a wider `out` widens."""
+    a = operand(a)
+    if dtype is None and out is not None and a.dtype.kind in "fc":
+        dtype = np.promote_types(a.dtype, out.dtype)
+    return a if dtype is None else cast(a, np.dtype(dtype))
+
+
+def masked(a: Array, where: Any, neutral: Any) -> Array:
+    """`a` with `neutral` in the places that `where` leaves out."""
+    if not is_given(where, True):
+        return a
+    where = operand(where)
+    if where.dtype.kind != "b" or np.broadcast_shapes(where.shape, a.shape) != a.shape:
+        raise ValueError(f"where must be a boolean mask that broadcasts to shape {a.shape}")
+    return np.where(where, a, cast(operand(neutral), a.dtype))
+
+
+def reduce_with_identity(
+    reduce: Primitive,
+    ufunc: np.ufunc,
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -28,18 +57,25 @@ def total(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Array:
-    a = operand(a)
-    if dtype is not None:
-        a = cast(a, np.dtype(dtype))
-    if _is_given(where, True):
-        a = np.where(where, a, np.zeros((), a.dtype))
-    keep = keepdims is not NO_VALUE and bool(keepdims)
-    result = reduce_sum(a, axis=axes_of(axis, a.ndim), keepdims=keep)
+    a = masked(in_working_dtype(a, dtype, out), where, ufunc.identity)
+    result = reduce(a, axis=reduced_axes(a, axis), keepdims=is_set(keepdims))
     if dtype is not None:
         result = cast(result, np.dtype(dtype))
-    if _is_given(initial):
-        result = result + cast(operand(initial), result.dtype)
+    if is_given(initial):
+        result = ufunc(result, cast(operand(initial), result.dtype))
     return deliver(result, out)
+
+
+total = overload(np.sum)(partial(reduce_with_identity, rules.reduce_sum, np.add))
+product = overload(np.prod)(partial(reduce_with_identity, rules.reduce_prod, np.multiply))
+
+
+def count_of(a: Array, axis: Any, keepdims: Any, where: Any, dtype: np.dtype) -> Array:
+    """How many entries a reduction takes in, as a number that leaves `dtype` as it is."""
+    if not is_given(where, True):
+        return prod(a.shape[axis] for axis in axes_of(axis, a.ndim))
+    mask = np.broadcast_to(operand(where), a.shape)
+    return total(mask, axis, np.finfo(np.result_type(dtype, np.float32)).dtype, None, keepdims)
 
 
 @overload(np.mean)
@@ -52,19 +88,17 @@ def mean(
     *,
     where: Any = True,
 ) -> Array:
-    a = operand(a)
-    if dtype is None and a.dtype.kind in "biu":
-        dtype = float
-    result = total(a, axis, dtype, None, keepdims, where=where)
-    if _is_given(where, True):
-        count = total(np.broadcast_to(operand(where), a.shape), axis, result.dtype, None, keepdims)
-    else:
-        count = prod(a.shape[axis] for axis in axes_of(axis, a.ndim))
-    return deliver(result / count, out)
+    a = in_working_dtype(a, dtype, out)
+    dtype = np.dtype(float) if dtype is None and a.dtype.kind in "biu" else a.dtype
+    summed = total(
+        a, axis, np.float32 if dtype == np.float16 else dtype, None, keepdims, where=where
+    )
+    return deliver(cast(summed / count_of(a, axis, keepdims, where, dtype), dtype), out)
 
 
-def _extreme(
+def extreme(
     reduce: Primitive,
+    beaten: float,
     a: Any,
     axis: Any = None,
     out: Any = None,
@@ -72,23 +106,48 @@ def _extreme(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Array:
-    a, keep = operand(a), keepdims is not NO_VALUE and bool(keepdims)
-    axes = axes_of(axis, a.ndim)
-    if not _is_given(initial):
-        if _is_given(where, True):
+    """`beaten` is a value that loses to any other."""
+    a, keep = operand(a), is_set(keepdims)
+    axes = reduced_axes(a, axis)
+    if not is_given(initial):
+        if is_given(where, True):
             raise ValueError("to use a where mask in this reduction, one has to specify 'initial'")
         return deliver(reduce(a, axis=axes, keepdims=keep), out)
     # `initial` is one more candidate, so that a tie with it is shared like any other.
     initial = cast(operand(initial), a.dtype)
-    if _is_given(where, True):
-        beaten = -np.inf if reduce is reduce_max else np.inf
-        a = np.where(where, a, beaten if a.dtype.kind == "f" else initial)
-    rest = tuple(n for i, n in enumerate(a.shape) if i not in axes)
-    rows = np.moveaxis(a, axes, range(-len(axes), 0)).reshape(*rest, prod(a.shape[i] for i in axes))
-    rows = np.concatenate([rows, np.broadcast_to(initial, (*rest, 1))], axis=-1)
-    result = reduce(rows, axis=(len(rest),), keepdims=False)
-    return deliver(np.expand_dims(result, axes) if keep else result, out)
+    rows = rules.as_rows(masked(a, where, beaten if a.dtype.kind in "fc" else initial), axes)
+    rows = np.concatenate([rows, np.broadcast_to(initial, (*rows.shape[:-1], 1))], axis=-1)
+    result = reduce(rows, axis=(rows.ndim - 1,), keepdims=False)
+    return deliver(np.expand_dims(result, axes) if keep and axes else result, out)
 
 
-overload(np.max, np.amax)(partial(_extreme, reduce_max))
-overload(np.min, np.amin)(partial(_extreme, reduce_min))
+largest = overload(np.max, np.amax)(partial(extreme, rules.reduce_max, -np.inf))
+smallest = overload(np.min, np.amin)(partial(extreme, rules.reduce_min, np.inf))
+largest_number = overload(np.nanmax)(partial(extreme, rules.reduce_fmax, np.nan))
+smallest_number = overload(np.nanmin)(partial(extreme, rules.reduce_fmin, np.nan))
+
+
+@overload(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Array:
+    a = operand(a)
+    return deliver(largest(a, axis, None, keepdims) - smallest(a, axis, None, keepdims), out)
+
+
+def with_nan_as(
+    neutral: int, function: Callable[..., Array], a: Any, *args: Any, **kwargs: Any
+) -> Array:
+    a = operand(a)
+    return function(masked(a, ~np.isnan(a), neutral), *args, **kwargs)
+
+
+def among_numbers(
+    function: Callable[..., Array], a: Any, *args: Any, where: Any = True, **kwargs: Any
+) -> Array:
+    a = operand(a)
+    mask = ~np.isnan(a) & operand(where) if is_given(where, True) else ~np.isnan(a)
+    return function(a, *args, where=mask, **kwargs)
+
+
+overload(np.nansum)(partial(with_nan_as, 0, total))
+overload(np.nanprod)(partial(with_nan_as, 1, product))
+overload(np.nanmean)(partial(among_numbers, mean))

@@ -1,0 +1,63 @@
+"""Variances and correlations."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.numpy import reductions
+from autodiff.overloads.numpy.reductions import among_numbers, count_of, is_given, masked, total
+from autodiff.overloads.table import deliver, overload
+from autodiff.overloads.tools import NO_VALUE, inexact, operand, scalar_if_0d
+from gradients.operation import Array
+from gradients.rules.arithmetic import cast
+
+
+def _variance(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = NO_VALUE,
+    correction: Any = NO_VALUE,
+    _too_few: float = 0,
+) -> Array:
+    """`_too_few` is the divisor where no degree of freedom is left."""
+    if is_given(correction):
+        if ddof != 0:
+            raise ValueError("ddof and correction can't be provided simultaneously.")
+        ddof = correction
+    a = inexact(a)
+    if not is_given(mean):
+        mean = reductions.mean(a, axis, dtype, None, True, where=where)
+    deviations = masked(operand(a - mean), where, 0)
+    if deviations.dtype.kind == "c":
+        squares = np.square(deviations.real) + np.square(deviations.imag)
+    else:
+        squares = np.square(deviations)
+    summed = total(squares, axis, dtype, None, keepdims)
+    freedom = count_of(a, axis, keepdims, where, summed.dtype) - ddof
+    if type(freedom) in (int, float):
+        freedom = freedom if freedom > 0 else _too_few
+    else:
+        freedom = np.where(freedom > 0, freedom, _too_few)
+    return deliver(cast(summed / freedom, summed.dtype), out)
+
+
+def _deviation(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
+) -> Array:
+    variance = _variance(a, axis, dtype, None, *args, **kwargs)
+    # Equal entries are the tip of a cone, where the gradient is zero.
+    root = np.where(variance == 0, 0, np.sqrt(variance))
+    return deliver(cast(scalar_if_0d(root), variance.dtype), out)
+
+
+overload(np.var)(_variance)
+overload(np.std)(_deviation)
+overload(np.nanvar)(partial(among_numbers, _variance, _too_few=np.nan))
+overload(np.nanstd)(partial(among_numbers, _deviation, _too_few=np.nan))

@@ -1,0 +1,66 @@
+"""Sorting, and the distinct values of an array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import as_array, setting
+from autodiff.tape.indexing import assign
+from autodiff.tape.tensor import is_watched
+from gradients.operation import Array
+from gradients.rules import sorting
+
+
+def _with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+    a = as_array(a)
+    return (np.ravel(a), 0) if axis is None else (a, normalize_axis_index(setting(axis), a.ndim))
+
+
+@overload(np.sort)
+def sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Array:
+    a, axis = _with_axis(a, axis)
+    return sorting.sort(a, axis=axis, kind=kind, order=order, stable=stable)
+
+
+@overload(np.partition)
+def partition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> Array:
+    a, axis = _with_axis(a, axis)
+    kth = np.asarray(setting(kth))
+    places = tuple(kth.tolist()) if kth.ndim else kth.item()
+    return sorting.partition(a, kth=places, axis=axis, kind=kind, order=order)
+
+
+@overload(np.ndarray.sort)
+def sort_in_place(a: Any, *args: Any, **kwargs: Any) -> None:
+    assign(a, ..., sort(a, *args, **kwargs))
+
+
+@overload(np.ndarray.partition)
+def partition_in_place(a: Any, *args: Any, **kwargs: Any) -> None:
+    assign(a, ..., partition(a, *args, **kwargs))
+
+
+@overload(np.unique)
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    **options: Any,
+) -> Any:
+    ar, wanted = as_array(ar), (return_index, return_inverse, return_counts)
+    if not is_watched(ar):
+        return call_discrete(np.unique, ar, *wanted, axis, **options)
+    _, first, group, counts = call_discrete(np.unique, ar, True, True, True, axis, **options)
+    ar, axis = _with_axis(ar, axis)
+    values = sorting.representatives(ar, first, np.ravel(group), counts, axis=axis)
+    extras = [part for part, asked in zip((first, group, counts), wanted) if asked]
+    return (values, *extras) if extras else values
