@@ -1,11 +1,16 @@
 """The methods and attributes of ndarray, and NumPy's dispatch protocols, on Tensor."""
 
+import math
 from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from autodiff.overloads.numpy.iterators import Flat
+from autodiff.overloads.numpy.memory import base_of, raw_memory, set_shape
+from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
 from autodiff.overloads.table import OVERLOADS, invoke, lookup
 from autodiff.overloads.tools import as_array
@@ -13,13 +18,16 @@ from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign, read
 from autodiff.tape.linking import duplicate
-from autodiff.tape.tensor import Tensor, data_of
+from autodiff.tape.tensor import Tensor, data_of, escape
 
 # Methods that take the arguments of the NumPy function of their name.
 _LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot
     max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var""".split()  # noqa: SIM905
 _LAYOUT = ("flags", "itemsize", "nbytes", "strides", "device", "__array_namespace__")
+_MEMORY = ("ctypes", "data")
+# What Python's numbers have and arrays lack. Each spells the value out exactly.
+_DIGITS = ("as_integer_ratio", "hex", "bit_length", "bit_count", "to_bytes", "numerator")
 
 
 def attach() -> None:
@@ -29,7 +37,19 @@ def attach() -> None:
             members[name] = _method(name, member)
     for name in _LAYOUT:
         members[name] = property(lambda self, name=name: getattr(self._data, name))  # type: ignore[misc]
+    for name in _MEMORY:
+        members[name] = property(partial(_memory_attribute, name))
+    for name in _DIGITS:
+        members[name] = property(partial(_digits_attribute, name))
     members |= {
+        "shape": property(Tensor.shape.fget, set_shape),
+        "base": property(base_of),
+        "denominator": property(lambda self: self._data.denominator),
+        "is_integer": lambda self: call_discrete(methodcaller("is_integer"), self),
+        "__round__": lambda self, ndigits=None: call_discrete(round, self, ndigits),
+        "__floor__": lambda self: call_discrete(math.floor, self),
+        "__ceil__": lambda self: call_discrete(math.ceil, self),
+        "__trunc__": lambda self: call_discrete(math.trunc, self),
         "T": property(np.transpose),
         "mT": property(np.matrix_transpose),
         "flat": property(_flat, lambda self, value: _flat(self).__setitem__(..., value)),
@@ -47,6 +67,16 @@ def attach() -> None:
     }
     for name, member in members.items():
         setattr(Tensor, name, member)
+
+
+def _memory_attribute(name: str, self: Tensor) -> Any:
+    getattr(self._data, name)  # a Python number has none
+    return getattr(raw_memory(self, f"exposed as raw memory by .{name}"), name)
+
+
+def _digits_attribute(name: str, self: Tensor) -> Any:
+    getattr(self._data, name)  # an array has none
+    return getattr(escape(self, f"spelled out by .{name}"), name)
 
 
 def _flat(self: Tensor) -> Flat:

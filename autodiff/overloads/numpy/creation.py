@@ -1,10 +1,12 @@
 """Making arrays from Tensors, and converting between types."""
 
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from autodiff.overloads.arguments import claimed, replace_tensors, scan
 from autodiff.overloads.opaque import call_descriptive
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, operand, setting
@@ -30,7 +32,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
-    copy = _COPY_MODES.get(copy, copy)
+    copy, order = _COPY_MODES.get(copy, copy), order and order.upper()
     given = isinstance(object, np.ndarray)
     source = operand(object)
     if dtype is not None and np.dtype(dtype).kind == "O":
@@ -68,9 +70,27 @@ def asfortranarray(a: Any, dtype: Any = None) -> Array:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
+@overload(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Array:
+    a = asarray(a, dtype, order)
+    if not np.all(np.isfinite(a)):
+        raise ValueError("array must not contain infs or NaNs")
+    return a
+
+
+@overload(np.fromiter, always=True)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+    count = setting(count)
+    items = list(iter if count < 0 else islice(iter, count))
+    if not scan(items) or np.dtype(dtype).kind == "O":
+        return claimed([np.fromiter(items, dtype, count)])
+    blank = np.fromiter(replace_tensors(items, data_of), dtype, count)  # NumPy's own errors
+    return as_array(items, blank.dtype).reshape(blank.shape)
+
+
 @overload(np.copy)
 def _copy(a: Any, order: str = "K", subok: bool = False) -> Array:
-    a = as_array(a)
+    a, order = as_array(a), (order or "K").upper()
     data = data_of(a)
     if order == "F" or (order == "A" and np.isfortran(data)):
         return shapes.copy(a, order=tuple(reversed(range(a.ndim))))
@@ -123,7 +143,9 @@ for _function in (np.zeros_like, np.ones_like, np.empty_like):
 
 
 @overload(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Array:
     return _copy(np.broadcast_to(as_array(fill_value, dtype), setting(shape)), order)
 
 
@@ -135,6 +157,8 @@ def full_like(
     order: str = "K",
     subok: bool = True,
     shape: Any = None,
+    *,
+    device: Any = None,
 ) -> Array:
     result = wrap(call_descriptive(np.empty_like, a, dtype, order, shape=setting(shape)))
     result[...] = fill_value

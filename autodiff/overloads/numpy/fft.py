@@ -77,11 +77,11 @@ def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = No
     return deliver(np.conjugate(along_one(fourier.rfft, a, n, axis, norm)), out)
 
 
-def _shift(direction: int, x: Any, axes: Any = None) -> Array:
+def shift(direction: int, x: Any, axes: Any = None) -> Array:
     x = as_array(x)
     axes = range(x.ndim) if axes is None else np.atleast_1d(setting(axes))
     return roll(x, [direction * (x.shape[axis] // 2) for axis in axes], tuple(axes))
 
 
-overload(np.fft.fftshift)(partial(_shift, 1))
-overload(np.fft.ifftshift)(partial(_shift, -1))
+overload(np.fft.fftshift)(partial(shift, 1))
+overload(np.fft.ifftshift)(partial(shift, -1))

@@ -10,10 +10,10 @@ from autodiff.overloads.numpy.selection import cycled
 from autodiff.overloads.numpy.shapes import broadcast_arrays, flatten, ravel
 from autodiff.overloads.numpy.writing import assign_flat
 from autodiff.overloads.opaque import call_discrete
-from autodiff.overloads.table import overload
+from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, operand, peek
 from autodiff.tape.adoption import see
-from autodiff.tape.indexing import read
+from autodiff.tape.indexing import assign, read
 from autodiff.tape.tensor import Tensor, data_of, wrap
 from gradients.operation import Array
 from gradients.rules.shapes import copy
@@ -114,3 +114,73 @@ class Broadcast:
 def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
     arr = as_array(arr)
     return ((place, arr[place]) for place in np.ndindex(arr.shape))
+
+
+@overload(np.nditer)
+class Nditer:
+    """`np.nditer` of Tensors, entry by entry. NumPy's own iterator chooses the places."""
+
+    _FLAGS = frozenset({"multi_index", "c_index", "f_index", "zerosize_ok", "refs_ok"})
+
+    def __init__(self, op: Any, flags: Any = None, op_flags: Any = None, **options: Any) -> None:
+        order = options.pop("order", "K")
+        refused = sorted({*(flags or ())} - self._FLAGS) + sorted(options)
+        if refused:
+            unsupported(f"np.nditer with {', '.join(refused)}")
+        given = [
+            x if x is None else as_array(x) for x in (op if type(op) in (list, tuple) else [op])
+        ]
+        flags = list({*(flags or ()), "multi_index"})
+        self._places = np.nditer(list(map(data_of, given)), flags, op_flags, order=order)
+        made = self._places.operands
+        self.operands = tuple(wrap(new) if x is None else x for x, new in zip(given, made))
+        self._started = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _NDITER_STATE:
+            raise AttributeError(f"np.nditer of a watched array has no attribute {name!r}")
+        return getattr(self._places, name)
+
+    def _place(self, array: Array) -> tuple[Any, ...]:
+        place = self._places.multi_index[self._places.ndim - array.ndim :]
+        return (*[i if n > 1 else 0 for i, n in zip(place, array.shape)], ...)
+
+    def __len__(self) -> int:
+        return len(self.operands)
+
+    def __getitem__(self, which: int) -> Array:
+        array = see(self.operands[which])
+        return array[self._place(array)]
+
+    def __setitem__(self, which: int, value: Any) -> None:
+        array = see(self.operands[which])
+        assign(array, self._place(array), value)
+
+    @property
+    def value(self) -> Any:
+        return self[0] if len(self) == 1 else tuple([self[i] for i in range(len(self))])
+
+    def reset(self) -> None:
+        self._places.reset()
+        self._started = False
+
+    def __iter__(self) -> "Nditer":
+        return self
+
+    def __next__(self) -> Any:
+        if self._started:
+            self._places.iternext()
+        self._started = True
+        if self._places.finished:
+            raise StopIteration
+        return self.value
+
+    def __enter__(self) -> "Nditer":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._places.close()
+
+
+_NDITER_STATE = """close dtypes finished has_index index iterindex iternext itersize multi_index ndim
+    nop shape""".split()  # noqa: SIM905

@@ -1,0 +1,90 @@
+"""Methods and attributes that deal with an array's memory rather than its numbers."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.numpy.shapes import as_shape, ravel, reshape
+from autodiff.overloads.opaque import call_descriptive, descriptive
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import NO_VALUE, as_array, writable_zeros
+from autodiff.tape.adoption import lend, unsee
+from autodiff.tape.context import context
+from autodiff.tape.indexing import view_as
+from autodiff.tape.tensor import Tensor, data_of, escape, is_tracked, node_of
+from gradients.operation import Array
+
+descriptive(np.ndarray.setflags, np.lib.array_utils.byte_bounds)
+
+
+def raw_memory(tensor: Tensor, how: str) -> Array:
+    """The plain array, for code that may read or write its bytes. Refused if it is watched."""
+    escape(tensor, how)
+    if context.tracer is not None and is_tracked(tensor):
+        context.tracer.effect(f"an array was {how}")
+    return lend(tensor)
+
+
+@overload(np.ndarray.view)
+def view(a: Any, dtype: Any = NO_VALUE, type: Any = NO_VALUE) -> Array:
+    options = {key: x for key, x in {"dtype": dtype, "type": type}.items() if x is not NO_VALUE}
+    data = data_of(a)
+    result = data.view(**options)
+    if not _has_the_same_numbers(result, data):
+        return raw_memory(a, "viewed as another type").view(**options)
+    if result.dtype != data.dtype:
+        return view_as(as_array(a), partial(np.ndarray.view, dtype=result.dtype))
+    return a[...] if isinstance(a, np.ndarray) else a
+
+
+def _has_the_same_numbers(view: Array, data: Array) -> bool:
+    """Whether it reads memory as `data` does, but for taking two floats as a complex number."""
+    kinds = view.dtype.kind + data.dtype.kind
+    paired = kinds in ("fc", "cf") and view.real.dtype == data.real.dtype
+    return (paired or view.dtype == data.dtype) and type(view) is type(data)
+
+
+@overload(np.ndarray.to_device)
+def to_device(a: Any, device: Any, /, *, stream: Any = None) -> Array:
+    call_descriptive(np.ndarray.to_device, as_array(a), device, stream=stream)  # NumPy's own error
+    return a
+
+
+def base_of(tensor: Tensor) -> Array:
+    """The array that this is a view of, or None."""
+    storage = tensor._storage
+    return None if storage is None or storage.data is tensor._data else storage.whole()
+
+
+def set_shape(tensor: Tensor, shape: Any) -> None:
+    try:
+        np.reshape(tensor._data, as_shape(shape), copy=False)
+    except ValueError:
+        tensor._data.view().shape = as_shape(shape)  # raises what NumPy raises
+    _become(tensor, reshape(tensor, shape))
+
+
+@overload(np.ndarray.resize)
+def resize(a: Any, *new_shape: Any, refcheck: bool = True) -> None:
+    shape = as_shape(new_shape[0] if len(new_shape) == 1 else new_shape)
+    if not a.flags.forc:
+        raise ValueError("resize only works on single-segment arrays")
+    order = "F" if a.flags.fnc else "C"
+    entries, size = ravel(a, order), np.empty(shape, bool).size
+    if size != a.size:
+        if base_of(a) is not None:
+            raise ValueError("cannot resize this array: it does not own its data")
+        kept, entries = entries[:size], writable_zeros(size, a.dtype)
+        entries[: len(kept)] = kept
+    _become(a, reshape(entries, shape, order))
+
+
+def _become(tensor: Tensor, other: Tensor) -> None:
+    if type(tensor) is not Tensor or unsee(tensor) is not tensor:
+        unsupported(
+            "Changing the shape of a Variable or of a shared work array in place",
+            "Write x = x.reshape(...) instead.",
+        )
+    tensor._data, tensor._node = other._data, node_of(other)
+    tensor._storage, tensor._seen = other._storage, other._seen

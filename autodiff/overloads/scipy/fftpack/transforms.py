@@ -1,0 +1,82 @@
+"""The transforms of scipy.fftpack, in terms of those of scipy.fft."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.fftpack
+
+from autodiff.overloads.scipy.fft.transforms import cosine_transform, fourier_transform
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import inexact, setting
+from gradients.operation import Array
+from gradients.rules.arithmetic import make_complex
+from gradients.rules.fourier import resized
+
+
+def _fourier_1(name: str, x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Array:
+    return fourier_transform(name, x, n, axis)
+
+
+def _fourier_2(
+    name: str, x: Any, shape: Any = None, axes: Any = (-2, -1), overwrite_x: Any = False
+) -> Array:
+    return fourier_transform(name, x, shape, axes)
+
+
+def _fourier_n(
+    name: str, x: Any, shape: Any = None, axes: Any = None, overwrite_x: Any = False
+) -> Array:
+    return fourier_transform(name, x, shape, axes)
+
+
+def _cosine_n(
+    name: str,
+    x: Any,
+    type: int = 2,
+    shape: Any = None,
+    axes: Any = None,
+    norm: Any = None,
+    overwrite_x: Any = False,
+) -> Array:
+    if name.startswith("i"):  # here an inverse is not scaled either
+        name, type = name[1:], {2: 3, 3: 2}.get(type, type)
+    return cosine_transform(name, x, type, shape, axes, norm)
+
+
+def _cosine_1(
+    name: str, x: Any, type: int = 2, n: Any = None, axis: int = -1, *rest: Any, **more: Any
+) -> Array:
+    return _cosine_n(name, x, type, n, axis, *rest, **more)
+
+
+for _name in ("fft", "ifft"):
+    for _suffix, _form in (("", _fourier_1), ("2", _fourier_2), ("n", _fourier_n)):
+        overload(getattr(scipy.fftpack, _name + _suffix))(partial(_form, _name))
+for _name in ("dct", "idct", "dst", "idst"):
+    overload(getattr(scipy.fftpack, _name))(partial(_cosine_1, _name))
+    overload(getattr(scipy.fftpack, f"{_name}n"))(partial(_cosine_n, _name))
+
+
+@overload(scipy.fftpack.rfft)
+def rfft(x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Array:
+    """The real and imaginary parts of the spectrum in turn, without those that are always zero."""
+    x = np.moveaxis(inexact(x), axis, -1)
+    spectrum = fourier_transform("rfft", x, n, -1)
+    parts = np.stack([spectrum.real, spectrum.imag], -1)
+    parts = parts.reshape(*x.shape[:-1], 2 * spectrum.shape[-1])
+    packed = np.concatenate([parts[..., :1], parts[..., 2 : (n or x.shape[-1]) + 1]], -1)
+    return np.moveaxis(packed, -1, axis)
+
+
+@overload(scipy.fftpack.irfft)
+def irfft(x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Array:
+    x = np.moveaxis(inexact(x), axis, -1)
+    if x.dtype.kind == "c":
+        raise TypeError("x must be a real sequence")
+    n, last = x.shape[-1] if n is None else setting(n), x.ndim - 1
+    x = resized(x, n, last)
+    parts = np.concatenate([resized(x[..., :1], 2, last), x[..., 1:]], -1)
+    parts = resized(parts, 2 * (n // 2 + 1), last)
+    spectrum = make_complex(parts[..., ::2], parts[..., 1::2])
+    return np.moveaxis(fourier_transform("irfft", spectrum, n, -1), -1, axis)

@@ -1,0 +1,31 @@
+"""Asking, in the middle of the forward pass, whether a value moves with the sources."""
+
+import numpy as np
+
+from autodiff.tape.backward import backward
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import Tensor, node_of
+from gradients.operation import Array
+
+
+def varies(value: Array) -> bool:
+    """Whether some derivative of `value` that the open tapes could ask for is not zero.
+
+    It costs a backward pass, so ask only in rare cases: before dropping an exact zero, say.
+    """
+    node = node_of(value) if isinstance(value, Tensor) else None
+    if node is None:
+        return False
+    # Unrelated weights, so that the slopes of different entries cannot cancel.
+    parts = np.random.default_rng(0).uniform(1, 2, (2, *node.shape))
+    seed = (parts[0] + 1j * parts[1] if node.dtype.kind == "c" else parts[0]).astype(node.dtype)
+    for tape in node.tapes:
+        if isinstance(tape, Recording) and tape.recording:
+            tape.recording = False
+            try:
+                slopes = backward(tape, [(node, seed)], list(tape.roots), release=False)
+                if any(np.any(slope != 0) or varies(slope) for slope in slopes.values()):
+                    return True
+            finally:
+                tape.recording = True
+    return False
