@@ -1,5 +1,6 @@
 """The error function and its relatives."""
 
+from collections.abc import Callable
 from math import pi, sqrt
 
 import numpy as np
@@ -39,7 +40,7 @@ def _slope_of_dawsn(x: Array, out: Array) -> Array:
     return np.where(far, -0.5 * _far_slope(x, far, 1), 1 - 2 * x * out)
 
 
-_HOLOMORPHIC = {
+_HOLOMORPHIC: dict[str, Callable[..., Array]] = {
     "erf": lambda g, x: g * (_TWO_OVER_ROOT_PI * np.exp(-x * x)),
     "erfc": lambda g, x: g * (-_TWO_OVER_ROOT_PI * np.exp(-x * x)),
     "erfi": lambda g, x: g * (_TWO_OVER_ROOT_PI * np.exp(x * x)),

@@ -4,12 +4,11 @@ from math import factorial, log, pi
 
 import numpy as np
 
-from gradients.errors import refusal
 from gradients.formulas import constant, elementwise
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register
-from gradients.rules.special.tools import sp
+from gradients.rules.special.tools import refuse_if, sp
 
 # The Bernoulli numbers B(2k) over (2k)!, from k = 1.
 _BERNOULLI = [
@@ -118,6 +117,7 @@ elementwise("binom", _binom_by_n, _binom_by_k)
 
 def _zeta_by_power(s: Array, q: Array) -> Array:
     """The Euler-Maclaurin formula for Hurwitz's function, differentiated term by term."""
+    refuse_if(np.iscomplexobj(s), "scipy.special.zeta of a complex power")
     s, q = s * np.float64(1), q * np.float64(1)
     head = sum(-np.log(q + n) * (q + n) ** -s for n in range(_TERMS))
     end = q + _TERMS
@@ -132,11 +132,7 @@ def _zeta_by_power(s: Array, q: Array) -> Array:
 
 
 def _slope_of_riemann_zeta(s: Array) -> Array:
-    if np.iscomplexobj(s):
-        raise refusal(
-            "scipy.special.zeta cannot be differentiated by a complex argument.",
-            "Give the call a derivative with ad.custom_gradient.",
-        )
+    refuse_if(np.iscomplexobj(s), "scipy.special.zeta of a complex power")
     left = s < -0.5
     slope = _zeta_by_power(np.where(left, 1 - s, s), 1.0)
     mirror = np.where(left, 1 - s, 2)

@@ -19,7 +19,7 @@ from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register
 from gradients.rules.special.gamma import polygamma
-from gradients.rules.special.tools import sp
+from gradients.rules.special.tools import raised, sp, summed
 
 Orders = tuple[int, ...]
 """How many times to differentiate by each shape."""
@@ -29,7 +29,6 @@ _STEP = 1 / 24
 _GRID = np.arange(-3.6, 4.4, _STEP)
 _NODES = np.exp(_GRID - np.exp(-_GRID))
 _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_GRID))
-_BLOCK = 256  # points at a time, so that their nodes stay in the cache
 
 
 class _Family(NamedTuple):
@@ -76,10 +75,10 @@ def _density_by_shapes(family: _Family, orders: Orders, u: Array, shapes: Sequen
         if not any(orders):
             return 1
         axis = next(i for i, order in enumerate(orders) if order)
-        rest = _raised(orders, axis, -1)
+        rest = raised(orders, axis, -1)
         return sum(
             prod(map(comb, rest, part))
-            * family.by_shapes(_raised(part, axis), u, *shapes)
+            * family.by_shapes(raised(part, axis), u, *shapes)
             * over_density(tuple(whole - taken for whole, taken in zip(rest, part)))
             for part in product(*[range(order + 1) for order in rest])
         )
@@ -87,31 +86,26 @@ def _density_by_shapes(family: _Family, orders: Orders, u: Array, shapes: Sequen
     return np.where(density == 0, 0, density * over_density(orders))
 
 
-def _raised(orders: Orders, axis: int, by: int = 1) -> Orders:
-    return tuple(order + by * (i == axis) for i, order in enumerate(orders))
+def log_gamma_density(u: Array, a: Array, order: int = 0) -> Array:
+    """The density of the log of a gamma variable, differentiated `order` times by its shape."""
+    return _density_by_shapes(_FAMILIES["gamma"], (order,), u, (a,))
 
 
 @primitive("cdf_by_shapes")
 def cdf_by_shapes(u: Array, *shapes: Array, family: str, orders: Orders) -> Array:
     """A derivative of the distribution function of the log of a gamma or the logit of a beta."""
-    points = np.array(np.broadcast_arrays(u, *shapes), float)
-    columns = points.reshape(len(points), -1, 1)
-    result = np.empty(columns.shape[1])
-    with np.errstate(all="ignore"):
-        for start in range(0, len(result), _BLOCK):
-            at, *block = columns[:, start : start + _BLOCK]
-            slope, curvature = _FAMILIES[family].slope_and_curvature(at, *block)
-            reach = _reach(_FAMILIES[family], at, block, slope, curvature)
-            values = _density_by_shapes(_FAMILIES[family], orders, at + reach * _NODES, block)
-            tail = np.where(np.isinf(at[:, 0]), 0, -reach[:, 0] * (values @ _WEIGHTS))
-            result[start : start + _BLOCK] = tail
-    return result.reshape(points.shape[1:])[()]
+
+    def tail(u: Array, *shapes: Array) -> Array:
+        reach = _reach(_FAMILIES[family], u, shapes)
+        values = _density_by_shapes(_FAMILIES[family], orders, u + reach * _NODES, shapes)
+        return np.where(np.isinf(u), 0, -reach * _WEIGHTS * values)
+
+    return summed(tail, u, *shapes)
 
 
-def _reach(
-    family: _Family, u: Array, shapes: Sequence[Array], slope: Array, curvature: Array
-) -> Array:
+def _reach(family: _Family, u: Array, shapes: Sequence[Array]) -> Array:
     """The signed distance, away from the mode, over which the density falls by a factor e."""
+    slope, curvature = family.slope_and_curvature(u, *shapes)
     reach = np.where(slope > 0, -1, 1) / (np.abs(slope) + np.sqrt(curvature))
     start = family.log_density(u, *shapes)
     for _ in range(6):  # a small shape makes a plateau, whose end the local estimate misses
@@ -126,7 +120,7 @@ def cdf_by_shapes_grad(op: ForwardOperation, grad: Array) -> list[Array]:
 
     def slope(position: int) -> Array:
         if position:
-            return cdf_by_shapes(u, *shapes, family=family, orders=_raised(orders, position - 1))
+            return cdf_by_shapes(u, *shapes, family=family, orders=raised(orders, position - 1))
         return np.where(np.isinf(u), 0, _density_by_shapes(_FAMILIES[family], orders, u, shapes))
 
     return [None if i in op.skip_input_indices else grad * slope(i) for i in range(len(op.inputs))]

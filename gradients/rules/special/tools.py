@@ -13,6 +13,12 @@ from gradients.primitive import primitive
 from gradients.registry import default_registry, register
 from gradients.rules.arithmetic import silence
 
+_BLOCK = 128  # points at a time, so that their terms stay in the cache
+_WAY_OUT = (
+    "Hold that argument constant with ad.stop_gradient, "
+    "or give the call a derivative with ad.custom_gradient."
+)
+
 
 class _Ufuncs:
     """SciPy's bare ufuncs, loaded on first use. SCIPY_ARRAY_API wraps the public ones."""
@@ -42,8 +48,7 @@ def require_constant(op: ForwardOperation, position: int, argument: str) -> None
     if position not in op.skip_input_indices:
         raise refusal(
             f"scipy.special.{op.op_name.lstrip('_')} cannot be differentiated by {argument}.",
-            "Hold that argument constant with ad.stop_gradient, "
-            "or give the call a derivative with ad.custom_gradient.",
+            _WAY_OUT,
             sites=op._site and [op._site],
         )
 
@@ -85,6 +90,31 @@ def near_zero(
     """`formula(x)`, or its power series where the formula would cancel or give 0 / 0."""
     near = np.abs(x) < radius
     return np.where(near, polynomial(np.where(near, x, 0), series), formula(np.where(near, 1, x)))
+
+
+def raised(orders: tuple[Any, ...], axis: int, by: int = 1) -> tuple[Any, ...]:
+    return tuple(order + by * (i == axis) for i, order in enumerate(orders))
+
+
+def summed(terms: Callable[..., np.ndarray], *inputs: Array) -> Array:
+    """A series or a quadrature at each point of plain, real inputs, in double precision.
+
+    `terms` takes each input as a column, and returns a row of terms for each point.
+    """
+    points = np.array(np.broadcast_arrays(*inputs), float)
+    columns = points.reshape(len(points), -1, 1)
+    result = np.empty(columns.shape[1])
+    with np.errstate(all="ignore"):
+        for start in range(0, len(result), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            result[block] = terms(*columns[:, block]).sum(axis=-1)
+    return result.reshape(points.shape[1:])[()]
+
+
+def refuse_if(outside: Any, what: str) -> None:
+    """Refuse a derivative whose formula does not hold at these plain arguments."""
+    if np.any(outside):
+        raise refusal(f"{what} cannot be differentiated.", _WAY_OUT)
 
 
 @primitive("revalue")

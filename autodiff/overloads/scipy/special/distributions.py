@@ -1,0 +1,129 @@
+"""Ufuncs that are other special functions in disguise: mostly those behind scipy.stats.
+
+Each keeps SciPy's value, and takes its derivatives from a formula with the same arguments.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import pi, sqrt
+from typing import Any
+
+import numpy as np
+from scipy.special import _ufuncs
+
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import operand
+from autodiff.tape.forward import apply
+from autodiff.tape.linking import detached
+from autodiff.tape.tensor import is_watched
+from gradients.operation import Array
+from gradients.primitive import ufunc_primitive
+from gradients.rules.arithmetic import cast
+from gradients.rules.special.tools import revalue, sp
+
+
+def _log_choose(n: Array, k: Array) -> Array:
+    return -np.log1p(n) - sp.betaln(n - k + 1, k + 1)
+
+
+def _powers(p: Array, successes: Array, failures: Array, log_factor: Array) -> Array:
+    """exp(log_factor) p^successes (1 - p)^failures, with the right slopes at p = 0 and 1."""
+    end = (p == 0) | (p == 1)
+    inner = np.where(end, 0.5, p)
+    inside = np.exp(log_factor + successes * np.log(inner) + failures * np.log1p(-inner))
+    corner = np.where(end, p, 0)
+    at_end = corner**successes * (1 - corner) ** failures
+    few = end & (np.where(p == 0, successes, failures) < 8)  # elsewhere the factor may overflow
+    return np.where(end, np.exp(np.where(few, log_factor, 0)) * at_end, inside)
+
+
+def _binom_sf(k: Array, n: Array, p: Array) -> Array:
+    k = np.floor(k)
+    return np.where((k < 0) | (k >= n), 0, sp.betainc(k + 1, n - k, p))
+
+
+def _f_ratio(first: Array, second: Array, x: Array) -> Array:
+    return first * x / (first * x + second)
+
+
+def _f_quantile(first: Array, second: Array, p: Array) -> Array:
+    fraction = sp.betaincinv(first / 2, second / 2, p)
+    return second * fraction / (first * (1 - fraction))
+
+
+def _voigt(x: Array, sigma: Array, gamma: Array) -> Array:
+    sharp = sigma == 0
+    width = np.where(sharp, 1, sigma) * sqrt(2)
+    pole = np.where(sharp, x + 1j * gamma, 1)
+    lorentzian = np.real(1j / pole * (1 + (sigma / pole) ** 2)) / pi
+    return np.where(
+        sharp, lorentzian, np.real(sp.wofz((x + 1j * gamma) / width)) / width / sqrt(pi)
+    )
+
+
+def _ncx2_pdf(x: Array, df: Array, nc: Array) -> Array:
+    order = df / 2 - 1
+    exponent = order / 2 * np.log(x / nc) - (np.sqrt(x) - np.sqrt(nc)) ** 2 / 2
+    return np.exp(exponent) * sp.ive(order, np.sqrt(x * nc)) / 2
+
+
+def _skewnorm_cdf(x: Array, loc: Array, scale: Array, a: Array) -> Array:
+    return sp.ndtr((x - loc) / scale) - 2 * sp.owens_t((x - loc) / scale, a)
+
+
+_FORMULAS: dict[str, Callable[..., Array]] = {
+    "chdtr": lambda v, x: sp.gammainc(v / 2, x / 2),
+    "chdtrc": lambda v, x: sp.gammaincc(v / 2, x / 2),
+    "chdtri": lambda v, p: 2 * sp.gammainccinv(v / 2, p),
+    "gdtr": lambda a, b, x: sp.gammainc(b, a * x),
+    "gdtrc": lambda a, b, x: sp.gammaincc(b, a * x),
+    "gdtrix": lambda a, b, p: sp.gammaincinv(b, p) / a,
+    "gdtria": lambda p, b, x: sp.gammaincinv(b, p) / x,
+    "pdtr": lambda k, m: sp.gammaincc(np.floor(k) + 1, m),
+    "pdtrc": lambda k, m: sp.gammainc(np.floor(k) + 1, m),
+    "pdtri": lambda k, y: sp.gammainccinv(np.floor(k) + 1, y),
+    "fdtr": lambda m, n, x: sp.betainc(m / 2, n / 2, _f_ratio(m, n, x)),
+    "fdtrc": lambda m, n, x: sp.betainc(n / 2, m / 2, n / (m * x + n)),
+    "fdtri": _f_quantile,
+    "bdtr": lambda k, n, p: -_binom_sf(k, np.floor(n), p),
+    "bdtrc": lambda k, n, p: _binom_sf(k, np.floor(n), p),
+    "bdtri": lambda k, n, y: sp.betainccinv(np.floor(k) + 1, np.floor(n) - np.floor(k), y),
+    "nbdtr": lambda k, n, p: sp.betainc(np.floor(n), np.floor(k) + 1, p),
+    "nbdtrc": lambda k, n, p: sp.betaincc(np.floor(n), np.floor(k) + 1, p),
+    "nbdtri": lambda k, n, y: sp.betaincinv(np.floor(n), np.floor(k) + 1, y),
+    "nrdtrimn": lambda p, std, x: x - std * sp.ndtri(p),
+    "nrdtrisd": lambda mean, p, x: (x - mean) / sp.ndtri(p),
+    "voigt_profile": _voigt,
+    "_beta_pdf": lambda x, a, b: _powers(x, a - 1, b - 1, -sp.betaln(a, b)),
+    "_beta_ppf": lambda q, a, b: sp.betaincinv(a, b, q),
+    "_binom_pmf": lambda k, n, p: _powers(p, k, n - k, _log_choose(n, k)),
+    "_binom_cdf": lambda k, n, p: -_binom_sf(k, n, p),
+    "_binom_sf": _binom_sf,
+    "_nbinom_pmf": lambda k, n, p: _powers(p, n, k, -np.log(n + k) - sp.betaln(n, k + 1)),
+    "_nbinom_cdf": lambda k, n, p: sp.betainc(n, k + 1, p),
+    "_nbinom_sf": lambda k, n, p: sp.betaincc(n, k + 1, p),
+    "_nbinom_mean": lambda n, p: n * (1 - p) / p,
+    "_nbinom_variance": lambda n, p: n * (1 - p) / (p * p),
+    "_nbinom_skewness": lambda n, p: (2 - p) / np.sqrt(n * (1 - p)),
+    "_nbinom_kurtosis_excess": lambda n, p: (6 + p * p / (1 - p)) / n,
+    "_cauchy_ppf": lambda q, loc, scale: loc - scale * sp._cospi(q) / sp._sinpi(q),
+    "_cauchy_isf": lambda q, loc, scale: loc + scale * sp._cospi(q) / sp._sinpi(q),
+    "_cosine_cdf": lambda x: (x + np.sin(x)) / (2 * pi),
+    "_skewnorm_cdf": _skewnorm_cdf,
+    "_ncx2_pdf": _ncx2_pdf,
+}
+
+
+def _by_formula(ufunc: np.ufunc, formula: Callable[..., Array], *args: Any) -> Array:
+    """The formula may differ from the function by a constant."""
+    args = tuple(x if isinstance(x, int | float) else operand(x) for x in args)
+    if not any(map(is_watched, args)):
+        return NotImplemented
+    value = apply(ufunc_primitive(ufunc), [detached(x) if is_watched(x) else x for x in args])
+    with np.errstate(all="ignore"):
+        return revalue(formula(*[cast(operand(x), np.dtype(float)) for x in args]), value)
+
+
+for _name, _formula in _FORMULAS.items():
+    if (_ufunc := getattr(_ufuncs, _name, None)) is not None:  # private names vary by version
+        overload(_ufunc)(partial(_by_formula, _ufunc, _formula))

@@ -1,0 +1,190 @@
+"""Bessel functions and their kin: Hankel, Airy, Struve and Kelvin (DLMF 9 to 11)."""
+
+from collections.abc import Callable
+from math import pi, sqrt
+
+import numpy as np
+import scipy
+
+from gradients.formulas import elementwise
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import Primitive, primitive
+from gradients.registry import register
+from gradients.rules.special.incomplete import log_gamma_density
+from gradients.rules.special.tools import partly, ratio, refuse_if, several, sp, summed
+
+_ORDER = "its order"
+
+elementwise("j0", lambda g, x: -g * sp.j1(x))
+elementwise("j1", lambda g, x: g * (0.5 * (sp.j0(x) - sp.jv(2.0, x))))
+elementwise("y0", lambda g, x: -g * sp.y1(x))
+elementwise("y1", lambda g, x, out: g * (sp.y0(x) - out / x))
+elementwise("i0", lambda g, x: g * sp.i1(x))
+elementwise("i1", lambda g, x: g * (0.5 * (sp.i0(x) + sp.iv(2.0, x))))
+elementwise("i0e", lambda g, x, out: g * (sp.i1e(x) - np.sign(x) * out))
+elementwise("i1e", lambda g, x, out: g * (0.5 * (sp.i0e(x) + sp.ive(2.0, x)) - np.sign(x) * out))
+elementwise("k0", lambda g, x: -g * sp.k1(x))
+elementwise("k1", lambda g, x, out: -g * (sp.k0(x) + out / x))
+elementwise("k0e", lambda g, x, out: g * (out - sp.k1e(x)))
+elementwise("k1e", lambda g, x, out: g * (out - sp.k0e(x) - out / x))
+
+
+def _difference(name: str, v: Array, x: Array) -> Array:
+    return 0.5 * (getattr(sp, name)(v - 1.0, x) - getattr(sp, name)(v + 1.0, x))
+
+
+def _mean(name: str, v: Array, x: Array) -> Array:
+    return 0.5 * (getattr(sp, name)(v - 1.0, x) + getattr(sp, name)(v + 1.0, x))
+
+
+def _rescaled(g: Array, out: Array, slope: Array, decay: Array) -> Array:
+    """For f(z) exp(-|Re z|) and the like, whose factor is not holomorphic."""
+    if not np.iscomplexobj(out):
+        return g * (slope - np.real(decay) * out)
+    return g * np.conjugate(slope) - decay * np.real(np.conjugate(out) * g)
+
+
+@primitive("kve_by_order")
+def _kve_by_order(v: Array, x: Array, *, order: int) -> Array:
+    """The trapezoidal rule on DLMF 10.32.9, whose integrand is even and entire."""
+    refuse_if(np.iscomplexobj(x), "scipy.special.kv by its order, at a complex argument,")
+    midpoints = (np.arange(256) + 0.5) / 256
+
+    def terms(v: Array, x: Array) -> Array:
+        end = np.arcsinh(np.abs(v) / x) + 2 * np.arcsinh(np.sqrt(25 / np.hypot(x, v)))
+        t = end * midpoints
+        larger = np.exp(np.abs(v) * t - 2 * x * np.sinh(t / 2) ** 2)
+        gap = np.expm1(-2 * np.abs(v) * t)
+        return end / 512 * t**order * larger * (-np.sign(v) * gap if order % 2 else 2 + gap)
+
+    return summed(terms, v, x)
+
+
+@primitive("ive_by_order")
+def _ive_by_order(v: Array, x: Array, *, order: int) -> Array:
+    """Each term of the power series is a product of two gamma densities. Sum those that count."""
+    what = "scipy.special.iv by its order, unless the order is above -1 and the argument positive,"
+    refuse_if(np.iscomplexobj(x) or np.any(v <= -1) or np.any(x < 0), what)
+
+    def terms(v: Array, x: Array) -> Array:
+        width = int(20 + 5 * sqrt(np.max(x, initial=0, where=np.isfinite(x))))
+        m = np.maximum(np.floor((np.hypot(v, x) - v) / 2) - width, 0) + np.arange(2 * width)
+        u = np.log(x / 2)
+        weights = np.exp((m - 1) * u - x / 2 - sp.gammaln(m + 1))
+        return np.where((x == 0) & (v > 0), 0, weights * log_gamma_density(u, m + v + 1, order))
+
+    return summed(terms, v, x)
+
+
+def _kve_derivative(v: Array, x: Array, order: int) -> Array:
+    return _kve_by_order(v, x, order=order) if order else sp.kve(v, x)
+
+
+def _ive_derivative(v: Array, x: Array, order: int) -> Array:
+    return _ive_by_order(v, x, order=order) if order else sp.ive(v, x)
+
+
+def _register_by_order(by_order: Primitive, by_x: Callable[..., Array]) -> None:
+    @register(by_order.name, elementwise=True)
+    def rule(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
+        (v, x), order, skipped = op.inputs, op.attrs["order"], op.skip_input_indices
+        return (
+            None if 0 in skipped else grad * by_order(v, x, order=order + 1),
+            None if 1 in skipped else grad * by_x(v, x, order, op.outputs[0]),
+        )
+
+
+# DLMF 10.29.2, differentiated k times by the order.
+_register_by_order(
+    _kve_by_order,
+    lambda v, x, k, out: (
+        out - _kve_derivative(v + 1, x, k) + (v * out + k * _kve_derivative(v, x, k - 1)) / x
+    ),
+)
+_register_by_order(
+    _ive_by_order,
+    lambda v, x, k, out: (
+        _ive_derivative(v + 1, x, k) - out + (v * out + k * _ive_derivative(v, x, k - 1)) / x
+    ),
+)
+elementwise(
+    "iv",
+    lambda g, x, y: g * (_ive_derivative(x, y, 1) * np.exp(y)),
+    lambda g, x, y: g * _mean("iv", x, y),
+    holomorphic=True,
+)
+elementwise(
+    "ive",
+    lambda g, x, y: g * _ive_derivative(x, y, 1),
+    lambda g, x, y, out: _rescaled(g, out, _mean("ive", x, y), np.sign(np.real(y))),
+)
+elementwise(
+    "kv",
+    lambda g, x, y: g * (_kve_derivative(x, y, 1) * np.exp(-y)),
+    lambda g, x, y: -g * _mean("kv", x, y),
+    holomorphic=True,
+)
+elementwise(
+    "kve",
+    lambda g, x, y: g * _kve_derivative(x, y, 1),
+    lambda g, x, y, out: g * (out - _mean("kve", x, y)),
+    holomorphic=True,
+)
+elementwise("kn", None, lambda g, x, y: -g * _mean("kv", np.trunc(x), y))
+elementwise("yn", None, lambda g, x, y: g * _difference("yv", np.trunc(x), y))
+
+for _name in ("jv", "yv", "hankel1", "hankel2"):
+    partly(_name, _ORDER, lambda g, x, y, *, f=_name: g * _difference(f, x, y), holomorphic=True)
+for _name in ("jve", "yve"):
+    partly(
+        _name,
+        _ORDER,
+        lambda g, x, y, out, *, f=_name: _rescaled(
+            g, out, _difference(f, x, y), 1j * np.sign(np.imag(y))
+        ),
+    )
+for _name, _phase in (("hankel1e", -1j), ("hankel2e", 1j)):
+    partly(
+        _name,
+        _ORDER,
+        lambda g, x, y, out, *, f=_name, phase=_phase: g * (_difference(f, x, y) + phase * out),
+        holomorphic=True,
+    )
+
+
+@primitive("spherical_bessel")
+def spherical_bessel(n: Array, z: Array, *, kind: str) -> Array:
+    """`kind` is "j", "y", "i" or "k"."""
+    return getattr(scipy.special, f"spherical_{kind}n")(n, z)
+
+
+def spherical_slope(n: Array, z: Array, kind: str) -> Array:
+    """DLMF 10.51.1 and 10.51.4, which do not divide by z."""
+    below = n * spherical_bessel(np.maximum(n, 1) - 1, z, kind=kind)
+    above = (n + 1) * spherical_bessel(n + 1, z, kind=kind)
+    total = below - above if kind in "jy" else below + above
+    return (-total if kind == "k" else total) / (2 * n + 1)
+
+
+@register("spherical_bessel", unused_outputs=(0,), holomorphic=True, elementwise=True)
+def spherical_bessel_grad(op: ForwardOperation, grad: Array) -> tuple[None, Array]:
+    n, z = op.inputs
+    return None, grad * spherical_slope(n, z, op.attrs["kind"])
+
+
+several("airy", lambda x, ai, aip, bi, bip: (aip, x * ai, bip, x * bi))
+
+
+def _struve_source(v: Array, x: Array) -> Array:
+    return np.power(x / 2, v * 1.0) * sp.rgamma(v + 1.5) / (2 * sqrt(pi))
+
+
+partly("struve", _ORDER, lambda g, x, y: g * (_difference("struve", x, y) + _struve_source(x, y)))
+partly("modstruve", _ORDER, lambda g, x, y: g * (_mean("modstruve", x, y) + _struve_source(x, y)))
+
+for _name in ("ber", "bei", "ker", "kei"):
+    elementwise(_name, lambda g, x, *, f=f"{_name}p": g * getattr(sp, f)(x))
+elementwise("berp", lambda g, x, out: -g * (sp.bei(x) + ratio(out, x)))
+elementwise("beip", lambda g, x, out: g * (sp.ber(x) - np.where(x == 0, 0.5, ratio(out, x))))
+elementwise("kerp", lambda g, x, out: -g * (sp.kei(x) + out / x))
+elementwise("keip", lambda g, x, out: g * (sp.ker(x) - out / x))
