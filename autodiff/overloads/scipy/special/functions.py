@@ -98,7 +98,7 @@ def diric(x: Any, n: Any) -> Array:
     turns = np.rint(x / (2 * pi))
     offset = x / (2 * pi) - turns
     value = np.where(turns * (n - 1) % 2 == 0, 1, -1) * np.sinc(n * offset) / np.sinc(offset)
-    return as_array(np.where((n <= 0) | (n != np.floor(n)), np.nan, value), x.dtype)
+    return as_array(np.where((n <= 0) | (n != np.floor(n)), np.nan, value), np.result_type(x, n))
 
 
 def _spherical(kind: str, n: Any, z: Any, derivative: bool = False) -> Array:
