@@ -1,1 +1,10 @@
-"""ad.checkpoint"""
+"""Save and load nests of arrays, numbers and Variables as safetensors files.
+
+`saving` holds the public functions, `trees` turns a nest into named arrays and back, `reader` and
+`header` read a file, and `files` opens and replaces one. docs/checkpoints.md gives the format.
+"""
+
+from autodiff.checkpoint.reader import CheckpointReader
+from autodiff.checkpoint.saving import load, restore, save
+
+__all__ = ["CheckpointReader", "load", "restore", "save"]
