@@ -1,5 +1,7 @@
 """Fourier, cosine and sine transforms."""
 
+from functools import partial
+
 import numpy as np
 from scipy import fft, fftpack
 
@@ -42,7 +44,7 @@ CASES = [
     Case("np.fft.fftfreq", lambda d: np.fft.fftfreq(5, d), real(low=1)),
     Case("np.fft.rfftfreq", lambda d: np.fft.rfftfreq(5, d), real(low=1)),
     *(
-        Case(f"scipy.fft.{name}", lambda x, f=getattr(fft, name): f(x, 5, 0, "forward"), M)
+        Case(f"scipy.fft.{name}", partial(getattr(fft, name), n=5, axis=0, norm="forward"), M)
         for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
     ),
     *(
@@ -62,7 +64,7 @@ CASES = [
     Case("scipy.fft.dst", each_type(fft.dst, norm="ortho", orthogonalize=False), M),
     Case("scipy.fft.idst", each_type(fft.idst, n=3, norm="ortho"), M),
     *(
-        Case(f"scipy.fft.{name}", lambda x, f=getattr(fft, name): f(x, s=(2, 5)), CUBE)
+        Case(f"scipy.fft.{name}", partial(getattr(fft, name), s=(2, 5)), CUBE)
         for name in ("dctn", "idctn", "dstn", "idstn")
     ),
     Case("scipy.fft.fftshift", fft.fftshift, M),

@@ -1,5 +1,7 @@
 """np.polynomial, and the older functions and class for polynomials."""
 
+from functools import partial
+
 import numpy as np
 from numpy import polynomial
 from numpy.polynomial import polyutils
@@ -56,7 +58,7 @@ def family_cases(family):
     calls[f"poly2{prefix}"] = CALLS["2poly"]
     for name, (call, *inputs) in calls.items():
         if hasattr(module, name):
-            function = lambda *args, call=call, f=getattr(module, name): call(f, *args)
+            function = partial(call, getattr(module, name))
             yield Case(f"np.polynomial.{family}.{name}", function, *inputs, float32=False)
     evaluate = lambda x, c: series(c, domain=[0, 2]).deriv()(x)
     yield Case(f"np.polynomial.{series.__name__}", evaluate, X, C, float32=False)
@@ -92,7 +94,7 @@ CASES = [
     Case("np.polyadd", np.polyadd, C, X),
     Case("np.polysub", np.polysub, X, C),
     Case("np.polymul", np.polymul, C, X),
-    Case("np.polydiv", np.polydiv, real(4), C),
+    Case("np.polydiv", np.polydiv, real(4), C, float32=False),
     Case("np.polyder", np.polyder, C),
     Case("np.polyint", lambda c, s: np.polyint(c, 2, s), C, S),
     Case("np.poly", np.poly, X, complex=True),

@@ -1,7 +1,8 @@
 """Making arrays from Tensors, and converting between types."""
 
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,12 @@ def array(
 ) -> Array:
     copy, order = _COPY_MODES.get(copy, copy), order and order.upper()
     given = isinstance(object, np.ndarray)
-    source = operand(object)
-    if dtype is not None and np.dtype(dtype).kind == "O":
-        return _boxed(source)
+    holds_objects = given and object.dtype.kind == "O"
+    if holds_objects if dtype is None else np.dtype(dtype).kind == "O":
+        if holds_objects:
+            return np.array(object, copy=copy, order=order, ndmin=ndmin)
+        return np.array(_boxed(object), order=order, ndmin=ndmin)
+    source = operand(object.tolist() if holds_objects else object)
     result = as_array(source, dtype)
     laid_out = order in (None, "K", "A") or data_of(result).flags[f"{order}_CONTIGUOUS"]
     if copy is False and not (given and result is source and laid_out):
@@ -46,10 +50,11 @@ def array(
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
-def _boxed(source: Array) -> np.ndarray:
-    boxes = np.empty(source.shape, object)
-    for place in np.ndindex(source.shape):
-        boxes[place] = source[place]
+def _boxed(source: Any) -> np.ndarray:
+    """An array of objects, with a Tensor wherever NumPy would put a number or a ragged row."""
+    boxes = np.array(replace_tensors(source, data_of), object)
+    for place in np.ndindex(boxes.shape):
+        boxes[place] = reduce(getitem, place, source)
     return boxes
 
 

@@ -1,18 +1,20 @@
-"""NumPy's iterator objects: `ndarray.flat`, `np.broadcast`, `np.ndenumerate` and `np.nditer`."""
+"""Walking over an array: `ndarray.flat`, `np.broadcast`, `np.nditer` and their relatives."""
 
 from collections.abc import Iterator
 from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.overloads.numpy.selection import cycled
 from autodiff.overloads.numpy.shapes import broadcast_arrays, flatten, ravel
 from autodiff.overloads.numpy.writing import assign_flat
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, operand, peek
+from autodiff.overloads.tools import as_array, followed, operand, peek, setting
 from autodiff.tape.adoption import see
+from autodiff.tape.context import mark_iteration
 from autodiff.tape.indexing import assign, read
 from autodiff.tape.tensor import Tensor, data_of, wrap
 from gradients.operation import Array
@@ -116,6 +118,22 @@ def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
     return ((place, arr[place]) for place in np.ndindex(arr.shape))
 
 
+@overload(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
+    arr, function = as_array(arr), followed(func1d)
+    axis = normalize_axis_index(setting(axis), arr.ndim)
+    lines, results = np.moveaxis(arr, axis, -1), []
+    for place in np.ndindex(lines.shape[:-1]):
+        mark_iteration()
+        results.append(np.copy(operand(function(lines[place], *args, **kwargs))))
+    mark_iteration()
+    if not results:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    first = results[0]
+    result = as_array(np.stack(results), first.dtype).reshape(lines.shape[:-1] + first.shape)
+    return np.moveaxis(result, range(-first.ndim, 0), range(axis, axis + first.ndim))
+
+
 @overload(np.nditer)
 class Nditer:
     """`np.nditer` of Tensors, entry by entry. NumPy's own iterator chooses the places."""
@@ -182,5 +200,5 @@ class Nditer:
         self._places.close()
 
 
-_NDITER_STATE = """close dtypes finished has_index index iterindex iternext itersize multi_index ndim
-    nop shape""".split()  # noqa: SIM905
+_NDITER_STATE = """close dtypes finished has_index index iterindex iternext itersize multi_index
+    ndim nop shape""".split()  # noqa: SIM905

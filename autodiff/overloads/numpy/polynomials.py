@@ -25,6 +25,7 @@ from autodiff.tape.context import context, mark_iteration
 from autodiff.tape.sensitivity import varies
 from gradients.operation import Array
 
+_Series = polynomial.Polynomial.__base__
 _FAMILIES = {
     "poly": polynomial,
     "cheb": chebyshev,
@@ -63,6 +64,14 @@ def trimcoef(c: Any, tol: Any = 0) -> Array:
 
 def _as_series(c: Any) -> Array:
     return context.follow(polyutils.as_series)([c])[0]
+
+
+@overload(polyutils.mapdomain)
+def mapdomain(x: Any, old: Any, new: Any) -> Any:
+    if not isinstance(x, _Series):
+        return NotImplemented
+    offset, scale = context.follow(polyutils.mapparms)(old, new)  # NumPy would box the series
+    return context.follow(_Series.__add__)(context.follow(_Series.__mul__)(x, scale), offset)
 
 
 def _line(line: Any, off: Any, scl: Any) -> Array:
