@@ -1,0 +1,1 @@
+"""Overloads of scipy.ndimage."""

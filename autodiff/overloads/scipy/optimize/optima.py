@@ -1,0 +1,228 @@
+"""Minimisers. An optimum is a root of the gradient, in the unknowns that no bound holds."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from autodiff.overloads.scipy.optimize.roots import (
+    arguments_of,
+    half_squares,
+    mark_by_products,
+    settled,
+    size_of,
+    wrap_functions,
+)
+from autodiff.overloads.solving.callbacks import Derived, Function
+from autodiff.overloads.solving.calls import UserFunction, by_product, note_effect, solve
+from autodiff.overloads.solving.roots import as_root, gradient_of
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import followed, inexact, operand, peek, setting
+from autodiff.tape.linking import detached, link
+from autodiff.tape.tensor import is_watched
+from gradients.operation import Array
+
+_LOSSES: dict[str, Callable[[Array], Array]] = {
+    "linear": lambda z: z,
+    "soft_l1": lambda z: 2 * (np.sqrt(1 + z) - 1),
+    "huber": lambda z: np.where(z <= 1, z, 2 * np.sqrt(np.maximum(z, 1)) - 1),
+    "cauchy": np.log1p,
+    "arctan": np.arctan,
+}
+
+
+def _with_value(value: Array, formula: Array) -> Array:
+    """SciPy's `value`, with the derivative of `formula`, which is the same number."""
+    formula = np.reshape(operand(formula), np.shape(value))[()]
+    return value + (formula - detached(formula))
+
+
+def _interior(x: Array, low: Any, high: Any, solver: str) -> Array:
+    """`x`; if it lies on a bound, with a gradient that is refused."""
+    low, high = operand(low), operand(high)
+    margin = 1e-7 * np.abs(x) + 1e-10
+    if not np.any((x - low <= margin) | (high - x <= margin)):
+        return x
+    sources = [value for value in (x, low, high) if is_watched(value)]
+    return link(f"scipy.optimize.{solver} at a bound", sources, [x], {})[0] if sources else x
+
+
+def _limits(bounds: Any) -> tuple[Any, Any]:
+    if isinstance(bounds, optimize.Bounds):
+        return bounds.lb, bounds.ub
+    pairs = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in bounds]
+    return [a for a, _ in pairs], [b for _, b in pairs]
+
+
+@overload(optimize.minimize, always=True)
+def minimize(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(optimize.minimize, args, kwargs)
+    function = wrap_functions(given, ["fun", "jac", "hess", "hessp"], given.get("jac") is True)
+    constraints = given.get("constraints")
+    if constraints:
+        given["constraints"] = _wrap_constraints(constraints)
+    result, tracked = solve(optimize.minimize, **given)
+    if not tracked:
+        return result
+    note_effect("scipy.optimize.minimize", given.get("callback"))
+    if constraints:
+        _refuse_constraints(function, given["constraints"])
+    x, value = settled(result.x, function, size_of(given["x0"]), gradient_of(function.callback))
+    if given.get("bounds") is not None:
+        inside = _interior(x, *_limits(given["bounds"]), "minimize")
+        x, value = (x, value) if inside is x else (inside, function(inside))
+    result.x, result.fun = x, _with_value(result.fun, value[0] if function.several else value)
+    mark_by_products(result, "minimize", x)
+    return result
+
+
+def _wrap_constraints(constraints: Any) -> list[Any]:
+    listed = constraints if isinstance(constraints, list | tuple) else [constraints]
+    wrapped = [dict(each) if isinstance(each, dict) else each for each in listed]
+    for each in wrapped:
+        if isinstance(each, dict):
+            each["args"] = tuple(each.get("args", ()))
+            wrap_functions(each, ["fun", "jac"])
+    return wrapped
+
+
+def _refuse_constraints(function: UserFunction, constraints: list[Any]) -> None:
+    functions = [function, *[each["fun"] for each in constraints if isinstance(each, dict)]]
+    if any(capture.watched for each in functions for capture in each.callback.captures):
+        unsupported(
+            "scipy.optimize.minimize with constraints",
+            "Eliminate the constraints, or solve the conditions of optimality with a root finder.",
+        )
+
+
+@overload(optimize.minimize_scalar, always=True)
+def minimize_scalar(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(optimize.minimize_scalar, args, kwargs)
+    function = wrap_functions(given, ["fun"])
+    result, tracked = solve(optimize.minimize_scalar, **given)
+    if tracked:
+        scale = size_of(given.get("bracket"), given.get("bounds"), 1e-3)
+        result.x, value = settled(result.x, function, scale, gradient_of(function.callback))
+        result.fun = _with_value(result.fun, value)
+    return result
+
+
+@overload(optimize.fminbound, always=True)
+def fminbound(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(optimize.fminbound, args, kwargs)
+    function = wrap_functions(given, ["func"])
+    result, tracked = solve(optimize.fminbound, **given)
+    if not tracked:
+        return result
+    x, *info = result if given.get("full_output") else (result,)
+    scale = size_of(given["x1"], given["x2"])
+    x, value = settled(x, function, scale, gradient_of(function.callback))
+    return (x, _with_value(info[0], value), *info[1:]) if info else x
+
+
+def _cost(residuals: Array, loss: Any, scale: float) -> Array:
+    if loss not in _LOSSES:
+        unsupported("A least-squares fit with a loss function of your own", "Name one of SciPy's.")
+    return 0.5 * scale**2 * np.sum(_LOSSES[loss]((residuals / scale) ** 2))
+
+
+def _optimality(residuals: Function, given: dict[str, Any]) -> Function:
+    loss, scale = given.get("loss", "linear"), setting(given.get("f_scale", 1.0))
+    return gradient_of(Derived(residuals, lambda *x: [_cost(residuals.inline(*x)[0], loss, scale)]))
+
+
+def _fit_limits(given: dict[str, Any]) -> Any:
+    bounds = given.get("bounds", (-np.inf, np.inf))
+    return _limits(bounds) if isinstance(bounds, optimize.Bounds) else bounds
+
+
+@overload(optimize.least_squares, always=True)
+def least_squares(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(optimize.least_squares, args, kwargs)
+    given["args"] = tuple(given.get("args", ()))
+    function = wrap_functions(given, ["fun", "jac"])
+    result, tracked = solve(optimize.least_squares, **given)
+    if not tracked:
+        return result
+    note_effect("scipy.optimize.least_squares", given.get("callback"))
+    x, _ = settled(result.x, function, size_of(given["x0"]), _optimality(function.callback, given))
+    result.x = _interior(x, *_fit_limits(given), "least_squares")
+    result.fun = _with_value(result.fun, function(result.x))
+    cost = _cost(result.fun, given.get("loss", "linear"), given.get("f_scale", 1.0))
+    result.cost = _with_value(result.cost, cost)
+    mark_by_products(result, "least_squares", x)
+    return result
+
+
+@overload(optimize.leastsq, always=True)
+def leastsq(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(optimize.leastsq, args, kwargs)
+    function = wrap_functions(given, ["func", "Dfun"])
+    result, tracked = solve(optimize.leastsq, **given)
+    if not tracked:
+        return result
+    residual = gradient_of(half_squares(function.callback))
+    x, value = settled(result[0], function, size_of(given["x0"]), residual)
+    if not given.get("full_output"):
+        return x, result[1]
+    _, covariance, info, *status = result
+    info["fvec"] = _with_value(info["fvec"], value)
+    mark_by_products(info, "leastsq", x)
+    return x, by_product("cov_x of scipy.optimize.leastsq", covariance, x), info, *status
+
+
+@overload(optimize.curve_fit, always=True)
+def curve_fit(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(optimize.curve_fit, args, kwargs)
+    model, xdata, ydata = given["f"], given["xdata"], inexact(given["ydata"])
+    if isinstance(xdata, list | tuple | np.ndarray):
+        xdata = inexact(xdata)
+    if given.get("p0") is None:
+        count = len(inspect.signature(model).parameters) - 1
+        low, high = (np.broadcast_to(b, count).astype(float) for b in peek(_fit_limits(given)))
+        given["p0"] = _feasible_start(low, high)
+    for name in ("f", "jac"):
+        if callable(given.get(name)):
+            given[name] = UserFunction(_spread, (given[name], xdata))
+    function, sigma = given["f"], given.get("sigma")
+    result, tracked = solve(_curve_fit, **given)
+    if not tracked:
+        return result
+    if given.get("nan_policy") == "omit":
+        unsupported("scipy.optimize.curve_fit with nan_policy='omit'", "Drop those points first.")
+
+    def residuals(x: Array, ydata: Array, sigma: Array, *parameters: Array) -> list[Array]:
+        misfit = function.callback.inline(x, *parameters)[0] - ydata
+        is_covariance = np.ndim(sigma) == 2 and np.size(sigma) > 1
+        return [
+            np.linalg.solve(np.linalg.cholesky(sigma), misfit) if is_covariance else misfit / sigma
+        ]
+
+    inputs = [ydata, inexact(1.0 if sigma is None else sigma), *function.callback.tensors()]
+    optimality = _optimality(Derived(function.callback, residuals), given)
+    x = as_root(result[0], optimality, inputs, size_of(given["p0"]))
+    x = _interior(x, *_fit_limits(given), "curve_fit")
+    if given.get("full_output"):
+        result[2]["fvec"] = _with_value(result[2]["fvec"], residuals(x, *inputs)[0])
+        mark_by_products(result[2], "curve_fit", x)
+    return x, by_product("pcov of scipy.optimize.curve_fit", result[1], x), *result[2:]
+
+
+def _spread(parameters: Array, model: Callable[..., Any], xdata: Any) -> Any:
+    return followed(model)(xdata, *parameters)
+
+
+def _curve_fit(f: Callable[..., Any], jac: Any = None, **given: Any) -> Any:
+    def gathered(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda _, *parameters: function(np.array(parameters))
+
+    return optimize.curve_fit(gathered(f), jac=gathered(jac) if callable(jac) else jac, **given)
+
+
+def _feasible_start(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Where `curve_fit` starts by itself: at one, between two bounds, or one away from a bound."""
+    with np.errstate(invalid="ignore"):
+        choices = (low + high) / 2, low + 1, high - 1
+    return np.select([np.isfinite(choice) for choice in choices], choices, 1.0)

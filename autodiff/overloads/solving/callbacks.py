@@ -1,0 +1,235 @@
+"""Functions of explicit inputs, made from a solver's callbacks, and their derivatives."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from autodiff.overloads.solving.program import Program, same
+from autodiff.overloads.solving.transcriber import Capture, Transcriber, snapshot
+from autodiff.overloads.table import unsupported
+from autodiff.tape.gradient_tape import GradientTape, seed_for
+from autodiff.tape.jacobians import transposed
+from autodiff.tape.linking import duplicate
+from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, wrap
+from gradients.errors import AutodiffError, refusal
+from gradients.operation import Array, Unused
+from gradients.registry import default_registry
+
+T = TypeVar("T")
+_PATHS = 128  # programs kept for one function
+
+
+class NewPath(AutodiffError):
+    """A callback takes a path that was never written down, and cannot be called to find it."""
+
+
+def new_path() -> NewPath:
+    error = refusal(
+        "The derivative of a solver has to call its callback again, "
+        "but what that callback refers to has changed since the solve.",
+        "Pass what changes, such as a loop variable, through the solver's `args`.",
+    )
+    return NewPath(*error.args)
+
+
+def confirm(replayed: Array) -> None:
+    """Go on only if a solver's primitive found every path. Compiled code guards this."""
+    if not replayed:
+        raise new_path()
+
+
+class Function:
+    """A pure function from arrays to a list of arrays, kept as one program for each path."""
+
+    def __init__(self, source: "Callback") -> None:
+        self.source = source
+        self.programs: list[tuple[Any, Program]] = []
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        """The results for plain inputs. They may share memory with inputs and constants."""
+        program, slots = self.find(inputs)
+        return [slots[slot] for slot in program.outputs]
+
+    def inline(self, *inputs: Array) -> Sequence[Array]:
+        """The results for inputs that may be Tensors."""
+        raise NotImplementedError
+
+    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
+        """The program for these inputs, and the inputs, with any newly captured ones."""
+        raise NotImplementedError
+
+    def _form(self, inputs: Sequence[Array]) -> Any:
+        return None
+
+    def find(self, inputs: Sequence[Array], afresh: bool = False) -> tuple[Program, list[Array]]:
+        """The program that these plain inputs take, and the values of its slots."""
+        form, programs = self._form(inputs), self.programs
+        for rank, (its_form, program) in enumerate(() if afresh else programs):
+            slots = program.run(inputs) if its_form == form else None
+            if slots is not None:
+                if rank:
+                    programs.insert(0, programs.pop(rank))
+                return program, slots
+        program, inputs = self._transcribe(inputs)
+        self.programs = [(form, program), *programs[:_PATHS]]
+        slots = program.run(inputs)
+        if slots is None:
+            _refuse_unrepeatable()
+        return program, slots  # type: ignore[return-value]
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        """Do work that inlines this function. A solver inside it may need a new transcript."""
+        try:
+            return work()
+        except NewPath:
+            self.source.find(self.source.last_inlined, afresh=True)
+            return work()
+
+
+class Callback(Function):
+    """A function of the user's. Its inputs are its `count` arguments, then what it captures.
+
+    While it is `open`, new captures may turn up. Afterwards, the function can be called again
+    only for the values that it captured then.
+    """
+
+    def __init__(
+        self, function: Callable[..., Sequence[Array]], count: int, watched: Collection[int]
+    ) -> None:
+        super().__init__(self)
+        self.function, self.count, self.watched = function, count, watched
+        self.captures: list[Capture] = []
+        self.open = True
+        self.last_inlined: Sequence[Array] = ()
+        self._first: tuple[Sequence[Array], Program] | None = None
+
+    def values(self) -> list[Array]:
+        return [capture.value for capture in self.captures]
+
+    def tensors(self) -> list[Tensor]:
+        return [wrap(snapshot(capture.value), capture.node) for capture in self.captures]
+
+    def inline(self, *inputs: Array) -> Sequence[Array]:
+        self.last_inlined = [snapshot(data_of(x)) for x in inputs]
+        return self.find(self.last_inlined)[0].inline(inputs)
+
+    def _form(self, inputs: Sequence[Array]) -> Any:
+        return [(getattr(x, "shape", ()), dtype_of(x)) for x in inputs[: self.count]]
+
+    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
+        args = [snapshot(x) for x in inputs[: self.count]]
+        if not self.open:
+            self._check_unchanged(inputs[self.count :])
+            return self._call(args), inputs
+        known = len(self.captures)
+        program = self._call(args)
+        if self._first is None or len(self.captures) > known:
+            # Only now is the work on the captured values seen from its start.
+            earlier, program = program, self._call(args)
+            if not self._agree(earlier, program, args):
+                _refuse_unrepeatable()
+            self._first = self._first or (args, program)
+        return program, [*args, *self.values()]
+
+    def _call(self, args: Sequence[Array]) -> Program:
+        transcriber = Transcriber(self.captures, self.watched, discovers=self.open)
+
+        def call(*tensors: Array) -> Sequence[Array]:
+            if not self.open:
+                transcriber.pin_captures()
+            return self.function(*tensors)
+
+        return transcriber.transcribe(call, args)
+
+    def _check_unchanged(self, captured: Sequence[Array]) -> None:
+        if self._first is None or not all(map(same, captured, self.values())):
+            raise new_path()
+        args, first = self._first
+        again = self._call(args)
+        if not self._agree(first, again, args) or _used(first) - _used(again):
+            raise new_path()
+
+    def _agree(self, first: Program, second: Program, args: Sequence[Array]) -> bool:
+        a, b = (program.run([*args, *self.values()]) for program in (first, second))
+        return (a is not None and b is not None) and all(
+            np.shape(a[i]) == np.shape(b[j]) and np.allclose(a[i], b[j], 1e-7, 1e-12, True)
+            for i, j in zip(first.outputs, second.outputs)
+        )
+
+
+def _used(program: Program) -> set[int]:
+    """The watched inputs that a program computes with."""
+    slots = {slot for step in program.steps if step.primitive for slot in step.inputs}
+    slots.update(program.outputs)
+    return {i for i, slot in program.inputs.items() if slot in slots} - program.unwatched
+
+
+def _refuse_unrepeatable() -> None:
+    unsupported(
+        "A solver's callback that gives different results for the same arguments",
+        "Draw random numbers before the solve, and keep no state between calls.",
+    )
+
+
+class Derived(Function):
+    """A composition of ours that inlines `base`. Its inputs always have the same shapes."""
+
+    def __init__(self, base: Function, composition: Callable[..., Sequence[Array]]) -> None:
+        super().__init__(base.source)
+        self.composition = composition
+
+    def inline(self, *inputs: Array) -> Sequence[Array]:
+        return self.composition(*inputs)
+
+    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
+        def transcribe() -> Program:
+            program = Transcriber([], (), discovers=False).transcribe(self.composition, inputs)
+            program.unwatched.clear()
+            return program
+
+        return self.retrying(transcribe), inputs
+
+
+class Linearized:
+    """A call of `function`, recorded so that it can be differentiated by the `wanted` inputs."""
+
+    def __init__(
+        self, function: Callable[..., Any], inputs: Sequence[Array], wanted: Sequence[int]
+    ) -> None:
+        self._tape = GradientTape(persistent=True, watch_accessed_variables=False)
+        with self._tape:
+            self._sources = {i: self._tape._watch(duplicate(inputs[i])) for i in wanted}
+            self._targets = list(function(*[self._sources.get(*item) for item in enumerate(inputs)]))
+            self._targets = [duplicate(target) for target in self._targets]
+        self._tape._recording.stand_in = None
+        self.outputs = list(map(_released, self._targets))
+
+    def _pull(self, seeds: Sequence[Array], positions: Collection[int]) -> list[Array]:
+        with self._tape._answering():
+            return self._tape._pullback(self._targets, [self._sources[i] for i in positions], seeds)
+
+    def pull(self, cotangents: Sequence[Array], positions: Collection[int]) -> list[Array]:
+        """The gradients of those inputs."""
+        grads = self._pull(list(map(seed_for, self._targets, cotangents)), positions)
+        return list(map(_or_zeros, grads, [self._sources[i] for i in positions]))
+
+    def push(self, tangents: Sequence[Array]) -> list[Array]:
+        """The derivatives of the outputs along tangents of all the wanted inputs."""
+        shapes = [Unused(target.shape, target.dtype) for target in self._targets]
+        pushforward, recording = transposed(
+            lambda seeds: self._pull(seeds, self._sources), shapes, default_registry
+        )
+        try:
+            found = pushforward(list(map(seed_for, self._sources.values(), tangents)))
+        finally:
+            recording.close()
+        return list(map(_or_zeros, found, self._targets))
+
+
+def _or_zeros(value: Array | None, like: Tensor) -> Array:
+    return np.zeros(like.shape, like.dtype) if value is None else _released(value)
+
+
+def _released(value: Array) -> Array:
+    return value if is_tracked(value) else data_of(value)

@@ -1,0 +1,194 @@
+"""Running one of SciPy's solvers, as it is, on tracked operands and callbacks."""
+
+import copy
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.overloads.arguments import Holds, replace_tensors, scan
+from autodiff.overloads.solving.callbacks import Callback, NewPath, confirm
+from autodiff.overloads.solving.transcriber import snapshot
+from autodiff.overloads.tools import operand
+from autodiff.tape import nests
+from autodiff.tape.context import context, unfollowed
+from autodiff.tape.forward import record, unpack
+from autodiff.tape.linking import detached, link
+from autodiff.tape.tensor import Tensor, data_of, is_watched
+from gradients.formulas import constant
+from gradients.operation import Array
+from gradients.primitive import Primitive
+from gradients.regions import OPERAND, filled
+
+
+class _Tracked(Exception):
+    """A callback turned out to depend on something that is being recorded."""
+
+
+class UserFunction:
+    """A callback, with the extra arguments that the solver hands on to it.
+
+    Args:
+        count: How many arguments the solver itself passes.
+        watched: Those of them by which the derivative differentiates.
+        several: It returns a tuple, such as a value and its gradient.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Any = (),
+        kwargs: Any = None,
+        *,
+        count: int = 1,
+        watched: Collection[int] = (0,),
+        several: bool = False,
+    ) -> None:
+        self.function, self.several = function, several
+        self.args, self.kwargs = replace_tensors((tuple(args), kwargs or {}), lambda x: x)
+        self.callback = Callback(self._arrays, count, watched)
+        self.follower = context.follower
+
+    def __call__(self, *args: Any) -> Any:
+        """Call the function itself, followed, even from inside the solver."""
+        before = context.follower
+        context.follower = before or (self.follower if self.callback.open else None)
+        try:
+            return context.follow(self.function)(*args, *self.args, **self.kwargs)
+        finally:
+            context.follower = before
+
+    def _arrays(self, *args: Any) -> list[Array]:
+        result = self(*args)
+        return list(map(operand, result if self.several else [result]))
+
+    def untracked(self, *args: Any) -> Any:
+        result = self(*args)
+        if scan((result,)) >= Holds.TRACED:
+            raise _Tracked
+        return replace_tensors(result, lambda tensor: snapshot(tensor._data))
+
+    def replayed(self, captured: Sequence[Array] | None, *args: Any) -> Any:
+        captured = self.callback.values() if captured is None else captured
+        results = tuple(map(snapshot, self.callback(*args, *captured)))
+        return results if self.several else results[0]
+
+    def dressed(self, plain: Callable[..., Any]) -> Callable[..., Any]:
+        """`plain`, with the attributes that a solver may read, such as an event's `terminal`."""
+        return wraps(self.function, assigned=())(lambda *args: plain(*args))
+
+
+class Solution(NamedTuple):
+    """SciPy's result. If it is `tracked`, its numbers still lack their derivatives."""
+
+    result: Any
+    tracked: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """A call of a solver, with gaps for the arrays in it, which compiled code can make again."""
+
+    solver: Callable[..., Any]
+    nesting: Any
+    leaves: tuple[Any, ...]
+
+    def __call__(self, arrays: Sequence[Array], bind: Callable[[UserFunction], Any]) -> Any:
+        leaves = filled(self.leaves, list(map(snapshot, arrays)))
+        args, kwargs = self.nesting.unflatten(
+            leaf.dressed(bind(leaf)) if type(leaf) is UserFunction else leaf for leaf in leaves
+        )
+        return unfollowed(self.solver, *args, **kwargs)
+
+    def functions(self) -> list[UserFunction]:
+        return list(dict.fromkeys(leaf for leaf in self.leaves if type(leaf) is UserFunction))
+
+
+def _call_again(*inputs: Array, call: _Call, recorded: Any) -> tuple[Array, ...]:
+    """Whether the result has the recorded form, and then its numbers."""
+    start = count = sum(leaf is OPERAND for leaf in call.leaves)
+    captured = {}
+    for function in call.functions():
+        end = start + len(function.callback.captures)
+        captured[function], start = inputs[start:end], end
+    numbers, form = recorded
+    try:
+        found = _taken_apart(call(inputs[:count], lambda f: partial(f.replayed, captured[f])))
+    except NewPath:
+        found = None
+    fits = found is not None and found[1] == form
+    return np.bool_(fits), *map(snapshot, found[0] if found and fits else numbers)
+
+
+_solver_call = Primitive("solver_call", _call_again, builtin=False)
+constant("solver_call")
+
+
+def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
+    """Call `solver`. Its arguments may hold Tensors and UserFunctions, at any depth."""
+    leaves, nesting = nests.flatten((args, kwargs))
+    leaves = [replace_tensors(leaf, lambda x: x) for leaf in leaves]
+    arrays = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    call = _Call(solver, nesting, tuple(OPERAND if isinstance(x, Tensor) else x for x in leaves))
+    if scan(arrays) < Holds.TRACED:
+        try:
+            return Solution(call(list(map(data_of, arrays)), lambda f: f.untracked), False)
+        except _Tracked:
+            pass
+    try:
+        result = call(list(map(data_of, arrays)), lambda f: partial(f.replayed, None))
+    finally:
+        for function in call.functions():
+            function.callback.open = False
+
+    arrays += [x for function in call.functions() for x in function.callback.tensors()]
+    nodes, values, tapes = unpack(list(map(detached, arrays)))
+    numbers, form = _taken_apart(result)
+    attrs = {"call": call, "recorded": (list(map(snapshot, numbers)), form)}
+    results = [np.True_, *map(snapshot, numbers)]
+    fits, *outputs = record(_solver_call, nodes, values, results, attrs, tapes)
+    confirm(fits)
+    remaining = iter(outputs)
+    return Solution(_map_parts(result, lambda x: next(remaining) if _is_number(x) else x), True)
+
+
+def _is_number(value: Any) -> bool:
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return value.dtype.kind in "iufc"
+    return type(value) in (int, float, complex)
+
+
+def _map_parts(result: Any, change: Callable[[Any], Any]) -> Any:
+    if type(result) in (tuple, list):
+        return type(result)(_map_parts(part, change) for part in result)
+    if isinstance(result, dict):
+        changed = copy.copy(result)
+        changed.update({key: _map_parts(part, change) for key, part in result.items()})
+        return changed
+    return change(result)
+
+
+def _taken_apart(result: Any) -> tuple[list[Array], list[Any]]:
+    """The numbers in a result, and all else about it in a form that can be compared."""
+    parts: list[Any] = []
+    _map_parts(result, parts.append)
+    form = [
+        (type(x), np.shape(x)) if _is_number(x) else x.tolist() if type(x) is np.ndarray else x
+        for x in parts
+    ]
+    return [part for part in parts if _is_number(part)], form
+
+
+def by_product(name: str, value: Any, solution: Array) -> Any:
+    """Something that a solver estimated on its way, such as a Hessian. Its gradient is refused."""
+    if not is_watched(solution) or not (isinstance(value, Tensor) or _is_number(value)):
+        return value
+    return link(name, [solution], [value], {})[0] if np.result_type(value).kind in "fc" else value
+
+
+def note_effect(name: str, function: Any) -> None:
+    """A callback that only reports progress has to run in each call."""
+    if function is not None and context.tracer is not None:
+        context.tracer.effect(f"{name} has a callback")

@@ -1,0 +1,142 @@
+"""One path through a callback, as a list of primitives that can be run again."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.overloads.table import unsupported
+from autodiff.tape.indexing import write
+from autodiff.tape.tensor import Tensor, is_watched, look, wrap
+from gradients.operation import Array
+from gradients.primitive import Primitive
+from gradients.registry import default_registry
+from gradients.rules.indexing import add_at, setitem
+
+WRITES = (setitem, add_at)
+_HELD = ("stop_gradient", "solver_call")
+
+
+class Step(NamedTuple):
+    """An operation on numbered slots. Without a primitive, a guard: its input is `expected`."""
+
+    primitive: Primitive | None
+    inputs: tuple[int, ...]
+    attrs: Mapping[str, Any]
+    outputs: tuple[int, ...] = ()
+    expected: Array = None
+
+
+@dataclass(eq=False)
+class Program:
+    """Steps from the inputs of a callback to its results.
+
+    Attributes:
+        slots: The value of each constant; None in the other slots.
+        inputs: The slot of each input that is used, by position.
+        inexact: The slots that hold floats or complex numbers.
+        unwatched: The inputs that no tape watched, whose values may have left as plain numbers.
+    """
+
+    slots: list[Array]
+    inputs: dict[int, int]
+    steps: list[Step]
+    outputs: list[int]
+    inexact: set[int]
+    unwatched: set[int]
+
+    def __post_init__(self) -> None:
+        needed, kept = set(self.outputs), []
+        for step in reversed(self.steps):
+            if step.primitive is None or not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+                kept.append(step)
+        self.steps = kept[::-1]
+
+    def _filled(self, inputs: Sequence[Array]) -> list[Array]:
+        slots = self.slots.copy()
+        for position, slot in self.inputs.items():
+            slots[slot] = inputs[position]
+        return slots
+
+    def run(self, inputs: Sequence[Array]) -> list[Array] | None:
+        """The value of every slot, or None if these plain inputs take another path."""
+        slots = self._filled(inputs)
+        read = slots.__getitem__
+        for primitive, operands, attrs, outputs, expected in self.steps:
+            if primitive is None:
+                if not same(slots[operands[0]], expected):
+                    return None
+                continue
+            result = primitive.function(*map(read, operands), **attrs)
+            if type(result) is tuple:
+                for slot, part in zip(outputs, result):
+                    slots[slot] = part
+            else:
+                slots[outputs[0]] = result
+        return slots
+
+    def inline(self, inputs: Sequence[Array]) -> list[Array]:
+        """The results for inputs that take this path, recorded by whoever watches them."""
+        suspects = [position for position in self.unwatched if is_watched(inputs[position])]
+        if suspects and self._loses_gradient(suspects):
+            unsupported(
+                "A solver's callback that takes its time or variable out as a plain number",
+                "Compute with it in NumPy, or hold the limits constant with ad.stop_gradient.",
+            )
+        slots = self._filled(inputs)
+        for primitive, operands, attrs, outputs, _ in self.steps:
+            values = [slots[slot] for slot in operands]
+            if primitive is None:
+                look(values[0])
+                continue
+            if primitive in WRITES:
+                result = values[0] if isinstance(values[0], Tensor) else wrap(values[0])
+                write(primitive, result, values[1], attrs["index"], values[2:], attrs["window"])
+            else:
+                result = primitive(*values, **attrs)
+            for slot, part in zip(outputs, result if type(result) is tuple else (result,)):
+                slots[slot] = part
+        return [slots[slot] for slot in self.outputs]
+
+    def dependents(self, positions: Collection[int]) -> set[int]:
+        """The slots whose values change with those inputs, other than through a held value."""
+        found = {slot for position, slot in self.inputs.items() if position in positions}
+        for step in self.steps:
+            if step.primitive and step.primitive.name not in _HELD:
+                if not found.isdisjoint(step.inputs):
+                    found.update(step.outputs)
+        return found
+
+    def _loses_gradient(self, positions: Collection[int]) -> bool:
+        moving = self.dependents(positions) & self.inexact
+        return any(
+            not moving.isdisjoint(step.inputs)
+            for step in self.steps
+            if step.primitive is None
+            or (step.primitive.name == "library_call" and self.inexact.intersection(step.outputs))
+        )
+
+    def switches(self) -> list[Step]:
+        """The steps whose results jump: comparisons, searches, roundings and remainders."""
+        return [
+            step
+            for step in self.steps
+            if step.primitive is not None
+            and step.primitive.name not in _HELD
+            and (self.inexact.isdisjoint(step.outputs) or _jumps(step.primitive.name))
+        ]
+
+
+def _jumps(name: str) -> bool:
+    if name in ("sign", "heaviside", "remainder", "fmod"):
+        return True
+    return name in default_registry and default_registry.lookup(name) is None
+
+
+def same(a: Array, b: Array) -> bool:
+    """Equality in which a NaN equals a NaN."""
+    if type(a) is np.ndarray or type(b) is np.ndarray:
+        return np.array_equal(a, b, equal_nan=True)
+    return bool(a == b or (a != a and b != b))

@@ -1,0 +1,102 @@
+"""The derivative of a root, by the implicit function theorem.
+
+Where r(x, p) = 0, a cotangent g of x gives p the cotangent -(∂r/∂p)ᵀ (∂r/∂x)⁻ᵀ g.
+"""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from autodiff.overloads.solving.callbacks import Derived, Function, Linearized
+from autodiff.overloads.solving.transcriber import snapshot
+from autodiff.overloads.table import unsupported
+from autodiff.overloads.tools import operand
+from autodiff.tape.context import mark_iteration
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import Primitive
+from gradients.registry import register
+from gradients.rules.solves import solve
+
+_root = Primitive("root", lambda value, slack, *parameters, **_: snapshot(value), builtin=False)
+
+
+def as_root(
+    value: Array,
+    residual: Function,
+    parameters: Sequence[Array],
+    scale: Array,
+    elementwise: bool = False,
+) -> Array:
+    """`value`, which moves with the parameters so that `residual(value, *parameters)` stays zero.
+
+    Args:
+        scale: A size for the unknowns, beside their own. Convergence is judged against both.
+        elementwise: Each residual depends on its own unknown alone.
+    """
+    return _root(value, scale, *parameters, residual=residual, elementwise=elementwise)
+
+
+def gradient_of(objective: Function) -> Function:
+    """The residual that vanishes at an optimum of `objective`."""
+
+    def gradient(*inputs: Array) -> list[Array]:
+        call = Linearized(lambda *x: objective.inline(*x)[:1], inputs, [0])
+        return call.pull([np.ones(np.shape(call.outputs[0]))], [0])
+
+    return Derived(objective, gradient)
+
+
+@register("root", unused_inputs=(0,))
+def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
+    residual = op.attrs["residual"]
+    x, (_, scale, *parameters) = operand(op.outputs[0]), op.inputs
+    wanted = [i - 1 for i in range(2, len(op.inputs)) if i not in op.skip_input_indices]
+
+    def gradients() -> list[Array]:
+        call = Linearized(residual.inline, [x, *parameters], [0, *wanted])
+        value = operand(call.outputs[0])
+        if op.attrs["elementwise"] or (x.size == 1 and x.dtype.kind != "c"):
+            (slope,) = call.pull([np.ones(value.shape)], [0])
+            weights, step = grad / slope, np.reshape(value, x.shape) / slope
+        else:
+            weights, step = _solve_both_ways(call, value, grad)
+        # One more Newton step tells whether this is a simple root at all.
+        if not np.all(np.abs(step) <= 1e-3 * (np.max(np.abs(x)) + scale) + 1e-7):
+            _refuse()
+        return call.pull([-np.reshape(weights, value.shape)], wanted)
+
+    found = dict(zip(wanted, residual.retrying(gradients))) if wanted else {}
+    return [None, None, *[found.get(i + 1) for i in range(len(parameters))]]
+
+
+def _solve_both_ways(call: Linearized, value: Array, grad: Array) -> tuple[Array, Array]:
+    """J⁻ᵀ grad and J⁻¹ value. A complex number counts as two real ones."""
+    is_complex = np.iscomplexobj(grad)
+
+    def split(z: Array) -> Array:
+        z = np.ravel(z)
+        return np.concatenate([np.real(z), np.imag(z)]) if is_complex else z
+
+    rows = []
+    for unit in (1, 1j) if is_complex else (1,):
+        for index in range(value.size):
+            mark_iteration()
+            seed = unit * (np.arange(value.size) == index).reshape(value.shape)
+            rows.append(split(call.pull([seed], [0])[0]))
+    mark_iteration()
+    jacobian = operand(rows)
+    try:
+        weights = solve(jacobian.T, split(grad)[:, None])[:, 0]
+        step = solve(jacobian, split(value)[:, None])
+    except np.linalg.LinAlgError:
+        _refuse()
+    return weights[: value.size] + 1j * weights[value.size :] if is_complex else weights, step
+
+
+def _refuse() -> NoReturn:
+    unsupported(
+        "A solver's result that is not a simple root, or not a strict interior optimum,",
+        "Check that the solver converged, tighten its tolerance, or start it elsewhere. "
+        "To hold the result constant, pass it through ad.stop_gradient.",
+    )

@@ -1,0 +1,233 @@
+"""Writing down one call of a function as a Program."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.overloads.solving.program import WRITES, Program, Step
+from autodiff.overloads.table import unsupported
+from autodiff.tape.context import Monitor, context, enter, leave
+from autodiff.tape.forward import unpack
+from autodiff.tape.node import Node, Recorder, merge
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import dtype_of, wrap
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import Primitive
+from gradients.regions import memory_order
+from gradients.registry import default_registry
+from gradients.rules.shapes import copy
+
+
+class Capture(NamedTuple):
+    """A tracked value that a callback reached by itself. `key` is its node, or its Variable's id."""
+
+    key: Any
+    node: Node
+    value: Array
+    watched: bool
+
+
+class _Deaf:
+    """Takes any notice meant for the compiler's tracer, when there is none."""
+
+    def __getattr__(self, name: str) -> "_Deaf":
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+class Transcriber(Recorder, Monitor):
+    """Records one call. It stands in for the compiler's tracer, so nothing takes a shortcut that
+    holds only for the present numbers.
+
+    Args:
+        captures: The inputs that follow the arguments. With `discovers`, more are added.
+        watched: The arguments whose gradient must not get lost.
+    """
+
+    def __init__(self, captures: list[Capture], watched: Collection[int], discovers: bool) -> None:
+        super().__init__()
+        self.found, self.watched, self.discovers = captures, watched, discovers
+        self.outer = context.tracer if discovers and context.tracer is not None else _Deaf()
+        self.outside = [tape for tape in context.recorders if tape.recording]
+        self.loop_depth = 0
+        self.slots: list[Array] = []
+        self.slot_of: dict[Node, int] = {}
+        self.inputs: dict[int, int] = {}
+        self.inexact: set[int] = set()
+        self.steps: list[Step] = []
+        self.arguments: list[tuple[Node, Array]] = []
+        self.variables: dict[Node, int] = {}
+        self.unseen: set[Node] = set()  # made by operations that only the tapes were told of
+        self.overwritten: Array = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.outer, name)
+
+    def transcribe(self, function: Callable[..., Any], args: Sequence[Array]) -> Program:
+        # A tape of our own refuses whatever would lose the gradient of an argument.
+        watcher = Recording(default_registry, watch_accessed_variables=False)
+        for position, value in enumerate(map(snapshot, args)):
+            watched = position in self.watched and dtype_of(value).kind in "fc"
+            node = Node(value, (self, watcher) if watched else (self,))
+            self.arguments.append((node, value))
+            self.inputs[position] = self._new_slot(node)
+        known = [capture.node for capture in self.found]
+        for capture in self.found:
+            capture.node.tapes += (self, watcher) if capture.watched else (self,)
+        tracer, context.tracer = context.tracer, self
+        for recorder in (self, watcher):
+            recorder.recording = True
+            enter(recorder)
+        try:
+            with self:
+                results = function(*[wrap(value, node) for node, value in self.arguments])
+                nodes, values, _ = unpack(results)
+                outputs = list(map(self._slot, nodes, values))
+            if watcher.refusal is not None:
+                raise watcher.refusal
+        finally:
+            context.tracer, self.recording = tracer, False
+            watcher.close()
+            leave(watcher)
+            leave(self)
+            for node in (*known, *self.slot_of):
+                node.tapes = tuple(t for t in node.tapes if t is not self and t is not watcher)
+        self._disown()
+        count = len(args)
+        watched_inputs = {count + i for i, capture in enumerate(self.found) if capture.watched}
+        unwatched = set(self.inputs) - watched_inputs - set(self.watched)
+        return Program(self.slots, self.inputs, self.steps, outputs, self.inexact, unwatched)
+
+    def _disown(self) -> None:
+        """What the function kept of this call belongs to no solution, so using it is refused."""
+        missed = tuple(tape.missed for tape in self.outside if isinstance(tape, Recording))
+        passing = {self.slot_of[node] for node, _ in self.arguments}
+        written = set()
+        for step in self.steps:
+            if not passing.isdisjoint(step.inputs):
+                passing.update(step.outputs)
+            if step.primitive in WRITES:
+                written.update(step.outputs)
+        for node, slot in self.slot_of.items() if self.discovers else ():
+            if slot in passing and slot not in written and slot in self.inexact:
+                node.tapes = merge(node.tapes, missed)
+
+    def _new_slot(self, node: Node | None, constant: Array = None) -> int:
+        slot = len(self.slots)
+        self.slots.append(constant)
+        if node is not None:
+            self.slot_of[node] = slot
+            if node.dtype.kind in "fc":
+                self.inexact.add(slot)
+        return slot
+
+    def _slot(self, node: Node | None, value: Array, held: bool = False) -> int:
+        if node in self.slot_of:
+            return self.slot_of[node]
+        index = None if node is None else self._capture(node, value, held)
+        if node is None or index is None:
+            return self._new_slot(None, snapshot(value))
+        position = len(self.arguments) + index
+        if position not in self.inputs:
+            self.inputs[position] = self._new_slot(node)
+        self.slot_of[node] = self.inputs[position]
+        return self.inputs[position]
+
+    def _capture(self, node: Node, value: Array, held: bool = False) -> int | None:
+        """Which capture `node` is, if it is one."""
+        key = self.variables.get(node, node)
+        for index, capture in enumerate(self.found):
+            if capture.key == key:
+                return index
+        if not self.discovers:
+            return None
+        if any(tape.stand_in is tape for tape in node.tapes):
+            if held:
+                return None  # a warm start
+            unsupported(
+                "A solver's callback that uses a value kept from an earlier call",
+                "Compute that value anew in each call, or pass it through ad.stop_gradient.",
+            )
+        tapes = [tape for tape in node.tapes if tape in self.outside]
+        if not tapes:
+            return None
+        self.found.append(Capture(key, node, snapshot(value), any(t.differentiates for t in tapes)))
+        return len(self.found) - 1
+
+    def record(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Node | None],
+        values: Sequence[Array],
+        outputs: Sequence[Node],
+        results: Sequence[Array],
+        attrs: Mapping[str, Any],
+    ) -> bool:
+        if primitive in WRITES:
+            values = [self.overwritten, *values[1:]]
+        held = primitive.name == "stop_gradient"
+        slots = [self._slot(node, value, held) for node, value in zip(inputs, values)]
+        if primitive in WRITES:  # into a copy, so that no slot ever changes
+            layout, original = {"order": memory_order(results[0])}, slots[0]
+            slots[0] = self._new_slot(None)
+            self.inexact.add(slots[0])
+            self.steps.append(Step(copy, (original,), layout, (slots[0],)))
+        self.steps.append(Step(primitive, tuple(slots), attrs, tuple(map(self._new_slot, outputs))))
+        return True
+
+    def before_write(self, node: Node | None, data: np.ndarray) -> None:
+        self.overwritten = None if node in self.slot_of else data.copy("K")
+
+    def observe(self, node: Node, data: Array) -> None:
+        self.steps.append(Step(None, (self._slot(node, data),), {}, (), snapshot(data)))
+
+    def reads(self, variable: Any) -> bool:
+        return True
+
+    def has_read(self, variable: Any, node: Node) -> None:
+        self.variables[node] = id(variable)
+
+    def forward(self, op: ForwardOperation, values: Sequence[Any], results: Sequence[Any]) -> None:
+        """Notice what only the tapes see: work on captured values alone, and linked results."""
+        operands = [
+            (node, value)
+            for position, (node, value) in enumerate(zip(op.inputs, values))
+            if position not in op.skip_input_indices
+        ]
+        if self not in op.outputs[0].tapes:
+            for node, value in operands:
+                if node not in self.unseen and value is not None:
+                    self._capture(node, value)
+            self.unseen.update(op.outputs)
+        elif op.outputs[0] in self.slot_of and self._is_link(op):
+            ruleless = Primitive(f"{op.op_name} in a solver's callback", _first, builtin=False)
+            sources = [self.slot_of[node] for node, _ in operands if node in self.slot_of]
+            for node in op.outputs:
+                slots = (self.slot_of[node], *sources)
+                self.steps.append(Step(ruleless, slots, {}, (self._new_slot(node),)))
+
+    def _is_link(self, op: ForwardOperation) -> bool:
+        last = self.steps[-1].primitive
+        return last is not None and last.name == "stop_gradient" != op.op_name
+
+    def effect(self, reason: str) -> None:
+        """Something happened that a replay would not repeat: hold this program to these inputs."""
+        self.outer.effect(reason)
+        for node, value in self.arguments:
+            self.observe(node, value)
+        self.pin_captures()
+
+    def pin_captures(self) -> None:
+        for capture in self.found:
+            self.observe(capture.node, capture.value)
+
+
+def _first(value: Array, *sources: Array) -> Array:
+    return snapshot(value)
+
+
+def snapshot(value: Array) -> Array:
+    return value.copy("K") if type(value) is np.ndarray else value
