@@ -200,7 +200,9 @@ class Linearized:
         self._tape = GradientTape(persistent=True, watch_accessed_variables=False)
         with self._tape:
             self._sources = {i: self._tape._watch(duplicate(inputs[i])) for i in wanted}
-            self._targets = list(function(*[self._sources.get(*item) for item in enumerate(inputs)]))
+            self._targets = list(
+                function(*[self._sources.get(*item) for item in enumerate(inputs)])
+            )
             self._targets = [duplicate(target) for target in self._targets]
         self._tape._recording.stand_in = None
         self.outputs = list(map(_released, self._targets))
