@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.numpy.iterators import Flat
-from autodiff.overloads.numpy.memory import base_of, raw_memory, set_shape
+from autodiff.overloads.numpy.memory import base_of, raw_memory, set_dtype, set_shape
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
 from autodiff.overloads.table import OVERLOADS, invoke, lookup
@@ -42,7 +42,8 @@ def attach() -> None:
     for name in _DIGITS:
         members[name] = property(partial(_digits_attribute, name))
     members |= {
-        "shape": property(Tensor.shape.fget, set_shape),
+        "shape": property(vars(Tensor)["shape"].fget, set_shape),
+        "dtype": property(vars(Tensor)["dtype"].fget, set_dtype),
         "base": property(base_of),
         "denominator": property(lambda self: self._data.denominator),
         "is_integer": lambda self: call_discrete(methodcaller("is_integer"), self),
@@ -57,6 +58,7 @@ def attach() -> None:
         "imag": property(np.imag, lambda self, value: assign(np.imag(self), ..., value)),
         "__getitem__": _getitem,
         "__setitem__": assign,
+        "__delitem__": lambda self, index: self._data.__delitem__(index),  # NumPy's own error
         "__contains__": lambda self, value: bool(np.any(self == value)),
         "__copy__": duplicate,
         "__deepcopy__": lambda self, memo: duplicate(self),

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import claimed, replace_tensors, scan
+from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.opaque import call_descriptive
-from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, operand, setting
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import as_array, operand, peek, setting
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import Tensor, data_of, is_tracked, wrap
 from gradients.operation import Array
@@ -40,6 +40,8 @@ def array(
         if holds_objects:
             return np.array(object, copy=copy, order=order, ndmin=ndmin)
         return np.array(_boxed(object), order=order, ndmin=ndmin)
+    if dtype is not None and np.dtype(dtype).kind not in "biufc":
+        return _of_other_kind(object, np.dtype(dtype), order=order, ndmin=ndmin)
     source = operand(object.tolist() if holds_objects else object)
     result = as_array(source, dtype)
     laid_out = order in (None, "K", "A") or data_of(result).flags[f"{order}_CONTIGUOUS"]
@@ -48,6 +50,13 @@ def array(
     if not laid_out or (copy and given and result is source):
         result = _copy(result, order or "K")
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+def _of_other_kind(source: Any, dtype: np.dtype, **options: Any) -> np.ndarray:
+    """An array of text or dates, which have no gradient, or of records, which would lose it."""
+    if dtype.kind == "V" and scan([source]) == Holds.WATCHED:
+        unsupported("An array with named fields", "Use a plain array for each field.")
+    return np.array(peek(source), dtype, **options)
 
 
 def _boxed(source: Any) -> np.ndarray:

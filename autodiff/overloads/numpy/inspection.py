@@ -14,5 +14,5 @@ discrete(
     np.lexsort, np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero, np.searchsorted,
     np.digitize, np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isin, np.isneginf,
     np.isposinf, np.iscomplex, np.isreal, np.linalg.matrix_rank, np.array2string, np.array_repr,
-    np.array_str,
+    np.array_str, np.min_scalar_type,
 )  # fmt: skip

@@ -12,7 +12,7 @@ from autodiff.overloads.tools import NO_VALUE, as_array, writable_zeros
 from autodiff.tape.adoption import lend, unsee
 from autodiff.tape.context import context
 from autodiff.tape.indexing import view_as
-from autodiff.tape.tensor import Tensor, data_of, escape, is_tracked, node_of
+from autodiff.tape.tensor import Tensor, data_of, escape, is_tracked, node_of, wrap
 from gradients.operation import Array
 
 descriptive(np.ndarray.setflags, np.lib.array_utils.byte_bounds)
@@ -32,7 +32,8 @@ def view(a: Any, dtype: Any = NO_VALUE, type: Any = NO_VALUE) -> Array:
     data = data_of(a)
     result = data.view(**options)
     if not _has_the_same_numbers(result, data):
-        return raw_memory(a, "viewed as another type").view(**options)
+        other = result.dtype if result.dtype != data.dtype else result.__class__.__name__
+        return raw_memory(a, f"viewed as {other}").view(**options)
     if result.dtype != data.dtype:
         return view_as(as_array(a), partial(np.ndarray.view, dtype=result.dtype))
     return a[...] if isinstance(a, np.ndarray) else a
@@ -63,6 +64,11 @@ def set_shape(tensor: Tensor, shape: Any) -> None:
     except ValueError:
         tensor._data.view().shape = as_shape(shape)  # raises what NumPy raises
     _become(tensor, reshape(tensor, shape))
+
+
+def set_dtype(tensor: Tensor, dtype: Any) -> None:
+    result = view(tensor, np.dtype(dtype))
+    _become(tensor, result if isinstance(result, Tensor) else wrap(result))
 
 
 @overload(np.ndarray.resize)

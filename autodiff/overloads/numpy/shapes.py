@@ -53,7 +53,9 @@ def ravel(a: Any, order: str = "C") -> Array:
     if order == "F" or (order == "A" and np.isfortran(data_of(a))):
         a = transpose(a)
     elif order == "K":
-        a = transpose(a, memory_order(data_of(a)) or range(a.ndim))
+        # The iterator lays out its own result in the order in which it walks.
+        walked = np.nditer([data_of(a), None], ["zerosize_ok"]).operands[1]
+        a = transpose(a, memory_order(walked) or range(a.ndim))
     return shapes.reshape(contiguous(a), shape=(a.size,))
 
 
