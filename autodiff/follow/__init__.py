@@ -1,8 +1,9 @@
 """Call following: run a function so that library calls in it, at any depth, reach our overloads.
 
 `rewrite` routes a function's calls, operators and loads through `hooks`. `source` finds the
-rewritten code of a live function. `follower` decides what each callee becomes, and `library`
-what to do with one that belongs to NumPy, SciPy or a compiled module.
+rewritten code of a live function. `follower` decides what each callee becomes: `library` deals
+with NumPy, SciPy and compiled modules, `standard` with the standard library. `reach` and `caches`
+close the ways in which a gradient could be lost unnoticed.
 """
 
 from autodiff.follow.follower import follow

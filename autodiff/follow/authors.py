@@ -2,7 +2,8 @@
 
 import sys
 from enum import Enum, auto
-from types import FunctionType, ModuleType
+from functools import cache
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from gradients.errors import ENGINE, NUMERIC, USER, author_of
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+# Parts of the standard library that compute, and so are followed like anyone's Python.
+_COMPUTING = ("statistics", "colorsys")
 
 
 class Author(Enum):
@@ -21,17 +24,20 @@ class Author(Enum):
 
 
 def package_of(callee: Any) -> str:
-    """The top-level package that defines `callee`, or its class."""
+    """The top-level package that defines `callee`, or its class. Empty if it does not say."""
     if type(callee) is FunctionType:
         name = callee.__globals__.get("__name__")
     elif isinstance(callee, ModuleType):
         name = callee.__name__
     else:
-        owner = getattr(callee, "__objclass__", callee)
-        name = getattr(owner, "__module__", None)
+        name = getattr(getattr(callee, "__objclass__", callee), "__module__", None)
         if not isinstance(name, str):
             holder = getattr(callee, "__self__", callee)
             name = (holder if isinstance(holder, type) else type(holder)).__module__
+            # The types of f2py and pybind11 name no module, which reads as "builtins".
+            of_class = type(callee) is BuiltinFunctionType and isinstance(holder, type | None)
+            if name == "builtins" and not of_class:
+                name = ""
     return str(name).partition(".")[0]
 
 
@@ -59,8 +65,23 @@ def author(callee: Any) -> Author:
     return Author.PYTHON if type(callee) is FunctionType else Author.COMPILED
 
 
+def constructor_author(cls: type) -> Author:
+    """Who runs when a class is called: a Python class may inherit a compiled constructor."""
+    who = author(cls)
+    if who is Author.PYTHON and not has_python_constructor(cls):
+        for base in cls.__mro__:
+            if "__init__" in vars(base) or "__new__" in vars(base):
+                return who if author(base) is Author.STANDARD else Author.COMPILED
+    return who
+
+
+def has_python_constructor(cls: type) -> bool:
+    return FunctionType in (type(cls.__init__), type(cls.__new__))  # type: ignore[misc]
+
+
+@cache
 def _is_standard(package: str) -> bool:
-    if package not in sys.stdlib_module_names:
+    if package not in sys.stdlib_module_names or package in _COMPUTING:
         return False
     file = getattr(sys.modules.get(package), "__file__", None)
-    return file is None or author_of[file] != USER  # a user's own `statistics.py`
+    return file is None or author_of[file] != USER  # a user's own `profile.py`

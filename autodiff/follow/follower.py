@@ -2,124 +2,167 @@
 
 from collections.abc import Callable
 from functools import _lru_cache_wrapper, partial
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
-from autodiff.follow import hooks, library, swaps  # noqa: F401 - rewritten code refers to hooks
-from autodiff.follow.authors import Author, author
-from autodiff.follow.source import is_rewritten, twin_of
-from autodiff.overloads.arguments import Holds, scan
+from autodiff.follow import hooks, library, swaps
+from autodiff.follow.authors import Author, author, constructor_author
+from autodiff.follow.caches import call_cached
+from autodiff.follow.reach import guard_adopted
+from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
 from autodiff.overloads.table import lookup, name_of
-from autodiff.tape.adoption import see
-from autodiff.tape.context import context, release_adopted, unfollowed
-from gradients.errors import ENGINE, calling_frame
+from autodiff.tape.adoption import lend, see
+from autodiff.tape.context import adopting, context, release_adopted
+from gradients.errors import ENGINE, AutodiffError, calling_frame
 
 
 def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[..., Any]:
     """`function`, with its calls followed. Without `overloads`, its own overload is passed by."""
 
+    def run(follower: Follower, args: Any, kwargs: Any) -> Any:
+        callee = follower.resolve(function) if overloads else library.source_of(function)
+        return see(callee(*args, **kwargs))
+
     def followed(*args: Any, **kwargs: Any) -> Any:
         outer = context.follower
-        follower = context.follower = outer or Follower()
+        if outer is not None and outer.tracer is context.tracer:
+            return run(outer, args, kwargs)
+        follower = Follower()
         try:
-            callee = follower.resolve(function) if overloads else library.source_of(function)
-            return see(callee(*args, **kwargs))
+            context.follower = follower
+            return run(follower, args, kwargs)
+        except Exception as error:
+            hidden = _refusal_behind(error)
+            if hidden is None:
+                raise
+            raise hidden from None
         finally:
-            if outer is None:
-                context.follower = None
-                follower.finish()
+            context.follower = outer
+            follower.finish()
 
     return followed
 
 
+def _refusal_behind(error: BaseException) -> BaseException | None:
+    """Our refusal, if a library answered it with an error of its own."""
+    if isinstance(error, AutodiffError):
+        return None
+    cause = error.__cause__ or error.__context__
+    while cause is not None and not isinstance(cause, AutodiffError):
+        cause = cause.__context__
+    return cause if any(cause is tape.refusal for tape in context.recorders) else None
+
+
 class Follower:
+    lend = staticmethod(lend)  # for Tensor, which cannot import it
+
     def __init__(self) -> None:
+        self.tracer = context.tracer
         self.classes: set[type] = set()
+        # Classes with a property or operator that cannot be followed, and the reason.
+        self.sourceless: dict[type, tuple[FunctionType, str]] = {}
         # By id: a callee, kept alive so that its id stays its own, and what it became.
-        self._resolved: dict[int, tuple[Any, Any]] = {}
+        # The second table serves while loads are inspected: see `hooks.adopting`.
+        self.resolved: tuple[dict[int, tuple[Any, Any]], ...] = ({}, {})
         self._swapped: list[FunctionType] = []
+        self._memos: dict[Any, dict[Any, Any]] = {}
+        if self.tracer is not None:
+            hooks.inspect_loads()
 
     def finish(self) -> None:
         for function in self._swapped:
-            swaps.restore(function)
+            swaps.restore(function, self)
         release_adopted()
 
     def resolve(self, callee: Any) -> Any:
         """What followed code calls in the place of `callee`."""
-        known = self._resolved.get(id(callee))
+        resolved = self.resolved[1 if adopting else 0]
+        known = resolved.get(id(callee))
         if known is not None:
             return known[1]
         kind = type(callee)
         if kind is MethodType:
-            self.meet(type(callee.__self__))
-            return MethodType(self.resolve(callee.__func__), callee.__self__)
-        if kind is BuiltinMethodType and library.is_bound(callee):
+            owner = callee.__self__
+            self.meet(owner if isinstance(owner, type) else type(owner))
+            return MethodType(self.resolve(callee.__func__), owner)
+        if kind is FunctionType:
+            code = callee.__code__
+            if id(code) in REWRITTEN and callee not in swaps.SWAPPED and callee.__code__ is code:
+                if self.tracer is not None:
+                    self.tracer.captures.function(callee)
+                return callee  # made by followed code, perhaps one in each turn of a loop
+        elif kind in (BuiltinMethodType, MethodWrapperType) and library.is_bound(callee):
             return library.bound_method(callee)
-        if kind is partial:
+        elif issubclass(kind, partial) and kind.__call__ is partial.__call__:
             return partial(self.resolve(callee.func), *callee.args, **callee.keywords)
-        if kind is FunctionType and is_rewritten(swaps.unswapped_code(callee)):
-            return self.clone(callee)  # made by followed code, perhaps one in each turn of a loop
+        elif kind is staticmethod:
+            return self.resolve(callee.__func__)
+        elif not callable(callee):
+            return callee  # Python raises its own error
+        elif type(kind.__call__) is FunctionType and not isinstance(callee, type):
+            if author(callee) is not Author.ENGINE and lookup(callee) is None:
+                return self.resolve(MethodType(kind.__call__, callee))
         found = self._resolve(callee)
-        self._resolved[id(callee)] = callee, found
+        if callee is not eval and callee is not exec:  # what they can reach is checked each time
+            resolved[id(callee)] = callee, found
         return found
 
     def _resolve(self, callee: Any) -> Any:
         who = author(callee)
         if who is Author.ENGINE:
             return callee
+        if id(callee) in hooks.OPERATOR_FUNCTIONS:
+            return hooks.OPERATOR_FUNCTIONS[id(callee)]
         if type(callee) is _lru_cache_wrapper and who is not Author.NUMERIC:
-            return partial(self._call_cached, callee)
-        special = getattr(type(callee), "__call__", None)  # noqa: B004 - the method, not a test
-        if lookup(callee) is None:
-            if type(special) is FunctionType and not isinstance(callee, type):
-                return self.resolve(MethodType(special, callee))
+            return partial(call_cached, callee, self._memos.setdefault(callee, {}))
+        if who is Author.PYTHON and lookup(callee) is None:
+            source = self.source(callee)
+            who = constructor_author(callee) if isinstance(callee, type) else who
             if who is Author.PYTHON:
-                return self.source(callee)
+                return source
         return library.stand_in(callee, who)
 
     def source(self, callee: Any) -> Any:
         """A Python function or class, running its own source."""
         if isinstance(callee, type):
             self.meet(callee)
-            self.meet(type(callee))
             return callee
-        return self.clone(callee)
-
-    def clone(self, function: FunctionType) -> FunctionType:
-        twin = twin_of(swaps.unswapped_code(function), function.__globals__)
-        if context.tracer is not None:
-            context.tracer.captures.function(function)
-            if isinstance(twin, str) and not _is_generated(function):
-                context.tracer.effect(f"{name_of(function)} cannot be followed: {twin}")
-        if isinstance(twin, str) or twin is swaps.unswapped_code(function):
-            return function
+        twin = self._twin(callee)
+        if isinstance(twin, str):
+            return callee if _is_generated(callee) else partial(_call_sourceless, callee, twin)
         clone = FunctionType(
-            twin,
-            function.__globals__,
-            function.__name__,
-            function.__defaults__,
-            function.__closure__,
+            twin, callee.__globals__, callee.__name__, callee.__defaults__, callee.__closure__
         )
-        clone.__kwdefaults__ = function.__kwdefaults__
+        clone.__kwdefaults__, clone.__qualname__ = callee.__kwdefaults__, callee.__qualname__
         return clone
+
+    def _twin(self, function: FunctionType) -> Any:
+        twin = twin_of(swaps.unswapped_code(function), function.__globals__)
+        if self.tracer is not None:
+            self.tracer.captures.function(function)
+            if isinstance(twin, str) and not _is_generated(function):
+                self.tracer.effect(f"{name_of(function)} cannot be followed: {twin}")
+        return twin
 
     def meet(self, cls: type) -> None:
         """From now on, follow the methods of `cls` that Python calls by itself."""
         if cls in self.classes:
             return
         self.classes.add(cls)
-        for base in type.mro(cls) if cls is not type else ():
-            if base is not cls:
-                self.meet(base)
         if author(cls) not in (Author.PYTHON, Author.NUMERIC):
             return
+        for related in (*cls.__bases__, type(cls), *swaps.descriptor_classes(cls)):
+            self.meet(related)
+            if related in self.sourceless:
+                self.sourceless[cls] = self.sourceless[related]
         for function in swaps.implicit_methods(cls):
-            twin = twin_of(swaps.unswapped_code(function), function.__globals__)
-            if isinstance(twin, CodeType) and author(function) is not Author.ENGINE:
-                if context.tracer is not None:
-                    context.tracer.captures.function(function)
-                self._swapped.append(function)
-                swaps.swap(function, twin)
+            if author(function) in (Author.PYTHON, Author.NUMERIC) and not _is_generated(function):
+                twin = self._twin(function)
+                if isinstance(twin, str):
+                    self.sourceless[cls] = function, twin
+                else:
+                    self._swapped.append(function)
+                    swaps.swap(function, twin, self)
 
     def operate(self, owner: Any, special: str, *args: Any) -> Any:
         """Run a special method of a library's class. NotImplemented leaves it to Python."""
@@ -129,12 +172,13 @@ class Follower:
         self.meet(type(owner))
         return NotImplemented
 
-    def _call_cached(self, cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A cache would hand back a value that the tape knows nothing of."""
-        objects: list[Any] = []
-        if scan((args, kwargs), objects) >= Holds.TRACED or library.hides_tensors(objects):
-            return self.resolve(cached.__wrapped__)(*args, **kwargs)
-        return unfollowed(cached, *args, **kwargs)
+    def as_array(self, value: Any) -> Any:
+        """What the `__array__` of an object returns, which may be a Tensor; or else the object."""
+        method = getattr(type(value), "__array__", None)
+        if type(method) is FunctionType and author(method) is Author.PYTHON:
+            if library.hides_tensors([value]) or self.tracer is not None:
+                return see(self.resolve(method)(value))
+        return value
 
     def sees_caller(self) -> bool:
         """Whether the code that called into the engine is rewritten code."""
@@ -154,10 +198,20 @@ class Follower:
             )
         return (
             f"{code.co_qualname} was not followed, because compiled code, the standard library "
-            "or another thread called it. Wrap it in ad.differentiable."
+            "or a function without source called it. Wrap it in ad.differentiable."
         )
+
+
+def _call_sourceless(function: FunctionType, why: str, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = tuple(map(see, args)), {name: see(value) for name, value in kwargs.items()}
+    guard_adopted(function, f"was not followed, because {why}", function, args, kwargs)
+    return see(function(*args, **kwargs))
 
 
 def _is_generated(function: FunctionType) -> bool:
     """Whether dataclasses or namedtuple wrote it. Such a method only moves its arguments."""
-    return function.__code__.co_filename == "<string>" and function.__name__.startswith("__")
+    if function.__name__ == "__repr__" and hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    if function.__code__.co_filename != "<string>" or not function.__name__.startswith("__"):
+        return False
+    return "__create_fn__" in function.__code__.co_qualname or "_tuple_new" in function.__globals__

@@ -1,66 +1,104 @@
-"""What rewritten code calls; see `rewrite`. On a thread that follows nothing, each is a no-op."""
+"""What rewritten code calls; see `rewrite`. On a thread that follows nothing, each is a no-op.
+
+Loads of names, attributes and items are inspected only while `adopting` is not empty: when some
+plain array stands for a Tensor, or the compiler is recording.
+"""
 
 import operator
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
+from functools import partial
+from itertools import repeat
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from autodiff.follow.proxies import Attributes, Items
-from autodiff.overloads.arguments import ATOMS, claimed, replace_tensors
-from autodiff.overloads.operators import BINARY
+from autodiff.follow.arithmetic import OPERATORS
+from autodiff.follow.caches import warn_if_same
+from autodiff.follow.proxies import Attributes, Items, Updating
+from autodiff.follow.reach import guard_adopted
+from autodiff.overloads.arguments import ATOMS
 from autodiff.overloads.python.functional import steppable
 from autodiff.tape import adoption
 from autodiff.tape.context import adopting, context, mark_iteration
-from autodiff.tape.tensor import Tensor, data_of, look
+from autodiff.tape.tensor import Tensor
 
 __all__ = ["adopting", "mark_iteration"]
 
 _SIMPLE = ATOMS | {Tensor, list, tuple, dict}
+_WITHOUT_PROPERTIES = _SIMPLE | {ModuleType, np.ndarray}
+_ARRAYS = (Tensor, np.ndarray)
 _UNROLLED = 4  # a loop this short, inside another, is compiled as part of that one's body
 
 
+def inspect_loads() -> None:
+    """Inspect loads until this thread's recorders and followed calls have ended."""
+    adopting.add(threading.get_ident())
+
+
 def see(value: Any) -> Any:
-    if type(value) is np.ndarray and context.follower is not None:
+    kind = type(value)
+    if kind in _SIMPLE:
+        return value
+    follower = context.follower
+    if follower is None:
+        return value
+    if kind is np.ndarray:
         return adoption.see(value)
+    if kind not in follower.classes:
+        follower.meet(kind)
+    if adopting:
+        if issubclass(kind, np.ndarray):
+            guard_adopted(kind, "has its own arithmetic", value)
+        elif kind in follower.sourceless:
+            method, why = follower.sourceless[kind]
+            guard_adopted(method, f"was not followed, because {why}", value)
     return value
 
 
 def call(function: Any) -> Any:
     follower = context.follower
-    return function if follower is None else follower.resolve(function)
+    if follower is None:
+        return function
+    known = follower.resolved[1 if adopting else 0].get(id(function))
+    return follower.resolve(function) if known is None else known[1]
 
 
 def attributes(owner: Any) -> Any:
-    if type(owner) is Tensor:
+    kind = type(owner)
+    if kind is Tensor or (kind in _WITHOUT_PROPERTIES and not adopting):
         return owner
     follower = context.follower
     if follower is None:
         return owner
-    if type(owner) not in follower.classes:
-        follower.meet(type(owner))
-    return Attributes(owner) if adopting or context.tracer is not None else owner
+    if kind not in follower.classes:
+        follower.meet(kind)
+    return Attributes(owner, see) if adopting else owner
 
 
 def items(container: Any) -> Any:
-    if type(container) is Tensor or context.follower is None:
+    kind = type(container)
+    if kind is Tensor or (kind in _SIMPLE and not adopting) or context.follower is None:
         return container
-    if type(container) in _SIMPLE and not adopting and context.tracer is None:
-        return container
-    return Items(container)
+    return Items(container, see)
 
 
-def loop(iterable: Any) -> Any:
+def updating(owner: Any) -> Any:
+    return owner if type(owner) is Tensor or context.follower is None else Updating(owner)
+
+
+def loop(iterable: Any, pattern: Any) -> Any:
     follower = context.follower
     if follower is None:
         return iterable
-    follower.meet(type(iterable))
-    tracer, iterable = context.tracer, steppable(iterable)
+    tracer, steps = follower.tracer, steppable(see(iterable))
+    if pattern and type(steps) is not Tensor:
+        steps = map(unpacked, steps, repeat(pattern))
     if tracer is None:
-        return iterable
-    tracer.captures.stepped(iterable)
+        return steps
     short = type(iterable) in (range, list, tuple) and len(iterable) <= _UNROLLED
-    return iterable if short and tracer.loop_depth else _turns(tracer, iter(iterable))
+    return steps if short and tracer.loop_depth else _turns(tracer, iter(steps))
 
 
 def _turns(tracer: Any, iterator: Iterator[Any]) -> Iterator[Any]:
@@ -74,6 +112,28 @@ def _turns(tracer: Any, iterator: Iterator[Any]) -> Iterator[Any]:
         tracer.loop_depth -= 1
 
 
+def unpacked(value: Any, pattern: tuple[Any, ...]) -> Any:
+    """`value`, with the arrays that `pattern` takes apart seen as their Tensors."""
+    if not adopting or context.follower is None:
+        return value
+    value = steppable(see(value))
+    if not any(pattern) or isinstance(value, Tensor) or not hasattr(type(value), "__iter__"):
+        return value
+    if ... in pattern:
+        value, star = list(value), pattern.index(...)
+        pattern = pattern[:star] + (None,) * (len(value) - len(pattern) + 1) + pattern[star + 1 :]
+    parts = iter(pattern)
+    return (unpacked(item, part) if (part := next(parts, None)) else item for item in value)
+
+
+def spread(arguments: Any) -> Any:
+    """The operand of a star in a call."""
+    if not adopting or context.follower is None:
+        return arguments
+    arguments = steppable(see(arguments))
+    return map(see, arguments) if hasattr(type(arguments), "__iter__") else arguments
+
+
 def compared(value: Any) -> Any:
     if type(value) not in _SIMPLE and context.tracer is not None:
         context.tracer.captures.pin(value)
@@ -81,34 +141,26 @@ def compared(value: Any) -> Any:
 
 
 def identity(value: Any) -> Any:
-    return compared(value) if context.follower is None else adoption.unsee(compared(value))
+    return adoption.unsee(compared(value)) if adopting else value
 
 
-def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
-    method = f"__{'i' * in_place}{name}__"
-    plain = getattr(operator, method)
-
-    def hook(left: Any, right: Any) -> Any:
-        if type(left) in _SIMPLE and type(right) in _SIMPLE and type(left) is not str:
-            return plain(left, right)
-        follower = context.follower
-        if follower is None:
-            return plain(left, right)
-        if type(left) is str:  # "%.3f" % x
-            return plain(left, replace_tensors(right, look) if name == "mod" else right)
-        left, right = adoption.see(left), adoption.see(right)
-        for first, second, special in ((left, right, method), (right, left, f"__r{name}__")):
-            if type(first) not in _SIMPLE and type(data_of(first)) is not np.ndarray:
-                result = follower.operate(first, special, second)
-                if result is not NotImplemented:
-                    return result
-        if in_place:
-            return adoption.unsee(plain(left, right))
-        return claimed([plain(left, right)])
-
-    return hook
+def _equality(compare: Any, left: Any, right: Any) -> Any:
+    if context.follower is not None:
+        if type(left) in _ARRAYS and type(right) in _ARRAYS:
+            warn_if_same(left, right)
+        left, right = compared(see(left)), compared(see(right))
+    return compare(left, right)
 
 
-for _name in BINARY:
-    globals()[f"op_{_name}"] = _operator(_name, in_place=False)
-    globals()[f"op_i{_name}"] = _operator(_name, in_place=True)
+equal, unequal = partial(_equality, operator.eq), partial(_equality, operator.ne)
+globals().update({f"op_{name}": hook for name, hook in OPERATORS.items()})
+
+OPERATOR_FUNCTIONS = {
+    id(getattr(operator, f"__{name}__")): hook for name, hook in OPERATORS.items()
+} | {
+    id(operator.getitem): lambda owner, index, /: items(owner)[index],
+    id(operator.setitem): lambda owner, index, value, /: operator.setitem(
+        items(owner), index, value
+    ),
+}
+"""By id: what the functions of the `operator` module become."""

@@ -6,36 +6,51 @@ its overload; failing that, its Python source is followed; failing that, it is r
 
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
 
-from autodiff.follow.authors import Author, author, package_of
+from autodiff.follow import standard
+from autodiff.follow.authors import Author, author, has_python_constructor, package_of
+from autodiff.follow.caches import COMPARISONS, comparing
+from autodiff.follow.reach import guard_adopted, hides_tensors
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.opaque import call_plain, call_traced
+from autodiff.overloads.python.replacements import REPLACEMENTS
 from autodiff.overloads.table import Overload, invoke, lookup, name_of
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import nests
 from autodiff.tape.adoption import see
-from autodiff.tape.context import context, remembered, unfollowed
+from autodiff.tape.context import adopting, context, remembered, unfollowed
 from autodiff.tape.indexing import assign
 from autodiff.tape.linking import link
 from autodiff.tape.recording import same_bytes
 from autodiff.tape.tensor import Tensor, data_of, is_watched, look, wrap
 from gradients.errors import refusal
 
-# Standard modules that read an array's memory, and so cannot take even a constant Tensor.
-_READ_MEMORY = {"_hashlib", "hashlib", "_struct", "zlib", "json", "array", "fractions", "decimal"}
+_CONTAINERS = (list, dict, set, str, tuple)
+_DESCRIPTORS = (MethodDescriptorType, WrapperDescriptorType)
 
 
 def stand_in(callee: Any, who: Author) -> Callable[..., Any]:
+    if id(callee) in REPLACEMENTS:
+        return REPLACEMENTS[id(callee)]
     entry = lookup(callee)
     if entry is None and who is Author.STANDARD:
-        return _standard(callee)
+        return standard.stand_in(callee)
     if isinstance(callee, np.ufunc):
-        return partial(_call_ufunc, callee, "__call__")
-    return partial(_call, callee, who, entry)
+        found = partial(_call_ufunc, callee, "__call__")
+    else:
+        found = partial(_call, callee, who, entry)
+    return comparing(found) if id(callee) in COMPARISONS else found
 
 
 def source_of(callee: Any) -> Callable[..., Any]:
@@ -49,115 +64,113 @@ def is_bound(method: Any) -> bool:
 def bound_method(method: Any) -> Callable[..., Any]:
     """A method of a compiled class, such as `X.dot` or `np.add.at`."""
     owner, name = method.__self__, method.__name__
+    if type(owner) in _CONTAINERS and not adopting and name != "sort":
+        return method
     if isinstance(owner, np.ufunc) and name != "resolve_dtypes":
         return partial(_call_ufunc, owner, name)
     if isinstance(owner, np.ndarray | np.generic):
-        return partial(_call_array_method, method)
-    unbound = getattr(type(owner), name, None)
-    if unbound is None or (package_of(unbound) == "builtins" and context.tracer is None):
-        return method
-    return MethodType(context.follower.resolve(unbound), owner)
-
-
-def _standard(callee: Any) -> Callable[..., Any]:
-    if package_of(callee) in _READ_MEMORY or callee is memoryview:
-        return lambda *args, **kwargs: (
-            callee if scan((args, kwargs)) != Holds.CONSTANT else partial(_plainly, callee)
-        )(*args, **kwargs)
-    if context.tracer is None or callee in (super, locals, globals, vars, dir, eval, exec):
-        if context.tracer is not None:
-            context.tracer.captures.call(callee, (), {})
-        return callee  # some of these read their caller's frame
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if context.tracer is not None:
-            context.tracer.captures.call(callee, args, kwargs)
-        return callee(*args, **kwargs)
-
-    return call
-
-
-def _plainly(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return call_plain(callee, args, kwargs)
+        if type(method) is BuiltinMethodType or name == "__setitem__":
+            return partial(_call_array_method, method)
+        return method if see(owner) is owner else getattr(see(owner), name)
+    for base in type(owner).__mro__:  # past the overrides, if it came from super()
+        unbound = vars(base).get(name)
+        if type(unbound) in _DESCRIPTORS and unbound.__get__(owner) == method:
+            return MethodType(context.follower.resolve(unbound), owner)
+    return partial(_call, method, Author.COMPILED, None)
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    if type(args[0] if args else None) is Tensor and method == "__call__" and not kwargs:
+    if args and type(args[0]) is Tensor and method == "__call__" and not kwargs:
         return call_ufunc(ufunc, method, *args)
     objects: list[Any] = []
-    holds = scan((args, kwargs), objects)
+    holds = scan((*args, *kwargs.values()), objects)
+    if objects and hides_tensors(objects):
+        args = _arrays_for(args)
+        holds = scan((args, kwargs))
     if holds >= Holds.TRACED:
         return call_ufunc(ufunc, method, *args, **kwargs)
+    if adopting and ufunc.ntypes == 1 and "O" in ufunc.types[0]:  # made by np.frompyfunc
+        _before_unfollowed(ufunc, args, kwargs, calls_back=True)
     return call_plain(getattr(ufunc, method), args, kwargs)
 
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    owner = see(method.__self__)
+    owner, args = see(method.__self__), _arrays_for(args)
     if not isinstance(owner, Tensor) and scan((args, kwargs)) < Holds.TRACED:
         return call_plain(method, args, kwargs)
+    if type(owner) is np.ndarray and owner.dtype.hasobject:
+        return method(*args, **kwargs)
     return getattr(Tensor, method.__name__)(owner, *args, **kwargs)
 
 
+def _arrays_for(values: Any) -> Any:
+    """Arguments, with each object that NumPy would convert through `__array__` converted."""
+
+    def convert(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            items = _arrays_for(value)
+            return value if all(a is b for a, b in zip(items, value)) else type(value)(items)
+        dispatches = hasattr(type(value), "__array_function__")
+        return value if dispatches or context.follower is None else context.follower.as_array(value)
+
+    return tuple(map(convert, values))
+
+
 def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwargs: Any) -> Any:
+    if context.follower is None:  # a callback of code that is not followed
+        return callee(*args, **kwargs)
     if entry is not None and entry.always:
         result = invoke(entry, args, kwargs)
         if result is not NotImplemented:
             return result
         entry = None
-    if context.tracer is not None and entry is None:
-        context.tracer.captures.call(callee, args, kwargs)
     objects: list[Any] = []
     holds = scan((*args, *kwargs.values()), objects)
-    if context.tracer is not None and entry is not None and holds < Holds.TRACED:
+    if context.tracer is not None and (entry is None or holds < Holds.TRACED):
         context.tracer.captures.call(callee, args, kwargs)
+    if who is Author.STANDARD:
+        result = invoke(entry, args, kwargs) if holds and entry else NotImplemented
+        return callee(*args, **kwargs) if result is NotImplemented else result
+
     hidden = holds < Holds.WATCHED and bool(objects) and hides_tensors(objects)
+    if hidden and _takes_array_likes(callee):
+        args, objects = _arrays_for(args), []
+        holds = scan((*args, *kwargs.values()), objects)
+        hidden = holds < Holds.WATCHED and hides_tensors(objects)
     if holds < Holds.TRACED and not hidden:
-        if who is not Author.STANDARD:
-            return call_plain(callee, args, kwargs)
-        if not holds:
-            return callee(*args, **kwargs)
+        if who is Author.COMPILED:
+            _before_unfollowed(callee, args, kwargs, calls_back=False)
+        return call_plain(callee, args, kwargs)
 
     result = NotImplemented if entry is None else invoke(entry, args, kwargs)
-    if result is NotImplemented and who is Author.STANDARD:
-        return callee(*args, **kwargs)
     if result is NotImplemented and holds == Holds.TRACED and not hidden:
         if context.tracer is not None and who is Author.NUMERIC:
             result = call_traced(callee, args, kwargs)
     if result is not NotImplemented:
         return result
     source = getattr(callee, "_implementation", callee)  # behind NumPy's dispatcher
-    if type(source) is FunctionType or _is_python_class(source):
-        return (context.follower.source(source))(*args, **kwargs)
+    if type(source) is FunctionType or (
+        isinstance(source, type) and has_python_constructor(source)
+    ):
+        return context.follower.source(source)(*args, **kwargs)
+    _before_unfollowed(callee, args, kwargs, calls_back=hidden)
+    if holds < Holds.TRACED:
+        return call_plain(callee, args, kwargs)
     return _call_compiled(callee, args, kwargs)
 
 
-def _is_python_class(callee: Any) -> bool:
-    return isinstance(callee, type) and FunctionType in map(type, (callee.__init__, callee.__new__))  # type: ignore[misc]
+def _takes_array_likes(callee: Any) -> bool:
+    return package_of(callee) in ("numpy", "scipy") and not isinstance(callee, type)
 
 
-def hides_tensors(objects: list[Any]) -> bool:
-    """Whether objects hold Tensors, or are the user's callbacks, which may reach some."""
-    seen: set[int] = set()
-    while objects:
-        value = objects.pop()
-        if id(value) in seen or isinstance(value, type | ModuleType):
-            continue
-        seen.add(id(value))
-        if type(value) is FunctionType:
-            if author(value) is not Author.NUMERIC:
-                return True
-        elif type(value) is MethodType:
-            objects += value.__func__, value.__self__
-        elif type(value) is partial:
-            objects.append(value.func)
-            if scan((value.args, value.keywords), objects):
-                return True
-        elif author(type(value)) is not Author.STANDARD or type(value) is SimpleNamespace:
-            if callable(value) and author(type(value)) is Author.PYTHON:
-                return True
-            if scan(getattr(value, "__dict__", {}).values(), objects):
-                return True
-    return False
+def _before_unfollowed(callee: Any, args: Any, kwargs: Any, calls_back: bool) -> None:
+    """Arrays among the arguments are dealt with. Those behind objects are not."""
+    if context.adopted:
+        objects = [callee]
+        scan((*args, *kwargs.values()), objects)
+        guard_adopted(callee, "is compiled code", objects)
+    if calls_back and context.tracer is not None:
+        context.tracer.effect(f"{name_of(callee)} is compiled code that may call back into Python")
 
 
 def _call_compiled(callee: Any, args: Any, kwargs: Any) -> Any:

@@ -1,78 +1,136 @@
 """Stand-ins for the owner in `owner.name` and `owner[index]`, each used for one statement."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from autodiff.follow.arithmetic import OPERATORS
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
-from autodiff.tape.adoption import lend, see, unsee
+from autodiff.overloads.numpy.iterators import Flat
+from autodiff.tape.adoption import lend, unsee
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign, read
 from autodiff.tape.tensor import Tensor
 
-_owner_of = object.__getattribute__
+_get, _set = object.__getattribute__, object.__setattr__
+_CONTAINERS = (list, tuple, dict, str)
 
 
 class Attributes:
-    __slots__ = ("owner",)
+    __slots__ = ("owner", "see")
 
-    def __init__(self, owner: Any) -> None:
-        object.__setattr__(self, "owner", owner)
+    def __init__(self, owner: Any, see: Callable[[Any], Any]) -> None:
+        _set(self, "owner", owner)
+        _set(self, "see", see)
 
     def __getattribute__(self, name: str) -> Any:
-        owner = see(_owner_of(self, "owner"))
+        see = _get(self, "see")
+        owner = see(_get(self, "owner"))
         if context.tracer is not None:
             context.tracer.captures.attribute(owner, name)
         return see(getattr(owner, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        owner = _owner_of(self, "owner")
+        owner = _get(self, "owner")
         if context.tracer is not None:
             context.tracer.captures.store(owner, name)
-        setattr(see(owner), name, unsee(value))
+        setattr(_get(self, "see")(owner), name, unsee(value))
 
     def __delattr__(self, name: str) -> None:
-        owner = _owner_of(self, "owner")
+        owner = _get(self, "owner")
         if context.tracer is not None:
             context.tracer.captures.store(owner, name)
         delattr(owner, name)
 
 
 class Items:
-    __slots__ = ("owner",)
+    __slots__ = ("owner", "see")
 
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
+    def __init__(self, owner: Any, see: Callable[[Any], Any]) -> None:
+        self.owner, self.see = owner, see
 
     def __getitem__(self, index: Any) -> Any:
-        owner = see(self.owner)
+        owner = self._owner()
         if type(owner) is np.ndarray:
-            holds = scan((index,))
+            holds = Holds.PLAIN if type(index) is int else scan((index,))
             if holds >= Holds.TRACED and not owner.dtype.hasobject:
                 return read(owner, index)
-            return owner[replace_tensors(index, lend) if holds == Holds.CONSTANT else index]
+            item = owner[replace_tensors(index, lend) if holds == Holds.CONSTANT else index]
+            return self.see(item) if owner.dtype.hasobject else item
         if context.tracer is not None:
             context.tracer.captures.pin(index)
-        return see(self._special("__getitem__", operator.getitem, owner, index))
+        return self.see(self._special("__getitem__", operator.getitem, owner, index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        owner = see(self.owner)
-        if type(owner) is np.ndarray and owner.dtype.kind in "biufc" and scan((index, value)):
-            assign(owner, index, value)
-            return
+        owner = self._owner()
+        if type(owner) is np.flatiter and scan((index, value)) >= Holds.TRACED:
+            owner = Flat(owner.base)
+        if type(owner) is np.ndarray and owner.dtype.kind in "biufc":
+            if context.follower is not None:
+                value = context.follower.as_array(value)
+            if scan((index, value)):
+                assign(owner, index, value)
+                return
         if context.tracer is not None:
             context.tracer.captures.edit(owner)
         value = value if isinstance(owner, Tensor) else unsee(value)
         self._special("__setitem__", operator.setitem, owner, index, value)
 
     def __delitem__(self, index: Any) -> None:
+        owner = self._owner()
         if context.tracer is not None:
-            context.tracer.captures.edit(self.owner)
-        del self.owner[index]
+            context.tracer.captures.edit(owner)
+        del owner[index]
+
+    def _owner(self) -> Any:
+        owner = self.owner
+        return self.see(owner.base).flat if type(owner) is np.flatiter else self.see(owner)
 
     @staticmethod
     def _special(name: str, plain: Any, owner: Any, *args: Any) -> Any:
         follower = context.follower
-        result = NotImplemented if follower is None else follower.operate(owner, name, *args)
+        if follower is None or type(owner) in _CONTAINERS:
+            return plain(owner, *args)
+        result = follower.operate(owner, name, *args)
         return plain(owner, *args) if result is NotImplemented else result
+
+
+class Updating:
+    """The owner in `owner.name += value` or `owner[index] += value`."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Any) -> None:
+        _set(self, "owner", owner)
+
+    def __getattribute__(self, name: str) -> Any:
+        return _Operand(getattr(_get(self, "owner"), name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(_get(self, "owner"), name, value)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _Operand(_get(self, "owner")[index])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _get(self, "owner")[index] = value
+
+
+class _Operand:
+    """The old value in an update. Its in-place operators are the hooks."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _through(hook: Callable[[Any, Any], Any]) -> Callable[[_Operand, Any], Any]:
+    return lambda self, other: hook(self.value, other)
+
+
+for _name, _hook in OPERATORS.items():
+    if _name.startswith("i"):
+        setattr(_Operand, f"__{_name}__", _through(_hook))

@@ -1,17 +1,20 @@
 """The source rewrite. Control flow, line numbers, annotations and patterns stay as they are.
 
     f(a)        ->  hooks.call(f)(a)
-    a + b       ->  hooks.add(a, b)
-    a += b      ->  a = hooks.iadd(a, b)
+    a + b       ->  hooks.op_add(a, b)
+    a += b      ->  a = hooks.op_iadd(a, b)
     a.b, a[i]   ->  hooks.attributes(a).b, hooks.items(a)[i]
+    a.b += c    ->  hooks.updating(hooks.attributes(a)).b += c
     a           ->  hooks.see(a), once some plain array stands for a Tensor
     for x in a  ->  for x in hooks.loop(a)
+    x, y = a    ->  x, y = hooks.unpacked(a, pattern)
 
 `hooks` is a placeholder constant here. `source` puts the module in its place.
 """
 
 import ast
-from typing import Any
+import copy
+from typing import Any, TypeVar
 
 PLACEHOLDER = "<autodiff.follow.hooks>"
 
@@ -31,102 +34,173 @@ _OPERATORS = {
     ast.RShift: "rshift",
 }
 _UNTOUCHED = {"annotation", "returns", "pattern", "type_params"}
+_PLACE = ("lineno", "col_offset", "end_lineno", "end_col_offset")
+
+N = TypeVar("N", bound=ast.AST)
 
 
-def _hook(name: str) -> ast.expr:
-    return ast.Attribute(ast.Constant(PLACEHOLDER), name, ast.Load())
+def _at(place: ast.AST, node: N) -> N:
+    for name in _PLACE:
+        setattr(node, name, getattr(place, name))
+    return node
 
 
-def _call(name: str, *args: ast.expr) -> ast.expr:
-    return ast.Call(_hook(name), list(args), [])
+def _hook(place: ast.AST, name: str) -> ast.expr:
+    return _at(place, ast.Attribute(_at(place, ast.Constant(PLACEHOLDER)), name, ast.Load()))
+
+
+def _call(place: ast.AST, name: str, *args: ast.expr) -> ast.expr:
+    return _at(place, ast.Call(_hook(place, name), list(args), []))
 
 
 def _is_literal(node: ast.AST) -> bool:
-    return all(
-        isinstance(part, ast.Constant | ast.BinOp | ast.UnaryOp | ast.operator | ast.unaryop)
-        for part in ast.walk(node)
-    )
+    """Whether Python may fold this into a constant, and drop the branches that it rules out."""
+    while isinstance(node, ast.BinOp):
+        if not _is_literal(node.right):
+            return False
+        node = node.left
+    if isinstance(node, ast.UnaryOp):
+        return _is_literal(node.operand)
+    return isinstance(node, ast.Constant) or getattr(node, "id", None) == "__debug__"
 
 
-class Rewriter(ast.NodeTransformer):
-    def visit(self, node: ast.AST) -> Any:
-        result = super().visit(node)
-        return result if result is node else ast.copy_location(result, node)
+def _pattern(target: ast.expr) -> Any:
+    """The shape of an assignment's target: None for a name, `...` for a star, tuples for nests."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(map(_pattern, target.elts))
+    return ... if isinstance(target, ast.Starred) else None
 
-    def generic_visit(self, node: ast.AST) -> ast.AST:
-        kept = {name: getattr(node, name) for name in _UNTOUCHED if name in node._fields}
-        for name in kept:
-            setattr(node, name, None)
-        super().generic_visit(node)
-        for name, value in kept.items():
-            setattr(node, name, value)
+
+class Rewriter(ast.NodeVisitor):
+    """`visit` returns a rewritten copy, and leaves the tree that it was given as it is."""
+
+    def generic_visit(self, node: ast.AST) -> Any:
+        changed = copy.copy(node)
+        for name, value in ast.iter_fields(node):
+            if name in _UNTOUCHED:
+                continue
+            if isinstance(value, list):
+                value = [self.visit(x) if isinstance(x, ast.AST) else x for x in value]
+            elif isinstance(value, ast.AST):
+                value = self.visit(value)
+            setattr(changed, name, value)
+        return changed
+
+    def _same(self, node: ast.AST) -> ast.AST:
         return node
 
-    def visit_TypeAlias(self, node: ast.AST) -> ast.AST:
-        return node
+    visit_TypeAlias = visit_Constant = visit_Load = visit_Store = _same
 
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        function = node.func
-        self.generic_visit(node)
-        callee = function if isinstance(function, ast.Name) else node.func
-        node.func = ast.copy_location(_call("call", callee), node)
-        return node
+    def _definition(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> ast.AST:
+        changed = self.generic_visit(node)
+        changed.decorator_list = [_call(d, "call", d) for d in changed.decorator_list]
+        return changed
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        if isinstance(node.left, ast.Constant) and _is_literal(node.right):
-            return node
-        return _call(
-            f"op_{_OPERATORS[type(node.op)]}", *map(self._operand, (node.left, node.right))
-        )
-
-    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
-        self.generic_visit(node)
-        if not isinstance(node.target, ast.Name):
-            return node  # the proxies of attributes and items see it through
-        current = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
-        update = _call(f"op_i{_OPERATORS[type(node.op)]}", current, node.value)
-        return ast.Assign([node.target], ast.copy_location(update, node))
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        node.value = ast.copy_location(_call("attributes", self._operand(node.value)), node)
-        return node
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        node.value = ast.copy_location(_call("items", self._operand(node.value)), node)
-        node.slice = self.visit(node.slice)
-        return node
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _definition
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        if not isinstance(node.ctx, ast.Load):
+        if not isinstance(node.ctx, ast.Load) or _is_literal(node):
             return node
-        return ast.IfExp(_hook("adopting"), _call("see", node), node)
+        return _at(node, ast.IfExp(_hook(node, "adopting"), _call(node, "see", node), node))
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        callee = _call(node.func, "call", self._operand(node.func))
+        args = [self._argument(arg) for arg in node.args]
+        changed = _at(node, ast.Call(callee, args, [self.visit(k) for k in node.keywords]))
+        method = node.func
+        if isinstance(method, ast.Attribute) and method.end_lineno != method.lineno:
+            # In a chain of calls over several lines, Python blames the line of the method's name.
+            changed.lineno = method.end_lineno or method.lineno
+            changed.col_offset = max((method.end_col_offset or 0) - len(method.attr), 0)
+        return changed
+
+    def _argument(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Starred):
+            return _at(
+                node, ast.Starred(_call(node, "spread", self._operand(node.value)), node.ctx)
+            )
+        return self.visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if _is_literal(node):
+            return node
+        chain = [node]  # a loop, since generated code has sums of hundreds of terms
+        while isinstance(chain[-1].left, ast.BinOp) and not _is_literal(chain[-1].left):
+            chain.append(chain[-1].left)
+        result = self._operand(chain[-1].left)
+        for link in reversed(chain):
+            result = _call(
+                link, f"op_{_OPERATORS[type(link.op)]}", result, self._operand(link.right)
+            )
+        return result
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if isinstance(node.op, ast.Not) or _is_literal(node):
+            return self.generic_visit(node)
+        return _at(node, ast.UnaryOp(node.op, _call(node, "see", self._operand(node.operand))))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        target = node.target
+        if isinstance(target, ast.Name):
+            current = _at(target, ast.Name(target.id, ast.Load()))
+            name = f"op_i{_OPERATORS[type(node.op)]}"
+            return _at(
+                node, ast.Assign([target], _call(node, name, current, self.visit(node.value)))
+            )
+        changed = self.generic_visit(node)
+        changed.target.value = _call(target, "updating", changed.target.value)
+        return changed
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        owner = _call(node.value, "attributes", self._operand(node.value))
+        return _at(node, ast.Attribute(owner, node.attr, node.ctx))
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        owner = _call(node.value, "items", self._operand(node.value))
+        return _at(node, ast.Subscript(owner, self.visit(node.slice), node.ctx))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        self.generic_visit(node)
-        sides = [node.left, *node.comparators]
+        changed = self.generic_visit(node)
+        sides, first = [changed.left, *changed.comparators], node.ops[0]
         orders = all(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in node.ops)
-        if not orders and not any(isinstance(side, ast.Constant) for side in sides):
-            hook = "identity" if isinstance(node.ops[0], ast.Is | ast.IsNot) else "compared"
-            node.left, *node.comparators = [_call(hook, side) for side in sides]
-        return node
+        if orders or any(map(_is_literal, sides)):
+            return changed
+        if len(sides) == 2 and isinstance(first, ast.Eq | ast.NotEq):
+            return _call(node, "equal" if isinstance(first, ast.Eq) else "unequal", *sides)
+        hook = (
+            "identity" if all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops) else "compared"
+        )
+        changed.left, *changed.comparators = [_call(side, hook, side) for side in sides]
+        return changed
 
-    def visit_For(self, node: ast.For) -> ast.AST:
-        self.generic_visit(node)
-        node.iter = ast.copy_location(_call("loop", node.iter), node.iter)
-        return node
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        changed = self.generic_visit(node)
+        pattern = _pattern(node.targets[0])
+        if pattern and len(node.targets) == 1:
+            if any(pattern) or not isinstance(node.value, ast.Tuple):
+                shape = _at(node, ast.Constant(pattern))
+                changed.value = _call(node.value, "unpacked", changed.value, shape)
+        return changed
 
-    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
-        self.generic_visit(node)
-        if not node.is_async:
-            node.iter = ast.copy_location(_call("loop", node.iter), node.iter)
-        return node
+    def _loop(self, node: ast.For | ast.comprehension) -> ast.AST:
+        changed = self.generic_visit(node)
+        if not getattr(node, "is_async", False):
+            shape = _at(node.iter, ast.Constant(_pattern(node.target)))
+            changed.iter = _call(node.iter, "loop", changed.iter, shape)
+        return changed
+
+    visit_For = visit_comprehension = _loop
 
     def visit_While(self, node: ast.While) -> ast.AST:
-        self.generic_visit(node)
-        turn = ast.copy_location(ast.Expr(_call("mark_iteration")), node.test)
-        node.body.insert(0, turn)
-        node.orelse.insert(0, turn)
-        return node
+        changed = self.generic_visit(node)
+        turn = _at(node.test, ast.Expr(_call(node.test, "mark_iteration")))
+        changed.body.insert(0, turn)
+        changed.orelse.insert(0, turn)
+        return changed
+
+    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+        manager = _call(node.context_expr, "see", self._operand(node.context_expr))
+        return ast.withitem(manager, node.optional_vars and self.visit(node.optional_vars))
 
     def _operand(self, node: ast.expr) -> ast.expr:
         """An argument of a hook that looks at it anyway."""

@@ -9,11 +9,13 @@ import __future__
 
 import ast
 import copy
+import dis
 import linecache
+import re
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -22,55 +24,72 @@ from weakref import finalize
 from autodiff.follow.rewrite import PLACEHOLDER, Rewriter
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
-_lock = threading.RLock()
+_SCRATCH = "<autodiff.follow.source>"  # the file name of our compiles; equality ignores it
+
+# By the id of a code object, while it lives.
 _twins: dict[int, CodeType | str] = {}
-_originals: dict[int, CodeType | None] = {}
+REWRITTEN: dict[int, CodeType | None] = {}
 
 
 def twin_of(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
     """The rewritten code, or the reason why there is none."""
-    if id(code) in _originals:
+    if id(code) in REWRITTEN:
         return code
     found = _twins.get(id(code))
     if found is None:
-        with _lock, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the import has already shown any SyntaxWarning
-            found = _twins[id(code)] = _find_twin(code, namespace)
-        finalize(code, _twins.pop, id(code), None)
+        with _quietly():
+            found = _twins.setdefault(id(code), _find_twin(code, namespace))
+        finalize(code, _twins.pop, id(code), None).atexit = False
     return found
 
 
 def is_rewritten(code: CodeType) -> bool:
-    return id(code) in _originals
+    return id(code) in REWRITTEN
 
 
 def original_of(code: CodeType) -> CodeType:
     """The code as its author compiled it, or an equal of it."""
-    return _originals.get(id(code)) or code
+    return REWRITTEN.get(id(code)) or code
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The import has shown any SyntaxWarning already. catch_warnings would mute other threads."""
+    filters: Any = warnings.filters
+    ours = ("ignore", None, Warning, re.compile(re.escape(_SCRATCH)), 0)
+    filters.insert(0, ours)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(ours)
 
 
 def _find_twin(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
     reason = "Python kept no source for it"
+    filename, flags = code.co_filename, code.co_flags & _FUTURE_FLAGS
     for fresh in (False, True):
         if fresh:
-            linecache.checkcache(code.co_filename)  # the module may have been reloaded
-        text = "".join(linecache.getlines(code.co_filename, namespace))
-        if not text:
+            linecache.checkcache(filename)  # the module may have been reloaded
+        text = "".join(linecache.getlines(filename, namespace))
+        if not text or filename == "<string>":  # that name is shared by every `exec`
             continue
         reason = "its source has changed since it was imported"
-        flags = code.co_flags & _FUTURE_FLAGS
-        for style in ("module", "statement", "pytest"):
-            for number in _statements_at(text, code.co_firstlineno):
-                twin = _compiled(text, code.co_filename, number, style, flags).get(code)
-                if twin is not None:
-                    return twin
+        try:
+            for style in ("module", "statement", "pytest"):
+                for number in _statements_at(text, code.co_firstlineno):
+                    twin = _compiled(text, filename, number, style, flags).get(code)
+                    if twin is not None:
+                        return twin
+        except RecursionError:
+            return "its source is nested too deeply"
     return reason
 
 
 @lru_cache(maxsize=64)
 def _parsed(text: str) -> list[ast.stmt]:
     try:
-        return ast.parse(text).body
+        return ast.parse(text, _SCRATCH).body
     except (SyntaxError, ValueError):
         return []
 
@@ -91,24 +110,23 @@ def _compiled(text: str, filename: str, number: int, style: str, flags: int) -> 
     rewrites `assert`.
     """
     statement = _parsed(text)[number]
-    imports = [] if style == "statement" else _imports(text)
-    plain = ast.Module([*imports, copy.deepcopy(statement)], [])
-    changed = ast.Module([Rewriter().visit(copy.deepcopy(statement))], [])
-    ast.fix_missing_locations(changed)
+    plain = ast.Module([*([] if style == "statement" else _imports(text)), statement], [])
     if style == "pytest":
         pytest_rewrite = sys.modules.get("_pytest.assertion.rewrite")
         if pytest_rewrite is None:
             return {}
-        pytest_rewrite.rewrite_asserts(plain, text.encode(), filename)
+        plain = copy.deepcopy(plain)
+        pytest_rewrite.rewrite_asserts(plain, text.encode(), _SCRATCH)
+    changed = ast.Module([Rewriter().visit(statement)], [])
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
         before, after = (
-            compile(tree, filename, "exec", flags, dont_inherit=True) for tree in (plain, changed)
+            compile(tree, _SCRATCH, "exec", flags, dont_inherit=True) for tree in (plain, changed)
         )
-    except (SyntaxError, RecursionError):
+    except SyntaxError:
         return {}
     pairs: dict[Any, CodeType] = {}
-    _pair(before, after, pairs)
+    _pair(before, after, filename, pairs)
     return pairs
 
 
@@ -127,24 +145,50 @@ def _imports(text: str) -> list[ast.stmt]:
     return found
 
 
-def _pair(before: CodeType | None, after: CodeType, pairs: dict[Any, CodeType]) -> CodeType:
+def _pair(
+    before: CodeType | None, after: CodeType, filename: str, pairs: dict[Any, CodeType]
+) -> CodeType:
     """`after` with the hooks in place. It, and the code inside it, join `pairs`."""
     hooks = sys.modules["autodiff.follow.hooks"]
-    inner = [c for c in (before.co_consts if before else ()) if isinstance(c, CodeType)]
+    matches = _matches(before, after) if before else {}
     constants = []
     for constant in after.co_consts:
         if isinstance(constant, CodeType):
-            match = next((c for c in inner if _place(c) == _place(constant)), None)
-            inner = [c for c in inner if c is not match]
-            constant = _pair(match, constant, pairs)
+            constant = _pair(matches.get(id(constant)), constant, filename, pairs)
         constants.append(hooks if type(constant) is str and constant == PLACEHOLDER else constant)
-    twin = after.replace(co_consts=tuple(constants))
-    _originals[id(twin)] = before
-    finalize(twin, _originals.pop, id(twin), None)
+    twin = after.replace(co_consts=tuple(constants), co_filename=filename)
+    REWRITTEN[id(twin)] = before and before.replace(co_filename=filename)
+    finalize(twin, REWRITTEN.pop, id(twin), None).atexit = False
     if before is not None and before.co_freevars == twin.co_freevars:
         pairs[before] = twin
     return twin
 
 
-def _place(code: CodeType) -> tuple[str, int]:
-    return code.co_qualname, code.co_firstlineno
+def _matches(before: CodeType, after: CodeType) -> dict[int, CodeType]:
+    """For the id of each code object inside `after`, the one inside `before` of the same source."""
+    found = {}
+    for places in (_by_line, _by_column):  # the second tells apart the lambdas of one line
+        old, new = places(before), places(after)
+        for place, codes in new.items():
+            if len(codes) == 1 == len(old.get(place, ())):
+                found[id(codes[0])] = old[place][0]
+        if len(found) == sum(map(len, new.values())):
+            break
+    return found
+
+
+def _by_line(outer: CodeType) -> dict[Any, list[CodeType]]:
+    places: dict[Any, list[CodeType]] = {}
+    for code in outer.co_consts:
+        if isinstance(code, CodeType):
+            places.setdefault((code.co_qualname, code.co_firstlineno), []).append(code)
+    return places
+
+
+def _by_column(outer: CodeType) -> dict[Any, list[CodeType]]:
+    places: dict[Any, dict[int, CodeType]] = {}
+    for instruction in dis.get_instructions(outer):
+        code = instruction.argval
+        if isinstance(code, CodeType):
+            places.setdefault((code.co_qualname, instruction.positions), {})[id(code)] = code
+    return {place: list(codes.values()) for place, codes in places.items()}

@@ -1,7 +1,7 @@
 """Swapping the code of methods that Python itself calls: properties, operators, `__init__`.
 
-Any other function is followed through a clone. A swap is counted, so that the last user restores
-it, and other threads do not notice it, because the hooks do nothing there.
+Any other function is followed through a clone. A swap lists its users, so that the last one
+restores it, and other threads do not notice it, because the hooks do nothing there.
 """
 
 import os
@@ -11,7 +11,8 @@ from functools import cached_property
 from types import CodeType, FunctionType
 
 _lock = threading.RLock()
-_swapped: dict[FunctionType, tuple[CodeType, CodeType, int]] = {}
+SWAPPED: dict[FunctionType, tuple[CodeType, CodeType, set[object]]] = {}
+"""For each function: its own code, the twin that it runs now, and who needs that."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -21,33 +22,42 @@ if hasattr(os, "register_at_fork"):
 
 def implicit_methods(cls: type) -> Iterator[FunctionType]:
     for name, member in list(vars(cls).items()):
+        kind = type(member)
         candidates: tuple[object, ...] = ()
-        if isinstance(member, property):
-            candidates = member.fget, member.fset
-        elif isinstance(member, cached_property):
+        if issubclass(kind, property):
+            candidates = member.fget, member.fset, member.fdel
+        elif issubclass(kind, cached_property):
             candidates = (member.func,)
         elif name.startswith("__") and name.endswith("__") and name != "__del__":
-            candidates = (getattr(member, "__func__", member),)
+            candidates = (member.__func__ if kind in (staticmethod, classmethod) else member,)
         yield from (function for function in candidates if type(function) is FunctionType)
+
+
+def descriptor_classes(cls: type) -> set[type]:
+    """The classes of the members of `cls` whose `__get__` is written in Python."""
+    kinds = set(map(type, list(vars(cls).values())))
+    return {kind for kind in kinds if type(getattr(kind, "__get__", None)) is FunctionType}
 
 
 def unswapped_code(function: FunctionType) -> CodeType:
     with _lock:
-        code, entry = function.__code__, _swapped.get(function)
+        code, entry = function.__code__, SWAPPED.get(function)
         return entry[0] if entry is not None and code is entry[1] else code
 
 
-def swap(function: FunctionType, twin: CodeType) -> None:
+def swap(function: FunctionType, twin: CodeType, user: object) -> None:
     with _lock:
-        original, twin, users = _swapped.get(function, (function.__code__, twin, 0))
-        _swapped[function] = original, twin, users + 1
+        _, twin, users = SWAPPED.setdefault(function, (function.__code__, twin, set()))
+        users.add(user)
         function.__code__ = twin
 
 
-def restore(function: FunctionType) -> None:
+def restore(function: FunctionType, user: object) -> None:
     with _lock:
-        original, twin, users = _swapped.pop(function)
-        if users > 1:
-            _swapped[function] = original, twin, users - 1
-        elif function.__code__ is twin:
-            function.__code__ = original
+        if function in SWAPPED:  # not if Ctrl-C came just before the swap
+            original, twin, users = SWAPPED[function]
+            users.discard(user)
+            if not users:
+                if function.__code__ is twin:
+                    function.__code__ = original
+                del SWAPPED[function]

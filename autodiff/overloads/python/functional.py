@@ -1,16 +1,19 @@
 """Standard functions that call a function for us, or step through an array."""
 
+import contextlib
 import functools
+import heapq
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.table import overload
+from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.tools import followed
 from autodiff.tape.adoption import see
-from autodiff.tape.context import mark_iteration
+from autodiff.tape.context import context, mark_iteration
 
 
 class _Rows:
@@ -27,22 +30,36 @@ class _Rows:
 
 
 def steppable(value: Any) -> Any:
-    value = see(value)
-    plain = type(value) is np.ndarray and value.ndim and value.dtype.kind in "fc"
-    return _Rows(value) if plain else value
+    """`value`, to iterate over."""
+    if type(value) is np.ndarray:
+        value = see(value)
+        plain = type(value) is np.ndarray and value.ndim and value.dtype.kind in "fc"
+        value = _Rows(value) if plain else value
+    elif context.follower is not None:
+        context.follower.meet(type(value))
+    if context.tracer is not None:
+        context.tracer.captures.stepped(value)
+    return value
 
 
-def _stepping(original: Callable[..., Iterator[Any]], *args: Any, **kwargs: Any) -> Iterator[Any]:
+def _stepping(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     return original(*map(steppable, args), **kwargs)
 
 
-for _original in (zip, enumerate, reversed, iter):
-    overload(_original, always=True)(functools.partial(_stepping, _original))
+for _original in (
+    zip, enumerate, reversed, iter, itertools.chain, itertools.islice, itertools.pairwise,
+    itertools.zip_longest,
+):  # fmt: skip
+    replacement(_original)(functools.partial(_stepping, _original))
+
+
+def chain_from_iterable(iterables: Any, /) -> Iterator[Any]:
+    return itertools.chain.from_iterable(map(steppable, steppable(iterables)))
 
 
 def _each_turn(function: Any) -> Any:
-    if function is None:
-        return None
+    if not callable(function):
+        return function
     function = followed(function)
 
     def turn(*args: Any) -> Any:
@@ -52,25 +69,44 @@ def _each_turn(function: Any) -> Any:
     return turn
 
 
-def _function_first(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
-    return original(_each_turn(function), *map(see, args), **kwargs)
+def _function_first(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    iterables = args[1:2] if original is functools.reduce else args[1:]
+    rest = args[1 + len(iterables) :]
+    return see(original(*map(_each_turn, args[:1]), *map(steppable, iterables), *rest, **kwargs))
 
 
 for _caller in (
-    map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile,
-    itertools.filterfalse,
+    map, filter, functools.reduce, itertools.takewhile, itertools.dropwhile, itertools.filterfalse,
 ):  # fmt: skip
-    overload(_caller, always=True)(functools.partial(_function_first, _caller))
+    replacement(_caller)(functools.partial(_function_first, _caller))
 
 
-@overload(itertools.accumulate, always=True)
+@replacement(itertools.starmap)
+def starmap(function: Any, iterable: Any, /) -> Iterator[Any]:
+    return itertools.starmap(_each_turn(function), map(see, steppable(iterable)))
+
+
+@replacement(itertools.accumulate)
 def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
-    return itertools.accumulate(map(see, see(iterable)), _each_turn(func), initial=initial)
+    step = _each_turn(operator.add if func is None else func)
+    return itertools.accumulate(steppable(iterable), step, initial=initial)
 
 
-def _with_key(original: Callable[..., Any], *args: Any, key: Any = None, **kwargs: Any) -> Any:
-    return original(*args, key=key and followed(key), **kwargs)
+def with_key(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    key = kwargs.get("key")
+    if callable(key):
+        key = followed(key)
+        kwargs["key"] = lambda item: key(see(item))
+    if context.tracer is not None:
+        context.tracer.captures.call(original, args, {})
+    return see(original(*args, **kwargs))
 
 
-for _keyed in (sorted, max, min):
-    overload(_keyed, always=True)(functools.partial(_with_key, _keyed))
+for _keyed in (sorted, list.sort, heapq.nsmallest, heapq.nlargest, itertools.groupby):
+    replacement(_keyed)(functools.partial(with_key, _keyed))
+
+
+@replacement(contextlib._GeneratorContextManager)
+def generator_context(function: Any, args: Any, kwargs: Any) -> Any:
+    """What a function under `@contextmanager` returns."""
+    return contextlib._GeneratorContextManager(followed(function), args, kwargs)

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from autodiff.overloads.arguments import replace_tensors
+from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
-from autodiff.tape.tensor import Tensor, data_of
+from autodiff.tape.tensor import Tensor, data_of, look
+from gradients.errors import ENGINE, calling_frame
 
 _ABSENT = object()
 
@@ -14,25 +17,48 @@ def _plain(value: Any) -> Any:
     return data_of(value) if type(value) is Tensor else value
 
 
-@overload(type)
+def _pinned(value: Any) -> Any:
+    if context.tracer is not None and type(value) is not Tensor:
+        context.tracer.captures.pin(value)
+    return value
+
+
+@replacement(type)
 def type_of(*args: Any, **kwargs: Any) -> type:
-    return type(_plain(args[0])) if len(args) == 1 else type(*args, **kwargs)
+    if len(args) == 3 and isinstance(args[2], dict):  # a new class, in the caller's module
+        module = calling_frame(ENGINE).f_globals.get("__name__")
+        return type(args[0], args[1], {"__module__": module} | args[2], **kwargs)
+    return type(*map(_plain, args), **kwargs)
 
 
-@overload(isinstance)
+@replacement(isinstance)
 def is_instance(value: Any, kinds: Any, /) -> bool:
+    if type(value) is not Tensor:
+        return isinstance(value, kinds)
     asks_for_tensor = kinds is Tensor or (type(kinds) is tuple and Tensor in kinds)
-    return isinstance(value if asks_for_tensor else _plain(value), kinds)
+    return asks_for_tensor or isinstance(value._data, kinds)
 
 
-@overload(getattr, always=True)
+@replacement(id)
+def identity(value: Any, /) -> int:
+    return id(_pinned(unsee(value)))
+
+
+@overload(repr)
+def representation(value: Any, /) -> str:
+    return repr(replace_tensors(value, lambda x: look(x) if type(x) is Tensor else x))
+
+
+@replacement(getattr)
 def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
     value = see(value)
     try:
         if type(value) is Tensor:
             getattr(value._data, name)
-        elif context.tracer is not None:
-            context.tracer.captures.attribute(value, name)
+        elif context.follower is not None:
+            context.follower.meet(type(value))
+            if context.tracer is not None:
+                context.tracer.captures.attribute(value, name)
         return see(getattr(value, name))
     except AttributeError:
         if default is _ABSENT:
@@ -40,13 +66,17 @@ def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
         return default
 
 
-@overload(hasattr, always=True)
+@replacement(hasattr)
 def has_attribute(value: Any, name: str, /) -> bool:
-    return get_attribute(_plain(value), name, has_attribute) is not has_attribute
+    if type(see(value)) is Tensor:
+        return hasattr(data_of(value), name)
+    return get_attribute(value, name, has_attribute) is not has_attribute
 
 
-@overload(setattr, always=True)
+@replacement(setattr)
 def set_attribute(target: Any, name: str, value: Any, /) -> None:
+    if context.follower is not None:
+        context.follower.meet(type(target))
     if context.tracer is not None:
         context.tracer.captures.store(target, name)
     setattr(see(target), name, unsee(value))

@@ -1,46 +1,173 @@
 """The `math` module: NumPy's functions on Python floats, with Python's exceptions."""
 
 import math
+import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import scipy
 
+from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.python.numbers import to_float
+from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
-from autodiff.tape.tensor import data_of, look
+from autodiff.overloads.tools import operand
+from autodiff.tape.adoption import see
+from autodiff.tape.context import context
+from autodiff.tape.tensor import Tensor, data_of, look
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
+from gradients.rules.exact import exact_sum
 
-_RENAMED = {"fabs": "absolute", "pow": "power"} | {
-    f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+_INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+NUMPY_NAMES = {f"a{name}": f"arc{name}" for name in _INVERSES} | {
+    name: name for name in ("exp", "log10", "sqrt", *_INVERSES)
 }
-_SAME = "exp exp2 expm1 log2 log10 log1p sqrt sin cos tan sinh cosh tanh degrees radians"
+"""For the functions that `math` and `cmath` share."""
+_RENAMED = {"fabs": "absolute", "pow": "power", "atan2": "arctan2"}
+_SAME = ("cbrt", "copysign", "degrees", "exp2", "expm1", "fmod", "log1p", "log2", "radians")
+_SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
 
 
-def on_floats(original: Callable[..., Any], function: Callable[..., Array]) -> Callable[..., Array]:
+def like_python(
+    original: Callable[..., Any], convert: Callable[[Any], Array], function: Callable[..., Array]
+) -> Callable[..., Array]:
     """`function` in the manner of `original`, which raises where NumPy gives inf or NaN."""
 
     def call(*args: Any) -> Array:
-        numbers = [to_float(arg) for arg in args]
-        original(*map(data_of, numbers))
-        result = function(*numbers)
-        look(np.isfinite(result))  # so that compiled code leaves the raising to Python
+        value = original(*map(data_of, args))
+        numbers = [x if type(data_of(x)) is np.float64 else convert(x) for x in args]
+        if not any(isinstance(x, Tensor) for x in numbers):
+            return value
+        if math.isfinite(abs(value)):
+            result = function(*numbers)
+        else:
+            with np.errstate(all="ignore"):
+                result = function(*numbers)
+        if context.tracer is not None:
+            look(np.isfinite(result))  # so that compiled code leaves the raising to Python
         return item(result)
 
     return call
 
 
-for _name, _numpy_name in (_RENAMED | {name: name for name in _SAME.split()}).items():
-    overload(getattr(math, _name))(on_floats(getattr(math, _name), getattr(np, _numpy_name)))
+def _define(name: str, function: Callable[..., Array]) -> None:
+    original = getattr(math, name, None)  # some are newer than Python 3.11
+    if original is not None:
+        overload(original)(like_python(original, to_float, function))
 
-overload(math.log)(
-    on_floats(
-        math.log, lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base)
-    )
-)
+
+def _special(name: str, x: Array) -> Array:
+    return getattr(scipy.special, name)(x)
+
+
+def logarithm(x: Array, base: Array = None) -> Array:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _norm(*coordinates: Array) -> Array:
+    return reduce(np.hypot, coordinates) if len(coordinates) > 1 else np.absolute(*coordinates)
+
+
+def _remainder(x: Array, y: Array) -> Array:
+    turns = np.rint(x / y)
+    return x - turns * y if np.isfinite(y) else np.positive(x)
+
+
+for _name, _numpy_name in (NUMPY_NAMES | _RENAMED | dict(zip(_SAME, _SAME))).items():
+    _define(_name, getattr(np, _numpy_name))
+for _name, _scipy_name in _SPECIAL.items():
+    _define(_name, partial(_special, _scipy_name))
+_define("log", logarithm)
+_define("hypot", _norm)
+_define("remainder", _remainder)
+_define("fma", lambda x, y, z: x * y + z)
+
 for _name in ("isnan", "isinf", "isfinite"):
-    overload(getattr(math, _name))(lambda x, *, name=_name: bool(getattr(np, name)(to_float(x))))
-overload(math.floor)(lambda x: int(np.floor(x)))
-overload(math.ceil)(lambda x: int(np.ceil(x)))
-overload(math.trunc)(int)
+    overload(getattr(math, _name))(lambda x, /, *, name=_name: bool(getattr(np, name)(to_float(x))))
+
+
+@overload(math.isclose)
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> bool:
+    math.isclose(data_of(a), data_of(b), rel_tol=data_of(rel_tol), abs_tol=data_of(abs_tol))
+    return are_close(to_float(a), to_float(b), rel_tol, abs_tol)
+
+
+def are_close(a: Array, b: Array, rel_tol: Array, abs_tol: Array) -> bool:
+    with np.errstate(all="ignore"):
+        gap = np.absolute(np.subtract(a, b))
+        allowed = np.maximum(rel_tol * np.maximum(np.absolute(a), np.absolute(b)), abs_tol)
+        return bool(np.equal(a, b) | (np.isfinite(gap) & (gap <= allowed)))
+
+
+@overload(math.ulp)
+def ulp(x: Any, /) -> float:
+    return math.ulp(look(x))
+
+
+@overload(math.nextafter)
+def nextafter(x: Any, y: Any, /, **steps: Any) -> Array:
+    return to_float(x) + (math.nextafter(look(x), look(y), **steps) - float(look(x)))
+
+
+@overload(math.ldexp)
+def ldexp(x: Any, i: Any, /) -> Array:
+    exponent = max(-4000, min(operator.index(i), 4000))  # NumPy takes a C int
+    return like_python(partial(_ldexp, look(i)), to_float, lambda x: np.ldexp(x, exponent))(x)
+
+
+def _ldexp(exponent: int, x: float) -> float:
+    return math.ldexp(x, exponent)
+
+
+@overload(math.frexp)
+def frexp(x: Any, /) -> tuple[Array, int]:
+    math.frexp(data_of(x))
+    mantissa, exponent = np.frexp(to_float(x))
+    return item(mantissa), int(exponent)
+
+
+@overload(math.modf)
+def modf(x: Any, /) -> tuple[Array, Array]:
+    math.modf(data_of(x))
+    fraction, whole = np.modf(to_float(x))
+    return item(fraction), item(whole)
+
+
+@replacement(math.fsum)
+def fsum(seq: Any, /) -> Array:
+    seq = see(seq)
+    if not (isinstance(seq, Tensor) and seq.ndim == 1 and seq.dtype.kind == "f"):
+        seq = list(map(see, steppable(seq)))
+        if not any(isinstance(x, Tensor) for x in seq):
+            return math.fsum(seq)
+        math.fsum(map(data_of, seq))
+        seq = operand(list(map(to_float, seq)))
+    return exact_sum(seq)
+
+
+@replacement(math.prod)
+def prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    multiply = context.follower.resolve(operator.mul) if context.follower else operator.mul
+    return reduce(multiply, steppable(iterable), start)
+
+
+def _pairs(original: Callable[..., Any], p: Any, q: Any) -> tuple[Any, list[tuple[Any, Any]]]:
+    """The plain result, which Python has checked, and the pairs if any of them holds a Tensor."""
+    p, q = list(map(see, steppable(p))), list(map(see, steppable(q)))
+    value = original(list(map(data_of, p)), list(map(data_of, q)))
+    return value, list(zip(p, q)) if any(isinstance(x, Tensor) for x in p + q) else []
+
+
+@replacement(math.dist)
+def dist(p: Any, q: Any, /) -> Array:
+    value, pairs = _pairs(math.dist, p, q)
+    return item(_norm(*[to_float(a) - to_float(b) for a, b in pairs])) if pairs else value
+
+
+@replacement(getattr(math, "sumprod", None))
+def sumprod(p: Any, q: Any, /) -> Array:
+    value, pairs = _pairs(math.sumprod, p, q)  # type: ignore[attr-defined]
+    return sum(a * b for a, b in pairs) if pairs else value

@@ -1,55 +1,114 @@
-"""Builtins that convert or combine numbers."""
+"""Builtins that convert or combine numbers. `abs`, `pow` and the like call Tensor's methods."""
 
+import operator
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.table import overload
-from autodiff.overloads.tools import operand
+from autodiff.overloads.python.functional import steppable, with_key
+from autodiff.overloads.python.replacements import replacement
+from autodiff.overloads.tools import followed, operand
 from autodiff.tape.adoption import see
-from autodiff.tape.context import mark_iteration
-from autodiff.tape.tensor import Tensor, data_of
+from autodiff.tape.context import context, mark_iteration
+from autodiff.tape.node import PYTHON_DTYPES
+from autodiff.tape.tensor import Tensor, data_of, is_tracked
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, item, make_complex
 
+_DOUBLES = (float, np.float64)
 
-def _python_number(kind: type, value: Any) -> Array:
+
+def _unboxed(value: Any, special: str) -> Any:
+    """What a conversion method written in Python returns, which may be a Tensor."""
     value = see(value)
-    kind(data_of(value))  # Python's own error, for an array or a complex number
-    if type(data_of(value)) is kind:
+    if type(value) not in PYTHON_DTYPES and not isinstance(value, Tensor):
+        if type(value) is np.ndarray and value.dtype.hasobject and not value.ndim:
+            return _unboxed(value.item(), special)
+        if type(getattr(type(value), special, None)) is FunctionType and context.follower:
+            return followed(getattr(value, special))()
+    return value
+
+
+def _python_number(kind: type, value: Tensor) -> Array:
+    data = data_of(value)
+    if type(data) is kind:
         return value
+    if type(data) is np.dtype(kind).type:
+        return item(value)
+    kind(data)  # Python's own error, for an array or a complex number
     value = operand(value)
     return item(cast(value.reshape(()) if value.ndim else value, np.dtype(kind)))
 
 
-@overload(float)
-def to_float(x: Any, /) -> Array:
-    return _python_number(float, x)
+@replacement(float)
+def to_float(x: Any = 0.0, /) -> Array:
+    x = _unboxed(x, "__float__")
+    return _python_number(float, x) if isinstance(x, Tensor) else float(x)
 
 
-@overload(complex)
-def to_complex(real: Any = 0, imag: Any = None) -> Array:
+@replacement(complex)
+def to_complex(*args: Any, **kwargs: Any) -> Array:
+    args = tuple(_unboxed(_unboxed(x, "__complex__"), "__float__") for x in args)
+    if not any(isinstance(x, Tensor) for x in (*args, *kwargs.values())):
+        return complex(*args, **kwargs)
+    complex(*map(data_of, args), **{name: data_of(x) for name, x in kwargs.items()})
+    parts = dict(zip(("real", "imag"), args)) | kwargs
+    real, imag = parts.get("real", 0.0), parts.get("imag")
     if imag is None:
         return _python_number(complex, real)
     if np.iscomplexobj(real) or np.iscomplexobj(imag):
-        return _python_number(complex, real + 1j * imag)
+        return to_complex(real) + 1j * to_complex(imag)
     return item(make_complex(to_float(real), to_float(imag)))
 
 
-@overload(sum, always=True)
+@replacement(sum)
 def total(iterable: Any, /, start: Any = 0) -> Any:
-    if not isinstance(iterable, np.ndarray):
-        items = iter(iterable)
-        plain: list[Any] = []
-        for value in items:  # Python's own compensated sum, until a Tensor turns up
-            if isinstance(see(value), Tensor):
-                start, iterable = sum(plain, see(start)) + see(value), items
-                break
-            plain.append(value)
-        else:
-            return sum(plain, see(start))
-    for value in see(iterable):
+    items, plain = iter(steppable(iterable)), []
+    if isinstance(start, str | bytes | bytearray):
+        return sum(items, start)  # Python's own error
+    for value in items:  # Python's compensated sum, for as long as the items are plain numbers
+        if type(value) not in PYTHON_DTYPES or type(start) not in PYTHON_DTYPES:
+            break
+        plain.append(value)
+    else:
+        return sum(plain, see(start))
+    add = context.follower.resolve(operator.add) if context.follower else operator.add
+    start = add(sum(plain, start), value)
+    for value in items:
         mark_iteration()
-        start = start + see(value)
+        start = add(start, value)
     mark_iteration()
     return start
+
+
+def _extreme(original: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
+    """Ties share the gradient equally. Compiled code selects, so that the winner may change."""
+    if not args or kwargs.get("key") is not None or (len(args) > 1 and kwargs):
+        return with_key(original, *args, **kwargs)
+    values = list(steppable(args[0])) if len(args) == 1 else args
+    if len(values) < 2 or Tensor not in map(type, values):
+        return see(original(values, **kwargs))
+    numbers = [data_of(value) for value in values]
+    tracked = [number for number, value in zip(numbers, values) if is_tracked(value)]
+    if not any(type(x) in _DOUBLES for x in tracked) or not all(map(_is_real, numbers)):
+        return original(values, **kwargs)
+    best = original(numbers, **kwargs)
+    if context.tracer is None:
+        values = [value for value, x in zip(values, numbers) if x is best or x == best]
+        if len(values) == 1 or not any(map(is_tracked, values)):
+            return values[0]
+    elif np.isnan(operand(values)).any():  # Python's answer then depends on the order
+        return original(values)
+    result = ufunc(*values) if len(values) == 2 else ufunc.reduce(operand(values))
+    return result if np.float64 in map(type, numbers) else item(result)
+
+
+def _is_real(number: Any) -> bool:
+    return type(number) in _DOUBLES or (type(number) is int and abs(number) < 2**53)
+
+
+replacement(max)(partial(_extreme, max, np.maximum))
+replacement(min)(partial(_extreme, min, np.minimum))

@@ -1,0 +1,95 @@
+"""Binary operators in followed code.
+
+Python would run the operators of a library's class, such as a sparse matrix, without their
+overloads, and would leave a fresh array plain.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.arguments import ATOMS, claimed, replace_tensors, scan
+from autodiff.overloads.operators import BINARY
+from autodiff.tape.adoption import see, unsee
+from autodiff.tape.context import context
+from autodiff.tape.forward import as_operand
+from autodiff.tape.tensor import Tensor, look
+
+_NUMBERS = (ATOMS | {Tensor, np.int64, np.complex128}) - {str}
+_SEQUENCES = (list, tuple)
+_BUILTIN = ATOMS | {list, tuple, dict, set}
+
+
+def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
+    plain = getattr(operator, f"__{'i' * in_place}{name}__")
+    own_methods = [f"__i{name}__"] * in_place + [f"__{name}__"]
+
+    def hook(left: Any, right: Any, /) -> Any:
+        if type(left) in _NUMBERS and type(right) in _NUMBERS:
+            return plain(left, right)
+        follower = context.follower
+        if follower is None:
+            return plain(left, right)
+        if type(left) is str and name == "mod":
+            return plain(left, replace_tensors(right, look))
+        left, right = see(left), see(right)
+        if in_place and follower.tracer is not None and isinstance(left, list | dict | set):
+            follower.tracer.captures.edit(left)
+        if type(left) is np.ndarray and type(right) in _SEQUENCES and scan(right):
+            right = as_operand(right)
+        elif type(right) is np.ndarray and type(left) in _SEQUENCES and not in_place and scan(left):
+            left = as_operand(left)
+        elif not (_is_numeric(left) and _is_numeric(right)):
+            result = _by_library(follower, left, right, own_methods, f"__r{name}__")
+            if result is not NotImplemented:
+                return result
+            if _is_array(left) and not _outranks_arrays(right):
+                right = follower.as_array(right)
+            elif _is_array(right) and not any(hasattr(type(left), m) for m in own_methods):
+                left = follower.as_array(left)
+        if in_place:
+            return unsee(plain(left, right))
+        return claimed([plain(left, right)])
+
+    return hook
+
+
+def _by_library(follower: Any, left: Any, right: Any, own: list[str], reflected: str) -> Any:
+    """The result, if Python would ask a method of NumPy's or SciPy's first. Else NotImplemented."""
+    follower.meet(type(right))
+    if not _is_numeric(left):
+        method = next((name for name in own if hasattr(type(left), name)), None)
+        if method is not None:
+            return follower.operate(left, method, right)
+    if _is_numeric(right) or (_is_array(left) and not _outranks_arrays(right)):
+        return NotImplemented
+    if _is_array(left) and getattr(type(right), "__array_ufunc__", None) is not None:
+        return NotImplemented  # the ufunc dispatches
+    return follower.operate(right, reflected, left)
+
+
+def _is_numeric(value: Any) -> bool:
+    return type(value) in _BUILTIN or isinstance(value, Tensor) or _is_array(value)
+
+
+def _is_array(value: Any) -> bool:
+    """Whether NumPy's own operators serve it: not a subclass, and not a Python number."""
+    kind = type(value._data if isinstance(value, Tensor) else value)
+    return kind is np.ndarray or issubclass(kind, np.generic)
+
+
+def _outranks_arrays(value: Any) -> bool:
+    """Whether an array on the left leaves the operation to `value`."""
+    kind = type(value)
+    if hasattr(kind, "__array_ufunc__"):
+        return True
+    return hasattr(kind, "__array_priority__") or not hasattr(kind, "__array__")
+
+
+OPERATORS = {
+    f"{'i' * in_place}{name}": _operator(name, in_place)
+    for name in BINARY
+    for in_place in (False, True)
+}

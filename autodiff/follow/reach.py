@@ -1,0 +1,131 @@
+"""What a callee could get at through the objects, closures and globals that it is given.
+
+A Tensor defends itself in code that is not followed. An adopted plain array cannot, so such code
+is never given a way to one.
+"""
+
+import gc
+from collections.abc import Iterable, Iterator
+from functools import partial
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+from autodiff.follow.authors import Author, author
+from autodiff.overloads.arguments import ATOMS
+from autodiff.overloads.table import name_of
+from autodiff.tape.adoption import owner_of, see
+from autodiff.tape.context import context, remembered
+from autodiff.tape.tensor import Tensor, is_watched, look
+from gradients.errors import USER, author_of, refusal
+
+_CONTAINERS = (list, tuple, dict, SimpleNamespace, partial, MethodType)
+
+
+def hides_tensors(objects: Iterable[Any]) -> bool:
+    """Whether objects hold Tensors, or are the user's callbacks, which may reach some."""
+    pending, seen = list(objects), set()
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        if kind in ATOMS or id(value) in seen or issubclass(kind, type | ModuleType):
+            continue
+        seen.add(id(value))
+        if issubclass(kind, Tensor | np.ndarray):
+            if isinstance(see(value), Tensor):
+                return True
+        elif kind is FunctionType:
+            if author(value) is not Author.NUMERIC:
+                return True
+        elif kind in (GeneratorType, map):
+            return True
+        else:
+            who = author(kind)
+            if who is Author.PYTHON and callable(value):
+                return True
+            if who is not Author.STANDARD or issubclass(kind, _CONTAINERS):
+                pending += gc.get_referents(value)
+    return False
+
+
+def arrays_within(roots: Iterable[Any]) -> Iterator[Any]:
+    """Each Tensor and each plain array that can be reached from `roots`."""
+    pending = list(roots)
+    seen: dict[int, Any] = {}
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        if kind in ATOMS or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if issubclass(kind, Tensor | np.ndarray):
+            yield value
+            if kind is np.ndarray and value.dtype.hasobject:
+                pending += value.ravel().tolist()
+        elif kind is FunctionType:
+            pending += value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
+            if author(value) is Author.PYTHON:
+                pending += _named(value.__code__, value.__globals__)
+        elif issubclass(kind, type):
+            if author(value) is Author.PYTHON and _is_users(value):
+                pending += *vars(value).values(), *value.__bases__
+        elif kind is np.flatiter:
+            pending.append(value.base)
+        elif not issubclass(kind, ModuleType | FrameType | CodeType):
+            if author(kind) is not Author.ENGINE or callable(value):
+                pending += gc.get_referents(value)
+
+
+def _is_users(cls: type) -> bool:
+    files = {f.__code__.co_filename for f in vars(cls).values() if type(f) is FunctionType}
+    return not files or any(author_of[file] == USER for file in files)
+
+
+def _named(code: CodeType, namespace: dict[str, Any]) -> list[Any]:
+    """The globals that `code` names, and the attributes that it may take of modules among them."""
+    names, codes = set(), [code]
+    while codes:
+        names.update(codes[-1].co_names)
+        codes += [inner for inner in codes.pop().co_consts if type(inner) is CodeType]
+    found, spaces, modules = [], [namespace], set()
+    while spaces:
+        space = spaces.pop()
+        for value in (space[name] for name in names if name in space):
+            found.append(value)
+            if type(value) is ModuleType and value not in modules:
+                modules.add(value)
+                spaces.append(vars(value))
+    return found
+
+
+def adopted_within(roots: Iterable[Any]) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """The adopted arrays that can be reached from `roots`, with the Tensors they stand for."""
+    for array in arrays_within(roots) if context.adopted else ():
+        if not isinstance(array, Tensor) and id(owner_of(array)) in context.adopted:
+            yield array, see(np.ndarray.view(array, np.ndarray))
+
+
+def guard_adopted(callee: Any, why: str, *roots: Any) -> None:
+    """Refuse to run `callee` unfollowed, if `roots` lead to watched values in a plain array."""
+    for _, tensor in adopted_within(roots):
+        if is_watched(tensor):
+            if context.escapes is None:
+                raise remembered(
+                    refusal(
+                        f"{name_of(callee)} {why}, and can reach a plain array into which a "
+                        "watched value was written, so that gradient would be lost.",
+                        "Create that array inside the differentiated function, or keep it out of "
+                        "what this call is given.",
+                    )
+                )
+            context.escapes.append(tensor)
+        look(tensor)

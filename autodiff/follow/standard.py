@@ -1,0 +1,105 @@
+"""Calls into the standard library. It is left alone, except where a value could get away."""
+
+import collections
+import copy
+import dataclasses
+import inspect
+import itertools
+import operator
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.follow.authors import package_of
+from autodiff.follow.reach import adopted_within, guard_adopted
+from autodiff.follow.source import is_rewritten
+from autodiff.overloads.arguments import replace_tensors
+from autodiff.overloads.python.functional import chain_from_iterable
+from autodiff.overloads.table import name_of
+from autodiff.tape.adoption import lend, see, unsee
+from autodiff.tape.context import adopting, context
+from autodiff.tape.linking import duplicate
+from autodiff.tape.tensor import Tensor, escape
+from gradients.errors import ENGINE, calling_frame
+
+# These read the bytes of an array or a float, and so cannot take even a constant Tensor.
+_READ_MEMORY = frozenset(
+    """_blake2 _hashlib _io _md5 _sha1 _sha2 _sha256 _sha3 _sha512 _struct array base64 binascii
+    decimal fractions hashlib io json marshal zlib""".split()  # noqa: SIM905
+)
+# These copy whole objects, or run them where nothing is followed.
+_SEND = frozenset(
+    "_pickle _thread concurrent multiprocessing pickle shelve threading".split()  # noqa: SIM905
+)
+_COPY_RECORDS = (id(dataclasses.asdict), id(dataclasses.astuple))
+_READ_THEIR_CALLER = frozenset(
+    map(id, (super, locals, globals, vars, dir, eval, exec, breakpoint, sys._getframe))
+) | frozenset(map(id, (inspect.currentframe, inspect.stack, warnings.warn, collections.namedtuple)))
+
+
+def stand_in(callee: Any) -> Callable[..., Any]:
+    """What is called in the place of `callee`. It depends on whether `adopting` is empty."""
+    package = package_of(callee)
+    if id(callee) in _READ_THEIR_CALLER:
+        if context.tracer is not None:
+            context.tracer.captures.call(callee, (), {})
+        if context.adopted and callee in (eval, exec):
+            frame = calling_frame(ENGINE)
+            guard_adopted(callee, "is not followed", frame.f_globals, dict(frame.f_locals))
+        return callee
+    if package in _READ_MEMORY or any(callee is x for x in (memoryview, bytes, bytearray)):
+        return partial(_call_reading_memory, callee)
+    if callee == itertools.chain.from_iterable:
+        return chain_from_iterable
+    if callee is copy.deepcopy:
+        return _deepcopy
+    if package in _SEND or id(callee) in _COPY_RECORDS or type(callee) is operator.methodcaller:
+        return partial(_call_sending, callee)
+    if adopting and (package != "logging" or context.tracer is not None):
+        return partial(_call, callee, package not in ("builtins", "collections"))
+    return callee
+
+
+def _call(callee: Any, may_call_back: bool, /, *args: Any, **kwargs: Any) -> Any:
+    if context.tracer is not None:
+        context.tracer.captures.call(callee, args, kwargs)
+    if may_call_back and context.adopted and callee is not partial:
+        callbacks = [x for x in (*args, *kwargs.values()) if _is_unfollowed(x)]
+        guard_adopted(callee, "is not followed", callbacks)
+    if callee is dict and args and type(args[0]) in (list, tuple):
+        args = (list(map(see, args[0])), *args[1:])  # each pair may be an adopted array
+    return see(callee(*args, **kwargs))
+
+
+def _is_unfollowed(value: Any) -> bool:
+    code = getattr(value, "__code__", None) if inspect.isroutine(value) else None
+    return callable(value) and not isinstance(value, type) and not (code and is_rewritten(code))
+
+
+def _call_reading_memory(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def plain(tensor: Tensor) -> Any:
+        escape(tensor, f"handed to {name_of(callee)}")
+        return lend(tensor)
+
+    args, kwargs = replace_tensors((args, kwargs), plain)
+    return _call(callee, False, *args, **kwargs)
+
+
+def _call_sending(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    guard_adopted(callee, "is not followed", args, kwargs)
+    return _call(callee, False, *args, **kwargs)
+
+
+def _deepcopy(x: Any, memo: dict[int, Any] | None = None) -> Any:
+    """The copy of an adopted array is a copy of its Tensor, wherever it lies in `x`."""
+    memo = {} if memo is None else memo
+    for array, tensor in adopted_within([unsee(x)]):
+        if type(array) is not np.ndarray:
+            guard_adopted(copy.deepcopy, "is not followed", array)
+        elif id(array) not in memo:
+            memo[id(array)] = duplicate(tensor)
+    return _call(copy.deepcopy, False, unsee(x), memo)

@@ -1,0 +1,242 @@
+"""Arrays allocated outside the function: each way to read one gives its gradient, or is refused."""
+
+import copy
+import ctypes
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+import pickle
+import statistics
+import timeit
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import autodiff as ad
+from tests.follow.tools import POINT, check, sourceless
+
+
+@dataclasses.dataclass
+class Workspace:
+    array: np.ndarray
+
+    def __post_init__(self):
+        self.head = self.array[:2]
+        self.table = {"array": self.array}
+        self.rows = [self.array[:2], self.array[1:]]
+        self.nest = (self.head, 1.0)
+        self.total = self.array.sum
+        self.flat = self.array.flat
+        self.boxed = np.empty(1, object)
+        self.boxed[0] = self.array
+
+    def __abs__(self):
+        return self.array @ self.array
+
+    def __iter__(self):
+        yield from self.array
+
+
+def using(read):
+    space = Workspace(np.zeros(3))
+
+    def loss(x):
+        space.array[:] = x * x
+        return np.sum(read(space)) + x[0]
+
+    return loss
+
+
+def nested_targets(space):
+    (a, b), c = space.nest
+    *_, (d, e) = space.rows
+    return a * b * c + d * e
+
+
+def same_array(space):
+    found = space.table.get("array")
+    assert found is space.array and id(found) == id(space.array)
+    return found
+
+
+READS = {
+    "a view made earlier": lambda s: s.head,
+    "a dict's method": lambda s: -s.table.get("array"),
+    "a builtin on a method's result": lambda s: list(s.table.get("array")),
+    "a dict's values": lambda s: [abs(v) for v in s.table.values()],
+    "vars": lambda s: vars(s)["array"] * 2,
+    "getattr": lambda s: getattr(s, "array"),  # noqa: B009
+    "attrgetter": lambda s: abs(operator.attrgetter("array")(s)),
+    "next": lambda s: abs(next(iter(s.rows))),
+    "a list given to NumPy": lambda s: np.concatenate(s.rows),
+    "unpacking in a loop": lambda s: [a * b for a, b in s.rows],
+    "nested unpacking in a loop": lambda s: [i * a * b for i, (a, b) in enumerate(s.rows)],
+    "nested targets": nested_targets,
+    "a star": lambda s: [a * b for a, b in zip(*s.rows)],
+    "a star into a builtin": lambda s: abs(*s.rows[:1]),
+    "chain": lambda s: list(itertools.chain(*s.rows)),
+    "chain.from_iterable": lambda s: list(itertools.chain.from_iterable(s.rows)),
+    "product": lambda s: [a * b for a, b in itertools.product(*s.rows)],
+    "starmap": lambda s: list(itertools.starmap(math.hypot, s.rows)),
+    "accumulate": lambda s: list(itertools.accumulate(s.rows)),
+    "map": lambda s: list(map(sum, s.rows)),
+    "reduce": lambda s: functools.reduce(operator.mul, s.rows),
+    "sum": lambda s: sum(s.rows),
+    "math": lambda s: math.prod(s.rows) + math.fsum(s.array) + math.dist(*s.rows),
+    "statistics": lambda s: statistics.mean(s.array),
+    "a method bound earlier": lambda s: s.total(),
+    "a flat iterator made earlier": lambda s: s.flat[1],
+    "a loop over a flat iterator": lambda s: [v * v for v in s.array.flat],
+    "an array of objects": lambda s: abs(s.boxed[0]),
+    "a special method": abs,
+    "a generator method": lambda s: list(s),
+    "identity": same_array,
+    "copy": lambda s: copy.copy(s).array,
+    "deepcopy of its holder": lambda s: (
+        copy.deepcopy(s.table)["array"] * copy.deepcopy(s.rows)[1][0]
+    ),
+    "a cached function": lambda s: functools.cache(lambda: s.array.sum())(),
+    "an argument of a function without source": lambda s: sourceless("f = lambda a: a * a")(
+        s.array
+    ),
+}
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_a_read_carries_the_gradient(read):
+    check(using(read))
+
+
+def total(space):
+    return space.array.sum()
+
+
+def in_a_thread(space):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(total, space).result()
+
+
+compiled_call = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.py_object)(total)
+by_attribute = sourceless("f = lambda space: space.array.sum()")
+Blind = sourceless("class f:\n    total = property(lambda self: self.space.array.sum())")
+
+
+def through_a_property(space):
+    blind = Blind()
+    blind.space = space
+    return blind.total
+
+
+UNSEEN = {
+    "pickle": lambda s: pickle.loads(pickle.dumps(s.table))["array"],
+    "asdict": lambda s: dataclasses.asdict(s)["array"],
+    "tobytes": lambda s: np.frombuffer(s.array.tobytes()),
+    "memoryview": lambda s: memoryview(s.array)[0],
+    "a dict of its rows": lambda s: list(dict(s.rows).values()),
+    "a thread": in_a_thread,
+    "compiled code": compiled_call,
+    "eval": lambda s: eval("s.array.sum()"),
+    "methodcaller": lambda s: operator.methodcaller("total")(s),
+    "a callback of the standard library": lambda s: timeit.timeit(s.__abs__, number=1),
+    "a function without source": by_attribute,
+    "a global of a function without source": lambda s: sourceless(
+        "f = lambda: a.sum()", a=s.head
+    )(),
+    "a property without source": through_a_property,
+}
+
+
+@pytest.mark.parametrize("read", UNSEEN.values(), ids=UNSEEN)
+def test_a_read_that_cannot_be_seen_is_refused(read):
+    with pytest.raises(ad.AutodiffError, match=r"test_work_arrays\.py"):
+        ad.grad(using(read))(POINT)
+
+
+def test_a_view_of_another_class_is_refused():
+    array = np.zeros(3)
+    masked = np.ma.masked_array(array)
+
+    def loss(x):
+        array[:] = x
+        return masked.sum() + x[0]
+
+    with pytest.raises(ad.AutodiffError, match="MaskedArray"):
+        ad.grad(loss)(POINT)
+
+
+WRITES = {
+    "item": lambda a, x: a.__setitem__(0, x[0]),
+    "operator": lambda a, x: operator.iadd(a, x),
+    "out": lambda a, x: np.multiply(x, x, out=a),
+    "at": lambda a, x: np.add.at(a, [0, 0, 1], x),
+    "copyto": lambda a, x: np.copyto(a, x),
+    "fill": lambda a, x: a.fill(x[1]),
+    "flat": lambda a, x: operator.setitem(a.flat, slice(2), x[1:]),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_write_carries_the_gradient(write):
+    array = np.zeros(3)
+
+    def loss(x):
+        array[:] = 1.0
+        write(array, x)
+        return np.sum(np.sin(array))
+
+    check(loss)
+    assert type(array) is np.ndarray
+
+
+def test_an_array_is_adopted_in_the_middle_of_a_loop_over_it():
+    array = np.zeros(3)
+
+    def loss(x):
+        array[:] = 1.0
+        for i, value in enumerate(array):
+            array[(i + 1) % 3] += value * x[i]
+        return array @ array
+
+    check(loss)
+
+
+def test_an_update_of_an_attribute_leaves_the_plain_array_in_place():
+    space = Workspace(np.ones(3))
+    array = space.array
+
+    def loss(x):
+        space.array *= x
+        space.table["array"] += x
+        return abs(space)
+
+    assert_array_equal(ad.grad(loss)(POINT), 8 * POINT)
+    assert space.array is array and space.table["array"] is array
+    assert_array_equal(array, 2 * POINT)
+
+
+def test_a_view_that_a_library_took_of_a_fresh_array_sees_later_writes():
+    def loss(x):
+        array = np.zeros(4)
+        left, right = np.split(array, 2)
+        array[1:] = x
+        return left @ right
+
+    check(loss)
+
+
+def test_values_from_an_earlier_call_are_constants():
+    array = np.zeros(3)
+
+    def loss(x):
+        before = array @ x
+        array[:] = x
+        return before
+
+    with pytest.warns(UserWarning, match="does not depend"):
+        ad.grad(lambda x: array.fill(x[0]) or 1.0)(POINT)
+    assert_array_equal(ad.grad(loss)(POINT), np.full(3, POINT[0]))
+    assert_array_equal(ad.grad(loss)(2 * POINT), POINT)

@@ -1,0 +1,37 @@
+"""What the tests of call following share."""
+
+import importlib.util
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+
+POINT = np.array([0.7, 1.3, 0.4])
+
+
+def check(function, x=POINT):
+    """The value is the plain function's, and the gradient that of its differences."""
+    steps = 1e-6 * np.eye(len(x))
+    expected = [(function(x + step) - function(x - step)) / 2e-6 for step in steps]
+    plain = function(x.copy())
+    value, gradient = ad.value_and_grad(function)(x.copy())
+    assert_allclose(value, plain, rtol=1e-12)
+    assert_allclose(gradient, expected, rtol=1e-6, atol=1e-8)
+
+
+def load(path, text):
+    """The module of a file that is written first."""
+    path.write_text(text)
+    module = importlib.util.module_from_spec(
+        importlib.util.spec_from_file_location(path.stem, path)
+    )
+    exec(compile(text, str(path), "exec"), vars(module))
+    return module
+
+
+def sourceless(text, **names):
+    """The function `f` that `text` defines."""
+    namespace = {"np": np, "__name__": "generated", **names}
+    exec(text, namespace)
+    return namespace["f"]
