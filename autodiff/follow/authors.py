@@ -48,6 +48,8 @@ def author(callee: Any) -> Author:
         by_file = author_of[callee.__code__.co_filename]
         if by_file in (ENGINE, NUMERIC):
             return Author.ENGINE if by_file == ENGINE else Author.NUMERIC
+        if _parses_distribution_arguments(callee):
+            return Author.NUMERIC
     package = package_of(callee)
     if package in ("autodiff", "gradients") or package_of(type(callee)) == "autodiff":
         return Author.ENGINE
@@ -77,6 +79,22 @@ def constructor_author(cls: type) -> Author:
 
 def has_python_constructor(cls: type) -> bool:
     return FunctionType in (type(cls.__init__), type(cls.__new__))  # type: ignore[misc]
+
+
+def is_generated(function: FunctionType) -> bool:
+    """Whether dataclasses, namedtuple or SciPy wrote it. Such a method only moves its arguments."""
+    if function.__name__ == "__repr__":
+        function = getattr(function, "__wrapped__", function)
+    code = function.__code__
+    if code.co_filename != "<string>":
+        return False
+    by_python = "__create_fn__" in code.co_qualname or "_tuple_new" in function.__globals__
+    return by_python or _parses_distribution_arguments(function)
+
+
+def _parses_distribution_arguments(function: FunctionType) -> bool:
+    code = function.__code__
+    return code.co_filename == "<string>" and code.co_name.startswith("_parse_args")
 
 
 @cache

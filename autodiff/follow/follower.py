@@ -6,7 +6,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 from autodiff.follow import hooks, library, swaps
-from autodiff.follow.authors import Author, author, constructor_author
+from autodiff.follow.authors import Author, author, constructor_author, is_generated
 from autodiff.follow.caches import call_cached
 from autodiff.follow.reach import guard_adopted
 from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
@@ -129,7 +129,7 @@ class Follower:
             return callee
         twin = self._twin(callee)
         if isinstance(twin, str):
-            return callee if _is_generated(callee) else partial(_call_sourceless, callee, twin)
+            return callee if is_generated(callee) else partial(_call_sourceless, callee, twin)
         clone = FunctionType(
             twin, callee.__globals__, callee.__name__, callee.__defaults__, callee.__closure__
         )
@@ -140,7 +140,7 @@ class Follower:
         twin = twin_of(swaps.unswapped_code(function), function.__globals__)
         if self.tracer is not None:
             self.tracer.captures.function(function)
-            if isinstance(twin, str) and not _is_generated(function):
+            if isinstance(twin, str) and not is_generated(function):
                 self.tracer.effect(f"{name_of(function)} cannot be followed: {twin}")
         return twin
 
@@ -156,7 +156,7 @@ class Follower:
             if related in self.sourceless:
                 self.sourceless[cls] = self.sourceless[related]
         for function in swaps.implicit_methods(cls):
-            if author(function) in (Author.PYTHON, Author.NUMERIC) and not _is_generated(function):
+            if author(function) in (Author.PYTHON, Author.NUMERIC) and not is_generated(function):
                 twin = self._twin(function)
                 if isinstance(twin, str):
                     self.sourceless[cls] = function, twin
@@ -206,12 +206,3 @@ def _call_sourceless(function: FunctionType, why: str, /, *args: Any, **kwargs: 
     args, kwargs = tuple(map(see, args)), {name: see(value) for name, value in kwargs.items()}
     guard_adopted(function, f"was not followed, because {why}", function, args, kwargs)
     return see(function(*args, **kwargs))
-
-
-def _is_generated(function: FunctionType) -> bool:
-    """Whether dataclasses or namedtuple wrote it. Such a method only moves its arguments."""
-    if function.__name__ == "__repr__" and hasattr(function, "__wrapped__"):
-        function = function.__wrapped__
-    if function.__code__.co_filename != "<string>" or not function.__name__.startswith("__"):
-        return False
-    return "__create_fn__" in function.__code__.co_qualname or "_tuple_new" in function.__globals__

@@ -101,7 +101,7 @@ class Dispatcher(DOUBLE):
     ],
 )
 def test_a_compiled_callee_is_refused_by_name(call):
-    with pytest.raises(ad.AutodiffError, match="is compiled code|cannot be differentiated"):
+    with pytest.raises(ad.AutodiffError, match=r"is compiled code|cannot be differentiated"):
         ad.grad(call)(POINT)
 
 

@@ -67,7 +67,8 @@ from IPython.core.interactiveshell import InteractiveShell
 
 shell = InteractiveShell.instance()
 for cell in [
-    "import math, numpy as np, autodiff as ad\ndef f(x):\n    return math.sin(x)\nprint(ad.grad(f)(0.0))",
+    "import math, numpy as np, autodiff as ad\n"
+    "def f(x):\n    return math.sin(x)\nprint(ad.grad(f)(0.0))",
     "%precision 3\nclass A:\n    @property\n    def y(self):\n        return math.exp(2 * self.x)",
     "def f(x):\n    a = A()\n    a.x = x\n    return a.y",
     "import asyncio\nawait asyncio.sleep(0)\nprint(ad.grad(lambda x: f(x) + math.sin(x))(0.0))",

@@ -141,10 +141,12 @@ UNSEEN = {
     "compiled code": compiled_call,
     "eval": lambda s: eval("s.array.sum()"),
     "methodcaller": lambda s: operator.methodcaller("total")(s),
-    "a callback of the standard library": lambda s: timeit.timeit(s.__abs__, number=1),
+    "a callback of the standard library": lambda s: timeit.timeit(
+        functools.partial(total, s), number=1
+    ),
     "a function without source": by_attribute,
     "a global of a function without source": lambda s: sourceless(
-        "f = lambda: a.sum()", a=s.head
+        "f = lambda: a[0].sum()", a=s.rows
     )(),
     "a property without source": through_a_property,
 }
