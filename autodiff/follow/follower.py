@@ -175,7 +175,7 @@ class Follower:
     def as_array(self, value: Any) -> Any:
         """What the `__array__` of an object returns, which may be a Tensor; or else the object."""
         method = getattr(type(value), "__array__", None)
-        if type(method) is FunctionType and author(method) is Author.PYTHON:
+        if type(method) is FunctionType and author(method) is not Author.ENGINE:
             if library.hides_tensors([value]) or self.tracer is not None:
                 return see(self.resolve(method)(value))
         return value

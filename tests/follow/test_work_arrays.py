@@ -122,6 +122,7 @@ def in_a_thread(space):
 
 compiled_call = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.py_object)(total)
 by_attribute = sourceless("f = lambda space: space.array.sum()")
+by_global = sourceless("f = lambda: a[0].sum()")
 Blind = sourceless("class f:\n    total = property(lambda self: self.space.array.sum())")
 
 
@@ -145,9 +146,9 @@ UNSEEN = {
         functools.partial(total, s), number=1
     ),
     "a function without source": by_attribute,
-    "a global of a function without source": lambda s: sourceless(
-        "f = lambda: a[0].sum()", a=s.rows
-    )(),
+    "a global of a function without source": lambda s: (
+        by_global.__globals__.update(a=s.rows) or by_global()
+    ),
     "a property without source": through_a_property,
 }
 
