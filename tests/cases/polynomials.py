@@ -90,6 +90,8 @@ CASES = [
     ),
     Case("np.polynomial.Chebyshev.convert", series_conversion, C, positive(), float32=False),
     Case("np.polynomial.polyutils.mapdomain", lambda x, d: polyutils.mapdomain(x, d, (0, 1)), C, X),
+    Case("np.polynomial.polyutils.trimseq", lambda c: polyutils.trimseq(np.r_[c, 0]), C),
+    Case("np.polynomial.polyutils.trimcoef", lambda c: polyutils.trimcoef(np.r_[c, 0.01], 0.1), C),
     Case("np.polyval", np.polyval, C, X, complex=True),
     Case("np.polyadd", np.polyadd, C, X),
     Case("np.polysub", np.polysub, X, C),

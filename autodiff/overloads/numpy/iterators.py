@@ -87,7 +87,7 @@ class Broadcast:
 
     def __init__(self, *arrays: Any) -> None:
         parts = [x for a in arrays for x in (a._arrays if type(a) is Broadcast else [a])]
-        self._arrays = [as_array(part) for part in parts]
+        self._arrays: list[Array] = [as_array(part) for part in parts]
         self.shape = np.broadcast_shapes(*[array.shape for array in self._arrays])
         self.ndim = self.nd = len(self.shape)
         self.size, self.numiter = prod(self.shape), len(parts)

@@ -5,10 +5,11 @@ from operator import index
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import byte_bounds, normalize_axis_index, normalize_axis_tuple
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, axes_of, operand, setting
+from autodiff.tape.adoption import owner_of
 from autodiff.tape.forward import as_operand
 from autodiff.tape.indexing import view_as
 from autodiff.tape.tensor import data_of
@@ -173,6 +174,9 @@ def as_strided(
         result = np.lib.stride_tricks.as_strided(data, *setting((shape, strides)), False, writeable)
         if any(stride % data.itemsize for stride in result.strides):
             unsupported("as_strided with a stride that is not a whole number of entries")
+        (low, high), (first, last) = byte_bounds(result), byte_bounds(owner_of(data))
+        if result.size and (low < first or high > last):
+            unsupported("as_strided that reaches beyond the memory of its array")
         return result
 
     return view_as(x, view)
