@@ -177,7 +177,7 @@ class Follower:
         method = getattr(type(value), "__array__", None)
         if type(method) is FunctionType and author(method) is not Author.ENGINE:
             if library.hides_tensors([value]) or self.tracer is not None:
-                return see(self.resolve(method)(value))
+                return see(self.source(method)(value))
         return value
 
     def sees_caller(self) -> bool:

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import standard
-from autodiff.follow.authors import Author, author, has_python_constructor, package_of
+from autodiff.follow.authors import Author, author, has_python_constructor
 from autodiff.follow.caches import COMPARISONS, comparing
 from autodiff.follow.reach import guard_adopted, hides_tensors
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
@@ -110,8 +110,12 @@ def _arrays_for(values: Any) -> Any:
         if type(value) in (list, tuple):
             items = _arrays_for(value)
             return value if all(a is b for a, b in zip(items, value)) else type(value)(items)
-        dispatches = hasattr(type(value), "__array_function__")
-        return value if dispatches or context.follower is None else context.follower.as_array(value)
+        kind = type(value)
+        if not hasattr(kind, "__array__") or hasattr(kind, "__array_function__"):
+            return value
+        if context.follower is None or author(kind) is not Author.PYTHON:
+            return value  # NumPy's and SciPy's own classes mean something to their functions
+        return context.follower.as_array(value)
 
     return tuple(map(convert, values))
 
@@ -133,7 +137,7 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
         return callee(*args, **kwargs) if result is NotImplemented else result
 
     hidden = holds < Holds.WATCHED and bool(objects) and hides_tensors(objects)
-    if hidden and _takes_array_likes(callee):
+    if hidden and entry is not None:
         args, objects = _arrays_for(args), []
         holds = scan((*args, *kwargs.values()), objects)
         hidden = holds < Holds.WATCHED and hides_tensors(objects)
@@ -157,10 +161,6 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
     if holds < Holds.TRACED:
         return call_plain(callee, args, kwargs)
     return _call_compiled(callee, args, kwargs)
-
-
-def _takes_array_likes(callee: Any) -> bool:
-    return package_of(callee) in ("numpy", "scipy") and not isinstance(callee, type)
 
 
 def _before_unfollowed(callee: Any, args: Any, kwargs: Any, calls_back: bool) -> None:
