@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import rv_continuous, rv_discrete
 
+from autodiff.overloads.scipy.stats.branches import on_vectors
+from autodiff.overloads.scipy.stats.seams import refuse_at_seams
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import followed, operand, scalar_if_0d
 from autodiff.tape.linking import detached
@@ -41,7 +43,9 @@ class Parameters(NamedTuple):
     @classmethod
     def of(cls, dist: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> "Parameters":
         shapes, loc, scale = dist._parse_args(*args, **kwargs)
-        return cls(dist, tuple(map(operand, shapes)), operand(loc), operand(scale))
+        shapes = tuple(map(operand, shapes))
+        refuse_at_seams(dist, shapes)
+        return cls(dist, shapes, operand(loc), operand(scale))
 
     def support(self) -> tuple[Array, Array]:
         if not self.shapes:
@@ -53,18 +57,8 @@ class Parameters(NamedTuple):
         return followed(self.dist._argcheck)(*self.shapes) & positive if self.shapes else positive
 
     def call(self, name: str, x: Array) -> Array:
-        """A private method, which expects vectors, or single numbers as shapes."""
-        shape = np.broadcast_shapes(x.shape, *[s.shape for s in self.shapes])
-        shapes = [s.reshape(1) if s.size == 1 else _flat(s, shape) for s in self.shapes]
-        with np.errstate(all="ignore"):
-            value = operand(followed(getattr(self.dist, name))(_flat(x, shape), *shapes))
-        value = cast(_flat(value, (np.prod(shape, dtype=int),)), DOUBLE)
-        return value if value.shape == shape else value.reshape(shape)
-
-
-def _flat(x: Array, shape: tuple[int, ...]) -> Array:
-    x = x if x.shape == shape else np.broadcast_to(x, shape)
-    return x if x.ndim == 1 else x.reshape(-1)
+        """The private method of that name, at standardized points."""
+        return cast(on_vectors(getattr(self.dist, name), x, *self.shapes), DOUBLE)
 
 
 def is_plain(value: Any, number: Any) -> bool:

@@ -1,0 +1,47 @@
+"""SciPy's lazy selection between two formulas, without shapes that depend on the data."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy._lib import _util, array_api_extra
+
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import as_array, followed, operand
+from autodiff.tape.tensor import Tensor
+from gradients.operation import Array
+
+
+def on_vectors(function: Callable[..., Any], first: Array, *others: Array) -> Array:
+    """Call one of SciPy's private formulas, which expects vectors of one length or of length 1."""
+    shape = np.broadcast_shapes(first.shape, *[x.shape for x in others])
+    vectors = [x.reshape(1) if x.size == 1 else _flat(x, shape) for x in others]
+    first = _flat(first, shape)
+    with np.errstate(all="ignore"):
+        value = _flat(operand(followed(function)(first, *vectors)), first.shape)
+    return value if value.shape == shape else value.reshape(shape)
+
+
+def _flat(x: Array, shape: tuple[int, ...]) -> Array:
+    x = x if x.shape == shape else np.broadcast_to(x, shape)
+    return x if x.ndim == 1 else x.reshape(-1)
+
+
+@overload(getattr(array_api_extra, "apply_where", None))
+def apply_where(
+    cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
+) -> Array:
+    cond = operand(cond)
+    arrays = [operand(x) for x in (args if isinstance(args, tuple) else (args,))]
+    shape = np.broadcast_shapes(cond.shape, *[x.shape for x in arrays])
+    arrays[0] = arrays[0] if arrays[0].shape == shape else np.broadcast_to(arrays[0], shape)
+    if not isinstance(cond, Tensor) and (cond.all() or (f2 is not None and not cond.any())):
+        return as_array(on_vectors(f1 if cond.all() else f2, *arrays)).copy()
+    otherwise = fill_value if f2 is None else on_vectors(f2, *arrays)
+    return np.where(cond, on_vectors(f1, *arrays), otherwise)
+
+
+@overload(getattr(_util, "_lazywhere", None))
+def lazywhere(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = None) -> Array:
+    """The same, before SciPy 1.16."""
+    return apply_where(cond, tuple(arrays), f, f2, fill_value=fillvalue)

@@ -1,0 +1,118 @@
+"""Formulas for distributions whose source has a seam where the distribution is smooth.
+
+SciPy switches to a limiting formula at a shape of exactly 0, which is where a fit often starts.
+That formula does not mention the shape, so following it would give a slope of zero. It also goes
+through |x| for symmetric densities, which would lose their curvature at the centre.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf, log, pi
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from autodiff.overloads.table import overload, unsupported
+from autodiff.tape.tensor import is_watched
+from gradients.operation import Array
+from gradients.rules.special.tools import near_zero, sp
+
+_LOG1P_RATIO = [(-1) ** k / (k + 1) for k in range(9)]
+_LOG_ROOT_TWO_PI = log(2 * pi) / 2
+
+# By distribution: the position of a shape, its value at the seam, and how wide the seam is.
+_REFUSED: dict[str, list[tuple[int, float, float]]] = {
+    "kappa4": [(0, 0, 0), (1, 0, 0)],
+    "ncx2": [(1, 0, 0)],
+    "pearson3": [(0, 0, 1.6e-5)],
+    "triang": [(0, 0, 0), (0, 1, 0)],
+    "tukeylambda": [(0, 0, 0)],
+}
+
+
+def refuse_at_seams(dist: Any, shapes: Sequence[Array]) -> None:
+    for position, value, width in _REFUSED.get(dist.name, ()):
+        if is_watched(shapes[position]) and np.any(np.abs(shapes[position] - value) <= width):
+            name = dist.shapes.split(",")[position].strip()
+            unsupported(
+                f"scipy.stats.{dist.name} at {name} = {value}, where SciPy changes formula,",
+                f"Start from another value of {name}, or hold it constant with ad.stop_gradient.",
+            )
+
+
+def _generalized_log(x: Array, c: Array) -> Array:
+    """log(1 + c x) / c, which is x at c = 0."""
+    finite = np.where(np.isinf(x), 0, x)
+    inside = finite * near_zero(c * finite, 0.01, _LOG1P_RATIO, lambda t: np.log1p(t) / t)
+    return np.where(np.isinf(x), x, inside)
+
+
+def _generalized_exp(x: Array, c: Array) -> Array:
+    """Its inverse."""
+    return x * sp.exprel(c * x)
+
+
+def _genextreme_logpdf(x: Array, c: Array) -> Array:
+    exponent = _generalized_log(-x, c)
+    inside = np.where((c == 1) & (x == 1), 0, (1 - c) * exponent - np.exp(exponent))
+    return np.where(np.isinf(exponent) & (c != 1), -inf, inside)
+
+
+def _genpareto_logpdf(x: Array, c: Array) -> Array:
+    return np.where((c == -1) & (x == 1), 0, -(1 + c) * _generalized_log(x, c))
+
+
+def _skewnorm_logpdf(x: Array, a: Array) -> Array:
+    return log(2) - _LOG_ROOT_TWO_PI - x * x / 2 + sp.log_ndtr(a * np.where(np.isinf(x), 0, x))
+
+
+def _cauchy_logpdf(x: Array) -> Array:
+    return -log(pi) - np.where(np.abs(x) < 1e100, np.log1p(x * x), 2 * np.log(np.abs(x)))
+
+
+def _t_logpdf(x: Array, df: Array) -> Array:
+    normal = df == inf
+    df = np.where(normal, 1, df)
+    constant = np.log(sp.poch(df / 2, 0.5)) - np.log(pi * df) / 2
+    student = constant - (df + 1) / 2 * np.log1p(x * x / df)
+    return np.where(normal, -_LOG_ROOT_TWO_PI - x * x / 2, student) if np.any(normal) else student
+
+
+def _log_normal_mass(low: Array, high: Array) -> Array:
+    """log(ndtr(high) - ndtr(low)), from whichever tail is nearer."""
+    flip = low > -high
+    low, high = np.where(flip, -high, low), np.where(flip, -low, high)
+    return sp.log_ndtr(high) + np.log(-np.expm1(sp.log_ndtr(low) - sp.log_ndtr(high)))
+
+
+_FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
+    stats.genextreme: {
+        "_loglogcdf": lambda x, c: _generalized_log(-x, c),
+        "_logpdf": _genextreme_logpdf,
+        "_ppf": lambda q, c: -_generalized_exp(np.log(-np.log(q)), c),
+        "_isf": lambda q, c: -_generalized_exp(np.log(-np.log1p(-q)), c),
+    },
+    stats.genpareto: {
+        "_logpdf": _genpareto_logpdf,
+        "_logsf": lambda x, c: -_generalized_log(x, c),
+    },
+    stats.skewnorm: {
+        "_logpdf": _skewnorm_logpdf,
+        "_pdf": lambda x, a: np.exp(_skewnorm_logpdf(x, a)),
+    },
+    stats.cauchy: {"_logpdf": _cauchy_logpdf},
+    stats.logistic: {"_logpdf": lambda x: sp.log_expit(x) + sp.log_expit(-x)},
+    stats.t: {"_logpdf": _t_logpdf, "_pdf": lambda x, df: np.exp(_t_logpdf(x, df))},
+}
+
+
+def _as_method(formula: Callable[..., Array], dist: Any, *args: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return formula(*args)
+
+
+for _dist, _methods in _FORMULAS.items():
+    for _name, _formula in _methods.items():
+        overload(vars(type(_dist))[_name])(partial(_as_method, _formula))
+overload(stats._continuous_distns._log_gauss_mass)(partial(_as_method, _log_normal_mass, None))

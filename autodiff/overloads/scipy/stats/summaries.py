@@ -1,0 +1,86 @@
+"""Frozen univariate distributions, and their moments and entropy."""
+
+from math import comb
+from typing import Any
+
+import numpy as np
+from scipy.stats import _distn_infrastructure as generic
+
+from autodiff.overloads.opaque import call_plain
+from autodiff.overloads.scipy.stats.univariate import DOUBLE, Parameters, is_builtin
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import as_array, followed, scalar_if_0d, setting
+from autodiff.tape.context import context
+from autodiff.tape.tensor import is_tracked
+from gradients.operation import Array
+
+
+@overload(generic.rv_generic.freeze, generic.rv_generic.__call__)
+def freeze(dist: Any, *args: Any, **kwargs: Any) -> Any:
+    """SciPy builds the distribution afresh, docstring and all. A shallow copy does as well."""
+    if not is_builtin(dist):
+        return NotImplemented
+    is_discrete = isinstance(dist, generic.rv_discrete)
+    frozen = object.__new__(
+        generic.rv_discrete_frozen if is_discrete else generic.rv_continuous_frozen
+    )
+    frozen.args, frozen.kwds, frozen.dist = args, kwargs, object.__new__(type(dist))
+    vars(frozen.dist).update(vars(dist), _random_state=generic.check_random_state(None))
+    shapes = dist._parse_args(*args, **kwargs)[0]
+    frozen.a, frozen.b = followed(dist._get_support)(*shapes)
+    return frozen
+
+
+def _of_shapes(p: Parameters, name: str, *args: Any, **kwargs: Any) -> Any:
+    """A public method of the standard distribution, by SciPy's own source."""
+    method = getattr(generic.rv_generic, name)
+    if any(map(is_tracked, p.shapes)):
+        return context.follow(method, overloads=False)(p.dist, *args, *p.shapes, **kwargs)
+    return call_plain(method, (p.dist, *args, *p.shapes), kwargs)
+
+
+def _checked(p: Parameters, value: Array) -> Array:
+    valid = p.valid() & (p.loc == p.loc)
+    return scalar_if_0d(as_array(np.where(valid, value, p.dist.badvalue), DOUBLE))
+
+
+@overload(generic.rv_generic.stats)
+def stats(dist: Any, *args: Any, moments: str = "mv", **kwargs: Any) -> Any:
+    if not is_builtin(dist) or len(args) > dist.numargs + 2:
+        return NotImplemented
+    p = Parameters.of(dist, args, kwargs)
+    letters = "".join(letter for letter in "mvsk" if letter in moments)
+    standard = _of_shapes(p, "stats", moments=letters)
+    found = dict(zip(letters, standard if len(letters) != 1 else [standard]))
+    if "m" in found:
+        found["m"] = found["m"] * p.scale + p.loc
+    if "v" in found:
+        found["v"] = found["v"] * p.scale * p.scale
+    results = tuple(_checked(p, value) for value in found.values())
+    return results[0] if len(results) == 1 else results
+
+
+@overload(generic.rv_generic.moment)
+def moment(dist: Any, order: Any, *args: Any, **kwargs: Any) -> Array:
+    """SciPy's source leaves the location out where it is 0, and with it that slope."""
+    p, order = Parameters.of(dist, args, kwargs), setting(order)
+    total = _of_shapes(p, "moment", order) * p.scale**order
+    for k in range(int(order)):
+        lower = _of_shapes(p, "moment", k)
+        term = comb(int(order), k) * p.loc ** (order - k) * p.scale**k
+        total = total + term * np.where((p.loc == 0) & ~np.isfinite(lower), 0, lower)
+    return _checked(p, total)
+
+
+@overload(generic.rv_generic.entropy)
+def entropy(dist: Any, *args: Any, **kwargs: Any) -> Array:
+    p = Parameters.of(dist, args, kwargs)
+    with np.errstate(all="ignore"):
+        if any(map(is_tracked, p.shapes)):
+            shapes = np.broadcast_arrays(*p.shapes)
+            places = np.ndindex(shapes[0].shape)
+            each = [followed(dist._entropy)(*[s[place] for s in shapes]) for place in places]
+            standard = as_array([as_array(x, DOUBLE) for x in each]).reshape(shapes[0].shape)
+        else:
+            standard = _of_shapes(p, "entropy")
+        return _checked(p, standard + np.log(p.scale))
