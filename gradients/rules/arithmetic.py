@@ -18,7 +18,7 @@ elementwise("reciprocal", lambda g, out: -g * out * out, holomorphic=True)
 elementwise("square", lambda g, x: g * (2 * x), holomorphic=True)
 elementwise("sqrt", lambda g, out: g / (2 * out), holomorphic=True)
 elementwise("cbrt", lambda g, out: g / (3 * out * out))
-constant("floor", "ceil", "trunc", "rint", "floor_divide", "stop_gradient")
+constant("floor", "ceil", "trunc", "rint", "around", "floor_divide", "stop_gradient")
 
 
 def _power_by_base(g: Array, x: Array, y: Array) -> Array:
@@ -73,6 +73,7 @@ elementwise(
     finite=True,
 )
 
+round_to = Primitive("around", np.round)
 where = Primitive("where", np.where)
 elementwise(
     "where", None, lambda g, x: np.where(x, g, 0), lambda g, x: np.where(x, 0, g), finite=True

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gradients.formulas import constant
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import ALL, register
@@ -57,3 +58,15 @@ def representatives_grad(op: ForwardOperation, grad: Array) -> tuple[Array, None
     group, counts, axis = *op.inputs[2:], op.attrs["axis"]
     counts = reshape(cast(counts, grad.dtype), shape=counts.shape + (1,) * (grad.ndim - axis - 1))
     return along(grad / counts, axis, group), None, None, None
+
+
+@primitive("quantile_places")
+def quantile_places(q: Array, counts: Array, *, method: str) -> Array:
+    """The fractional index of each quantile in the vector `q`, for each count of sorted entries."""
+    places = np.empty(np.shape(counts) + q.shape)
+    for count in np.unique(counts):
+        places[counts == count] = np.quantile(np.arange(max(count, 1)), q, method=method)
+    return places
+
+
+constant("quantile_places")

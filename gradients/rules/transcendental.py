@@ -6,15 +6,19 @@ import numpy as np
 
 from gradients.formulas import elementwise
 from gradients.operation import Array
+from gradients.rules.arithmetic import make_complex
 
 
 def _slope_of_arcsin(x: Array) -> Array:
+    if np.iscomplexobj(x):
+        # On a branch cut the sign of a zero part picks the side. Only subtracting keeps it.
+        return 1 / (np.sqrt(-(x - 1)) * np.sqrt(x - -1))
     return 1 / (np.sqrt(1 - x) * np.sqrt(1 + x))  # 1 - x * x would cancel near the ends
 
 
 def _slope_of_arcsinh(x: Array) -> Array:
     if np.iscomplexobj(x):
-        return _slope_of_arcsin(1j * x)
+        return _slope_of_arcsin(make_complex(-np.imag(x), np.real(x)))
     return 1 / np.hypot(x, 1)  # x * x may overflow
 
 
@@ -36,7 +40,7 @@ _HOLOMORPHIC = {
     "arccos": lambda g, x: -g * _slope_of_arcsin(x),
     "arctan": lambda g, x: g / (1 + x * x),
     "arcsinh": lambda g, x: g * _slope_of_arcsinh(x),
-    "arccosh": lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arccosh": lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x - -1)),
     "arctanh": lambda g, x: g / ((1 - x) * (1 + x)),
 }
 for _name, _formula in _HOLOMORPHIC.items():

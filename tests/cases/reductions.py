@@ -44,11 +44,27 @@ CASES = [
     Case("np.var where", lambda x: np.var(x, 1, where=MASK, correction=0.5), real(2, 3)),
     Case("np.std mean", lambda x, m: np.std(x, 1, mean=m), real(2, 3), real(2, 1)),
     *(
-        Case(f"np.nan{name}", lambda x, f=getattr(np, f"nan{name}"): f(x + HOLES, 1), real(2, 3))
-        for name in ("sum", "prod", "mean", "max", "min", "var", "std", "cumsum", "cumprod")
+        Case(f"np.{f.__name__}", lambda x, f=f: f(x + HOLES, 1), real(2, 3))
+        for f in (
+            np.nansum, np.nanprod, np.nanmean, np.nanmax, np.nanmin, np.nanvar, np.nanstd,
+            np.nancumsum, np.nancumprod, np.nanmedian,
+        )
     ),
     Case("np.cumulative_sum", lambda x: np.cumulative_sum(x, include_initial=True), real(3)),
     Case("np.cumulative_prod", lambda x: np.cumulative_prod(x, axis=-1), real(2, 7)),
     Case("np.diff", lambda x, p: np.diff(x, 2, 0, prepend=p), real(3, 2), real(), complex=True),
     Case("np.average", lambda x, w: np.average(x, 1, w, returned=True), real(2, 3), positive(3)),
-]
+    Case("np.ediff1d", np.ediff1d, real(2, 2), real(), real(2)),
+    Case("np.gradient", lambda f, h: np.gradient(f, h), real(3, 3), positive(), complex=True),
+    Case(
+        "np.gradient coordinates",
+        lambda f, x, h: np.gradient(f, np.cumsum(x), h, axis=(1, 0), edge_order=2),
+        real(3, 4),
+        positive(4),
+        positive(),
+    ),
+    Case("np.trapezoid", lambda y, x: np.trapezoid(y, x, axis=0), real(3, 2), real(3)),
+    Case("np.cov", lambda x, y: np.cov(x, y), real(2, 4), real(4), complex=True),
+    Case("np.cov weights", lambda x, w: np.cov(x, rowvar=False, aweights=w), real(4, 2), positive(4)),
+    Case("np.corrcoef", np.corrcoef, real(2, 4), real(4), complex=True),
+]  # fmt: skip

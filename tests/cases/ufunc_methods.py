@@ -1,5 +1,7 @@
 """The methods and keywords of ufuncs."""
 
+from functools import partial
+
 import numpy as np
 
 from tests.cases import Case, positive, real
@@ -22,7 +24,7 @@ def with_out(x, y):
 
 def each(method, names, call, *inputs):
     return [
-        Case(f"np.{name}.{method}", lambda *args, f=getattr(np, name): call(f, *args), *inputs)
+        Case(f"np.{name}.{method}", partial(call, getattr(np, name)), *inputs)
         for name in names.split()
     ]
 
@@ -55,4 +57,6 @@ CASES = [
     Case("np.greater.outer", lambda x: x * np.greater.outer(x, x), real(3)),
     Case("np.divide out", with_out, real(3), positive(3), complex=True),
     Case("np.add dtype", lambda x: np.add(x, 2, dtype=complex), real(3)),
+    Case("np.matmul axes", lambda x: np.matmul(x, x, axes=[(0, 1), (1, 0), (2, 0)]), real(2, 3, 2)),
+    Case("np.vecdot keepdims", lambda x: np.vecdot(x, x[:, :1], axis=0, keepdims=True), real(2, 3)),
 ]

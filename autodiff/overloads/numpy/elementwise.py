@@ -3,15 +3,18 @@
 from typing import Any
 
 import numpy as np
+import scipy
 
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import NO_VALUE, operand, scalar_if_0d
+from autodiff.overloads.tools import NO_VALUE, as_array, inexact, operand, scalar_if_0d, setting
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape.forward import as_operand
-from autodiff.tape.tensor import is_watched
+from autodiff.tape.indexing import assign
+from autodiff.tape.tensor import data_of, is_watched
 from gradients.operation import Array
 from gradients.rules import arithmetic
+from gradients.rules.sinc import sinc
 
 
 @overload(np.where)
@@ -89,3 +92,71 @@ def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **opt
 
 def _middle(low: Array, high: Array, like: Array) -> Array:
     return arithmetic.cast(operand(low / 2 + high / 2), like.dtype)
+
+
+@overload(np.round, np.around)
+def around(a: Any, decimals: Any = 0, out: Any = None) -> Array:
+    a, decimals = operand(a), setting(decimals)
+    whole = decimals == 0 and a.dtype.kind in "fc"
+    result = np.rint(a) if whole else arithmetic.round_to(a, decimals=decimals)
+    return deliver(result, out)
+
+
+@overload(np.angle)
+def angle(z: Any, deg: bool = False) -> Array:
+    z = operand(z)
+    radians = np.arctan2(imag(z), real(z))
+    return radians * (180 / np.pi) if deg else radians
+
+
+overload(np.sinc)(lambda x: sinc(operand(x)))
+
+
+@overload(np.i0)
+def i0(x: Any) -> Array:
+    x = inexact(x)
+    if x.dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    return as_array(scipy.special.i0(x), x.dtype)
+
+
+@overload(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Array:
+    x = operand(x)
+    if x.dtype.kind not in "fc":
+        return scalar_if_0d(np.copy(x) if copy else x)
+    limits = np.finfo(x.dtype)
+
+    def mended(part: Array) -> Array:
+        faults = np.isnan(part), part == np.inf, part == -np.inf
+        for fault, value, default in zip(
+            faults, (nan, posinf, neginf), (0, limits.max, limits.min)
+        ):
+            value = operand(default if value is None else value)
+            part = arithmetic.where(fault, arithmetic.cast(value, limits.dtype), part)
+        return part
+
+    result = mended(real(x))
+    if x.dtype.kind == "c":
+        result = arithmetic.make_complex(result, mended(imag(x)))
+    if not copy and isinstance(x, np.ndarray):
+        assign(x, ..., result)
+        result = x
+    return scalar_if_0d(result)
+
+
+@overload(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    conditions, choices = list(map(operand, condlist)), list(map(as_operand, choicelist))
+    if len(conditions) != len(choices) or not choices:
+        raise ValueError("select needs one choice for each condition, and at least one")
+    if any(condition.dtype.kind != "b" for condition in conditions):
+        raise TypeError("invalid entry in condlist: should be boolean ndarray")
+    default = as_operand(default)
+    dtype = np.result_type(*map(data_of, (*choices, default)))
+    result = arithmetic.cast(operand(default), dtype)
+    for condition, choice in zip(conditions[::-1], choices[::-1]):
+        result = arithmetic.where(condition, choice, result)
+    return result

@@ -9,8 +9,10 @@ from autodiff.overloads.numpy import reductions
 from autodiff.overloads.numpy.reductions import among_numbers, count_of, is_given, masked, total
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import NO_VALUE, inexact, operand, scalar_if_0d
+from autodiff.tape.linking import detached
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
+from gradients.rules.special.tools import revalue
 
 
 def _variance(
@@ -61,3 +63,18 @@ overload(np.var)(_variance)
 overload(np.std)(_deviation)
 overload(np.nanvar)(partial(among_numbers, _variance, _too_few=np.nan))
 overload(np.nanstd)(partial(among_numbers, _deviation, _too_few=np.nan))
+
+
+@overload(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+    y = None if y is None else operand(y)
+    covariance = np.cov(operand(x), y, rowvar, dtype=dtype)
+    if not covariance.ndim:
+        return covariance / covariance
+    spreads = np.sqrt(np.real(np.diagonal(covariance)))
+    ratios = covariance / spreads[:, None] / spreads
+    # Clipping only mends rounding. As a kink, it would hide the curvature at a perfect fit.
+    value = detached(ratios)
+    for part in (value.real, value.imag) if value.dtype.kind == "c" else (value,):
+        np.clip(part, -1, 1, out=part)
+    return revalue(ratios, value)

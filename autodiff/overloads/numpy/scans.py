@@ -4,11 +4,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autodiff.overloads.numpy.reductions import in_working_dtype, is_given, with_nan_as
 from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import NO_VALUE, operand, setting
+from autodiff.overloads.tools import NO_VALUE, inexact, operand, setting
+from autodiff.tape.tensor import data_of, is_watched
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules import scans
@@ -81,3 +82,38 @@ def diff(
     for _ in range(n):
         a = subtract(along(a, axis, slice(1, None)), along(a, axis, slice(-1)))
     return a
+
+
+@overload(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+    steps = diff(np.ravel(operand(ary)))
+    parts = [operand(part) for part in (to_begin, steps, to_end) if part is not None]
+    return np.concatenate(parts, axis=None, dtype=steps.dtype)
+
+
+@overload(np.gradient)
+def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    """By watched coordinates. NumPy takes even ones for one step, and would drop the others."""
+    steps = [inexact(spacing) for spacing in spacings]
+    if not any(step.ndim and is_watched(step) for step in steps):
+        return NotImplemented
+    f, axis = inexact(f), setting(axis)
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    # NumPy's own errors, for lengths that do not fit.
+    blanks = [np.arange(len(step)) if step.ndim else 1 for step in steps]
+    np.gradient(np.zeros_like(data_of(f)), *blanks, axis=axis, edge_order=edge_order)
+    results = [_slopes(f, step, axis, edge_order) for step, axis in zip(steps, axes)]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
+    """The slope at each point of the parabola through it and its neighbours."""
+    f = np.moveaxis(f, axis, -1)
+    widths = diff(spacing) if spacing.ndim else np.broadcast_to(spacing, f.shape[-1] - 1)
+    chords = diff(f) / widths
+    bends = diff(chords) / (widths[:-1] + widths[1:])
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order != 1:
+        first, last = first - widths[0] * bends[..., :1], last + widths[-1] * bends[..., -1:]
+    slopes = np.concatenate([first, chords[..., :-1] + widths[:-1] * bends, last], axis=-1)
+    return np.moveaxis(cast(slopes, f.dtype), -1, axis)

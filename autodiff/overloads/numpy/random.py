@@ -1,0 +1,214 @@
+"""Random draws, as functions of their parameters while the generator's stream stays fixed.
+
+Each makes the draw that NumPy would with standard parameters, and then reshapes it as NumPy does.
+So the numbers are NumPy's, and so is the generator's state afterwards.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator, RandomState
+
+from autodiff.overloads.arguments import Holds, scan
+from autodiff.overloads.table import deliver, overload, unsupported
+from autodiff.overloads.tools import as_array, followed, operand, peek, setting
+from autodiff.tape.indexing import assign
+from autodiff.tape.tensor import data_of, is_tracked
+from gradients.operation import Array
+from gradients.rules.arithmetic import cast, item
+
+Random = Generator | RandomState
+
+
+def _methods(name: str) -> list[Any]:
+    return [getattr(kind, name, None) for kind in (Generator, RandomState)]
+
+
+def _draw(rng: Random, name: str, *args: Any, **kwargs: Any) -> Any:
+    """A draw with plain arguments. It is followed, so that the compiler learns of its effect."""
+    args, kwargs = peek((args, kwargs))
+    return followed(getattr(rng, name))(*args, **kwargs)
+
+
+def _floats(size: Any, *parameters: Any) -> tuple[Any, ...]:
+    """The shape of a draw, None for a lone number, and then its parameters in float64."""
+    values = [cast(operand(value), np.dtype(float)) for value in parameters]
+    shape = np.broadcast_shapes(*(value.shape for value in values))
+    if size is None:
+        return shape or None, *values
+    size = np.broadcast_shapes(setting(size))
+    if np.broadcast_shapes(size, shape) != size:
+        raise ValueError(f"Output size {size} is not compatible with parameters of shape {shape}")
+    return size, *values
+
+
+def _result(values: Array, size: Any) -> Array:
+    return item(values) if size is None else as_array(values)
+
+
+def _reject(invalid: Array, message: str) -> None:
+    if np.any(invalid):
+        raise ValueError(message)
+
+
+def _located(name: str, rng: Random, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Array:
+    size, loc, scale = _floats(size, loc, scale)
+    _reject(scale < 0, "scale < 0")
+    return _result(loc + scale * _draw(rng, name, size=size), size)
+
+
+def _scaled(name: str, rng: Random, scale: Any = 1.0, size: Any = None) -> Array:
+    return _located(name, rng, 0.0, scale, size)
+
+
+for _name in ("normal", "laplace", "logistic", "gumbel"):
+    overload(*_methods(_name))(partial(_located, _name))
+for _name in ("exponential", "rayleigh"):
+    overload(*_methods(_name))(partial(_scaled, _name))
+
+
+@overload(*_methods("lognormal"))
+def lognormal(rng: Random, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Array:
+    size, mean, sigma = _floats(size, mean, sigma)
+    return _result(np.exp(_located("normal", rng, mean, sigma, size)), size)
+
+
+@overload(*_methods("uniform"))
+def uniform(rng: Random, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Array:
+    size, low, high = _floats(size, low, high)
+    width = high - low
+    if not np.all(np.isfinite(width)):
+        raise OverflowError("Range exceeds valid bounds")
+    if isinstance(rng, Generator):
+        _reject(width < 0, "high - low < 0")
+    return _result(low + width * _draw(rng, "uniform", size=size), size)
+
+
+@overload(*_methods("triangular"))
+def triangular(rng: Random, left: Any, mode: Any, right: Any, size: Any = None) -> Array:
+    size, left, mode, right = _floats(size, left, mode, right)
+    _reject((left > mode) | (mode > right) | (left == right), "left, mode and right must increase")
+    chance, base = _draw(rng, "uniform", size=size), right - left
+    rising = left + np.sqrt(chance * ((mode - left) * base))
+    falling = right - np.sqrt((1 - chance) * ((right - mode) * base))
+    return _result(np.where(chance <= (mode - left) / base, rising, falling), size)
+
+
+@overload(*_methods("gamma"))
+def gamma(rng: Random, shape: Any, scale: Any = 1.0, size: Any = None) -> Array:
+    if scan((shape,)) is Holds.WATCHED:
+        _refuse_shape("gamma")
+    size, shape, scale = _floats(size, shape, scale)
+    _reject(scale < 0, "scale < 0")
+    return _result(scale * _draw(rng, "gamma", shape, size=size), size)
+
+
+def _powered(
+    name: str, formula: Callable[..., Array], rng: Random, a: Any, size: Any = None
+) -> Array:
+    size, a = _floats(size, a)
+    _reject(a <= 0, "a <= 0")
+    return _result(formula(_draw(rng, name, 1.0, size), a), size)
+
+
+for _name, _formula in (
+    ("weibull", lambda draw, a: draw ** (1 / a)),
+    ("power", lambda draw, a: draw ** (1 / a)),
+    ("pareto", lambda draw, a: np.expm1(np.log1p(draw) / a)),
+):
+    overload(*_methods(_name))(partial(_powered, _name, _formula))
+
+
+@overload(*_methods("multivariate_normal"))
+def multivariate_normal(
+    rng: Random, mean: Any, cov: Any, size: Any = None, *args: Any, **kwargs: Any
+) -> Array:
+    mean, cov, size = as_array(mean, float), as_array(cov, float), setting(size)
+    if not is_tracked(cov):
+        noise = _draw(rng, "multivariate_normal", np.zeros(mean.shape), cov, size, *args, **kwargs)
+        return mean + noise
+    # NumPy's own errors and warnings, from a generator that nobody else uses.
+    spare = np.random.default_rng(0) if isinstance(rng, Generator) else RandomState(0)
+    spare.multivariate_normal(np.zeros(mean.shape), peek(cov), 0, *args, **kwargs)
+    shape = () if size is None else np.broadcast_shapes(size)
+    noise = _draw(rng, "standard_normal", (*shape, len(mean)))
+    method = kwargs.get("method", "svd")
+    if method == "cholesky":
+        return mean + noise @ np.linalg.cholesky(cov).T
+    if method == "eigh":
+        variances, axes = np.linalg.eigh(cov)
+    else:
+        left, variances, right = np.linalg.svd(cov)
+        axes = left if isinstance(rng, Generator) else right.T
+    return mean + noise @ (axes * np.sqrt(np.abs(variances))).T
+
+
+def _refuse_shape(name: str) -> None:
+    unsupported(
+        f"A draw from np.random's {name} by its shape, which is made by rejection,",
+        "Draw uniform numbers and pass them to the distribution's ppf in scipy.stats, "
+        "or hold that parameter constant with ad.stop_gradient.",
+    )
+
+
+def _by_rejection(name: str, rng: Random, *args: Any, **kwargs: Any) -> Array:
+    if scan((args, kwargs)) is Holds.WATCHED:
+        _refuse_shape(name)
+    return _draw(rng, name, *args, **kwargs)
+
+
+def _counts(name: str, rng: Random, *args: Any, **kwargs: Any) -> Any:
+    """Whole numbers, which are flat in their parameters wherever they do not jump."""
+    return _draw(rng, name, *args, **kwargs)
+
+
+for _name in (
+    "beta", "chisquare", "dirichlet", "f", "noncentral_chisquare", "noncentral_f",
+    "standard_gamma", "standard_t", "vonmises", "wald",
+):  # fmt: skip
+    overload(*_methods(_name))(partial(_by_rejection, _name))
+for _name in (
+    "binomial", "geometric", "logseries", "multinomial", "negative_binomial", "poisson", "zipf",
+):  # fmt: skip
+    overload(*_methods(_name))(partial(_counts, _name))
+
+
+@overload(*_methods("choice"))
+def choice(
+    rng: Random,
+    a: Any,
+    size: Any = None,
+    replace: bool = True,
+    p: Any = None,
+    axis: int = 0,
+    **options: Any,
+) -> Any:
+    a = operand(a)
+    places = _draw(rng, "choice", a.shape[axis] if a.ndim else a, size, replace, p, **options)
+    return np.take(a, places, axis) if a.ndim else places
+
+
+@overload(*_methods("permutation"))
+def permutation(rng: Random, x: Any, axis: int = 0) -> Array:
+    x = operand(x)
+    if not x.ndim:
+        return _draw(rng, "permutation", x)
+    return np.take(x, _draw(rng, "permutation", x.shape[axis]), axis)
+
+
+@overload(*_methods("shuffle"))
+def shuffle(rng: Random, x: Any, axis: int = 0) -> None:
+    if isinstance(x, np.ndarray):
+        assign(x, ..., permutation(rng, x, axis))
+    else:
+        x[:] = [x[place] for place in _draw(rng, "permutation", len(x))]
+
+
+@overload(Generator.permuted)
+def permuted(rng: Generator, x: Any, *, axis: Any = None, out: Any = None) -> Array:
+    x = as_array(x)
+    places = np.empty_like(data_of(x), np.intp)  # the layout decides the order of the draws
+    places[...] = np.arange(x.size).reshape(x.shape)
+    return deliver(np.take(x, _draw(rng, "permuted", places, axis=axis)), out)

@@ -1,0 +1,57 @@
+"""Draws from a seeded generator. Each is followed by another, which shows the generator's state."""
+
+import numpy as np
+
+from tests.cases import Case, positive, positive_definite, real, unit
+
+
+def draws(name, *inputs, call=None, kinds=("Generator", "RandomState"), **options):
+    def case(kind):
+        def function(*args):
+            rng = np.random.default_rng(3) if kind == "Generator" else np.random.RandomState(3)
+            method = getattr(rng, name)
+            return call(method, *args) if call else method(*args, size=(2, 3)), rng.random(1)
+
+        return Case(f"np.random.{kind}.{name}", function, *inputs, float32=False, **options)
+
+    return list(map(case, kinds))
+
+
+def shuffled(shuffle, x):
+    y = x * x
+    shuffle(y)
+    return y
+
+
+def from_the_module(loc, scale):
+    np.random.seed(3)
+    return np.random.normal(loc, scale), np.random.rand(1)
+
+
+CASES = [
+    *(
+        case
+        for name in ("normal", "laplace", "logistic", "gumbel", "lognormal")
+        for case in draws(name, real(3), unit())
+    ),
+    *(
+        case
+        for name in ("exponential", "rayleigh", "weibull", "power", "pareto")
+        for case in draws(name, real(3, low=1, high=3))
+    ),
+    *draws("uniform", unit(), real(3, low=1, high=2)),
+    *draws("triangular", real(low=-1, high=0), unit(3), real(low=1, high=2)),
+    *draws("gamma", positive(), call=lambda gamma, scale: gamma([0.5, 2], scale)),
+    *draws(
+        "multivariate_normal",
+        real(2),
+        positive_definite(2, 2),
+        call=lambda f, m, c: f(m, c + c.T, 3),
+    ),
+    *draws("choice", real(4)),
+    *draws("permutation", real(4, 2), call=lambda permutation, x: permutation(x)),
+    *draws("shuffle", real(4), call=shuffled),
+    *draws("permuted", real(2, 3), call=lambda f, x: f(x, axis=1), kinds=["Generator"]),
+    *draws("poisson", positive(3), call=lambda poisson, x: x * poisson(x)),
+    Case("np.random.normal", from_the_module, real(), positive(), float32=False, compiles=False),
+]
