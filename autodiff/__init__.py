@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff import debug
 from autodiff import overloads as _overloads  # noqa: F401 - gives Tensor its methods
+from autodiff.compiler.jit import EagerWarning, jit
 from autodiff.tape.gradient_tape import GradientTape
 from autodiff.tape.tensor import Tensor
 from autodiff.tape.variable import Variable
@@ -24,6 +25,7 @@ from gradients.errors import AutodiffError
 
 __all__ = [
     "AutodiffError",
+    "EagerWarning",
     "ForwardOperation",
     "GradientTape",
     "Tensor",
@@ -35,6 +37,7 @@ __all__ = [
     "hessian",
     "hvp",
     "jacobian",
+    "jit",
     "jvp",
     "primitive",
     "recompute_grad",

@@ -58,6 +58,7 @@ class GradientRegistry:
 
     def __init__(self) -> None:
         self._rules: dict[str, Rule] = {}
+        self._version = 0  # compiled gradients check it
 
     def register(
         self,
@@ -117,6 +118,7 @@ class GradientRegistry:
                 also=KeyError,
             )
         self._rules[op_name] = rule
+        self._version += 1
 
     def __contains__(self, op_name: object) -> bool:
         return op_name in self._rules

@@ -65,6 +65,8 @@ def _walk(
                 tracer.retrace(op)
             _pull_back(recording, op, grads, cotangents)
             owned.difference_update(op.outputs)
+    if tracer is not None:
+        tracer.retrace(None)
     for node in wanted:
         if node in pending:
             found[node] = pending[node] if node in owned else _own(pending[node])

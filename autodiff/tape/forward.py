@@ -25,15 +25,26 @@ def apply(primitive: Primitive, inputs: Sequence[Any], attrs: Mapping[str, Any] 
     """The result of a primitive: a Tensor or a tuple of them, or plain integers and booleans."""
     nodes, values, tapes = unpack(inputs)
     function = primitive.function
-    if attrs is NO_ATTRS or primitive.aliases:
-        result = function(*values, **attrs)
-    else:
-        result = unfollowed(function, *values, **attrs)
-    if type(result) is tuple:
-        return tuple(record(primitive, nodes, values, result, attrs, tapes))
-    if primitive.aliases and type(result) is np.ndarray and _is_view(result, values[0]):
-        return _record_view(primitive, inputs, nodes, values, result, attrs, tapes)
+    try:
+        if attrs is NO_ATTRS or primitive.aliases:
+            result = function(*values, **attrs)
+        else:
+            result = unfollowed(function, *values, **attrs)
+    except Exception:
+        _look_at_all(inputs)  # if the caller catches this, its path depends on these numbers
+        raise
+    if isinstance(result, tuple):
+        return tuple(record(primitive, nodes, values, list(map(_compact, result)), attrs, tapes))
+    if type(result) is np.ndarray and (result.base is not None or primitive.aliases):
+        if primitive.aliases and _is_view(result, values[0]):
+            return _record_view(primitive, inputs, nodes, values, result, attrs, tapes)
+        result = _compact(result)
     return record(primitive, nodes, values, (result,), attrs, tapes)[0]
+
+
+def _compact(result: Array) -> Array:
+    """A new value fills its memory, so that any view of it is a Window."""
+    return result.copy() if type(result) is np.ndarray and not is_compact(result) else result
 
 
 Tensor._record_primitive = staticmethod(apply)  # type: ignore[attr-defined]
@@ -155,6 +166,8 @@ def as_operand(value: Any) -> Array:
             f"A numpy {kind.__name__} has its own arithmetic, which is not differentiated.",
             "Use a plain array: np.asarray(matrix), or masked.filled(...) with np.where.",
         )
+    if hasattr(kind, "__array__") and _holds_tensor(getattr(value, "__dict__", {}).values()):
+        return as_operand(context.follow(kind.__array__)(value))  # such as np.poly1d
     return np.asarray(value)
 
 

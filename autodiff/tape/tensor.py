@@ -3,6 +3,7 @@
 The arithmetic and the array methods of Tensor are attached by `autodiff.overloads.methods`.
 """
 
+import ctypes
 import operator
 from collections.abc import Iterator
 from math import prod
@@ -59,8 +60,12 @@ class Storage:
         return tensor
 
 
+_pointer_at = ctypes.c_void_p.from_address
+
+
 def address(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
+    """The data pointer, read where NumPy's C interface keeps it. `array.ctypes` is much slower."""
+    return _pointer_at(id(array) + object.__basicsize__).value or 0
 
 
 class Tensor:

@@ -32,7 +32,7 @@ class Variable(Tensor):
         super().__init__(value)
         self.trainable = trainable
         self._birth = next(_births)
-        self._replace(self._data)
+        self._replace(np.array(self._data, order="C") if self.ndim else self._data)
 
     def assign(self, value: Any) -> "Variable":
         """Replace the value with one of the same shape. Returns the Variable."""

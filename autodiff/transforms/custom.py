@@ -21,7 +21,7 @@ from autodiff.tape.recording import Recording
 from autodiff.tape.tensor import Tensor, data_of, escape, is_watched, node_of
 from autodiff.tape.variable import Variable
 from autodiff.transforms.evaluation import plain
-from autodiff.transforms.wrapper import transformed
+from autodiff.wrapper import transformed
 from gradients.errors import refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive

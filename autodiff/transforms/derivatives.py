@@ -14,7 +14,7 @@ from autodiff.tape.jacobians import transposed
 from autodiff.tape.linking import duplicate
 from autodiff.tape.tensor import dtype_of
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
-from autodiff.transforms.wrapper import transformed
+from autodiff.wrapper import transformed
 from gradients import default_registry
 from gradients.errors import Line, calling_site, refusal
 from gradients.operation import Array, Unused

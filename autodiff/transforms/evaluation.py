@@ -17,6 +17,7 @@ from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, node_of
 from autodiff.tape.variable import Variable
 from gradients.errors import refusal
 from gradients.operation import Array
+from gradients.rules.arithmetic import astype
 
 Argnums = int | Sequence[int]
 _NUMBERS = (np.ndarray, np.generic, float, complex, int, Tensor)
@@ -102,10 +103,9 @@ def plain(value: Any) -> Any:
 
 
 def _plain(tensor: Tensor) -> Array:
-    if is_tracked(tensor) or isinstance(tensor, Variable):
-        return tensor
-    data = tensor._data
-    return np.asarray(data)[()] if type(data) in (float, complex) else data
+    if type(tensor._data) in (float, complex):
+        tensor = astype(tensor, dtype=tensor.dtype) if is_tracked(tensor) else np.asarray(tensor)[()]
+    return tensor if is_tracked(tensor) or isinstance(tensor, Variable) else data_of(tensor)
 
 
 def _positions(argnums: Argnums, count: int) -> list[int]:

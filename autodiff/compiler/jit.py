@@ -1,0 +1,115 @@
+"""`jit`: replay a recording if one fits; otherwise record, or run eagerly."""
+
+import warnings
+from collections import deque
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from autodiff.compiler.miss import Miss
+from autodiff.follow import follow
+from autodiff.overloads.arguments import Holds, scan
+from autodiff.tape.context import context, monitoring, open_recorders, unfollowed
+from autodiff.wrapper import Transformed
+from gradients.errors import INSTALLED, Line, Site, calling_site
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+FREE_RECORDINGS = 8
+CALLS_FOR_ANOTHER = 32
+"""Beyond the free ones, a recording has to be earned by this many compiled calls."""
+
+_KEPT = 16
+_TRIES_WITH_EFFECTS = 2  # the first call may only have been filling a cache
+
+
+class EagerWarning(UserWarning):
+    """`jit` cannot compile a function, and runs it eagerly: the result is right, but slower."""
+
+    __module__ = "autodiff"
+
+
+def jit(fn: Callable[P, R]) -> Callable[P, R]:
+    """`fn` as native code. Typically `ad.jit(ad.value_and_grad(f))`, but any function will do.
+
+    The first call records `fn` and compiles what it did. Later calls check that shapes, branches
+    and everything that `fn` read from outside are still the same, and otherwise record again.
+    A function with side effects, or whose path keeps changing, runs eagerly with an
+    `EagerWarning`. `ad.debug.explain` shows what happened.
+
+    >>> gradient = ad.jit(ad.grad(lambda x: np.sum(x**2)))
+    >>> gradient(np.array([1.0, 2.0]))
+    array([2., 4.])
+    """
+    return Jitted(jit, fn)
+
+
+class Jitted(Transformed):
+    def __init__(self, run: Any, function: Any) -> None:
+        super().__init__(run, function)
+        self.replays: list[Any] = []  # the last one used comes first
+        self.history: deque[str] = deque(maxlen=_KEPT)  # why it was recorded again
+        self.eager_reason: str | None = None
+        self._recordings = self._effects = self._hits = 0
+        self._varying: set[str] = set()
+        self._warned = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if open_recorders or monitoring:
+            if _is_observed(args, kwargs):
+                return follow(self._function)(*args, **kwargs)
+        miss = None
+        for replay in self.replays:
+            result = replay(args, kwargs)
+            if type(result) is not Miss:
+                self._hits += 1
+                if miss is not None:
+                    self.replays = [replay, *[other for other in self.replays if other is not replay]]
+                return result
+            if miss is None or (miss.site is None and result.site is not None):
+                miss = result
+        return self._record_or_run(miss, args, kwargs)
+
+    def _record_or_run(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
+        reason = None
+        if miss is not None:
+            reason = f"{miss.guard} changed" if miss.site is None else "it took another path"
+            if miss.guard is not None:
+                self._varying.add(miss.guard)
+        if self._effects >= _TRIES_WITH_EFFECTS:
+            return self._function(*args, **kwargs)
+        if miss is not None and self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER:
+            self._warn(f"it was recorded {self._recordings} times, and again {reason}", miss.site)
+            return self._function(*args, **kwargs)
+
+        # The compiler loads LLVM, which nobody else needs.
+        from autodiff.compiler.replay import Replay
+        from autodiff.compiler.tracing.call import record_call
+
+        call = record_call(self._function, args, kwargs, self._varying)
+        if call.effect is not None:
+            self._effects += 1
+            self._warn(*call.effect)
+            return call.result
+        self._recordings += 1
+        self.eager_reason = None
+        if miss is not None:
+            self.history.append(f"{reason}, at {Line.at(miss.site)}" if miss.site else str(reason))
+        replay = unfollowed(Replay, call)
+        self.replays = [replay, *self.replays[: _KEPT - 1]]
+        # Replaying gives the first call the very bits that later ones will have.
+        result = Miss() if replay.commits else replay(args, kwargs)
+        return call.result if type(result) is Miss else result
+
+    def _warn(self, reason: str, site: Site | None) -> None:
+        line = Line.at(site or calling_site(INSTALLED))
+        self.eager_reason = f"{reason}.\n  {line}"
+        if not self._warned:
+            self._warned = True
+            message = f"{self!r} runs eagerly, because {self.eager_reason}"
+            warnings.warn_explicit(message, EagerWarning, line.filename, line.number)
+
+
+def _is_observed(args: Any, kwargs: Any) -> bool:
+    """Whether a tape, an outer `jit` or a debugging tool has to see each operation."""
+    return bool(context.recorders or context.monitors or scan((args, kwargs)) >= Holds.TRACED)

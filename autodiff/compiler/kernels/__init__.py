@@ -1,0 +1,1 @@
+"""LLVM IR for fused loops and for calls into BLAS and LAPACK."""

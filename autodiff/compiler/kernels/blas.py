@@ -1,0 +1,130 @@
+"""Kernels that call SciPy's BLAS and LAPACK by pointer, once for each matrix of a stack.
+
+These read matrices by columns. A row-major matrix is therefore its own transpose to them, and
+transposes cost nothing.
+"""
+
+import ctypes
+import importlib
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.ir import Ref
+from autodiff.compiler.kernels.writer import Writer, literal, type_of
+
+_PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_INT_MAX = 2**31 - 1
+
+
+@cache
+def _address(library: str, name: str) -> int:
+    capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
+
+
+def _columns(a: Ref) -> int | None:
+    """The leading dimension of `a`, if it is stored by columns."""
+    (rows, columns), (down, across), step = a.shape[-2:], a.strides[-2:], a.dtype.itemsize
+    if rows > 1 and down != step:
+        return None
+    if columns == 1:
+        return rows
+    return across // step if across % step == 0 and rows <= across // step <= _INT_MAX else None
+
+
+def can_read(a: Ref) -> bool:
+    return bool(_columns(a) or _columns(a.mT))
+
+
+def _call(out: Writer, library: str, name: str, dtype: np.dtype, *arguments: Any) -> None:
+    """Fortran takes everything by reference: letters, integers and numbers as well as arrays."""
+    pointers = []
+    for argument in arguments:
+        if type(argument) is int:
+            argument = out.variable("i32", str(argument))
+        elif type(argument) is float:
+            part = np.finfo(dtype).dtype
+            kind = type_of(part)
+            argument = out.variable(f"[2 x {kind}]", f"[{kind} {literal(argument, part)}, {kind} 0.0]")
+        elif len(argument) == 1:
+            argument = out.variable("i8", str(ord(argument)))
+        pointers.append(f"ptr {argument}")
+    function = out.let(f"inttoptr i64 {_address(library, _PREFIXES[dtype.char] + name)} to ptr")
+    out.do(f"call void {function}({', '.join(pointers)})")
+
+
+def _as_given(a: Ref) -> tuple[str, int | None]:
+    return ("N", _columns(a)) if _columns(a) else ("T", _columns(a.mT))
+
+
+def gemm(a: Ref, b: Ref, c: Ref) -> str:
+    """c = a @ b, where rows of `c` are contiguous. BLAS computes cᵀ = bᵀ aᵀ."""
+    out, (m, k), n = Writer(), a.shape[-2:], b.shape[-1]
+    (first, ldb), (second, lda) = _as_given(b.mT), _as_given(a.mT)
+    with out.each(c.shape[:-2], [a, b, c]) as (pa, pb, pc):
+        sizes = n, m, k
+        _call(out, "blas", "gemm", c.dtype, first, second, *sizes, 1.0, pb, ldb, pa, lda, 0.0, pc, _columns(c.mT))
+    return out.function()
+
+
+def trsm(a: Ref, x: Ref, lower: bool, unit: bool) -> str:
+    """x = a⁻¹ x. The operands are a, x, and x again."""
+    out, side = Writer(), "L"
+    if not _columns(x):  # solve xᵀ aᵀ = bᵀ instead
+        a, x, lower, side = a.mT, x.mT, not lower, "R"
+    transposed, lda = _as_given(a)
+    triangle = "L" if lower == (transposed == "N") else "U"
+    with out.each(x.shape[:-2], [a, x]) as (pa, px):
+        options = side, triangle, transposed, "U" if unit else "N"
+        _call(out, "blas", "trsm", x.dtype, *options, *x.shape[-2:], 1.0, pa, lda, px, _columns(x))
+    return out.function()
+
+
+def _succeeded(out: Writer, info: str) -> str:
+    return out.let(f"icmp eq i32 {out.load('i32', info)}, 0")
+
+
+def potrf(a: Ref) -> str:
+    """The lower Cholesky factor of the column-major `a` in its place, with zeros above."""
+    out, n, step = Writer(), a.shape[-1], a.dtype.itemsize
+    with out.each(a.shape[:-2], [a]) as (pa,):
+        info = out.variable("i32", "0")
+        _call(out, "lapack", "potrf", a.dtype, "L", n, pa, n, info)
+        out.fail_unless(_succeeded(out, info))
+        with out.loop(n, 1) as j, out.loop(j) as i:
+            above = out.stepped(out.stepped(pa, j, n * step), i, step)
+            out.store(type_of(a.dtype), "0.0", above)
+    return out.function()
+
+
+def gesv(a: Ref, x: Ref, pivots: Ref) -> str:
+    """x = a⁻¹ x, overwriting the column-major `a`. The operands are a, x, a, x and pivots."""
+    out, (n, count) = Writer(), x.shape[-2:]
+    with out.each(x.shape[:-2], [a, x, a, x, pivots]) as (pa, px, _, _, swaps):
+        info = out.variable("i32", "0")
+        _call(out, "lapack", "gesv", a.dtype, n, count, pa, n, swaps, px, n, info)
+        out.fail_unless(_succeeded(out, info))
+    return out.function()
+
+
+def getrf(a: Ref, pivots: Ref, signs: Ref) -> str:
+    """LU factors in the place of `a`, and the determinant's sign. Operands: a, a, pivots, signs."""
+    out, n, kind = Writer(), a.shape[-1], type_of(a.dtype)
+    with out.each(a.shape[:-2], [a, a, pivots, signs]) as (pa, _, swaps, result):
+        info = out.variable("i32", "0")
+        _call(out, "lapack", "getrf", a.dtype, n, n, pa, n, swaps, info)
+        sign = out.variable(kind, out.let(f"uitofp i1 {_succeeded(out, info)} to {kind}"))
+        with out.loop(n) as i:
+            row = out.let(f"sext i32 {out.load('i32', out.stepped(swaps, i, 4))} to i64")
+            swapped = out.let(f"icmp ne i64 {row}, {out.let(f'add i64 {i}, 1')}")
+            pivot = out.load(kind, out.stepped(pa, i, (n + 1) * a.dtype.itemsize))
+            flips = out.let(f"xor i1 {swapped}, {out.let(f'fcmp olt {kind} {pivot}, 0.0')}")
+            factor = out.let(f"select i1 {flips}, {kind} -1.0, {kind} 1.0")
+            out.store(kind, out.let(f"fmul {kind} {out.load(kind, sign)}, {factor}"), sign)
+        out.store(kind, out.load(kind, sign), result)
+    return out.function()

@@ -1,0 +1,193 @@
+"""One row of a fused kernel as a graph of scalar operations.
+
+A value that is stored and loaded again within the row is passed on directly, and the store goes
+too unless someone outside the kernel reads that memory. That is what fusion saves.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.expressions import Expression
+from autodiff.compiler.ir import Constant, Memory
+from autodiff.compiler.kernels.functions import OUR_OWN
+from autodiff.compiler.passes.fusion import Fused
+from autodiff.compiler.passes.rows import Access, Rows, as_rows, stays_in_row
+
+
+class Address(NamedTuple):
+    memory: Memory
+    anchor: int
+    offset: int
+    strides: tuple[int, ...]  # along the kernel's loops
+    dtype: np.dtype
+
+
+class Scalar(NamedTuple):
+    """An operation, whose operands are positions in the graph.
+
+    "load" and "store" have an Address as `detail`, and a byte offset as a last operand if they
+    gather or scatter. "add into", "maximum into" and "minimum into" are stores that combine.
+    """
+
+    op: str
+    dtype: np.dtype
+    operands: tuple[int, ...]
+    detail: Any = None
+
+
+class Graph:
+    def __init__(self, kernel: Fused, private: Collection[Memory]) -> None:
+        self.scalars: list[Scalar] = []
+        self.in_order = False  # rows must run one by one
+        self._shared: dict[Scalar, int] = {}
+        self._held: dict[Memory, dict[Address, int]] = defaultdict(dict)
+        self._unread: dict[Memory, dict[Address, int]] = defaultdict(dict)
+        self._reductions: dict[tuple[Address, str], int] = {}
+        self._effects: set[int] = set()
+        self._loaded: set[Memory] = set()
+
+        loops = _as_whole_vectors(kernel) or kernel.loops
+        self.domain, self._merge = _collapsed(loops)
+        for rows in loops:
+            self._add(rows)
+        for (address, combine), value in self._reductions.items():
+            self._effect(Scalar(f"{combine} into", address.dtype, (value,), address))
+        unseen = {memory for memory in private if memory not in self._loaded}
+        self.live = self._reachable(unseen)
+
+    def constant(self, value: Any, dtype: np.dtype) -> int:
+        return self._pure(Scalar("constant", dtype, (), Constant.of(value, dtype)))
+
+    def operation(self, name: str, dtype: np.dtype, *operands: int) -> int:
+        if name in OUR_OWN:
+            return int(OUR_OWN[name](Expression(self, operands[0], dtype)).value)
+        if name == "copy":
+            return operands[0]
+        if name == "add":  # the zero that a sum starts from
+            for mine, other in (operands, operands[::-1]):
+                detail = self.scalars[mine].detail
+                if type(detail) is Constant and detail.value == 0:
+                    return other
+        return self._pure(Scalar(name, dtype, operands))
+
+    def _pure(self, scalar: Scalar) -> int:
+        position = self._shared.setdefault(scalar, len(self.scalars))
+        if position == len(self.scalars):
+            self.scalars.append(scalar)
+        return position
+
+    def _effect(self, scalar: Scalar) -> int:
+        self._effects.add(len(self.scalars))
+        self.scalars.append(scalar)
+        return len(self.scalars) - 1
+
+    def _add(self, rows: Rows) -> None:
+        loop = rows.loop
+        places = [self._addresses(access) for access in rows.accesses]
+        self.in_order |= loop.op == "scatter" and not loop.combine and rows.width > 1 and (
+            type(loop.sources[1]) is not Constant and len(set(rows.accesses[-2].offsets)) > 1
+        )
+        for entry in range(rows.width):
+            remaining = (addresses[entry] for addresses in places)
+            values: list[Any] = []
+            for position, source in enumerate(loop.sources):
+                if type(source) is Constant:
+                    values.append(self._pure(Scalar("constant", source.dtype, (), source)))
+                elif loop.op == "gather" and position == 0:
+                    values.append(next(remaining))
+                else:
+                    values.append(self._load(next(remaining)))
+            if loop.op == "check":
+                self._effect(Scalar("check", loop.sources[0].dtype, tuple(values)))
+                continue
+            target = next(remaining)
+            if loop.op == "scatter":
+                self._held.pop(target.memory, None)
+                self._unread.pop(target.memory, None)
+                op = "add into" if loop.combine else "store"
+                self._effect(Scalar(op, target.dtype, tuple(values), target))
+            elif loop.op == "gather":
+                self._store(target, self._fetch(values[0], values[1]), loop.combine)
+            else:
+                self._store(target, self.operation(loop.op, target.dtype, *values), loop.combine)
+
+    def _addresses(self, access: Access) -> list[Address]:
+        ref, strides = access.ref, tuple(access.strides[axis] for axis in self._merge)
+        return [Address(ref.memory, ref.anchor, at, strides, ref.dtype) for at in access.offsets]
+
+    def _fetch(self, address: Address, *offset: int) -> int:
+        self._loaded.add(address.memory)
+        self._unread.pop(address.memory, None)
+        self.scalars.append(Scalar("load", address.dtype, offset, address))
+        return len(self.scalars) - 1
+
+    def _load(self, address: Address) -> int:
+        held = self._held[address.memory]
+        if address not in held:
+            held[address] = self._fetch(address)
+        return held[address]
+
+    def _store(self, address: Address, value: int, combine: str | None) -> None:
+        if combine and 0 in address.strides:
+            earlier = self._reductions.get((address, combine))
+            if earlier is not None:
+                value = self.operation(combine, address.dtype, earlier, value)
+            self._reductions[address, combine] = value
+            return
+        if combine:
+            value = self.operation(combine, address.dtype, self._load(address), value)
+        held, unread = self._held[address.memory], self._unread[address.memory]
+        if len(address.memory.anchors) > 1:  # another anchor may be the same place
+            for other in [other for other in held if other.anchor != address.anchor]:
+                del held[other]
+        self._effects.discard(unread.get(address, -1))
+        held[address] = value
+        unread[address] = self._effect(Scalar("store", address.dtype, (value,), address))
+
+    def _reachable(self, unseen: set[Memory]) -> list[int]:
+        needed = {
+            position
+            for position in self._effects
+            if self.scalars[position].op == "check" or self.scalars[position].detail.memory not in unseen
+        }
+        for position in reversed(range(len(self.scalars))):
+            if position in needed:
+                needed.update(self.scalars[position].operands)
+        return sorted(needed)
+
+
+def _as_whole_vectors(kernel: Fused) -> list[Rows] | None:
+    """The loops with nothing written out, if they are alike and their last axis fills vectors."""
+    if all(rows.width == 1 for rows in kernel.loops):
+        return None
+    loops = [as_rows(rows.loop, unrolled=1) for rows in kernel.loops]
+    if len({rows.domain for rows in loops}) > 1 or _collapsed(loops)[0][-1] < 6:
+        return None
+    accesses = defaultdict(set)
+    for access in (access for rows in loops for access in rows.accesses):
+        accesses[access.ref.memory].add(access)
+    domain = loops[0].domain
+    for group in accesses.values():
+        for first, second in combinations(group, 2):
+            if not stays_in_row(first, second, domain):
+                return None
+    return loops
+
+
+def _collapsed(loops: list[Rows]) -> tuple[tuple[int, ...], list[int]]:
+    """The domain with axes joined where every access allows, and the last axis of each group."""
+    lengths: list[int] = []
+    lasts: list[int] = []
+    patterns = {access.strides for rows in loops for access in rows.accesses}
+    for axis, length in enumerate(loops[0].domain):
+        if axis and all(strides[axis - 1] == strides[axis] * length for strides in patterns):
+            lengths[-1] *= length
+            lasts[-1] = axis
+        else:
+            lengths.append(length)
+            lasts.append(axis)
+    return tuple(lengths), lasts

@@ -1,0 +1,159 @@
+"""The LLVM instructions of each scalar operation, on vectors of any width. No fast-math."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.ir import BOOL, DOUBLE, INDEX
+from autodiff.compiler.kernels.writer import Writer, literal, type_of
+
+# For floats, signed integers, and unsigned integers or booleans.
+_PLAIN = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv",),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "lshr", "lshr"),
+}
+_INTRINSICS = {"absolute": "fabs", "fma": "fmuladd"} | {
+    name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
+}
+
+
+class Value(NamedTuple):
+    text: str
+    dtype: np.dtype
+
+
+class Instructions:
+    def __init__(self, out: Writer, width: int) -> None:
+        self.out, self.width = out, width
+
+    def type(self, dtype: np.dtype) -> str:
+        return type_of(dtype, self.width)
+
+    def typed(self, value: Value) -> str:
+        return f"{self.type(value.dtype)} {value.text}"
+
+    def constant(self, number: object, dtype: np.dtype) -> Value:
+        return Value(literal(number, dtype, self.width), dtype)
+
+    def apply(self, op: str, dtype: np.dtype, *operands: Value) -> Value:
+        return Value(self._apply(op, dtype, *operands), dtype)
+
+    def _apply(self, op: str, dtype: np.dtype, x: Value, *rest: Value) -> str:
+        let, kind = self.out.let, x.dtype.kind
+        if op in _PLAIN:
+            return let(f"{_PLAIN[op][min('fiub'.index(kind), 2)]} {self.typed(x)}, {rest[0].text}")
+        if op == "select":
+            return let(f"select {', '.join(map(self.typed, (x, *rest)))}")
+        if op == "cast":
+            return self._cast(x, dtype)
+        if op == "bits":
+            return let(f"bitcast {self.typed(x)} to {self.type(dtype)}")
+        if op == "negative":
+            return let(f"fneg {self.typed(x)}" if kind == "f" else f"mul {self.typed(x)}, {self.constant(-1, dtype).text}")
+        if op in ("maximum", "minimum"):
+            return self._extreme(op, x, rest[0])
+        if op == "silence":
+            zero = self.constant(0, dtype)
+            return self._apply("select", dtype, self.apply("equal", BOOL, rest[0], zero), zero, x)
+        if op == "absolute" and kind != "f":
+            below = self.apply("less", BOOL, x, self.constant(0, dtype))
+            return self._apply("select", dtype, below, self.apply("negative", dtype, x), x)
+        if op in _INTRINSICS:
+            name = f"llvm.{_INTRINSICS[op]}.{f'v{self.width}' * (self.width > 1)}f{8 * dtype.itemsize}"
+            return self.out.call(self.type(dtype), name, *map(self.typed, (x, *rest)))
+        if op.startswith("rarely "):
+            return self._rarely(op.removeprefix("rarely "), x, *rest)
+        return self._from_libm(op, x, *rest)
+
+    def _extreme(self, op: str, x: Value, y: Value) -> str:
+        """NaN wins, as in NumPy."""
+        wins = self.apply("less", BOOL, *((y, x) if op == "maximum" else (x, y)))
+        best = self.apply("select", x.dtype, wins, x, y)
+        if x.dtype.kind != "f":
+            return best.text
+        return self._apply("select", x.dtype, self.apply("not_equal", BOOL, x, x), x, best)
+
+    def _cast(self, x: Value, dtype: np.dtype) -> str:
+        source = x.dtype
+        if dtype == BOOL:
+            return self._apply("not_equal", BOOL, x, self.constant(0, source))
+        if source == BOOL:
+            return self._apply("select", dtype, x, self.constant(1, dtype), self.constant(0, dtype))
+        if source.kind == "f" and dtype.kind != "f":
+            # LLVM leaves the result undefined out of range. NumPy gives the least integer.
+            whole = Value(self.out.let(f"fptosi {self.typed(x)} to {self.type(INDEX)}"), INDEX)
+            size = self.apply("absolute", source, x)
+            fits = self.apply("less", BOOL, size, self.constant(2.0**63, source))
+            least = self.constant(-(2**63), INDEX)
+            return self._cast(self.apply("select", INDEX, fits, whole, least), dtype)
+        if source.kind == "f":
+            op = "fpext" if dtype.itemsize > source.itemsize else "fptrunc"
+        elif dtype.kind == "f":
+            op = "sitofp" if source.kind == "i" else "uitofp"
+        else:
+            op = "trunc" if dtype.itemsize < source.itemsize else "sext" if source.kind == "i" else "zext"
+        if self.type(source) == self.type(dtype):
+            return x.text
+        return self.out.let(f"{op} {self.typed(x)} to {self.type(dtype)}")
+
+    def _from_libm(self, name: str, *operands: Value) -> str:
+        columns = [self.lanes(self.apply("cast", DOUBLE, x)) for x in operands]
+        results = [self.out.call("double", name, *[f"double {x}" for x in row]) for row in zip(*columns)]
+        return self._cast(self.vector(results, DOUBLE), operands[0].dtype)
+
+    def _rarely(self, name: str, usual: Value, needed: Value, x: Value) -> str:
+        """`usual`, but the C library's result in the lanes where it is `needed`."""
+        out, kind = self.out, self.type(x.dtype)
+        result = out.variable(kind, usual.text)
+        with out.when(self.any(needed), rarely=True):
+            slots = [out.variable(kind, x.text), out.variable(kind, x.text)]
+            one = Instructions(out, 1)
+            with out.loop(self.width) as lane:
+                source, target = (out.stepped(slot, lane, x.dtype.itemsize) for slot in slots)
+                entry = Value(out.load(type_of(x.dtype), source), x.dtype)
+                out.store(type_of(x.dtype), one._from_libm(name, entry), target)
+            exact = Value(out.load(kind, slots[1]), x.dtype)
+            out.store(kind, self._apply("select", x.dtype, needed, exact, usual), result)
+        return out.load(kind, result)
+
+    def any(self, flags: Value) -> str:
+        if self.width == 1:
+            return flags.text
+        return self.out.call("i1", f"llvm.vector.reduce.or.v{self.width}i1", self.typed(flags))
+
+    def lanes(self, x: Value) -> list[str]:
+        if self.width == 1:
+            return [x.text]
+        return [self.out.let(f"extractelement {self.typed(x)}, i32 {i}") for i in range(self.width)]
+
+    def vector(self, lanes: Sequence[str], dtype: np.dtype) -> Value:
+        if self.width == 1:
+            return Value(lanes[0], dtype)
+        text = "poison"
+        for i, lane in enumerate(lanes):
+            text = self.out.let(f"insertelement {self.type(dtype)} {text}, {type_of(dtype)} {lane}, i32 {i}")
+        return Value(text, dtype)
+
+    def across(self, op: str, x: Value) -> Value:
+        """The lanes of `x` combined into one scalar, in a fixed order."""
+        if self.width % 2 or self.width == 2:
+            one = Instructions(self.out, 1)
+            combine: Callable[[Value, Value], Value] = lambda a, b: one.apply(op, x.dtype, a, b)
+            return reduce(combine, [Value(lane, x.dtype) for lane in self.lanes(x)])
+        half = Instructions(self.out, self.width // 2)
+        spans = range(half.width), range(half.width, self.width)
+        halves = [Value(self.out.shuffle(self.type(x.dtype), x.text, "poison", s), x.dtype) for s in spans]
+        return half.across(op, half.apply(op, x.dtype, *halves))

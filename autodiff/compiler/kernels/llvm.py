@@ -1,0 +1,74 @@
+"""Compiling LLVM IR for this processor. Equal kernels are compiled once."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from autodiff.compiler.kernels.writer import ENTRY, declarations_for
+
+_REMEMBERED = 4096
+
+
+class Native(NamedTuple):
+    address: int
+    engine: Any  # owns the machine code
+
+
+class Processor:
+    """The host, without the features in `without`: tests use that to stand in for older ones."""
+
+    def __init__(self, without: Iterable[str] = ()) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self.features = llvm.get_host_cpu_features()
+        prefixes = tuple(without)
+        self.features.update({name: False for name in self.features if name.startswith(prefixes)})
+        has = self.features.get
+        self.vector_bytes = 64 if has("avx512f") else 32 if has("avx") else 16
+        self.registers = 32 if has("avx512f") or has("neon") else 16
+        self._kernels: OrderedDict[str, Native] = OrderedDict()
+
+    def compile(self, codes: list[str]) -> list[Native]:
+        """Machine code for each function, which is named `ENTRY`."""
+        with _lock:
+            new = [code for code in dict.fromkeys(codes) if code not in self._kernels]
+            if new:
+                text = "\n".join(code.replace(ENTRY, f"@kernel{i}") for i, code in enumerate(new))
+                engine = self._engine(text + declarations_for(text))
+                for i, code in enumerate(new):
+                    self._kernels[code] = Native(engine.get_function_address(f"kernel{i}"), engine)
+            found = [self._kernels[code] for code in codes]
+            while len(self._kernels) > _REMEMBERED:
+                self._kernels.popitem(last=False)
+            return found
+
+    def _engine(self, text: str) -> Any:
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            llvm.get_host_cpu_name(), self.features.flatten(), opt=2, jit=True
+        )
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        # Kernels come vectorised and simplified. Only their variables still have to be registers.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(0)))
+        engine = llvm.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+        return engine
+
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@cache
+def host() -> Processor:
+    return Processor()

@@ -1,0 +1,227 @@
+"""A fused kernel's loops: the outer ones plain, the innermost on vectors, with a shorter last one."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import numpy as np
+
+from autodiff.compiler.ir import BOOL, Memory, neutral
+from autodiff.compiler.kernels.graph import Address, Graph, Scalar
+from autodiff.compiler.kernels.instructions import Instructions, Value
+from autodiff.compiler.kernels.writer import Writer, literal, type_of
+
+Pointer = tuple[Memory, int, int]
+"""An operand of a kernel: a Memory, one of its anchors, and a byte offset from there."""
+
+_BYTE = np.dtype(np.uint8)
+
+
+def vector_width(graph: Graph, vector_bytes: int) -> int:
+    """A few registers wide, so that independent chains overlap, unless the body is long."""
+    if not graph.domain or graph.in_order:
+        return 1
+    scalars = [graph.scalars[position] for position in graph.live]
+    width = vector_bytes // max([s.dtype.itemsize for s in scalars if s.dtype.kind == "f"] or [8])
+    streams = sum(type(s.detail) is Address for s in scalars)
+    work = sum(s.op != "constant" for s in scalars)
+    scattered = any(
+        type(s.detail) is Address and (s.detail.strides[-1] not in (0, s.dtype.itemsize) or _is_indexed(s))
+        for s in scalars
+    )
+    if not scattered:
+        width *= 4 if work <= 6 else 2 if work <= 120 and streams <= 12 else 1
+    while width > graph.domain[-1] and width > 2:
+        width //= 2
+    return width
+
+
+def _is_indexed(scalar: Scalar) -> bool:
+    return len(scalar.operands) == (1 if scalar.op == "load" else 2)
+
+
+class LoopKernel:
+    """`code` and its `pointers`. Each chunk has its own copy of a Memory in `per_chunk`."""
+
+    def __init__(self, graph: Graph, width: int, chunks: int, per_chunk: Mapping[Memory, int]) -> None:
+        self.graph, self.out, self.per_chunk = graph, Writer(), per_chunk
+        starts: dict[tuple[Memory, int], int] = {}
+        for position in graph.live:
+            address = graph.scalars[position].detail
+            if type(address) is Address:
+                starts[address[:2]] = min(address.offset, starts.get(address[:2], address.offset))
+        self.pointers: list[Pointer] = [(*key, offset) for key, offset in starts.items()]
+        self._operands = {pointer[:2]: (i, pointer[2]) for i, pointer in enumerate(self.pointers)}
+        self._bases: dict[tuple[Memory, int], str] = {}
+        self._indices: list[str] = []
+        self._failed = self.out.variable("i1", "false")
+
+        with ExitStack() as loops:
+            if graph.domain:
+                for key in self._operands:
+                    self._base(key)
+            for axis, length in enumerate(graph.domain[:-1]):
+                start, stop = self.out.share(length, chunks if axis == 0 else 1)
+                self._indices.append(loops.enter_context(self.out.loop(stop, start)))
+            self._innermost(width, chunks if len(graph.domain) == 1 else 1)
+        failed = self.out.load("i1", self._failed)
+        self.code = self.out.function(self.out.let(f"zext i1 {failed} to i32"))
+
+    def _base(self, key: tuple[Memory, int]) -> str:
+        if key not in self._bases:
+            pointer = self.out.operand(self._operands[key][0])
+            self._bases[key] = self.out.stepped(pointer, "%chunk", self.per_chunk.get(key[0], 0))
+        return self._bases[key]
+
+    def _innermost(self, width: int, chunks: int) -> None:
+        graph, out = self.graph, self.out
+        self._rows: dict[tuple[object, ...], str] = {}
+        if not graph.domain:
+            _Row(self, 1, "0", {}).run(graph.live)
+            return
+        steady: set[int] = set()  # the same in every turn of the innermost loop
+        for position in graph.live:
+            scalar = graph.scalars[position]
+            if type(scalar.detail) is Address:
+                self.row_start(scalar.detail)
+                if scalar.op != "load" or scalar.detail.strides[-1]:
+                    continue
+            if scalar.op != "check" and steady.issuperset(scalar.operands):
+                steady.add(position)
+        once = _Row(self, 1, "0", {})
+        once.run([position for position in graph.live if position in steady])
+        varying = [position for position in graph.live if position not in steady]
+
+        length = graph.domain[-1]
+        whole = length - length % width
+        if whole:
+            row = _Row(self, width, "", once.values)
+            row.prepare(varying, carry=whole > width)
+            start, stop = out.share(whole, chunks, width)
+            with out.loop(stop, start, width) as row.index:
+                row.run(varying)
+            row.finish()
+        if whole < length:
+            with out.when(out.let(f"icmp eq i64 %chunk, {chunks - 1}") if chunks > 1 else "true"):
+                row = _Row(self, length - whole, str(whole), once.values)
+                row.prepare(varying, carry=False)
+                row.run(varying)
+
+    def row_start(self, address: Address) -> tuple[str, int]:
+        """Where the innermost loop starts in this memory, and the address's distance from there."""
+        key = address.memory, address.anchor
+        if (key, address.strides) not in self._rows:
+            pointer = self._base(key)
+            for index, stride in zip(self._indices, address.strides):
+                pointer = self.out.stepped(pointer, index, stride)
+            self._rows[key, address.strides] = pointer
+        return self._rows[key, address.strides], address.offset - self._operands[key][1]
+
+
+class _Row:
+    """The graph, written once for `width` rows at a time."""
+
+    def __init__(self, kernel: LoopKernel, width: int, index: str, steady: dict[int, Value]) -> None:
+        self.kernel, self.out, self.scalars = kernel, kernel.out, kernel.graph.scalars
+        self.width, self.index, self.steady = width, index, steady
+        self.ops, self.one = Instructions(self.out, width), Instructions(self.out, 1)
+        self.values: dict[int, Value] = {}
+        self._totals: dict[int, str] = {}
+        self._heres: dict[tuple[str, int], str] = {}
+        self._lanes: dict[int, list[str]] = {}
+
+    def prepare(self, positions: list[int], carry: bool) -> None:
+        """Before the loop: widen steady values, and start the reductions along it."""
+        for position in positions:
+            scalar = self.scalars[position]
+            for operand in scalar.operands:
+                if operand in self.steady and operand not in self.values:
+                    value, source = self.steady[operand], self.scalars[operand]
+                    if source.op == "constant":
+                        self.values[operand] = self.ops.constant(source.detail.value, value.dtype)
+                    else:
+                        wide = self.out.splat(value.text, value.dtype, self.width)
+                        self.values[operand] = Value(wide, value.dtype)
+            if carry and self._reduces_lanes(scalar):
+                start = literal(neutral(scalar.op.split()[0], scalar.dtype), scalar.dtype, self.width)
+                self._totals[position] = self.out.variable(self.ops.type(scalar.dtype), start)
+
+    def finish(self) -> None:
+        self._heres.clear()
+        for position, total in self._totals.items():
+            scalar = self.scalars[position]
+            self._reduce(scalar, Value(self.out.load(self.ops.type(scalar.dtype), total), scalar.dtype))
+
+    def _reduces_lanes(self, scalar: Scalar) -> bool:
+        return scalar.op.endswith(" into") and not _is_indexed(scalar) and not scalar.detail.strides[-1]
+
+    def run(self, positions: list[int]) -> None:
+        out, ops = self.out, self.ops
+        for position in positions:
+            scalar = op, dtype, _, detail = self.scalars[position]
+            operands = [self.values[operand] for operand in scalar.operands]
+            if op == "constant":
+                self.values[position] = ops.constant(detail.value, dtype)
+            elif op == "load":
+                self.values[position] = self._load(scalar)
+            elif op == "check":
+                bad = ops.any(ops.apply("xor", BOOL, operands[0], ops.constant(True, BOOL)))
+                before = out.load("i1", self.kernel._failed)
+                out.store("i1", out.let(f"or i1 {before}, {bad}"), self.kernel._failed)
+            elif position in self._totals:
+                kind, total = ops.type(dtype), self._totals[position]
+                so_far = Value(out.load(kind, total), dtype)
+                out.store(kind, ops.apply(op.split()[0], dtype, operands[0], so_far).text, total)
+            elif self._reduces_lanes(scalar):
+                self._reduce(scalar, operands[0])
+            elif type(detail) is Address:
+                self._store(scalar, operands[0])
+            else:
+                self.values[position] = ops.apply(op, dtype, *operands)
+
+    def _reduce(self, scalar: Scalar, lanes: Value) -> None:
+        total = self.ops.across(scalar.op.split()[0], lanes)
+        self._write(self.one, scalar.op, total, self._pointer(scalar.detail))
+
+    def _pointer(self, address: Address, lane: int = 0) -> str:
+        start, distance = self.kernel.row_start(address)
+        stride = address.strides[-1] if address.strides else 0
+        if (start, stride) not in self._heres:
+            self._heres[start, stride] = self.out.stepped(start, self.index, stride)
+        return self.out.shifted(self._heres[start, stride], distance + lane * stride)
+
+    def _lane_pointers(self, scalar: Scalar) -> list[str]:
+        pointers = [self._pointer(scalar.detail, lane) for lane in range(self.width)]
+        if not _is_indexed(scalar):
+            return pointers
+        offset = scalar.operands[-1]
+        if offset not in self._lanes:
+            self._lanes[offset] = self.ops.lanes(self.values[offset])
+        return list(map(self.out.shifted, pointers, self._lanes[offset]))
+
+    def _is_contiguous(self, scalar: Scalar) -> bool:
+        whole = self.width == 1 or scalar.detail.strides[-1] == scalar.dtype.itemsize
+        return whole and not _is_indexed(scalar)
+
+    def _load(self, scalar: Scalar) -> Value:
+        if self._is_contiguous(scalar):
+            return self._read(self.ops, scalar.dtype, self._pointer(scalar.detail))
+        lanes = [self._read(self.one, scalar.dtype, p).text for p in self._lane_pointers(scalar)]
+        return self.ops.vector(lanes, scalar.dtype)
+
+    def _store(self, scalar: Scalar, value: Value) -> None:
+        if self._is_contiguous(scalar):
+            self._write(self.ops, scalar.op, value, self._pointer(scalar.detail))
+            return
+        for lane, pointer in zip(self.ops.lanes(value), self._lane_pointers(scalar)):
+            self._write(self.one, scalar.op, Value(lane, value.dtype), pointer)
+
+    def _read(self, ops: Instructions, dtype: np.dtype, pointer: str) -> Value:
+        text = self.out.load(type_of(dtype, ops.width, stored=True), pointer)
+        return ops.apply("cast", BOOL, Value(text, _BYTE)) if dtype == BOOL else Value(text, dtype)
+
+    def _write(self, ops: Instructions, op: str, value: Value, pointer: str) -> None:
+        if op != "store":
+            value = ops.apply(op.split()[0], value.dtype, value, self._read(ops, value.dtype, pointer))
+        if value.dtype == BOOL:
+            value = ops.apply("cast", _BYTE, value)
+        self.out.store(ops.type(value.dtype), value.text, pointer)

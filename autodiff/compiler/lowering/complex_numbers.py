@@ -1,0 +1,70 @@
+"""Complex arithmetic, as loops over real and imaginary parts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.expressions import Expression
+from autodiff.compiler.lowering.elementwise import common_dtype, hypot, padded_parts
+from autodiff.compiler.lowering.program import Program, lowers, parts
+from autodiff.compiler.tracing.outline import Bound
+
+Pair = tuple[Expression, ...]
+
+
+def _define(name: str, formula: Callable[..., Pair]) -> None:
+    """Lower `name` to a formula of the operands' parts, which returns the result's parts."""
+
+    @lowers(name, real=False, complex=True)
+    def lowering(program: Program, op: Bound) -> Any:
+        precision = np.finfo(common_dtype(op.inputs + op.outputs)).dtype
+        operands = [x.to(precision) for value in op.inputs for x in padded_parts(program, value)]
+        for target, part in zip(parts(op.outputs[0].ref), formula(*operands)):
+            program.write(target, part)
+
+
+def _divide(a: Expression, b: Expression, c: Expression, d: Expression) -> Pair:
+    """Scaled by the larger part of the divisor, so that nothing overflows early."""
+    wide = abs(c) >= abs(d)
+    large, small = wide.choose(c, d), wide.choose(d, c)
+    first, second = wide.choose(a, b), wide.choose(b, a)
+    ratio = large.equals(0).choose(0, small / large)
+    scale = 1 / (large + small * ratio)
+    by_zero = large.equals(0)
+    real = by_zero.choose(a / abs(c), (first + second * ratio) * scale)
+    imag = (second - first * ratio) * scale
+    return real, by_zero.choose(b / abs(c), wide.choose(imag, -imag))
+
+
+def _exp(a: Expression, b: Expression) -> Pair:
+    size = a.apply("exp")
+    return size * b.apply("cos"), b.equals(0).choose(b, size * b.apply("sin"))
+
+
+def _sign(a: Expression, b: Expression) -> Pair:
+    size = hypot(a, b)
+    return size.equals(0).choose(0, a / size), size.equals(0).choose(0, b / size)
+
+
+def _silence(a: Expression, b: Expression, c: Expression, d: Expression) -> Pair:
+    quiet = c.equals(0) & d.equals(0)
+    return quiet.choose(0, a), quiet.choose(0, b)
+
+
+_define("add", lambda a, b, c, d: (a + c, b + d))
+_define("subtract", lambda a, b, c, d: (a - c, b - d))
+_define("multiply", lambda a, b, c, d: (a * c - b * d, a * d + b * c))
+_define("divide", _divide)
+_define("negative", lambda a, b: (-a, -b))
+_define("conjugate", lambda a, b: (a, -b))
+_define("astype", lambda a, b: (a, b))
+_define("real", lambda a, b: (a,))
+_define("imag", lambda a, b: (b,))
+_define("complex", lambda a, _, b, __: (a, b))
+_define("absolute", lambda a, b: (hypot(a, b),))
+_define("equal", lambda a, b, c, d: (a.equals(c) & b.equals(d),))
+_define("not_equal", lambda a, b, c, d: (a.differs(c) | b.differs(d),))
+_define("exp", _exp)
+_define("sign", _sign)
+_define("silence", _silence)

@@ -1,0 +1,159 @@
+"""Elementwise operations and reductions on real numbers."""
+
+from collections.abc import Callable
+from math import pi
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.expressions import Expression
+from autodiff.compiler.ir import BOOL, DOUBLE, Constant, Ref, neutral, temporary
+from autodiff.compiler.kernels.functions import FROM_LIBM, OUR_OWN
+from autodiff.compiler.lowering.program import Program, lowers, parts
+from autodiff.compiler.tracing.outline import Bound, Value
+
+Formula = Callable[..., Any]
+
+
+def common_dtype(values: list[Value]) -> np.dtype:
+    """NumPy's promotion, in which Python numbers yield."""
+    weak = (bool, int, float, complex)
+    return np.result_type(*[v.kind() if v.kind in weak else v.ref.dtype for v in values])
+
+
+def _define(name: str, formula: Formula, kinds: str = "f", on: str = "result") -> None:
+    """Lower `name` to a formula of operands cast to the "result" dtype, the "common" one or bool."""
+
+    @lowers(name)
+    def lowering(program: Program, op: Bound) -> Any:
+        target = op.outputs[0].ref
+        dtype = {"result": target.dtype, "common": common_dtype(op.inputs), "bool": BOOL}[on]
+        if dtype.kind not in kinds or not all(_fits(value, dtype) for value in op.inputs):
+            return NotImplemented
+        program.finish(target, formula(*[program.read(value).to(dtype) for value in op.inputs]))
+
+
+def _fits(value: Value, dtype: np.dtype) -> bool:
+    """A Python int beyond a narrow dtype still compares exactly, and 64 bits mix without loss."""
+    if value.kind is int and dtype.kind in "iu" and dtype != value.ref.dtype:
+        return value.known is not None and np.iinfo(dtype).min <= value.known <= np.iinfo(dtype).max
+    return True
+
+
+def _call(name: str) -> Formula:
+    return lambda x, *others: x.apply(name, *others)
+
+
+def _power(x: Expression, y: Expression) -> Expression:
+    exponent = float(y.value.value) if type(y.value) is Constant else None
+    if exponent == 0.5:
+        return x.apply("sqrt")
+    if exponent is None or not exponent.is_integer() or abs(exponent) > 16:
+        return x.apply("pow", y)
+    if exponent == 0:
+        return x.like(1)
+    # The reciprocal comes first, since a high power may overflow where its reciprocal is not 0.
+    base = result = x if exponent > 0 else 1 / x
+    for bit in bin(int(abs(exponent)))[3:]:
+        result = result * result * base if bit == "1" else result * result
+    return result
+
+
+def sign(x: Expression) -> Expression:
+    return (x > 0).choose(1, (x < 0).choose(-1, x.equals(0).choose(0, x)))
+
+
+def _logaddexp(x: Expression, y: Expression) -> Expression:
+    gap = x.equals(y).choose(0, -abs(x - y))
+    return x.apply("maximum", y) + gap.apply("exp").apply("log1p")
+
+
+def hypot(x: Expression, y: Expression) -> Expression:
+    a, b = abs(x), abs(y)
+    large, small = a.apply("maximum", b), a.apply("minimum", b)
+    ratio = small / large
+    length = large.equals(0).choose(0, large * (1 + ratio * ratio).apply("sqrt"))
+    return (a.equals(np.inf) | b.equals(np.inf)).choose(np.inf, length)
+
+
+for _name in ("add", "subtract", "multiply", "negative", "absolute", "maximum", "minimum"):
+    _define(_name, _call(_name), "fiu")
+for _name in ("divide", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", *OUR_OWN):
+    _define(_name, _call(_name))
+for _name, _symbol in FROM_LIBM.items():
+    _define(_name, _call(_symbol))
+for _name in ("less", "less_equal", "equal", "not_equal"):
+    _define(_name, _call(_name), "fiub", "common")
+for _name in ("and", "or", "xor"):
+    _define(f"bitwise_{_name}", _call(_name), "iub")
+    _define(f"logical_{_name}", _call(_name), "b", "bool")
+for _name in ("positive", "conjugate", "astype"):
+    _define(_name, lambda x: x, "fiub")
+for _name in ("power", "float_power"):
+    _define(_name, _power)
+for _name in ("deg2rad", "radians"):
+    _define(_name, lambda x: x * (pi / 180))
+for _name in ("rad2deg", "degrees"):
+    _define(_name, lambda x: x * (180 / pi))
+_define("greater", lambda x, y: y < x, "fiub", "common")
+_define("greater_equal", lambda x, y: y <= x, "fiub", "common")
+_define("invert", lambda x: ~x, "iub")
+_define("logical_not", lambda x: ~x, "b", "bool")
+_define("isnan", lambda x: x.differs(x), "fiub", "common")
+_define("isinf", lambda x: abs(x).equals(np.inf), "f", "common")
+_define("isfinite", lambda x: abs(x) < np.inf, "f", "common")
+_define("square", lambda x: x * x, "fiu")
+_define("reciprocal", lambda x: 1 / x)
+_define("fabs", abs)
+_define("sign", sign, "fi")
+_define("fmax", lambda x, y: ((x >= y) | y.differs(y)).choose(x, y), "fiu")
+_define("fmin", lambda x, y: ((x <= y) | y.differs(y)).choose(x, y), "fiu")
+_define("hypot", hypot)
+_define("logaddexp", _logaddexp)
+_define("expit", lambda x: 1 / (1 + (-x).apply("exp")))
+_define("silence", lambda product, grad: product.apply("silence", grad))
+
+
+@lowers("where", complex=True)
+def where(program: Program, op: Bound) -> Any:
+    condition, *choices = op.inputs
+    if condition.ref.dtype.kind == "c":
+        return NotImplemented
+    sides = [padded_parts(program, value) for value in choices]
+    for target, yes, no in zip(parts(op.outputs[0].ref), *sides):
+        chosen = program.read(condition).to(BOOL).choose(yes.to(target.dtype), no.to(target.dtype))
+        program.finish(target, chosen)
+
+
+def padded_parts(program: Program, value: Value) -> list[Expression]:
+    """The real and the imaginary part of any number."""
+    if value.ref.dtype.kind == "c":
+        return list(map(program.read, parts(value.ref)))
+    real = program.read(value)
+    return [real, real.like(0)]
+
+
+@lowers("sum", complex=True)
+@lowers("max", "min")
+def reduce(program: Program, op: Bound) -> Any:
+    name, (source,), result = op.primitive.name, op.inputs, op.outputs[0].ref
+    if result.dtype.kind == "b":
+        return NotImplemented
+    for target, part in zip(parts(result), parts(source.ref)):
+        for axis in () if op.attrs["keepdims"] else op.attrs["axis"]:
+            target = target.expand(axis)
+        combine = {"sum": "add", "max": "maximum", "min": "minimum"}[name]
+        reduce_into(program, target, program.read(part), part.shape, combine)
+
+
+def reduce_into(
+    program: Program, target: Ref, terms: Expression, shape: tuple[int, ...], combine: str = "add"
+) -> None:
+    """Reduce `terms` along the axes on which `target` has length one."""
+    total = target
+    if combine == "add" and target.dtype == np.float32 and np.prod(shape) > 1024 * target.size:
+        total = temporary(target.shape, DOUBLE)  # NumPy's pairwise sum keeps more digits than a loop
+    program.fill(total, neutral(combine, total.dtype))
+    program.write(total.broadcast(shape), terms, combine)
+    if total is not target:
+        program.write(target, program.read(total))

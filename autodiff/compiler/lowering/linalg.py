@@ -1,0 +1,188 @@
+"""Solves, determinants and Cholesky factors: written out when tiny, by LAPACK otherwise.
+
+A singular or indefinite matrix fails the call, and the eager run that follows raises the error.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add, mul
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.expressions import Expression
+from autodiff.compiler.ir import Ref, temporary
+from autodiff.compiler.kernels import blas
+from autodiff.compiler.lowering.elementwise import reduce_into, sign
+from autodiff.compiler.lowering.program import Program, lowers
+from autodiff.compiler.tracing.outline import Bound
+
+Matrix = list[list[Expression]]
+_TINY = 4
+
+
+def _lowers_floats(*names: str) -> Callable[[Callable[..., None]], Any]:
+    """The lowering takes the Refs of inputs and outputs, which are of one dtype and not empty."""
+
+    def define(lowering: Callable[..., None]) -> Any:
+        def checked(program: Program, op: Bound) -> Any:
+            refs = [value.ref for value in op.inputs + op.outputs]
+            if len({ref.dtype for ref in refs}) > 1 or not all(ref.size for ref in refs):
+                return NotImplemented
+            return lowering(program, *refs, **op.attrs)
+
+        lowers(*names, may_fail=True)(checked)
+        return lowering
+
+    return define
+
+
+def _entries(program: Program, a: Ref) -> Matrix:
+    rows, columns = a.shape[-2:]
+    return [[program.read(a.at(-1, j).at(-1, i)) for j in range(columns)] for i in range(rows)]
+
+
+def _store(program: Program, target: Ref, matrix: Matrix) -> None:
+    for i, row in enumerate(matrix):
+        for j, entry in enumerate(row):
+            program.write(target.at(-1, j).at(-1, i), entry)
+
+
+def _eliminate(rows: Matrix) -> Expression:
+    """Gaussian elimination with partial pivoting, in place. Returns the sign of the permutation."""
+    parity = rows[0][0].like(1)
+    for k in range(len(rows)):
+        for i in range(k + 1, len(rows)):
+            swap = abs(rows[i][k]) > abs(rows[k][k])
+            parity = swap.choose(-parity, parity)
+            for j in range(k, len(rows[k])):
+                upper, lower = rows[k][j], rows[i][j]
+                rows[k][j], rows[i][j] = swap.choose(lower, upper), swap.choose(upper, lower)
+        for i in range(k + 1, len(rows)):
+            factor = rows[i][k].equals(0).choose(0, rows[i][k] / rows[k][k])
+            for j in range(k + 1, len(rows[k])):
+                rows[i][j] = rows[i][j] - factor * rows[k][j]
+    return parity
+
+
+def _substitute(program: Program, a: Matrix, b: Matrix, lower: bool, unit: bool = False) -> Matrix:
+    order = list(range(len(a)))[:: 1 if lower else -1]
+    x = list(b)
+    for done, i in enumerate(order):
+        for k in order[:done]:
+            x[i] = [entry - a[i][k] * known for entry, known in zip(x[i], x[k])]
+        if not unit:
+            program.check(a[i][i].differs(0))
+            x[i] = [entry / a[i][i] for entry in x[i]]
+    return x
+
+
+def _solve_tiny(program: Program, a: Ref, b: Matrix, x: Ref) -> None:
+    rows = [left + right for left, right in zip(_entries(program, a), b)]
+    _eliminate(rows)
+    _store(program, x, _substitute(program, rows, [row[len(rows) :] for row in rows], lower=False))
+
+
+def _column_major(program: Program, a: Ref, batch: tuple[int, ...]) -> Ref:
+    order = (*range(len(batch)), len(batch) + 1, len(batch))
+    return program.copied(a.broadcast(batch + a.shape[-2:]), a.dtype, order)
+
+
+def _solve_by_lapack(program: Program, a: Ref, b: Ref, x: Ref) -> None:
+    factors, work = (_column_major(program, m, x.shape[:-2]) for m in (a, b))
+    pivots = temporary(factors.shape[:-1], np.dtype(np.int32))
+    code = blas.gesv(factors, work, pivots)
+    program.routine("solve (LAPACK)", code, [factors, work], [factors, work, pivots], True)
+    program.write(x, program.read(work))
+
+
+@_lowers_floats("solve")
+def solve(program: Program, a: Ref, b: Ref, x: Ref) -> None:
+    if max(b.shape[-2:]) <= _TINY:
+        _solve_tiny(program, a, _entries(program, b), x)
+    else:
+        _solve_by_lapack(program, a, b, x)
+
+
+@_lowers_floats("inv")
+def inv(program: Program, a: Ref, x: Ref) -> None:
+    n = a.shape[-1]
+    if n <= _TINY:
+        like = program.read(a).like
+        _solve_tiny(program, a, [[like(i == j) for j in range(n)] for i in range(n)], x)
+    else:
+        identity = temporary((n, n), a.dtype)
+        program.fill(identity, 0)
+        program.fill(_diagonal(identity), 1)
+        _solve_by_lapack(program, a, identity, x)
+
+
+def _diagonal(a: Ref) -> Ref:
+    return a._replace(shape=a.shape[:-1], strides=(*a.strides[:-2], sum(a.strides[-2:])))
+
+
+@_lowers_floats("slogdet")
+def slogdet(program: Program, a: Ref, signs: Ref, logs: Ref) -> None:
+    if a.shape[-1] <= _TINY:
+        rows = _entries(program, a)
+        parity = _eliminate(rows)
+        pivots = [row[i] for i, row in enumerate(rows)]
+        program.finish(signs, reduce(mul, map(sign, pivots), parity))
+        program.finish(logs, reduce(add, [abs(pivot).apply("log") for pivot in pivots]))
+        return
+    factors = _column_major(program, a, a.shape[:-2])
+    swaps = temporary(factors.shape[:-1], np.dtype(np.int32))
+    code = blas.getrf(factors, swaps, signs)
+    program.routine("slogdet (LAPACK)", code, [factors], [factors, swaps, signs], True)
+    diagonal = _diagonal(factors)
+    reduce_into(program, logs.expand(-1), abs(program.read(diagonal)).apply("log"), diagonal.shape)
+
+
+@_lowers_floats("det")
+def det(program: Program, a: Ref, result: Ref) -> None:
+    if a.shape[-1] <= _TINY:
+        rows = _entries(program, a)
+        parity = _eliminate(rows)
+        program.finish(result, reduce(mul, [row[i] for i, row in enumerate(rows)], parity))
+    else:
+        signs, logs = (temporary(result.shape, result.dtype) for _ in range(2))
+        slogdet(program, a, signs, logs)
+        program.finish(result, program.read(signs) * program.read(logs).apply("exp"))
+
+
+@_lowers_floats("cholesky")
+def cholesky(program: Program, a: Ref, factor: Ref) -> None:
+    n = a.shape[-1]
+    if n > _TINY:
+        work = _column_major(program, a, a.shape[:-2])
+        program.routine("cholesky (LAPACK)", blas.potrf(work), [work], [work], True)
+        program.write(factor, program.read(work))
+        return
+    rows = _entries(program, a)
+    for i in range(n):
+        for j in range(i + 1):
+            rest = reduce(lambda total, k: total - rows[i][k] * rows[j][k], range(j), rows[i][j])  # noqa: B023
+            if i == j:
+                program.check(rest > 0)
+            rows[i][j] = rest.apply("sqrt") if i == j else rest / rows[j][j]
+        rows[i][i + 1 :] = [rows[0][0].like(0)] * (n - i - 1)
+    _store(program, factor, rows)
+
+
+@_lowers_floats("solve_triangular")
+def solve_triangular(
+    program: Program, a: Ref, b: Ref, x: Ref, lower: bool, unit_diagonal: bool = False
+) -> None:
+    if max(b.shape[-2:]) <= _TINY:
+        found = _substitute(program, _entries(program, a), _entries(program, b), lower, unit_diagonal)
+        _store(program, x, found)
+        return
+    if not unit_diagonal:
+        program.check(program.read(_diagonal(a)).differs(0))
+    a = (a if blas.can_read(a) else program.copied(a, a.dtype)).broadcast(x.shape[:-2] + a.shape[-2:])
+    work = x if blas.can_read(x) else temporary(x.shape, x.dtype)
+    program.write(work, program.read(b))
+    code = blas.trsm(a, work, lower, unit_diagonal)
+    program.routine("solve_triangular (BLAS)", code, [a, work], [work])
+    if work is not x:
+        program.write(x, program.read(work))

@@ -1,0 +1,80 @@
+"""Matrix products: fused loops when tiny or thin, our own kernel when small, BLAS when large."""
+
+from typing import Any
+
+from autodiff.compiler.ir import Ref, temporary
+from autodiff.compiler.kernels import blas, gemm
+from autodiff.compiler.lowering.elementwise import reduce_into
+from autodiff.compiler.lowering.program import Program, lowers, parts
+from autodiff.compiler.passes.chunks import CHUNK_WORK, MOST_CHUNKS
+from autodiff.compiler.passes.rows import UNROLLED
+from autodiff.compiler.tracing.outline import Bound
+
+_OWN_KERNEL_SIDE = 64  # if two of the three sides are this short, BLAS spends its time packing
+
+
+@lowers("matmul", complex=True)
+def matmul(program: Program, op: Bound) -> Any:
+    a, b, c = (value.ref for value in op.inputs + op.outputs)
+    if c.dtype.kind not in "fc":
+        return NotImplemented
+    if len(b.shape) == 1:
+        b, c = b.expand(-1), c.expand(-1)
+    if len(a.shape) == 1:
+        a, c = a.expand(0), c.expand(-2)
+    a, b = (x if x.dtype == c.dtype else program.copied(x, c.dtype) for x in (a, b))
+    a, b = (x.broadcast(c.shape[:-2] + x.shape[-2:]) for x in (a, b))
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    if not c.size or not k:
+        for part in parts(c):
+            program.fill(part, 0)
+    elif _is_tiny(m, k, n):
+        _unrolled(program, a, b, c)
+    elif 1 in (m, n) and c.dtype.kind == "f":
+        left, right = a.expand(-1), b.expand(-3)
+        terms = program.read(left) * program.read(right)
+        reduce_into(program, c.expand(-2), terms, (*a.shape, n))
+    else:
+        _by_routine(program, a, b, c)
+
+
+def _is_tiny(m: int, k: int, n: int) -> bool:
+    return k == 1 or (k <= 4 and max(m * k, k * n, m * n) <= UNROLLED) or (k <= 4 and k * min(m, n) <= 9)
+
+
+def _unrolled(program: Program, a: Ref, b: Ref, c: Ref) -> None:
+    totals: list[Any] = []
+    for i in range(a.shape[-1]):
+        x, y = (list(map(program.read, parts(s))) for s in (a.cut(-1, i, i + 1), b.cut(-2, i, i + 1)))
+        terms = [x[0] * y[0]] if len(x) == 1 else [x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]]
+        totals = [total + term for total, term in zip(totals, terms)] if totals else terms
+    for target, total in zip(parts(c), totals):
+        program.finish(target, total)
+
+
+def _by_routine(program: Program, a: Ref, b: Ref, c: Ref) -> None:
+    sides = sorted((*a.shape[-2:], b.shape[-1]))
+    step = c.dtype.itemsize
+    if c.strides[-1] != step and c.shape[-1] > 1:
+        if c.strides[-2] != step:
+            rows = temporary(c.shape, c.dtype)
+            _by_routine(program, a, b, rows)
+            for target, part in zip(parts(c), parts(rows)):
+                program.write(target, program.read(part))
+            return
+        a, b, c = b.mT, a.mT, c.mT
+    if c.dtype.kind == "f" and sides[1] <= _OWN_KERNEL_SIDE:
+        b = b if b.strides[-1] == step else _copied_once(program, b)
+        batches = c.shape[0] if len(c.shape) > 2 else 1
+        chunks = max(1, min(batches, MOST_CHUNKS, c.size * a.shape[-1] // (2 * CHUNK_WORK)))
+        program.routine("matmul", gemm.product(a, b, c, chunks), [a, b], [c], chunks=chunks)
+    else:
+        a, b = (x if blas.can_read(x) else _copied_once(program, x) for x in (a, b))
+        program.routine("matmul (BLAS)", blas.gemm(a, b, c), [a, b], [c])
+
+
+def _copied_once(program: Program, stack: Ref) -> Ref:
+    """A row-major copy, without repeating matrices that are only broadcast."""
+    batch = tuple(n if stride else 1 for n, stride in zip(stack.shape[:-2], stack.strides))
+    distinct = stack._replace(shape=batch + stack.shape[-2:])
+    return program.copied(distinct, stack.dtype).broadcast(stack.shape)

@@ -1,0 +1,146 @@
+"""The table of lowerings, and the Program that they add steps to."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.expressions import Expression
+from autodiff.compiler.ir import Callback, Constant, Loop, Operand, Ref, Routine, Step, temporary
+from autodiff.compiler.tracing import operations
+from autodiff.compiler.tracing.outline import Bound, Value
+from autodiff.compiler.tracing.trace import Operation
+from gradients.errors import Site
+
+Lowering = Callable[["Program", Bound], Any]
+"""Adds steps for an operation, or returns NotImplemented."""
+
+LOWERINGS: dict[tuple[str, bool], Lowering] = {}
+"""By the operation's name, and whether any of its operands is complex."""
+
+_MAY_FAIL: set[str] = set()
+_NATIVE = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
+
+
+def lowers(
+    *names: str, real: bool = True, complex: bool = False, may_fail: bool = False
+) -> Callable[[Lowering], Lowering]:
+    def add(lowering: Lowering) -> Lowering:
+        for name in names:
+            for is_complex in [False] * real + [True] * complex:
+                LOWERINGS[name, is_complex] = lowering
+        _MAY_FAIL.update(names * may_fail)
+        return lowering
+
+    return add
+
+
+def may_be_dropped(op: Operation) -> bool:
+    """Whether an operation with unused results can go. One that may raise has to stay."""
+    name, function = op.primitive.name, op.primitive.function
+    known = op.primitive.builtin and (name, False) in LOWERINGS
+    return name not in _MAY_FAIL and (known or isinstance(function, np.ufunc))
+
+
+def lower(bound: list[Bound]) -> list[Step]:
+    program = Program()
+    for op in bound:
+        program.site, start = op.site, len(program.steps)
+        refs = [value.ref for value in op.inputs + op.outputs]
+        is_complex = any(ref.dtype.kind == "c" for ref in refs)
+        lowering = LOWERINGS.get((op.primitive.name, is_complex)) if op.primitive.builtin else None
+        if lowering and all(ref.dtype in _NATIVE for ref in refs):
+            if lowering(program, op) is not NotImplemented:
+                continue
+        del program.steps[start:]
+        kinds = [value.kind for value in op.inputs]
+        if op.primitive in operations.UPDATES:
+            kinds[0] = np.ndarray
+        reads, writes = refs[: len(op.inputs)], refs[len(op.inputs) :]
+        program.steps.append(Callback(op.primitive, op.attrs, kinds, reads, writes, op.site))
+    return program.steps
+
+
+class Program:
+    """A builder of Expressions in which each operation is one Loop into new memory."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.site: Site
+
+    def constant(self, value: Any, dtype: np.dtype) -> Constant:
+        return Constant.of(value, dtype)
+
+    def operation(self, name: str, dtype: np.dtype, *operands: Operand) -> Operand:
+        if name == "cast" and type(operands[0]) is Constant:
+            return Constant.of(operands[0].value, dtype)
+        refs = [operand for operand in operands if type(operand) is Ref]
+        shapes = {ref.shape for ref in refs}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        target = temporary(shape, dtype, axis_order([ref.broadcast(shape) for ref in refs]))
+        self.loop(name, target, *operands)
+        return target
+
+    def loop(self, op: str, target: Ref | None, *sources: Operand, combine: Any = None) -> None:
+        shape = (target or sources[0]).shape if target or type(sources[0]) is Ref else ()  # type: ignore[union-attr]
+        if 0 not in shape:
+            sources = tuple(s.broadcast(shape) if type(s) is Ref else s for s in sources)
+            self.steps.append(Loop(op, shape, target, sources, self.site, combine))
+
+    def read(self, source: Value | Operand) -> Expression:
+        if isinstance(source, Value):
+            uniform = source.known is not None and not any(source.ref.strides)
+            source = Constant.of(source.known.flat[0], source.ref.dtype) if uniform else source.ref  # type: ignore[union-attr]
+        return Expression(self, source, source.dtype)
+
+    def write(self, target: Ref, value: Expression, combine: str | None = None) -> None:
+        self.loop("copy", target, value.to(target.dtype).value, combine=combine)
+
+    def finish(self, target: Ref, value: Expression) -> None:
+        """Write a result that nothing else will use: straight from its loop, if that is the last."""
+        result, last = value.to(target.dtype).value, self.steps[-1] if self.steps else None
+        made_here = type(result) is Ref and result.memory.number is None
+        if made_here and type(last) is Loop and last.target is result and not last.combine:
+            if last.shape == target.shape:
+                last.target = target
+                return
+        self.loop("copy", target, result)
+
+    def fill(self, target: Ref, value: Any) -> None:
+        self.loop("copy", target, Constant.of(value, target.dtype))
+
+    def check(self, condition: Expression) -> None:
+        self.loop("check", None, condition.value)
+
+    def routine(
+        self,
+        name: str,
+        code: str,
+        reads: list[Ref],
+        writes: list[Ref],
+        essential: bool = False,
+        chunks: int = 1,
+    ) -> None:
+        self.steps.append(Routine(name, code, reads, writes, self.site, essential, chunks))
+
+    def copied(self, source: Ref, dtype: np.dtype, order: Any = None) -> Ref:
+        target = temporary(source.shape, dtype, order)
+        for into, part in zip(parts(target), [*parts(source), None]):
+            self.fill(into, 0) if part is None else self.write(into, self.read(part))
+        return target
+
+
+def axis_order(refs: list[Ref]) -> list[int] | None:
+    """Axes from slowest to fastest, as the first Ref that moves along all of them has them."""
+    for ref in refs:
+        if len(ref.shape) > 1 and ref.distinct == ref.size:
+            return sorted(range(len(ref.shape)), key=lambda axis: -abs(ref.strides[axis]))
+    return None
+
+
+def parts(ref: Ref) -> list[Ref]:
+    """The real and the imaginary part of a complex Ref; a real one alone."""
+    if ref.dtype.kind != "c":
+        return [ref]
+    real = ref._replace(dtype=np.dtype(f"f{ref.dtype.itemsize // 2}"))
+    return [real, real._replace(offset=ref.offset + real.dtype.itemsize)]

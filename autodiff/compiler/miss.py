@@ -1,0 +1,12 @@
+"""What a replay returns instead of a result."""
+
+from typing import NamedTuple
+
+from gradients.errors import Site
+
+
+class Miss(NamedTuple):
+    """A `guard` on the arguments or on outside state failed, or a check in the table at `site`."""
+
+    guard: str | None = None
+    site: Site | None = None

@@ -1,0 +1,1 @@
+"""Rewrites of the lowered steps of one loop body."""

@@ -1,0 +1,106 @@
+"""Fusion: loops over the same rows become one kernel, if no row needs another row's result."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from autodiff.compiler.ir import Callback, Loop, Memory, Routine, Step, refs_of
+from autodiff.compiler.passes.rows import Access, Rows, as_rows, stays_in_row
+
+LARGEST_KERNEL = 700
+"""Scalar operations. LLVM's time grows faster than the length of straight-line code."""
+
+_LOOK_AHEAD = 32
+
+
+@dataclass(eq=False)
+class Fused:
+    domain: tuple[int, ...]
+    loops: list[Rows] = field(default_factory=list)
+    accesses: dict[Memory, dict[Access, None]] = field(default_factory=lambda: defaultdict(dict))
+    size: int = 0
+    chunks: int = 1
+    per_chunk: dict[Memory, int] = field(default_factory=dict)  # bytes from one chunk's to the next
+
+    def takes(self, bundle: list[Rows], limit: int) -> bool:
+        if self.domain != bundle[-1].domain or self.size + sum(r.width for r in bundle) > limit:
+            return False
+        return not self.domain or all(
+            stays_in_row(earlier, access, self.domain)
+            for rows in bundle
+            for access in rows.accesses
+            for earlier in self.accesses.get(access.ref.memory, ())
+        )
+
+    def add(self, rows: Rows) -> None:
+        self.loops.append(rows)
+        self.size += rows.width
+        for access in rows.accesses:
+            self.accesses[access.ref.memory][access] = None
+
+
+Kernel = Fused | Routine | Callback
+
+
+def fuse(steps: list[Step], limit: int = LARGEST_KERNEL) -> list[Kernel]:
+    """Each loop joins the first kernel that can take it, from the last one that it depends on."""
+    kernels: list[Kernel] = []
+    last_write: dict[Memory, int] = {}
+    last_use: dict[Memory, int] = {}
+    for bundle in _bundles(steps):
+        earliest = max(
+            [last_write.get(ref.memory, 0) for step in bundle for ref in step.reads]
+            + [last_use.get(ref.memory, 0) for step in bundle for ref in step.writes],
+            default=0,
+        )
+        last = bundle[-1]
+        if type(last) is not Loop:
+            position = len(kernels)
+            kernels.append(last)
+        else:
+            loops = [as_rows(loop) for loop in bundle]  # type: ignore[arg-type]
+            position = _home(kernels, loops, earliest, limit)
+            for rows in loops:
+                kernels[position].add(rows)  # type: ignore[union-attr]
+        for step in bundle:
+            last_write.update((ref.memory, position) for ref in step.writes)
+            for ref in refs_of(step):
+                last_use[ref.memory] = max(position, last_use.get(ref.memory, 0))
+    return kernels
+
+
+def _home(kernels: list[Kernel], loops: list[Rows], earliest: int, limit: int) -> int:
+    candidates = range(earliest, len(kernels))
+    if not loops[-1].domain or not any(a.ref.memory.temporary for r in loops for a in r.accesses[:-1]):
+        # Nothing that it reads would be spared a trip to memory, so stay near the program's order.
+        candidates = candidates[-_LOOK_AHEAD:] if loops[-1].domain else candidates[::-1]
+    for position in candidates[:_LOOK_AHEAD]:
+        kernel = kernels[position]
+        if type(kernel) is Fused and kernel.takes(loops, limit):
+            return position
+    kernels.append(Fused(loops[-1].domain))
+    return len(kernels) - 1
+
+
+def _bundles(steps: list[Step]) -> list[list[Step]]:
+    """Each step, together with the recomputed values that only it reads."""
+    bundles: list[list[Step]] = []
+    waiting: list[Step] = []
+    for step in steps:
+        waiting.append(step)
+        if type(step) is not Loop or not step.recomputes:
+            together = len(waiting) == 1 or _can_share(waiting)
+            bundles += [waiting] if together else [[member] for member in waiting]
+            waiting = []
+    return bundles + [[step] for step in waiting]
+
+
+def _can_share(steps: list[Step]) -> bool:
+    if type(steps[-1]) is not Loop:
+        return False
+    loops = [as_rows(step) for step in steps]  # type: ignore[arg-type]
+    trial = Fused(loops[-1].domain)
+    for rows in loops:
+        if not trial.takes([rows], LARGEST_KERNEL):
+            return False
+        trial.add(rows)
+    return True

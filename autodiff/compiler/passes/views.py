@@ -1,0 +1,59 @@
+"""Seeing the sources of a loop through a view of its target."""
+
+from collections.abc import Sequence
+
+from autodiff.compiler.ir import Operand, Ref
+
+
+def through(use: Ref, target: Ref, sources: Sequence[Operand]) -> list[Operand] | None:
+    """For each entry of `use`, the entry of each source that `target` was made from there.
+
+    `target` fills its memory. None if strides cannot say it, as for a reshape of a transpose.
+    """
+    if use == target:
+        return list(sources)
+    if use.anchor or use.dtype != target.dtype or target.offset:
+        return None
+    axes = sorted((a for a, n in enumerate(target.shape) if n > 1), key=lambda a: -target.strides[a])
+    moves = _moves(use, target, axes)
+    seen: list[Operand] = []
+    for source in sources:
+        if type(source) is Ref:
+            scale = _scale(source, target, axes)
+            if scale is not None:
+                offset, strides = use.offset * scale, [stride * scale for stride in use.strides]
+            elif moves is not None:
+                offset, *strides = (sum(i * source.strides[a] for a, i in m.items()) for m in moves)
+            else:
+                return None
+            source = source._replace(
+                offset=source.offset + int(offset), shape=use.shape, strides=tuple(map(int, strides))
+            )
+        seen.append(source)
+    return seen
+
+
+def _scale(source: Ref, target: Ref, axes: list[int]) -> float | None:
+    """The ratio of their strides if it is one for all axes; then any view carries over."""
+    ratios = {source.strides[axis] / target.strides[axis] for axis in axes} or {0.0}
+    return ratios.pop() if len(ratios) == 1 else None
+
+
+def _moves(use: Ref, target: Ref, axes: list[int]) -> list[dict[int, int]] | None:
+    """In the target's indices: where `use` starts, then one step along each of its axes."""
+    moves = []
+    for distance in (use.offset, *use.strides):
+        move, rest = {}, abs(distance)
+        for axis in axes:
+            steps, rest = divmod(rest, target.strides[axis])
+            move[axis] = steps if distance > 0 else -steps
+        if rest:
+            return None
+        moves.append(move)
+    for axis in axes:
+        reaches = [move[axis] * (n - 1) for move, n in zip(moves[1:], use.shape)]
+        low = moves[0][axis] + sum(min(reach, 0) for reach in reaches)
+        high = moves[0][axis] + sum(max(reach, 0) for reach in reaches)
+        if low < 0 or high >= target.shape[axis]:
+            return None
+    return moves

@@ -1,0 +1,144 @@
+"""Laying out the table: a row for each kernel call, with every pointer worked out."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.ir import Callback, Memory
+from autodiff.compiler.kernels.loops import Pointer
+from autodiff.compiler.runtime import arena
+from autodiff.compiler.tracing.outline import Group
+from autodiff.compiler.tracing.trace import Trace
+from gradients.errors import Site
+
+_IN_ARENA, _CONSTANT = -1, -2
+_WORK_BETWEEN_PAUSES = 200_000_000  # about 50 ms, after which Python looks for Ctrl-C
+
+
+@dataclass(eq=False)
+class Call:
+    """One kernel of a loop body."""
+
+    name: str
+    code: str | None  # None for a callback
+    pointers: list[Pointer]
+    sites: list[Site]
+    work: int
+    chunks: int = 1
+    callback: Callback | None = None
+    address: int = 0
+
+
+class Table(NamedTuple):
+    words: np.ndarray  # pointers into the arena are still offsets
+    in_arena: np.ndarray  # which words those are
+    patches: np.ndarray  # rows of a word, a position among the call's arrays, and an offset
+    arena_size: int
+    constants: np.ndarray
+    starts: np.ndarray  # of each segment that has rows, in words
+    bodies: list[list[tuple[int, Call]]]  # for each such segment: where in it each row starts
+
+    def call_at(self, word: int) -> Call | None:
+        """The Call whose row starts at `word`; None for a pause."""
+        segment = int(np.searchsorted(self.starts, word, "right")) - 1
+        return dict(self.bodies[segment]).get(word - int(self.starts[segment]))
+
+
+def lay_out(
+    trace: Trace, programs: dict[Group, list[Call]], external: list[int], stop: int, spread: Any
+) -> Table:
+    """`external` lists the buffers that are the call's own arrays."""
+    count = len(trace.segments)
+    owners = np.full(len(trace.sizes), _IN_ARENA)
+    bases = np.zeros(len(trace.sizes), np.int64)
+    buffers = {group: group.buffers() for group in programs}
+    scratch, scratch_size = {}, 0
+    first, last = np.full(len(owners), count), np.full(len(owners), -1)
+    lengths, work = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    for group, calls in programs.items():
+        scratch[group], size = _plan_scratch(calls)
+        scratch_size = max(scratch_size, size)
+        used = list({m.number for call in calls for m, _, _ in call.pointers if not m.temporary})
+        times = np.array(group.times)[:, None]
+        np.minimum.at(first, buffers[group][:, used], times)
+        np.maximum.at(last, buffers[group][:, used], times)
+        lengths[group.times] = sum(map(_row_length, calls))
+        work[group.times] = sum(call.work for call in calls)
+    pauses = np.diff(np.cumsum(work) // _WORK_BETWEEN_PAUSES, prepend=0) > 0
+    starts = np.cumsum(lengths + 2 * pauses) - lengths
+
+    owners[external] = range(len(external))
+    constants = _place_constants(trace, last >= 0, owners, bases)
+    planned = np.flatnonzero((last >= 0) & (owners == _IN_ARENA))
+    planned = planned[np.argsort(first[planned], kind="stable")]
+    sizes = np.array(trace.sizes)[planned]
+    offsets, size = arena.plan(zip(first[planned].tolist(), last[planned].tolist(), sizes.tolist()))
+    bases[planned] = np.array(offsets, np.int64) + scratch_size
+
+    words = np.zeros(int(starts[-1] + lengths[-1]) if count else 0, np.int64)
+    in_arena = np.zeros(len(words), bool)
+    words[starts[pauses] - 2], words[starts[pauses] - 1] = stop, 16
+    patches, bodies = [np.zeros((0, 3), np.int64)], {}
+    for group, calls in programs.items():
+        row, rows = starts[group.times], []
+        for call in calls:
+            rows.append((int(row[0] - starts[group.times[0]]), call))
+            head = [call.address or stop, 8 * _row_length(call)]
+            head = [spread(), head[1], head[0], call.chunks] if call.chunks > 1 else head
+            words[row[:, None] + np.arange(len(head))] = head
+            row = row + len(head)
+            for memory, anchor, offset in call.pointers:
+                shift = memory.anchors[anchor] + offset
+                if memory.temporary:
+                    words[row], in_arena[row] = scratch[group][memory] + shift, True
+                else:
+                    column = buffers[group][:, memory.number]
+                    words[row], in_arena[row] = bases[column] + shift, owners[column] == _IN_ARENA
+                    outside = owners[column] >= 0
+                    if outside.any():
+                        patches.append(np.stack([row, owners[column], words[row]], 1)[outside])
+                row = row + 1
+        bodies.update(dict.fromkeys(group.times, rows))
+    times = sorted(time for time in bodies if lengths[time])
+    return Table(
+        words,
+        in_arena,
+        np.concatenate(patches),
+        scratch_size + size,
+        constants,
+        starts[times],
+        [bodies[time] for time in times],
+    )
+
+
+def _row_length(call: Call) -> int:
+    return 2 + len(call.pointers) + 2 * (call.chunks > 1)
+
+
+def _plan_scratch(calls: list[Call]) -> tuple[dict[Memory, int], int]:
+    """Places for the values that live within one turn. Every body uses the same memory."""
+    spans: dict[Memory, list[int]] = {}
+    for time, call in enumerate(calls):
+        for memory, _, _ in call.pointers:
+            if memory.temporary:
+                spans.setdefault(memory, [time, time])[1] = time
+    offsets, size = arena.plan((first, last, m.size) for m, (first, last) in spans.items())
+    return dict(zip(spans, offsets)), size
+
+
+def _place_constants(trace: Trace, used: np.ndarray, owners: np.ndarray, bases: np.ndarray) -> np.ndarray:
+    numbers = [number for number in trace.constants if used[number]]
+    offsets, size = arena.plan((0, 0, len(trace.constants[number])) for number in numbers)
+    pool = aligned_bytes(size)
+    memory = memoryview(pool)
+    for number, offset in zip(numbers, offsets):
+        memory[offset : offset + len(trace.constants[number])] = trace.constants[number]
+    owners[numbers] = _CONSTANT
+    bases[numbers] = np.array(offsets, np.int64) + pool.ctypes.data
+    return pool
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    block = np.empty(size + arena.ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % arena.ALIGNMENT :][:size]

@@ -1,0 +1,1 @@
+"""Recording one call: its operations, and everything that it read from outside."""

@@ -1,0 +1,66 @@
+"""The operations that the tracer adds to those of the tape. Views need none.
+
+Each function says what its operation means, and serves as its callback for rare dtypes. One that
+updates memory has that memory as its first input and as its output.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gradients.operation import Array
+from gradients.primitive import primitive
+
+
+class GuardFailed(Exception):
+    """This call is not like the recorded one."""
+
+
+@primitive("guard")
+def guard(value: Array, expected: Array) -> tuple[()]:
+    if not np.array_equal(value, expected, equal_nan=True):
+        raise GuardFailed
+    return ()
+
+
+@primitive("allocate")
+def allocate(*, like: Any) -> Array:
+    return np.empty(like.shape, like.dtype)
+
+
+@primitive("duplicate")
+def duplicate(value: Array) -> Array:
+    return value
+
+
+@primitive("assign")
+def assign(target: Array, value: Array, *, add: bool) -> Array:
+    target[...] = target + value if add else value
+    return target
+
+
+def _index(ndim: int, arrays: tuple[Array, ...], first: int) -> tuple[Any, ...]:
+    return (*[slice(None)] * first, *arrays, *[slice(None)] * (ndim - first - len(arrays)))
+
+
+@primitive("gather")
+def gather(source: Array, *arrays: Array, first: int) -> Array:
+    """Integer arrays index the adjacent axes from `first` on."""
+    return source[_index(source.ndim, arrays, first)]
+
+
+@primitive("scatter")
+def scatter(target: Array, value: Array, *arrays: Array, first: int, add: bool) -> Array:
+    if add:
+        np.add.at(target, _index(target.ndim, arrays, first), value)
+    else:
+        target[_index(target.ndim, arrays, first)] = value
+    return target
+
+
+@primitive("nonzero")
+def nonzero(mask: Array) -> tuple[Array, ...]:
+    return np.nonzero(mask)
+
+
+UPDATES = frozenset({assign, scatter})

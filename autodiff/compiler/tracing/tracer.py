@@ -1,0 +1,274 @@
+"""The Tracer: a recorder that turns what happens to Tensors into a Trace.
+
+Each traced node has a place in a buffer, laid out exactly as its NumPy value is. So a view is
+only another place, and a write updates its buffer, as it does in NumPy.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.tracing import operations
+from autodiff.compiler.tracing.indices import resolve_index
+from autodiff.compiler.tracing.trace import Place, Trace
+from autodiff.tape.forward import as_operand
+from autodiff.tape.node import Node, Recorder
+from autodiff.tape.tensor import Tensor, address, data_of, node_of
+from gradients.errors import INSTALLED, Site, calling_site
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import Primitive, ufunc_primitive
+from gradients.registry import GradientRegistry
+
+LONGEST_TRACE = 10_000_000
+"""Operations. Past this, `jit` runs the function eagerly instead of filling memory."""
+
+_FEW = 8  # more parts than this are joined, or copied, by a loop
+
+
+class Tracer(Recorder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.trace = Trace()
+        self.captures: Any = None
+        self.effects: list[tuple[str, Site]] = []
+        self.written: set[int] = set()
+        self.assigned: dict[Any, Place] = {}  # by Variable
+        self.loop_depth = 0
+        self.recording = True
+        self._turn = self._retraced = 0
+        self._backward_site: Site | None = None
+        self._target: Place | None = None
+        # Copies that are put off until either side is written: where each one's bytes still are.
+        self._lazy: dict[int, tuple[int, int, Any]] = {}
+        self._copies_of: dict[int, list[int]] = {}
+
+    # What the tape and call following tell us.
+
+    def effect(self, reason: str, site: Site | None = None) -> None:
+        """The function does something that a replay would not do."""
+        self.effects.append((reason, site or calling_site(INSTALLED)))
+
+    def cut(self) -> None:
+        self.trace.cut()
+        self._turn += 1
+        self._retraced = self._turn
+        if self.trace.length > LONGEST_TRACE and self.recording:
+            self.effect(f"it has more than {LONGEST_TRACE:,} operations")
+            self.recording = False
+
+    def retrace(self, op: ForwardOperation | None) -> None:
+        """The backward pass reaches `op`, or its end. It turns where the forward pass turned."""
+        self._backward_site = op and op._site
+        place = op and op.outputs[0].place
+        if place and place[1] != self._retraced:
+            self.cut()
+            self._retraced = place[1]
+
+    def uses_rules(self, registry: GradientRegistry) -> None:
+        self.captures.constant_attribute(registry, "_version")
+
+    def observe(self, node: Node, data: Array) -> None:
+        self.emit(operations.guard, {}, [self.place(node, data), self.trace.constant(data)], [])
+
+    def reads(self, variable: Any) -> bool:
+        return True
+
+    def has_read(self, variable: Any, node: Node) -> None:
+        self.settle(node, self.assigned.get(variable) or self.captures.variable(variable))
+
+    def assign(self, variable: Any, value: Array) -> None:
+        self.captures.variable(variable)
+        self.assigned[variable] = self.copied(self.place_of(value), variable._data)
+
+    def before_write(self, node: Node | None, data: np.ndarray) -> None:
+        if not self.recording:
+            return
+        if node is None or self not in node.tapes:
+            self._target = self.copied(self.trace.constant(data), data)
+            return
+        self._target = node.place[0]
+        buffer = self._target[0]
+        copies = self._copies_of.pop(buffer, [])
+        for copy in [buffer, *copies]:
+            self._materialise(copy)
+            if len(copies) > _FEW:
+                self.trace.cut()
+        self.written.add(buffer)
+
+    def moved(self, node: Node) -> None:
+        turn = node.place[1]
+        node.place = self.copied(self.place(node, node.value), node.value), turn
+
+    def record(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Node | None],
+        values: Sequence[Array],
+        outputs: Sequence[Node],
+        results: Sequence[Array],
+        attrs: Mapping[str, Any],
+    ) -> bool:
+        special = _SPECIAL.get(primitive.name) if primitive.builtin else None
+        place = special and special(self, primitive, inputs, values, results[0], attrs)
+        if place:
+            outputs[0].place = place, self._turn
+            return True
+        places = list(map(self.fresh, results))
+        self.emit(primitive, attrs, list(map(self.place, inputs, values)), places)
+        for node, place in zip(outputs, places):
+            node.place = place, self._turn
+        return True
+
+    # Places.
+
+    def settle(self, node: Node, place: Place) -> None:
+        node.place = place, self._turn
+
+    def place(self, node: Node | None, data: Array) -> Place:
+        if node is None or self not in node.tapes:
+            return self.trace.constant(data)
+        return self.resolved(node.place[0])
+
+    def place_of(self, value: Array) -> Place:
+        value = as_operand(value)
+        return self.place(node_of(value) if isinstance(value, Tensor) else None, data_of(value))
+
+    def resolved(self, place: Place) -> Place:
+        source = self._lazy.get(place[0])
+        return place if source is None else (source[0], source[1] + place[1], place[2])
+
+    def fresh(self, like: Array) -> Place:
+        layout = self.trace.layout_of(like)
+        size = like.nbytes if layout.kind is np.ndarray else layout.dtype.itemsize
+        return self.trace.allocate(size), 0, layout
+
+    def emit(self, primitive: Primitive, attrs: Any, inputs: Any, outputs: Any) -> None:
+        site = self._backward_site or calling_site()
+        self.trace.append(primitive, attrs, inputs, outputs, site, primitive in operations.UPDATES)
+
+    def copied(self, source: Place, like: Array) -> Place:
+        place = self.fresh(like)
+        self.emit(operations.duplicate, {}, [source], [place])
+        return place
+
+    def _copied_lazily(self, source: Place, like: Array) -> Place:
+        place, layout = self.fresh(like), source[2]
+        if layout.strides != place[2].strides or layout.dtype != place[2].dtype:
+            self.emit(operations.duplicate, {}, [source], [place])
+        else:
+            self._lazy[place[0]] = source[0], source[1], place[2]
+            self._copies_of.setdefault(source[0], []).append(place[0])
+        return place
+
+    def _materialise(self, buffer: int) -> None:
+        source = self._lazy.pop(buffer, None)
+        if source is not None:
+            self.emit(operations.duplicate, {}, [source], [(buffer, 0, source[2])])
+
+    def part(self, place: Place, whole: np.ndarray, part: np.ndarray) -> Place:
+        """The place of `part`, which is a view of the array `whole` at `place`."""
+        shift = address(part) - address(whole) if part.size else 0
+        return place[0], place[1] + shift, self.trace.layout_of(part)
+
+    # Operations that are not kept as they are.
+
+    def _copy(self, primitive: Any, nodes: Any, values: Any, result: Array, attrs: Any) -> Place:
+        return self._copied_lazily(self.place(nodes[0], values[0]), result)
+
+    def _view(self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any) -> Any:
+        source = values[0]
+        if type(source) is not np.ndarray or type(result) is not np.ndarray:
+            if primitive.name not in ("reshape", "broadcast_to"):
+                return None
+            # An array made of a scalar: a view of a copy.
+            buffer = self._copied_lazily(self.place(nodes[0], source), np.asarray(source))[0]
+            return buffer, 0, self.trace.layout_of(result)
+        if not result.size:
+            return self.copied(self.trace.constant(result), result)
+        if np.may_share_memory(result, source):
+            return self.part(nodes[0].place[0], source, result)
+        if primitive.name != "reshape":
+            return None
+        buffer = self.copied(self.place(nodes[0], source), np.empty(source.shape, source.dtype))[0]
+        return buffer, 0, self.trace.layout_of(result)
+
+    def _read(self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any) -> Place:
+        source, index = values[0], attrs["index"]
+        if len(values) == 1:
+            if type(result) is np.ndarray:
+                return self._view(primitive, nodes, values, result, attrs)
+            buffer, offset, layout = self.place(nodes[0], source)
+            for i, length, stride in zip(index, layout.shape, layout.strides):
+                offset += i % length * stride
+            return self._copied_lazily((buffer, offset, self.trace.layout_of(result)), result)
+        if nodes[0] is None or self not in nodes[0].tapes:
+            source = np.ascontiguousarray(source)
+            whole = self.copied_constant(source)
+        else:
+            whole = self.place(nodes[0], source)
+        view, arrays, first = resolve_index(self, source, index, nodes[1:], values[1:])
+        place = self.fresh(result)
+        self.emit(
+            operations.gather, {"first": first}, [self.part(whole, source, view), *arrays], [place]
+        )
+        return place
+
+    def copied_constant(self, data: np.ndarray) -> Place:
+        """A constant that is laid out as the contiguous `data` is."""
+        return self.trace.intern(data.tobytes()), 0, self.trace.layout_of(data)
+
+    def _write(self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any) -> Place:
+        whole, window, add = self._target, attrs["window"], primitive.name == "add_at"
+        assert whole is not None
+        data = result if window is None else window.onto(result)
+        value = self.place(nodes[1], values[1])
+        if value[0] == whole[0]:  # NumPy reads all of an overlapping value first
+            value = self.copied(value, np.array(values[1]))
+        if len(values) == 2:
+            index = attrs["index"]
+            target = self.part(whole, result, data[index if ... in index else (*index, ...)])
+            self.emit(operations.assign, {"add": add}, [target, value], [target])
+        else:
+            view, arrays, first = resolve_index(self, data, attrs["index"], nodes[2:], values[2:])
+            target, options = self.part(whole, result, view), {"first": first, "add": add}
+            self.emit(operations.scatter, options, [target, value, *arrays], [target])
+        return whole
+
+    def _join(self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any) -> Place:
+        whole, axis, start = self.fresh(result), attrs.get("axis"), 0
+        self.emit(operations.allocate, {"like": whole[2]}, [], [whole])
+        for i, (node, value) in enumerate(zip(nodes, values)):
+            if axis is None:
+                part = result[i, ...]
+            else:
+                part = result[(slice(None),) * axis + (slice(start, start + value.shape[axis]),)]
+                start += value.shape[axis]
+            if len(values) > _FEW and (len(values) > 4 * _FEW or result.size > 4 * _FEW):
+                self.trace.cut()
+            target = self.part(whole, result, part)
+            self.emit(operations.assign, {"add": False}, [target, self.place(node, value)], [target])
+        return whole
+
+    def _python_arithmetic(
+        self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any
+    ) -> Place | None:
+        """Where NumPy gives inf or NaN, Python raises or turns complex. Leave that to Python."""
+        if type(result) is not float:
+            return None
+        place, finite = self.fresh(result), self.fresh(np.True_)
+        self.emit(primitive, attrs, list(map(self.place, nodes, values)), [place])
+        self.emit(ufunc_primitive(np.isfinite), {}, [place], [finite])
+        self.emit(operations.guard, {}, [finite, self.trace.constant(np.isfinite(result))], [])
+        return place
+
+
+_SPECIAL: dict[str, Any] = {
+    **dict.fromkeys(["copy", "stop_gradient", "item"], Tracer._copy),
+    **dict.fromkeys(["reshape", "transpose", "broadcast_to", "as_strided"], Tracer._view),
+    **dict.fromkeys(["real", "imag"], Tracer._view),
+    **dict.fromkeys(["setitem", "add_at"], Tracer._write),
+    **dict.fromkeys(["stack", "concatenate"], Tracer._join),
+    **dict.fromkeys(["divide", "power", "remainder", "floor_divide"], Tracer._python_arithmetic),
+    "getitem": Tracer._read,
+}
