@@ -38,7 +38,9 @@ def compile_call(call: RecordedCall) -> Executable:
     for kernel, machine_code in zip(native, compiled):
         kernel.address = machine_code.address
     external = [*inputs, *[trace.allocate(0) for _ in call.written], *outputs]
-    return Executable(lay_out(trace, programs, external, dispatcher().stop, threads.spread), compiled)
+    return Executable(
+        lay_out(trace, programs, external, dispatcher().stop, threads.spread), compiled
+    )
 
 
 def _calls(kernels: list[Kernel]) -> list[Call]:

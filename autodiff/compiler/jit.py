@@ -64,7 +64,10 @@ class Jitted(Transformed):
             if type(result) is not Miss:
                 self._hits += 1
                 if miss is not None:
-                    self.replays = [replay, *[other for other in self.replays if other is not replay]]
+                    self.replays = [
+                        replay,
+                        *[other for other in self.replays if other is not replay],
+                    ]
                 return result
             if miss is None or (miss.site is None and result.site is not None):
                 miss = result
@@ -78,7 +81,10 @@ class Jitted(Transformed):
                 self._varying.add(miss.guard)
         if self._effects >= _TRIES_WITH_EFFECTS:
             return self._function(*args, **kwargs)
-        if miss is not None and self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER:
+        if (
+            miss is not None
+            and self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER
+        ):
             self._warn(f"it was recorded {self._recordings} times, and again {reason}", miss.site)
             return self._function(*args, **kwargs)
 

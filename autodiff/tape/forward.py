@@ -9,7 +9,7 @@ from weakref import ref
 import numpy as np
 
 from autodiff.tape.adoption import see
-from autodiff.tape.context import adopting, context, unfollowed
+from autodiff.tape.context import adopting, context, remembered, unfollowed
 from autodiff.tape.node import PYTHON_DTYPES, Node, Recorder, carried, merge
 from autodiff.tape.tensor import Tensor, look, node_of, storage_of, wrap
 from gradients.errors import refusal
@@ -89,6 +89,8 @@ def record(
         node = Node(result, tapes)
         if node.dtype.kind not in "fc":
             node.tapes = tuple([tape for tape in tapes if not tape.differentiates])
+            if node.dtype.kind not in "biu" and tapes:
+                _refuse_dtype(node.dtype, tapes)
         outputs.append(node)
     for tape in tapes:
         if tape.recording and not tape.record(primitive, nodes, values, outputs, results, attrs):
@@ -98,6 +100,13 @@ def record(
     for node, result in zip(outputs, results):
         tensors.append(wrap(result, node) if node.tapes else _constant(result, node))
     return tensors
+
+
+def _refuse_dtype(dtype: np.dtype, tapes: tuple[Recorder, ...]) -> None:
+    if any(tape.differentiates and tape.recording for tape in tapes):
+        reason = f"A watched value went into an array of dtype {dtype}, which has no gradient."
+        raise remembered(refusal(reason, "Keep it in an array of floats."), tapes)
+    context.tracer.effect(f"it makes an array of dtype {dtype}")
 
 
 def _constant(result: Array, node: Node) -> Array:
@@ -154,6 +163,8 @@ def as_operand(value: Any) -> Array:
     """`value` as a Tensor, an ndarray or a scalar. Lists may hold Tensors at any depth."""
     kind = type(value)
     if kind is np.ndarray:
+        if value.dtype.hasobject:
+            return as_operand(value.tolist())
         return see(value) if adopting else value
     if isinstance(value, Tensor):
         return value._read()
@@ -166,6 +177,8 @@ def as_operand(value: Any) -> Array:
             f"A numpy {kind.__name__} has its own arithmetic, which is not differentiated.",
             "Use a plain array: np.asarray(matrix), or masked.filled(...) with np.where.",
         )
+    if context.follower is not None and (held := context.follower.as_array(value)) is not value:
+        return as_operand(held)
     if hasattr(kind, "__array__") and _holds_tensor(getattr(value, "__dict__", {}).values()):
         return as_operand(context.follow(kind.__array__)(value))  # such as np.poly1d
     return np.asarray(value)

@@ -148,6 +148,8 @@ class Tensor:
         return operator.index(look(self) if self.dtype.kind in "biu" else self._data)
 
     def __repr__(self) -> str:
+        if context.follower is not None and type(self) is Tensor:
+            return repr(look(self))
         return f"{type(self).__name__}({look(self)!r})"
 
     def __str__(self) -> str:
@@ -160,7 +162,11 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         data = escape(self, "converted to a plain NumPy array")
-        return np.array(data, dtype, copy=True if is_tracked(self) else copy)
+        if is_tracked(self):
+            return np.array(data, dtype)
+        if context.follower is not None:
+            context.follower.lend(self)
+        return np.array(data, dtype, copy=copy)
 
     def __float__(self) -> float:
         return float(escape(self, "converted to a plain float"))

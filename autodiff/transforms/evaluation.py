@@ -104,7 +104,9 @@ def plain(value: Any) -> Any:
 
 def _plain(tensor: Tensor) -> Array:
     if type(tensor._data) in (float, complex):
-        tensor = astype(tensor, dtype=tensor.dtype) if is_tracked(tensor) else np.asarray(tensor)[()]
+        tensor = (
+            astype(tensor, dtype=tensor.dtype) if is_tracked(tensor) else np.asarray(tensor)[()]
+        )
     return tensor if is_tracked(tensor) or isinstance(tensor, Variable) else data_of(tensor)
 
 

@@ -50,7 +50,9 @@ def _call(out: Writer, library: str, name: str, dtype: np.dtype, *arguments: Any
         elif type(argument) is float:
             part = np.finfo(dtype).dtype
             kind = type_of(part)
-            argument = out.variable(f"[2 x {kind}]", f"[{kind} {literal(argument, part)}, {kind} 0.0]")
+            argument = out.variable(
+                f"[2 x {kind}]", f"[{kind} {literal(argument, part)}, {kind} 0.0]"
+            )
         elif len(argument) == 1:
             argument = out.variable("i8", str(ord(argument)))
         pointers.append(f"ptr {argument}")
@@ -68,7 +70,23 @@ def gemm(a: Ref, b: Ref, c: Ref) -> str:
     (first, ldb), (second, lda) = _as_given(b.mT), _as_given(a.mT)
     with out.each(c.shape[:-2], [a, b, c]) as (pa, pb, pc):
         sizes = n, m, k
-        _call(out, "blas", "gemm", c.dtype, first, second, *sizes, 1.0, pb, ldb, pa, lda, 0.0, pc, _columns(c.mT))
+        _call(
+            out,
+            "blas",
+            "gemm",
+            c.dtype,
+            first,
+            second,
+            *sizes,
+            1.0,
+            pb,
+            ldb,
+            pa,
+            lda,
+            0.0,
+            pc,
+            _columns(c.mT),
+        )
     return out.function()
 
 

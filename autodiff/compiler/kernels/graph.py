@@ -88,8 +88,11 @@ class Graph:
     def _add(self, rows: Rows) -> None:
         loop = rows.loop
         places = [self._addresses(access) for access in rows.accesses]
-        self.in_order |= loop.op == "scatter" and not loop.combine and rows.width > 1 and (
-            type(loop.sources[1]) is not Constant and len(set(rows.accesses[-2].offsets)) > 1
+        self.in_order |= (
+            loop.op == "scatter"
+            and not loop.combine
+            and rows.width > 1
+            and (type(loop.sources[1]) is not Constant and len(set(rows.accesses[-2].offsets)) > 1)
         )
         for entry in range(rows.width):
             remaining = (addresses[entry] for addresses in places)
@@ -152,7 +155,8 @@ class Graph:
         needed = {
             position
             for position in self._effects
-            if self.scalars[position].op == "check" or self.scalars[position].detail.memory not in unseen
+            if self.scalars[position].op == "check"
+            or self.scalars[position].detail.memory not in unseen
         }
         for position in reversed(range(len(self.scalars))):
             if position in needed:

@@ -62,7 +62,11 @@ class Instructions:
         if op == "bits":
             return let(f"bitcast {self.typed(x)} to {self.type(dtype)}")
         if op == "negative":
-            return let(f"fneg {self.typed(x)}" if kind == "f" else f"mul {self.typed(x)}, {self.constant(-1, dtype).text}")
+            return let(
+                f"fneg {self.typed(x)}"
+                if kind == "f"
+                else f"mul {self.typed(x)}, {self.constant(-1, dtype).text}"
+            )
         if op in ("maximum", "minimum"):
             return self._extreme(op, x, rest[0])
         if op == "silence":
@@ -72,7 +76,9 @@ class Instructions:
             below = self.apply("less", BOOL, x, self.constant(0, dtype))
             return self._apply("select", dtype, below, self.apply("negative", dtype, x), x)
         if op in _INTRINSICS:
-            name = f"llvm.{_INTRINSICS[op]}.{f'v{self.width}' * (self.width > 1)}f{8 * dtype.itemsize}"
+            name = (
+                f"llvm.{_INTRINSICS[op]}.{f'v{self.width}' * (self.width > 1)}f{8 * dtype.itemsize}"
+            )
             return self.out.call(self.type(dtype), name, *map(self.typed, (x, *rest)))
         if op.startswith("rarely "):
             return self._rarely(op.removeprefix("rarely "), x, *rest)
@@ -104,14 +110,22 @@ class Instructions:
         elif dtype.kind == "f":
             op = "sitofp" if source.kind == "i" else "uitofp"
         else:
-            op = "trunc" if dtype.itemsize < source.itemsize else "sext" if source.kind == "i" else "zext"
+            op = (
+                "trunc"
+                if dtype.itemsize < source.itemsize
+                else "sext"
+                if source.kind == "i"
+                else "zext"
+            )
         if self.type(source) == self.type(dtype):
             return x.text
         return self.out.let(f"{op} {self.typed(x)} to {self.type(dtype)}")
 
     def _from_libm(self, name: str, *operands: Value) -> str:
         columns = [self.lanes(self.apply("cast", DOUBLE, x)) for x in operands]
-        results = [self.out.call("double", name, *[f"double {x}" for x in row]) for row in zip(*columns)]
+        results = [
+            self.out.call("double", name, *[f"double {x}" for x in row]) for row in zip(*columns)
+        ]
         return self._cast(self.vector(results, DOUBLE), operands[0].dtype)
 
     def _rarely(self, name: str, usual: Value, needed: Value, x: Value) -> str:
@@ -144,7 +158,9 @@ class Instructions:
             return Value(lanes[0], dtype)
         text = "poison"
         for i, lane in enumerate(lanes):
-            text = self.out.let(f"insertelement {self.type(dtype)} {text}, {type_of(dtype)} {lane}, i32 {i}")
+            text = self.out.let(
+                f"insertelement {self.type(dtype)} {text}, {type_of(dtype)} {lane}, i32 {i}"
+            )
         return Value(text, dtype)
 
     def across(self, op: str, x: Value) -> Value:
@@ -155,5 +171,7 @@ class Instructions:
             return reduce(combine, [Value(lane, x.dtype) for lane in self.lanes(x)])
         half = Instructions(self.out, self.width // 2)
         spans = range(half.width), range(half.width, self.width)
-        halves = [Value(self.out.shuffle(self.type(x.dtype), x.text, "poison", s), x.dtype) for s in spans]
+        halves = [
+            Value(self.out.shuffle(self.type(x.dtype), x.text, "poison", s), x.dtype) for s in spans
+        ]
         return half.across(op, half.apply(op, x.dtype, *halves))

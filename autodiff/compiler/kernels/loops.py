@@ -25,7 +25,8 @@ def vector_width(graph: Graph, vector_bytes: int) -> int:
     streams = sum(type(s.detail) is Address for s in scalars)
     work = sum(s.op != "constant" for s in scalars)
     scattered = any(
-        type(s.detail) is Address and (s.detail.strides[-1] not in (0, s.dtype.itemsize) or _is_indexed(s))
+        type(s.detail) is Address
+        and (s.detail.strides[-1] not in (0, s.dtype.itemsize) or _is_indexed(s))
         for s in scalars
     )
     if not scattered:
@@ -42,7 +43,9 @@ def _is_indexed(scalar: Scalar) -> bool:
 class LoopKernel:
     """`code` and its `pointers`. Each chunk has its own copy of a Memory in `per_chunk`."""
 
-    def __init__(self, graph: Graph, width: int, chunks: int, per_chunk: Mapping[Memory, int]) -> None:
+    def __init__(
+        self, graph: Graph, width: int, chunks: int, per_chunk: Mapping[Memory, int]
+    ) -> None:
         self.graph, self.out, self.per_chunk = graph, Writer(), per_chunk
         starts: dict[tuple[Memory, int], int] = {}
         for position in graph.live:
@@ -120,7 +123,9 @@ class LoopKernel:
 class _Row:
     """The graph, written once for `width` rows at a time."""
 
-    def __init__(self, kernel: LoopKernel, width: int, index: str, steady: dict[int, Value]) -> None:
+    def __init__(
+        self, kernel: LoopKernel, width: int, index: str, steady: dict[int, Value]
+    ) -> None:
         self.kernel, self.out, self.scalars = kernel, kernel.out, kernel.graph.scalars
         self.width, self.index, self.steady = width, index, steady
         self.ops, self.one = Instructions(self.out, width), Instructions(self.out, 1)
@@ -142,17 +147,25 @@ class _Row:
                         wide = self.out.splat(value.text, value.dtype, self.width)
                         self.values[operand] = Value(wide, value.dtype)
             if carry and self._reduces_lanes(scalar):
-                start = literal(neutral(scalar.op.split()[0], scalar.dtype), scalar.dtype, self.width)
+                start = literal(
+                    neutral(scalar.op.split()[0], scalar.dtype), scalar.dtype, self.width
+                )
                 self._totals[position] = self.out.variable(self.ops.type(scalar.dtype), start)
 
     def finish(self) -> None:
         self._heres.clear()
         for position, total in self._totals.items():
             scalar = self.scalars[position]
-            self._reduce(scalar, Value(self.out.load(self.ops.type(scalar.dtype), total), scalar.dtype))
+            self._reduce(
+                scalar, Value(self.out.load(self.ops.type(scalar.dtype), total), scalar.dtype)
+            )
 
     def _reduces_lanes(self, scalar: Scalar) -> bool:
-        return scalar.op.endswith(" into") and not _is_indexed(scalar) and not scalar.detail.strides[-1]
+        return (
+            scalar.op.endswith(" into")
+            and not _is_indexed(scalar)
+            and not scalar.detail.strides[-1]
+        )
 
     def run(self, positions: list[int]) -> None:
         out, ops = self.out, self.ops
@@ -221,7 +234,9 @@ class _Row:
 
     def _write(self, ops: Instructions, op: str, value: Value, pointer: str) -> None:
         if op != "store":
-            value = ops.apply(op.split()[0], value.dtype, value, self._read(ops, value.dtype, pointer))
+            value = ops.apply(
+                op.split()[0], value.dtype, value, self._read(ops, value.dtype, pointer)
+            )
         if value.dtype == BOOL:
             value = ops.apply("cast", _BYTE, value)
         self.out.store(ops.type(value.dtype), value.text, pointer)

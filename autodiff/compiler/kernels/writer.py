@@ -97,11 +97,15 @@ class Writer:
             return value
         kind = type_of(dtype, width)
         one = self.let(f"insertelement {kind} poison, {type_of(dtype)} {value}, i32 0")
-        return self.let(f"shufflevector {kind} {one}, {kind} poison, <{width} x i32> zeroinitializer")
+        return self.let(
+            f"shufflevector {kind} {one}, {kind} poison, <{width} x i32> zeroinitializer"
+        )
 
     def shuffle(self, kind: str, first: str, second: str, lanes: Sequence[int]) -> str:
         mask = ", ".join(f"i32 {lane}" for lane in lanes)
-        return self.let(f"shufflevector {kind} {first}, {kind} {second}, <{len(lanes)} x i32> <{mask}>")
+        return self.let(
+            f"shufflevector {kind} {first}, {kind} {second}, <{len(lanes)} x i32> <{mask}>"
+        )
 
     @contextmanager
     def loop(self, stop: int | str, start: int | str = 0, step: int = 1) -> Iterator[str]:
@@ -137,11 +141,15 @@ class Writer:
         bounds = []
         for chunk in ("%chunk", self.let("add i64 %chunk, 1")):
             scaled = self.let(f"mul i64 {chunk}, {length // multiple}")
-            bounds.append(self.let(f"mul i64 {self.let(f'udiv i64 {scaled}, {chunks}')}, {multiple}"))
+            bounds.append(
+                self.let(f"mul i64 {self.let(f'udiv i64 {scaled}, {chunks}')}, {multiple}")
+            )
         return bounds[0], bounds[1]
 
     @contextmanager
-    def each(self, shape: Sequence[int], refs: Sequence[Ref], chunks: int = 1) -> Iterator[list[str]]:
+    def each(
+        self, shape: Sequence[int], refs: Sequence[Ref], chunks: int = 1
+    ) -> Iterator[list[str]]:
         """Loop over the leading axes of the operands, giving a pointer into each."""
         pointers = [self.operand(position) for position in range(len(refs))]
         with ExitStack() as loops:

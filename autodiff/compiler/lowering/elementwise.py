@@ -152,7 +152,9 @@ def reduce_into(
     """Reduce `terms` along the axes on which `target` has length one."""
     total = target
     if combine == "add" and target.dtype == np.float32 and np.prod(shape) > 1024 * target.size:
-        total = temporary(target.shape, DOUBLE)  # NumPy's pairwise sum keeps more digits than a loop
+        total = temporary(
+            target.shape, DOUBLE
+        )  # NumPy's pairwise sum keeps more digits than a loop
     program.fill(total, neutral(combine, total.dtype))
     program.write(total.broadcast(shape), terms, combine)
     if total is not target:

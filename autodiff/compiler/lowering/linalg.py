@@ -161,7 +161,7 @@ def cholesky(program: Program, a: Ref, factor: Ref) -> None:
     rows = _entries(program, a)
     for i in range(n):
         for j in range(i + 1):
-            rest = reduce(lambda total, k: total - rows[i][k] * rows[j][k], range(j), rows[i][j])  # noqa: B023
+            rest = reduce(lambda total, k: total - rows[i][k] * rows[j][k], range(j), rows[i][j])
             if i == j:
                 program.check(rest > 0)
             rows[i][j] = rest.apply("sqrt") if i == j else rest / rows[j][j]
@@ -174,12 +174,16 @@ def solve_triangular(
     program: Program, a: Ref, b: Ref, x: Ref, lower: bool, unit_diagonal: bool = False
 ) -> None:
     if max(b.shape[-2:]) <= _TINY:
-        found = _substitute(program, _entries(program, a), _entries(program, b), lower, unit_diagonal)
+        found = _substitute(
+            program, _entries(program, a), _entries(program, b), lower, unit_diagonal
+        )
         _store(program, x, found)
         return
     if not unit_diagonal:
         program.check(program.read(_diagonal(a)).differs(0))
-    a = (a if blas.can_read(a) else program.copied(a, a.dtype)).broadcast(x.shape[:-2] + a.shape[-2:])
+    a = (a if blas.can_read(a) else program.copied(a, a.dtype)).broadcast(
+        x.shape[:-2] + a.shape[-2:]
+    )
     work = x if blas.can_read(x) else temporary(x.shape, x.dtype)
     program.write(work, program.read(b))
     code = blas.trsm(a, work, lower, unit_diagonal)

@@ -26,7 +26,9 @@ def duplicate(program: Program, op: Bound) -> None:
 @lowers("assign", complex=True)
 def assign(program: Program, op: Bound) -> Any:
     whole, value = op.inputs
-    if op.attrs["add"] and (whole.ref.dtype.kind == "b" or common_dtype(op.inputs) != whole.ref.dtype):
+    if op.attrs["add"] and (
+        whole.ref.dtype.kind == "b" or common_dtype(op.inputs) != whole.ref.dtype
+    ):
         return NotImplemented
     for target, part in zip(parts(whole.ref), padded_parts(program, value)):
         program.write(target, part, "add" if op.attrs["add"] else None)

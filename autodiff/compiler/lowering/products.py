@@ -39,14 +39,22 @@ def matmul(program: Program, op: Bound) -> Any:
 
 
 def _is_tiny(m: int, k: int, n: int) -> bool:
-    return k == 1 or (k <= 4 and max(m * k, k * n, m * n) <= UNROLLED) or (k <= 4 and k * min(m, n) <= 9)
+    return (
+        k == 1
+        or (k <= 4 and max(m * k, k * n, m * n) <= UNROLLED)
+        or (k <= 4 and k * min(m, n) <= 9)
+    )
 
 
 def _unrolled(program: Program, a: Ref, b: Ref, c: Ref) -> None:
     totals: list[Any] = []
     for i in range(a.shape[-1]):
-        x, y = (list(map(program.read, parts(s))) for s in (a.cut(-1, i, i + 1), b.cut(-2, i, i + 1)))
-        terms = [x[0] * y[0]] if len(x) == 1 else [x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]]
+        x, y = (
+            list(map(program.read, parts(s))) for s in (a.cut(-1, i, i + 1), b.cut(-2, i, i + 1))
+        )
+        terms = (
+            [x[0] * y[0]] if len(x) == 1 else [x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]]
+        )
         totals = [total + term for total, term in zip(totals, terms)] if totals else terms
     for target, total in zip(parts(c), totals):
         program.finish(target, total)

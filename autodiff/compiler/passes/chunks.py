@@ -56,6 +56,8 @@ def split(kernel: Kernel) -> list[Kernel]:
     for rows in kernel.loops:
         target = rows.loop.target
         if target is not None and target.memory in stand_ins:
-            rows = as_rows(replace(rows.loop, target=target._replace(memory=stand_ins[target.memory])))
+            rows = as_rows(
+                replace(rows.loop, target=target._replace(memory=stand_ins[target.memory]))
+            )
         result.add(rows)
     return [*fuse(list(before)), result, *fuse(list(after))]

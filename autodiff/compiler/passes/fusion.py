@@ -70,7 +70,9 @@ def fuse(steps: list[Step], limit: int = LARGEST_KERNEL) -> list[Kernel]:
 
 def _home(kernels: list[Kernel], loops: list[Rows], earliest: int, limit: int) -> int:
     candidates = range(earliest, len(kernels))
-    if not loops[-1].domain or not any(a.ref.memory.temporary for r in loops for a in r.accesses[:-1]):
+    if not loops[-1].domain or not any(
+        a.ref.memory.temporary for r in loops for a in r.accesses[:-1]
+    ):
         # Nothing that it reads would be spared a trip to memory, so stay near the program's order.
         candidates = candidates[-_LOOK_AHEAD:] if loops[-1].domain else candidates[::-1]
     for position in candidates[:_LOOK_AHEAD]:

@@ -56,7 +56,9 @@ def as_rows(loop: Loop, unrolled: int = UNROLLED) -> Rows:
         anywhere = loop.op == ("scatter" if writes else "gather") and (writes or position == 0)
         offsets = _offsets(ref.offset, lengths, tuple(ref.strides[axis] for axis in inner))
         strides = tuple(ref.strides[axis] for axis in outer)
-        accesses.append(Access(ref, strides, offsets, writes, loop.combine if writes else None, anywhere))
+        accesses.append(
+            Access(ref, strides, offsets, writes, loop.combine if writes else None, anywhere)
+        )
     return Rows(loop, tuple(shape[axis] for axis in outer), accesses, prod(lengths))
 
 

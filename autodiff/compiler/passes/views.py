@@ -14,7 +14,9 @@ def through(use: Ref, target: Ref, sources: Sequence[Operand]) -> list[Operand] 
         return list(sources)
     if use.anchor or use.dtype != target.dtype or target.offset:
         return None
-    axes = sorted((a for a, n in enumerate(target.shape) if n > 1), key=lambda a: -target.strides[a])
+    axes = sorted(
+        (a for a, n in enumerate(target.shape) if n > 1), key=lambda a: -target.strides[a]
+    )
     moves = _moves(use, target, axes)
     seen: list[Operand] = []
     for source in sources:
@@ -27,7 +29,9 @@ def through(use: Ref, target: Ref, sources: Sequence[Operand]) -> list[Operand] 
             else:
                 return None
             source = source._replace(
-                offset=source.offset + int(offset), shape=use.shape, strides=tuple(map(int, strides))
+                offset=source.offset + int(offset),
+                shape=use.shape,
+                strides=tuple(map(int, strides)),
             )
         seen.append(source)
     return seen

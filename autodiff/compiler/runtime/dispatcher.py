@@ -29,7 +29,9 @@ class Dispatcher(NamedTuple):
 
 def _run_code() -> str:
     out = Writer()
-    first, end, patches, patches_end = (out.load("i64", out.shifted("%header", 8 * i)) for i in range(4))
+    first, end, patches, patches_end = (
+        out.load("i64", out.shifted("%header", 8 * i)) for i in range(4)
+    )
     given = out.let("icmp ne ptr %arrays, null")
     with out.when(out.let(f"and i1 {given}, {out.let(f'icmp ne i64 {patches}, {patches_end}')}")):
         with out.loop(patches_end, patches, 24) as patch:

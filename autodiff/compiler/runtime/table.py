@@ -127,7 +127,9 @@ def _plan_scratch(calls: list[Call]) -> tuple[dict[Memory, int], int]:
     return dict(zip(spans, offsets)), size
 
 
-def _place_constants(trace: Trace, used: np.ndarray, owners: np.ndarray, bases: np.ndarray) -> np.ndarray:
+def _place_constants(
+    trace: Trace, used: np.ndarray, owners: np.ndarray, bases: np.ndarray
+) -> np.ndarray:
     numbers = [number for number in trace.constants if used[number]]
     offsets, size = arena.plan((0, 0, len(trace.constants[number])) for number in numbers)
     pool = aligned_bytes(size)

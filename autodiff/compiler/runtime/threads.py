@@ -48,7 +48,9 @@ def _take_chunks(out: Writer, took: str) -> None:
     out.do(f"br i1 {out.let(f'icmp sgt i64 {left}, 0')}, label %{have}, label %{none}\n{have}:")
     chunk = out.let(f"sub i64 {left}, 1")
     swap = out.let(f"cmpxchg ptr {_word(_TICKET)}, i64 {left}, i64 {chunk} acq_rel acquire")
-    out.do(f"br i1 {out.let(f'extractvalue {{i64, i1}} {swap}, 1')}, label %{won}, label %{again}\n{won}:")
+    out.do(
+        f"br i1 {out.let(f'extractvalue {{i64, i1}} {swap}, 1')}, label %{won}, label %{again}\n{won}:"
+    )
     kernel, operands = out.load("ptr", _word(_KERNEL)), out.load("ptr", _word(_OPERANDS))
     status = out.let(f"call i32 {kernel}(ptr {operands}, i64 {chunk})")
     out.let(f"atomicrmw or ptr {_word(_FAILED)}, i32 {status} monotonic")
@@ -79,7 +81,9 @@ def _spread_code() -> str:
             _take_chunks(out, out.variable("i64", "0"))
             out.do("br label %wait\nwait:")
             done = out.let(f"load atomic i64, ptr {_word(_DONE)} acquire, align 8")
-            out.do(f"br i1 {out.let(f'icmp eq i64 {done}, {chunks}')}, label %all, label %wait\nall:")
+            out.do(
+                f"br i1 {out.let(f'icmp eq i64 {done}, {chunks}')}, label %all, label %wait\nall:"
+            )
             failed = out.load("i32", _word(_FAILED))
             out.do(f"store atomic i64 0, ptr {_word(_BUSY)} release, align 8")
             out.do(f"ret i32 {failed}\n{out.label()}:")
@@ -128,7 +132,9 @@ def start_workers() -> None:
             return
         code, word = _immortal(_worker_code()), ctypes.c_void_p
         allocate = ctypes.PYFUNCTYPE(word)(("PyThread_allocate_lock", ctypes.pythonapi))
-        acquire = ctypes.PYFUNCTYPE(word, word, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+        acquire = ctypes.PYFUNCTYPE(word, word, ctypes.c_int)(
+            ("PyThread_acquire_lock", ctypes.pythonapi)
+        )
         start = ctypes.PYFUNCTYPE(word, word, word)(("PyThread_start_new_thread", ctypes.pythonapi))
         for seat in range(_SEATS, _SEATS + 2 * count, 2):
             _state[seat + 1] = lock = allocate()

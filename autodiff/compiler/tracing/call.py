@@ -179,7 +179,11 @@ class _Arguments:
     def _is_number(self, value: Any, path: Path) -> bool:
         if type(value) is int:
             return path.text in self.varying and abs(value) < 2**31
-        return type(value) in (float, complex) or isinstance(value, np.number) and type(value) is not Tensor
+        return (
+            type(value) in (float, complex)
+            or (isinstance(value, np.number)
+            and type(value) is not Tensor)
+        )
 
     def hand_back(self) -> None:
         """What the function did to its copies of the arguments, it did for the caller."""

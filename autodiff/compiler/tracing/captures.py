@@ -98,7 +98,9 @@ class Captures:
             self._members(value, path, "__func__", "__self__")
         elif kind is partial:
             self._members(value, path, "func", "args", "keywords")
-        elif isinstance(getattr(value, "__self__", None), np.ndarray | list | dict) and callable(value):
+        elif isinstance(getattr(value, "__self__", None), np.ndarray | list | dict) and callable(
+            value
+        ):
             self._members(value, path, "__name__", "__self__")
         elif _is_record(value):
             guards.require(f"type({v}) is {guards.name(kind)}", path)
@@ -109,7 +111,9 @@ class Captures:
                 guards.same(path, value)
         else:
             guards.same(path, value)
-            if kind is FunctionType and (is_rewritten(value.__code__) or author(value) is Author.ENGINE):
+            if kind is FunctionType and (
+                is_rewritten(value.__code__) or author(value) is Author.ENGINE
+            ):
                 self._function(value)
             elif isinstance(value, _GENERATORS):
                 self.generators.append((value, path.text))
@@ -122,7 +126,9 @@ class Captures:
 
     def _container(self, value: Any, path: Path) -> None:
         guards, v = self.guards, path.name
-        guards.require(f"type({v}) is {guards.name(type(value))} and len({v}) == {len(value)}", path)
+        guards.require(
+            f"type({v}) is {guards.name(type(value))} and len({v}) == {len(value)}", path
+        )
         if isinstance(value, dict):
             guards.require(f"list({v}) == {guards.name(list(value))}", path)
         labels = list(value) if isinstance(value, dict) else range(len(value))
@@ -141,7 +147,9 @@ class Captures:
         guards, v, owner = self.guards, path.name, owner_of(array)
         if type(array) is not np.ndarray or not _is_numeric(array) or not _is_numeric(owner):
             guards.same(path, array)
-            guards.require(f"ndarray.tobytes({v}) == {guards.name(np.ndarray.tobytes(array))}", path)
+            guards.require(
+                f"ndarray.tobytes({v}) == {guards.name(np.ndarray.tobytes(array))}", path
+            )
             for position, item in enumerate(array.flat if array.dtype == object else ()):
                 self.capture(item, f"{v}.flat[{position}]", path.text)
             self.whole(array)
@@ -314,12 +322,14 @@ class Captures:
             self.whole([*args, *kwargs.values()])
             owner = args[0] if args and hasattr(callee, "__objclass__") else None
             if self._path(owner) and effects.has_hidden_state(owner):
-                self.tracer.effect(f"it uses {self._older[id(owner)][1].text}, whose state is hidden")
+                self.tracer.effect(
+                    f"it uses {self._older[id(owner)][1].text}, whose state is hidden"
+                )
 
 
 def _is_numeric(array: np.ndarray) -> bool:
     plain = type(array) is np.ndarray and array.dtype.kind in "biufc"
-    return plain and (array.base is not None and owner_of(array) is not array or is_compact(array))
+    return plain and ((array.base is not None and owner_of(array) is not array) or is_compact(array))
 
 
 def _is_record(value: Any) -> bool:
@@ -337,7 +347,9 @@ def _state_names(value: Any) -> list[str]:
 
 
 def _is_python_slot(member: Any) -> bool:
-    return type(member).__name__ == "member_descriptor" and hasattr(member.__objclass__, "__slots__")
+    return type(member).__name__ == "member_descriptor" and hasattr(
+        member.__objclass__, "__slots__"
+    )
 
 
 def _is_slot(member: Any) -> bool:

@@ -40,12 +40,16 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
         return f"it calls {name_of(callee)}"
     if who is Author.STANDARD and package_of(callee) not in _PURE_MODULES:
         return f"it calls {name_of(callee)}"
-    seeds = callee in _SEEDED or (isinstance(callee, type) and issubclass(callee, np.random.BitGenerator))
+    seeds = callee in _SEEDED or (
+        isinstance(callee, type) and issubclass(callee, np.random.BitGenerator)
+    )
     if seeds and all(seed is None for seed in (*args, *kwargs.values())):
         return f"it calls {name_of(callee)} without a seed"
     if callee is np.errstate and "raise" in kwargs.values():
         return "it asks NumPy to raise floating-point errors"
-    if name == "seed" and not isinstance(next(iter(args), None), np.random.RandomState | random.Random):
+    if name == "seed" and not isinstance(
+        next(iter(args), None), np.random.RandomState | random.Random
+    ):
         return "it seeds a global random generator"
     return None
 
@@ -61,7 +65,18 @@ def ignores_contents(callee: Any) -> bool:
 
 def has_hidden_state(owner: Any) -> bool:
     """Whether a compiled method of this older object may depend on something unguarded."""
-    guarded = (list, tuple, dict, set, deque, bytearray, np.ndarray, np.ufunc, FunctionType, MethodType)
+    guarded = (
+        list,
+        tuple,
+        dict,
+        set,
+        deque,
+        bytearray,
+        np.ndarray,
+        np.ufunc,
+        FunctionType,
+        MethodType,
+    )
     generators = (np.random.Generator, np.random.RandomState, random.Random)
     if isinstance(owner, guarded + generators) or package_of(type(owner)) in ("re", "builtins"):
         return hasattr(owner, "__next__")

@@ -57,7 +57,9 @@ class Guards:
 
     def equal(self, path: Path, value: Any) -> None:
         v, c = path.name, self.name(value)
-        equal = f"repr({v}) == repr({c})" if type(value) is float and not value > 0 else f"{v} == {c}"
+        equal = (
+            f"repr({v}) == repr({c})" if type(value) is float and not value > 0 else f"{v} == {c}"
+        )
         self.require(f"{v} is {c} or type({v}) is type({c}) and {equal}", path)
 
     def like(self, path: Path, array: np.ndarray, strides: bool = True) -> None:

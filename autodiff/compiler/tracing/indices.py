@@ -13,7 +13,11 @@ from gradients.regions import OPERAND, Index
 
 
 def resolve_index(
-    tracer: Any, data: np.ndarray, index: Index, nodes: Sequence[Node | None], values: Sequence[Array]
+    tracer: Any,
+    data: np.ndarray,
+    index: Index,
+    nodes: Sequence[Node | None],
+    values: Sequence[Array],
 ) -> tuple[np.ndarray, list[Place], int]:
     """The view of `data`, the places of the integer arrays, and the first axis that they index."""
     operands = iter(zip(nodes, values))

@@ -50,7 +50,9 @@ class Group:
         return np.array(self.body.buffers).reshape(-1, self.body.width)[self.rows]
 
 
-def outline(trace: Trace, results: set[int], may_be_dropped: Callable[[Operation], bool]) -> list[Group]:
+def outline(
+    trace: Trace, results: set[int], may_be_dropped: Callable[[Operation], bool]
+) -> list[Group]:
     live = set(results)
     groups: dict[tuple[Body, tuple[int, ...]], Group] = {}
     remaining = {body: len(body.buffers) // body.width for body in set(trace.segments)}
@@ -72,7 +74,9 @@ def outline(trace: Trace, results: set[int], may_be_dropped: Callable[[Operation
     return [group for group in reversed(groups.values()) if group.needed]
 
 
-def _pruned(body: Body, wanted: tuple[int, ...], may_be_dropped: Callable[[Operation], bool]) -> Group:
+def _pruned(
+    body: Body, wanted: tuple[int, ...], may_be_dropped: Callable[[Operation], bool]
+) -> Group:
     live, needed = set(wanted), []
     for position in reversed(range(len(body.operations))):
         op = body.operations[position]
@@ -116,5 +120,3 @@ def bind(group: Group, trace: Trace) -> list[Bound]:
         count = len(op.inputs)
         bound.append(Bound(op.primitive, dict(op.attrs), values[:count], values[count:], op.site))
     return bound
-
-

@@ -247,7 +247,9 @@ class Tracer(Recorder):
             if len(values) > _FEW and (len(values) > 4 * _FEW or result.size > 4 * _FEW):
                 self.trace.cut()
             target = self.part(whole, result, part)
-            self.emit(operations.assign, {"add": False}, [target, self.place(node, value)], [target])
+            self.emit(
+                operations.assign, {"add": False}, [target, self.place(node, value)], [target]
+            )
         return whole
 
     def _python_arithmetic(
