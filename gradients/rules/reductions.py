@@ -7,8 +7,8 @@ import numpy as np
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.registry import register
-from gradients.rules.arithmetic import cast, silence
-from gradients.rules.scans import cumprod, delayed, flipped
+from gradients.rules.arithmetic import cast
+from gradients.rules.scans import cumprod, delayed, flipped, in_range, scaled
 from gradients.rules.shapes import broadcast_to, reshape, transpose
 from gradients.rules.transcendental import lead, over
 
@@ -62,7 +62,7 @@ def _shared(op: ForwardOperation, grad: Array, chosen: Array) -> tuple[Array]:
     return (np.where(chosen, with_reduced_axes(grad, op) / count, 0),)
 
 
-@register("prod", unused_outputs=(0,), holomorphic=True)
+@register("prod", holomorphic=True)
 def prod_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     """The factors before each entry times those after it. Dividing would fail at a zero."""
     (x,), axes = op.inputs, op.attrs["axis"]
@@ -73,13 +73,14 @@ def prod_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     order = [axis for axis in range(x.ndim) if axis not in axes] + list(axes)
     others = reshape(before * after, shape=tuple(x.shape[axis] for axis in order))
     others = transpose(others, axes=tuple(map(order.index, range(x.ndim))))
-    return (_scaled(others, with_reduced_axes(grad, op)),)
+    others = in_range(others, with_reduced_axes(op.outputs[0], op) / x)
+    return (scaled(others, with_reduced_axes(grad, op)),)
 
 
 @register("reduce_hypot")
 def reduce_hypot_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     slope = over(op.inputs[0], with_reduced_axes(op.outputs[0], op))
-    return (_scaled(slope, with_reduced_axes(grad, op)),)
+    return (scaled(slope, with_reduced_axes(grad, op)),)
 
 
 @register("reduce_logaddexp")
@@ -87,9 +88,4 @@ def reduce_logaddexp_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     """The weights add up to one already, unless several entries are infinite and tie."""
     weights = np.exp(lead(op.inputs[0], with_reduced_axes(op.outputs[0], op)))
     total = reduce_sum(weights, axis=op.attrs["axis"], keepdims=True)
-    return (_scaled(weights / total, with_reduced_axes(grad, op)),)
-
-
-def _scaled(slope: Array, grad: Array) -> Array:
-    """A result that goes unused sends nothing back, whatever its slopes."""
-    return silence(grad * slope, grad)
+    return (scaled(weights / total, with_reduced_axes(grad, op)),)

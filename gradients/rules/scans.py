@@ -5,7 +5,7 @@ import numpy as np
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import ALL, register
-from gradients.rules.arithmetic import cast
+from gradients.rules.arithmetic import cast, silence
 from gradients.rules.shapes import concatenate
 from gradients.rules.transcendental import lead
 
@@ -67,18 +67,32 @@ def recurrence_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
     return None if 0 in op.skip_input_indices else total * delayed(op.outputs[0], axis, 0), total
 
 
+def _summed_back(grad: Array, axis: int) -> Array:
+    return flipped(cumsum(flipped(grad, axis), axis=axis), axis)
+
+
+def scaled(slope: Array, grad: Array) -> Array:
+    """slope * grad, where a result that goes unused sends nothing back, whatever its slope."""
+    return silence(grad * slope, grad)
+
+
+def in_range(by_factors: Array, by_division: Array) -> Array:
+    """A product's gradient from the other factors, unless they overflow or underflow together."""
+    is_lost = ~np.isfinite(by_factors) | (by_factors == 0)
+    is_found = np.isfinite(by_division) & (by_division != 0)
+    return np.where(is_lost & is_found, by_division, by_factors)
+
+
 @register("cumsum", unused_inputs=ALL, unused_outputs=ALL)
 def cumsum_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
-    axis = op.attrs["axis"]
-    return (flipped(cumsum(flipped(grad, axis), axis=axis), axis),)
+    return (_summed_back(grad, op.attrs["axis"]),)
 
 
 @register("cumprod", holomorphic=True)
 def cumprod_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
-    axis = op.attrs["axis"]
-    total = carried_back(op.inputs[0], grad, axis)
-    before = delayed(op.outputs[0], axis, 1)
-    return (np.where(np.isinf(before) & (total == 0), 0, total * before),)
+    (x,), (out,), axis = op.inputs, op.outputs, op.attrs["axis"]
+    by_factors = scaled(delayed(out, axis, 1), carried_back(x, grad, axis))
+    return (in_range(by_factors, _summed_back(scaled(out, grad), axis) / x),)
 
 
 @register("running_extreme")
@@ -96,4 +110,5 @@ def running_logaddexp_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     (x,), (out,), axis = op.inputs, op.outputs, op.attrs["axis"]
     # Each weight is a ratio to the sum so far. Dividing by their total shares out infinite ties.
     kept, weight = np.exp(lead(delayed(out, axis, -np.inf), out)), np.exp(lead(x, out))
-    return (weight * carried_back(kept, grad / recurrence(kept, weight, axis=axis), axis),)
+    shares = scaled(1 / recurrence(kept, weight, axis=axis), grad)
+    return (scaled(weight, carried_back(kept, shares, axis)),)

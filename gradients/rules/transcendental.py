@@ -59,7 +59,7 @@ def over(numerator: Array, radius: Array) -> Array:
 
 def _turn(g: Array, along: Array, across: Array) -> Array:
     radius = np.hypot(along, across)
-    return g * over(across / radius, radius)
+    return g * np.where((radius == 0) | np.isinf(radius), 0, across / radius / radius)
 
 
 elementwise("hypot", lambda g, x, out: g * over(x, out), lambda g, y, out: g * over(y, out))

@@ -65,6 +65,6 @@ CASES = [
     ),
     Case("np.trapezoid", lambda y, x: np.trapezoid(y, x, axis=0), real(3, 2), real(3)),
     Case("np.cov", lambda x, y: np.cov(x, y), real(2, 4), real(4), complex=True),
-    Case("np.cov weights", lambda x, w: np.cov(x, rowvar=False, aweights=w), real(4, 2), positive(4)),
+    Case("np.cov weights", lambda x, w: np.cov(x, aweights=w), real(2, 4), positive(4)),
     Case("np.corrcoef", np.corrcoef, real(2, 4), real(4), complex=True),
 ]  # fmt: skip

@@ -17,7 +17,7 @@ from autodiff.overloads.tools import as_array, followed, operand, peek, setting
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import data_of, is_tracked
 from gradients.operation import Array
-from gradients.rules.arithmetic import cast, item
+from gradients.rules.arithmetic import item
 
 Random = Generator | RandomState
 
@@ -34,7 +34,7 @@ def _draw(rng: Random, name: str, *args: Any, **kwargs: Any) -> Any:
 
 def _floats(size: Any, *parameters: Any) -> tuple[Any, ...]:
     """The shape of a draw, None for a lone number, and then its parameters in float64."""
-    values = [cast(operand(value), np.dtype(float)) for value in parameters]
+    values = [operand(value).astype(float, casting="same_kind") for value in parameters]
     shape = np.broadcast_shapes(*(value.shape for value in values))
     if size is None:
         return shape or None, *values

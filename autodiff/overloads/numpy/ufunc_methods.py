@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import log
+from math import log, prod
 from typing import Any
 
 import numpy as np
@@ -128,8 +128,6 @@ def accumulate(
 ) -> Array:
     out = _the_out(out)
     a = in_working_dtype(array, dtype, out)
-    if not a.ndim:
-        raise TypeError("cannot accumulate on a scalar")
     axis = _one_axis(a, axis)
     if ufunc in (np.add, np.multiply):
         return (scans.cumsum if ufunc is np.add else scans.cumprod)(a, axis, dtype, out)
@@ -151,6 +149,8 @@ def accumulate(
 
 
 def _one_axis(a: Array, axis: Any) -> int:
+    if not a.ndim:
+        raise TypeError("this method of a ufunc does not take a scalar")
     axes = reduced_axes(a, axis)
     if len(axes) != 1:
         raise ValueError("this method of a ufunc does not allow multiple axes")
@@ -193,10 +193,10 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *values: Any) -> None:
         value = cast(operands[0], a.dtype)
         indexing.accumulate(a, indices, value if ufunc is np.add else -value)
         return
-    places = indexing.read(np.arange(a.size).reshape(a.shape), indices)
+    places = call_discrete(_flat_places, a.shape, indices)
     operands = [np.ravel(np.broadcast_to(value, np.shape(places))) for value in operands]
     flat, places = np.ravel(a), np.ravel(places)
-    if a.dtype.kind not in "fc" or not _has_gradient(ufunc, a, *operands):
+    if a.dtype.kind not in "fc" or scan((a, operands)) < Holds.WATCHED:
         flat = call_discrete(combined_at, flat, places, *operands, ufunc=ufunc)
     elif ufunc in _EXTREMES:
         flat = extreme_at(flat, places, cast(operands[0], a.dtype), ufunc=ufunc)
@@ -206,6 +206,10 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *values: Any) -> None:
             part = places[turn]
             flat[part] = ufunc(flat[part], *[value[turn] for value in operands])
     indexing.assign(a, ..., np.reshape(flat, a.shape))
+
+
+def _flat_places(shape: tuple[int, ...], indices: Any) -> np.ndarray:
+    return np.array(np.arange(prod(shape)).reshape(shape)[indices])
 
 
 def _turns(places: np.ndarray) -> list[np.ndarray]:
