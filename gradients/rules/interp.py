@@ -23,7 +23,7 @@ def interp_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array, Array]
     lower, upper = np.maximum(piece - 1, 0), np.minimum(piece, len(xp) - 1)
     start = xp[lower]
 
-    by_x = None
+    by_x: Array = None
     if not skipped >= {0, 1}:
         flat = np.zeros(1)
         slopes = concatenate(flat, (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1]), flat, axis=0)

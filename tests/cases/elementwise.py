@@ -40,6 +40,13 @@ CASES = [
     *each("arccosh", real(3, low=1.2, high=3), complex=True),
     *each("fabs cbrt deg2rad radians rad2deg degrees modf frexp i0", real(4)),
     *map(flat_part, ("floor", "ceil", "trunc", "rint", "fix", "round", "spacing")),
+    *map(flat_part, ("isfinite", "isinf", "isnan", "signbit", "logical_not")),
+    *(flat_part(name, 0.1) for name in ("less", "less_equal", "greater", "greater_equal")),
+    *(flat_part(name, 0.1) for name in ("equal", "not_equal")),
+    *(
+        flat_part(name, [True, False, True])
+        for name in ("logical_and", "logical_or", "logical_xor")
+    ),
     flat_part("around", 1),
     flat_part("floor_divide", 0.7),
     flat_part("nextafter", np.inf),
@@ -53,6 +60,7 @@ CASES = [
     Case("np.fmin", lambda x, y: np.fmin(x, y + FAULTS[[0, 1, 0]]), real(3), real(3)),
     Case("np.heaviside", lambda y: np.heaviside([-1.0, 0.0, 1.0], y), real()),
     Case("np.sinc near zero", np.sinc, real(3, low=-0.1, high=0.1), complex=True),
+    Case("np.kaiser", lambda beta: np.kaiser(4, beta), positive(), float32=False),
     Case("np.where", lambda x, y: np.where(x > 0, x, y), real(4), real(2, 1)),
     Case("np.clip", lambda x, bound: np.clip(x, -bound, bound), real(6), unit()),
     Case("ndarray.clip", lambda x: x.clip(max=0.3), real(4)),

@@ -6,7 +6,7 @@ So the numbers are NumPy's, and so is the generator's state afterwards.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.random import Generator, RandomState
@@ -19,7 +19,7 @@ from autodiff.tape.tensor import data_of, is_tracked
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
 
-Random = Generator | RandomState
+Random: TypeAlias = Generator | RandomState
 
 
 def _methods(name: str) -> list[Any]:
