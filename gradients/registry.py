@@ -58,7 +58,7 @@ class GradientRegistry:
 
     def __init__(self) -> None:
         self._rules: dict[str, Rule] = {}
-        self._version = 0  # compiled gradients check it
+        self._version = 0  # counts replaced rules, which make compiled gradients stale
 
     def register(
         self,
@@ -117,8 +117,8 @@ class GradientRegistry:
                 "To replace it, pass override=True.",
                 also=KeyError,
             )
+        self._version += op_name in self._rules
         self._rules[op_name] = rule
-        self._version += 1
 
     def __contains__(self, op_name: object) -> bool:
         return op_name in self._rules

@@ -38,7 +38,8 @@ def apply(primitive: Primitive, inputs: Sequence[Any], attrs: Mapping[str, Any] 
     if type(result) is np.ndarray and (result.base is not None or primitive.aliases):
         if primitive.aliases and _is_view(result, values[0]):
             return _record_view(primitive, inputs, nodes, values, result, attrs, tapes)
-        result = _compact(result)
+        if not primitive.aliases or result.flags.writeable:  # else a broadcast scalar, which is best left as it is
+            result = _compact(result)
     return record(primitive, nodes, values, (result,), attrs, tapes)[0]
 
 

@@ -236,7 +236,9 @@ class Captures:
             holder = owner if isinstance(owner, type | ModuleType) else type(owner)
             if author(holder) is not Author.PYTHON and not _is_users_module(holder):
                 return
-            if holder is not owner and name in getattr(owner, "__dict__", ()):
+            if holder is not owner and (
+                name in getattr(owner, "__dict__", ()) or _is_slot(getattr_static(holder, name, 0))
+            ):
                 return
             if isinstance(holder, type) and "<locals>" in holder.__qualname__:
                 if id(holder) not in self._older:
@@ -362,6 +364,8 @@ def _is_users_module(value: Any) -> bool:
 
 def _is_fixed(owner: Any, name: str) -> bool:
     """Whether this is a name in a library that nobody changes."""
+    if name == "__dict__":
+        return isinstance(owner, type)
     if owner is os or owner is sys:
         return name not in ("environ", "argv")
     return author(owner) in (Author.ENGINE, Author.NUMERIC, Author.STANDARD)
