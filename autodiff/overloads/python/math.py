@@ -72,8 +72,10 @@ def _norm(*coordinates: Array) -> Array:
 
 
 def _remainder(x: Array, y: Array) -> Array:
-    turns = np.rint(x / y)
-    return x - turns * y if np.isfinite(y) else np.positive(x)
+    if np.isinf(y):
+        return np.positive(x)
+    x = np.fmod(x, 2 * y)  # exact, and keeps the parity that decides a tie
+    return x - np.rint(x / y) * y
 
 
 for _name, _numpy_name in (NUMPY_NAMES | _RENAMED | dict(zip(_SAME, _SAME))).items():
