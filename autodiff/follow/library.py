@@ -96,10 +96,11 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner, args = see(method.__self__), _arrays_for(args)
-    if not isinstance(owner, Tensor) and scan((args, kwargs)) < Holds.TRACED:
-        return call_plain(method, args, kwargs)
     if type(owner) is np.ndarray and owner.dtype.hasobject:
-        return method(*args, **kwargs)
+        if method.__name__ != "astype" or not scan((owner,)):
+            return see(method(*args, **kwargs))
+    elif not isinstance(owner, Tensor) and scan((args, kwargs)) < Holds.TRACED:
+        return call_plain(method, args, kwargs)
     return getattr(Tensor, method.__name__)(owner, *args, **kwargs)
 
 

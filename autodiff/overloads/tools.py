@@ -20,8 +20,6 @@ NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
 
 def operand(value: Any) -> Array:
     """`value` as a Tensor or plain array with NumPy's methods. A scalar stays a scalar."""
-    if type(value) is not Tensor and context.follower is not None:
-        value = context.follower.as_array(value)
     value = as_operand(value)
     dtype = PYTHON_DTYPES.get(type(data_of(value)))
     return value if dtype is None else astype(value, dtype=dtype)
