@@ -46,7 +46,9 @@ def _at(place: ast.AST, node: N) -> N:
 
 
 def _hook(place: ast.AST, name: str) -> ast.expr:
-    return _at(place, ast.Attribute(_at(place, ast.Constant(PLACEHOLDER)), name, ast.Load()))
+    hook = _at(place, ast.Attribute(_at(place, ast.Constant(PLACEHOLDER)), name, ast.Load()))
+    hook.end_lineno, hook.end_col_offset = hook.lineno, hook.col_offset  # a call's line is this end
+    return hook
 
 
 def _call(place: ast.AST, name: str, *args: ast.expr) -> ast.expr:

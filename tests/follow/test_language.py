@@ -20,7 +20,7 @@ import pytest
 import scipy.sparse
 
 import autodiff as ad
-from tests.follow.tools import POINT, check
+from tests.follow.tools import POINT, check, check_compiled
 
 PROGRAMS = []
 
@@ -444,6 +444,11 @@ def a_class_defined_inside(x):
 def test_the_gradient_agrees_with_differences(function):
     check(function)
     check(function)  # nothing is left over from the first call
+
+
+@pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
+def test_compiled_equals_eager(function):
+    check_compiled(function, POINT / 2)
 
 
 def test_an_object_made_before_the_call_is_followed_too():

@@ -1,6 +1,7 @@
 """What the tests of call following share."""
 
 import importlib.util
+import warnings
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -18,6 +19,17 @@ def check(function, x=POINT):
     value, gradient = ad.value_and_grad(function)(x.copy())
     assert_allclose(value, plain, rtol=1e-12)
     assert_allclose(gradient, expected, rtol=1e-6, atol=1e-8)
+
+
+def check_compiled(function, x=POINT):
+    """Under jit the results are the same, whether the function is replayed or run."""
+    eager = ad.value_and_grad(function)
+    compiled = ad.jit(eager)
+    for point in (x, 1.01 * x, x[::-1], x):
+        with warnings.catch_warnings(action="ignore", category=ad.EagerWarning):
+            found = compiled(point.copy())
+        for actual, expected in zip(found, eager(point.copy())):
+            assert_allclose(actual, expected, rtol=1e-9, atol=1e-12)
 
 
 def load(path, text):

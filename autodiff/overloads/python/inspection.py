@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.python.replacements import replacement
-from autodiff.overloads.table import overload
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
-from autodiff.tape.tensor import Tensor, data_of, look
+from autodiff.tape.tensor import Tensor, data_of
 from gradients.errors import ENGINE, calling_frame
 
 _ABSENT = object()
@@ -42,11 +40,6 @@ def is_instance(value: Any, kinds: Any, /) -> bool:
 @replacement(id)
 def identity(value: Any, /) -> int:
     return id(_pinned(unsee(value)))
-
-
-@overload(repr)
-def representation(value: Any, /) -> str:
-    return repr(replace_tensors(value, lambda x: look(x) if type(x) is Tensor else x))
 
 
 @replacement(getattr)
