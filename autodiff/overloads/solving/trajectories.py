@@ -253,7 +253,7 @@ def adjoint_trajectory_grad(
     """The adjoint's product with a direction is the cotangent's product with the tangent solution,
     which solves another equation of the same kind."""
     system, wanted = op.attrs["system"], op.attrs["wanted"]
-    y0, _, _, grad, *parameters = op.inputs
+    y0, _, _, _, *parameters = op.inputs
     size, count = len(y0), len(parameters)
 
     def with_tangent(t: Array, z: Array, *inputs: Array) -> list[Array]:

@@ -20,7 +20,7 @@ from gradients.rules.shapes import copy
 
 
 class Capture(NamedTuple):
-    """A tracked value that a callback reached by itself. `key` is its node, or its Variable's id."""
+    """A tracked value that a callback reached. `key` is its node, or the id of its Variable."""
 
     key: Any
     node: Node

@@ -1,0 +1,138 @@
+"""Interpolation on rectangular grids."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import interpolate
+from scipy.interpolate import NdBSpline, RectBivariateSpline, RegularGridInterpolator
+
+from autodiff.overloads.scipy.interpolate import basis
+from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
+from autodiff.overloads.scipy.interpolate.splines import (
+    attributes,
+    refuse_smoothing,
+    widened,
+    within,
+)
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import as_array, setting
+from autodiff.tape.indexing import read
+from gradients.operation import Array
+
+_DEGREES = {"linear": 1, "slinear": 1, "cubic": 3, "quintic": 5}
+_DEGREES |= {f"{name}_legacy": degree for name, degree in _DEGREES.items()}
+
+
+def _through(grid: Sequence[Array], values: Array, degrees: Sequence[int]) -> SimpleNamespace:
+    """The tensor-product spline through values on a grid, solved for one axis after another."""
+    knots = list(map(basis.not_a_knot, grid, degrees))
+    for axis, degree in enumerate(degrees):
+        if degree > 1:
+            lines = np.moveaxis(values, axis, 0)
+            values = basis.interpolating(knots[axis], degree, grid[axis], lines)
+            values = np.moveaxis(values, 0, axis)
+    return SimpleNamespace(t=knots, c=values, k=degrees)
+
+
+@overload(RegularGridInterpolator._construct_spline)
+def construct_spline(self: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+    """SciPy solves for this spline only to a tolerance. Here it is solved directly."""
+    grid, values = attributes(self, "grid values")
+    return _through(list(map(widened, grid)), widened(values), [_DEGREES[method]] * len(grid))
+
+
+def points_of(xi: Any, ndim: int) -> Array:
+    """Points along a last axis, from an array of them or from a tuple of coordinates."""
+    if isinstance(xi, tuple) and len(xi) > 1:
+        xi = np.stack(np.broadcast_arrays(*map(widened, xi)), axis=-1)
+    points = widened(xi[0] if isinstance(xi, tuple) else xi)
+    points = np.reshape(points, (-1, ndim)) if points.ndim == 1 else points
+    if points.shape[-1] != ndim:
+        raise ValueError(f"The points have dimension {points.shape[-1]}, but the grid has {ndim}")
+    return points
+
+
+@overload(RegularGridInterpolator.__call__)
+def grid_call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> Array:
+    grid, values, fill = attributes(self, "grid values fill_value")
+    grid, values, method = list(map(widened, grid)), as_array(values), method or self.method
+    points = points_of(xi, len(grid))
+    places = list(np.reshape(points, (-1, len(grid))).T)
+    outside = np.any([(x < line[0]) | (x > line[-1]) for x, line in zip(places, grid)], axis=0)
+    if self.bounds_error and np.any(outside | np.isnan(sum(places))):
+        raise ValueError("One of the requested xi is out of bounds")
+    if method == "nearest":
+        middles = [(line[1:] + line[:-1]) / 2 for line in grid]
+        found = read(values, tuple(map(np.searchsorted, middles, places)))
+        found = masked(found, ~np.isnan(sum(places)))
+    elif method in _DEGREES:
+        spline = getattr(self, "_spline", None) if method == self.method else None
+        spline = spline or _through(grid, values, [_DEGREES[method]] * len(grid))
+        orders = [0] * len(grid) if nu is None else setting(nu)
+        found = spline_at(spline.t, spline.c, spline.k, places, orders)
+    else:
+        unsupported(f"RegularGridInterpolator with method={method!r}", "Use 'linear' or 'cubic'.")
+    if not self.bounds_error and fill is not None:
+        found = masked(found, ~outside, fill)
+    return np.reshape(found, points.shape[:-1] + values.shape[len(grid) :])
+
+
+@overload(NdBSpline.__call__)
+def tensor_product_call(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any = None) -> Array:
+    t, c, k = attributes(self, "t c k")
+    points, k = widened(xi), [int(degree) for degree in k]
+    if points.shape[-1] != len(t):
+        raise ValueError(f"Shapes: xi.shape={points.shape} and ndim={len(t)}")
+    places = list(np.reshape(points, (-1, len(t))).T)
+    found = spline_at(t, c, k, places, [0] * len(t) if nu is None else setting(nu))
+    if not (self.extrapolate if extrapolate is None else extrapolate):
+        for x, knots, degree in zip(places, t, k):
+            found = masked(found, (x >= knots[degree]) & (x <= knots[len(knots) - degree - 1]))
+    return np.reshape(found, points.shape[:-1] + c.shape[len(t) :])
+
+
+@overload(RectBivariateSpline)
+def rect_bivariate_spline(
+    x: Any, y: Any, z: Any, bbox: Any = (None,) * 4, kx: int = 3, ky: int = 3, s: Any = 0, **kwargs: Any
+) -> Any:
+    if s != 0:
+        refuse_smoothing("RectBivariateSpline")
+    if any(end is not None for end in bbox):
+        unsupported("scipy.interpolate.RectBivariateSpline with a bbox", "Leave bbox out.")
+    surface = checked(RectBivariateSpline, x, y, z, kx=kx, ky=ky, **kwargs)
+    spline = _through([np.ravel(widened(x)), np.ravel(widened(y))], widened(z), [kx, ky])
+    surface.tck = *spline.t, np.ravel(spline.c)
+    return surface
+
+
+def _surface(self: Any) -> tuple[list[Array], Array, Sequence[int]]:
+    (*knots, c), degrees = attributes(self, "tck degrees")
+    shape = [len(t) - k - 1 for t, k in zip(knots, degrees)]
+    return knots, np.reshape(c[: shape[0] * shape[1]], shape), degrees
+
+
+@overload(interpolate.BivariateSpline.__call__)
+def surface_call(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
+    knots, c, degrees = _surface(self)
+    x, y = (
+        within(widened(place), t[k], t[len(t) - k - 1])
+        for place, t, k in zip((x, y), knots, degrees)
+    )
+    if not grid:
+        x, y = np.broadcast_arrays(x, y)
+        return np.reshape(spline_at(knots, c, degrees, [x.ravel(), y.ravel()], [dx, dy]), x.shape)
+    for place, t, k, nu in zip(map(np.ravel, (x, y)), knots, degrees, (dx, dy)):
+        if np.any(np.diff(place) < 0):
+            raise ValueError("x and y must be increasing when `grid` is True")
+        c = spline_at([t], c, [k], [place], [nu]).T
+    return c
+
+
+@overload(interpolate.BivariateSpline.integral)
+def surface_integral(self: Any, xa: Array, xb: Array, ya: Array, yb: Array) -> Array:
+    knots, c, degrees = _surface(self)
+    for ends, t, k in zip(([xa, xb], [ya, yb]), knots, degrees):
+        c = basis.integral(t, c, k, within(widened(ends), t[k], t[len(t) - k - 1]))
+    return c

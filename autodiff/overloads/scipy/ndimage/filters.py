@@ -1,0 +1,175 @@
+"""Filters over a window. The Gaussian, Sobel and Laplace filters are followed down to these."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from scipy import ndimage
+
+from autodiff.overloads.scipy.ndimage.borders import delivered, extended, on_axes, per_axis
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import as_array, inexact, peek, setting
+from gradients.operation import Array
+from gradients.rules.filters import sliding_dot, window_at
+
+_UNROLLED = 9  # up to this many weights, a sum of shifted images, which the compiler can fuse
+
+
+def _axes(axes: Any, ndim: int) -> tuple[int, ...]:
+    return tuple(range(ndim)) if axes is None else normalize_axis_tuple(setting(axes), ndim)
+
+
+def _expanded(window: Array, axes: Sequence[int], ndim: int) -> Array:
+    if window.ndim != len(axes):
+        raise RuntimeError(f"The window has {window.ndim} axes, but {len(axes)} are filtered.")
+    return np.expand_dims(window, tuple(axis for axis in range(ndim) if axis not in axes))
+
+
+def _surrounded(image: Array, shape: Any, origins: Any, modes: Any, cval: Array) -> Array:
+    """`image`, extended so that a window of that shape fits around each of its samples."""
+    befores = [size // 2 + origin for size, origin in zip(shape, origins)]
+    widths = [(before, size - 1 - before) for before, size in zip(befores, shape)]
+    if np.any(np.less(widths, 0)):
+        raise ValueError("Invalid origin: it must lie within the window.")
+    return extended(image, widths, modes, cval)
+
+
+def _correlate(
+    input: Any,
+    weights: Any,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: Array = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+    flipped: bool,
+) -> Array:
+    image, weights = as_array(input), inexact(weights)
+    axes = _axes(axes, image.ndim)
+    weights, origins = _expanded(weights, axes, image.ndim), on_axes(origin, axes, image.ndim, 0)
+    if flipped:
+        origins = [-origin - (1 - size % 2) for origin, size in zip(origins, weights.shape)]
+    weights = np.flip(weights) if flipped else np.conjugate(weights)
+    if not image.size:
+        return delivered(image, output, image)
+    wide = _surrounded(inexact(image), weights.shape, origins, mode, cval)
+    if weights.size > _UNROLLED:
+        return delivered(sliding_dot(wide, weights), output, image)
+    terms = (weights[at] * wide[window_at(at, image.shape)] for at in np.ndindex(weights.shape))
+    return delivered(reduce(add, terms), output, image)
+
+
+def _correlate1d(
+    input: Any,
+    weights: Any,
+    axis: int = -1,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: Array = 0.0,
+    origin: int = 0,
+    *,
+    flipped: bool,
+) -> Array:
+    return _correlate(input, weights, output, mode, cval, origin, axes=axis, flipped=flipped)
+
+
+overload(ndimage.correlate)(partial(_correlate, flipped=False))
+overload(ndimage.convolve)(partial(_correlate, flipped=True))
+overload(ndimage.correlate1d)(partial(_correlate1d, flipped=False))
+overload(ndimage.convolve1d)(partial(_correlate1d, flipped=True))
+
+
+@overload(ndimage.uniform_filter1d)
+def uniform_filter1d(input: Any, size: int, *args: Any, **kwargs: Any) -> Array:
+    size = setting(size)
+    return _correlate1d(input, np.full(size, 1 / size), *args, **kwargs, flipped=False)
+
+
+def _ranked(
+    pick: Callable[[Array], Array],
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Array = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """`pick` chooses among the samples of each window, which lie along its first axis."""
+    image = as_array(input)
+    axes = _axes(axes, image.ndim)
+    if footprint is None and size is None:
+        raise RuntimeError("no footprint or filter size provided")
+    if footprint is None:
+        footprint = np.ones(per_axis(setting(size), len(axes)))
+    footprint = _expanded(np.asarray(peek(footprint), bool), axes, image.ndim)
+    origins, modes = on_axes(origin, axes, image.ndim, 0), on_axes(mode, axes, image.ndim, "wrap")
+    wide = _surrounded(image, footprint.shape, origins, modes, cval)
+    windows = np.stack([wide[window_at(at, image.shape)] for at in np.argwhere(footprint)])
+    return delivered(pick(windows), output, image)
+
+
+def _ranked1d(
+    pick: Callable[[Array], Array], input: Any, size: int, axis: int = -1, *args: Any, **kwargs: Any
+) -> Array:
+    return _ranked(pick, input, size, None, *args, **kwargs, axes=axis)
+
+
+_least, _greatest = partial(np.min, axis=0), partial(np.max, axis=0)
+overload(ndimage.minimum_filter)(partial(_ranked, _least))
+overload(ndimage.maximum_filter)(partial(_ranked, _greatest))
+overload(ndimage.minimum_filter1d)(partial(_ranked1d, _least))
+overload(ndimage.maximum_filter1d)(partial(_ranked1d, _greatest))
+overload(ndimage.median_filter)(partial(_ranked, lambda x: np.sort(x, axis=0)[len(x) // 2]))
+
+
+@overload(ndimage.rank_filter)
+def rank_filter(input: Any, rank: int, *args: Any, **kwargs: Any) -> Array:
+    return _ranked(lambda x: np.sort(x, axis=0)[setting(rank)], input, *args, **kwargs)
+
+
+@overload(ndimage.percentile_filter)
+def percentile_filter(input: Any, percentile: float, *args: Any, **kwargs: Any) -> Array:
+    share = peek(percentile)
+    share += 100.0 * (share < 0)
+    if not 0 <= share <= 100:
+        raise RuntimeError("invalid percentile")
+    pick = lambda x: np.sort(x, axis=0)[min(int(len(x) * share / 100.0), len(x) - 1)]
+    return _ranked(pick, input, *args, **kwargs)
+
+
+def _grey(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Array = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+    dilates: bool,
+) -> Array:
+    image = as_array(input)
+    count = len(_axes(axes, image.ndim))
+    if footprint is None:
+        footprint = np.ones(per_axis(size, count) if structure is None else np.shape(structure))
+    footprint = np.asarray(peek(footprint), bool)
+    heights = np.zeros(footprint.shape, image.dtype) if structure is None else as_array(structure)
+    if dilates:
+        footprint, heights = np.flip(footprint), np.flip(heights)
+        origin = [-o - (1 - n % 2) for o, n in zip(per_axis(origin, count), footprint.shape)]
+    heights = np.reshape(heights[footprint], (-1, *[1] * image.ndim))
+    pick = (lambda x: _greatest(x + heights)) if dilates else (lambda x: _least(x - heights))
+    return _ranked(pick, image, None, footprint, output, mode, cval, origin, axes=axes)
+
+
+overload(ndimage.grey_erosion)(partial(_grey, dilates=False))
+overload(ndimage.grey_dilation)(partial(_grey, dilates=True))
