@@ -70,11 +70,17 @@ CASES = [
     ),
     case("BPoly", lambda c, x, at: interpolate.BPoly(c, x)(at, 1), real(4, 4), sites(5), PLACES),
     curve("interp1d", interpolate.interp1d),
-    curve("interp1d extrapolate", lambda x, y: interpolate.interp1d(x, y, fill_value="extrapolate")),
+    curve(
+        "interp1d extrapolate", lambda x, y: interpolate.interp1d(x, y, fill_value="extrapolate")
+    ),
     curve("interp1d cubic", lambda x, y: interpolate.interp1d(x, y, "cubic"), real(2, 6)),
     curve("interp1d previous", lambda x, y: interpolate.interp1d(x, y, "previous")),
     case("BSpline", lambda t, c, at: calculus(BSpline(t - 2, c, 2), at), sites(9), real(6), PLACES),
-    curve("make_interp_spline", lambda x, y: interpolate.make_interp_spline(x, y, 4, axis=1), real(2, 6)),
+    curve(
+        "make_interp_spline",
+        lambda x, y: interpolate.make_interp_spline(x, y, 4, axis=1),
+        real(2, 6),
+    ),
     curve(
         "make_interp_spline ends",
         lambda x, y: interpolate.make_interp_spline(x, y, bc_type=("natural", [(1, y[0])])),
@@ -90,7 +96,9 @@ CASES = [
     case("InterpolatedUnivariateSpline", univariate, sites(6), real(6), PLACES),
     curve("UnivariateSpline", lambda x, y: interpolate.UnivariateSpline(x, y, s=0)),
     curve("LSQUnivariateSpline", lambda x, y: interpolate.LSQUnivariateSpline(x, y, x[2:3], k=2)),
-    curve("BarycentricInterpolator", lambda x, y: interpolate.BarycentricInterpolator(np.arange(6), y)),
+    curve(
+        "BarycentricInterpolator", lambda x, y: interpolate.BarycentricInterpolator(np.arange(6), y)
+    ),
     curve("KroghInterpolator", interpolate.KroghInterpolator),
     case("RectBivariateSpline", surface, sites(5), sites(4), real(5, 4), Input((2,), 0.3, 2.7)),
     case(
@@ -138,7 +146,9 @@ CASES = [
     ),
     case(
         "griddata",
-        lambda d: [interpolate.griddata(CLOUD, d, (GRID, 1.1), m, 0) for m in ("linear", "nearest")],
+        lambda d: [
+            interpolate.griddata(CLOUD, d, (GRID, 1.1), m, 0) for m in ("linear", "nearest")
+        ],
         real(5),
     ),
 ]

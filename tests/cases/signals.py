@@ -59,7 +59,9 @@ CASES = [
     ),
     case("fftconvolve", lambda x, w: signal.fftconvolve(x, w, "same"), real(3, 4), real(2, 2)),
     case("oaconvolve", signal.oaconvolve, real(40), real(3)),
-    case("convolve2d", lambda x, w: signal.convolve2d(x, w, "same", "symm"), real(3, 4), real(2, 3)),
+    case(
+        "convolve2d", lambda x, w: signal.convolve2d(x, w, "same", "symm"), real(3, 4), real(2, 3)
+    ),
     case(
         "correlate2d",
         lambda x, w: [signal.correlate2d(x, w, mode, "wrap") for mode in ("full", "same", "valid")],

@@ -144,9 +144,11 @@ CASES = [
     solver("integrate.solve_ivp", by_method("RK45"), near_one(2), rtol=1e-5),
     solver(
         "integrate.solve_ivp complex, by times",
-        lambda y0, t: integrate.solve_ivp(
-            lambda t, y: 1j * t * y, (t.real, 0.5), y0, "DOP853", [t.real - 0.2], **TIGHT
-        ).y,
+        lambda y0, t: (
+            integrate.solve_ivp(
+                lambda t, y: 1j * t * y, (t.real, 0.5), y0, "DOP853", [t.real - 0.2], **TIGHT
+            ).y
+        ),
         near_one(1),
         near_one(),
         complex=True,
@@ -207,7 +209,9 @@ CASES = [
     ),
     solver(
         "optimize.minimize",
-        lambda p: fields(optimize.minimize(bowl, [1, 1], (p,), jac=bowl_slope, tol=1e-10), "x", "fun"),
+        lambda p: fields(
+            optimize.minimize(bowl, [1, 1], (p,), jac=bowl_slope, tol=1e-10), "x", "fun"
+        ),
         near_one(2),
         rtol=1e-4,
     ),

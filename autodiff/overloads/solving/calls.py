@@ -72,7 +72,8 @@ class UserFunction:
 
     def replayed(self, captured: Sequence[Array] | None, *args: Any) -> Any:
         captured = self.callback.values() if captured is None else captured
-        results = tuple(map(snapshot, self.callback(*args, *captured)))
+        arrays = [np.array(x) if isinstance(x, list | tuple) else x for x in args]
+        results = tuple(map(snapshot, self.callback(*arrays, *captured)))
         return results if self.several else results[0]
 
     def dressed(self, plain: Callable[..., Any]) -> Callable[..., Any]:

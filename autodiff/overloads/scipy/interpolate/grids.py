@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 from scipy.interpolate import NdBSpline, RectBivariateSpline, RegularGridInterpolator
+from scipy.interpolate._interpnd import _ndim_coords_from_arrays
 
 from autodiff.overloads.scipy.interpolate import basis
 from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
@@ -43,12 +44,17 @@ def construct_spline(self: Any, method: str, *args: Any, **kwargs: Any) -> Any:
     return _through(list(map(widened, grid)), widened(values), [_DEGREES[method]] * len(grid))
 
 
-def points_of(xi: Any, ndim: int) -> Array:
+@overload(_ndim_coords_from_arrays)
+def stacked_points(points: Any, ndim: int | None = None) -> Array:
     """Points along a last axis, from an array of them or from a tuple of coordinates."""
-    if isinstance(xi, tuple) and len(xi) > 1:
-        xi = np.stack(np.broadcast_arrays(*map(widened, xi)), axis=-1)
-    points = widened(xi[0] if isinstance(xi, tuple) else xi)
-    points = np.reshape(points, (-1, ndim)) if points.ndim == 1 else points
+    if isinstance(points, tuple) and len(points) > 1:
+        return np.stack(np.broadcast_arrays(*map(widened, points)), axis=-1)
+    points = widened(points[0] if isinstance(points, tuple) else points)
+    return np.reshape(points, (-1, ndim or 1)) if points.ndim == 1 else points
+
+
+def points_of(xi: Any, ndim: int) -> Array:
+    points = stacked_points(xi, ndim)
     if points.shape[-1] != ndim:
         raise ValueError(f"The points have dimension {points.shape[-1]}, but the grid has {ndim}")
     return points
@@ -95,7 +101,14 @@ def tensor_product_call(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any 
 
 @overload(RectBivariateSpline)
 def rect_bivariate_spline(
-    x: Any, y: Any, z: Any, bbox: Any = (None,) * 4, kx: int = 3, ky: int = 3, s: Any = 0, **kwargs: Any
+    x: Any,
+    y: Any,
+    z: Any,
+    bbox: Any = (None,) * 4,
+    kx: int = 3,
+    ky: int = 3,
+    s: Any = 0,
+    **kwargs: Any,
 ) -> Any:
     if s != 0:
         refuse_smoothing("RectBivariateSpline")

@@ -79,5 +79,8 @@ def evaluate_bernstein(
     share = (xp - read(x, piece))[:, None] / width
     degree = len(c) - 1 - nu
     rows = np.diff(read(c, (slice(None), piece)), nu, axis=0) * perm(len(c) - 1, nu) / width**nu
-    terms = (comb(degree, j) * share**j * (1 - share) ** (degree - j) * rows[j] for j in range(degree + 1))
+    terms = (
+        comb(degree, j) * share**j * (1 - share) ** (degree - j) * rows[j]
+        for j in range(degree + 1)
+    )
     assign(out, ..., _or_nan(sum(terms, np.zeros(out.shape)), x, xp, extrapolate))

@@ -8,7 +8,7 @@ from scipy.interpolate import LinearNDInterpolator, RBFInterpolator, griddata
 from scipy.spatial import Delaunay, KDTree
 
 from autodiff.overloads.scipy.interpolate.basis import checked, masked
-from autodiff.overloads.scipy.interpolate.grids import points_of
+from autodiff.overloads.scipy.interpolate.grids import points_of, stacked_points
 from autodiff.overloads.scipy.interpolate.splines import attributes, widened
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import peek
@@ -89,37 +89,30 @@ class _Triangulated:
 
     def __init__(self, points: Any, values: Any, fill_value: Any = np.nan, rescale: bool = False):
         given = points if isinstance(points, Delaunay) else None
-        self.points = _listed(points if given is None else given.points)
+        self.points = stacked_points(points if given is None else given.points)
         self.values, self.fill_value = widened(values), fill_value
         self.offset, self.scale = _frame(peek(self.points), rescale)
         self.tri = given or Delaunay((peek(self.points) - self.offset) / self.scale)
 
     def __call__(self, *args: Any) -> Array:
-        return _on_planes(self, self.points, self.values, args)
-
-
-def _listed(points: Any) -> Array:
-    return points_of(points, len(points)) if isinstance(points, tuple) else widened(points)
+        points, values = self.points, self.values
+        asked = points_of(args if len(args) > 1 else args[0], points.shape[1])
+        x = np.reshape(asked, (-1, points.shape[1]))
+        simplex = self.tri.find_simplex((peek(x) - self.offset) / self.scale)
+        corners = self.tri.simplices[simplex]
+        origin = read(points, corners[:, :1])
+        shares = np.linalg.solve(
+            (read(points, corners[:, 1:]) - origin).mT, (x[:, None] - origin).mT
+        )
+        heights = read(np.reshape(values, (len(values), -1)), corners)
+        found = heights[:, 0] + np.sum(shares * (heights[:, 1:] - heights[:, :1]), axis=1)
+        found = masked(found, simplex >= 0, self.fill_value)
+        return np.reshape(found, asked.shape[:-1] + values.shape[1:])
 
 
 def _frame(points: np.ndarray, rescale: bool) -> tuple[Array, Array]:
     extent = np.ptp(points, axis=0)
     return (points.mean(axis=0), np.where(extent > 0, extent, 1)) if rescale else (0.0, 1.0)
-
-
-def _on_planes(self: Any, points: Array, values: Array, args: tuple[Any, ...]) -> Array:
-    asked = points_of(args if len(args) > 1 else args[0], points.shape[1])
-    x = np.reshape(asked, (-1, points.shape[1]))
-    simplex = self.tri.find_simplex(
-        peek(x) if self.scale is None else (peek(x) - self.offset) / self.scale
-    )
-    corners = self.tri.simplices[simplex]
-    origin = read(points, corners[:, :1])
-    shares = np.linalg.solve((read(points, corners[:, 1:]) - origin).mT, (x[:, None] - origin).mT)
-    heights = read(np.reshape(values, (len(values), -1)), corners)
-    found = heights[:, 0] + np.sum(shares * (heights[:, 1:] - heights[:, :1]), axis=1)
-    found = masked(found, simplex >= 0, self.fill_value)
-    return np.reshape(found, asked.shape[:-1] + values.shape[1:])
 
 
 overload(LinearNDInterpolator)(_Triangulated)
@@ -134,8 +127,8 @@ def scattered_to_grid(
     fill_value: Any = np.nan,
     rescale: bool = False,
 ) -> Array:
-    listed = _listed(points)
-    if listed.ndim < 2 or listed.shape[-1] == 1:
+    listed = stacked_points(points)
+    if listed.shape[-1] == 1:
         return NotImplemented
     if method == "linear":
         return _Triangulated(listed, values, fill_value, rescale)(xi)
@@ -143,4 +136,6 @@ def scattered_to_grid(
         unsupported(f"scipy.interpolate.griddata with method={method!r}", "Use RBFInterpolator.")
     offset, scale = _frame(peek(listed), rescale)
     asked = peek(points_of(xi, listed.shape[1]))
-    return read(widened(values), KDTree((peek(listed) - offset) / scale).query((asked - offset) / scale)[1])
+    return read(
+        widened(values), KDTree((peek(listed) - offset) / scale).query((asked - offset) / scale)[1]
+    )

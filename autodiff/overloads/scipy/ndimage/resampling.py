@@ -7,7 +7,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import ndimage
 
-from autodiff.overloads.scipy.ndimage.borders import delivered, dtype_for, extended, folded, per_axis
+from autodiff.overloads.scipy.ndimage.borders import (
+    delivered,
+    dtype_for,
+    extended,
+    folded,
+    per_axis,
+)
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, inexact, operand, setting
 from autodiff.tape.indexing import read

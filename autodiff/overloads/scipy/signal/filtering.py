@@ -74,7 +74,13 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 
 @overload(signal.upfirdn)
 def upfirdn(
-    h: Any, x: Any, up: int = 1, down: int = 1, axis: int = -1, mode: str = "constant", cval: Any = 0
+    h: Any,
+    x: Any,
+    up: int = 1,
+    down: int = 1,
+    axis: int = -1,
+    mode: str = "constant",
+    cval: Any = 0,
 ) -> Array:
     taps, x = inexact(h), np.moveaxis(inexact(x), axis, -1)
     up, down = int(up), int(down)
