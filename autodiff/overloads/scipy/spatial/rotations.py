@@ -175,8 +175,8 @@ def pow(quat: Array, n: Any) -> Array:
     return np.where((np.abs(n) == 1) & (quat[..., 3:] < 0), -power, power)
 
 
-def _portably(name: str, *args: Any, **kwargs: Any) -> Any:
-    return followed(getattr(_PORTABLE, name))(*args, **kwargs)
+def _portably(twin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return followed(twin)(*args, **kwargs)
 
 
 if _COMPILED is not None:
@@ -185,4 +185,10 @@ if _COMPILED is not None:
         *("from_mrp", "from_davenport", "as_quat", "as_mrp", "as_euler", "as_davenport"),
         *("mean", "reduce", "setitem", "align_vectors"),
     ):
-        overload(getattr(_COMPILED, _name))(partial(_portably, _name))
+        overload(getattr(_COMPILED, _name))(partial(_portably, getattr(_PORTABLE, _name)))
+    for _name in (
+        *("from_matrix", "from_rotation", "from_translation", "from_exp_coords", "from_dual_quat"),
+        *("as_exp_coords", "as_dual_quat", "compose_transforms", "inv", "apply", "mean", "setitem"),
+    ):
+        _twin = getattr(transform._rigid_transform_xp, _name)
+        overload(getattr(transform._rigid_transform_cy, _name, None))(partial(_portably, _twin))

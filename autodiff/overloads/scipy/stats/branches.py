@@ -1,6 +1,5 @@
 """SciPy's lazy selection between two formulas, without shapes that depend on the data."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,13 @@ from autodiff.tape.tensor import Tensor
 from gradients.operation import Array
 
 
-def on_vectors(function: Callable[..., Any], first: Array, *others: Array) -> Array:
-    """Call one of SciPy's private formulas, which expects vectors of one length or of length 1."""
+def on_vectors(function: Any, first: Array, *others: Array, broadcasts: bool = False) -> Array:
+    """Call one of SciPy's private formulas, which expects vectors of one length.
+
+    If it is known that it `broadcasts`, a single number is not repeated.
+    """
     shape = np.broadcast_shapes(first.shape, *[x.shape for x in others])
-    vectors = [x.reshape(1) if x.size == 1 else _flat(x, shape) for x in others]
+    vectors = [x.reshape(1) if broadcasts and x.size == 1 else _flat(x, shape) for x in others]
     first = _flat(first, shape)
     with np.errstate(all="ignore"):
         value = _flat(operand(followed(function)(first, *vectors)), first.shape)

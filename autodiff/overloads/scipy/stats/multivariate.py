@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special, stats
-from scipy.stats import _multivariate
+from scipy.stats import _multivariate, _qmvnt
 
 from autodiff.overloads.scipy.special.exponentials import logsumexp
 from autodiff.overloads.table import overload, unsupported
@@ -14,6 +14,7 @@ from autodiff.tape.context import unfollowed
 from autodiff.tape.linking import detached
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
+from gradients.primitive import Primitive
 from gradients.rules import solves
 
 
@@ -60,6 +61,10 @@ def factorized(
     psd._M, psd.U, psd.log_pdet, psd.rank = M, inverse.T, _log_det(factor), len(M)
     psd.V, psd.eps, psd._pinv = np.zeros((len(M), 0)), cutoff, None
     return psd
+
+
+if hasattr(_qmvnt, "_bvnu"):  # behind the normal distribution function in two dimensions
+    overload(_qmvnt._bvnu)(Primitive("normal_orthant", lambda *x: np.float64(_qmvnt._bvnu(*x))))
 
 
 @overload(_multivariate.invwishart_gen._logpdf)

@@ -1,4 +1,4 @@
-"""Formulas for distributions whose source has a seam where the distribution is smooth.
+"""Formulas for distributions whose source is compiled, or has a seam where they are smooth.
 
 SciPy switches to a limiting formula at a shape of exactly 0, which is where a fit often starts.
 That formula does not mention the shape, so following it would give a slope of zero. It also goes
@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload, unsupported
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
-from gradients.rules.special.tools import near_zero, sp
+from gradients.rules.special.tools import near_zero, revalue, sp
 
 _LOG1P_RATIO = [(-1) ** k / (k + 1) for k in range(9)]
 _LOG_ROOT_TWO_PI = log(2 * pi) / 2
@@ -31,8 +32,14 @@ _REFUSED: dict[str, list[tuple[int, float, float]]] = {
 }
 
 
-def refuse_at_seams(dist: Any, shapes: Sequence[Array]) -> None:
-    for position, value, width in _REFUSED.get(dist.name, ()):
+def refuse_at_seams(dist: Any, shapes: Sequence[Array], order: int = 0) -> None:
+    """`order` is that of the highest moment asked for. Moments have seams of their own."""
+    in_moments = {
+        "genextreme": [(0, 0, 1e-7 if order < 3 else 1e-3)],
+        "genpareto": [(0, 0, 0)] * (order > 4),
+        "truncpareto": [(0, k + 1, 0) for k in range(order)],
+    }
+    for position, value, width in (in_moments if order else _REFUSED).get(dist.name, ()):
         if is_watched(shapes[position]) and np.any(np.abs(shapes[position] - value) <= width):
             name = dist.shapes.split(",")[position].strip()
             unsupported(
@@ -86,6 +93,25 @@ def _log_normal_mass(low: Array, high: Array) -> Array:
     return sp.log_ndtr(high) + np.log(-np.expm1(sp.log_ndtr(low) - sp.log_ndtr(high)))
 
 
+def _geninvgauss_logpdf(x: Array, p: Array, b: Array) -> Array:
+    return (p - 1) * np.log(x) - b * ((x + 1 / x) / 2 - 1) - np.log(2 * sp.kve(p, b))
+
+
+def _genhyperbolic_logpdf(x: Array, p: Array, a: Array, b: Array) -> Array:
+    gap, radius = np.sqrt((a - b) * (a + b)), np.hypot(1, x)
+    constant = p * np.log(gap) - _LOG_ROOT_TWO_PI - np.log(sp.kve(p, gap)) + gap
+    bessel = np.log(sp.kve(p - 0.5, a * radius)) - a * radius
+    return constant + bessel + (p - 0.5) * np.log(radius / a) + b * x
+
+
+def _vonmises_cdf(x: Array, kappa: Array) -> Array:
+    """The Fourier series, whose terms fall like exp(-k² / (2 kappa))."""
+    k = np.arange(1.0, 32 * int(1 + np.sqrt(np.max(kappa)) / 3) + 17)
+    weights = sp.ive(k, kappa[..., None]) / (k * sp.i0e(kappa)[..., None])
+    series = 0.5 + x / (2 * pi) + np.sum(weights * np.sin(k * x[..., None]), axis=-1) / pi
+    return revalue(series, call_discrete(stats.vonmises._cdf, x, kappa))
+
+
 _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
     stats.genextreme: {
         "_loglogcdf": lambda x, c: _generalized_log(-x, c),
@@ -101,6 +127,12 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
         "_logpdf": _skewnorm_logpdf,
         "_pdf": lambda x, a: np.exp(_skewnorm_logpdf(x, a)),
     },
+    stats.geninvgauss: {"_logpdf": _geninvgauss_logpdf},
+    stats.genhyperbolic: {
+        "_logpdf": _genhyperbolic_logpdf,
+        "_pdf": lambda *args: np.exp(_genhyperbolic_logpdf(*args)),
+    },
+    stats.vonmises: {"_cdf": _vonmises_cdf},
     stats.cauchy: {"_logpdf": _cauchy_logpdf},
     stats.logistic: {"_logpdf": lambda x: sp.log_expit(x) + sp.log_expit(-x)},
     stats.t: {"_logpdf": _t_logpdf, "_pdf": lambda x, df: np.exp(_t_logpdf(x, df))},

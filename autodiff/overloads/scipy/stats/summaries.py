@@ -4,15 +4,18 @@ from math import comb
 from typing import Any
 
 import numpy as np
+from scipy import integrate
 from scipy.stats import _distn_infrastructure as generic
 
 from autodiff.overloads.opaque import call_plain
+from autodiff.overloads.scipy.stats.seams import refuse_at_seams
 from autodiff.overloads.scipy.stats.univariate import DOUBLE, Parameters, is_builtin
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, scalar_if_0d, setting
 from autodiff.tape.context import context
 from autodiff.tape.tensor import is_tracked
 from gradients.operation import Array
+from gradients.rules.special.tools import sp
 
 
 @overload(generic.rv_generic.freeze, generic.rv_generic.__call__)
@@ -50,6 +53,7 @@ def stats(dist: Any, *args: Any, moments: str = "mv", **kwargs: Any) -> Any:
         return NotImplemented
     p = Parameters.of(dist, args, kwargs)
     letters = "".join(letter for letter in "mvsk" if letter in moments)
+    refuse_at_seams(dist, p.shapes, "mvsk".find(letters[-1:]) + 1)
     standard = _of_shapes(p, "stats", moments=letters)
     found = dict(zip(letters, standard if len(letters) != 1 else [standard]))
     if "m" in found:
@@ -64,6 +68,7 @@ def stats(dist: Any, *args: Any, moments: str = "mv", **kwargs: Any) -> Any:
 def moment(dist: Any, order: Any, *args: Any, **kwargs: Any) -> Array:
     """SciPy's source leaves the location out where it is 0, and with it that slope."""
     p, order = Parameters.of(dist, args, kwargs), setting(order)
+    refuse_at_seams(dist, p.shapes, int(order))
     total = _of_shapes(p, "moment", order) * p.scale**order
     for k in range(int(order)):
         lower = _of_shapes(p, "moment", k)
@@ -84,3 +89,14 @@ def entropy(dist: Any, *args: Any, **kwargs: Any) -> Array:
         else:
             standard = _of_shapes(p, "entropy")
         return _checked(p, standard + np.log(p.scale))
+
+
+@overload(generic.rv_continuous._entropy)
+def entropy_by_quadrature(dist: Any, *shapes: Array) -> Array:
+    """Where the density has underflowed, the infinite slope of entr must not count."""
+
+    def integrand(x: Array, *shapes: Array) -> Array:
+        density = followed(dist._pdf)(x, *shapes)
+        return sp.entr(np.where(density > 1e-150, density, 1))
+
+    return followed(integrate.quad)(integrand, *followed(dist._get_support)(*shapes), shapes)[0]

@@ -24,6 +24,12 @@ from gradients.rules.arithmetic import cast
 
 DOUBLE = np.dtype(float)
 
+# Their formulas are plain arithmetic, so a shape's normalising constant is computed only once.
+_BROADCASTING = {
+    *("beta", "binom", "chi", "chi2", "f", "gamma", "genextreme", "gennorm", "genpareto"),
+    *("invgamma", "nakagami", "nbinom", "poisson", "t", "truncnorm", "vonmises", "weibull_min"),
+}
+
 
 def is_builtin(dist: Any) -> bool:
     """Whether it is one of SciPy's named distributions, which hold no data of their own."""
@@ -58,7 +64,8 @@ class Parameters(NamedTuple):
 
     def call(self, name: str, x: Array) -> Array:
         """The private method of that name, at standardized points."""
-        return cast(on_vectors(getattr(self.dist, name), x, *self.shapes), DOUBLE)
+        method, broadcasts = getattr(self.dist, name), self.dist.name in _BROADCASTING
+        return cast(on_vectors(method, x, *self.shapes, broadcasts=broadcasts), DOUBLE)
 
 
 def is_plain(value: Any, number: Any) -> bool:
@@ -133,6 +140,17 @@ def _quantile(name: str, dist: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
     with np.errstate(invalid="ignore"):
         return _checked(p, q, z * p.scale + p.loc)
 
+
+def _log_tail(own: str, other: str, dist: Any, x: Array, *shapes: Array) -> Array:
+    """SciPy's default chooses the smaller tail by the median, which may take a root finder."""
+    if not is_builtin(dist):
+        return NotImplemented
+    tail, rest = (followed(getattr(dist, name))(x, *shapes) for name in (own, other))
+    return np.where(tail < 0.5, np.log(tail), np.log1p(-rest))
+
+
+overload(vars(rv_continuous).get("_logcdf"))(partial(_log_tail, "_cdf", "_sf"))
+overload(vars(rv_continuous).get("_logsf"))(partial(_log_tail, "_sf", "_cdf"))
 
 _METHODS: dict[str, Callable[..., Array]] = {
     "cdf": partial(_tail, "_cdf", 0.0, 1.0),

@@ -1,0 +1,51 @@
+"""Statistics with an exponent, where SciPy switches to a limit that does not mention it."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import inexact, operand, scalar_if_0d
+from autodiff.tape.tensor import is_watched
+from gradients.operation import Array
+from gradients.rules.special.tools import sp
+
+
+@overload(stats._morestats._yeojohnson_transform)
+def yeojohnson_transform(x: Any, lmbda: Any, xp: Any = None) -> Array:
+    x = inexact(x)
+    sign = np.where(x < 0, -1, 1).astype(x.dtype)
+    return sign * sp.boxcox1p(sign * x, np.where(x < 0, 2 - lmbda, lmbda)).astype(x.dtype)
+
+
+@overload(stats.boxcox_llf)
+def boxcox_llf(
+    lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
+) -> Array:
+    if not is_watched(lmb):
+        return NotImplemented
+    if nan_policy != "propagate":
+        unsupported(f"scipy.stats.boxcox_llf by its exponent, with nan_policy={nan_policy!r},")
+    logs = np.log(inexact(data))
+    # Over their geometric mean, the powers of the data stay in range.
+    centred = logs - np.mean(logs, axis, keepdims=True)
+    variance = np.var(centred * sp.exprel(lmb * centred), axis, keepdims=keepdims)
+    count = logs.size // np.size(variance)
+    return scalar_if_0d(-np.sum(logs, axis, keepdims=keepdims) - count / 2 * np.log(variance))
+
+
+def _away_from(function: Any, name: str, limits: tuple[int, ...], *args: Any, **kwargs: Any) -> Any:
+    exponent = inspect.signature(function).bind(*args, **kwargs).arguments.get(name)
+    if is_watched(exponent) and any(operand(exponent) == limit for limit in limits):
+        unsupported(
+            f"scipy.stats.{function.__name__} at {name} = {exponent}, where SciPy changes formula,",
+            f"Start from another value of {name}, or hold it constant with ad.stop_gradient.",
+        )
+    return NotImplemented
+
+
+overload(stats.pmean)(partial(_away_from, stats.pmean, "p", (0,)))
+overload(stats.power_divergence)(partial(_away_from, stats.power_divergence, "lambda_", (-1, 0, 1)))
