@@ -34,7 +34,7 @@ _REFUSED: dict[str, list[tuple[int, float, float]]] = {
 
 def refuse_at_seams(dist: Any, shapes: Sequence[Array], order: int = 0) -> None:
     """`order` is that of the highest moment asked for. Moments have seams of their own."""
-    in_moments = {
+    in_moments: dict[str, list[tuple[int, float, float]]] = {
         "genextreme": [(0, 0, 1e-7 if order < 3 else 1e-3)],
         "genpareto": [(0, 0, 0)] * (order > 4),
         "truncpareto": [(0, k + 1, 0) for k in range(order)],
