@@ -42,7 +42,7 @@ def kde(data, weights, points):
 
 UNIVARIATE = [
     Case("scipy.stats.norm logpdf", stats.norm.logpdf, real(2, 1), real(3), positive()),
-    methods("norm", "pdf cdf logsf ppf", Q, real(), positive()),
+    methods("norm", "pdf cdf sf logcdf logsf ppf isf", Q, real(), positive()),
     gamma("pdf", X),
     gamma("logcdf", X),
     gamma("isf", Q),
@@ -51,7 +51,7 @@ UNIVARIATE = [
     case("gamma moment", lambda a, loc: stats.gamma.moment(2, a, loc), SHAPE, real()),
     case("norm rvs", draws, real(2), positive(), compiles=False),
     *[methods(name, "logpdf sf", X) for name in ("expon", "laplace", "logistic", "gumbel_r")],
-    *[methods(name, "logpdf", X, SHAPE) for name in ("lognorm", "weibull_min", "invgamma", "chi2")],
+    *[methods(name, "logpdf", X, SHAPE) for name in ("lognorm", "weibull_min", "gennorm", "chi2")],
     methods("halfcauchy", "logpdf", X),
     methods("uniform", "logpdf cdf", X, real(low=-1, high=0), SHAPE),
     methods("cauchy", "logpdf ppf isf", Q),
@@ -73,7 +73,7 @@ UNIVARIATE = [
         Q,
         SHAPE,
     ),
-    case("powernorm entropy", stats.powernorm.entropy, SHAPE, rtol=1e-5, compiles=False),
+    case("truncweibull_min entropy", lambda c: stats.truncweibull_min.entropy(c, 0.5, 1), SHAPE),
     methods("poisson", "pmf logpmf logcdf logsf", SHAPE, fixed=[COUNTS]),
     case(
         "binom pmf cdf sf",
@@ -92,7 +92,11 @@ MULTIVARIATE = [
         "multivariate_normal entropy", lambda c: stats.multivariate_normal(cov=c).entropy(), MATRIX
     ),
     case("multivariate_t pdf", lambda *p: stats.multivariate_t(*p).pdf(POINTS), X, MATRIX, SHAPE),
-    case("matrix_normal logpdf", lambda c: stats.matrix_normal.logpdf(POINTS, colcov=c), MATRIX),
+    case(
+        "matrix_normal logpdf",
+        lambda c: stats.matrix_normal.logpdf(POINTS, POINTS / 2, 1, c),
+        MATRIX,
+    ),
     case("dirichlet logpdf", lambda x, a: stats.dirichlet.logpdf(simplex(x), a), unit(3), unit(3)),
     case("multinomial logpmf", lambda p: stats.multinomial.logpmf(COUNTS, 7, simplex(p)), unit(3)),
     case("wishart logpdf", stats.wishart.logpdf, MATRIX, SHAPE, MATRIX),

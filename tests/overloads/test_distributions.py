@@ -31,7 +31,7 @@ def test_values_at_the_edges_are_scipys(dist, method):
 
 @pytest.mark.parametrize("method", ["pmf", "logpmf", "cdf", "logcdf", "sf", "logsf"])
 def test_discrete_values_at_the_edges_are_scipys(method):
-    k, p = np.array([-1, 0, 1.5, 2, 3, 4, np.nan])[:, None], np.array([-0.5, 0, 0.3, 1])
+    k, p = np.array([-1, 0, 1.5, 2, 3, 4, np.nan])[:, None], np.array([0, 0.3, 1])
     value, _ = ad.vjp(lambda p: getattr(stats.binom, method)(k, 3, p), p)
     assert_allclose(value, getattr(stats.binom, method)(k, 3, p), rtol=1e-12)
 

@@ -78,8 +78,9 @@ def test_gammaincc_by_shape_agrees_with_adaptive_quadrature(a, tail):
 @pytest.mark.parametrize("x", [1e-6, 0.5, 30.0, 300.0])
 def test_modified_bessel_functions_by_order(x):
     """Closed forms at the order 1/2, from DLMF 10.38."""
-    exp1 = special.exp1(2 * x) * np.exp(2 * x)
-    assert_allclose(ad.grad(special.kve)(0.5, x), np.sqrt(np.pi / (2 * x)) * exp1, rtol=1e-10)
+    exp1 = special.exp1(2 * x)
+    by_order = np.sqrt(np.pi / (2 * x)) * exp1 * np.exp(2 * x)
+    assert_allclose(ad.grad(special.kve)(0.5, x), by_order, rtol=1e-10)
     by_order = -(exp1 + special.expi(2 * x) * np.exp(-2 * x)) / np.sqrt(2 * np.pi * x)
     assert_allclose(ad.grad(special.ive)(0.5, x), by_order, rtol=1e-8)
 

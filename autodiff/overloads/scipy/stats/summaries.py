@@ -8,7 +8,7 @@ from scipy import integrate
 from scipy.stats import _distn_infrastructure as generic
 
 from autodiff.overloads.opaque import call_plain
-from autodiff.overloads.scipy.stats.seams import refuse_at_seams
+from autodiff.overloads.scipy.stats.formulas import refuse_at_seams
 from autodiff.overloads.scipy.stats.univariate import DOUBLE, Parameters, is_builtin
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, scalar_if_0d, setting

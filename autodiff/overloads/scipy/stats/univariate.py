@@ -14,7 +14,7 @@ import numpy as np
 from scipy.stats import rv_continuous, rv_discrete
 
 from autodiff.overloads.scipy.stats.branches import on_vectors
-from autodiff.overloads.scipy.stats.seams import refuse_at_seams
+from autodiff.overloads.scipy.stats.formulas import refuse_at_seams
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import followed, operand, scalar_if_0d
 from autodiff.tape.linking import detached

@@ -17,6 +17,7 @@ from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload, unsupported
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
+from gradients.rules.special.error import normal_density
 from gradients.rules.special.tools import near_zero, revalue, sp
 
 _LOG1P_RATIO = [(-1) ** k / (k + 1) for k in range(9)]
@@ -63,7 +64,7 @@ def _generalized_exp(x: Array, c: Array) -> Array:
 def _genextreme_logpdf(x: Array, c: Array) -> Array:
     exponent = _generalized_log(-x, c)
     inside = np.where((c == 1) & (x == 1), 0, (1 - c) * exponent - np.exp(exponent))
-    return np.where(np.isinf(exponent) & (c != 1), -inf, inside)
+    return np.where(np.isinf(x) | (np.isinf(exponent) & (c != 1)), -inf, inside)
 
 
 def _genpareto_logpdf(x: Array, c: Array) -> Array:
@@ -76,6 +77,11 @@ def _skewnorm_logpdf(x: Array, a: Array) -> Array:
 
 def _cauchy_logpdf(x: Array) -> Array:
     return -log(pi) - np.where(np.abs(x) < 1e100, np.log1p(x * x), 2 * np.log(np.abs(x)))
+
+
+def _gennorm_logpdf(x: Array, beta: Array) -> Array:
+    power = np.where((beta == 2) & (x == 0), x * x, np.abs(x) ** beta)
+    return np.log(beta / 2) - sp.gammaln(1 / beta) - power
 
 
 def _t_logpdf(x: Array, df: Array) -> Array:
@@ -113,6 +119,16 @@ def _vonmises_cdf(x: Array, kappa: Array) -> Array:
 
 
 _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
+    stats.norm: {  # for speed: the most used distribution never waits for its source to be read
+        "_pdf": normal_density,
+        "_logpdf": lambda x: -0.5 * np.square(x) - _LOG_ROOT_TWO_PI,
+        "_cdf": sp.ndtr,
+        "_sf": lambda x: sp.ndtr(-x),
+        "_logcdf": sp.log_ndtr,
+        "_logsf": lambda x: sp.log_ndtr(-x),
+        "_ppf": sp.ndtri,
+        "_isf": lambda q: -sp.ndtri(q),
+    },
     stats.genextreme: {
         "_loglogcdf": lambda x, c: _generalized_log(-x, c),
         "_logpdf": _genextreme_logpdf,
@@ -133,6 +149,7 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
         "_pdf": lambda *args: np.exp(_genhyperbolic_logpdf(*args)),
     },
     stats.vonmises: {"_cdf": _vonmises_cdf},
+    stats.gennorm: {"_logpdf": _gennorm_logpdf},
     stats.cauchy: {"_logpdf": _cauchy_logpdf},
     stats.logistic: {"_logpdf": lambda x: sp.log_expit(x) + sp.log_expit(-x)},
     stats.t: {"_logpdf": _t_logpdf, "_pdf": lambda x, df: np.exp(_t_logpdf(x, df))},
