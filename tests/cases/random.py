@@ -48,6 +48,12 @@ CASES = [
         positive_definite(2, 2),
         call=lambda f, m, c: f(m, c + c.T, 3),
     ),
+    Case(
+        "np.random.Generator.multivariate_normal cholesky",
+        lambda cov: np.random.default_rng(3).multivariate_normal([0, 1], cov, method="cholesky"),
+        positive_definite(2, 2),
+        float32=False,
+    ),
     *draws("choice", real(4)),
     *draws("permutation", real(4, 2), call=lambda permutation, x: permutation(x)),
     *draws("shuffle", real(4), call=shuffled),

@@ -26,13 +26,15 @@ def _variance(
     where: Any = True,
     mean: Any = NO_VALUE,
     correction: Any = NO_VALUE,
-    _too_few: float = 0,
+    _skips_nan: bool = False,
 ) -> Array:
-    """`_too_few` is the divisor where no degree of freedom is left."""
     if is_given(correction):
         if ddof != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
         ddof = correction
+    a = operand(a)
+    # The divisor where no degree of freedom is left.
+    too_few = np.nan if _skips_nan and a.dtype.kind in "fc" else 0
     a = inexact(a)
     if not is_given(mean):
         mean = reductions.mean(a, axis, dtype, None, True, where=where)
@@ -44,9 +46,9 @@ def _variance(
     summed = total(squares, axis, dtype, None, keepdims)
     freedom = count_of(a, axis, keepdims, where, summed.dtype) - ddof
     if type(freedom) in (int, float):
-        freedom = freedom if freedom > 0 else _too_few
+        freedom = freedom if freedom > 0 else too_few
     else:
-        freedom = np.where(freedom > 0, freedom, _too_few)
+        freedom = np.where(freedom > 0, freedom, too_few)
     return deliver(cast(summed / freedom, summed.dtype), out)
 
 
@@ -61,8 +63,8 @@ def _deviation(
 
 overload(np.var)(_variance)
 overload(np.std)(_deviation)
-overload(np.nanvar)(partial(among_numbers, _variance, _too_few=np.nan))
-overload(np.nanstd)(partial(among_numbers, _deviation, _too_few=np.nan))
+overload(np.nanvar)(partial(among_numbers, _variance, _skips_nan=True))
+overload(np.nanstd)(partial(among_numbers, _deviation, _skips_nan=True))
 
 
 @overload(np.corrcoef)

@@ -7,7 +7,7 @@ import numpy as np
 from autodiff.overloads.arguments import scan
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand
-from autodiff.tape.context import mark_iteration
+from autodiff.tape.context import mark_iteration, unfollowed
 from autodiff.tape.forward import as_operand
 from gradients.operation import Array
 
@@ -20,7 +20,7 @@ def call_vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     arrays = {key: as_array(value) for key, value in given.items() if key not in self.excluded}
     shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
     if 0 in shape:
-        return np.vectorize(self.pyfunc, self.otypes)(np.empty(shape))
+        return unfollowed(np.vectorize(self.pyfunc, self.otypes), np.empty(shape))
     function = followed(self.pyfunc)
 
     def results_at(entries: Any) -> tuple[Any, ...]:
