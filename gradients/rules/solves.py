@@ -1,8 +1,16 @@
-"""Linear systems, determinants and the Cholesky factor. All take stacks of matrices."""
+"""Linear systems and the Cholesky factor, and what all rules of linear algebra share.
+
+All take stacks of matrices.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy
 
+from gradients.errors import refusal
+from gradients.formulas import constant
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import register
@@ -46,15 +54,8 @@ def slogdet_grad(op: ForwardOperation, by_sign: Array, by_log: Array) -> tuple[A
 @primitive("solve_triangular")
 def solve_triangular(a: Array, b: Array, *, lower: bool, unit_diagonal: bool = False) -> Array:
     """Reads one triangle of `a`. The right-hand side is a matrix, or a stack of them."""
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     options = {"lower": lower, "unit_diagonal": unit_diagonal, "check_finite": False}
-    if not batch:
-        return scipy.linalg.solve_triangular(a, b, **options)
-    a, b = (np.broadcast_to(m, batch + m.shape[-2:]) for m in (a, b))
-    result = np.empty(b.shape, np.result_type(a, b, np.float32))
-    for place in np.ndindex(batch):
-        result[place] = scipy.linalg.solve_triangular(a[place], b[place], **options)
-    return result
+    return each_system(scipy.linalg.solve_triangular, a, b, **options)
 
 
 @register("solve_triangular", reads=[(0, -1), (0,)], holomorphic=True)
@@ -75,16 +76,73 @@ def cholesky_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     """
     (factor,) = op.outputs
     upper = adjoint(factor)
-    lower = np.tri(factor.shape[-1], dtype=bool)
-    inner = _half_lower(upper @ np.where(lower, grad, 0), lower)
+    inner = _half_triangle(upper @ triangle(grad, lower=True), lower=True)
     inner = adjoint(solve_triangular(upper, inner, lower=False))
-    both = solve_triangular(upper, inner, lower=False)
-    return (_half_lower(both + adjoint(both), lower),)
-
-
-def _half_lower(a: Array, lower: np.ndarray) -> Array:
-    return np.where(lower, np.where(lower.T, 0.5 * a, a), 0)
+    return (folded(solve_triangular(upper, inner, lower=False), lower=True),)
 
 
 def adjoint(a: Array) -> Array:
-    return np.conjugate(a).mT if a.dtype.kind == "c" else a.mT
+    return conjugate(a).mT
+
+
+def conjugate(a: Array) -> Array:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+def triangle(a: Array, lower: bool, strict: bool = False) -> Array:
+    """`a` with zeros outside one triangle."""
+    rows, columns = a.shape[-2:]
+    if lower:
+        return np.where(np.tri(rows, columns, -strict, dtype=bool), a, 0)
+    return np.where(np.tri(rows, columns, strict - 1, dtype=bool), 0, a)
+
+
+def _half_triangle(a: Array, lower: bool) -> Array:
+    return np.where(np.eye(a.shape[-1], dtype=bool), 0.5 * a, triangle(a, lower))
+
+
+def folded(grad: Array, lower: bool) -> Array:
+    """The cotangent of the triangle from which a Hermitian matrix was read."""
+    return _half_triangle(grad + adjoint(grad), lower)
+
+
+def hermitian_from(a: Array, lower: bool) -> Array:
+    """The Hermitian matrix that LAPACK reads from one triangle."""
+    half = _half_triangle(a, lower)
+    return half + adjoint(half)
+
+
+def diagonal_matrix(entries: Array) -> Array:
+    return np.where(np.eye(entries.shape[-1], dtype=bool), entries[..., None, :], 0)
+
+
+def each_system(function: Callable[..., Array], *matrices: Array, **options: Any) -> Array:
+    """Map a function of plain matrices over stacks. Its result is shaped like the last one."""
+    batch = np.broadcast_shapes(*(m.shape[:-2] for m in matrices))
+    if not batch:
+        return function(*matrices, **options)
+    stacks = [np.broadcast_to(m, batch + m.shape[-2:]) for m in matrices]
+    result = np.empty(stacks[-1].shape, np.result_type(*stacks, np.float32))
+    for place in np.ndindex(batch):
+        result[place] = function(*(stack[place] for stack in stacks), **options)
+    return result
+
+
+def resolution(dtype: np.dtype) -> float:
+    """The relative gap below which two computed eigenvalues or singular values count as one."""
+    return float(np.finfo(dtype).eps) ** 0.75
+
+
+@primitive("binary_scale")
+def binary_scale(x: Array, *, axis: tuple[int, ...] | None) -> Array:
+    """A power of two near the largest magnitude, to divide by without rounding."""
+    largest = np.max(np.abs(x), axis, keepdims=axis is not None, initial=0)
+    return np.ldexp(np.ones_like(largest), np.frexp(largest)[1] - 1)
+
+
+constant("binary_scale")
+
+
+def refuse(op: ForwardOperation, reason: str, way_out: str) -> NoReturn:
+    """Refuse, from within a rule, naming the line that ran the operation."""
+    raise refusal(reason, way_out, sites=[op._site] if op._site else None)

@@ -1,13 +1,17 @@
-"""numpy.linalg: systems, determinants, factors and norms."""
+"""numpy.linalg: systems, determinants and norms."""
 
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import inexact
+from autodiff.overloads.tools import inexact, setting
+from autodiff.tape.linking import detached
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
-from gradients.rules import solves
+from gradients.rules import determinants, solves, spectra
+from gradients.rules.arithmetic import cast
 
 _SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
 
@@ -18,9 +22,26 @@ def solve(a: Any, b: Any) -> Array:
     return solves.solve(a, b[:, None])[..., 0] if b.ndim == 1 else solves.solve(a, b)
 
 
+@overload(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
+    a, b = inexact(a), inexact(b)
+    if axes is not None:
+        a = np.moveaxis(a, tuple(axes), range(-len(axes), 0))
+    shape = a.shape[b.ndim :]
+    size = int(np.prod(shape))
+    if a.size != size**2:
+        raise np.linalg.LinAlgError("prod(a.shape[b.ndim:]) must equal prod(a.shape[:b.ndim])")
+    return solve(a.reshape(size, size), np.ravel(b)).reshape(shape)
+
+
 @overload(np.linalg.inv)
 def inv(a: Any) -> Array:
     return solves.inv(inexact(a))
+
+
+@overload(np.linalg.det)
+def det(a: Any) -> Array:
+    return determinants.det(inexact(a))
 
 
 @overload(np.linalg.slogdet)
@@ -31,17 +52,89 @@ def slogdet(a: Any) -> Any:
 @overload(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Array:
     a = inexact(a)
-    return solves.cholesky(a.mT).mT if upper else solves.cholesky(a)
+    return solves.cholesky(a.mT).mT if upper and a.ndim > 1 else solves.cholesky(a)
 
 
 @overload(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x, axis = inexact(x), setting(axis)
+    if ord is None and axis is None:
+        return cone_root(np.sum(squared(x), keepdims=keepdims))
+    if axis is not None and not isinstance(axis, tuple):
+        axis = int(axis)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if len(axes) == 1:
+        return _vector_norm(x, ord, axes[0], keepdims)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    result = _matrix_norm(np.moveaxis(x, axes, (-2, -1)), ord)
+    return np.expand_dims(result, axes) if keepdims else result
+
+
+def _vector_norm(x: Array, ord: Any, axis: int, keepdims: bool) -> Array:
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    if ord is None or (ord == 2 and not is_watched(ord)):
+        return cone_root(np.sum(squared(x), axis, keepdims=keepdims))
+    if ord == 0:
+        return np.sum(cast(x != 0, np.finfo(x.dtype).dtype), axis, keepdims=keepdims)
+    size = np.abs(x)
+    if ord == 1 and not is_watched(ord):
+        return np.sum(size, axis, keepdims=keepdims)
+    if ord == -np.inf:
+        return np.min(size, axis, keepdims=keepdims)
+    if ord == np.inf:
+        return _largest(size, axis, keepdims)
+    ord = cast(ord, size.dtype) if is_watched(ord) else float(ord)
+    powers = np.where(size == 0, 0 if ord > 0 else np.inf, np.where(size == 0, 1, size) ** ord)
+    total = np.sum(powers, axis, keepdims=keepdims)
+    at_tip = total == (0 if ord > 0 else np.inf)
+    return np.where(at_tip, 0, np.where(at_tip, 1, total) ** (1 / ord))[()]
+
+
+def _largest(size: Array, axis: int, keepdims: bool = False) -> Array:
+    return (np.max if size.shape[axis] else np.sum)(size, axis, keepdims=keepdims)
+
+
+def _matrix_norm(x: Array, ord: Any) -> Array:
+    if ord in (None, "fro", "f"):
+        return cone_root(np.sum(squared(x), (-2, -1)))
+    if ord == "nuc":
+        s = singular_values(x)
+        # Those that are zero but for rounding are at their kink.
+        noise = max(x.shape[-2:]) * np.finfo(s.dtype).eps * s[..., :1]
+        return np.sum(np.where(s <= noise, detached(s), s), -1)
+    if ord in (2, -2):
+        sizes = singular_values(x)
+    elif ord in (1, -1, np.inf, -np.inf):
+        sizes = np.sum(np.abs(x), -2 if ord in (1, -1) else -1)
+    else:
+        raise ValueError("Invalid norm order for matrices.")
+    return _largest(sizes, -1) if ord > 0 else np.min(sizes, -1)
+
+
+@overload(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Array:
     x = inexact(x)
-    count = x.ndim if axis is None else np.size(axis)
-    if not (ord is None or (ord, count) in ((2, 1), ("fro", 2))):
-        return NotImplemented
-    squares = x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
-    return cone_root(np.sum(squares, axis, keepdims=keepdims))
+    if x.ndim >= 2 and 0 in x.shape[-2:]:
+        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
+    if p is None or p in (2, -2):
+        s = singular_values(x)
+        top, bottom = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
+        with np.errstate(all="ignore"):
+            return np.where(s[..., 0] == 0, np.inf, top / bottom)[()]
+    singular = solves.slogdet(x)[0] == 0
+    x = np.where(singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x)
+    return np.where(singular, np.inf, _matrix_norm(x, p) * _matrix_norm(solves.inv(x), p))[()]
+
+
+def singular_values(a: Array) -> Array:
+    return spectra.svd(a, full_matrices=False)[1]
+
+
+def squared(x: Array) -> Array:
+    """|x|², smooth at zero."""
+    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
 
 
 def cone_root(squares: Array) -> Array:

@@ -1,0 +1,176 @@
+"""Triangular and orthogonal factorisations."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.scipy.linalg.arguments import batched, matrix, square
+from autodiff.overloads.table import overload, unsupported
+from autodiff.tape.linking import detached
+from gradients.operation import Array
+from gradients.rules import factors, solves, spectra
+from gradients.rules.arithmetic import cast
+from gradients.rules.solves import adjoint, conjugate
+
+
+@overload(linalg.cholesky)
+def cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    a = square(a, check_finite, promote=True)
+    return solves.cholesky(a) if lower else solves.cholesky(a.mT).mT
+
+
+@overload(linalg.cho_factor)
+@batched(a=2)
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, bool]:
+    a = square(a, check_finite, promote=True)
+    filled = np.tri(len(a), dtype=bool)
+    # LAPACK leaves the other triangle as it was.
+    return np.where(filled if lower else filled.T, cholesky(a, lower, check_finite=False), a), lower
+
+
+@overload(linalg.lu_factor)
+@batched(a=2)
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+    return factors.lu_factor(matrix(a, check_finite))
+
+
+@overload(linalg.lu)
+@batched(a=2)
+def lu(
+    a: Any,
+    permute_l: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    p_indices: bool = False,
+) -> tuple[Array, ...]:
+    packed, swaps = factors.lu_factor(matrix(a, check_finite))
+    lower, upper = factors.unpacked(packed)
+    order = factors.row_orders(swaps, rows=len(a))[1]
+    if permute_l:
+        return lower[order], upper
+    if p_indices:
+        return cast(order, np.dtype(np.int32)), lower, upper
+    return cast(order[:, None] == np.arange(len(a)), np.finfo(packed.dtype).dtype), lower, upper
+
+
+@overload(linalg.qr)
+@batched(a=2)
+def qr(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    if mode == "raw":
+        unsupported("scipy.linalg.qr with mode='raw'", "Use mode='economic'.")
+    if mode not in ("full", "qr", "r", "economic"):
+        raise ValueError("Mode argument should be one of ['full', 'r', 'economic', 'raw']")
+    a, pivots = matrix(a, check_finite), []
+    if pivoting:
+        pivots = [call_discrete(linalg.qr, a, mode="r", pivoting=True, check_finite=False)[1]]
+        a = a[:, pivots[0]]
+    q, r = factors.qr(a, mode="reduced" if mode in ("economic", "r") else "complete")
+    if mode == "r":
+        return np.concatenate([r, np.zeros((len(a) - len(r), r.shape[1]), r.dtype)]), *pivots
+    return q, r, *pivots
+
+
+@overload(linalg.rq)
+@batched(a=2)
+def rq(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    check_finite: bool = True,
+) -> Any:
+    if mode not in ("full", "r", "economic"):
+        raise ValueError("Mode argument should be one of ['full', 'r', 'economic']")
+    flipped = adjoint(matrix(a, check_finite))[::-1, ::-1]
+    parts = [adjoint(part)[::-1, ::-1] for part in qr(flipped, mode=mode, check_finite=False)]
+    return parts[0] if mode == "r" else (parts[1], parts[0])
+
+
+@overload(linalg.qr_multiply)
+@batched(a=2, c=2)
+def qr_multiply(
+    a: Any,
+    c: Any,
+    mode: str = "right",
+    pivoting: bool = False,
+    conjugate: bool = False,
+    overwrite_a: bool = False,
+    overwrite_c: bool = False,
+) -> tuple[Array, ...]:
+    if mode not in ("left", "right"):
+        raise ValueError(f"Mode argument can only be 'left' or 'right' but not '{mode}'")
+    if overwrite_c and mode == "left":
+        unsupported("scipy.linalg.qr_multiply with overwrite_c", "Leave overwrite_c out.")
+    q, *rest = qr(a, mode="economic", pivoting=pivoting)
+    q = np.conjugate(q) if conjugate else q
+    return q @ c if mode == "left" else c @ q, *rest
+
+
+@overload(linalg.svd)
+@batched(a=2)
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    full = bool(full_matrices and compute_uv)
+    result = spectra.svd(matrix(a, check_finite), full_matrices=full, driver=lapack_driver)
+    return result if compute_uv else result[1]
+
+
+@overload(linalg.svdvals)
+def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return spectra.svd(matrix(a, check_finite), full_matrices=False)[1]
+
+
+@overload(linalg.null_space)
+@batched(A=2)
+def null_space(
+    A: Any,
+    rcond: Any = None,
+    *,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Array:
+    a = matrix(A, check_finite)
+    rcond = max(a.shape) * float(np.finfo(a.dtype).eps) if rcond is None else rcond
+    basis = adjoint(spectra.svd(a, full_matrices=True, driver=lapack_driver)[2])
+    _, rank, clean = spectra.pinv(a, 0.0, rcond)
+    basis = basis[:, int(rank) :]
+    return spectra.null_space(a, detached(basis), rcond) if clean else basis
+
+
+@overload(linalg.polar)
+def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
+    if side not in ("right", "left"):
+        raise ValueError("`side` must be either 'right' or 'left'")
+    a = matrix(a, True)
+    u = factors.polar_factor(a) if a.shape[-2] >= a.shape[-1] else factors.polar_factor(a.mT).mT
+    return u, adjoint(u) @ a if side == "right" else a @ adjoint(u)
+
+
+@overload(linalg.orthogonal_procrustes)
+def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> tuple[Array, Array]:
+    a, b = matrix(A, check_finite), matrix(B, check_finite)
+    if a.shape[-2:] != b.shape[-2:]:
+        raise ValueError(f"the shapes of A and B differ ({a.shape} vs {b.shape})")
+    overlap = adjoint(a) @ b
+    rotation = factors.polar_factor(overlap)
+    return rotation, np.real(np.sum(conjugate(rotation) * overlap, (-2, -1)))

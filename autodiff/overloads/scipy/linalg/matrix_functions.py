@@ -1,0 +1,96 @@
+"""Functions of matrices. SciPy's own source makes the circular and hyperbolic ones of `expm`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from autodiff.overloads.numpy.linalg import norm
+from autodiff.overloads.scipy.linalg.arguments import batched, square
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import followed, inexact
+from autodiff.tape.linking import detached
+from autodiff.tape.tensor import is_watched
+from gradients.operation import Array
+from gradients.rules import matrix_functions, solves, spectra
+from gradients.rules.arithmetic import cast
+
+
+@overload(linalg.expm)
+def expm(A: Any) -> Array:
+    return matrix_functions.expm(inexact(A) if np.ndim(A) > 1 else square(A, False, promote=True))
+
+
+@overload(linalg.expm_frechet)
+def expm_frechet(
+    A: Any, E: Any, method: str | None = None, compute_expm: bool = True, check_finite: bool = True
+) -> Any:
+    if method not in (None, "SPS", "blockEnlarge"):
+        raise ValueError(f"Unknown implementation {method}")
+    a, direction = np.broadcast_arrays(square(A, check_finite), square(E, check_finite))
+    slope = matrix_functions.expm_slope(a, direction)
+    return (matrix_functions.expm(a), slope) if compute_expm else slope
+
+
+def _real_if_possible(result: Array, a: Array) -> Array:
+    """A function of a real matrix is real unless an eigenvalue lies on its branch cut."""
+    if a.dtype.kind == "c":
+        return result
+    noise = solves.resolution(a.dtype) * np.max(np.abs(result), initial=0)
+    return result if np.any(np.abs(result.imag) > noise) else result.real
+
+
+def _with_error(result: Array, disp: bool, error: Callable[[], Array]) -> Any:
+    return result if disp else (result, detached(error()))
+
+
+@overload(linalg.sqrtm)
+@batched(A=2)
+def sqrtm(A: Any, disp: bool = True, blocksize: Any = None) -> Any:
+    a = square(A, False)
+    root = _real_if_possible(matrix_functions.sqrtm(a), a)
+    return _with_error(root, disp, lambda: norm(root @ root - a) ** 2 / norm(a))
+
+
+@overload(linalg.logm)
+@batched(A=2)
+def logm(A: Any, disp: bool = True) -> Any:
+    a = square(A, False, promote=True)
+    log = _real_if_possible(matrix_functions.logm(_double(a)), a)
+    return _with_error(log, disp, lambda: norm(expm(log) - a, 1) / norm(a, 1))
+
+
+def _double(a: Array) -> Array:
+    return cast(a, np.result_type(a.dtype, float))
+
+
+@overload(linalg.fractional_matrix_power)
+@batched(A=2)
+def fractional_matrix_power(A: Any, t: Any) -> Array:
+    a = square(A, False, promote=True)
+    if not is_watched(t) and t == int(t):
+        return np.linalg.matrix_power(a, int(t))
+    return matrix_functions.expm(t * logm(a))
+
+
+@overload(linalg.signm)
+@batched(A=2)
+def signm(A: Any, disp: bool = True) -> Any:
+    a = square(A, False, promote=True)
+    sign = solves.solve(sqrtm(a @ a), a)
+    return _with_error(sign, disp, lambda: norm(sign @ sign - np.eye(len(a)), 1))
+
+
+@overload(linalg.funm)
+def funm(A: Any, func: Callable[..., Any], disp: bool = True) -> Any:
+    if not disp:
+        unsupported("The error estimate of scipy.linalg.funm", "Leave disp out.")
+    return _funm(A, followed(func))
+
+
+@batched(A=2)
+def _funm(A: Any, func: Callable[..., Any]) -> Array:
+    a = square(A, True, promote=True)
+    values, vectors = spectra.eig(a)
+    return _real_if_possible(solves.solve(vectors.T, (vectors * func(values)).T).T, a)

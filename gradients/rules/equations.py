@@ -1,0 +1,81 @@
+"""The Sylvester, Lyapunov and Riccati equations, differentiated implicitly."""
+
+import numpy as np
+import scipy
+
+from gradients.formulas import constant
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import primitive
+from gradients.registry import register
+from gradients.rules.solves import adjoint, each_system, resolution, solve
+
+
+@primitive("solve_sylvester")
+def solve_sylvester(a: Array, b: Array, q: Array) -> Array:
+    """X with A X + X B = Q, for stacks too."""
+    dtype = np.result_type(a, b, q)  # a real Schur form does not serve a complex equation
+    matrices = (m.astype(dtype, copy=False) for m in (a, b, q))
+    if not all(np.isfinite(m).all() for m in (a, b)):
+        return each_system(lambda a, b, q: np.full_like(q, np.nan), *matrices)
+    return each_system(scipy.linalg.solve_sylvester, *matrices)
+
+
+@register("solve_sylvester", unused_inputs=(2,), holomorphic=True)
+def solve_sylvester_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array, Array]:
+    (a, b, _), (x,) = op.inputs, op.outputs
+    by_q = solve_sylvester(a.mT, b.mT, grad)
+    return -by_q @ x.mT, -x.mT @ by_q, by_q
+
+
+@primitive("has_zero_eigenvalue")
+def has_zero_eigenvalue(a: Array) -> Array:
+    """Whether A X + X A = Q has no unique solution, for a principal square root A."""
+    if not np.isfinite(a).all():
+        return np.True_
+    size = np.abs(np.linalg.eigvals(a))
+    return np.any(size <= resolution(a.dtype) * np.max(size, -1, keepdims=True, initial=0))
+
+
+constant("has_zero_eigenvalue")
+
+
+@primitive("solve_discrete_lyapunov")
+def solve_discrete_lyapunov(a: Array, q: Array, *, method: str | None = None) -> Array:
+    """X with X = A X Aᴴ + Q."""
+    dtype = np.result_type(a, q)
+    return scipy.linalg.solve_discrete_lyapunov(a.astype(dtype), q.astype(dtype), method)
+
+
+@register("solve_discrete_lyapunov", unused_inputs=(1,))
+def solve_discrete_lyapunov_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
+    a, x = op.inputs[0], op.outputs[0]
+    by_q = solve_discrete_lyapunov(adjoint(a), grad, **op.attrs)
+    return by_q @ a @ adjoint(x) + adjoint(by_q) @ a @ x, by_q
+
+
+@primitive("riccati")
+def riccati(a: Array, b: Array, q: Array, r: Array, s: Array, x: Array, *, discrete: bool) -> Array:
+    """`x`, which solves the algebraic Riccati equation, as a function of its coefficients."""
+    return x.copy()
+
+
+@register("riccati", unused_inputs=(2, 5))
+def riccati_grad(op: ForwardOperation, grad: Array) -> tuple[Array, ...]:
+    """The gain is optimal, so X changes as the cost of the closed loop does at a fixed gain.
+
+    Q and R must be Hermitian, and so are their gradients.
+    """
+    (a, b, _, r, s, _), (x,) = op.inputs, op.outputs
+    grad, weighed = 0.5 * (grad + adjoint(grad)), adjoint(b) @ x
+    if op.attrs["discrete"]:
+        gain = solve(r + weighed @ b, weighed @ a + adjoint(s))
+        loop = a - b @ gain
+        by_q = solve_discrete_lyapunov(loop, grad)
+        by_a = 2 * x @ loop @ by_q
+    else:
+        gain = solve(r, weighed + adjoint(s))
+        loop = a - b @ gain
+        by_q = solve_sylvester(loop, adjoint(loop), -grad)
+        by_a = 2 * x @ by_q
+    back = adjoint(gain)
+    return by_a, -by_a @ back, by_q, gain @ by_q @ back, -2 * by_q @ back, None
