@@ -1,9 +1,11 @@
 """Running one of SciPy's solvers, as it is, on tracked operands and callbacks."""
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial, wraps
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +27,25 @@ from gradients.regions import OPERAND, filled
 
 class _Tracked(Exception):
     """A callback turned out to depend on something that is being recorded."""
+
+
+@contextmanager
+def _noticing_use() -> Iterator[list[str]]:
+    """Note each use of a watched value, even a comparison, which leaves no mark on its result."""
+    uses: list[str] = []
+
+    def noted(name: str, method: Callable[..., Any], *args: Any) -> Any:
+        uses.append(name)
+        return method(*args)
+
+    tapes = [tape for tape in context.recorders if tape.differentiates]
+    with ExitStack() as stack:
+        for tape, name in product(tapes, ("record", "observe")):
+            method = getattr(tape, name)
+            own = name in vars(tape)
+            stack.callback(*((setattr, tape, name, method) if own else (delattr, tape, name)))
+            setattr(tape, name, partial(noted, name, method))
+        yield uses
 
 
 class UserFunction:
@@ -65,8 +86,9 @@ class UserFunction:
         return list(map(operand, result if self.several else [result]))
 
     def untracked(self, *args: Any) -> Any:
-        result = self(*args)
-        if scan((result,)) >= Holds.TRACED:
+        with _noticing_use() as uses:
+            result = self(*args)
+        if uses or scan((result,)) >= Holds.TRACED:
             raise _Tracked
         return replace_tensors(result, lambda tensor: snapshot(tensor._data))
 
