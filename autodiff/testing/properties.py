@@ -1,0 +1,52 @@
+"""`gradient_property`: a function and strategies for its arguments, as a test."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from autodiff.testing.checker import check_gradients
+from autodiff.testing.strategies import load_hypothesis
+
+
+def gradient_property(
+    *strategies: Any, order: int = 1, rtol: float | None = None, jit: bool = False, **settings: Any
+) -> Callable[[Callable[..., Any]], Callable[[], None]]:
+    """Decorator: turn a function into a test that runs `check_gradients` at drawn arguments.
+
+    There is one strategy for each argument, or a single one that draws a tuple of them all.
+    A failure is shrunk to a small input. Other keywords go to `hypothesis.settings`.
+
+    >>> @ad.testing.gradient_property(ad.testing.strategies.arrays(low=0), max_examples=10)
+    ... def test_entropy(p):
+    ...     return -np.sum(p * np.log(p))
+    >>> test_entropy()
+    """
+    hypothesis = load_hypothesis()
+
+    def decorate(f: Callable[..., Any]) -> Callable[[], None]:
+        drawn = hypothesis.strategies.tuples(*strategies)
+        if len(strategies) == 1 and not _takes_one_argument(f):
+            (drawn,) = strategies
+
+        def test(args: Any) -> None:
+            __tracebackhide__ = True
+            check_gradients(f, *args, order=order, rtol=rtol, jit=jit)
+
+        # Not functools.wraps: pytest would take the arguments of `f` for fixtures.
+        for name in ("__module__", "__name__", "__qualname__", "__doc__", "pytestmark"):
+            if getattr(f, name, None) is not None:
+                setattr(test, name, getattr(f, name))
+        options = {"deadline": None, "report_multiple_bugs": False} | settings
+        return hypothesis.settings(**options)(hypothesis.given(args=drawn)(test))
+
+    return decorate
+
+
+def _takes_one_argument(f: Callable[..., Any]) -> bool:
+    if hasattr(f, "nin"):  # a ufunc
+        return f.nin == 1
+    try:
+        inspect.signature(f).bind(None)
+    except TypeError:
+        return False
+    return True
