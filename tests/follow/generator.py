@@ -74,7 +74,7 @@ BLOCKS = [
     "if E:B\nelif E:B\nelse:B",
     "for T in list(S):B\nelse:B",
     "for a, b in zip(S[:], o):B\n    if E: continue\n    if E: break",
-    "while t(len(LOG)) < 60 and E:B\nelse:B",
+    "while t(len(LOG)) < 60 and E:\n    del xs[4:]B\nelse:B",
     "try:B\nexcept (TypeError, LookupError) as error:\n    t(type(error).__name__)\nfinally:B",
     "try:B\nexcept Exception:B",
     "with o as T, contextlib.suppress(ArithmeticError):B",
