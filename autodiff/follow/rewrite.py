@@ -96,6 +96,10 @@ class Rewriter(ast.NodeVisitor):
     def _definition(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> ast.AST:
         changed = self.generic_visit(node)
         changed.decorator_list = [_call(d, "call", d) for d in changed.decorator_list]
+        if node.name == "__new__":  # it may choose a subclass, whose `__init__` Python calls next
+            for part in ast.walk(changed):
+                if isinstance(part, ast.Return) and part.value is not None:
+                    part.value = _call(part.value, "see", part.value)
         return changed
 
     visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _definition

@@ -147,6 +147,21 @@ class Registered(metaclass=Registry):
         return self
 
 
+class Shape:
+    def __new__(cls, x):
+        return object.__new__(Circle)
+
+
+class Circle(Shape):
+    def __init__(self, x):
+        self.area = wave(x)
+
+
+@program
+def a_constructor_that_chooses_a_subclass(x):
+    return Shape(x[0]).area
+
+
 class Log(list):
     def append(self, item):
         super().append(wave(item))
