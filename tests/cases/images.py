@@ -79,6 +79,14 @@ CASES = [
         )
         for mode, order in zip(MODES, [1, 3, 3, 2, 3, 5, 3])
     ),
+    case(
+        "fourier_shift",
+        lambda x, by: ndimage.fourier_shift(x, by, n=8),
+        IMAGE,
+        real(2),
+        float32=False,
+    ),
+    case("fourier_gaussian", ndimage.fourier_gaussian, IMAGE, real()),
     case("shift", lambda x, by: ndimage.shift(x, by, mode="mirror"), IMAGE, real(2)),
     of_image("zoom", (1.5, 0.8)),
     case(

@@ -53,8 +53,8 @@ CASES = [
     curve("CubicSpline ends", lambda x, y: CubicSpline(x, y, bc_type=("natural", (1, y[0])))),
     case(
         "CubicSpline periodic",
-        lambda y, at: calculus(CubicSpline(np.arange(5), closed(y), bc_type="periodic"), at),
-        real(5),
+        lambda y, at: calculus(CubicSpline(np.arange(6), closed(y), bc_type="periodic"), at),
+        real(6),
         PLACES,
     ),
     case("CubicSpline made elsewhere", lambda at: FIXED(at), PLACES),

@@ -108,6 +108,12 @@ CASES = [
     case("impulse", lambda a: signal.impulse(signal.lti([1.0], a), T=TIMES)[1], positive(3)),
     case("dlsim", lambda a, u: signal.dlsim(([1.0], a, 0.1), u)[1], stable(3), real(4)),
     case("bode", lambda a: signal.bode(signal.TransferFunction([1.0], a), 1 + TIMES), positive(3)),
+    case(
+        "find_peaks",
+        lambda x: signal.find_peaks(x, height=-9, distance=2, width=0),
+        SIGNAL,
+        compiles=False,
+    ),
     case("chirp", lambda f: signal.chirp(TIMES, f[0], 1.0, f[1]), positive(2)),
     case("gausspulse", lambda f: signal.gausspulse(TIMES, f), positive()),
     case("windows.gaussian", lambda width: signal.windows.gaussian(5, width), positive()),

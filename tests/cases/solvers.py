@@ -115,6 +115,18 @@ CASES = [
         lambda p: integrate.dblquad(lambda y, x: p * x * y, 0, 1, 0, lambda x: p * x)[0],
         near_one(),
     ),
+    solver(
+        "integrate.tplquad",
+        lambda p: integrate.tplquad(lambda z, y, x: x * y + z, 0, p, 0, 0.5, 0, 1)[0],
+        near_one(),
+    ),
+    solver(
+        "integrate.nquad",
+        lambda p: integrate.nquad(
+            lambda x, a: abs(x - 0.5) * a * p, [(0, p)], (p,), {"points": [0.5]}
+        )[0],
+        near_one(),
+    ),
     Case(
         "scipy.integrate.fixed_quad",
         lambda p: integrate.fixed_quad(lambda x: np.sin(p[0] * x), 0, p[1])[0],
@@ -226,6 +238,24 @@ CASES = [
         lambda p: optimize.fminbound(lambda x: (x - p * p) ** 2, 0, 3, xtol=1e-10),
         near_one(),
         rtol=1e-4,
+    ),
+    *(
+        solver(
+            f"optimize.{name}",
+            lambda p, name=name, options=options: getattr(optimize, name)(
+                lambda x: np.sum((x - p) ** 2 + x), full_output=True, **options
+            )[1],
+            near_one(),
+            rtol=1e-4,
+        )
+        for name, options in {
+            "brent": {},
+            "golden": {},
+            "fmin": {"x0": [1.0], "xtol": 1e-9, "disp": False},
+            "fmin_powell": {"x0": [1.0], "disp": False},
+            "fmin_cg": {"x0": [2.0], "disp": False},
+            "fmin_bfgs": {"x0": [2.0], "disp": False},
+        }.items()
     ),
     solver(
         "optimize.least_squares",

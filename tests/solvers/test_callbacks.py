@@ -127,7 +127,7 @@ def test_shooting():
         def miss(v):
             return integrate.solve_ivp(lambda t, y: [y[1], -g], (0, 2), [0, v[0]]).y[0, -1]
 
-        return optimize.fsolve(miss, [1.0])[0]
+        return optimize.fsolve(miss, [1.0], xtol=1e-4)[0]
 
     assert ad.grad(speed)(9.8) == pytest.approx(1.0)
 
@@ -194,6 +194,7 @@ def test_a_minimiser_on_our_own_gradient():
         lambda p: integrate.quad(lambda x: 1.0 if x < p else 0.0, 0, 1)[0],
         lambda p: integrate.quad(lambda x: np.where(x < p, p, x * x), 0, 1)[0],
         lambda p: final(lambda t, y: [1.0 if t < p else 0.0]),
+        lambda p: final(lambda t, y: [1.0 if 0.1 < t < p else 0.0], max_step=0.1),
         lambda p: final(lambda t, y: [2.0 if y[0] < 1 else 1.0], p),
         ad.grad(lambda p: integrate.quad(lambda x: np.maximum(x - p, 0), 0, 1)[0]),
     ],
@@ -238,3 +239,18 @@ def test_what_is_no_simple_root_or_interior_optimum_is_refused(model):
 def test_triple_integral():
     volume = lambda p: integrate.tplquad(lambda z, y, x: p, 0, 1, 0, 1, 0, lambda x, y: x * y)[0]
     assert ad.grad(volume)(2.0) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        lambda f: optimize.differential_evolution(f, [(0, 3)], maxiter=2, rng=0).x[0],
+        lambda f: optimize.brute(f, [(0, 3)], finish=None),
+        lambda f: optimize.fmin_l_bfgs_b(f, [0.0], approx_grad=True)[0][0],
+    ],
+)
+def test_other_searches_run_on_constants_and_refuse_watched_values(search):
+    distance = lambda p: lambda x: (x[0] - p) ** 2
+    assert ad.grad(lambda p: p * search(distance(2.0)))(1.0) == search(distance(2.0))
+    with pytest.raises(ad.AutodiffError, match="scipy.optimize"):
+        ad.grad(lambda p: search(distance(p)))(2.0)

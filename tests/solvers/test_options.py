@@ -95,3 +95,19 @@ def test_a_long_filter_is_one_operation():
         return len(tape.operations)
 
     assert operations(10) == operations(10_000)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda y, x: ndimage.map_coordinates(y, [x], order=1),
+        lambda y, x: interpolate.RegularGridInterpolator([np.arange(5)], y)(x),
+        lambda y, x: interpolate.make_interp_spline(np.arange(5), y, 1)(x),
+        lambda y, x: interpolate.interp1d(np.arange(5), y)(x),
+        lambda y, x: interpolate.interp1d(np.arange(5), [y, y], fill_value="extrapolate")(x)[0],
+    ],
+)
+def test_a_corner_gives_the_slope_of_least_norm(line):
+    heights = np.array([0.0, 1.0, 4.0, 6.0, 5.0])
+    slopes = ad.grad(lambda x: line(heights, x).sum())(np.array([1.0, 2.0, 3.0, 1.5]))
+    np.testing.assert_allclose(slopes, [1, 2, 0, 3])

@@ -66,7 +66,10 @@ class Function:
         """The program that these plain inputs take, and the values of its slots."""
         form, programs = self._form(inputs), self.programs
         for rank, (its_form, program) in enumerate(() if afresh else programs):
-            slots = program.run(inputs) if its_form == form else None
+            try:
+                slots = program.run(inputs) if its_form == form else None
+            except Exception:  # the function itself may catch this, or else raises it again
+                slots = None
             if slots is not None:
                 if rank:
                     programs.insert(0, programs.pop(rank))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial, wraps
-from itertools import product
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ import numpy as np
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.solving.callbacks import Callback, NewPath, confirm
 from autodiff.overloads.solving.transcriber import snapshot
+from autodiff.overloads.table import name_of, unsupported
 from autodiff.overloads.tools import operand
 from autodiff.tape import nests
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.forward import record, unpack
 from autodiff.tape.linking import detached, link
-from autodiff.tape.tensor import Tensor, data_of, is_watched
+from autodiff.tape.tensor import Tensor, data_of, escape, is_watched
 from gradients.formulas import constant
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -202,6 +203,33 @@ def _taken_apart(result: Any) -> tuple[list[Array], list[Any]]:
         for x in parts
     ]
     return [part for part in parts if _is_number(part)], form
+
+
+def call_unwatched(solver: Callable[..., Any], way_out: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a solver that has no derivative. Refused if it meets a watched value in any way."""
+    if context.tracer is not None:
+        context.tracer.effect(f"it calls {name_of(solver)}")
+
+    def check() -> None:
+        if uses or scan((args, kwargs)) is Holds.WATCHED:
+            unsupported(name_of(solver), way_out)
+
+    def plainly(function: UserFunction, *values: Any) -> Any:
+        result = function(*values)
+        check()
+        return replace_tensors(result, lambda x: escape(x, f"returned to {name_of(solver)}"))
+
+    def prepared(name: Any, value: Any) -> Any:
+        if callable(value) and name in (0, 1, "func", "fun", "f", "F", "bc"):
+            return partial(plainly, UserFunction(value))
+        return replace_tensors(value, data_of)
+
+    with _noticing_use() as uses:
+        check()
+        named = {name: prepared(name, value) for name, value in kwargs.items()}
+        result = unfollowed(solver, *starmap(prepared, enumerate(args)), **named)
+        check()
+    return result
 
 
 def by_product(name: str, value: Any, solution: Array) -> Any:

@@ -16,6 +16,7 @@ from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.regions import memory_order
 from gradients.registry import default_registry
+from gradients.rules.indexing import as_strided
 from gradients.rules.shapes import copy
 
 
@@ -170,8 +171,10 @@ class Transcriber(Recorder, Monitor):
             values = [self.overwritten, *values[1:]]
         held = primitive.name == "stop_gradient"
         slots = [self._slot(node, value, held) for node, value in zip(inputs, values)]
-        if primitive in WRITES:  # into a copy, so that no slot ever changes
-            layout, original = {"order": memory_order(results[0])}, slots[0]
+        if primitive in WRITES or primitive is as_strided:
+            # On a copy, so that no slot ever changes, and memory is laid out as it is now.
+            whole = results[0] if primitive in WRITES else values[0]
+            layout, original = {"order": memory_order(whole)}, slots[0]
             slots[0] = self._new_slot(None)
             self.inexact.add(slots[0])
             self.steps.append(Step(copy, (original,), layout, (slots[0],)))

@@ -1,6 +1,7 @@
 """Adaptive quadrature. Rules on samples, such as `simpson`, are followed."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,9 @@ def quad(
         )
     integrand = UserFunction(func, _as_tuple(args), watched=())
     options = {"limit": limit, "points": peek(points), **weighting}
+    solver = _quad_by_limits if is_watched(a) or is_watched(b) else integrate.quad
     result, tracked = solve(
-        integrate.quad, integrand, a, b, (), full_output, epsabs, epsrel,
+        solver, integrand, a, b, (), full_output, epsabs, epsrel,
         wopts=wopts, complex_func=complex_func, **options,
     )  # fmt: skip
     if not tracked:
@@ -60,12 +62,15 @@ def quad(
     return _attached(result[0], integrand, a, b, options), *result[1:]
 
 
+def _quad_by_limits(function: Any, a: float, b: float, *args: Any, **options: Any) -> Any:
+    if a == b:  # SciPy never calls the integrand, but the derivative will
+        with np.errstate(all="ignore"), suppress(ArithmeticError, ValueError):
+            function(np.float64(a))
+    return integrate.quad(function, a, b, *args, **options)
+
+
 def _attached(value: Array, integrand: UserFunction, a: Array, b: Array, options: Any) -> Array:
     callback = integrand.callback
-    callback.open = not callback.programs and is_watched(a) | is_watched(b)
-    if callback.open:  # equal limits: SciPy never called it
-        callback(float(peek(a)))
-        callback.open = False
     return as_integral(value, callback, (inexact(a), inexact(b)), callback.tensors(), options)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import scipy.linalg
 
 from autodiff.overloads.arguments import replace_tensors
+from autodiff.overloads.kinks import corner_term
 from autodiff.overloads.tools import followed, writable_zeros
 from autodiff.tape.context import unfollowed
 from autodiff.tape.indexing import accumulate, read
-from autodiff.tape.tensor import data_of
+from autodiff.tape.tensor import data_of, is_watched
 from gradients.operation import Array
 
 
@@ -20,14 +21,16 @@ def checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return unfollowed(function, *args, **kwargs)
 
 
-def basis(knots: Array, degree: int, places: Array, nu: int = 0) -> tuple[Array, Array]:
+def basis(
+    knots: Array, degree: int, places: Array, nu: int = 0, side: str = "right"
+) -> tuple[Array, Array]:
     """The numbers and the values of the B-splines that are not zero at each of the places.
 
     Both have a first axis of `degree + 1`. This is the recursion of Cox and de Boor, whose last
     `nu` levels take derivatives.
     """
     count = len(knots) - degree - 1
-    span = degree + np.searchsorted(knots[degree + 1 : count], places, side="right")
+    span = degree + np.searchsorted(knots[degree + 1 : count], places, side)
     near = read(knots, span + np.arange(1 - degree, degree + 1)[:, None])
     values, zeros = np.full((1, len(places)), float(nu <= degree)), np.zeros((1, len(places)))
     for level in range(1, degree + 1):
@@ -49,9 +52,26 @@ def spline_at(
     orders: Sequence[int],
 ) -> Array:
     """A tensor-product spline at points, given as one flat array for each of its first axes."""
-    numbers, factors = zip(*map(basis, knots, degrees, places, orders))
-    rank, trailing = len(knots), [1] * (coefficients.ndim - len(knots))
-    index = [np.reshape(n, (len(n), *[1] * (rank - 1 - i), -1)) for i, n in enumerate(numbers)]
+    bases = list(map(basis, knots, degrees, places, orders))
+    values = _combined(coefficients, bases)
+    for axis, (t, degree, x, nu) in enumerate(zip(knots, degrees, places, orders)):
+        if degree - nu == 1 and (is_watched(x) or is_watched(t)):
+            past = x - read(t, bases[axis][0][-1])
+            if np.any(past == 0):
+                left, right = (
+                    _combined(coefficients, [*bases[:axis], slopes, *bases[axis + 1 :]])
+                    for slopes in (basis(t, degree, x, degree, side) for side in ("left", "right"))
+                )
+                values = values + corner_term(_by_row(past, values), left, right)
+    return values
+
+
+def _combined(coefficients: Array, bases: Sequence[tuple[Array, Array]]) -> Array:
+    numbers, factors = zip(*bases)
+    rank, trailing = len(bases), [1] * (coefficients.ndim - len(bases))
+    index = [
+        np.reshape(n, (len(n), *[1] * (rank - 1 - i), n.shape[1])) for i, n in enumerate(numbers)
+    ]
     values = read(coefficients, tuple(index))
     for i, factor in enumerate(factors):
         shape = (len(factor), *[1] * (rank - 1 - i), factor.shape[1], *trailing)
@@ -61,7 +81,11 @@ def spline_at(
 
 def masked(values: Array, keep: Array, fill: Array = np.nan) -> Array:
     """`values` in the rows to keep."""
-    return np.where(np.reshape(keep, (-1, *[1] * (values.ndim - 1))), values, fill)
+    return np.where(_by_row(keep, values), values, fill)
+
+
+def _by_row(column: Array, like: Array) -> Array:
+    return np.reshape(column, (len(column), *[1] * (like.ndim - 1)))
 
 
 def clamped(inner: Array, first: Array, last: Array, degree: int) -> Array:
@@ -143,7 +167,7 @@ def integral(knots: Array, coefficients: Array, degree: int, ends: Array) -> Arr
     """The integral between two places, with the outer pieces continued."""
     count = len(knots) - degree - 1
     areas = (knots[degree + 1 :] - knots[:count]) / (degree + 1)
-    parts = coefficients[:count] * np.reshape(areas, (-1, *[1] * (coefficients.ndim - 1)))
+    parts = coefficients[:count] * _by_row(areas, coefficients)
     totals = np.concatenate([np.zeros_like(parts[:1]), np.cumsum(parts, axis=0)])
     wider = np.concatenate([knots[:1], knots, knots[-1:]])
     low, high = spline_at([wider], totals, [degree + 1], [ends], [0])

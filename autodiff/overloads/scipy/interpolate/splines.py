@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline, _fitpack_impl
 from autodiff.overloads.scipy.interpolate import basis
 from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, followed
+from autodiff.overloads.tools import as_array, followed, inexact
 from gradients.operation import Array
 
 _NAMED_ENDS = {"natural": [(2, 0.0)], "clamped": [(1, 0.0)]}
@@ -202,3 +202,10 @@ for _class in (
     interpolate.LSQUnivariateSpline,
 ):
     overload(_class)(partial(_univariate, _class))
+
+
+@overload(interpolate.interp1d._call_linear)
+def call_linear(self: Any, x_new: Array) -> Array:
+    sites, values = attributes(self, "x _y")
+    found = spline_at([basis.not_a_knot(inexact(sites), 1)], values, [1], [x_new], [0])
+    return as_array(found, np.result_type(sites, values, x_new, 1.0))

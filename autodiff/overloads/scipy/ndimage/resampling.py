@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import ndimage
 
+from autodiff.overloads.kinks import corner_term
 from autodiff.overloads.scipy.ndimage.borders import (
     delivered,
     dtype_for,
@@ -17,6 +18,7 @@ from autodiff.overloads.scipy.ndimage.borders import (
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, inexact, operand, setting
 from autodiff.tape.indexing import read
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 from gradients.rules.filters import spline_filter
@@ -87,24 +89,46 @@ def _sampled(
     if mode == "grid-constant":
         image = extended(image, [(1, 1)] * image.ndim, mode, cval)
         places = [place + 1 for place in places]
+    inside = [_brought_inside(place, length, mode) for place, length in zip(places, image.shape)]
+    folding = "mirror" if mode in ("constant", "wrap") else mode
+    values = _spline_at(image, inside, order, folding)
+    if order == 1:
+        values = values + _corner_terms(image, inside, folding, values)
+    if mode == "constant":
+        for place, length in zip(places, image.shape):
+            values = np.where((place >= 0) & (place <= length - 1), values, cval)
+    return values
 
+
+def _spline_at(image: Array, places: Sequence[Array], order: int, mode: str) -> Array:
     rank = max(map(np.ndim, places))
     indices, weights = [], []
     for axis, (place, length) in enumerate(zip(places, image.shape)):
-        place = _brought_inside(place, length, mode) + (0.0 if order % 2 else 0.5)
+        place = place if order % 2 else place + 0.5
         cell = np.floor(place)
         offsets = np.arange(order + 1).reshape(-1, *[1] * (image.ndim - 1 - axis + rank))
         index = cast(cell, np.dtype(np.intp)) + (offsets - order // 2)
-        indices.append(folded(index, length, "mirror" if mode in ("constant", "wrap") else mode))
+        indices.append(folded(index, length, mode))
         weights.append(_weights(place - cell, order))
     values = read(image, tuple(indices))
     for factors in weights:
         terms = [factor * part for factor, part in zip(factors, values)]
         values = sum(terms[1:], terms[0])
-    if mode == "constant":
-        for place, length in zip(places, image.shape):
-            values = np.where((place >= 0) & (place <= length - 1), values, cval)
     return values
+
+
+def _corner_terms(image: Array, places: Sequence[Array], mode: str, values: Array) -> Array:
+    """For linear interpolation at places that lie exactly on a sample."""
+    total = 0.0
+    for axis, place in enumerate(places):
+        past = place - np.floor(place)
+        if is_watched(place) and np.any(past == 0):
+            before, after = (
+                _spline_at(image, [*places[:axis], place + step, *places[axis + 1 :]], 1, mode)
+                for step in (-1, 1)
+            )
+            total = total + corner_term(past, values - before, after - values)
+    return total
 
 
 def _resampled(image: Array, places: Sequence[Array], output: Any, *options: Any) -> Array:

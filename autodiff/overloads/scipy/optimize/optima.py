@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,17 +110,29 @@ def minimize_scalar(*args: Any, **kwargs: Any) -> Any:
     return result
 
 
-@overload(optimize.fminbound, always=True)
-def fminbound(*args: Any, **kwargs: Any) -> Any:
-    given = arguments_of(optimize.fminbound, args, kwargs)
-    function = wrap_functions(given, ["func"])
-    result, tracked = solve(optimize.fminbound, **given)
+def _fmin(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The older minimisers, which return a place, or a tuple that starts with place and value."""
+    given = arguments_of(solver, args, kwargs)
+    function = wrap_functions(given, ["f" if "f" in given else "func", "fprime"])
+    result, tracked = solve(solver, **given)
     if not tracked:
         return result
+    name = f"scipy.optimize.{solver.__name__}"
+    note_effect(name, given.get("callback"))
+    if given.get("retall"):
+        unsupported(f"{name} with retall", "Leave retall out.")
     x, *info = result if given.get("full_output") else (result,)
-    scale = size_of(given["x1"], given["x2"])
+    scale = size_of(1e-3, *map(given.get, ("x0", "x1", "x2", "brack")))
     x, value = settled(x, function, scale, gradient_of(function.callback))
-    return (x, _with_value(info[0], value), *info[1:]) if info else x
+    if not info:
+        return x
+    estimates = [by_product(f"an estimate of {name}", part, x) for part in info[1:]]
+    return x, _with_value(info[0], value), *estimates
+
+
+for _name in ("fminbound", "brent", "golden", "fmin", "fmin_powell", "fmin_cg", "fmin_bfgs"):
+    _solver = getattr(optimize, _name)
+    overload(_solver, always=True)(partial(_fmin, _solver))
 
 
 def _cost(residuals: Array, loss: Any, scale: float) -> Array:
