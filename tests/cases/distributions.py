@@ -51,7 +51,12 @@ UNIVARIATE = [
     case("gamma moment", lambda a, loc: stats.gamma.moment(2, a, loc), SHAPE, real()),
     case("norm rvs", draws, real(2), positive(), compiles=False),
     *[methods(name, "logpdf sf", X) for name in ("expon", "laplace", "logistic", "gumbel_r")],
-    *[methods(name, "logpdf", X, SHAPE) for name in ("lognorm", "weibull_min", "gennorm", "chi2")],
+    *[
+        methods(name, "logpdf", X, SHAPE)
+        for name in ("lognorm", "weibull_min", "gennorm", "genlogistic")
+    ],
+    methods("gennorm", "cdf ppf", Q, SHAPE),
+    methods("dweibull", "cdf sf", X, SHAPE),
     methods("halfcauchy", "logpdf", X),
     methods("uniform", "logpdf cdf", X, real(low=-1, high=0), SHAPE),
     methods("cauchy", "logpdf ppf isf", Q),

@@ -50,6 +50,8 @@ CASES = [
     between("mahalanobis", positive_definite(3, 3)),
     between("jensenshannon"),
     case("distance.cdist", distance.cdist, POINTS, real(3, 2), float32=True),
+    case("distance.cdist wide", distance.cdist, real(4, 1024), real(4, 1024)),
+    case("distance.pdist wide", lambda x: distance.pdist(x, "correlation"), real(4, 1024)),
     case("distance.cdist estimated", lambda a: distance.cdist(a, FIXED, "mahalanobis"), POINTS),
     case("distance.pdist", lambda x, w: distance.pdist(x, "minkowski", p=3, w=w), POINTS, unit(2)),
     case("distance.squareform", distance.squareform, real(6), float32=True),

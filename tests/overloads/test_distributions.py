@@ -49,6 +49,9 @@ def test_points_outside_the_support_add_nothing():
         lambda c: stats.genextreme.sf(DATA, c),
         lambda c: stats.genextreme.ppf(0.9, c),
         lambda c: stats.genpareto.pdf(DATA, c),
+        lambda loc: stats.gennorm.sf(0.0, 2.0, loc),
+        lambda dq: stats.gennorm.ppf(0.5 + dq, 2.0),
+        lambda loc: stats.genlogistic.logpdf(0.0, 0.4, loc),
         lambda a: stats.skewnorm.logpdf(DATA, a),
         lambda loc: stats.gamma.moment(2, 3.0, loc),
         lambda power: stats.boxcox_llf(power, DATA),
@@ -120,3 +123,12 @@ def test_a_singular_covariance_may_be_constant_but_not_watched():
 def test_an_indefinite_covariance_raises_scipys_error():
     with pytest.raises(ValueError, match="positive semidefinite"):
         ad.grad(lambda cov: stats.multivariate_normal.logpdf([0, 0], cov=cov))(-np.eye(2))
+
+
+def test_compiled_code_sees_a_new_bandwidth():
+    kde, x = stats.gaussian_kde(np.arange(5.0)), np.array([0.3, 1.1])
+    eager = ad.grad(lambda x: np.sum(kde(x)))
+    compiled = ad.jit(eager)
+    compiled(x)
+    kde.set_bandwidth(0.1)
+    assert_allclose(compiled(x), eager(x))

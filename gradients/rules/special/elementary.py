@@ -10,9 +10,9 @@ from gradients.rules.special.tools import near_zero, partly, ratio, sp
 
 _DEGREE = pi / 180
 
-elementwise("expit", lambda g, out: g * (out * (1 - out)), finite=True)
+elementwise("expit", lambda g, out: g * (out * (1 - out)))
 elementwise("logit", lambda g, x: g / (x * (1 - x)))
-elementwise("log_expit", lambda g, x: g * sp.expit(-x), finite=True)
+elementwise("log_expit", lambda g, x: g * sp.expit(-x))
 elementwise("_log1mexp", lambda g, x: -g / np.expm1(-x))
 elementwise("_log1pmx", lambda g, x: -g * x / (1 + x))
 

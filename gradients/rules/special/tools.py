@@ -89,6 +89,8 @@ def near_zero(
 ) -> Array:
     """`formula(x)`, or its power series where the formula would cancel or give 0 / 0."""
     near = np.abs(x) < radius
+    if type(near) in (np.ndarray, np.bool_) and not near.any():  # not while it is being compiled
+        return formula(x)
     return np.where(near, polynomial(np.where(near, x, 0), series), formula(np.where(near, 1, x)))
 
 

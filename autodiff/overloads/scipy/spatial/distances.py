@@ -11,9 +11,11 @@ from scipy.spatial import distance
 from autodiff.overloads.opaque import call_discrete, discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, inexact, peek, scalar_if_0d
+from autodiff.tape.context import context
 from autodiff.tape.linking import detached
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
+from gradients.rules.distances import squared_distances
 from gradients.rules.special.tools import ratio, revalue, sp
 
 
@@ -142,10 +144,30 @@ def jensenshannon(
     return np.expand_dims(result, axis) if keepdims else result
 
 
+def _name_of(metric: Any) -> str | None:
+    info = distance._METRIC_ALIAS.get(metric.lower()) if isinstance(metric, str) else None
+    return getattr(info, "canonical_name", None)
+
+
+def _by_products(metric: Any, options: dict[str, Any], a: Array, b: Array) -> Array | None:
+    """All the distances by matrix products, where that beats forming every difference."""
+    fuses = context.tracer is not None and a.shape[1] < 8
+    if options or fuses or a.size * len(b) < 2**14 or not np.isfinite(np.sum(a) + np.sum(b)):
+        return None
+    name = _name_of(metric)
+    if name in ("euclidean", "sqeuclidean"):
+        squares = squared_distances(a, b)
+        return root(squares) if name == "euclidean" else squares
+    if name == "correlation":
+        a, b = (x - np.mean(x, axis=1, keepdims=True) for x in (a, b))
+    elif name != "cosine":
+        return None
+    return squared_distances(*[x / np.sqrt(_total(x * x))[:, None] for x in (a, b)]) / 2
+
+
 def _metric_for(metric: Any, options: dict[str, Any], *samples: Array) -> Any:
     """The formula of a named metric with its options bound, or None if it has no formula here."""
-    info = distance._METRIC_ALIAS.get(metric.lower()) if isinstance(metric, str) else None
-    name = getattr(info, "canonical_name", None)
+    name = _name_of(metric)
     if name not in _METRICS:
         return None
     options = _arrays(options)
@@ -171,6 +193,8 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Array:
     XA, XB = _points(XA, "XA"), _points(XB, "XB")
     if XA.shape[1] != XB.shape[1]:
         raise ValueError("XA and XB must have the same number of columns (i.e. feature dimension.)")
+    if (table := _by_products(metric, options, XA, XB)) is not None:
+        return table
     formula = _metric_for(metric, options, XA, XB)
     return NotImplemented if formula is None else formula(XA[:, None, :], XB[None, :, :])
 
@@ -183,6 +207,8 @@ def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Array:
         return as_array(
             [followed(metric)(X[i], X[j], **options) for i, j in zip(first, second)], float
         )
+    if (table := _by_products(metric, options, X, X)) is not None:
+        return table.reshape(-1)[first * len(X) + second]
     formula = _metric_for(metric, options, X)
     return NotImplemented if formula is None else formula(X[first], X[second])
 

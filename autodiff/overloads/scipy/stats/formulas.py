@@ -2,7 +2,7 @@
 
 SciPy switches to a limiting formula at a shape of exactly 0, which is where a fit often starts.
 That formula does not mention the shape, so following it would give a slope of zero. It also goes
-through |x| for symmetric densities, which would lose their curvature at the centre.
+through |x| for two-sided densities, which would lose slope and curvature at the centre.
 """
 
 from collections.abc import Callable, Sequence
@@ -84,6 +84,25 @@ def _gennorm_logpdf(x: Array, beta: Array) -> Array:
     return np.log(beta / 2) - sp.gammaln(1 / beta) - power
 
 
+def _gennorm_cdf(x: Array, beta: Array) -> Array:
+    centre = x == 0
+    tail = sp.gammaincc(1 / beta, np.abs(np.where(centre, 1, x)) ** beta) / 2
+    tangent = 0.5 + np.where(centre, x, 0) * beta / (2 * sp.gamma(1 / beta))
+    return np.where(centre, tangent, np.where(x > 0, 1 - tail, tail))
+
+
+def _gennorm_ppf(q: Array, beta: Array) -> Array:
+    centre = q == 0.5
+    tail = np.where(centre, 0.25, np.minimum(q, 1 - q))
+    size = sp.gammainccinv(1 / beta, 2 * tail) ** (1 / beta)
+    return np.where(centre, (2 * q - 1) * sp.gamma(1 / beta) / beta, np.sign(q - 0.5) * size)
+
+
+def _dweibull_cdf(x: Array, c: Array) -> Array:
+    tail = np.exp(-(np.where(x > 0, x, -x) ** c)) / 2
+    return np.where(x > 0, 1 - tail, tail)
+
+
 def _t_logpdf(x: Array, df: Array) -> Array:
     normal = df == inf
     df = np.where(normal, 1, df)
@@ -149,7 +168,9 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
         "_pdf": lambda *args: np.exp(_genhyperbolic_logpdf(*args)),
     },
     stats.vonmises: {"_cdf": _vonmises_cdf},
-    stats.gennorm: {"_logpdf": _gennorm_logpdf},
+    stats.genlogistic: {"_logpdf": lambda x, c: np.log(c) + c * sp.log_expit(x) + sp.log_expit(-x)},
+    stats.gennorm: {"_logpdf": _gennorm_logpdf, "_cdf": _gennorm_cdf, "_ppf": _gennorm_ppf},
+    stats.dweibull: {"_cdf": _dweibull_cdf, "_sf": lambda x, c: _dweibull_cdf(-x, c)},
     stats.cauchy: {"_logpdf": _cauchy_logpdf},
     stats.logistic: {"_logpdf": lambda x: sp.log_expit(x) + sp.log_expit(-x)},
     stats.t: {"_logpdf": _t_logpdf, "_pdf": lambda x, df: np.exp(_t_logpdf(x, df))},

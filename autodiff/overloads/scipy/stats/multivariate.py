@@ -75,23 +75,29 @@ def invwishart_logpdf(dist: Any, x: Array, dim: int, df: Any, log_det_scale: Any
     return constant - trace / 2 - (df + dim + 1) / 2 * _log_det(factors)
 
 
+def _read(owner: Any, name: str) -> Any:
+    """An attribute, read as followed code does, so that compiled code sees it change."""
+    return followed(getattr)(owner, name)
+
+
 def _log_kernels(kde: Any, points: Any) -> Array:
     """A row for each point, with the log of each kernel there."""
-    points = np.atleast_2d(as_array(points, float))
-    if len(points) != kde.d:
-        if points.shape != (1, kde.d):
-            raise ValueError(f"points have dimension {len(points)}, dataset has dimension {kde.d}")
+    points, dataset = np.atleast_2d(as_array(points, float)), _read(kde, "dataset")
+    factor, size = as_array(_read(kde, "cho_cov")), len(dataset)
+    if len(points) != size:
+        if points.shape != (1, size):
+            raise ValueError(f"points have dimension {len(points)}, dataset has dimension {size}")
         points = points.T
-    inverse = _whitening(as_array(kde.cho_cov))
-    gaps = (inverse @ points)[:, :, None] - (inverse @ kde.dataset)[:, None, :]
-    return -(np.sum(np.square(gaps), axis=0) + _log_det(kde.cho_cov) + kde.d * log(2 * pi)) / 2
+    inverse = _whitening(factor)
+    gaps = (inverse @ points)[:, :, None] - (inverse @ dataset)[:, None, :]
+    return -(np.sum(np.square(gaps), axis=0) + _log_det(factor) + size * log(2 * pi)) / 2
 
 
 @overload(stats.gaussian_kde.evaluate)
 def kde_evaluate(kde: Any, points: Any) -> Array:
-    return np.exp(_log_kernels(kde, points)) @ kde.weights
+    return np.exp(_log_kernels(kde, points)) @ _read(kde, "weights")
 
 
 @overload(stats.gaussian_kde.logpdf)
 def kde_logpdf(kde: Any, x: Any) -> Array:
-    return logsumexp(_log_kernels(kde, x), axis=1, b=kde.weights)
+    return logsumexp(_log_kernels(kde, x), axis=1, b=_read(kde, "weights"))

@@ -96,7 +96,7 @@ def _checked(p: Parameters, x: Array, value: Array) -> Array:
 
 
 def _density(name: str, dist: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
-    if not is_builtin(dist):
+    if not is_builtin(dist) or operand(x).dtype.kind == "c":
         return NotImplemented
     p = Parameters.of(dist, args, kwargs)
     z, (low, high), is_log = _standardized(p, x), p.support(), name.startswith("_log")
@@ -118,7 +118,7 @@ def _tail(
     name: str, left: float, right: float, dist: Any, x: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """A distribution or survival function, which is `left` and `right` beyond the support."""
-    if not is_builtin(dist):
+    if not is_builtin(dist) or operand(x).dtype.kind == "c":
         return NotImplemented
     p = Parameters.of(dist, args, kwargs)
     z, (low, high) = _standardized(p, x), p.support()
