@@ -37,6 +37,7 @@ def elementwise(
                 results.append(formula(grad, *map(values.__getitem__, read)))
         return results
 
+    rule.formulas = [(i, f, tuple(read)) for i, (f, read) in steps if f]  # type: ignore[attr-defined]
     rule.__name__ = rule.__qualname__ = f"{name}_grad"
     default_registry.register(
         name, rule, reads=reads, holomorphic=holomorphic, elementwise=not finite

@@ -12,6 +12,11 @@ RuleFunction = Callable[..., Any]
 ALL = range(sys.maxsize)
 """For `unused_inputs` and `unused_outputs`, however many there are."""
 
+Plan = tuple[frozenset[int], frozenset[int]]
+"""The skipped inputs, and the positions in `inputs + outputs` whose values a rule will read."""
+
+_MOST_INPUTS_PLANNED = 8
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rule:
@@ -24,21 +29,24 @@ class Rule:
     reads: Sequence[Collection[int]] | None = None
     holomorphic: bool = False
     elementwise: bool = False
-    _kept: dict[Any, frozenset[int]] = field(default_factory=dict)
+    # An elementwise function's `formulas`, which the engine may evaluate without it.
+    formulas: Any = None
+    plans: dict[Any, Plan] = field(default_factory=dict)
 
-    def kept(self, inputs: int, outputs: int, skipped: frozenset[int]) -> frozenset[int]:
-        """The positions in `inputs + outputs` whose values the rule will read."""
-        key = (inputs, outputs, skipped if self.reads else None)
-        found = self._kept.get(key)
-        if found is None:
-            if self.reads is None:
-                kept = [i for i in range(inputs) if i not in self.unused_inputs]
-                kept += [inputs + i for i in range(outputs) if i not in self.unused_outputs]
-            else:
-                wanted = (read for i, read in enumerate(self.reads) if i not in skipped)
-                kept = [position % (inputs + outputs) for read in wanted for position in read]
-            found = self._kept[key] = frozenset(kept)
-        return found
+    def plan(self, inputs: int, outputs: int, skips: tuple[int, ...]) -> Plan:
+        key = inputs, outputs, skips
+        if key in self.plans:
+            return self.plans[key]
+        if self.reads is None:
+            kept = [i for i in range(inputs) if i not in self.unused_inputs]
+            kept += [inputs + i for i in range(outputs) if i not in self.unused_outputs]
+        else:
+            wanted = (read for i, read in enumerate(self.reads) if i not in skips)
+            kept = [position % (inputs + outputs) for read in wanted for position in read]
+        plan = frozenset(skips), frozenset(kept)
+        if inputs <= _MOST_INPUTS_PLANNED:
+            self.plans[key] = plan
+        return plan
 
 
 class GradientRegistry:
@@ -89,7 +97,9 @@ class GradientRegistry:
 
         def add(function: RuleFunction) -> RuleFunction:
             options = default_zeros, unused_inputs, unused_outputs, reads, holomorphic, elementwise
-            self._add(op_name, Rule(function, *options), override)
+            self._add(
+                op_name, Rule(function, *options, getattr(function, "formulas", None)), override
+            )
             return function
 
         return add if rule is None else add(rule)

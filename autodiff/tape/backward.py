@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.context import context, monitoring, unfollowed
+from autodiff.tape.context import context, monitoring, open_recorders, unfollowed
 from autodiff.tape.cotangents import Cotangents, fit
+from autodiff.tape.elementwise import pull_back_formulas, silenced
 from autodiff.tape.node import Node
 from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor, data_of, wrap
+from autodiff.tape.tensor import data_of, wrap
 from gradients.errors import ENGINE, AutodiffError, author_of, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.regions import Cleared, Scattered
 from gradients.registry import Rule, missing_rule
-from gradients.rules.arithmetic import silence
 from gradients.rules.shapes import copy
+
+_SEQUENCES = (tuple, list)
 
 
 def backward(
@@ -50,8 +52,16 @@ def _walk(
     pending, owned = cotangents.of, cotangents.owned
     found: dict[Node, Array] = {}
     tracer = context.tracer
+    plain = not open_recorders and not monitoring  # so every value is a plain array
     while operations:
         op = operations.pop()
+        if plain:
+            node, rule = op.outputs[0], recording.rules.get(op.op_name)
+            if rule is not None and rule.formulas and node.dtype.kind == "f" and node not in wanted:
+                grad = pending.pop(node, None)
+                if grad is not None:
+                    pull_back_formulas(rule, op, grad, cotangents)
+                continue
         grads, reached = [], False
         for node in op.outputs:
             grad = pending.pop(node, None)
@@ -107,7 +117,7 @@ def _pull_back(
     if rule.function is None:
         return
     results = (_run_monitored if monitoring else _run_rule)(rule, op, grads)
-    if not isinstance(results, tuple | list) or len(results) != len(op.inputs):
+    if not isinstance(results, _SEQUENCES) or len(results) != len(op.inputs):
         raise _refusal(
             recording,
             op,
@@ -126,7 +136,7 @@ def _pull_back(
             cotangents.hand_down(node, grads[0], op.outputs[0] in cotangents.owned, result)
         else:
             if rule.elementwise and result is not grads[0]:
-                result = _silenced(result, grads[0])
+                result = silenced(result, grads[0])
             if getattr(result, "shape", None) != node.shape or result.dtype != node.dtype:
                 shape, result = np.shape(result), fit(result, node)
                 if result is None:
@@ -156,7 +166,7 @@ def _run_rule(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:
     if not rule.holomorphic or op.outputs[0].dtype.kind != "c":
         return function(with_values(op), *grads)
     results = function(with_values(op), *map(_conjugate, grads))
-    return list(map(_conjugate, results)) if isinstance(results, tuple | list) else results
+    return list(map(_conjugate, results)) if isinstance(results, _SEQUENCES) else results
 
 
 def _is_foreign(function: Any) -> bool:
@@ -170,32 +180,19 @@ def _conjugate(grad: Array) -> Array:
 
 def with_values(op: ForwardOperation) -> ForwardOperation:
     """A recorded operation as its rule sees it: with saved values in the place of nodes."""
+    values = []
+    for operand in (*op.inputs, *op.outputs):
+        if type(operand) is Node and operand.value is not None:
+            node, operand = operand, operand.value
+            for tape in node.tapes:
+                if tape.recording:
+                    operand = wrap(node.value, node)
+                    break
+        values.append(operand)
+    count = len(op.inputs)
     return ForwardOperation(
-        op.op_name,
-        list(map(_saved_value, op.inputs)),
-        list(map(_saved_value, op.outputs)),
-        op.attrs,
-        op.skip_input_indices,
-        op._site,
+        op.op_name, values[:count], values[count:], op.attrs, op.skip_input_indices, op._site
     )
-
-
-def _saved_value(operand: Any) -> Array:
-    if type(operand) is not Node or operand.value is None:
-        return operand
-    for tape in operand.tapes:
-        if tape.recording:
-            return wrap(operand.value, operand)
-    return operand.value
-
-
-def _silenced(result: Array, grad: Array) -> Array:
-    """A cotangent of zero contributes zero, even against an infinite or NaN slope."""
-    if type(result) is Tensor and context.tracer is not None:
-        return silence(result, grad)  # compiled code will meet other numbers
-    data = result._data if type(result) is Tensor else result
-    probe = np.vdot(data, data) if type(data) is np.ndarray else data
-    return silence(result, grad) if probe != probe else result
 
 
 def _refusal(

@@ -24,11 +24,15 @@ class Cotangents:
         # Whether a part of a view's cotangent may go straight to the array that it views.
         self.through_views = through_views
 
-    def add(self, node: Node, grad: Array) -> None:
-        """Add a cotangent that has the node's shape and dtype."""
+    def add(self, node: Node, grad: Array, fresh: bool = False) -> None:
+        """Add a cotangent that has the node's shape and dtype, and is ours to edit if `fresh`."""
         total = self.of.get(node)
-        if total is None:
+        if total is None or (fresh and node not in self.owned):
             self.of[node] = grad
+            if fresh:
+                self.owned.add(node)
+                if total is not None:
+                    self.add(node, total)
         elif node not in self.owned:
             self.of[node] = total + grad
             if node.shape:
@@ -68,7 +72,11 @@ class Cotangents:
             buffer = zeros_in_order(node.shape, node.dtype, order)
         elif node not in self.owned or (window and not has_order(data_of(buffer), order)):
             buffer = copy(buffer, order=order)
-        if type(buffer) is Tensor or type(value) is Tensor or Tensor in map(type, arrays):
+        if (
+            type(buffer) is Tensor
+            or type(value) is Tensor
+            or (arrays and Tensor in map(type, arrays))
+        ):
             buffer = buffer if type(buffer) is Tensor else wrap(buffer)
             write(primitive, buffer, value, index, arrays, window)
         else:
@@ -87,7 +95,20 @@ def fit(grad: Array, node: Node) -> Array | None:
         if extra < 0 or any(n not in (1, m) for n, m in zip(node.shape, shape[extra:])):
             return None
         stretched = [extra + i for i, n in enumerate(node.shape) if n != shape[extra + i]]
-        grad = reduce_sum(grad, axis=(*range(extra), *stretched), keepdims=False)
+        grad = _summed(grad, (*range(extra), *stretched))
         if stretched:
             grad = reshape(grad, shape=node.shape)
-    return cast(grad, node.dtype)
+    return grad if grad.dtype == node.dtype else cast(grad, node.dtype)
+
+
+def _summed(grad: Array, axes: tuple[int, ...]) -> Array:
+    if (
+        type(grad) is np.ndarray
+        and grad.size > 4096
+        and grad.shape[-1] < 64
+        and len(axes) < grad.ndim
+    ):
+        if grad.dtype == np.float64:  # several times faster than `sum` when rows are short
+            kept = [axis for axis in range(grad.ndim) if axis not in axes]
+            return np.einsum(grad, range(grad.ndim), kept)
+    return reduce_sum(grad, axis=axes, keepdims=False)

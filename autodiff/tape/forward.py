@@ -11,7 +11,7 @@ import numpy as np
 from autodiff.tape.adoption import see
 from autodiff.tape.context import adopting, context, remembered, unfollowed
 from autodiff.tape.node import PYTHON_DTYPES, Node, Recorder, carried, merge
-from autodiff.tape.tensor import Tensor, look, node_of, storage_of, wrap
+from autodiff.tape.tensor import Tensor, look, storage_of, wrap
 from gradients.errors import refusal
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -33,14 +33,17 @@ def apply(primitive: Primitive, inputs: Sequence[Any], attrs: Mapping[str, Any] 
     except Exception:
         _look_at_all(inputs)  # if the caller catches this, its path depends on these numbers
         raise
-    if isinstance(result, tuple):
-        return tuple(record(primitive, nodes, values, list(map(_compact, result)), attrs, tapes))
-    if type(result) is np.ndarray and (result.base is not None or primitive.aliases):
-        if primitive.aliases and _is_view(result, values[0]):
-            return _record_view(primitive, inputs, nodes, values, result, attrs, tapes)
-        if not primitive.aliases or result.flags.writeable:  # else a broadcast scalar, which is best left as it is
+    if type(result) is np.ndarray:
+        if primitive.aliases:
+            if _is_view(result, values[0]):
+                return _record_view(primitive, inputs, nodes, values, result, attrs, tapes)
+            if result.flags.writeable:  # else a broadcast scalar, which is best left as it is
+                result = _compact(result)
+        elif result.base is not None:
             result = _compact(result)
-    return record(primitive, nodes, values, (result,), attrs, tapes)[0]
+    elif isinstance(result, tuple):
+        return tuple(record(primitive, nodes, values, list(map(_compact, result)), attrs, tapes))
+    return record_one(primitive, nodes, values, result, attrs, tapes)
 
 
 def _compact(result: Array) -> Array:
@@ -65,7 +68,10 @@ def unpack(inputs: Sequence[Any]) -> tuple[list[Node | None], list[Array], tuple
                 nodes.append(None)
                 values.append(operand)
                 continue
-        node = operand._node if operand._storage is None else node_of(operand)
+        storage = operand._storage
+        if storage is not None and storage.node is not operand._seen:
+            storage.refresh(operand)
+        node = operand._node
         nodes.append(node)
         values.append(operand._data)
         if node is not None and node.tapes is not tapes:
@@ -74,6 +80,22 @@ def unpack(inputs: Sequence[Any]) -> tuple[list[Node | None], list[Array], tuple
         if not tape.recording:
             return nodes, values, carried(tapes)
     return nodes, values, tapes
+
+
+def record_one(
+    primitive: Primitive,
+    nodes: list[Node | None],
+    values: Sequence[Array],
+    result: Array,
+    attrs: Mapping[str, Any],
+    tapes: tuple[Recorder, ...],
+) -> Any:
+    """`record` for one result, by a short way if one tape alone is watching, as is usual."""
+    if tapes and tapes is tapes[0].alone:
+        tensor = tapes[0].record_alone(primitive, nodes, values, result, attrs)  # type: ignore[attr-defined]
+        if tensor is not None:
+            return tensor
+    return record(primitive, nodes, values, (result,), attrs, tapes)[0]
 
 
 def record(
@@ -129,14 +151,14 @@ def _is_view(result: np.ndarray, source: Array) -> bool:
 def _record_view(
     primitive: Primitive,
     inputs: Sequence[Any],
-    nodes: Sequence[Node | None],
+    nodes: list[Node | None],
     values: Sequence[Array],
     result: np.ndarray,
     attrs: Mapping[str, Any],
     tapes: tuple[Recorder, ...],
 ) -> Array:
     """Record an operation whose result shares the storage of its first input."""
-    source = as_operand(inputs[0])
+    source = inputs[0] if type(inputs[0]) is Tensor else as_operand(inputs[0])
     if len(inputs) > 1:
         # An index that the compiler replays as an operand. The view is then a copy in compiled
         # code, so the index has to be a known number as soon as the memory is written.
@@ -144,7 +166,7 @@ def _record_view(
             index = filled(attrs["index"], [look(index) for index in inputs[1:]])
             return primitive(source, index=index)
         storage_of(source).before_write(partial(_look_at_all, inputs[1:]))
-    (made,) = record(primitive, nodes, values, (result,), attrs, tapes)
+    made = record_one(primitive, nodes, values, result, attrs, tapes)
     node, parent = made._node if isinstance(made, Tensor) else None, nodes[0]
     if node is not None and parent is not None:
         if parent.aliases is None:
@@ -163,6 +185,8 @@ def _look_at_all(tensors: Sequence[Any]) -> None:
 def as_operand(value: Any) -> Array:
     """`value` as a Tensor, an ndarray or a scalar. Lists may hold Tensors at any depth."""
     kind = type(value)
+    if kind is Tensor:
+        return value
     if kind is np.ndarray:
         if value.dtype.hasobject:
             return as_operand(value.tolist())
@@ -187,6 +211,8 @@ def as_operand(value: Any) -> Array:
 
 def _holds_tensor(items: Any) -> bool:
     for item in items:
+        if type(item) is Tensor:
+            return True
         if isinstance(item, list | tuple):
             if _holds_tensor(item):
                 return True

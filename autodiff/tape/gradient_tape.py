@@ -108,7 +108,7 @@ class GradientTape:
         if node is None:
             node = tensor._node = Node(tensor._data, ())
         if recording not in node.tapes:
-            node.tapes += (recording,)
+            node.tapes = (*node.tapes, recording) if node.tapes else recording.alone or ()
             node.within = None
             recording.roots.add(node)
             if storage is not None and storage.data is tensor._data:

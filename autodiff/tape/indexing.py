@@ -12,9 +12,9 @@ import numpy as np
 
 from autodiff.tape.adoption import adopt, adopt_if_lent, see
 from autodiff.tape.context import context
-from autodiff.tape.forward import apply, as_operand, record, unpack
+from autodiff.tape.forward import apply, as_operand, record_one, unpack
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, data_of, is_tracked, node_of, refuse, storage_of
+from autodiff.tape.tensor import Tensor, address, data_of, is_tracked, node_of, refuse, storage_of
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import OPERAND, Index, Window, filled, is_compact
@@ -22,24 +22,22 @@ from gradients.rules.arithmetic import astype
 from gradients.rules.indexing import add_at, as_strided, getitem, setitem
 from gradients.rules.shapes import copy, reshape
 
-_PLAIN_BOUNDS = (int, type(None))
+_PLAIN_BOUNDS = frozenset({int, type(None)})
 
 
 def split_index(index: Any) -> tuple[Index, list[Array]]:
     """An index as the part that is fixed, and the arrays that are operands."""
-    if type(index) is int:
-        return (index,), []
     parts: list[Any] = []
     arrays = []
     for part in index if isinstance(index, tuple) else (index,):
         kind = type(part)
         if kind is slice:
             bounds = part.start, part.stop, part.step
-            if any(type(bound) not in _PLAIN_BOUNDS for bound in bounds):
+            if not _PLAIN_BOUNDS.issuperset(map(type, bounds)):
                 part = slice(*[None if n is None else operator.index(n) for n in bounds])
-        elif issubclass(kind, np.integer):
+        elif kind is int or issubclass(kind, np.integer):
             part = int(part)
-        elif kind is not int and part is not None and part is not Ellipsis:
+        elif part is not None and part is not Ellipsis:
             array = as_operand(part)
             if isinstance(part, list | tuple | range) and not array.size:
                 array = array.astype(np.intp)
@@ -51,9 +49,10 @@ def split_index(index: Any) -> tuple[Index, list[Array]]:
 
 def read(source: Array, index: Any) -> Array:
     """`source[index]`."""
-    index, arrays = split_index(index)
-    if isinstance(source, Tensor) and source._storage is not None:
-        _locate(source)
+    index, arrays = ((index,), []) if type(index) is int else split_index(index)
+    if type(source) is Tensor and source._storage is not None:
+        if source._data is not source._storage.data:
+            _locate(source)
     return apply(getitem, (source, *arrays), {"index": index})
 
 
@@ -122,9 +121,11 @@ def _is_same_view(value: Array, target: Tensor, index: Index) -> bool:
     if value._storage is None:
         return False
     place = target._data[index]
-    return type(place) is np.ndarray and (
-        place.__array_interface__ == value._data.__array_interface__
-    )
+    return type(place) is np.ndarray and _layout(place) == _layout(value._data)
+
+
+def _layout(view: np.ndarray) -> tuple[Any, ...]:
+    return address(view), view.shape, view.strides, view.dtype
 
 
 def _fitted(value: Tensor, data: np.ndarray, index: Index, arrays: list[Array]) -> Array:
@@ -153,7 +154,6 @@ def write(
         actions, storage.on_write = storage.on_write, None
         for action in actions:
             action()
-    arrays = [copy(a) if np.may_share_memory(data_of(a), storage.data) else a for a in arrays]
     nodes, values, tapes = unpack((whole, value, *arrays))
     for tape in tapes:
         tape.before_write(nodes[0], storage.data)
@@ -163,7 +163,7 @@ def write(
         adopt_if_lent(storage)
     attrs = {"index": index, "window": window}
     primitive.function(*values, **attrs)
-    (written,) = record(primitive, nodes, values, (storage.data,), attrs, tapes)
+    written = record_one(primitive, nodes, values, storage.data, attrs, tapes)
     storage.node = written._node if isinstance(written, Tensor) else None
 
 

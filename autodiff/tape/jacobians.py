@@ -32,7 +32,7 @@ def transposed(
     recording = Recording(registry, watch_accessed_variables=False)
     noise = np.random.default_rng(0)
     probes = [noise.uniform(1, 2, target.shape).astype(target.dtype) for target in targets]
-    nodes = [Node(probe, (recording,)) for probe in probes]
+    nodes = [Node(probe, recording.alone or ()) for probe in probes]
     recording.roots.update(nodes)
     recording.recording = True
     enter(recording)

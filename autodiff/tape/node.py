@@ -54,6 +54,8 @@ class Recorder:
         # What a result carries instead of this recorder while this one is not recording.
         self.stand_in: Recorder | None = None
         self.refusal: AutodiffError | None = None
+        # If it has `record_alone`: the `tapes` that the nodes share which only it watches.
+        self.alone: tuple[Recorder] | None = None
 
     def record(
         self,

@@ -94,9 +94,9 @@ class Variable(Tensor):
             readers = [r.missed for r in open_recorders[:] if r.differentiates and r.reads(self)]  # type: ignore[attr-defined]
         if not readers:
             return wrap(self._data)
-        node = self._last_read
-        if node is None or node.tapes != tuple(readers):
-            node = self._last_read = Node(self._data, tuple(readers))
+        node, watchers = self._last_read, (len(readers) == 1 and readers[0].alone) or tuple(readers)
+        if node is None or node.tapes != watchers:
+            node = self._last_read = Node(self._data, watchers)
             for reader in readers:
                 reader.has_read(self, node)
         return wrap(self._data, node)

@@ -57,6 +57,17 @@ def add_at(base: Array, value: Array, *arrays: Array, index: Index, window: Wind
         target[index] += value
     elif all(np.result_type(array).kind == "b" for array in arrays):
         target[filled(index, arrays)] += value
+    elif (
+        index == (OPERAND,)
+        and target.ndim > 1
+        and target.flags.c_contiguous
+        and np.size(arrays[0]) >= len(target) > 0
+    ):
+        # Whole rows. NumPy's fast path serves only a flat array.
+        rows, width = np.arange(len(target))[arrays[0]], target[0].size
+        places = (np.reshape(rows, (-1, 1)) * width + np.arange(width)).ravel()
+        value = np.broadcast_to(value, np.shape(rows) + target.shape[1:])
+        np.add.at(target.reshape(-1), places, value.ravel())
     else:
         np.add.at(target, filled(index, arrays), value)
     return base

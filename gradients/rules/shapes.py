@@ -33,6 +33,8 @@ def transpose_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
 
 @primitive("broadcast_to", aliases=True)
 def broadcast_to(x: Array, *, shape: tuple[int, ...]) -> Array:
+    if isinstance(x, np.generic):  # the cotangent of a sum; ten times faster
+        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
 
