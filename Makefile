@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test fuzz lint
 
 demo: .venv/installed
 	$(BIN)/python examples/lynx_hare.py
 
 test: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist loadgroup
+
+fuzz: .venv/installed-dev
+	FUZZ_PROGRAMS=100000 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto tests/fuzz/test_programs.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

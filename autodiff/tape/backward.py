@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from autodiff.tape.tensor import data_of, wrap
 from gradients.errors import ENGINE, AutodiffError, author_of, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.regions import Cleared, Scattered
-from gradients.registry import Rule, missing_rule
+from gradients.registry import Rule, default_registry, missing_rule
 from gradients.rules.shapes import copy
 
 _SEQUENCES = (tuple, list)
+_READ = default_registry._rules["getitem"]
 
 
 def backward(
@@ -61,6 +63,12 @@ def _walk(
                 grad = pending.pop(node, None)
                 if grad is not None:
                     pull_back_formulas(rule, op, grad, cotangents)
+                continue
+            if rule is _READ and len(op.inputs) == 1 and not node.shape and node not in wanted:
+                if node in pending:  # one entry of an array
+                    cotangents.scatter(
+                        op.inputs[0], Scattered(pending.pop(node), op.attrs["index"])
+                    )
                 continue
         grads, reached = [], False
         for node in op.outputs:
@@ -135,7 +143,7 @@ def _pull_back(
         elif kind is Cleared:
             cotangents.hand_down(node, grads[0], op.outputs[0] in cotangents.owned, result)
         else:
-            if rule.elementwise and result is not grads[0]:
+            if rule.elementwise and result is not grads[0] and not _has_finite_slope(op):
                 result = silenced(result, grads[0])
             if getattr(result, "shape", None) != node.shape or result.dtype != node.dtype:
                 shape, result = np.shape(result), fit(result, node)
@@ -148,6 +156,14 @@ def _pull_back(
                         "Return the input's shape, or a shape that the input broadcasts to.",
                     )
             cotangents.add(node, result)
+
+
+def _has_finite_slope(op: ForwardOperation) -> bool:
+    """Whether this is a product with a finite number, the commonest operation of all."""
+    if op.op_name != "multiply":
+        return False
+    a, b = op.inputs
+    return (type(a) in (int, float) and isfinite(a)) or (type(b) in (int, float) and isfinite(b))
 
 
 def _run_monitored(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:

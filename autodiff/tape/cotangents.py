@@ -46,6 +46,11 @@ class Cotangents:
         window = part.window
         if window is None and node.within is not None and self.through_views:
             node, window = node.within
+        if window is None and not part.arrays and node in self.owned:
+            total = self.of[node]
+            if type(total) is np.ndarray and type(part.values) is not Tensor:
+                total[part.where] += part.values
+                return
         self._edit(add_at, node, part.values, part.where, part.arrays, window)
 
     def hand_down(self, old: Node, grad: Array, owned: bool, cleared: Cleared) -> None:

@@ -367,7 +367,7 @@ def check_differentiable(value: Array, role: str) -> None:
 
 def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Array:
     """The cotangent that a walk starts with: `weight`, checked and cast, or ones."""
-    shape, dtype = np.shape(target), dtype_of(target)
+    shape, dtype = getattr(target, "shape", ()), dtype_of(target)
     if weight is None:
         if dtype.kind == "c":
             raise refusal(
@@ -375,7 +375,7 @@ def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Ar
                 "Take its real part or its absolute value, or pass output_gradients.",
                 also=TypeError,
             )
-        return np.ones(shape, dtype)[()]
+        return np.ones(shape, dtype) if shape else dtype.type(1)
     weight = as_operand(weight)
     if np.shape(weight) != shape:
         raise refusal(

@@ -95,5 +95,9 @@ def merge(first: tuple[Recorder, ...], second: tuple[Recorder, ...]) -> tuple[Re
 
 def carried(tapes: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
     """What a result inherits from operands with these tapes."""
-    heirs = (tape if tape.recording else tape.stand_in for tape in tapes)
-    return tuple(dict.fromkeys(tape for tape in heirs if tape is not None))
+    heirs: tuple[Recorder, ...] = ()
+    for tape in tapes:
+        heir = tape if tape.recording else tape.stand_in
+        if heir is not None and heir not in heirs:
+            heirs += (heir,)
+    return heirs[0].alone or heirs if len(heirs) == 1 else heirs

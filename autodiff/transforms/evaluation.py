@@ -99,6 +99,8 @@ def like(value: Array | None, model: Array) -> Array:
 
 def plain(value: Any) -> Any:
     """`value` with plain NumPy values for its Tensors, unless something outside is recording."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value
     return replace_tensors(value, _plain)
 
 

@@ -83,6 +83,8 @@ elementwise(
 @primitive("silence")
 def silence(product: Array, grad: Array) -> Array:
     """`product`, which is `grad` times a slope, with 0 where 0 * inf or 0 * NaN made it NaN."""
+    if isinstance(product, np.generic) and product == product:
+        return product
     return np.where(np.isnan(product) & (grad == 0), 0, product)[()]
 
 

@@ -1,4 +1,4 @@
-"""A fused kernel's loops: the outer ones plain, the innermost on vectors, with a shorter last one."""
+"""A fused kernel's loops: the outer ones plain, and the innermost on vectors."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack

@@ -22,7 +22,7 @@ def common_dtype(values: list[Value]) -> np.dtype:
 
 
 def _define(name: str, formula: Formula, kinds: str = "f", on: str = "result") -> None:
-    """Lower `name` to a formula of operands cast to the "result" dtype, the "common" one or bool."""
+    """Lower `name` to a formula of operands cast to the "result" or "common" dtype, or "bool"."""
 
     @lowers(name)
     def lowering(program: Program, op: Bound) -> Any:

@@ -23,15 +23,13 @@ def duplicate(program: Program, op: Bound) -> None:
         program.write(target, part)
 
 
-@lowers("assign", complex=True)
+@lowers("assign", "accumulate", complex=True)
 def assign(program: Program, op: Bound) -> Any:
-    whole, value = op.inputs
-    if op.attrs["add"] and (
-        whole.ref.dtype.kind == "b" or common_dtype(op.inputs) != whole.ref.dtype
-    ):
+    (whole, value), combine = op.inputs, "add" if op.primitive.name == "accumulate" else None
+    if combine and (whole.ref.dtype.kind == "b" or common_dtype(op.inputs) != whole.ref.dtype):
         return NotImplemented
     for target, part in zip(parts(whole.ref), padded_parts(program, value)):
-        program.write(target, part, "add" if op.attrs["add"] else None)
+        program.write(target, part, combine)
 
 
 @lowers("guard", complex=True, may_fail=True)

@@ -97,7 +97,7 @@ class Program:
         self.loop("copy", target, value.to(target.dtype).value, combine=combine)
 
     def finish(self, target: Ref, value: Expression) -> None:
-        """Write a result that nothing else will use: straight from its loop, if that is the last."""
+        """Write a result that nothing else will use: straight from its loop, if possible."""
         result, last = value.to(target.dtype).value, self.steps[-1] if self.steps else None
         made_here = type(result) is Ref and result.memory.number is None
         if made_here and type(last) is Loop and last.target is result and not last.combine:

@@ -62,6 +62,7 @@ def record_call(
         _collect_outputs(call, tracer, result)
     finally:
         tracer.recording, context.tracer, tracer.captures = False, None, None
+        tracer.alone = None
         leave(tracer)
         arguments.hand_back()
     arguments.refuse_overlaps()
@@ -179,10 +180,8 @@ class _Arguments:
     def _is_number(self, value: Any, path: Path) -> bool:
         if type(value) is int:
             return path.text in self.varying and abs(value) < 2**31
-        return (
-            type(value) in (float, complex)
-            or (isinstance(value, np.number)
-            and type(value) is not Tensor)
+        return type(value) in (float, complex) or (
+            isinstance(value, np.number) and type(value) is not Tensor
         )
 
     def hand_back(self) -> None:

@@ -23,7 +23,7 @@ from autodiff.compiler.tracing import effects
 from autodiff.compiler.tracing.guards import ABSENT, Guards, Path
 from autodiff.compiler.tracing.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
-from autodiff.follow.authors import Author, author
+from autodiff.follow.authors import Author, author, package_of
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import variable as variables
@@ -60,7 +60,7 @@ class Captures:
         self._done: set[Any] = set()
         self._variables: dict[Variable, Place] = {}
         self._first_birth = next(variables._births)
-        self.generators = [(np.random.mtrand._rand, "np.random"), (random._inst, "random")]  # type: ignore[attr-defined]
+        self.generators = [(np.random.mtrand._rand, "np.random")]
         self.states = [effects.state_of(generator) for generator, _ in self.generators]
 
     def add_input(self, expression: str, data: Any, origin: str | None = None) -> Node:
@@ -315,6 +315,12 @@ class Captures:
 
     def call(self, callee: Any, args: Any, kwargs: Any) -> None:
         """Code that we do not follow is about to be called."""
+        if package_of(callee) in ("random", "_random", "statistics"):
+            # Not watched from the start: other threads, such as Dask's, draw from it all the time.
+            shared = (random._inst, "random")  # type: ignore[attr-defined]
+            if shared not in self.generators:
+                self.generators.append(shared)
+                self.states.append(effects.state_of(shared[0]))
         reason = effects.of_call(callee, args, kwargs)
         if reason is not None:
             self.tracer.effect(reason)
@@ -331,7 +337,9 @@ class Captures:
 
 def _is_numeric(array: np.ndarray) -> bool:
     plain = type(array) is np.ndarray and array.dtype.kind in "biufc"
-    return plain and ((array.base is not None and owner_of(array) is not array) or is_compact(array))
+    return plain and (
+        (array.base is not None and owner_of(array) is not array) or is_compact(array)
+    )
 
 
 def _is_record(value: Any) -> bool:

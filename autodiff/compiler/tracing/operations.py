@@ -34,8 +34,14 @@ def duplicate(value: Array) -> Array:
 
 
 @primitive("assign")
-def assign(target: Array, value: Array, *, add: bool) -> Array:
-    target[...] = target + value if add else value
+def assign(target: Array, value: Array) -> Array:
+    target[...] = value
+    return target
+
+
+@primitive("accumulate")
+def accumulate(target: Array, value: Array) -> Array:
+    target += value
     return target
 
 
@@ -63,4 +69,4 @@ def nonzero(mask: Array) -> tuple[Array, ...]:
     return np.nonzero(mask)
 
 
-UPDATES = frozenset({assign, scatter})
+UPDATES = frozenset({assign, accumulate, scatter})

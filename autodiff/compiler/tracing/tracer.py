@@ -14,7 +14,7 @@ from autodiff.compiler.tracing.indices import resolve_index
 from autodiff.compiler.tracing.trace import Place, Trace
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node, Recorder
-from autodiff.tape.tensor import Tensor, address, data_of, node_of
+from autodiff.tape.tensor import Tensor, address, data_of, node_of, wrap
 from gradients.errors import INSTALLED, Site, calling_site
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, ufunc_primitive
@@ -35,7 +35,7 @@ class Tracer(Recorder):
         self.written: set[int] = set()
         self.assigned: dict[Any, Place] = {}  # by Variable
         self.loop_depth = 0
-        self.recording = True
+        self.recording, self.alone = True, (self,)
         self._turn = self._retraced = 0
         self._backward_site: Site | None = None
         self._target: Place | None = None
@@ -100,6 +100,13 @@ class Tracer(Recorder):
         turn = node.place[1]
         node.place = self.copied(self.place(node, node.value), node.value), turn
 
+    def record_alone(
+        self, primitive: Primitive, inputs: Any, values: Any, result: Array, attrs: Any
+    ) -> Tensor:
+        node = Node(result, self.alone or ())
+        self.record(primitive, inputs, values, (node,), (result,), attrs)
+        return wrap(result, node)
+
     def record(
         self,
         primitive: Primitive,
@@ -115,7 +122,8 @@ class Tracer(Recorder):
             outputs[0].place = place, self._turn
             return True
         places = list(map(self.fresh, results))
-        self.emit(primitive, attrs, list(map(self.place, inputs, values)), places)
+        site = self._backward_site or calling_site()
+        self.trace.append(primitive, attrs, list(map(self.place, inputs, values)), places, site)
         for node, place in zip(outputs, places):
             node.place = place, self._turn
         return True
@@ -128,15 +136,13 @@ class Tracer(Recorder):
     def place(self, node: Node | None, data: Array) -> Place:
         if node is None or self not in node.tapes:
             return self.trace.constant(data)
-        return self.resolved(node.place[0])
+        place = node.place[0]
+        source = self._lazy.get(place[0])
+        return place if source is None else (source[0], source[1] + place[1], place[2])
 
     def place_of(self, value: Array) -> Place:
         value = as_operand(value)
         return self.place(node_of(value) if isinstance(value, Tensor) else None, data_of(value))
-
-    def resolved(self, place: Place) -> Place:
-        source = self._lazy.get(place[0])
-        return place if source is None else (source[0], source[1] + place[1], place[2])
 
     def fresh(self, like: Array) -> Place:
         layout = self.trace.layout_of(like)
@@ -228,7 +234,9 @@ class Tracer(Recorder):
         if len(values) == 2:
             index = attrs["index"]
             target = self.part(whole, result, data[index if ... in index else (*index, ...)])
-            self.emit(operations.assign, {"add": add}, [target, value], [target])
+            self.emit(
+                operations.accumulate if add else operations.assign, {}, [target, value], [target]
+            )
         else:
             view, arrays, first = resolve_index(self, data, attrs["index"], nodes[2:], values[2:])
             target, options = self.part(whole, result, view), {"first": first, "add": add}
@@ -247,9 +255,7 @@ class Tracer(Recorder):
             if len(values) > _FEW and (len(values) > 4 * _FEW or result.size > 4 * _FEW):
                 self.trace.cut()
             target = self.part(whole, result, part)
-            self.emit(
-                operations.assign, {"add": False}, [target, self.place(node, value)], [target]
-            )
+            self.emit(operations.assign, {}, [target, self.place(node, value)], [target])
         return whole
 
     def _python_arithmetic(
