@@ -76,7 +76,7 @@ def series_conversion(c, s):
 
 def poly1d_arithmetic(c, x):
     p = np.poly1d(c)
-    return (p * p.deriv() + 2 * p.integ() - 1)(x), (p / np.poly1d(x))[1].coeffs, p(p)[1]
+    return (p * p.deriv() + 2 * p.integ() - 1)(x), (p / np.poly1d(x))[1](x), p(p)[1]
 
 
 CASES = [
