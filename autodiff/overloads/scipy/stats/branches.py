@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy._lib import _util, array_api_extra
+from scipy._lib import _util
+from scipy.stats import _continuous_distns
 
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, operand
@@ -29,7 +30,7 @@ def _flat(x: Array, shape: tuple[int, ...]) -> Array:
     return x if x.ndim == 1 else x.reshape(-1)
 
 
-@overload(getattr(array_api_extra, "apply_where", None))
+@overload(getattr(getattr(_continuous_distns, "xpx", None), "apply_where", None))
 def apply_where(
     cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
 ) -> Array:
