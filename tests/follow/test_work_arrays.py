@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import autodiff as ad
@@ -243,3 +244,44 @@ def test_values_from_an_earlier_call_are_constants():
         ad.grad(lambda x: array.fill(x[0]) or 1.0)(POINT)
     assert_array_equal(ad.grad(loss)(POINT), np.full(3, POINT[0]))
     assert_array_equal(ad.grad(loss)(2 * POINT), POINT)
+
+
+def test_the_entries_of_a_sparse_matrix_made_earlier():
+    matrix = scipy.sparse.csr_array(np.eye(3))
+
+    def loss(x):
+        matrix.data[:] = x * x
+        return (matrix @ POINT) @ x
+
+    check(loss)
+
+
+def test_a_field_of_a_structured_array():
+    particles = np.zeros(3, [("mass", float), ("kind", int)])
+
+    def loss(x):
+        particles["mass"] = x * x
+        return particles["mass"].sum() + particles[0]["mass"] + x[0]
+
+    with pytest.raises(ad.AutodiffError):
+        ad.grad(loss)(POINT)
+
+    def through_a_view(x):
+        particles["mass"][:] = x * x
+        return particles["mass"].sum() + particles[0]["mass"] + x[0]
+
+    with pytest.raises(ad.AutodiffError):
+        ad.grad(through_a_view)(POINT)
+
+
+def test_a_pointer_taken_earlier_is_not_handed_to_compiled_code():
+    array = np.zeros(3)
+    pointer = array.ctypes.data_as(ctypes.POINTER(ctypes.c_double))
+    first = ctypes.CFUNCTYPE(ctypes.c_double, type(pointer))(lambda p: p[0])
+
+    def loss(x):
+        array[:] = x
+        return first(pointer) + x[1]
+
+    with pytest.raises(ad.AutodiffError, match="is compiled code"):
+        ad.grad(loss)(POINT)
