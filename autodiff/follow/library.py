@@ -73,7 +73,7 @@ def bound_method(method: Any) -> Callable[..., Any]:
             return partial(_call_array_method, method)
         return method if see(owner) is owner else getattr(see(owner), name)
     for base in type(owner).__mro__:  # past the overrides, if it came from super()
-        unbound = vars(base).get(name)
+        unbound: Any = vars(base).get(name)
         if type(unbound) in _DESCRIPTORS and unbound.__get__(owner) == method:
             return MethodType(context.follower.resolve(unbound), owner)
     return partial(_call, method, Author.COMPILED, None)

@@ -2,7 +2,7 @@
 
 import random
 
-PRELUDE = '''
+PRELUDE = """
 import contextlib, functools, itertools, math, operator
 import numpy as np
 
@@ -40,7 +40,7 @@ class Noisy:
 def twice(function):
     t("decorating")
     return functools.wraps(function)(lambda *args: function(*args) * 2)
-'''
+"""
 
 # In a template, each of E, S, T and B stands for an expression, a sequence, a target and a block.
 ATOMS = ["a", "b", "c", "G", "0", "1", "2", "-3", "o.n", "o.p", "xs[0]", "d['k']", "True", "1.5"]
@@ -52,7 +52,12 @@ EXPRESSIONS = [
     *("o[E]", "o[E:E, ...]", "o[*S]", "S[E]", "len(S[E:])", "o(E, *S, k=E, **d)", "o.__call__(E)"),
     *("(lambda a=E: a + E)()", "(lambda: E)()", "sum(S)", "sum(S, E)", "max(S, default=E)"),
     *("min(E, E)", "max(E, E, key=t)", "abs(E)", "float(E)", "math.prod(S)", "math.floor(E)"),
-    *("len(f'{t(a)!r:>{t(2)}}{b + c=}')", "len('%s' % (E,))", "isinstance(E, int)", "(type(E) is int)"),
+    *(
+        "len(f'{t(a)!r:>{t(2)}}{b + c=}')",
+        "len('%s' % (E,))",
+        "isinstance(E, int)",
+        "(type(E) is int)",
+    ),
     *("getattr(o, 'q', E)", "hasattr(E, 'n')", "d.get('z', E)", "operator.sub(E, E)"),
     *("functools.reduce(operator.add, S, E)", "next(iter(S), E)", "any(E for a in S)"),
     *("len({t(1): E, **d})", "(o\n.n\n.__add__(E))", "int((v + E).sum())", "eval('a')"),
@@ -95,7 +100,9 @@ class _Writer:
         out = []
         for before, letter, after in zip(" " + template, template, template[1:] + " "):
             inside_a_word = after.isalnum() or (before.isalnum() and letter != "B")
-            out.append(letter if inside_a_word or letter not in "ESTB" else self.make(letter, depth))
+            out.append(
+                letter if inside_a_word or letter not in "ESTB" else self.make(letter, depth)
+            )
         return "".join(out)
 
     def make(self, kind, depth):

@@ -10,6 +10,7 @@ import operator
 import pickle
 import statistics
 import timeit
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -285,3 +286,14 @@ def test_a_pointer_taken_earlier_is_not_handed_to_compiled_code():
 
     with pytest.raises(ad.AutodiffError, match="is compiled code"):
         ad.grad(loss)(POINT)
+
+
+def test_a_read_later_in_a_tapes_block_draws_a_warning():
+    space = Workspace(np.zeros(3))
+    model = ad.differentiable(lambda x: space.array.fill(x) or space.array.sum())
+    with warnings.catch_warnings(action="error"), ad.GradientTape() as tape:
+        x = tape.watch(1.0)
+        y = model(x)
+    assert tape.gradient(y, x) == space.head.sum() + 1
+    with pytest.warns(UserWarning, match="head is a plain array"), ad.GradientTape() as tape:
+        y = model(tape.watch(1.0)) + space.head.sum()

@@ -10,14 +10,16 @@ import numpy as np
 import scipy
 
 from autodiff.overloads.python.functional import steppable
-from autodiff.overloads.python.numbers import to_float
+from autodiff.overloads.python.numbers import DOUBLES, to_float
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context
+from autodiff.tape.forward import apply
 from autodiff.tape.tensor import Tensor, data_of, look
 from gradients.operation import Array
+from gradients.primitive import Primitive
 from gradients.rules.arithmetic import item
 from gradients.rules.exact import exact_sum
 
@@ -28,6 +30,7 @@ NUMPY_NAMES = {f"a{name}": f"arc{name}" for name in _INVERSES} | {
 """For the functions that `math` and `cmath` share."""
 _RENAMED = {"fabs": "absolute", "pow": "power", "atan2": "arctan2"}
 _SAME = ("cbrt", "copysign", "degrees", "exp2", "expm1", "fmod", "log1p", "log2", "radians")
+_HOT = ("cos", "exp", "log", "sin", "sqrt", "tanh")
 _SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
 
 
@@ -56,7 +59,20 @@ def like_python(
 def _define(name: str, function: Callable[..., Array]) -> None:
     original = getattr(math, name, None)  # some are newer than Python 3.11
     if original is not None:
-        overload(original)(like_python(original, to_float, function))
+        general = like_python(original, to_float, function)
+        overload(original)(_in_one_step(original, general) if name in _HOT else general)
+
+
+def _in_one_step(original: Any, general: Callable[..., Array]) -> Callable[..., Array]:
+    """The tape records Python's own function under NumPy's name, as one operation."""
+    primitive = Primitive(original.__name__, original)
+
+    def call(*args: Any) -> Array:
+        if len(args) == 1 and type(data_of(args[0])) in DOUBLES and context.tracer is None:
+            return apply(primitive, args)
+        return general(*args)
+
+    return call
 
 
 def _special(name: str, x: Array) -> Array:

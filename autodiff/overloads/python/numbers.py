@@ -18,7 +18,7 @@ from autodiff.tape.tensor import Tensor, data_of, is_tracked
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, item, make_complex
 
-_DOUBLES = (float, np.float64)
+DOUBLES = (float, np.float64)
 
 
 def _unboxed(value: Any, special: str) -> Any:
@@ -93,7 +93,7 @@ def _extreme(original: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwa
         return see(original(values, **kwargs))
     numbers = [data_of(value) for value in values]
     tracked = [number for number, value in zip(numbers, values) if is_tracked(value)]
-    if not any(type(x) in _DOUBLES for x in tracked) or not all(map(_is_real, numbers)):
+    if not any(type(x) in DOUBLES for x in tracked) or not all(map(_is_real, numbers)):
         return original(values, **kwargs)
     best = original(numbers, **kwargs)
     if context.tracer is None:
@@ -107,7 +107,7 @@ def _extreme(original: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwa
 
 
 def _is_real(number: Any) -> bool:
-    return type(number) in _DOUBLES or (type(number) is int and abs(number) < 2**53)
+    return type(number) in DOUBLES or (type(number) is int and abs(number) < 2**53)
 
 
 replacement(max)(partial(_extreme, max, np.maximum))
