@@ -55,7 +55,7 @@ CASES = [
     both("np.linalg.eigh", la.eigh, separated(2, 3, 3)),
     both("np.linalg.eigh upper", lambda a: la.eigh(a, "U"), separated(3, 3)),
     Case("np.linalg.eigvalsh", la.eigvalsh, separated(3, 3)),
-    both("np.linalg.eig", la.eig, separated(2, 3, 3)),
+    both("np.linalg.eig", lambda a: [part**2 for part in la.eig(a)], separated(2, 3, 3)),
     Case("np.linalg.eig complex pair", la.eig, spinning(3)),
     Case("np.linalg.eigvals", la.eigvals, spinning(3)),
     both("np.linalg.svd", lambda a: la.svd(a, full_matrices=False), separated(2, 3, 2)),

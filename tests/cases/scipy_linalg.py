@@ -8,6 +8,7 @@ from tests.cases.linalg import both, projector, separated, spinning
 
 STRUCTURES = ["gen", "sym", "her", "pos", "diagonal", "tridiagonal", "banded"]
 STRUCTURES += ["lower triangular", "upper triangular"]
+RAMP = 2.0 * np.arange(4)
 NEGATIVE = np.diag([-1.0, 1, 1])
 
 
@@ -22,6 +23,11 @@ def band(rows, n, diagonal):
 
 def peaked(n):
     return Input((n,), -0.5, 0.5, lambda c: c + 3 * (np.arange(n) == 0))
+
+
+def up_to_sign(values, vectors):
+    """LAPACK's signs jump from one point to the next."""
+    return values, vectors * vectors[:1].conj()
 
 
 def riccati(solver):
@@ -118,7 +124,27 @@ CASES = [
     Case("scipy.linalg.subspace_angles", la.subspace_angles, separated(4, 2), real(4, 1)),
     both("scipy.linalg.polar", lambda a: (la.polar(a), la.polar(a.T, "left")), separated(3, 2)),
     both("scipy.linalg.orthogonal_procrustes", la.orthogonal_procrustes, *[separated(3, 2)] * 2),
-    both("scipy.linalg.eigh", la.eigh, separated(3, 3)),
+    both("scipy.linalg.eigh", lambda a: up_to_sign(*la.eigh(a)), separated(3, 3)),
+    Case(
+        "scipy.linalg.eigh_tridiagonal",
+        lambda d, e: up_to_sign(*la.eigh_tridiagonal(d + RAMP, e)),
+        small(4),
+        small(3),
+    ),
+    Case(
+        "scipy.linalg.eigh_tridiagonal lowest",
+        lambda d, e: up_to_sign(*la.eigh_tridiagonal(d + RAMP, e, select="i", select_range=(0, 1))),
+        small(4),
+        small(3),
+    ),
+    Case(
+        "scipy.linalg.eigvalsh_tridiagonal",
+        lambda d, e: la.eigvalsh_tridiagonal(d + RAMP, e),
+        small(4),
+        small(3),
+    ),
+    both("scipy.linalg.eig_banded", lambda a: up_to_sign(*la.eig_banded(a + RAMP)), small(2, 4)),
+    both("scipy.linalg.eigvals_banded", lambda a: la.eigvals_banded(a + RAMP, True), small(3, 4)),
     both(
         "scipy.linalg.eigh generalised",
         lambda a, b: [la.eigh(a, np.eye(3) + b / 4, type=t, lower=t < 3) for t in (1, 2, 3)],

@@ -1,0 +1,1 @@
+"""scipy.sparse and scipy.sparse.linalg. Start with `entries`."""

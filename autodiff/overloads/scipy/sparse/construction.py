@@ -1,0 +1,235 @@
+"""Making sparse matrices, converting them, and joining them."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autodiff.overloads.scipy.sparse.dense import as_dense, dense_like
+from autodiff.overloads.scipy.sparse.entries import (
+    CLASSES,
+    FORMATS,
+    Entries,
+    entries,
+    filled,
+    format_of,
+    is_scalar,
+    method,
+    moved,
+    plain,
+    replace,
+    stored,
+)
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import operand, peek, setting
+from autodiff.tape.context import unfollowed
+from autodiff.tape.tensor import is_tracked, is_watched
+from gradients.operation import Array
+from gradients.rules.arithmetic import cast
+
+
+def _construct(
+    cls: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any
+) -> Any:
+    shape, options = setting(shape), setting(options)
+    if isinstance(arg1, tuple) and all(map(is_scalar, arg1)):
+        return unfollowed(cls, setting(arg1), shape, dtype, **options)
+    if not isinstance(arg1, tuple):
+        source = entries(arg1 if sparse.issparse(arg1) else as_dense(arg1))
+        if issubclass(cls, sparse.spmatrix) and len(source.shape) == 1:
+            row = np.zeros_like(source.coords[0])
+            source = Entries(source.values, (row, *source.coords), (1, *source.shape))
+        source = source.summed()
+        twin = unfollowed(cls, source.numbered(arg1, "coo"), shape, **options)
+        return filled(twin, _typed(source.values, dtype))
+    values, pattern = _typed(operand(arg1[0]), dtype), peek(arg1[1:])
+    blank = np.zeros(values.shape, values.dtype)
+    if len(pattern) == 1 and cls._format not in ("coo", "dia"):
+        triplets = _construct(sparse.coo_array, (values, *pattern), shape)
+        return _construct(cls, triplets, **options)
+    result = unfollowed(cls, (blank, *pattern), shape, copy=True, **options)
+    values = np.copy(values) if copy else values
+    result.data = stored(values if values.ndim == result.data.ndim else values[None])
+    return result
+
+
+def _typed(values: Array, dtype: Any) -> Array:
+    return values if dtype is None else cast(values, np.dtype(dtype))
+
+
+for _class in CLASSES:
+    overload(_class)(partial(_construct, _class))
+
+
+def _convert(format: str, a: Any, *args: Any, **kwargs: Any) -> Any:
+    if a._format == format != "bsr":
+        return copy(a) if any(args) or kwargs.get("copy") else a
+    return moved(methodcaller(f"to{format}", *args, **kwargs), a)
+
+
+def _move(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
+    return moved(methodcaller(name, *peek(args), **peek(kwargs)), a)
+
+
+for _name in FORMATS:
+    method(f"to{_name}")(partial(_convert, _name))
+for _name in ("reshape", "diagonal", "getrow", "getcol"):
+    method(_name)(partial(_move, _name))
+for _function in (sparse.tril, sparse.triu):
+    overload(_function)(lambda A, *args, f=_function, **kwargs: moved(f, A, *args, **kwargs))
+
+
+def with_values(a: Any, change: Callable[[Array], Array]) -> Any:
+    """A new matrix with the same pattern. `change` must be additive, or the entries summed."""
+    if a._format in ("lil", "dok"):
+        source = entries(a)
+        return source._replace(values=change(source.values)).matrix(a, a._format)
+    result = object.__new__(type(a))
+    for name, member in vars(a).items():
+        if name == "coords":
+            member = tuple(np.copy(plain(c)) for c in member)
+        elif name in ("indices", "indptr", "offsets"):
+            member = np.copy(plain(member))
+        setattr(result, name, member)
+    result.data = stored(change(operand(a.data)))
+    return result
+
+
+@method("copy")
+def copy(a: Any) -> Any:
+    return with_values(a, np.copy)
+
+
+@method("astype")
+def astype(a: Any, dtype: Any, casting: str = "unsafe", copy: bool = True) -> Any:
+    if not copy and np.dtype(dtype) == a.dtype:
+        return a
+    return with_values(a, lambda values: values.astype(dtype, casting=casting))
+
+
+@method("transpose")
+def transpose(a: Any, axes: Any = None, copy: bool = False) -> Any:
+    if a._format not in ("csr", "csc") or len(a._shape) != 2 or axes is not None:
+        return _move("transpose", a, axes)
+    cls = getattr(sparse, ("csc" if a._format == "csr" else "csr") + _kind(a))
+    return _construct(cls, (a.data, a.indices, a.indptr), a._shape[::-1], copy=copy)
+
+
+def _kind(a: Any) -> str:
+    return "_matrix" if isinstance(a, sparse.spmatrix) else "_array"
+
+
+@method("toarray")
+def toarray(a: Any, order: str | None = None) -> Array:
+    result = entries(a).dense()
+    return np.asfortranarray(result) if order == "F" else result
+
+
+@method("todense")
+def todense(a: Any, order: str | None = None) -> Any:
+    return dense_like(a, toarray(a, order))
+
+
+@method("sum_duplicates", "sort_indices")
+def sum_duplicates(a: Any) -> None:
+    source = entries(a)
+    keys = (source.transposed() if a._format == "csc" else source).keys()
+    if np.any(np.diff(keys) <= 0) and a._format != "bsr":
+        source = source.summed()
+        replace(a, source.where(np.argsort(source.keys())).matrix(a, a._format))
+
+
+@method("eliminate_zeros")
+def eliminate_zeros(a: Any) -> None:
+    """A watched zero stays: it has a gradient."""
+    if not is_watched(operand(a.data)):
+        source = entries(a)
+        replace(a, source.where(peek(source.values != 0)).matrix(a, a._format))
+
+
+class _Numbering:
+    """Numbers the values of several arguments in turn, for a function that moves them all."""
+
+    def __init__(self) -> None:
+        self.parts: list[Array] = []
+        self.next = 1
+
+    def _take(self, values: Array) -> int:
+        self.parts.append(values.reshape(-1))
+        self.next += values.size
+        return self.next - values.size
+
+    def dense(self, value: Any) -> Any:
+        if isinstance(value, list | tuple) and not all(map(is_scalar, value)):
+            return [self.dense(part) for part in value]
+        values = operand(value)
+        return self._take(values) + np.arange(values.size, dtype=float).reshape(values.shape)
+
+    def block(self, block: Any) -> Any:
+        if block is None:
+            return None
+        if not sparse.issparse(block):
+            return self.dense(as_dense(block)) if is_tracked(as_dense(block)) else self._few(block)
+        source = entries(block).summed()
+        return source.numbered(block, format_of(block), self._take(source.values))
+
+    def _few(self, block: Any) -> Any:
+        source = entries(block)
+        numbers = source.numbered(None, "coo", self._take(source.values))
+        return unfollowed(numbers.toarray)
+
+    def fill(self, function: Any, first: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+        twin = unfollowed(function, first, *setting(args), **setting(kwargs))
+        return filled(twin, _typed(np.concatenate(self.parts), dtype))
+
+
+def _diags(
+    function: Any,
+    diagonals: Any,
+    offsets: Any = 0,
+    shape: Any = None,
+    format: str | None = None,
+    dtype: Any = None,
+) -> Any:
+    numbering = _Numbering()
+    options = {"offsets": offsets, "shape": shape, "format": format, "dtype": dtype}
+    return numbering.fill(function, numbering.dense(diagonals), **options)
+
+
+@overload(sparse.spdiags)
+def spdiags(data: Any, *args: Any, **kwargs: Any) -> Any:
+    numbering = _Numbering()
+    return numbering.fill(sparse.spdiags, numbering.dense(data), *args, **kwargs)
+
+
+def _join(function: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
+    numbering = _Numbering()
+    if function in (sparse.bmat, sparse.block_array):
+        twins = [[numbering.block(block) for block in row] for row in blocks]
+    else:
+        twins = [numbering.block(block) for block in blocks]
+    return numbering.fill(function, twins, format=format, dtype=dtype)
+
+
+for _function in (sparse.diags, sparse.diags_array):
+    overload(_function)(partial(_diags, _function))
+for _function in (sparse.bmat, sparse.block_array, sparse.hstack, sparse.vstack, sparse.block_diag):
+    overload(_function)(partial(_join, _function))
+
+
+@overload(sparse.kron)
+def kron(A: Any, B: Any, format: str | None = None) -> Any:
+    a, b = entries(A), entries(B)
+    if len(a.shape) != 2 or len(b.shape) != 2:
+        return NotImplemented
+    coords = tuple(
+        (outer.astype(np.intp)[:, None] * length + inner).ravel()
+        for outer, inner, length in zip(a.coords, b.coords, b.shape)
+    )
+    shape = a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]
+    product = Entries((a.values[:, None] * b.values).reshape(-1), coords, shape)
+    arrays = [x for x in (A, B) if isinstance(x, sparse.sparray)]
+    return product.matrix(arrays[0] if arrays else unfollowed(sparse.eye, 1), format or "coo")

@@ -1,0 +1,231 @@
+"""scipy.sparse.linalg: linear systems, each differentiated as the system that it solves."""
+
+import inspect
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.scipy.sparse.arithmetic import apply_to
+from autodiff.overloads.scipy.sparse.dense import as_dense
+from autodiff.overloads.scipy.sparse.entries import Entries, entries
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import inexact
+from autodiff.tape.context import mark_iteration
+from autodiff.tape.linking import detached
+from gradients.operation import Array
+from gradients.rules import matrix_functions
+from gradients.rules.solves import conjugate
+from gradients.rules.sparse import factored_solve, sparse_solve
+
+_MATRIX_OPERATOR = type(linalg.aslinearoperator(np.eye(1)))
+_TAYLOR_TERMS, _TAYLOR_REACH = 32, 4.0  # the series of exp converges that far with that many
+
+
+def entries_of(A: Any, caller: str, square: bool = True) -> Entries:
+    if isinstance(A, _MATRIX_OPERATOR):
+        A = A.A
+    if isinstance(A, linalg.LinearOperator):
+        unsupported(
+            f"scipy.sparse.linalg.{caller} with a LinearOperator",
+            "Pass the matrix itself, as a sparse or a dense array.",
+        )
+    source = entries(A if sparse.issparse(A) else as_dense(A))
+    if len(source.shape) != 2 or (square and source.shape[0] != source.shape[1]):
+        raise ValueError(f"matrix must be square (has shape {source.shape})")
+    return source._replace(values=inexact(source.values))
+
+
+def plain_matrix(a: Entries) -> Any:
+    return sparse.csc_array((a.values, a.coords), shape=a.shape)
+
+
+def _solve(a: Entries, b: Any, transposed: bool = False) -> Array:
+    b = entries(b).dense() if sparse.issparse(b) else as_dense(b)
+    if b.ndim not in (1, 2) or len(b) != a.shape[0]:
+        raise ValueError(f"matrix - rhs dimension mismatch ({a.shape} - {b.shape})")
+    return sparse_solve(a.values, *a.coords, b, transposed=transposed)
+
+
+@overload(linalg.spsolve)
+def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+    """The options choose a way to the same solution."""
+    x = _solve(entries_of(A, "spsolve"), b)
+    if np.all(np.isnan(x)) and x.size:
+        warnings.warn("Matrix is exactly singular", linalg.MatrixRankWarning, stacklevel=2)
+    if x.ndim == 1 or x.shape[1] == 1:
+        return x.reshape(-1)
+    return entries(x).matrix(A, "csc") if sparse.issparse(b) else x
+
+
+@overload(linalg.spsolve_triangular)
+def spsolve_triangular(
+    A: Any,
+    b: Any,
+    lower: bool = True,
+    overwrite_A: bool = False,
+    overwrite_b: bool = False,
+    unit_diagonal: bool = False,
+) -> Array:
+    a = entries_of(A, "spsolve_triangular")
+    depth = (a.coords[0] - a.coords[1]) * (1 if lower else -1)
+    a = a.where(depth >= bool(unit_diagonal))
+    x = _solve(a.plus(identity_like(a)) if unit_diagonal else a, b)
+    if np.all(np.isnan(x)) and x.size:
+        raise np.linalg.LinAlgError("A is singular: zero entry on diagonal.")
+    return x
+
+
+def identity_like(a: Entries) -> Entries:
+    return Entries(np.ones(a.shape[0], a.values.dtype), (np.arange(a.shape[0]),) * 2, a.shape)
+
+
+class Factors:
+    """What `splu` returns for a watched matrix."""
+
+    def __init__(self, A: Any, *options: Any, **more: Any) -> None:
+        """The options choose a way to the same solutions."""
+        source = entries_of(A, "splu")
+        self._matrix, self.shape = source._replace(values=np.copy(source.values)), source.shape
+
+    def solve(self, rhs: Any, trans: str = "N") -> Array:
+        if trans == "H":
+            return conjugate(self.solve(conjugate(as_dense(rhs)), "T"))
+        x = _solve(self._matrix, rhs, transposed=trans == "T")
+        if np.all(np.isnan(x)) and x.size:
+            raise RuntimeError("Factor is exactly singular")
+        return x
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("L", "U", "perm_r", "perm_c", "nnz"):
+            unsupported(f"SuperLU.{name} of a watched matrix", "Use its solve method.")
+        raise AttributeError(name)
+
+
+overload(linalg.splu)(Factors)
+overload(linalg.factorized)(lambda A: Factors(A).solve)
+
+
+@overload(linalg.SuperLU.solve)
+def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Array:
+    if trans == "H":
+        return conjugate(solve_factored(factor, conjugate(as_dense(rhs)), "T"))
+    return factored_solve(as_dense(rhs), factor=factor, trans=trans)
+
+
+@overload(linalg.inv)
+def inv(A: Any) -> Any:
+    a = entries_of(A, "inv")
+    return entries(_solve(a, np.eye(a.shape[0], dtype=a.values.dtype))).matrix(A, "csc")
+
+
+def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> tuple[Array, Any]:
+    """SciPy's own iterate, with the derivative of the exact solution."""
+    name, options = solver.__name__, inspect.signature(solver).bind(*args, **kwargs).arguments
+    a, b = entries_of(options.pop("A"), name), as_dense(options.pop("b")).reshape(-1)
+    if "shift" in options:
+        one = identity_like(a)
+        a = a.plus(one._replace(values=-options.pop("shift") * one.values))
+    for key in ("M", "M1", "M2"):
+        if isinstance(options.get(key), linalg.LinearOperator):
+            # It may close over watched values, and the solution does not depend on it.
+            options[key] = options["maxiter"] = None
+        elif options.get(key) is not None:
+            options[key] = entries_of(options[key], name)
+    found, info = call_discrete(_run, solver, a, b, options)
+    exact = _solve(a, b)
+    if info != 0 or not np.max(np.abs(found - exact)) <= 0.1 * np.max(np.abs(found)):
+        unsupported(
+            f"A call of scipy.sparse.linalg.{name} that does not reach a unique solution",
+            "Allow it more iterations, tighten rtol, or make the matrix nonsingular.",
+        )
+    return found + (exact - detached(exact)), info
+
+
+def _run(solver: Any, a: Entries, b: np.ndarray, options: dict[str, Any]) -> Any:
+    options = {k: plain_matrix(x) if isinstance(x, Entries) else x for k, x in options.items()}
+    return solver(plain_matrix(a).tocsr(), b, **options)
+
+
+for _name in (
+    "bicg",
+    "bicgstab",
+    "cg",
+    "cgs",
+    "gcrotmk",
+    "gmres",
+    "lgmres",
+    "minres",
+    "qmr",
+    "tfqmr",
+):
+    overload(getattr(linalg, _name))(partial(_iterate, getattr(linalg, _name)))
+
+
+def _refuse(name: str, way_out: str, /, *args: Any, **kwargs: Any) -> Any:
+    unsupported(f"scipy.sparse.linalg.{name}", way_out)
+
+
+for _name, _way_out in {
+    "lsqr": "Solve the normal equations with spsolve.",
+    "lsmr": "Solve the normal equations with spsolve.",
+    "lobpcg": "Use eigsh.",
+    "eigs": "Use eigsh if the matrix is Hermitian, or else scipy.linalg.eig.",
+    "svds": "Use eigsh on A.T @ A, or scipy.linalg.svd.",
+    "spilu": "Use splu, or leave the preconditioner out.",
+}.items():
+    overload(getattr(linalg, _name))(partial(_refuse, _name, _way_out))
+
+
+@overload(linalg.expm)
+def expm(A: Any) -> Any:
+    """The exponential of a sparse matrix is dense in all but its format."""
+    result = matrix_functions.expm(entries_of(A, "expm").dense())
+    return entries(result).matrix(A, A._format) if sparse.issparse(A) else result
+
+
+@overload(linalg.expm_multiply)
+def expm_multiply(
+    A: Any,
+    B: Any,
+    start: Any = None,
+    stop: Any = None,
+    num: int | None = None,
+    endpoint: bool | None = None,
+    traceA: Any = None,
+) -> Any:
+    """`traceA` only saves SciPy some work."""
+    a = entries_of(A, "expm_multiply")
+    x = inexact(entries(B).dense() if sparse.issparse(B) else as_dense(B))
+    if all(option is None for option in (start, stop, num, endpoint)):
+        x = _advance(a, x, 1.0)
+        return entries(x).matrix(B, "csc") if sparse.issparse(B) else x
+    num = 50 if num is None else num
+    step = (stop - start) / (num - (endpoint is None or bool(endpoint)))
+    states = [_advance(a, x, start)]
+    for _ in range(num - 1):
+        states.append(_advance(a, states[-1], step))
+    return np.stack(states)
+
+
+def _advance(a: Entries, x: Array, time: Any) -> Array:
+    """exp(time A) x by Taylor series, about the mean of the diagonal."""
+    one = identity_like(a)
+    shift = detached(np.sum(a.values[a.coords[0] == a.coords[1]])) / a.shape[0]
+    a = a.plus(one._replace(values=-shift * one.values)).summed()
+    size = np.max(apply_to(a._replace(values=np.abs(detached(a.values))), np.real(one.values)))
+    steps = int(size * abs(time) / _TAYLOR_REACH) + 1
+    a, growth = a._replace(values=a.values * (time / steps)), np.exp(shift * (time / steps))
+    for _ in range(steps):
+        term = x
+        for order in range(1, _TAYLOR_TERMS):
+            mark_iteration()
+            term = apply_to(a, term) / order
+            x = x + term
+        mark_iteration()
+        x = x * growth
+    return x

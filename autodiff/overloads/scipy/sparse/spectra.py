@@ -1,0 +1,65 @@
+"""scipy.sparse.linalg: a few eigenpairs, and norms."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import linalg
+
+from autodiff.overloads.numpy.linalg import cone_root, squared
+from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.scipy.sparse.arithmetic import aligned_entries
+from autodiff.overloads.scipy.sparse.entries import Entries, added_at
+from autodiff.overloads.scipy.sparse.solvers import entries_of, identity_like, plain_matrix
+from autodiff.overloads.table import overload, unsupported
+from gradients.operation import Array
+from gradients.rules.sparse import eigenpairs
+
+
+@overload(linalg.eigsh)
+def eigsh(
+    A: Any,
+    k: int = 6,
+    M: Any = None,
+    sigma: Any = None,
+    which: str = "LM",
+    v0: Any = None,
+    ncv: Any = None,
+    maxiter: Any = None,
+    tol: Any = 0,
+    return_eigenvectors: bool = True,
+    **options: Any,
+) -> Any:
+    if options.get("mode", "normal") != "normal" or options.get("Minv") or options.get("OPinv"):
+        unsupported("scipy.sparse.linalg.eigsh with mode, Minv or OPinv", "Leave them out.")
+    a, mass = entries_of(A, "eigsh"), None if M is None else entries_of(M, "eigsh")
+    settings = sigma, which, v0, ncv, maxiter, tol
+    found = call_discrete(_eigsh, a, k, mass, settings, bool(return_eigenvectors), options)
+    a, mass = aligned_entries(a, identity_like(a) if mass is None else mass)
+    values, vectors = eigenpairs(a.values, mass.values, *a.coords, *found)
+    return (values, vectors) if return_eigenvectors else values
+
+
+def _eigsh(a: Entries, k: int, mass: Any, settings: Any, vectors_too: bool, options: Any) -> Any:
+    problem = plain_matrix(a), k, mass and plain_matrix(mass), *settings
+    values, vectors = linalg.eigsh(*problem, **options)
+    if not vectors_too:  # SciPy then gives another order
+        ranks = np.argsort(np.argsort(linalg.eigsh(*problem, False, **options)))
+        order = np.argsort(values)[ranks]
+        values, vectors = values[order], vectors[:, order]
+    weighed = vectors if mass is None else problem[2] @ vectors
+    return values, vectors / np.sqrt(np.sum(vectors.conj() * weighed, 0).real)
+
+
+@overload(linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None) -> Array:
+    a = entries_of(x, "norm", square=False).summed()
+    if axis is None and ord in (None, "fro", "f"):
+        return cone_root(np.sum(squared(a.values)))
+    if axis is None and ord in (1, -1, np.inf, -np.inf):
+        return (np.max if ord > 0 else np.min)(norm(x, 1, 0 if ord in (1, -1) else 1))
+    if axis not in (0, 1, -1, -2) or ord not in (None, 1, 2):
+        unsupported(f"scipy.sparse.linalg.norm with ord={ord!r} and axis={axis!r}")
+    kept = 1 - axis % 2
+    terms = np.abs(a.values) if ord == 1 else squared(a.values)
+    total = added_at(a.shape[kept], a.coords[kept], terms)
+    return total if ord == 1 else cone_root(total)
