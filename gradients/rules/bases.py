@@ -144,14 +144,5 @@ def aligned_grad(op: ForwardOperation, grad: Array) -> tuple[Array, None]:
     vectors, result = op.inputs[0], op.outputs[0]
     if result.dtype.kind == "c":
         require_phase_free(op, torque_on(result, grad), grad, np.True_)
-    return grad * phases(vectors, result), None
-
-
-@primitive("phases")
-def phases(vectors: Array, reference: Array) -> Array:
-    """The factors that turn the columns of `reference` into those of `vectors`."""
-    overlap = np.sum(reference.conj() * vectors, -2, keepdims=True)
-    return np.where(overlap == 0, 1, np.sign(overlap))
-
-
-constant("phases")
+    overlap = np.sum(conjugate(result) * vectors, -2, keepdims=True)
+    return grad * np.where(overlap == 0, 1, np.sign(overlap)), None

@@ -156,7 +156,7 @@ CASES = [
         "scipy.linalg.eigvalsh", lambda a: la.eigvalsh(a, subset_by_value=(1.8, 9)), separated(3, 3)
     ),
     both("scipy.linalg.eig", la.eig, separated(3, 3)),
-    Case("scipy.linalg.eig left", lambda a: la.eig(a, left=True), separated(3, 3)),
+    Case("scipy.linalg.eig left", lambda a: [x**2 for x in la.eig(a, left=True)], separated(3, 3)),
     Case(
         "scipy.linalg.eig generalised",
         lambda a, b: [np.abs(x) for x in la.eig(a, np.eye(3) + b / 4, left=True)],

@@ -23,7 +23,7 @@ def matrix(x):
 
 
 def dense(*results):
-    return [r.toarray() if sp.issparse(r) else np.asarray(r) for r in results]
+    return [r.toarray() if sp.issparse(r) else getattr(r, "A", r) for r in results]
 
 
 def on_array(name, function, **options):

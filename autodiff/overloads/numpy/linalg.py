@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.linalg import _umath_linalg
 
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, setting
@@ -20,6 +21,12 @@ _SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
 def solve(a: Any, b: Any) -> Array:
     a, b = inexact(a), inexact(b)
     return solves.solve(a, b[:, None])[..., 0] if b.ndim == 1 else solves.solve(a, b)
+
+
+@overload(_umath_linalg.solve1)
+def _solve_vectors(a: Any, b: Any) -> Array:
+    """SciPy's array API layer calls the ufunc behind `solve`."""
+    return solves.solve(inexact(a), inexact(b)[..., None])[..., 0]
 
 
 @overload(np.linalg.tensorsolve)

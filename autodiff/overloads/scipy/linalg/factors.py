@@ -1,5 +1,6 @@
 """Triangular and orthogonal factorisations."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -174,3 +175,15 @@ def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> tuple[Ar
     overlap = adjoint(a) @ b
     rotation = factors.polar_factor(overlap)
     return rotation, np.real(np.sum(conjugate(rotation) * overlap, (-2, -1)))
+
+
+def _refuse(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    unsupported(
+        f"scipy.linalg.{name}",
+        "Call what the factors are for (eig, expm, sqrtm, solve, qr, or a matrix equation), "
+        "or hold the matrix constant with ad.stop_gradient.",
+    )
+
+
+for _name in ("cossin", "hessenberg", "ldl", "ordqz", "qz", "schur"):
+    overload(getattr(linalg, _name))(partial(_refuse, _name))
