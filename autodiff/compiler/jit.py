@@ -52,7 +52,7 @@ class Jitted(Transformed):
         self.eager_reason: str | None = None
         self._recordings = self._effects = self._hits = 0
         self._varying: set[str] = set()
-        self._warned = False
+        self._warned = self._selections = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if open_recorders or monitoring:
@@ -76,7 +76,9 @@ class Jitted(Transformed):
     def _record_or_run(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
         reason = None
         if miss is not None:
-            reason = f"{miss.guard} changed" if miss.site is None else "it took another path"
+            path = "the length of a selection changed" if miss.length else "it took another path"
+            reason = f"{miss.guard} changed" if miss.site is None else path
+            self._selections |= miss.length
             if miss.guard is not None:
                 self._varying.add(miss.guard)
         if self._effects >= _TRIES_WITH_EFFECTS:
@@ -92,7 +94,7 @@ class Jitted(Transformed):
         from autodiff.compiler.replay import Replay
         from autodiff.compiler.tracing.call import record_call
 
-        call = record_call(self._function, args, kwargs, self._varying)
+        call = record_call(self._function, args, kwargs, self._varying, self._selections)
         if call.effect is not None:
             self._effects += 1
             self._warn(*call.effect)

@@ -10,3 +10,4 @@ class Miss(NamedTuple):
 
     guard: str | None = None
     site: Site | None = None
+    length: bool = False  # the check was on how many entries a mask selects

@@ -16,6 +16,7 @@ class Replay:
     def __init__(self, call: RecordedCall) -> None:
         self.executable = compile_call(call)
         self.check, self.guard_texts = call.check, call.guard_texts
+        self.example = call.example
         self.written, self.assigned = call.written, call.assigned
         self.commits = bool(call.written or call.assigned)
         self._first_origin = len(call.inputs)
@@ -28,7 +29,7 @@ class Replay:
         outputs = self.allocate()
         failed = self.executable.run(inputs + outputs)
         if failed is not None:
-            return Miss(site=failed.sites[0])
+            return Miss(site=failed.sites[0], length=failed.name in ("nonzero", "flatnonzero"))
         if self.commits:
             for position, origin in zip(self.written, inputs[self._first_origin :]):
                 origin[...] = inputs[position]

@@ -55,6 +55,9 @@ open_recorders: list[Recorder] = []
 monitoring: list[Monitor] = []
 """Those of every thread."""
 
+selecting: list[Recorder] = []
+"""The tracers that let the length of `x[mask]` vary. They must hear of each look at a shape."""
+
 adopting: set[int] = set()
 """The threads that have adopted an array. While it is empty, no plain array needs a look."""
 

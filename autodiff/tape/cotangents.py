@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from autodiff.tape.context import context
 from autodiff.tape.indexing import write
 from autodiff.tape.node import Node
 from autodiff.tape.tensor import Tensor, data_of, wrap
@@ -22,10 +23,13 @@ class Cotangents:
         # Nodes whose cotangent is an array that nobody else refers to.
         self.owned: set[Node] = set()
         # Whether a part of a view's cotangent may go straight to the array that it views.
-        self.through_views = through_views
+        self.selections = context.tracer and context.tracer.selections
+        self.through_views = through_views and self.selections is None
 
     def add(self, node: Node, grad: Array, fresh: bool = False) -> None:
         """Add a cotangent that has the node's shape and dtype, and is ours to edit if `fresh`."""
+        if self.selections is not None:
+            grad = self.selections.like(node, grad)
         total = self.of.get(node)
         if total is None or (fresh and node not in self.owned):
             self.of[node] = grad
@@ -75,6 +79,8 @@ class Cotangents:
         buffer, order = self.of.get(node), window and window.order
         if buffer is None:
             buffer = zeros_in_order(node.shape, node.dtype, order)
+            if self.selections is not None:
+                buffer = self.selections.like(node, buffer)
         elif node not in self.owned or (window and not has_order(data_of(buffer), order)):
             buffer = copy(buffer, order=order)
         if (

@@ -57,4 +57,4 @@ def pull_back_formulas(
         if getattr(result, "shape", None) != node.shape or result.dtype is not node.dtype:
             result = fit(result, node)
         fresh = large and type(result) is np.ndarray and result.base is None
-        cotangents.add(node, result, fresh and not any([result is value for value in values]))
+        cotangents.add(node, result, fresh and not any(result is value for value in values))

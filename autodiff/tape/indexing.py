@@ -130,7 +130,7 @@ def _layout(view: np.ndarray) -> tuple[Any, ...]:
 
 def _fitted(value: Tensor, data: np.ndarray, index: Index, arrays: list[Array]) -> Array:
     """`value` without the leading axes of length one that an assignment tolerates."""
-    if value.ndim and value.shape[0] == 1:
+    if value.ndim and value._data.shape[0] == 1:
         place = data[filled(index, [data_of(array) for array in arrays])]
         extra = value.ndim - np.ndim(place)
         if extra > 0 and type(place) is np.ndarray:

@@ -104,12 +104,13 @@ class Recording(Recorder):
         node = Node(result, self.alone)  # type: ignore[arg-type]
         if node.dtype.kind not in "fc":
             return None
-        count, skips = 0, ()
+        count = 0
+        skips: tuple[int, ...] = ()
         for operand in inputs:
             if operand is None or operand.tapes is not node.tapes:
                 if len(skips) > 8 or (operand is not None and self in operand.tapes):
                     return None
-                skips += (count,)  # type: ignore[assignment]
+                skips += (count,)
             count += 1
         skipped, kept = rule.plans.get((count, 1, skips)) or rule.plan(count, 1, skips)
         for position in skips:

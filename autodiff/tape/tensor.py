@@ -5,13 +5,13 @@ The arithmetic and the array methods of Tensor are attached by `autodiff.overloa
 
 import ctypes
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from autodiff.tape.context import context, remembered
+from autodiff.tape.context import context, remembered, selecting
 from autodiff.tape.node import PYTHON_DTYPES, Node
 from gradients.errors import refusal
 from gradients.operation import Array
@@ -110,6 +110,8 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if selecting:
+            _pin_length(self)
         return getattr(self._data, "shape", ())
 
     @property
@@ -130,6 +132,8 @@ class Tensor:
         return type(self._data)
 
     def __len__(self) -> int:
+        if selecting:
+            _pin_length(self)
         return len(self._data)
 
     def __iter__(self) -> Iterator[Any]:
@@ -228,7 +232,31 @@ def storage_of(tensor: Tensor) -> Storage:
 
 def data_of(value: Any) -> Any:
     """The plain value, unnoticed. Only for asking about its type, shape or layout."""
-    return value._data if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return value
+    if selecting:
+        _pin_length(value)
+    return value._data
+
+
+def kind_of(value: Any) -> type:
+    """The type of the plain value: ndarray, or that of a scalar."""
+    return type(value._data if isinstance(value, Tensor) else value)
+
+
+def _pin_length(tensor: Tensor) -> None:
+    # The rules of the backward pass, which is not followed, read shapes only to match them.
+    if context.tracer in selecting and context.follower is not None:
+        context.tracer.selections.pin(node_of(tensor))
+
+
+def count_along(value: Any, axes: Sequence[int]) -> Any:
+    """The product of these lengths. Unlike a look at the shape, it leaves a selection free."""
+    if isinstance(value, Tensor) and context.tracer in selecting:
+        length = context.tracer.selections.length(node_of(value), axes)
+        if length is not None:
+            return length
+    return prod(value._data.shape[a] if isinstance(value, Tensor) else value.shape[a] for a in axes)
 
 
 def is_tracked(value: Any) -> bool:

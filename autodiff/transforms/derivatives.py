@@ -81,7 +81,7 @@ def _value_and_grad(
 ) -> tuple[Any, Any]:
     run = Evaluation(f, argnums, args, kwargs, has_aux)
     value = run.output
-    if isinstance(value, tuple | list | dict | None) or getattr(value, "ndim", 0):
+    if isinstance(value, tuple | list | dict | None) or getattr(value, "shape", ()) != ():
         found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
         raise refusal(
             f"A gradient needs a scalar result, but the function returned {found}.",

@@ -53,7 +53,7 @@ def fuse(steps: list[Step], limit: int = LARGEST_KERNEL) -> list[Kernel]:
             default=0,
         )
         last = bundle[-1]
-        if type(last) is not Loop:
+        if not isinstance(last, Loop):
             position = len(kernels)
             kernels.append(last)
         else:

@@ -43,7 +43,7 @@ def as_rows(loop: Loop, unrolled: int = UNROLLED) -> Rows:
             axes.sort(key=lambda axis: -abs(model.strides[axis]))
     inner: list[int] = []
     ordered = loop.op == "scatter" and loop.combine is None
-    for axis in reversed(axes) if ordered else sorted(axes[::-1], key=shape.__getitem__):
+    for axis in reversed(axes) if ordered else sorted(axes, key=lambda axis: (shape[axis], -axes.index(axis))):
         if prod(shape[a] for a in inner) * shape[axis] > unrolled:
             break
         inner.append(axis)

@@ -147,7 +147,7 @@ class _Recompute(_Pass):
         target = loop.target
         if target and target.size > UNROLLED and loop.op in _CHEAP and self.defines(loop):
             if target.memory.temporary and target.memory not in self.stored:
-                count, large = 1, set()
+                count, large = 1, set[Ref]()
                 for ref in loop.reads:
                     own = frozenset([ref] if 2 * ref.distinct > target.size else [])
                     more, arrays = self.costs.get(ref.memory, (0, own)) if own else (0, own)

@@ -21,6 +21,7 @@ def through(use: Ref, target: Ref, sources: Sequence[Operand]) -> list[Operand] 
     seen: list[Operand] = []
     for source in sources:
         if type(source) is Ref:
+            strides: Sequence[float]
             scale = _scale(source, target, axes)
             if scale is not None:
                 offset, strides = use.offset * scale, [stride * scale for stride in use.strides]

@@ -48,9 +48,8 @@ def _take_chunks(out: Writer, took: str) -> None:
     out.do(f"br i1 {out.let(f'icmp sgt i64 {left}, 0')}, label %{have}, label %{none}\n{have}:")
     chunk = out.let(f"sub i64 {left}, 1")
     swap = out.let(f"cmpxchg ptr {_word(_TICKET)}, i64 {left}, i64 {chunk} acq_rel acquire")
-    out.do(
-        f"br i1 {out.let(f'extractvalue {{i64, i1}} {swap}, 1')}, label %{won}, label %{again}\n{won}:"
-    )
+    swapped = out.let(f"extractvalue {{i64, i1}} {swap}, 1")
+    out.do(f"br i1 {swapped}, label %{won}, label %{again}\n{won}:")
     kernel, operands = out.load("ptr", _word(_KERNEL)), out.load("ptr", _word(_OPERANDS))
     status = out.let(f"call i32 {kernel}(ptr {operands}, i64 {chunk})")
     out.let(f"atomicrmw or ptr {_word(_FAILED)}, i32 {status} monotonic")

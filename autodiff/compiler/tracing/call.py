@@ -15,7 +15,7 @@ from autodiff.follow import follow
 from autodiff.overloads.arguments import ATOMS, replace_tensors
 from autodiff.tape import nests
 from autodiff.tape.adoption import see
-from autodiff.tape.context import context, enter, leave
+from autodiff.tape.context import context, enter, leave, selecting
 from autodiff.tape.tensor import Tensor, data_of, wrap
 from autodiff.tape.variable import Variable
 from gradients.errors import INSTALLED, Site, calling_site, refusal
@@ -30,6 +30,7 @@ class RecordedCall:
     effect: tuple[str, Site] | None = None
     trace: Trace = field(default_factory=Trace)
     check: Check = lambda args, kwargs: 0
+    example: tuple[np.ndarray, ...] = ()  # what `check` returned for this call
     guard_texts: list[str] = field(default_factory=list)
     inputs: list[Place] = field(default_factory=list)
     # Inputs that the function writes. `check` returns the caller's arrays for them at the end.
@@ -42,10 +43,14 @@ class RecordedCall:
 
 
 def record_call(
-    function: Callable[..., Any], args: Any, kwargs: Any, varying: set[str]
+    function: Callable[..., Any], args: Any, kwargs: Any, varying: set[str], selections: bool
 ) -> RecordedCall:
-    """Run `function` under a tracer. Integer arguments named in `varying` are traced too."""
-    tracer = context.tracer = Tracer()
+    """Run `function` under a tracer. 
+
+    Integer arguments named in `varying` are traced too, and with `selections` so are the lengths
+    of `x[mask]`. Both make slower code than a guard does, so they wait until a guard has failed.
+    """
+    tracer = context.tracer = Tracer(selections)
     captures = tracer.captures = Captures(tracer)
     arguments = _Arguments(captures, varying)
 
@@ -56,6 +61,7 @@ def record_call(
         return follow(function)(*traced_args, **traced_kwargs)
 
     enter(tracer)
+    selecting.extend([tracer] * selections)
     try:
         result = follow(run)()
         call = RecordedCall(replace_tensors(result, _untraced))
@@ -63,12 +69,16 @@ def record_call(
     finally:
         tracer.recording, context.tracer, tracer.captures = False, None, None
         tracer.alone = None
+        if selections:
+            selecting.remove(tracer)
         leave(tracer)
         arguments.hand_back()
     arguments.refuse_overlaps()
     _collect_inputs(call, tracer, captures)
     changed = call.check(args, kwargs)
-    if type(changed) is int:
+    if not isinstance(changed, int):
+        call.example = changed
+    else:
         text = call.guard_texts[changed]
         sites = (site for name, site in captures.stores.items() if text.startswith(name))
         tracer.effect(f"it changes {text}", next(sites, None) or _first_line(function))

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import operations
 from autodiff.compiler.tracing.trace import Place
 from autodiff.tape.node import Node
 from gradients.operation import Array
@@ -58,6 +57,4 @@ def _integer_arrays(tracer: Any, node: Node | None, value: Array) -> list[Place]
     if not np.ndim(value):
         tracer.observe(node, value)
         return [tracer.trace.constant(found[0])]
-    places = list(map(tracer.fresh, found))
-    tracer.emit(operations.nonzero, {}, [tracer.place(node, value)], places)  # guards the count
-    return places
+    return tracer.nonzero(tracer.place(node, value), list(map(len, found)))

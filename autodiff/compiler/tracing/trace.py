@@ -64,12 +64,12 @@ class Trace:
         self.segments: list[Body] = []
         self.length = 0
         self._bodies: dict[Hashable, Body] = {}
-        self._layouts: dict[Hashable, Layout] = {}
+        self._layouts: dict[Any, Layout] = {}
         self._interned: dict[Any, Any] = {}
         self._start_segment()
 
     def _start_segment(self) -> None:
-        self._key: list[Hashable] = []
+        self._key: list[Any] = []
         self._details: list[tuple[Mapping[str, Any], Site]] = []
         self._numbers: dict[int, int] = {}
         self._buffers: list[int] = []
@@ -152,7 +152,7 @@ class Trace:
         if body is None:
             operations = [
                 Operation(primitive, attrs, tuple(operands[:count]), tuple(operands[count:]), site)
-                for (primitive, _, count, *operands), (attrs, site) in zip(key, self._details)  # type: ignore[misc]
+                for (primitive, _, count, *operands), (attrs, site) in zip(key, self._details)
             ]
             body = self._bodies[key] = Body(operations, frozenset(self._born), len(self._buffers))
         body.buffers.extend(self._buffers)
@@ -162,7 +162,7 @@ class Trace:
         self._start_segment()
 
 
-def _frozen(value: Any) -> Hashable:
+def _frozen(value: Any) -> Any:
     """A key that is equal for equal attrs."""
     kind = type(value)
     if kind in (tuple, list):

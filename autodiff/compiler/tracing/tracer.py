@@ -11,6 +11,7 @@ import numpy as np
 
 from autodiff.compiler.tracing import operations
 from autodiff.compiler.tracing.indices import resolve_index
+from autodiff.compiler.tracing.selections import Selected, Selections, selected
 from autodiff.compiler.tracing.trace import Place, Trace
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node, Recorder
@@ -27,10 +28,11 @@ _FEW = 8  # more parts than this are joined, or copied, by a loop
 
 
 class Tracer(Recorder):
-    def __init__(self) -> None:
+    def __init__(self, selections: bool) -> None:
         super().__init__()
         self.trace = Trace()
         self.captures: Any = None
+        self.selections = Selections(self) if selections else None
         self.effects: list[tuple[str, Site]] = []
         self.written: set[int] = set()
         self.assigned: dict[Any, Place] = {}  # by Variable
@@ -38,7 +40,7 @@ class Tracer(Recorder):
         self.recording, self.alone = True, (self,)
         self._turn = self._retraced = 0
         self._backward_site: Site | None = None
-        self._target: Place | None = None
+        self.target: Place | None = None
         # Copies that are put off until either side is written: where each one's bytes still are.
         self._lazy: dict[int, tuple[int, int, Any]] = {}
         self._copies_of: dict[int, list[int]] = {}
@@ -59,7 +61,7 @@ class Tracer(Recorder):
 
     def retrace(self, op: ForwardOperation | None) -> None:
         """The backward pass reaches `op`, or its end. It turns where the forward pass turned."""
-        self._backward_site = op and op._site
+        self._backward_site = None if op is None else op._site
         place = op and op.outputs[0].place
         if place and place[1] != self._retraced:
             self.cut()
@@ -85,10 +87,13 @@ class Tracer(Recorder):
         if not self.recording:
             return
         if node is None or self not in node.tapes:
-            self._target = self.copied(self.trace.constant(data), data)
+            self.target = self.copied(self.trace.constant(data), data)
             return
-        self._target = node.place[0]
-        buffer = self._target[0]
+        if selected(node):
+            self.target = None  # a selected value never changes: the write makes a new one
+            return
+        self.target = node.place[0]
+        buffer = self.target[0]
         copies = self._copies_of.pop(buffer, [])
         for copy in [buffer, *copies]:
             self._materialise(copy)
@@ -97,8 +102,8 @@ class Tracer(Recorder):
         self.written.add(buffer)
 
     def moved(self, node: Node) -> None:
-        turn = node.place[1]
-        node.place = self.copied(self.place(node, node.value), node.value), turn
+        if not selected(node):
+            node.place = self.copied(self.place(node, node.value), node.value), node.place[1]
 
     def record_alone(
         self, primitive: Primitive, inputs: Any, values: Any, result: Array, attrs: Any
@@ -116,6 +121,8 @@ class Tracer(Recorder):
         results: Sequence[Array],
         attrs: Mapping[str, Any],
     ) -> bool:
+        if self.selections and self.selections.record(primitive, inputs, values, outputs, attrs):
+            return True
         special = _SPECIAL.get(primitive.name) if primitive.builtin else None
         place = special and special(self, primitive, inputs, values, results[0], attrs)
         if place:
@@ -130,13 +137,15 @@ class Tracer(Recorder):
 
     # Places.
 
-    def settle(self, node: Node, place: Place) -> None:
+    def settle(self, node: Node, place: Place | Selected) -> None:
         node.place = place, self._turn
 
     def place(self, node: Node | None, data: Array) -> Place:
         if node is None or self not in node.tapes:
             return self.trace.constant(data)
         place = node.place[0]
+        if type(place) is Selected:
+            return self.selections.compacted(node, data)  # type: ignore[union-attr]
         source = self._lazy.get(place[0])
         return place if source is None else (source[0], source[1] + place[1], place[2])
 
@@ -172,6 +181,12 @@ class Tracer(Recorder):
         if source is not None:
             self.emit(operations.duplicate, {}, [source], [(buffer, 0, source[2])])
 
+    def nonzero(self, mask: Place, counts: Sequence[int]) -> list[Place]:
+        """The indices of the true entries. Their number is a guard."""
+        places = [self.fresh(np.empty(count, np.intp)) for count in counts]
+        self.emit(operations.nonzero, {}, [mask], places)
+        return places
+
     def part(self, place: Place, whole: np.ndarray, part: np.ndarray) -> Place:
         """The place of `part`, which is a view of the array `whole` at `place`."""
         shift = address(part) - address(whole) if part.size else 0
@@ -193,7 +208,8 @@ class Tracer(Recorder):
         if not result.size:
             return self.copied(self.trace.constant(result), result)
         if np.may_share_memory(result, source):
-            return self.part(nodes[0].place[0], source, result)
+            whole = self.place(nodes[0], source) if selected(nodes[0]) else nodes[0].place[0]
+            return self.part(whole, source, result)
         if primitive.name != "reshape":
             return None
         buffer = self.copied(self.place(nodes[0], source), np.empty(source.shape, source.dtype))[0]
@@ -225,8 +241,8 @@ class Tracer(Recorder):
         return self.trace.intern(data.tobytes()), 0, self.trace.layout_of(data)
 
     def _write(self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any) -> Place:
-        whole, window, add = self._target, attrs["window"], primitive.name == "add_at"
-        assert whole is not None
+        whole, window, add = self.target, attrs["window"], primitive.name == "add_at"
+        whole = whole or self.place(nodes[0], result)
         data = result if window is None else window.onto(result)
         value = self.place(nodes[1], values[1])
         if value[0] == whole[0]:  # NumPy reads all of an overlapping value first

@@ -1,0 +1,84 @@
+"""`explain`: what `jit` made of a function."""
+
+from collections import Counter
+from typing import Any
+
+from autodiff.compiler.jit import Jitted
+from gradients.errors import Line, refusal
+
+_MOST_KERNELS = 20
+_MOST_LINES = 3
+_RUNS = 3
+
+
+class Explanation(str):
+    """Text that a notebook or a prompt shows as it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
+    """A report on a function from `ad.jit`.
+
+    It lists the kernels with their share of the time and your lines behind them, what still calls
+    back into NumPy, and why the function was recorded again or runs eagerly. Kernels are timed on
+    the arguments given here, or else on those of the call that was recorded. Nothing is written.
+
+    >>> f = ad.jit(ad.grad(lambda x: np.sum(np.sin(x))))
+    >>> _ = f(np.ones(100))
+    >>> "Nothing calls back into NumPy." in ad.debug.explain(f)
+    True
+    """
+    jitted = getattr(jitted, "__func__", jitted)
+    if not isinstance(jitted, Jitted):
+        raise refusal(
+            f"explain needs a function from ad.jit, not {jitted!r}.",
+            "Write f = ad.jit(...), call f, and then ad.debug.explain(f).",
+            also=TypeError,
+        )
+    lines = [f"{jitted!r}: {len(jitted.replays)} recording(s)."]
+    if jitted.eager_reason is not None:
+        lines.append(f"It runs eagerly, because {jitted.eager_reason}")
+    elif not jitted.replays:
+        lines.append("It has not been called yet, or only under a tape.")
+    lines += [f"Recorded again, because {reason}." for reason in jitted.history]
+    if jitted.replays:
+        fitting = (r for r in jitted.replays if not isinstance(r.check(args, kwargs), int))
+        replay = next(fitting, None) if args or kwargs else None
+        inputs = replay.check(args, kwargs) if replay else jitted.replays[0].example
+        lines += _kernels(replay or jitted.replays[0], inputs)
+    return Explanation("\n".join(lines))
+
+
+def _kernels(replay: Any, inputs: Any) -> list[str]:
+    executable = replay.executable
+    counts = Counter(call for rows in executable.table.bodies for _, call in rows)
+    times = dict.fromkeys(executable.calls, float("inf"))
+    for _ in range(_RUNS):
+        run: dict[Any, float] = dict.fromkeys(times, 0.0)
+        arrays = [x.copy("K") if i in replay.written else x for i, x in enumerate(inputs)]
+        for call, seconds in executable.profile((*arrays, *replay.allocate())):
+            run[call] += seconds
+        times = {call: min(seconds, run[call]) for call, seconds in times.items()}
+    total = sum(times.values()) or 1.0
+    lines = [
+        f"{len(times)} kernels in {counts.total():,} calls; "
+        f"{executable.table.arena_size:,} bytes of working memory.",
+        "",
+        "  time   calls  kernel",
+    ]
+    ranked = sorted(times, key=lambda call: -times[call])
+    for call in ranked[:_MOST_KERNELS]:
+        name = f"{call.name} (NumPy)" if call.callback else call.name
+        lines.append(f"{times[call] / total:6.1%} {counts[call]:7,}  {name}")
+        places = list(dict.fromkeys(map(Line.at, call.sites)))
+        lines += [f"{'':18}{line}" for line in places[:_MOST_LINES]]
+        if len(places) > _MOST_LINES:
+            lines.append(f"{'':18}and {len(places) - _MOST_LINES} more lines")
+    if len(ranked) > _MOST_KERNELS:
+        rest = sum(times[call] for call in ranked[_MOST_KERNELS:])
+        lines.append(f"{rest / total:6.1%} {'':7}  {len(ranked) - _MOST_KERNELS} more kernels")
+    callbacks = dict.fromkeys(f"  {c.name}, at {Line.at(c.sites[0])}" for c in ranked if c.callback)
+    heading = "These call back into NumPy:" if callbacks else "Nothing calls back into NumPy."
+    return [*lines, "", heading, *callbacks]
