@@ -19,6 +19,7 @@ from numpy.polynomial import (
     polyutils,
 )
 
+from autodiff.overloads.opaque import discrete
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, inexact, operand, setting
 from autodiff.tape.context import context, mark_iteration
@@ -34,6 +35,9 @@ _FAMILIES = {
     "herm": hermite,
     "herme": hermite_e,
 }
+
+
+discrete(polyutils.format_float)
 
 
 def _original(function: Any, *args: Any) -> Any:
@@ -160,6 +164,8 @@ def roots(p: Any) -> Array:
     first_row = -kept[None, 1:] / kept[0]
     below = np.eye(len(kept) - 2, len(kept) - 1, dtype=p.dtype)
     found = np.linalg.eigvals(np.concatenate([first_row, below]))
+    if p.dtype.kind == "f" and found.dtype.kind == "c" and not np.any(found.imag != 0):
+        found = found.real  # from NumPy 2.5, eigenvalues are always complex
     if kept[-1] == 0:
         found = found[np.argsort(found == 0, kind="stable")]  # NumPy lists them last
     return np.concatenate([found, np.zeros(len(p) - len(kept), found.dtype)])
