@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.authors import Author, author
+from autodiff.follow.source import is_rewritten
 from autodiff.overloads.arguments import ATOMS
 from autodiff.overloads.table import name_of
 from autodiff.tape.adoption import owner_of, see
@@ -49,6 +50,8 @@ def hides_tensors(objects: Iterable[Any]) -> bool:
         elif kind is FunctionType:
             if author(value) is not Author.NUMERIC:
                 return True
+            if is_rewritten(value.__code__):  # made by SciPy's followed source
+                pending += *gc.get_referents(*value.__closure__ or ()), value.__defaults__
         elif kind in (GeneratorType, map):
             return True
         else:

@@ -15,6 +15,7 @@ import zlib
 
 import numpy as np
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import lapack
 
@@ -172,3 +173,10 @@ def test_a_tensor_that_outlives_the_call_is_a_constant():
     ad.grad(lambda x: kept.append(2 * x) or x.sum())(POINT)
     assert_array_equal(np.asarray(kept[0]), 2 * POINT)
     assert_array_equal(ad.grad(lambda x: x @ kept[0])(POINT), 2 * POINT)
+
+
+def test_a_closure_that_scipy_makes_is_searched_for_watched_values():
+    entropy = scipy.stats.poisson.entropy
+    slope = (entropy(2.0001) - entropy(1.9999)) / 2e-4
+    with warnings.catch_warnings(action="ignore", category=ad.EagerWarning):
+        assert_allclose(ad.jit(ad.grad(entropy))(2.0), slope, rtol=1e-6)
