@@ -16,6 +16,7 @@ from gradients.operation import Array
 _QUICK_STEP = 2.0**-18
 _FIRST_STEP = 2.0**-11
 _SHORTEST_STEP = 2.0**-40
+_ROUGH = "a kink, a jump or noise, so differences do not converge"
 _FEW = 64  # entries that can each have their own difference
 
 
@@ -30,7 +31,7 @@ def directions(rng: np.random.Generator, value: Array) -> list[Array]:
 
 
 class Comparison:
-    """The slope of a problem along `direction` in leaf `which`, by `gradient` and by differences."""
+    """A problem's slope along `direction` in leaf `which`, by `gradient` and by differences."""
 
     def __init__(self, problem: Problem, which: int, direction: Array, gradient: Array) -> None:
         self.problem, self.which = problem, which
@@ -39,6 +40,7 @@ class Comparison:
         # Terms can cancel by chance, which must not make the tolerance vanish.
         self.scale = max(largest(self.found), largest(terms(direction, gradient)) / 10)
         self.curve = self._along(direction, 0.0)
+        self._first_step = max(_FIRST_STEP / max(largest(direction), 1), 2.0**-32)
 
     def _point(self, shift: Array) -> list[Array]:
         point = list(self.problem.point)
@@ -59,8 +61,11 @@ class Comparison:
 
     def complaint(self, rtol: float, noise: float, subject: str, name: str) -> str | None:
         """What is wrong, after the best estimate that differences can give."""
-        self.curve.noise = noise
+        # The tape knows nothing of cancellation inside one operation.
+        self.curve.noise = max(noise, self.curve.scatter(self._first_step / 2**10))
         estimate, trouble = self._estimate(rtol)
+        if self.curve.noise > 1e4 * noise and estimate.doubt > SETTLED * self._scale(estimate):
+            trouble = trouble or _ROUGH
         if trouble:
             where = self._audit(max(min(estimate.step, _QUICK_STEP), 2.0**-24)).roughness()
             return (
@@ -89,23 +94,22 @@ class Comparison:
 
     def _estimate(self, rtol: float) -> tuple[Estimate, str | None]:
         """A kink that is only nearby spoils long steps, so shorter ones get their turn."""
-        size = largest(self.direction)
-        first = max(_FIRST_STEP / max(size, 1), 2.0**-32)
+        size, first = largest(self.direction), self._first_step
         estimate = self.curve.slope(first, _SHORTEST_STEP, longest=max(1, 1 / size) / 8)
-        trouble = self._trouble(estimate, rtol, first)
+        trouble = self._trouble(estimate, rtol)
         for step in (first / 2**8, first / 2**15):
             if not trouble and self._agrees(estimate, rtol):
                 break
             closer = self.curve.slope(step, _SHORTEST_STEP, longest=step)
             precise = closer.doubt <= max(rtol, 1e-6) * self._scale(closer)
-            if precise and not self._trouble(closer, rtol, first):
+            if precise and not self._trouble(closer, rtol):
                 if trouble or abs(closer.value - estimate.value) > 10 * closer.doubt:
                     estimate, trouble = closer, None
         return estimate, trouble
 
-    def _trouble(self, estimate: Estimate, rtol: float, first: float) -> str | None:
+    def _trouble(self, estimate: Estimate, rtol: float) -> str | None:
         """Why there is no slope to compare with."""
-        curve, scale = self.curve, self._scale(estimate)
+        curve, scale, first = self.curve, self._scale(estimate), self._first_step
         if math.isnan(estimate.value):
             return "a kink, a jump or the edge of the function's domain"
         rises = [abs(curve.central(t) * t) for t in (_SHORTEST_STEP, 4 * _SHORTEST_STEP)]
@@ -113,7 +117,7 @@ class Comparison:
             return "a jump, or a kink with an infinite slope"
         allowed = SETTLED * max(scale, largest(curve.central(first))) + 10 * estimate.rounding
         if estimate.truncation > allowed:
-            return "a kink, a jump or noise, so differences do not converge"
+            return _ROUGH
         step = min(estimate.step, first) / 16
         bends = [curve.bend(step * factor) for factor in (1, 2, 4)]
         steady = all(abs(bend - bends[0]) < abs(bends[0]) / 4 for bend in bends)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,12 +49,22 @@ class Curve:
         """The slope to the right less that to the left. It shrinks with `step`, but at a kink."""
         return (self.at(step) - 2 * self.at(0.0) + self.at(-step)) / step
 
+    def scatter(self, span: float) -> float:
+        """The noise that shows: how far values stray from a cubic, on the calmer side of zero."""
+        places = np.sqrt(np.arange(1, 11) / 10)
+        found = []
+        for side in (-span, span):
+            values = np.array([self.at(float(side * place)) for place in places])
+            if np.all(np.isfinite(values)):
+                found.append(np.ptp(values - np.polyval(np.polyfit(places, values, 3), places)))
+        return float(min(found, default=0.0))
+
     def extrapolated(self, step: float) -> Estimate:
         """Richardson's table over four doublings of `step`."""
         column = [self.central(step * 2**level) for level in range(4)]
         for weight in (4, 16, 64):
             before = column[0]
-            column = [a + (a - b) / (weight - 1) for a, b in zip(column, column[1:])]
+            column = [a + (a - b) / (weight - 1) for a, b in pairwise(column)]
         if not math.isfinite(column[0]):
             return Estimate(math.nan, math.inf, 0.0, step)
         return Estimate(column[0], abs(column[0] - before), self.noise / step, step)
@@ -100,8 +111,8 @@ def numerical_gradient(f: Callable[..., Any], *args: Any) -> Any:
     The result has the form that `ad.grad(f)(*args)` has. `f` runs on plain NumPy values in double
     precision, about 10 to 60 times for each entry, since each entry gets a step of its own.
 
-    >>> ad.testing.numerical_gradient(lambda x: np.sum(np.log(x)), np.array([1e-6, 1e6]))
-    array([1.e+06, 1.e-06])
+    >>> ad.testing.numerical_gradient(lambda x: np.sum(x**3), np.array([1.0, 2.0]))
+    array([ 3., 12.])
     """
     leaves, nesting = nests.flatten(nests.map_leaves(plain_copy, args[0] if args else None))
     if not args or not all(map(is_inexact, leaves)):

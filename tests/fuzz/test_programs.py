@@ -9,7 +9,6 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
-import autodiff as ad
 from tests.fuzz.oracle import Undecided, check, failure, reduced
 from tests.fuzz.programs import programs
 
@@ -35,7 +34,7 @@ def test_random_programs_agree_with_numpy(batch):
     @given(programs())
     def run(program):
         tally["run"] += 1
-        compiled = hasattr(ad, "jit") and tally["run"] % COMPILED_EVERY == 0
+        compiled = tally["run"] % COMPILED_EVERY == 0
         try:
             check(program, compiled)
         except Undecided:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import betaln
 
 import autodiff as ad
 from autodiff.testing import check_gradients
@@ -37,6 +38,7 @@ RIGHT = {
     "logarithms of all sizes": (np.log, WIDE),
     "sines of all sizes": (np.sin, WIDE),
     "a large offset": (lambda x: 1e9 + np.sum(x**3), X),
+    "cancellation inside one operation": (lambda x: betaln(x, 0.7), np.array([1e3, 2e3])),
     "a high frequency": (lambda x: np.sin(1e5 * x), X),
     "near a kink": (lambda x: np.abs(x - 1) * np.exp(x), np.array([1 + 1e-6, 2.0])),
     "near the edge of a domain": (lambda x: math.sqrt(x - 1), 1 + 1e-5),
