@@ -111,6 +111,8 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "_cosine_cdf": lambda x: (x + np.sin(x)) / (2 * pi),
     "_skewnorm_cdf": _skewnorm_cdf,
     "_ncx2_pdf": _ncx2_pdf,
+    "_ncx2_cdf": sp.chndtr,
+    "_ncx2_ppf": sp.chndtrix,
 }
 
 
