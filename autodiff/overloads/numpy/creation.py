@@ -34,6 +34,8 @@ def array(
     ndmin: int = 0,
 ) -> Array:
     copy, order = _COPY_MODES.get(copy, copy), order and order.upper()
+    if not subok and hasattr(type(object), "_as_array"):  # a watched np.matrix
+        object = object._as_array()
     given = isinstance(object, np.ndarray)
     holds_objects = given and object.dtype.kind == "O"
     if holds_objects if dtype is None else np.dtype(dtype).kind == "O":
@@ -67,11 +69,18 @@ def _boxed(source: Any) -> np.ndarray:
     return boxes
 
 
-@overload(np.asarray, np.asanyarray)
+@overload(np.asarray)
 def asarray(
     a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: Any = None
 ) -> Array:
     return array(a, dtype, copy=copy, order=order)
+
+
+@overload(np.asanyarray)
+def asanyarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: Any = None
+) -> Array:
+    return array(a, dtype, copy=copy, order=order, subok=True)
 
 
 @overload(np.ascontiguousarray)
