@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from autodiff.follow import follow
+from autodiff.follow.reach import warn_of_later_reads
 from autodiff.tape import nests
 from autodiff.tape.gradient_tape import check_differentiable, seed_for
 from autodiff.tape.jacobians import transposed
@@ -41,7 +42,9 @@ def differentiable(f: Callable[P, R]) -> Callable[P, R]:
 
 
 def _differentiable(f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    return follow(f)(*args, **kwargs)
+    result = follow(f)(*args, **kwargs)
+    warn_of_later_reads()
+    return result
 
 
 def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:

@@ -13,7 +13,7 @@ from autodiff.tape.gradient_tape import GradientTape, check_differentiable
 from autodiff.tape.indexing import assign
 from autodiff.tape.linking import duplicate
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, node_of
+from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, kind_of, node_of
 from autodiff.tape.variable import Variable
 from gradients.errors import refusal
 from gradients.operation import Array
@@ -91,8 +91,8 @@ def like(value: Array | None, model: Array) -> Array:
     """`value`, or zeros, as an array if `model` is one and otherwise as a NumPy scalar."""
     if value is None:
         value = np.zeros(np.shape(model), dtype_of(model))
-    is_array = type(data_of(model)) is np.ndarray
-    if (type(data_of(value)) is np.ndarray) != is_array:
+    is_array = kind_of(model) is np.ndarray
+    if (kind_of(value) is np.ndarray) != is_array:
         value = np.copy(value) if is_array else value[()]
     return plain(value)
 

@@ -43,7 +43,11 @@ def as_rows(loop: Loop, unrolled: int = UNROLLED) -> Rows:
             axes.sort(key=lambda axis: -abs(model.strides[axis]))
     inner: list[int] = []
     ordered = loop.op == "scatter" and loop.combine is None
-    for axis in reversed(axes) if ordered else sorted(axes, key=lambda axis: (shape[axis], -axes.index(axis))):
+    for axis in (
+        reversed(axes)
+        if ordered
+        else sorted(axes, key=lambda axis: (shape[axis], -axes.index(axis)))
+    ):
         if prod(shape[a] for a in inner) * shape[axis] > unrolled:
             break
         inner.append(axis)

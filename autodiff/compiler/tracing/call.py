@@ -45,7 +45,7 @@ class RecordedCall:
 def record_call(
     function: Callable[..., Any], args: Any, kwargs: Any, varying: set[str], selections: bool
 ) -> RecordedCall:
-    """Run `function` under a tracer. 
+    """Run `function` under a tracer.
 
     Integer arguments named in `varying` are traced too, and with `selections` so are the lengths
     of `x[mask]`. Both make slower code than a guard does, so they wait until a guard has failed.

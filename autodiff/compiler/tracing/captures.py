@@ -12,7 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from enum import Enum
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from inspect import getattr_static
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -264,7 +264,7 @@ class Captures:
             cls = owner if isinstance(owner, type) else type(owner)
             holder_name = self.guards.name(cls)
             found = getattr(cls, name, ABSENT)
-            if not isinstance(static, cached_property):
+            if found is getattr(cls, name, ABSENT) or type(found) is MethodType:
                 self.capture(found, f"getattr({holder_name}, {name!r}, ABSENT)", text)
             if cls is not owner and hasattr(owner, "__dict__"):
                 self.guards.require(f"{name!r} not in {v}.__dict__", Path(v, text))
@@ -353,7 +353,10 @@ def _is_record(value: Any) -> bool:
 
 def _state_names(value: Any) -> list[str]:
     slots = [n for cls in type(value).__mro__ for n, m in vars(cls).items() if _is_python_slot(m)]
-    return [*getattr(value, "__dict__", ()), *slots]
+    try:
+        return [*object.__getattribute__(value, "__dict__"), *slots]  # not through __getattr__
+    except AttributeError:
+        return slots
 
 
 def _is_python_slot(member: Any) -> bool:

@@ -81,7 +81,9 @@ class Selections:
         place = tracer.fresh(np.empty(data.shape, data.dtype))
         axis = data.ndim + found.axis
         (indices,) = tracer.nonzero(tracer.place_of(found.selection.mask), [found.selection.length])
-        tracer.emit(operations.gather, {"first": axis}, [tracer.place_of(found.padded), indices], [place])
+        tracer.emit(
+            operations.gather, {"first": axis}, [tracer.place_of(found.padded), indices], [place]
+        )
         if place[2].strides == data.strides:
             return place
         reaches = [stride * (n - 1) for stride, n in zip(data.strides, data.shape)]
@@ -175,7 +177,12 @@ class Selections:
 
     def _selection(self, node: Node | None, mask: Array) -> Selection:
         """The selection that a boolean operand makes."""
-        if node is None or self.tracer not in node.tapes or node.dtype.kind != "b" or not node.shape:
+        if (
+            node is None
+            or self.tracer not in node.tapes
+            or node.dtype.kind != "b"
+            or not node.shape
+        ):
             raise _Unsupported
         if node not in self._of_mask:
             outer, length = selected(node), int(np.count_nonzero(mask))
@@ -189,7 +196,9 @@ class Selections:
 
     # One handler for each kind of operation. `out` is the node of its first result.
 
-    def _elementwise(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
+    def _elementwise(
+        self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any
+    ) -> Any:
         model = live[0]
         padded = [self._padded(node, value, model) for node, value in zip(nodes, values)]
         return model._replace(padded=apply(op, padded, attrs))
@@ -230,7 +239,9 @@ class Selections:
         if op.name == "reshape":
             after = prod(shape[len(shape) + axis + 1 :])
             spots = range(-out.ndim, 0)
-            fits = [a for a in spots if out.shape[a] == shape[axis] and prod(out.shape[a:][1:]) == after]
+            fits = [
+                a for a in spots if out.shape[a] == shape[axis] and prod(out.shape[a:][1:]) == after
+            ]
             if not fits or [n for n in shape if n != 1] != [n for n in out.shape if n != 1]:
                 raise _Unsupported
             axis = fits[0]
@@ -252,6 +263,7 @@ class Selections:
             if not live:
                 raise _Unsupported
             return live[0]._replace(padded=live[0].padded[index], axis=_axis_after(index, nodes[0]))
+        index, nodes, values = _integers_as_operands(index, nodes, values, 1)
         axis, rest = _position(index, len(nodes) - 1)
         if out.dtype.kind not in "biufc" or (source and (axis or index != (OPERAND,))):
             raise _Unsupported
@@ -263,11 +275,15 @@ class Selections:
                 self._require_same(live[0].selection, live[1].selection)
                 return source._replace(selection=selection)
             whole = self._traced(self._twin(nodes[0], values[0]))
-            shape = (*whole.shape[:axis], selection.mask.size, *whole.shape[axis + values[1].ndim :])
+            shape = (
+                *whole.shape[:axis],
+                selection.mask.size,
+                *whole.shape[axis + values[1].ndim :],
+            )
             padded = np.copy(whole).reshape(shape)[(*index[:axis], _ALL, *rest)]
             return Selected(padded, axis - out.ndim, selection)
         arrays, model = self._safe_indices(nodes[1:], values[1:], live)
-        padded = apply(op, [self._twin(nodes[0], values[0]), *arrays], attrs)
+        padded = apply(op, [self._twin(nodes[0], values[0]), *arrays], {"index": index})
         count = max(map(np.ndim, values[1:]))
         return Selected(padded, axis + count + model.axis - out.ndim, model.selection)
 
@@ -288,14 +304,24 @@ class Selections:
         index, window, target = attrs["index"], attrs["window"], selected(nodes[0])
         put = accumulate if op.name == "add_at" else assign
         if target is not None:
-            if window or len(nodes) > 2 or target.selection.pinned:
+            if window or target.selection.pinned:
                 raise _Unsupported
+            if len(nodes) > 2:
+                mask = selected(nodes[2])
+                if index != (OPERAND,) or mask is None or target.axis != -values[0].ndim:
+                    raise _Unsupported
+                self._require_same(mask.selection, target.selection)
+                model = target._replace(selection=self._selection(nodes[2], values[2]))
+                value, old = self._padded(nodes[1], values[1], model), target.padded
+                new = np.where(model.mask, old + value if put is accumulate else value, old)
+                return target._replace(padded=new.astype(out.dtype))
             model = target._replace(axis=_axis_after(index, nodes[0]))
             padded = np.copy(target.padded)
             put(padded, index, self._padded(nodes[1], values[1], model))
             return target._replace(padded=padded)
         if len(nodes) == 2:
             raise _Unsupported
+        index, nodes, values = _integers_as_operands(index, nodes, values, 2)
         axis, rest = _position(index, len(nodes) - 2)
         if any(part != _ALL for part in (*index[:axis], *rest)):
             raise _Unsupported
@@ -306,7 +332,9 @@ class Selections:
             selection, count = self._selection(nodes[2], values[2]), values[2].ndim
             after = data.shape[axis + count :]
             model = Selected(selection.mask, -1 - len(after), selection)
-            old = np.copy(self._at(place, data)).reshape(*data.shape[:axis], selection.mask.size, *after)
+            old = np.copy(self._at(place, data)).reshape(
+                *data.shape[:axis], selection.mask.size, *after
+            )
             value = self._padded(nodes[1], values[1], model)
             new = np.where(model.mask, old + value if put is accumulate else value, old)
             source = self.tracer.place_of(new.astype(data.dtype).reshape(data.shape))
@@ -320,6 +348,15 @@ class Selections:
         inputs = [place, *map(self.tracer.place_of, [value, *arrays])]
         self.tracer.emit(operations.scatter, {"first": axis, "add": True}, inputs, [place])
         return whole
+
+
+def _integers_as_operands(index: Index, nodes: Any, values: Any, first: int) -> tuple[Any, ...]:
+    """Beside an array, an integer indexes as an array does."""
+    operands = iter(zip(nodes[first:], values[first:]))
+    used = [part for part in index if part is OPERAND or type(part) is int]
+    more_nodes, more_values = zip(*[next(operands) if x is OPERAND else (None, x) for x in used])
+    index = tuple(OPERAND if type(part) is int else part for part in index)
+    return index, [*nodes[:first], *more_nodes], [*values[:first], *more_values]
 
 
 def _position(index: Index, arrays: int) -> tuple[int, Index]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import NO_VALUE, axes_of, operand
+from autodiff.tape.tensor import count_along
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules import reductions as rules
@@ -73,7 +73,7 @@ product = overload(np.prod)(partial(reduce_with_identity, rules.reduce_prod, np.
 def count_of(a: Array, axis: Any, keepdims: Any, where: Any, dtype: np.dtype) -> Array:
     """How many entries a reduction takes in, as a number that leaves `dtype` as it is."""
     if not is_given(where, True):
-        return prod(a.shape[axis] for axis in axes_of(axis, a.ndim))
+        return count_along(a, axes_of(axis, a.ndim))
     mask = np.broadcast_to(operand(where), a.shape)
     return total(mask, axis, np.finfo(np.result_type(dtype, np.float32)).dtype, None, keepdims)
 
