@@ -157,6 +157,10 @@ CASES = [
             "tfqmr",
         )
     ),
+    wide(
+        "scipy.sparse.linalg.LinearOperator",
+        lambda x: sla.cg(sla.LinearOperator((6, 6), lambda v: (3 + x) * v), x, rtol=1e-13)[0],
+    ),
     wide("scipy.sparse.linalg.expm", lambda x: dense(sla.expm(array(x, sp.csc_array)))),
     wide("scipy.sparse.linalg.expm_multiply", lambda x: sla.expm_multiply(array(x), x[:3])),
     on_array("scipy.sparse.linalg.matrix_power", lambda a: sla.matrix_power(a, 3)),

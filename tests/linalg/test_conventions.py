@@ -95,7 +95,7 @@ def test_cofactors_survive_a_determinant_that_underflows():
         (lambda a: linalg.sqrtm(a), [[1.0, 0], [0, 0]], "infinite slope"),
         (lambda a: np.linalg.qr(a)[0], [[1.0, 2], [2, 4]], "dependent columns"),
         (lambda a: linalg.schur(a)[0], [[1.0, 2], [3, 4]], "schur"),
-        (lambda a: np.linalg.svd(a * (1 + 2j))[0].real, [[1.0, 2, 0], [3, 4, 1]], "phase"),
+        (lambda a: np.linalg.svd(a * (1 + 2j))[2][0].real, [[1.0, 2, 0], [3, 4, 1]], "phase"),
     ],
 )
 def test_what_has_no_derivative_is_refused(function, a, reason):

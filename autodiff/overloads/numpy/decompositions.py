@@ -17,6 +17,7 @@ _EighResult, _EigResult, _SVDResult, _QRResult = (
     type(function(np.eye(1)))
     for function in (np.linalg.eigh, np.linalg.eig, np.linalg.svd, np.linalg.qr)
 )
+_EIG_CAN_BE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"  # before NumPy 2.5
 
 
 @overload(np.linalg.eigh)
@@ -35,7 +36,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 def eig(a: Any) -> Any:
     a = inexact(a)
     values, vectors = spectra.eig(a)
-    if a.dtype.kind != "c" and np.all(values.imag == 0):
+    if _EIG_CAN_BE_REAL and a.dtype.kind != "c" and np.all(values.imag == 0):
         return _EigResult(values.real, vectors.real)
     return _EigResult(values, vectors)
 

@@ -21,12 +21,13 @@ from autodiff.overloads.scipy.sparse.entries import (
     moved,
     plain,
     replace,
-    stored,
+    holding,
+    notice,
 )
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand, peek, setting
 from autodiff.tape.context import unfollowed
-from autodiff.tape.tensor import is_tracked, is_watched
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 
@@ -52,8 +53,7 @@ def _construct(
         return _construct(cls, triplets, **options)
     result = unfollowed(cls, (blank, *pattern), shape, copy=True, **options)
     values = np.copy(values) if copy else values
-    result.data = stored(values if values.ndim == result.data.ndim else values[None])
-    return result
+    return holding(result, values if values.ndim == result.data.ndim else values[None])
 
 
 def _typed(values: Array, dtype: Any) -> Array:
@@ -87,6 +87,7 @@ def with_values(a: Any, change: Callable[[Array], Array]) -> Any:
     if a._format in ("lil", "dok"):
         source = entries(a)
         return source._replace(values=change(source.values)).matrix(a, a._format)
+    notice(a)
     result = object.__new__(type(a))
     for name, member in vars(a).items():
         if name == "coords":
@@ -94,8 +95,7 @@ def with_values(a: Any, change: Callable[[Array], Array]) -> Any:
         elif name in ("indices", "indptr", "offsets"):
             member = np.copy(plain(member))
         setattr(result, name, member)
-    result.data = stored(change(operand(a.data)))
-    return result
+    return holding(result, change(operand(a.data)))
 
 
 @method("copy")
@@ -114,6 +114,7 @@ def astype(a: Any, dtype: Any, casting: str = "unsafe", copy: bool = True) -> An
 def transpose(a: Any, axes: Any = None, copy: bool = False) -> Any:
     if a._format not in ("csr", "csc") or len(a._shape) != 2 or axes is not None:
         return _move("transpose", a, axes)
+    notice(a)
     cls = getattr(sparse, ("csc" if a._format == "csr" else "csr") + _kind(a))
     return _construct(cls, (a.data, a.indices, a.indptr), a._shape[::-1], copy=copy)
 
@@ -172,7 +173,7 @@ class _Numbering:
         if block is None:
             return None
         if not sparse.issparse(block):
-            return self.dense(as_dense(block)) if is_tracked(as_dense(block)) else self._few(block)
+            return self.dense(as_dense(block)) if is_watched(as_dense(block)) else self._few(block)
         source = entries(block).summed()
         return source.numbered(block, format_of(block), self._take(source.values))
 

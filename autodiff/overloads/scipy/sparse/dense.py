@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from autodiff.overloads.table import unsupported
-from autodiff.overloads.tools import operand
-from autodiff.tape.tensor import data_of, is_tracked
+from autodiff.overloads.tools import operand, peek
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 
 
@@ -17,7 +17,7 @@ def dense_like(like: Any, values: Array) -> Any:
     if not isinstance(like, sparse.spmatrix) or not values.ndim:
         return values
     values = values if values.ndim == 2 else values.reshape(1, -1)
-    return Matrix(values) if is_tracked(values) else data_of(values).view(np.matrix)
+    return Matrix(values) if is_watched(values) else np.array(peek(values)).view(np.matrix)
 
 
 def as_dense(value: Any) -> Array:

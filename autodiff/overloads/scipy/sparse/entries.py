@@ -17,10 +17,10 @@ from scipy import sparse
 
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand, peek, writable_zeros
-from autodiff.tape.adoption import see
-from autodiff.tape.context import unfollowed
+from autodiff.tape.adoption import lend, see
+from autodiff.tape.context import context, unfollowed
 from autodiff.tape.indexing import accumulate, read
-from autodiff.tape.tensor import Tensor, data_of, is_tracked
+from autodiff.tape.tensor import Tensor, is_tracked, is_watched
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 
@@ -77,6 +77,8 @@ def gathered(items: Sequence[Any], dtype: np.dtype) -> Array:
 def note_slots(a: Any, source: Array) -> None:
     """Keep a Tensor where a look at the matrix's attributes finds it."""
     a._watched = source
+    if context.follower is not None:
+        context.follower.meet(type(a))
 
 
 def has_slots(a: Any) -> bool:
@@ -85,7 +87,21 @@ def has_slots(a: Any) -> bool:
 
 def stored(value: Array) -> Array:
     """What a matrix keeps as its `data`: a Tensor only if it has to be one."""
-    return value if is_tracked(value) else data_of(value)
+    return lend(value) if isinstance(value, Tensor) and not is_tracked(value) else value
+
+
+def notice(a: Any) -> None:
+    """Tell the compiler that all of `a` is about to be read, in case it was captured."""
+    if context.tracer is not None:
+        context.tracer.captures.whole(a)
+
+
+def holding(a: Any, values: Array) -> Any:
+    """`a` with that `data`. Python itself calls `-a` and `abs(a)`, so its class is followed."""
+    a.data = stored(values)
+    if context.follower is not None:
+        context.follower.meet(type(a))
+    return a
 
 
 def plain(value: Any) -> Any:
@@ -144,12 +160,13 @@ def added_at(shape: Any, index: Any, values: Array) -> Array:
 
 
 def entries(a: Any) -> Entries:
-    """Of a sparse matrix, or of a dense one, all of whose entries count if it is tracked."""
+    """Of a sparse matrix, or of a dense one, all of whose entries count if it is watched."""
     if not sparse.issparse(a):
         a = stored(operand(a))
         a = a.reshape(1, 1) if not a.ndim else a
-        coords = np.nonzero(np.ones(a.shape) if isinstance(a, Tensor) else a)
+        coords = np.nonzero(np.ones(a.shape) if is_watched(a) else peek(a != 0))
         return Entries(a[coords], coords, a.shape)
+    notice(a)
     shape = a._shape
     if a._format == "lil":
         rows = np.repeat(np.arange(shape[0]), [len(row) for row in a.rows])
@@ -178,8 +195,7 @@ def filled(twin: Any, values: Array) -> Any:
     if not sparse.issparse(twin):
         return read(values, np.asarray(twin).astype(np.intp)[()])
     if twin._format not in ("lil", "dok"):
-        twin.data = stored(values[twin.data.astype(np.intp)])
-        return twin
+        return holding(twin, values[twin.data.astype(np.intp)])
     values = stored(values)
     slots: Any = values
     if isinstance(values, Tensor):

@@ -17,6 +17,7 @@ from autodiff.overloads.scipy.sparse.entries import (
     has_slots,
     method,
     note_slots,
+    notice,
     replace,
     stored,
 )
@@ -30,6 +31,7 @@ _BY_PLACE = ("lil", "dok")
 
 
 def _is_plain(a: Any) -> bool:
+    notice(a)
     return not (has_slots(a) if a._format in _BY_PLACE else isinstance(as_dense(a.data), Tensor))
 
 

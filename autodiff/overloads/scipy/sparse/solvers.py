@@ -9,13 +9,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import inexact
-from autodiff.tape.context import mark_iteration
+from autodiff.overloads.tools import followed, inexact, peek
+from autodiff.tape.context import mark_iteration, unfollowed
 from autodiff.tape.linking import detached
 from gradients.operation import Array
 from gradients.rules import matrix_functions
@@ -23,6 +24,7 @@ from gradients.rules.solves import conjugate
 from gradients.rules.sparse import factored_solve, sparse_solve
 
 _MATRIX_OPERATOR = type(linalg.aslinearoperator(np.eye(1)))
+_LARGEST_OPERATOR = 1000
 _TAYLOR_TERMS, _TAYLOR_REACH = 32, 4.0  # the series of exp converges that far with that many
 
 
@@ -30,14 +32,36 @@ def entries_of(A: Any, caller: str, square: bool = True) -> Entries:
     if isinstance(A, _MATRIX_OPERATOR):
         A = A.A
     if isinstance(A, linalg.LinearOperator):
-        unsupported(
-            f"scipy.sparse.linalg.{caller} with a LinearOperator",
-            "Pass the matrix itself, as a sparse or a dense array.",
-        )
+        A = _written_out(A, caller)
     source = entries(A if sparse.issparse(A) else as_dense(A))
     if len(source.shape) != 2 or (square and source.shape[0] != source.shape[1]):
         raise ValueError(f"matrix must be square (has shape {source.shape})")
     return source._replace(values=inexact(source.values))
+
+
+def _written_out(operator: Any, caller: str) -> Array:
+    """An operator has no pattern to keep, so only a small one is made a matrix."""
+    if operator.shape[1] > _LARGEST_OPERATOR:
+        unsupported(
+            f"scipy.sparse.linalg.{caller} with a LinearOperator of over {_LARGEST_OPERATOR} columns",
+            "Pass the matrix itself, as a sparse array.",
+        )
+    matvec, columns = followed(operator.matvec), []
+    for unit in np.eye(operator.shape[1]):
+        mark_iteration()
+        columns.append(as_dense(matvec(unit)))
+    mark_iteration()
+    return np.stack(columns, 1)
+
+
+def is_constant(*values: Any) -> bool:
+    """Whether nothing watched is among some matrices, operators, vectors and options."""
+    for value in values:
+        if isinstance(value, linalg.LinearOperator):
+            value = followed(value.matvec)(np.ones(value.shape[1]))
+        if scan([entries(value).values if sparse.issparse(value) else value]) == Holds.WATCHED:
+            return False
+    return True
 
 
 def plain_matrix(a: Entries) -> Any:
@@ -123,9 +147,11 @@ def inv(A: Any) -> Any:
     return entries(_solve(a, np.eye(a.shape[0], dtype=a.values.dtype))).matrix(A, "csc")
 
 
-def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> tuple[Array, Any]:
+def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
     """SciPy's own iterate, with the derivative of the exact solution."""
     name, options = solver.__name__, inspect.signature(solver).bind(*args, **kwargs).arguments
+    if isinstance(options["A"], linalg.LinearOperator) and is_constant(options["A"], options["b"]):
+        return NotImplemented
     a, b = entries_of(options.pop("A"), name), as_dense(options.pop("b")).reshape(-1)
     if "shift" in options:
         one = identity_like(a)
@@ -167,7 +193,19 @@ for _name in (
 
 
 def _refuse(name: str, way_out: str, /, *args: Any, **kwargs: Any) -> Any:
-    unsupported(f"scipy.sparse.linalg.{name}", way_out)
+    if not is_constant(*args, *kwargs.values()):
+        unsupported(f"scipy.sparse.linalg.{name}", way_out)
+    if any(isinstance(value, linalg.LinearOperator) for value in (*args, *kwargs.values())):
+        return NotImplemented
+
+    def fixed(value: Any) -> Any:
+        if not sparse.issparse(value):
+            return peek(value)
+        source = entries(value)
+        return unfollowed(plain_matrix, source._replace(values=peek(source.values)))
+
+    options = {key: fixed(value) for key, value in kwargs.items()}
+    return unfollowed(getattr(linalg, name), *map(fixed, args), **options)
 
 
 for _name, _way_out in {

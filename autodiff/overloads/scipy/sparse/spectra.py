@@ -9,7 +9,7 @@ from autodiff.overloads.numpy.linalg import cone_root, squared
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.sparse.arithmetic import aligned_entries
 from autodiff.overloads.scipy.sparse.entries import Entries, added_at
-from autodiff.overloads.scipy.sparse.solvers import entries_of, identity_like, plain_matrix
+from autodiff.overloads.scipy.sparse.solvers import entries_of, identity_like, is_constant, plain_matrix
 from autodiff.overloads.table import overload, unsupported
 from gradients.operation import Array
 from gradients.rules.sparse import eigenpairs
@@ -29,6 +29,8 @@ def eigsh(
     return_eigenvectors: bool = True,
     **options: Any,
 ) -> Any:
+    if isinstance(A, linalg.LinearOperator) and is_constant(A, M):
+        return NotImplemented
     if options.get("mode", "normal") != "normal" or options.get("Minv") or options.get("OPinv"):
         unsupported("scipy.sparse.linalg.eigsh with mode, Minv or OPinv", "Leave them out.")
     a, mass = entries_of(A, "eigsh"), None if M is None else entries_of(M, "eigsh")
