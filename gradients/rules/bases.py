@@ -96,7 +96,7 @@ def require_phase_free(op: ForwardOperation, torque: Array, grad: Array, columns
     if feels_phase(torque, grad, columns):
         refuse(
             op,
-            "The result depends on the arbitrary phase of a complex eigenvector or singular vector.",
+            "The result depends on the arbitrary phase of a complex eigen- or singular vector.",
             "Fix the phase yourself, for example by dividing the vector by one of its entries.",
         )
 

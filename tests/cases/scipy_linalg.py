@@ -168,7 +168,9 @@ CASES = [
     Case("scipy.linalg.expm_frechet", wide(la.expm_frechet), small(2, 2), real(2, 2)),
     both("scipy.linalg.sqrtm", la.sqrtm, invertible(3, 3)),
     both("scipy.linalg.logm", wide(la.logm), invertible(2, 2)),
-    Case("scipy.linalg.logm negative", wide(lambda a: la.logm(NEGATIVE[:2, :2] @ a)), separated(2, 2)),
+    Case(
+        "scipy.linalg.logm negative", wide(lambda a: la.logm(NEGATIVE[:2, :2] @ a)), separated(2, 2)
+    ),
     Case(
         "scipy.linalg.fractional_matrix_power",
         wide(la.fractional_matrix_power),

@@ -23,7 +23,7 @@ def matrix(x):
 
 
 def dense(*results):
-    return [r.toarray() if sp.issparse(r) else getattr(r, "A", r) for r in results]
+    return [r.toarray() if sp.issparse(r) else np.asarray(r) for r in results]
 
 
 def on_array(name, function, **options):
@@ -126,6 +126,7 @@ CASES = [
     on_array("scipy.sparse.block_diag", lambda a: sp.block_diag([a, np.eye(2)])),
     on_array("scipy.sparse.hstack", lambda a: sp.hstack([a, FIXED])),
     on_array("scipy.sparse.vstack", lambda a: sp.vstack([a, FIXED])),
+    on_array("scipy.sparse.find", lambda a: sp.find(a)[2]),
     on_array("scipy.sparse.tril", sp.tril),
     on_array("scipy.sparse.triu", lambda a: sp.triu(a, 1)),
     wide(
@@ -142,7 +143,7 @@ CASES = [
     *(
         wide(
             f"scipy.sparse.linalg.{name}",
-            lambda x, f=getattr(sla, name): f(chain(x), x, rtol=1e-13)[0],
+            lambda x, name=name: getattr(sla, name)(chain(x), x, rtol=1e-13)[0],
         )
         for name in (
             "bicg",

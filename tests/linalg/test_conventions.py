@@ -114,4 +114,4 @@ def test_empty_matrices(function):
 def test_a_long_banded_system_stays_banded():
     n = 200_000
     gradient = ad.grad(lambda ab: np.sum(linalg.solve_banded((1, 1), ab, np.ones(n))))
-    assert_allclose(gradient(np.outer([1.0, 2, 1], np.ones(n)) + [[0], [1], [0]])[:, n // 2], -0.04)
+    assert_allclose(gradient(np.outer([1.0, 3, 1], np.ones(n)))[:, n // 2], -0.04)

@@ -218,9 +218,21 @@ def power(a: Any, n: Any, dtype: Any = None) -> Any:
 
 
 method("__abs__")(partial(_map, np.abs))
-for _name in (
-    "arcsin arcsinh arctan arctanh deg2rad expm1 log1p rad2deg sin sinh sqrt tan tanh"
-).split():
+for _name in [
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctanh",
+    "deg2rad",
+    "expm1",
+    "log1p",
+    "rad2deg",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+]:
     overload(*(getattr(cls, _name, None) for cls in CLASSES))(partial(_map, getattr(np, _name)))
 
 

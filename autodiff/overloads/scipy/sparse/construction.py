@@ -16,13 +16,13 @@ from autodiff.overloads.scipy.sparse.entries import (
     entries,
     filled,
     format_of,
+    holding,
     is_scalar,
     method,
     moved,
+    notice,
     plain,
     replace,
-    holding,
-    notice,
 )
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand, peek, setting
@@ -149,6 +149,16 @@ def eliminate_zeros(a: Any) -> None:
     if not is_watched(operand(a.data)):
         source = entries(a)
         replace(a, source.where(peek(source.values != 0)).matrix(a, a._format))
+
+
+@overload(sparse.find)
+def find(A: Any) -> tuple[Array, Array, Array]:
+    """A watched zero is found too."""
+    source = entries(A).summed()
+    if not is_watched(source.values):
+        source = source.where(peek(source.values != 0))
+    source = source.where(np.argsort(source.keys()))
+    return source.coords[0], source.coords[1], source.values
 
 
 class _Numbering:

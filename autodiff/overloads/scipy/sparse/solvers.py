@@ -43,7 +43,7 @@ def _written_out(operator: Any, caller: str) -> Array:
     """An operator has no pattern to keep, so only a small one is made a matrix."""
     if operator.shape[1] > _LARGEST_OPERATOR:
         unsupported(
-            f"scipy.sparse.linalg.{caller} with a LinearOperator of over {_LARGEST_OPERATOR} columns",
+            f"{caller} with a LinearOperator of more than {_LARGEST_OPERATOR} columns",
             "Pass the matrix itself, as a sparse array.",
         )
     matvec, columns = followed(operator.matvec), []

@@ -9,7 +9,12 @@ from autodiff.overloads.numpy.linalg import cone_root, squared
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.sparse.arithmetic import aligned_entries
 from autodiff.overloads.scipy.sparse.entries import Entries, added_at
-from autodiff.overloads.scipy.sparse.solvers import entries_of, identity_like, is_constant, plain_matrix
+from autodiff.overloads.scipy.sparse.solvers import (
+    entries_of,
+    identity_like,
+    is_constant,
+    plain_matrix,
+)
 from autodiff.overloads.table import overload, unsupported
 from gradients.operation import Array
 from gradients.rules.sparse import eigenpairs
