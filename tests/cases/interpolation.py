@@ -92,6 +92,23 @@ CASES = [
     curve("make_lsq_spline", lambda x, y: interpolate.make_lsq_spline(x, y, KNOTS, 2, 1 + y * y)),
     curve("splrep", lambda x, y: BSpline(*interpolate.splrep(x, closed(y), per=True))),
     curve("splev", lambda x, y: lambda at: interpolate.splev(at, interpolate.splrep(x, y), 1)),
+    case(
+        "splprep",
+        lambda p, at: interpolate.splev(at / 5, interpolate.splprep(p.T, s=0)[0]),
+        JITTER,
+        PLACES,
+    ),
+    case(
+        "PPoly.solve",
+        lambda y: interpolate.PchipInterpolator(GRID, y).solve(y[0] + 1.7, extrapolate=False),
+        sites(4),
+    ),
+    case(
+        "make_smoothing_spline",
+        lambda y, lam: interpolate.make_smoothing_spline(np.arange(5), y, lam=lam)(2.5),
+        real(5),
+        positive(),
+    ),
     case("splint", lambda c, b: interpolate.splint(0, b, (KNOTS, c, 2)), real(7), positive()),
     case("InterpolatedUnivariateSpline", univariate, sites(6), real(6), PLACES),
     curve("UnivariateSpline", lambda x, y: interpolate.UnivariateSpline(x, y, s=0)),

@@ -195,6 +195,7 @@ def test_a_minimiser_on_our_own_gradient():
         lambda p: integrate.quad(lambda x: np.where(x < p, p, x * x), 0, 1)[0],
         lambda p: final(lambda t, y: [1.0 if t < p else 0.0]),
         lambda p: final(lambda t, y: [1.0 if 0.1 < t < p else 0.0], max_step=0.1),
+        lambda p: integrate.quad(lambda x: (x - p) / abs(x - p), 0, 1)[0],
         lambda p: final(lambda t, y: [2.0 if y[0] < 1 else 1.0], p),
         ad.grad(lambda p: integrate.quad(lambda x: np.maximum(x - p, 0), 0, 1)[0]),
     ],
@@ -252,5 +253,18 @@ def test_triple_integral():
 def test_other_searches_run_on_constants_and_refuse_watched_values(search):
     distance = lambda p: lambda x: (x[0] - p) ** 2
     assert ad.grad(lambda p: p * search(distance(2.0)))(1.0) == search(distance(2.0))
-    with pytest.raises(ad.AutodiffError, match="scipy.optimize"):
+    with pytest.raises(ad.AutodiffError, match="cannot be differentiated"):
         ad.grad(lambda p: search(distance(p)))(2.0)
+
+
+def test_an_event_may_be_an_object():
+    class Empty:
+        terminal, direction = True, -1
+
+        def __call__(self, t, y):
+            return y[0]
+
+    def lasts(rate):
+        return integrate.solve_ivp(lambda t, y: [-rate], (0, 9), [1.0], events=Empty()).t[-1]
+
+    assert ad.value_and_grad(lasts)(2.0) == pytest.approx((0.5, -0.25))

@@ -100,8 +100,8 @@ class UserFunction:
         return results if self.several else results[0]
 
     def dressed(self, plain: Callable[..., Any]) -> Callable[..., Any]:
-        """`plain`, with the attributes that a solver may read, such as an event's `terminal`."""
-        return wraps(self.function, assigned=())(lambda *args: plain(*args))
+        """`plain`, with the attributes that a solver reads from an event."""
+        return wraps(self.function, ("terminal", "direction"), ())(lambda *args: plain(*args))
 
 
 class Solution(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.overloads.solving.callbacks import Function
-from autodiff.overloads.solving.program import same
+from autodiff.overloads.solving.program import Step, same
 from autodiff.overloads.table import unsupported
 from gradients.operation import Array
 
@@ -21,6 +21,16 @@ class _Sample(NamedTuple):
     place: float
     switches: list[tuple[bool, Array]]  # whether each one moves, and its setting
     value: Array
+
+
+def _setting(step: Step, slots: Sequence[Array]) -> Array:
+    """Which side of its jumps a switch is on."""
+    name, result = step.primitive and step.primitive.name, slots[step.outputs[0]]
+    if name in ("remainder", "fmod"):
+        return np.rint((slots[step.inputs[0]] - result) / slots[step.inputs[1]])
+    if name in ("absolute", "fabs", "copysign"):
+        return np.real(slots[step.inputs[-1]]) > 0
+    return result
 
 
 def can_jump(function: Function, moving: Collection[int]) -> bool:
@@ -46,12 +56,7 @@ def refuse_moving_jumps(
         if program not in analysed:
             analysed[program] = program.switches(), program.dependents(moving)
         steps, moves = analysed[program]
-        switches = []
-        for step in steps:
-            setting = slots[step.outputs[0]]
-            if step.primitive and step.primitive.name in ("remainder", "fmod"):
-                setting = np.rint((slots[step.inputs[0]] - setting) / slots[step.inputs[1]])
-            switches.append((step.outputs[0] in moves, setting))
+        switches = [(step.outputs[0] in moves, _setting(step, slots)) for step in steps]
         return _Sample(place, switches, slots[program.outputs[0]])
 
     samples = list(map(sample, sorted(places)))

@@ -119,7 +119,7 @@ class Program:
         )
 
     def switches(self) -> list[Step]:
-        """The steps whose results jump: comparisons, searches, roundings and remainders."""
+        """The steps that a jump can come from: comparisons, roundings, remainders and signs."""
         return [
             step
             for step in self.steps
@@ -130,7 +130,7 @@ class Program:
 
 
 def _jumps(name: str) -> bool:
-    if name in ("sign", "heaviside", "remainder", "fmod"):
+    if name in ("sign", "heaviside", "remainder", "fmod", "absolute", "fabs", "copysign"):
         return True
     return name in default_registry and default_registry.lookup(name) is None
 

@@ -3,8 +3,8 @@
 Where r(x, p) = 0, a cotangent g of x gives p the cotangent -(∂r/∂p)ᵀ (∂r/∂x)⁻ᵀ g.
 """
 
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -21,20 +21,23 @@ from gradients.rules.solves import solve
 _root = Primitive("root", lambda value, slack, *parameters, **_: snapshot(value), builtin=False)
 
 
+class Composed(NamedTuple):
+    """A residual that is made of our own operations, and so needs no transcript."""
+
+    inline: Callable[..., Sequence[Array]]
+
+    def retrying(self, work: Callable[[], Any]) -> Any:
+        return work()
+
+
 def as_root(
-    value: Array,
-    residual: Function,
-    parameters: Sequence[Array],
-    scale: Array,
-    elementwise: bool = False,
+    value: Array, residual: Function | Composed, parameters: Sequence[Array], scale: Array
 ) -> Array:
     """`value`, which moves with the parameters so that `residual(value, *parameters)` stays zero.
 
-    Args:
-        scale: A size for the unknowns, beside their own. Convergence is judged against both.
-        elementwise: Each residual depends on its own unknown alone.
+    `scale` is a size for the unknowns, beside their own. Convergence is judged against both.
     """
-    return _root(value, scale, *parameters, residual=residual, elementwise=elementwise)
+    return _root(value, scale, *parameters, residual=residual)
 
 
 def gradient_of(objective: Function) -> Function:
@@ -56,8 +59,8 @@ def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     def gradients() -> list[Array]:
         call = Linearized(residual.inline, [x, *parameters], [0, *wanted])
         value = operand(call.outputs[0])
-        if op.attrs["elementwise"] or (x.size == 1 and x.dtype.kind != "c"):
-            (slope,) = call.pull([np.ones(value.shape)], [0])
+        (slope,) = call.pull([np.ones(value.shape)], [0])
+        if (x.size == 1 and x.dtype.kind != "c") or _is_diagonal(call, slope):
             weights, step = grad / slope, np.reshape(value, x.shape) / slope
         else:
             weights, step = _solve_both_ways(call, value, grad)
@@ -68,6 +71,14 @@ def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
 
     found = dict(zip(wanted, residual.retrying(gradients))) if wanted else {}
     return [None, None, *[found.get(i + 1) for i in range(len(parameters))]]
+
+
+def _is_diagonal(call: Linearized, slope: Array) -> bool:
+    """Whether each residual depends on its own unknown alone, as in `newton` on an array."""
+    noise = np.random.default_rng(0).uniform(1, 2, (2, *slope.shape))
+    probe = noise[0] + 1j * noise[1] if slope.dtype.kind == "c" else noise[0]
+    (found,) = call.pull([probe.reshape(np.shape(call.outputs[0]))], [0])
+    return bool(np.all(np.abs(found - probe * slope) <= 1e-13 * np.abs(found)))
 
 
 def _solve_both_ways(call: Linearized, value: Array, grad: Array) -> tuple[Array, Array]:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import _ppoly
 
+from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.solving.roots import Composed, as_root
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact
 from autodiff.tape.indexing import assign, read
@@ -68,6 +70,21 @@ def integrate(c: Array, x: Array, a: Any, b: Any, extrapolate: bool, out: Array)
     before = read(_running_total(_horner(c, np.diff(x), -1)), _pieces(x, ends))
     before, inside = _or_nan(before, x, ends, extrapolate), _local(c, x, ends, -1)
     assign(out, ..., (before[1] - before[0]) + (inside[1] - inside[0]))
+
+
+@overload(_ppoly.real_roots)
+def real_roots(c: Array, x: Array, y: Array, jumps: bool, extrapolate: bool) -> list[Array]:
+    found = call_discrete(_ppoly.real_roots, c, x, y, jumps, extrapolate)
+    return [_moving_roots(roots, c[:, :, i : i + 1], x, y) for i, roots in enumerate(found)]
+
+
+def _moving_roots(roots: Array, c: Array, breaks: Array, level: Array) -> Array:
+    def miss(places: Array, c: Array, breaks: Array, level: Array) -> list[Array]:
+        return [_local(c, breaks, places, 0)[:, 0] - level]
+
+    if not roots.size:
+        return roots
+    return as_root(roots, Composed(miss), [c, breaks, inexact(level)], 0.0)
 
 
 @overload(_ppoly.evaluate_bernstein)

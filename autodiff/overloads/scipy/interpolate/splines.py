@@ -124,7 +124,7 @@ def _fitpack_form(
     else:
         t = basis.clamped(widened(inner), ends[0], ends[1], k)
         c = basis.least_squares(t, k, x, y, None if w is None else widened(w))
-    return t, np.concatenate([c, np.zeros(k + 1)])
+    return t, np.concatenate([c, np.zeros((k + 1, *c.shape[1:]))])
 
 
 @overload(interpolate.splrep)
@@ -148,6 +148,37 @@ def splrep(
         unsupported("scipy.interpolate.splrep with full_output", "Leave full_output out.")
     checked(interpolate.splrep, x, y, w, xb, xe, k, task, s, t, 0, per, quiet)
     return *_fitpack_form(x, y, w, (xb, xe), k, t, bool(per)), k
+
+
+@overload(interpolate.splprep)
+def splprep(
+    x: Any,
+    w: Any = None,
+    u: Any = None,
+    ub: Any = None,
+    ue: Any = None,
+    k: int = 3,
+    task: int = 0,
+    s: Any = None,
+    t: Any = None,
+    full_output: int = 0,
+    nest: Any = None,
+    per: int = 0,
+    quiet: int = 1,
+) -> Any:
+    if s is None or s != 0 or task:
+        refuse_smoothing("splprep")
+    if full_output:
+        unsupported("scipy.interpolate.splprep with full_output", "Leave full_output out.")
+    points = widened(x)
+    checked(interpolate.splprep, points, w, u, ub, ue, k, 0, 0, t, 0, nest, per, quiet)
+    if per:
+        points = np.concatenate([points[:, :-1], points[:, :1]], axis=1)
+    if u is None:
+        lengths = np.cumsum(np.linalg.norm(np.diff(points), axis=0))
+        u, ub, ue = np.concatenate([[0.0], lengths / lengths[-1]]), None, None
+    t, c = _fitpack_form(u, points.T, None, (ub, ue), k, None, bool(per))
+    return [t, list(c[: -k - 1].T), k], widened(u)
 
 
 @overload(_fitpack_impl.splev)

@@ -47,11 +47,7 @@ def size_of(*starts: Any) -> Array:
 
 
 def settled(
-    value: Array,
-    function: UserFunction,
-    scale: Array,
-    residual: Function | None = None,
-    elementwise: bool = False,
+    value: Array, function: UserFunction, scale: Array, residual: Function | None = None
 ) -> tuple[Array, Any]:
     """The root with its derivative, and the callback's result there.
 
@@ -60,7 +56,7 @@ def settled(
     callback = function.callback
     if residual is None:
         residual = Derived(callback, lambda *inputs: callback.inline(*inputs)[:1])
-    root = as_root(value, residual, callback.tensors(), scale, elementwise)
+    root = as_root(value, residual, callback.tensors(), scale)
     return root, function(np.copy(root) if np.ndim(root) else root)
 
 
@@ -76,7 +72,7 @@ def _scalar_root(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         return result
     value, *info = result if given.get("full_output") else (result,)
     scale = size_of(*map(given.get, ("a", "b", "x0")))
-    root, _ = settled(value, function, scale, elementwise=np.size(value) > 1)
+    root, _ = settled(value, function, scale)
     if not info:
         return root
     if hasattr(result, "_replace"):
