@@ -9,6 +9,7 @@ from tests.cases import Case, invertible, positive, positive_definite, real, uni
 
 VECTOR, POINTS, TURN = positive(3), real(4, 2), real(3, low=-1.5, high=1.5)
 FIXED = np.array([[0.3, -1.0], [1.2, 0.4], [-0.7, 0.1]])
+TREE = spatial.cKDTree(FIXED)
 
 
 def case(name, function, *inputs, float32=False, **options):
@@ -36,6 +37,24 @@ def hull(points):
         np.sum(found.equations**3),
         found.points[np.sort(found.vertices)],
     )
+
+
+def davenport(angles):
+    return Rotation.from_davenport(np.eye(3), "e", angles).as_davenport(np.eye(3), "i")
+
+
+def edited(vectors):
+    turns = Rotation.from_rotvec(vectors)
+    turns[0] = turns[1].inv()
+    return turns.reduce(Rotation.from_rotvec([[0, 0, 0], [-0.5, 0, 0]])).as_matrix()
+
+
+def rigid(twist, shift):
+    rigid = transform.RigidTransform
+    first = rigid.from_components(shift, Rotation.from_rotvec(twist[:3]))
+    second = rigid.from_matrix(rigid.from_exp_coords(twist).as_matrix()).inv()
+    both = rigid.from_dual_quat((first * second).as_dual_quat())
+    return both.apply(shift), both.as_exp_coords()
 
 
 CASES = [
@@ -78,6 +97,7 @@ CASES = [
         unit(4, 2),
         compiles=False,
     ),
+    case("cKDTree.query of a constant tree", lambda x: TREE.query(x), POINTS),
     case("KDTree.query_pairs", paired, POINTS, compiles=False),
     case("ConvexHull", hull, real(6, 3), compiles=False),
 ]
@@ -117,10 +137,7 @@ if hasattr(transform, "_rotation_cy"):
             unit(2, 3),
             unit(2),
         ),
-        case(
-            "transform.RigidTransform",
-            lambda v, x: transform.RigidTransform.from_exp_coords(v).inv().apply(x),
-            unit(6),
-            VECTOR,
-        ),
+        rotation("from_davenport", davenport, unit(3)),
+        rotation("reduce", edited, unit(2, 3)),
+        case("transform.RigidTransform", rigid, unit(6), VECTOR),
     ]

@@ -14,7 +14,6 @@ elementwise("expit", lambda g, out: g * (out * (1 - out)))
 elementwise("logit", lambda g, x: g / (x * (1 - x)))
 elementwise("log_expit", lambda g, x: g * sp.expit(-x))
 elementwise("_log1mexp", lambda g, x: -g / np.expm1(-x))
-elementwise("_log1pmx", lambda g, x: -g * x / (1 + x))
 
 elementwise("xlogy", lambda g, y: g * np.log(y), lambda g, x, y: g * ratio(x, y), holomorphic=True)
 elementwise(

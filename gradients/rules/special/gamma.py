@@ -96,7 +96,6 @@ def _binom_by_k(g: Array, x: Array, y: Array, out: Array) -> Array:
 
 elementwise("gammaln", lambda g, x: g * sp.psi(x))
 elementwise("loggamma", lambda g, x: g * sp.psi(x), holomorphic=True)
-elementwise("_lgam1p", lambda g, x: g * sp.psi(1 + x))
 elementwise("gamma", lambda g, x, out: g * (out * sp.psi(x)), holomorphic=True)
 elementwise("rgamma", lambda g, x: g * _slope_of_rgamma(x), holomorphic=True)
 elementwise("psi", lambda g, x: g * polygamma(1, x), holomorphic=True)

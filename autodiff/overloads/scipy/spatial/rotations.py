@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import transform
 
-from autodiff.overloads.opaque import discrete
+from autodiff.overloads.opaque import call_discrete, discrete
 from autodiff.overloads.scipy.spatial.distances import root
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, operand
@@ -175,6 +175,17 @@ def pow(quat: Array, n: Any) -> Array:
     return np.where((np.abs(n) == 1) & (quat[..., 3:] < 0), -power, power)
 
 
+@_backend
+def reduce(quat: Array, left: Array = None, right: Array = None) -> tuple[Array, Array, Array]:
+    def search(*quats: Array) -> list[np.ndarray]:
+        return [np.asarray(0 if best is None else best) for best in _COMPILED.reduce(*quats)[1:]]
+
+    best_left, best_right = call_discrete(search, quat, left, right)
+    quat = quat if left is None else compose_quat(as_array(left)[best_left], quat)
+    quat = quat if right is None else compose_quat(quat, as_array(right)[best_right])
+    return quat, best_left, best_right
+
+
 def _portably(twin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return followed(twin)(*args, **kwargs)
 
@@ -183,12 +194,12 @@ if _COMPILED is not None:
     discrete(_COMPILED.approx_equal)
     for _name in (
         *("from_mrp", "from_davenport", "as_quat", "as_mrp", "as_euler", "as_davenport"),
-        *("mean", "reduce", "setitem", "align_vectors"),
+        *("mean", "setitem", "align_vectors"),
     ):
         overload(getattr(_COMPILED, _name))(partial(_portably, getattr(_PORTABLE, _name)))
     for _name in (
         *("from_matrix", "from_rotation", "from_translation", "from_exp_coords", "from_dual_quat"),
-        *("as_exp_coords", "as_dual_quat", "compose_transforms", "inv", "apply", "mean", "setitem"),
+        *("as_exp_coords", "as_dual_quat", "compose_transforms", "inv", "apply"),
     ):
         _twin = getattr(transform._rigid_transform_xp, _name)
         overload(getattr(transform._rigid_transform_cy, _name, None))(partial(_portably, _twin))
