@@ -14,8 +14,8 @@ def t(value):
 
 class Noisy:
     def __init__(self, n=1): self.n, self.__hidden = n, 5
-    def __repr__(self): return f"Noisy({self.n!r})"
-    def __add__(self, other): return t(self.n) + other
+    def __repr__(self): return f"Noisy({0 if self.n is self else self.n!r})"
+    def __add__(self, other): return t(1) + other
     def __radd__(self, other): return t("radd") and other
     def __iadd__(self, other): return t("iadd") and self
     def __mul__(self, other): return t("mul") and NotImplemented
