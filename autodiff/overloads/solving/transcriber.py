@@ -29,14 +29,20 @@ class Capture(NamedTuple):
     watched: bool
 
 
-class _Deaf:
-    """Takes any notice meant for the compiler's tracer, when there is none."""
+def _ignore(*args: Any, **kwargs: Any) -> None:
+    pass
 
-    def __getattr__(self, name: str) -> "_Deaf":
-        return self
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        pass
+class _NoCaptures:
+    def __getattr__(self, notice: str) -> Callable[..., None]:
+        return _ignore
+
+
+class _NoTracer:
+    """Takes the notices meant for the compiler's tracer, when there is none."""
+
+    captures = _NoCaptures()
+    assign = cut = effect = retrace = uses_rules = staticmethod(_ignore)
 
 
 class Transcriber(Recorder, Monitor):
@@ -51,7 +57,8 @@ class Transcriber(Recorder, Monitor):
     def __init__(self, captures: list[Capture], watched: Collection[int], discovers: bool) -> None:
         super().__init__()
         self.found, self.watched, self.discovers = captures, watched, discovers
-        self.outer = context.tracer if discovers and context.tracer is not None else _Deaf()
+        self.outer = context.tracer if discovers and context.tracer is not None else _NoTracer()
+        self.selections = context.tracer and context.tracer.selections
         self.outside = [tape for tape in context.recorders if tape.recording]
         self.loop_depth = 0
         self.slots: list[Array] = []
