@@ -124,6 +124,8 @@ def _arrays_for(values: Any) -> Any:
 def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwargs: Any) -> Any:
     if context.follower is None:  # a callback of code that is not followed
         return callee(*args, **kwargs)
+    if entry is not None and context.tracer is not None:
+        context.tracer.captures.whole([*args, *kwargs.values()])  # overloads are not followed
     if entry is not None and entry.always:
         result = invoke(entry, args, kwargs)
         if result is not NotImplemented:

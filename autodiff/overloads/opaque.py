@@ -15,7 +15,7 @@ from autodiff.tape.context import context, unfollowed
 from autodiff.tape.forward import record, unpack
 from autodiff.tape.node import PYTHON_DTYPES
 from autodiff.tape.recording import same_bytes
-from autodiff.tape.tensor import Tensor, data_of, look
+from autodiff.tape.tensor import Tensor, data_of, kind_of, look
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import OPERAND, filled
@@ -88,7 +88,7 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     parts = [part.copy("K") if type(part) is np.ndarray else part for part in parts]
     outputs = record(_library_call, nodes, values, parts, {"call": call}, tracers)
     # `is True` cannot be overloaded.
-    return nesting.unflatten(look(x) if type(data_of(x)) is bool else x for x in outputs)
+    return nesting.unflatten(look(x) if kind_of(x) is bool else x for x in outputs)
 
 
 def _is_numeric_array(value: Any) -> bool:
@@ -119,8 +119,13 @@ def _copied(data: Array) -> Array:
     return data.copy("K") if type(data) is np.ndarray else data
 
 
+_BLIND_TO_LENGTH = frozenset({np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type})
+
+
 def call_descriptive(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call a function that reads only the type, shape or layout of its arguments."""
+    if function in _BLIND_TO_LENGTH and not kwargs and all(type(x) is Tensor for x in args):
+        return function(*[x._data for x in args])  # fast, and leaves a selection's length free
     args, kwargs = replace_tensors((args, kwargs), data_of)
     return unfollowed(function, *args, **kwargs)
 

@@ -10,7 +10,7 @@ from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape.context import context
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import PYTHON_DTYPES
-from autodiff.tape.tensor import Tensor, data_of, escape, look, wrap
+from autodiff.tape.tensor import Tensor, escape, kind_of, look, wrap
 from gradients.operation import Array
 from gradients.rules.arithmetic import astype, cast
 from gradients.rules.shapes import reshape
@@ -21,7 +21,7 @@ NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
 def operand(value: Any) -> Array:
     """`value` as a Tensor or plain array with NumPy's methods. A scalar stays a scalar."""
     value = as_operand(value)
-    dtype = PYTHON_DTYPES.get(type(data_of(value)))
+    dtype = PYTHON_DTYPES.get(kind_of(value))
     return value if dtype is None else astype(value, dtype=dtype)
 
 
@@ -30,7 +30,7 @@ def as_array(value: Any, dtype: Any = None) -> Array:
     value = operand(value)
     if dtype is not None:
         value = cast(value, np.dtype(dtype))
-    return value if type(data_of(value)) is np.ndarray else reshape(value, shape=())
+    return value if kind_of(value) is np.ndarray else reshape(value, shape=())
 
 
 def inexact(value: Any) -> Array:
@@ -40,7 +40,7 @@ def inexact(value: Any) -> Array:
 
 
 def scalar_if_0d(value: Array) -> Array:
-    return value[()] if type(data_of(value)) is np.ndarray and not value.ndim else value
+    return value[()] if kind_of(value) is np.ndarray and not value.ndim else value
 
 
 def writable_zeros(shape: Any, dtype: Any = float) -> Tensor:

@@ -6,7 +6,7 @@ PRELUDE = """
 import contextlib, functools, itertools, math, operator
 import numpy as np
 
-LOG, G = [], 3
+LOG, G, TURNS = [], 3, iter([1, 1, 0, 1, 1, 0, 1])
 
 def t(value):
     LOG.append(repr(value) if isinstance(value, int | str | list | tuple) else type(value).__name__)
@@ -79,7 +79,7 @@ BLOCKS = [
     "if E:B\nelif E:B\nelse:B",
     "for T in list(S):B\nelse:B",
     "for a, b in zip(S[:], o):B\n    if E: continue\n    if E: break",
-    "while t(len(LOG)) < 60 and E:\n    del xs[4:]B\nelse:B",
+    "while t(next(TURNS, 0)) and E:B\nelse:B",
     "try:B\nexcept (TypeError, LookupError) as error:\n    t(type(error).__name__)\nfinally:B",
     "try:B\nexcept Exception:B",
     "with o as T, contextlib.suppress(ArithmeticError):B",

@@ -70,3 +70,16 @@ def test_fsum_is_exact():
 def test_a_python_float_yields_to_the_dtype_of_an_array():
     ones = np.ones(2, np.float32)
     assert ad.vjp(lambda x: math.exp(x) * ones, 1.0)[0].dtype == np.float32
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+@pytest.mark.parametrize("points", [(-1.0, 4.0), (4.0, -1.0)])
+def test_compiled_code_raises_where_python_does(points):
+    def root(x):
+        try:
+            return math.sqrt(x)
+        except ValueError:
+            return 3 * x
+
+    slope = ad.jit(ad.grad(root))
+    assert {x: slope(x) for x in points} == {-1.0: 3.0, 4.0: 0.25}

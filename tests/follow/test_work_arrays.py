@@ -297,3 +297,12 @@ def test_a_read_later_in_a_tapes_block_draws_a_warning():
     assert tape.gradient(y, x) == space.head.sum() + 1
     with pytest.warns(UserWarning, match="head is a plain array"), ad.GradientTape() as tape:
         y = model(tape.watch(1.0)) + space.head.sum()
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_compiled_code_sees_an_edit_inside_an_object_that_an_overload_reads():
+    matrix = scipy.sparse.csr_array(np.eye(3))
+    gradient = ad.jit(ad.grad(lambda x: np.sum(matrix @ x)))
+    assert_array_equal(gradient(POINT), np.ones(3))
+    matrix.data *= 2
+    assert_array_equal(gradient(POINT), np.full(3, 2.0))

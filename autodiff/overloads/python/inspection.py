@@ -5,14 +5,14 @@ from typing import Any
 from autodiff.overloads.python.replacements import replacement
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
-from autodiff.tape.tensor import Tensor, data_of
+from autodiff.tape.tensor import Tensor
 from gradients.errors import ENGINE, calling_frame
 
 _ABSENT = object()
 
 
 def _plain(value: Any) -> Any:
-    return data_of(value) if type(value) is Tensor else value
+    return value._data if type(value) is Tensor else value
 
 
 def _pinned(value: Any) -> Any:
@@ -62,7 +62,7 @@ def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
 @replacement(hasattr)
 def has_attribute(value: Any, name: str, /) -> bool:
     if type(see(value)) is Tensor:
-        return hasattr(data_of(value), name)
+        return hasattr(_plain(value), name)
     return get_attribute(value, name, has_attribute) is not has_attribute
 
 

@@ -1,5 +1,6 @@
 """The `math` module: NumPy's functions on Python floats, with Python's exceptions."""
 
+import cmath
 import math
 import operator
 from collections.abc import Callable
@@ -10,10 +11,10 @@ import numpy as np
 import scipy
 
 from autodiff.overloads.python.functional import steppable
-from autodiff.overloads.python.numbers import DOUBLES, to_float
+from autodiff.overloads.python.numbers import DOUBLES, plainly, to_float
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import operand
+from autodiff.overloads.tools import operand, peek
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context
 from autodiff.tape.forward import apply
@@ -40,13 +41,14 @@ def like_python(
     """`function` in the manner of `original`, which raises where NumPy gives inf or NaN."""
 
     def call(*args: Any) -> Array:
-        value = original(*map(data_of, args))
+        value = plainly(original, *args)
         numbers = [x if type(data_of(x)) is np.float64 else convert(x) for x in args]
         if not any(isinstance(x, Tensor) for x in numbers):
             return value
-        if math.isfinite(abs(value)):
+        if cmath.isfinite(value):
             result = function(*numbers)
         else:
+            peek(numbers)  # at other points without a finite result, Python may raise
             with np.errstate(all="ignore"):
                 result = function(*numbers)
         if context.tracer is not None:
@@ -161,7 +163,7 @@ def fsum(seq: Any, /) -> Array:
         seq = list(map(see, steppable(seq)))
         if not any(isinstance(x, Tensor) for x in seq):
             return math.fsum(seq)
-        math.fsum(map(data_of, seq))
+        plainly(math.fsum, seq)
         seq = operand(list(map(to_float, seq)))
     return exact_sum(seq)
 

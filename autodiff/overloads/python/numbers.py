@@ -8,17 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.python.functional import steppable, with_key
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.tools import followed, operand
 from autodiff.tape.adoption import see
-from autodiff.tape.context import context, mark_iteration
+from autodiff.tape.context import context, mark_iteration, unfollowed
 from autodiff.tape.node import PYTHON_DTYPES
-from autodiff.tape.tensor import Tensor, data_of, is_tracked
+from autodiff.tape.tensor import Tensor, data_of, is_tracked, look
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, item, make_complex
 
 DOUBLES = (float, np.float64)
+
+
+def plainly(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Python's own result or error. Compiled code guards the values that led to an error."""
+    plain, plain_kwargs = replace_tensors((args, kwargs), data_of)
+    try:
+        return unfollowed(original, *plain, **plain_kwargs)
+    except Exception:
+        replace_tensors((args, kwargs), look)
+        raise
 
 
 def _unboxed(value: Any, special: str) -> Any:

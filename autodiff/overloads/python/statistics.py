@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from autodiff.overloads.arguments import replace_tensors, scan
+from autodiff.overloads.arguments import scan
 from autodiff.overloads.python.functional import steppable
-from autodiff.overloads.python.numbers import to_float
+from autodiff.overloads.python.numbers import plainly, to_float
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import operand
-from autodiff.tape.context import unfollowed
-from autodiff.tape.tensor import data_of
+from autodiff.overloads.tools import operand, peek
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
 
@@ -26,8 +24,7 @@ def _summary(
     data = list(steppable(data))
     args = tuple(list(x) if hasattr(x, "__next__") else x for x in args)
     kwargs = {name: list(x) if hasattr(x, "__next__") else x for name, x in kwargs.items()}
-    plain, plain_args, plain_kwargs = replace_tensors((data, args, kwargs), data_of)
-    value = unfollowed(original, plain, *plain_args, **plain_kwargs)
+    value = plainly(original, data, *args, **kwargs)
     if not scan((data, args, kwargs)):
         return value
     result = formula(operand(data), *args, *kwargs.values())
@@ -48,6 +45,7 @@ def _deviation(ddof: int, data: Array, centre: Array = None) -> Array:
 
 def _harmonic_mean(data: Array, weights: Any = None) -> Array:
     weights = np.ones(len(data)) if weights is None else operand(weights)
+    peek(np.all(data >= 0) & np.all(weights >= 0))  # or Python raises
     return np.sum(weights) / np.sum(weights / data)
 
 
