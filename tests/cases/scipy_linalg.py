@@ -30,6 +30,11 @@ def up_to_sign(values, vectors):
     return values, vectors * vectors[:1].conj()
 
 
+def least_squares(a, b):
+    x, residues, _, s = la.lstsq(a, b)
+    return x, np.real(residues), s  # their type differs between releases
+
+
 def riccati(solver):
     def solve(a, b, q, r, e=None, s=None):
         return solver(a, b, projector(q), projector(r), e, s)
@@ -66,7 +71,9 @@ CASES = [
         real(3),
     ),
     both("scipy.linalg.cholesky", la.cholesky, positive_definite(3, 3)),
-    Case("scipy.linalg.cho_factor", lambda a: la.cho_factor(a)[0], positive_definite(3, 3)),
+    Case(
+        "scipy.linalg.cho_factor", lambda a: np.triu(la.cho_factor(a)[0]), positive_definite(3, 3)
+    ),
     both(
         "scipy.linalg.cho_solve",
         lambda a, b: [la.cho_solve(la.cho_factor(a, lower), b) for lower in (False, True)],
@@ -107,7 +114,7 @@ CASES = [
     Case(
         "scipy.linalg.matmul_toeplitz", lambda c, r: la.matmul_toeplitz((c, r), r), *[real(3)] * 2
     ),
-    both("scipy.linalg.lstsq", la.lstsq, separated(4, 2), real(4)),
+    both("scipy.linalg.lstsq", least_squares, separated(4, 2), real(4)),
     Case("scipy.linalg.pinv", la.pinv, separated(2, 3)),
     both("scipy.linalg.pinvh", lambda a: la.pinvh(a, lower=False), separated(3, 3)),
     Case("scipy.linalg.norm", lambda a: (la.norm(a), la.norm(a[0]) * a), real(2, 3)),

@@ -11,7 +11,7 @@ from autodiff.overloads.numpy import linalg as numpy_linalg
 from autodiff.overloads.opaque import discrete
 from autodiff.overloads.scipy.linalg.arguments import batched, by_columns, checked, matrix, square
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import operand
+from autodiff.overloads.tools import operand, peek
 from gradients.operation import Array
 from gradients.rules import determinants, factors, solves, structured
 from gradients.rules.arithmetic import cast, item
@@ -120,7 +120,8 @@ def _transposed(a: Array, trans: Any) -> Array:
 def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
-    factor, lower = c_and_lower
+    factor, sides = c_and_lower
+    (lower,) = set(np.ravel(peek(sides)).tolist())  # a stack of factors has one for each
     factor, b = square(factor, check_finite), checked(b, check_finite)
     return by_columns(partial(_cho_solve, factor, bool(lower)), b, factor.shape[-1])
 
