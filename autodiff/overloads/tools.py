@@ -21,7 +21,8 @@ NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
 def operand(value: Any) -> Array:
     """`value` as a Tensor or plain array with NumPy's methods. A scalar stays a scalar."""
     value = as_operand(value)
-    dtype = PYTHON_DTYPES.get(kind_of(value))
+    kind: Any = kind_of(value)
+    dtype = PYTHON_DTYPES.get(kind)
     return value if dtype is None else astype(value, dtype=dtype)
 
 
