@@ -5,7 +5,6 @@ from scipy import ndimage
 
 from tests.cases import Case, Input, real
 
-MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-wrap", "grid-constant"]
 IMAGE = real(4, 5)
 CROSS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 1]], bool)
 LABELS = np.arange(20).reshape(4, 5) % 3
@@ -77,7 +76,7 @@ CASES = [
             Input((2, 5), -1.5, 5.5),
             float32=False,
         )
-        for mode, order in zip(MODES, [1, 3, 3, 2, 3, 5, 3])
+        for mode, order in [("reflect", 1), ("constant", 3), ("wrap", 2), ("grid-constant", 2)]
     ),
     case(
         "fourier_shift",

@@ -32,7 +32,7 @@ def calculus(spline, at):
 
 def univariate(x, y, at):
     spline = interpolate.InterpolatedUnivariateSpline(x, y, k=2, ext=3)
-    return spline(2 * at - 2), spline.derivative()(at), spline.integral(at[0], at[1])
+    return spline(2 * at - 2), spline(at, 1), spline.integral(at[0], at[1])
 
 
 def surface(x, y, z, at):
@@ -111,10 +111,17 @@ CASES = [
     ),
     case("splint", lambda c, b: interpolate.splint(0, b, (KNOTS, c, 2)), real(7), positive()),
     case("InterpolatedUnivariateSpline", univariate, sites(6), real(6), PLACES),
-    curve("UnivariateSpline", lambda x, y: interpolate.UnivariateSpline(x, y, s=0)),
+    case(
+        "UnivariateSpline derivative",
+        lambda y, at: interpolate.UnivariateSpline(np.arange(6), y, s=0).derivative()(at),
+        real(6),
+        PLACES,
+        compiles=False,
+    ),
     curve("LSQUnivariateSpline", lambda x, y: interpolate.LSQUnivariateSpline(x, y, x[2:3], k=2)),
     curve(
-        "BarycentricInterpolator", lambda x, y: interpolate.BarycentricInterpolator(np.arange(6), y)
+        "BarycentricInterpolator",
+        lambda x, y: interpolate.BarycentricInterpolator(np.arange(6), y, rng=0),
     ),
     curve("KroghInterpolator", interpolate.KroghInterpolator),
     case("RectBivariateSpline", surface, sites(5), sites(4), real(5, 4), Input((2,), 0.3, 2.7)),

@@ -125,9 +125,9 @@ def test_solvers_inside_solvers():
 def test_shooting():
     def speed(g):
         def miss(v):
-            return integrate.solve_ivp(lambda t, y: [y[1], -g], (0, 2), [0, v[0]]).y[0, -1]
+            return integrate.solve_ivp(lambda t, y: [y[1], -g], (0, 2), [0, v]).y[0, -1]
 
-        return optimize.fsolve(miss, [1.0], xtol=1e-4)[0]
+        return optimize.newton(miss, 1.0)
 
     assert ad.grad(speed)(9.8) == pytest.approx(1.0)
 

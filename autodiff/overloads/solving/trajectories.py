@@ -260,7 +260,9 @@ def adjoint_trajectory_grad(
         call = Linearized(system.rates.inline, [t, z[:size], *inputs[:count]], [1, *wanted])
         return [np.concatenate([*call.outputs, *call.push([z[size:], *inputs[count:]])])]
 
-    tangent = replace(system, rates=Derived(system.rates, with_tangent))
+    # Radau and BDF take differences too small to resolve a tangent that starts at zero.
+    method = system.method if system.method in _EXPLICIT or y0.dtype.kind == "c" else "LSODA"
+    tangent = replace(system, rates=Derived(system.rates, with_tangent), method=method)
 
     def product(y0: Array, t0: Array, times: Array, grad: Array, *inputs: Array) -> list[Array]:
         start = np.concatenate([y0, along_y0])

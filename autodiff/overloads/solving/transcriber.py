@@ -7,7 +7,7 @@ import numpy as np
 
 from autodiff.overloads.solving.program import WRITES, Program, Step
 from autodiff.overloads.table import unsupported
-from autodiff.tape.context import Monitor, context, enter, leave
+from autodiff.tape.context import Monitor, context, enter, leave, selecting
 from autodiff.tape.forward import unpack
 from autodiff.tape.node import Node, Recorder, merge
 from autodiff.tape.recording import Recording
@@ -86,6 +86,8 @@ class Transcriber(Recorder, Monitor):
         for capture in self.found:
             capture.node.tapes += (self, watcher) if capture.watched else (self,)
         tracer, context.tracer = context.tracer, self
+        if tracer in selecting:
+            selecting.append(self)
         for recorder in (self, watcher):
             recorder.recording = True
             enter(recorder)
@@ -98,6 +100,8 @@ class Transcriber(Recorder, Monitor):
                 raise watcher.refusal
         finally:
             context.tracer, self.recording = tracer, False
+            if self in selecting:
+                selecting.remove(self)
             watcher.close()
             leave(watcher)
             leave(self)
@@ -113,7 +117,7 @@ class Transcriber(Recorder, Monitor):
         """What the function kept of this call belongs to no solution, so using it is refused."""
         missed = tuple(tape.missed for tape in self.outside if isinstance(tape, Recording))
         passing = {self.slot_of[node] for node, _ in self.arguments}
-        written = set()
+        written: set[int] = set()
         for step in self.steps:
             if not passing.isdisjoint(step.inputs):
                 passing.update(step.outputs)

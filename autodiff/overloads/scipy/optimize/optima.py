@@ -40,9 +40,9 @@ def _with_value(value: Array, formula: Array) -> Array:
     return value + (formula - detached(formula))
 
 
-def _interior(x: Array, low: Any, high: Any, solver: str) -> Array:
+def _interior(x: Array, limits: Any, solver: str) -> Array:
     """`x`; if it lies on a bound, with a gradient that is refused."""
-    low, high = operand(low), operand(high)
+    low, high = map(operand, limits)
     margin = 1e-7 * np.abs(x) + 1e-10
     if not np.any((x - low <= margin) | (high - x <= margin)):
         return x
@@ -72,7 +72,7 @@ def minimize(*args: Any, **kwargs: Any) -> Any:
         _refuse_constraints(function, given["constraints"])
     x, value = settled(result.x, function, size_of(given["x0"]), gradient_of(function.callback))
     if given.get("bounds") is not None:
-        inside = _interior(x, *_limits(given["bounds"]), "minimize")
+        inside = _interior(x, _limits(given["bounds"]), "minimize")
         x, value = (x, value) if inside is x else (inside, function(inside))
     result.x, result.fun = x, _with_value(result.fun, value[0] if function.several else value)
     mark_by_products(result, "minimize", x)
@@ -161,7 +161,7 @@ def least_squares(*args: Any, **kwargs: Any) -> Any:
         return result
     note_effect("scipy.optimize.least_squares", given.get("callback"))
     x, _ = settled(result.x, function, size_of(given["x0"]), _optimality(function.callback, given))
-    result.x = _interior(x, *_fit_limits(given), "least_squares")
+    result.x = _interior(x, _fit_limits(given), "least_squares")
     result.fun = _with_value(result.fun, function(result.x))
     cost = _cost(result.fun, given.get("loss", "linear"), given.get("f_scale", 1.0))
     result.cost = _with_value(result.cost, cost)
@@ -216,7 +216,7 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
     inputs = [ydata, inexact(1.0 if sigma is None else sigma), *function.callback.tensors()]
     optimality = _optimality(Derived(function.callback, residuals), given)
     x = as_root(result[0], optimality, inputs, size_of(given["p0"]))
-    x = _interior(x, *_fit_limits(given), "curve_fit")
+    x = _interior(x, _fit_limits(given), "curve_fit")
     if given.get("full_output"):
         result[2]["fvec"] = _with_value(result[2]["fvec"], residuals(x, *inputs)[0])
         mark_by_products(result[2], "curve_fit", x)
