@@ -1,6 +1,6 @@
 """A fused kernel's loops: the outer ones plain, and the innermost on vectors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 import numpy as np
@@ -8,12 +8,13 @@ import numpy as np
 from autodiff.compiler.ir import BOOL, Memory, neutral
 from autodiff.compiler.kernels.graph import Address, Graph, Scalar
 from autodiff.compiler.kernels.instructions import Instructions, Value
-from autodiff.compiler.kernels.writer import Writer, literal, type_of
+from autodiff.compiler.kernels.writer import Writer, type_of
 
 Pointer = tuple[Memory, int, int]
 """An operand of a kernel: a Memory, one of its anchors, and a byte offset from there."""
 
 _BYTE = np.dtype(np.uint8)
+_SHORT_BODY, _REGISTER_BYTES = 30, 320
 
 
 def vector_width(graph: Graph, vector_bytes: int) -> int:
@@ -40,6 +41,10 @@ def _is_indexed(scalar: Scalar) -> bool:
     return len(scalar.operands) == (1 if scalar.op == "load" else 2)
 
 
+def _is_total(scalar: Scalar) -> bool:
+    return scalar.op.endswith(" into") and not _is_indexed(scalar)
+
+
 class LoopKernel:
     """`code` and its `pointers`. Each chunk has its own copy of a Memory in `per_chunk`."""
 
@@ -58,14 +63,13 @@ class LoopKernel:
         self._indices: list[str] = []
         self._failed = self.out.variable("i1", "false")
 
-        with ExitStack() as loops:
-            if graph.domain:
-                for key in self._operands:
-                    self._base(key)
-            for axis, length in enumerate(graph.domain[:-1]):
-                start, stop = self.out.share(length, chunks if axis == 0 else 1)
-                self._indices.append(loops.enter_context(self.out.loop(stop, start)))
-            self._innermost(width, chunks if len(graph.domain) == 1 else 1)
+        self._rows: dict[tuple[object, ...], str] = {}
+        if graph.domain:
+            for key in self._operands:
+                self._base(key)
+            self._nest(width, chunks)
+        else:
+            _Row(self, 1, "0").run(graph.live)
         failed = self.out.load("i1", self._failed)
         self.code = self.out.function(self.out.let(f"zext i1 {failed} to i32"))
 
@@ -75,13 +79,41 @@ class LoopKernel:
             self._bases[key] = self.out.stepped(pointer, "%chunk", self.per_chunk.get(key[0], 0))
         return self._bases[key]
 
-    def _innermost(self, width: int, chunks: int) -> None:
-        graph, out = self.graph, self.out
-        self._rows: dict[tuple[object, ...], str] = {}
-        if not graph.domain:
-            _Row(self, 1, "0", {}).run(graph.live)
-            return
-        steady: set[int] = set()  # the same in every turn of the innermost loop
+    def _nest(self, width: int, chunks: int) -> None:
+        out, (*outer, length) = self.out, self.graph.domain
+        pieces = self._pieces(width)
+        with ExitStack() as loops:
+            for axis, count in enumerate(outer):
+                if axis == len(outer) - 1:
+                    for piece in pieces:
+                        piece.start_totals(lambda s: not s.detail.strides[-2])
+                    loops.callback(lambda: [piece.finish() for piece in pieces])
+                start, stop = out.share(count, chunks if axis == 0 else 1)
+                self._indices.append(loops.enter_context(out.loop(stop, start)))
+            steady, varying = self._hoist()
+            for piece in pieces:
+                piece.widen(steady, varying)
+                piece.run(varying)
+            if not pieces:
+                self._innermost(length, width, 1 if outer else chunks, steady, varying)
+
+    def _pieces(self, width: int) -> list["_Row"]:
+        """A short innermost loop written out, if its totals can then stay in registers."""
+        graph, start, pieces = self.graph, 0, []
+        totals = [s for s in map(graph.scalars.__getitem__, graph.live) if _is_total(s)]
+        if len(graph.domain) < 2 or graph.in_order or len(graph.live) > _SHORT_BODY:
+            return []
+        size = sum(s.dtype.itemsize * graph.domain[-1] for s in totals if not s.detail.strides[-2])
+        while 0 < size <= _REGISTER_BYTES and start < graph.domain[-1]:
+            while start + width > graph.domain[-1]:
+                width //= 2
+            pieces.append(_Row(self, width, str(start)))
+            start += width
+        return pieces
+
+    def _hoist(self) -> tuple[dict[int, Value], list[int]]:
+        """Compute what is the same in every turn of the innermost loop. Also returns the rest."""
+        graph, steady = self.graph, set[int]()
         for position in graph.live:
             scalar = graph.scalars[position]
             if type(scalar.detail) is Address:
@@ -90,23 +122,26 @@ class LoopKernel:
                     continue
             if scalar.op != "check" and steady.issuperset(scalar.operands):
                 steady.add(position)
-        once = _Row(self, 1, "0", {})
-        once.run([position for position in graph.live if position in steady])
-        varying = [position for position in graph.live if position not in steady]
+        once = _Row(self, 1, "0")
+        once.run(sorted(steady))
+        return once.values, [position for position in graph.live if position not in steady]
 
-        length = graph.domain[-1]
-        whole = length - length % width
+    def _innermost(
+        self, length: int, width: int, chunks: int, steady: dict[int, Value], varying: list[int]
+    ) -> None:
+        out, whole = self.out, length - length % width
         if whole:
-            row = _Row(self, width, "", once.values)
-            row.prepare(varying, carry=whole > width)
+            row = _Row(self, width, "")
+            row.widen(steady, varying)
+            row.start_totals(lambda s: whole > width and not s.detail.strides[-1])
             start, stop = out.share(whole, chunks, width)
             with out.loop(stop, start, width) as row.index:
                 row.run(varying)
             row.finish()
         if whole < length:
             with out.when(out.let(f"icmp eq i64 %chunk, {chunks - 1}") if chunks > 1 else "true"):
-                row = _Row(self, length - whole, str(whole), once.values)
-                row.prepare(varying, carry=False)
+                row = _Row(self, length - whole, str(whole))
+                row.widen(steady, varying)
                 row.run(varying)
 
     def row_start(self, address: Address) -> tuple[str, int]:
@@ -123,49 +158,37 @@ class LoopKernel:
 class _Row:
     """The graph, written once for `width` rows at a time."""
 
-    def __init__(
-        self, kernel: LoopKernel, width: int, index: str, steady: dict[int, Value]
-    ) -> None:
+    def __init__(self, kernel: LoopKernel, width: int, index: str) -> None:
         self.kernel, self.out, self.scalars = kernel, kernel.out, kernel.graph.scalars
-        self.width, self.index, self.steady = width, index, steady
+        self.width, self.index = width, index
         self.ops, self.one = Instructions(self.out, width), Instructions(self.out, 1)
         self.values: dict[int, Value] = {}
         self._totals: dict[int, str] = {}
         self._heres: dict[tuple[str, int], str] = {}
         self._lanes: dict[int, list[str]] = {}
 
-    def prepare(self, positions: list[int], carry: bool) -> None:
-        """Before the loop: widen steady values, and start the reductions along it."""
-        for position in positions:
+    def widen(self, steady: dict[int, Value], positions: list[int]) -> None:
+        for operand in (x for position in positions for x in self.scalars[position].operands):
+            if operand in steady and operand not in self.values:
+                (text, dtype), source = steady[operand], self.scalars[operand]
+                if source.op == "constant":
+                    self.values[operand] = self.ops.constant(source.detail.value, dtype)
+                else:
+                    self.values[operand] = Value(self.out.splat(text, dtype, self.width), dtype)
+
+    def start_totals(self, stays: Callable[[Scalar], bool]) -> None:
+        """Before a loop: keep in registers the reductions whose target `stays` where it is."""
+        for position in self.kernel.graph.live:
             scalar = self.scalars[position]
-            for operand in scalar.operands:
-                if operand in self.steady and operand not in self.values:
-                    value, source = self.steady[operand], self.scalars[operand]
-                    if source.op == "constant":
-                        self.values[operand] = self.ops.constant(source.detail.value, value.dtype)
-                    else:
-                        wide = self.out.splat(value.text, value.dtype, self.width)
-                        self.values[operand] = Value(wide, value.dtype)
-            if carry and self._reduces_lanes(scalar):
-                start = literal(
-                    neutral(scalar.op.split()[0], scalar.dtype), scalar.dtype, self.width
-                )
-                self._totals[position] = self.out.variable(self.ops.type(scalar.dtype), start)
+            if _is_total(scalar) and stays(scalar):
+                start = self.ops.constant(neutral(scalar.op.split()[0], scalar.dtype), scalar.dtype)
+                self._totals[position] = self.out.variable(self.ops.type(scalar.dtype), start.text)
 
     def finish(self) -> None:
-        self._heres.clear()
         for position, total in self._totals.items():
             scalar = self.scalars[position]
-            self._reduce(
-                scalar, Value(self.out.load(self.ops.type(scalar.dtype), total), scalar.dtype)
-            )
-
-    def _reduces_lanes(self, scalar: Scalar) -> bool:
-        return (
-            scalar.op.endswith(" into")
-            and not _is_indexed(scalar)
-            and not scalar.detail.strides[-1]
-        )
+            value = self.out.load(self.ops.type(scalar.dtype), total)
+            self._store(scalar, Value(value, scalar.dtype))
 
     def run(self, positions: list[int]) -> None:
         out, ops = self.out, self.ops
@@ -184,16 +207,10 @@ class _Row:
                 kind, total = ops.type(dtype), self._totals[position]
                 so_far = Value(out.load(kind, total), dtype)
                 out.store(kind, ops.apply(op.split()[0], dtype, operands[0], so_far).text, total)
-            elif self._reduces_lanes(scalar):
-                self._reduce(scalar, operands[0])
             elif type(detail) is Address:
                 self._store(scalar, operands[0])
             else:
                 self.values[position] = ops.apply(op, dtype, *operands)
-
-    def _reduce(self, scalar: Scalar, lanes: Value) -> None:
-        total = self.ops.across(scalar.op.split()[0], lanes)
-        self._write(self.one, scalar.op, total, self._pointer(scalar.detail))
 
     def _pointer(self, address: Address, lane: int = 0) -> str:
         start, distance = self.kernel.row_start(address)
@@ -222,11 +239,14 @@ class _Row:
         return self.ops.vector(lanes, scalar.dtype)
 
     def _store(self, scalar: Scalar, value: Value) -> None:
-        if self._is_contiguous(scalar):
+        if _is_total(scalar) and not scalar.detail.strides[-1]:
+            total = self.ops.across(scalar.op.split()[0], value)
+            self._write(self.one, scalar.op, total, self._pointer(scalar.detail))
+        elif self._is_contiguous(scalar):
             self._write(self.ops, scalar.op, value, self._pointer(scalar.detail))
-            return
-        for lane, pointer in zip(self.ops.lanes(value), self._lane_pointers(scalar)):
-            self._write(self.one, scalar.op, Value(lane, value.dtype), pointer)
+        else:
+            for lane, pointer in zip(self.ops.lanes(value), self._lane_pointers(scalar)):
+                self._write(self.one, scalar.op, Value(lane, value.dtype), pointer)
 
     def _read(self, ops: Instructions, dtype: np.dtype, pointer: str) -> Value:
         text = self.out.load(type_of(dtype, ops.width, stored=True), pointer)

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from math import prod
 
 from autodiff.compiler.ir import Callback, Loop, Memory, Routine, Step, refs_of
-from autodiff.compiler.passes.rows import Access, Rows, as_rows, stays_in_row
+from autodiff.compiler.passes.rows import UNROLLED, Access, Rows, as_rows, stays_in_row
 
 LARGEST_KERNEL = 700
 """Scalar operations. LLVM's time grows faster than the length of straight-line code."""
@@ -24,12 +25,25 @@ class Fused:
     def takes(self, bundle: list[Rows], limit: int) -> bool:
         if self.domain != bundle[-1].domain or self.size + sum(r.width for r in bundle) > limit:
             return False
+        if self.domain and self.loops and not self._gains_from(bundle):
+            return False
         return not self.domain or all(
             stays_in_row(earlier, access, self.domain)
             for rows in bundle
             for access in rows.accesses
             for earlier in self.accesses.get(access.ref.memory, ())
         )
+
+    def _gains_from(self, bundle: list[Rows]) -> bool:
+        """Rows of unlike widths are vectorised across rows, which is slower than along them."""
+        widths = {rows.width for rows in (*self.loops, *bundle)}
+        if len(widths) == 1 or max(widths) <= 4:
+            return True
+        if not any(rows.loop.reads for rows in self.loops):  # only fills so far
+            return max(widths) < 8
+        if len({rows.width for rows in self.loops}) > 1:
+            return True
+        return any(a.ref.memory in self.accesses for rows in bundle for a in rows.accesses)
 
     def add(self, rows: Rows) -> None:
         self.loops.append(rows)
@@ -46,7 +60,7 @@ def fuse(steps: list[Step], limit: int = LARGEST_KERNEL) -> list[Kernel]:
     kernels: list[Kernel] = []
     last_write: dict[Memory, int] = {}
     last_use: dict[Memory, int] = {}
-    for bundle in _bundles(steps):
+    for bundle in _bundles(_totals_first(steps)):
         earliest = max(
             [last_write.get(ref.memory, 0) for step in bundle for ref in step.reads]
             + [last_use.get(ref.memory, 0) for step in bundle for ref in step.writes],
@@ -66,6 +80,21 @@ def fuse(steps: list[Step], limit: int = LARGEST_KERNEL) -> list[Kernel]:
             for ref in refs_of(step):
                 last_use[ref.memory] = max(position, last_use.get(ref.memory, 0))
     return kernels
+
+
+def _totals_first(steps: list[Step]) -> list[Step]:
+    """Start the totals of long reductions early, or each would hold its loop back from fusing."""
+    uses: dict[Memory, list[Step]] = defaultdict(list)
+    for step in steps:
+        for ref in refs_of(step):
+            uses[ref.memory].append(step)
+    early = {
+        first: None
+        for first, second in (users[:2] for users in uses.values() if len(users) > 1)
+        if type(first) is Loop and not first.reads and prod(first.shape) <= UNROLLED
+        if type(second) is Loop and second.combine and prod(second.shape) > UNROLLED
+    }
+    return [*early, *[step for step in steps if step not in early]]
 
 
 def _home(kernels: list[Kernel], loops: list[Rows], earliest: int, limit: int) -> int:

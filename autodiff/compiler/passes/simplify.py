@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff.compiler.ir import Constant, Loop, Memory, Operand, Ref, Step, temporary
 from autodiff.compiler.passes.rows import UNROLLED
+from autodiff.compiler.passes.stencils import align_additions
 from autodiff.compiler.passes.views import through
 
 _FOLDS: dict[str, Any] = {
@@ -22,11 +23,11 @@ _CHEAP = frozenset(
     {"add", "subtract", "multiply", "negative", "absolute", "select", "cast", "silence", "copy"}
     | {"less", "less_equal", "equal", "not_equal", "and", "or", "xor", "maximum", "minimum"}
 )
-_MOST_RECOMPUTED = 12  # operations
+_MOST_RECOMPUTED = 24  # operations
 
 
 def simplify(steps: list[Step]) -> list[Step]:
-    steps = drop_dead(_Forward(steps).run())
+    steps = align_additions(drop_dead(_Forward(steps).run()))
     return drop_dead(_Recompute(steps).run())
 
 
@@ -141,15 +142,15 @@ class _Recompute(_Pass):
         self.stored = {r.memory for s in steps if type(s) is not Loop for r in s.reads}
         self.stored |= {s.reads[0].memory for s in steps if type(s) is Loop and s.op == "gather"}
         # For each value that may be recomputed: how many operations, and from which large array.
-        self.costs: dict[Memory, tuple[int, frozenset[Ref]]] = {}
+        self.costs: dict[Memory, tuple[int, frozenset[Memory]]] = {}
 
     def rewrite(self, loop: Loop) -> Loop:
         target = loop.target
         if target and target.size > UNROLLED and loop.op in _CHEAP and self.defines(loop):
             if target.memory.temporary and target.memory not in self.stored:
-                count, large = 1, set[Ref]()
+                count, large = 1, set[Memory]()
                 for ref in loop.reads:
-                    own = frozenset([ref] if 2 * ref.distinct > target.size else [])
+                    own = frozenset([ref.memory] if 2 * ref.distinct > target.size else [])
                     more, arrays = self.costs.get(ref.memory, (0, own)) if own else (0, own)
                     count += more
                     large |= arrays
