@@ -1,6 +1,13 @@
 """Every check, on every entry of the table of cases."""
 
+import importlib
+import pkgutil
+import sys
 import warnings
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import optree
@@ -9,6 +16,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import autodiff as ad
+import gradients
+from autodiff.overloads import scipy as scipy_overloads
+from autodiff.overloads import table
+from autodiff.tape.context import Monitor
+from autodiff.tape.recording import Recording
+from autodiff.testing import check_gradients
+from gradients.errors import ENGINE, author_of
 from tests.cases import all_cases
 
 CASES = all_cases()
@@ -42,10 +56,6 @@ def noise_like(rng, values):
     return [draw(value) for value in values]
 
 
-def dot(first, second):
-    return sum(np.sum(np.real(np.conj(a) * b)) for a, b in zip(first, second, strict=True))
-
-
 def loss_of(case, weights):
     """A real number that is sensitive to every entry of the result."""
 
@@ -62,15 +72,6 @@ def flat(result):
     if isinstance(result, tuple | list):
         return [leaf for part in result for leaf in flat(part)]
     return [] if result is None else [result]
-
-
-def slope(function, args, direction, step=1e-4):
-    """The five-point difference of `function` along `direction`."""
-
-    def at(t):
-        return np.asarray(function([x + t * step * d for x, d in zip(args, direction)]))
-
-    return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * step)
 
 
 def assert_close(actual, expected, rtol):
@@ -97,16 +98,10 @@ def check_derivatives(case, dtype, rng):
         wide = ad.grad(loss)([x.astype(float) for x in args])
         assert_close(gradient, [g.astype(dtype) for g in wide], max(case.rtol, 2e-3))
         return
-    direction, other = noise_like(rng, args), noise_like(rng, args)
-    rtol = max(case.rtol, 1e-7)
-    assert_close([dot(gradient, direction)], [slope(loss, args, direction)], rtol)
-
+    check_gradients(case.function, *args, order=case.order, rtol=max(case.rtol, 1e-7))
     if case.order == 1:
         with pytest.raises(ad.AutodiffError):
-            ad.hvp(loss)(list(args), direction)
-        return
-    curvature = slope(lambda x: dot(ad.grad(loss)(x), other), args, direction)
-    assert_close([dot(ad.hvp(loss)(list(args), direction), other)], [curvature], rtol)
+            ad.hvp(loss)(list(args), noise_like(rng, args))
 
 
 @each_case
@@ -120,8 +115,6 @@ def test_value_and_two_derivatives_in_each_dtype(case):
 
 @each_case
 def test_compiled_equals_eager(case):
-    if not hasattr(ad, "jit"):
-        pytest.skip("no compiler yet")
     rng = np.random.default_rng(0)
     args = list(case.draw(rng))
     eager = ad.value_and_grad(loss_of(case, noise_like(rng, floats(case.function(*copies(args))))))
@@ -137,3 +130,79 @@ def test_compiled_equals_eager(case):
 def test_names_are_unique():
     names = [case.name for case in CASES]
     assert sorted(name for name in set(names) if names.count(name) > 1) == []
+
+
+class Usage(Monitor):
+    """The rules that ran, the operations that tapes met, and the code of every function called."""
+
+    def __init__(self):
+        self.rules, self.operations, self.code = set(), set(), {}
+
+    def backward(self, op, grads, rule):
+        self.rules.add(op.op_name)
+        return rule()
+
+    def trace(self, frame, event, arg):
+        code = self.code[id(frame.f_code)] = frame.f_code
+        if code is RECORD:
+            self.operations.add(frame.f_locals["primitive"].name)
+
+    def measure(self, function, *args):
+        """Whether the call reaches a rule, or a part of `gradients`, for the first time."""
+        rules, known, earlier = len(self.rules), len(self.code), sys.gettrace()
+        sys.settrace(self.trace)
+        try:
+            with self, suppress(ad.AutodiffError):  # the tests above judge the case
+                function(*args)
+        finally:
+            sys.settrace(earlier)
+        new = islice(reversed(self.code.values()), len(self.code) - known)
+        return len(self.rules) > rules or any(c.co_filename.startswith(RULES) for c in new)
+
+
+# These only refuse a watched value, or serve `jit` alone.
+WITHOUT_A_GRADIENT = {
+    "factors._refuse",
+    "solvers._refuse",
+    "calls.call_unwatched",
+    "random._by_rejection",
+    "solver_call",
+}
+RECORD, RULES = Recording.record.__code__, gradients.__path__[0]
+
+
+def code_of(function):
+    """The Python code that a call of `function` starts with."""
+    if isinstance(function, partial):
+        return code_of(function.func)
+    if isinstance(function, type):
+        return code_of(function.__init__)
+    return function.__code__ if hasattr(function, "__code__") else code_of(function.__call__)
+
+
+def test_every_rule_and_overload_is_exercised_by_a_case():
+    """Callables that share one overload's code need one case between them."""
+    for module in pkgutil.iter_modules(scipy_overloads.__path__):
+        importlib.import_module(f"scipy.{module.name}")
+    table.catch_up()
+    overloads = [code_of(entry.function) for entry in table.OVERLOADS.values()]
+    rng, first, second = np.random.default_rng(0), Usage(), Usage()
+    for case in CASES:
+        args = list(case.draw(rng, np.complex128 if np.complex128 in case.dtypes else float))
+        loss = loss_of(case, noise_like(rng, floats(case.function(*copies(args)))))
+        if first.measure(ad.grad(loss), args):
+            second.measure(ad.hvp(loss), args, args)  # for operations that only rules use
+
+    rules, ran = first.rules | second.rules, first.code | second.code
+    # A constant operation that only rules use gets plain arrays, so no tape meets it.
+    constants = first.operations | second.operations | {code.co_name for code in ran.values()}
+    idle = set()
+    for name in gradients.default_registry:
+        rule = gradients.default_registry.lookup(name)
+        ours = rule is None or author_of[code_of(rule).co_filename] == ENGINE
+        if ours and name not in (rules if rule else constants):
+            idle.add(name)
+    for code in overloads:
+        if id(code) not in ran:
+            idle.add(f"{Path(code.co_filename).stem}.{code.co_qualname}")
+    assert idle <= WITHOUT_A_GRADIENT, f"No case exercises {sorted(idle - WITHOUT_A_GRADIENT)}"

@@ -5,10 +5,11 @@ Importing this gives GradientTape its `summary`, its `to_dot` and its picture in
 
 from autodiff.debug import pictures, summary
 from autodiff.debug.description import describe
+from autodiff.debug.explain import explain
 from autodiff.debug.numerics import NumericsError, check_numerics
 from autodiff.tape.gradient_tape import GradientTape
 
-__all__ = ["NumericsError", "check_numerics", "describe"]
+__all__ = ["NumericsError", "check_numerics", "describe", "explain"]
 
 GradientTape.summary = summary.summary  # type: ignore[attr-defined]
 GradientTape.to_dot = pictures.to_dot  # type: ignore[attr-defined]
