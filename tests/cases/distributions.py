@@ -60,6 +60,7 @@ UNIVARIATE = [
     case("gompertz entropy", stats.gompertz.entropy, SHAPE),
     methods("pareto", "logcdf logsf", SHAPE, SHAPE),
     methods("dpareto_lognorm", "logsf", X, SMALL, SHAPE, SHAPE, SHAPE),
+    methods("laplace_asymmetric", "logpdf", real(2), SHAPE),
     methods("halfcauchy", "logpdf", X),
     methods("uniform", "logpdf cdf", X, real(low=-1, high=0), SHAPE),
     methods("cauchy", "logpdf ppf isf", Q),

@@ -132,3 +132,7 @@ def test_compiled_code_sees_a_new_bandwidth():
     compiled(x)
     kde.set_bandwidth(0.1)
     assert_allclose(compiled(x), eager(x))
+
+
+def test_least_slope_at_a_lopsided_peak():
+    assert ad.grad(stats.laplace_asymmetric.logpdf)(0.0, 2.0) == 0

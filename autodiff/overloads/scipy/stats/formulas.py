@@ -103,6 +103,10 @@ def _dweibull_cdf(x: Array, c: Array) -> Array:
     return np.where(x > 0, 1 - tail, tail)
 
 
+def _laplace_asymmetric_logpdf(x: Array, kappa: Array) -> Array:
+    return x * np.where(x > 0, -kappa, np.where(x < 0, 1 / kappa, 0)) - np.log(kappa + 1 / kappa)
+
+
 def _t_logpdf(x: Array, df: Array) -> Array:
     normal = df == inf
     df = np.where(normal, 1, df)
@@ -171,6 +175,7 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
     stats.genlogistic: {"_logpdf": lambda x, c: np.log(c) + c * sp.log_expit(x) + sp.log_expit(-x)},
     stats.gennorm: {"_logpdf": _gennorm_logpdf, "_cdf": _gennorm_cdf, "_ppf": _gennorm_ppf},
     stats.dweibull: {"_cdf": _dweibull_cdf, "_sf": lambda x, c: _dweibull_cdf(-x, c)},
+    stats.laplace_asymmetric: {"_logpdf": _laplace_asymmetric_logpdf},
     stats.cauchy: {"_logpdf": _cauchy_logpdf},
     stats.logistic: {"_logpdf": lambda x: sp.log_expit(x) + sp.log_expit(-x)},
     stats.t: {"_logpdf": _t_logpdf, "_pdf": lambda x, df: np.exp(_t_logpdf(x, df))},
