@@ -86,7 +86,7 @@ def _saved(recording: Recording, op: ForwardOperation) -> Iterator[np.ndarray | 
     """The memory that `op` keeps alive for its rule. A view keeps all that it is a view of."""
     operands, rule = [*op.inputs, *op.outputs], recording.rules.get(op.op_name)
     if rule is not None:
-        kept = rule.kept(len(op.inputs), len(op.outputs), frozenset(op.skip_input_indices))
+        _, kept = rule.plan(len(op.inputs), len(op.outputs), tuple(sorted(op.skip_input_indices)))
         operands = [operands[position] for position in kept]
     for operand in (*operands, *op.attrs.values()):
         value = operand.value if type(operand) is Node else operand

@@ -36,7 +36,9 @@ def gradient_property(
         for name in ("__module__", "__name__", "__qualname__", "__doc__", "pytestmark"):
             if getattr(f, name, None) is not None:
                 setattr(test, name, getattr(f, name))
-        options = {"deadline": None, "report_multiple_bugs": False} | settings
+        # The explain phase is slow, and would point at the checker's lines, not at the rule's.
+        phases = [x for x in hypothesis.settings().phases if x is not hypothesis.Phase.explain]
+        options = {"deadline": None, "report_multiple_bugs": False, "phases": phases} | settings
         return hypothesis.settings(**options)(hypothesis.given(args=drawn)(test))
 
     return decorate
