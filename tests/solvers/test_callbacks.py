@@ -268,3 +268,17 @@ def test_an_event_may_be_an_object():
         return integrate.solve_ivp(lambda t, y: [-rate], (0, 9), [1.0], events=Empty()).t[-1]
 
     assert ad.value_and_grad(lasts)(2.0) == pytest.approx((0.5, -0.25))
+
+
+def test_compiled_solvers_follow_new_branches_and_edited_data():
+    levels = np.array([1.0, 2.0])
+
+    def model(p):
+        root = optimize.brentq(lambda x: x - (p * levels[0] if p < 1 else p**2 * levels[1]), 0, 99)
+        return root * final(lambda t, y: -p * y if t < 0.5 else -levels[1] * y)
+
+    eager = ad.value_and_grad(model)
+    compiled = ad.jit(eager)
+    for p in (0.5, 0.6, 1.5, 0.7, 2.0):
+        levels *= 1.1
+        assert compiled(p) == pytest.approx(eager(p), rel=1e-9)
