@@ -86,8 +86,16 @@ class Line(NamedTuple):
 
     def __str__(self) -> str:
         text = linecache.getline(self.filename, self.number).strip()
-        place = f"{os.path.basename(self.filename)}:{self.number}, in {self.function}"
+        place = f"{_short_name(self.filename)}:{self.number}, in {self.function}"
         return f"{place}:  {text}" if text else place
+
+
+def _short_name(filename: str) -> str:
+    """A notebook's cell goes by its number, as in IPython's own tracebacks."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython and ipython.get_ipython()
+    cell = shell and shell.compile.format_code_name(filename)
+    return str(cell[1]) if cell else os.path.basename(filename)
 
 
 def calling_frame(beyond: int = NUMERIC) -> FrameType:

@@ -80,6 +80,8 @@ class Window(NamedTuple):
     @property
     def may_overlap(self) -> bool:
         """Whether two of its entries may be the same memory, as in a broadcast."""
+        if 0 in self.shape:
+            return False
         reach = self.dtype.itemsize
         for stride, length in sorted(zip(map(abs, self.strides), self.shape)):
             if length > 1 and stride < reach:

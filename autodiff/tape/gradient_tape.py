@@ -36,7 +36,7 @@ class GradientTape:
         watch_accessed_variables: Watch each trainable Variable that is read.
         registry: The gradient rules to use.
 
-    >>> with GradientTape() as tape:
+    >>> with ad.GradientTape() as tape:
     ...     x = tape.watch(np.array([1.0, 2.0]))
     ...     y = np.sum(x**3)
     >>> tape.gradient(y, x).numpy()

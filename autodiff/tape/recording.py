@@ -181,7 +181,7 @@ def same_bytes(a: np.ndarray, b: np.ndarray) -> bool:
     """Equality that tells -0.0 from 0.0, and takes a NaN as equal to itself."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
-    if a.itemsize > 8:
+    if a.itemsize > 8 or a.nbytes <= 16384:
         return a.tobytes() == b.tobytes()
     bits = f"u{a.itemsize}"
     return bool((a.view(bits) == b.view(bits)).all())

@@ -73,7 +73,7 @@ class Tensor:
 
     `tape.watch` and the transforms make Tensors for you. `numpy()` takes the value out.
 
-    >>> x = Tensor([1.0, 2.0])
+    >>> x = ad.Tensor([1.0, 2.0])
     >>> np.sum(x * x).numpy()
     np.float64(5.0)
     """

@@ -20,7 +20,7 @@ class Variable(Tensor):
 
     Assigning replaces the value: each read is differentiated at the value that it saw.
 
-    >>> weight = Variable(2.0)
+    >>> weight = ad.Variable(2.0)
     >>> weight.assign_sub(0.5).numpy()
     np.float64(1.5)
     """

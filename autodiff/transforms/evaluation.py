@@ -13,6 +13,7 @@ from autodiff.tape.gradient_tape import GradientTape, check_differentiable
 from autodiff.tape.indexing import assign
 from autodiff.tape.linking import duplicate
 from autodiff.tape.node import Node
+from autodiff.tape.recording import same_bytes
 from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, kind_of, node_of
 from autodiff.tape.variable import Variable
 from gradients.errors import refusal
@@ -62,6 +63,12 @@ class Evaluation:
                 self.output, self.aux = _pair(self.output)
             self.output = nests.map_leaves(_settled, self.output)
             edited = [i for i, x in enumerate(self.sources) if _was_written(x, before[i])]
+        for i, (leaf, source) in enumerate(zip(given, self.sources)):
+            if i not in edited and type(leaf) is np.ndarray and not same_bytes(leaf, source._data):
+                raise refusal(
+                    "While it ran, the function changed one of its arguments under another name.",
+                    "Pass a copy of that argument.",
+                )
         if edited:
             others = [arg for i, arg in enumerate(args) if i not in positions], kwargs
             self._hand_back(given, edited, nests.flatten(others)[0])

@@ -1,0 +1,128 @@
+"""Views and writes: NumPy's results, at the cost of the part that is touched."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+
+
+def peak_bytes(function, *args):
+    tracemalloc.start()
+    try:
+        function(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "through", [lambda a: a, lambda a: a[::-1], lambda a: a.reshape(2, -1).T[:, 0]]
+)
+def test_a_loop_over_entries_never_copies_the_whole_array(through, monkeypatch):
+    def loss(x):
+        out = np.zeros(200_000)
+        for i in range(1, 50):
+            through(out)[i] = x * through(out)[i - 1] + x
+        return through(out)[49]
+
+    made, zeros = [], np.zeros
+    monkeypatch.setattr(np, "zeros", lambda *a, **k: made.append(a[0]) or zeros(*a, **k))
+    assert_allclose(ad.grad(loss)(0.5), 4.0)
+    assert sum(np.prod(shape) >= 100_000 for shape in made) == 2  # the array, and its cotangent
+    assert peak_bytes(ad.grad(loss), 0.5) < 2.2 * 8 * 200_000
+
+
+def test_a_product_with_a_constant_does_not_keep_the_other_factor():
+    def chain(x):
+        for _ in range(30):
+            x = 1.01 * x
+        return x.sum()
+
+    x = np.ones(100_000)
+    assert peak_bytes(ad.grad(chain), x) < 5 * x.nbytes
+
+
+def test_a_constant_used_in_a_loop_is_copied_once():
+    weights = np.eye(300)
+
+    def chain(x):
+        for _ in range(30):
+            x = weights @ x
+        return x.sum()
+
+    assert peak_bytes(ad.grad(chain), np.ones(300)) < 2 * weights.nbytes
+
+
+def test_a_source_is_the_version_that_was_watched():
+    with ad.GradientTape() as tape:
+        x = tape.watch(np.array([2.0, 3.0]))
+        x[0] = x[0] * x[1]
+        y = np.sum(x * x)
+    assert_allclose(tape.gradient(y, x).numpy(), [36, 30])
+
+
+def test_a_view_is_an_intermediate_source_like_any_other():
+    with ad.GradientTape() as tape:
+        x = tape.watch(np.arange(4.0))
+        tail = x[2:]
+        y = tail[0] * tail[1] + x[3]
+    by_tail, by_x = tape.gradient(y, [tail, x])
+    assert_allclose(by_tail.numpy(), [3, 2])
+    assert_allclose(by_x.numpy(), [0, 0, 3, 3])
+
+
+def test_a_write_after_an_inner_gradient_does_not_reach_the_outer_tape():
+    def f(x):
+        a = x * 1.0
+        inner = ad.grad(lambda v: np.sum((a.T @ v) ** 2))(np.ones(2))
+        a[:] = 0.0
+        return inner.sum()
+
+    x = np.array([[1.0, 2.0], [3.0, 4.0]])
+    assert_allclose(ad.grad(f)(x), 4 * np.tile(x.sum(axis=0), (2, 1)))
+
+
+def test_a_scalar_is_rebound_and_a_0d_array_is_edited():
+    def f(x):
+        scalar = alias = x[0]
+        box = same = np.array(x[0])
+        scalar += x[1]
+        box += x[1]
+        return alias + 10 * same
+
+    assert_allclose(ad.grad(f)(np.ones(2)), [11, 10])
+
+
+def test_writing_a_watched_value_into_a_plain_array_in_a_bare_block_is_refused():
+    for write in (lambda a, x: a.__setitem__(0, x), lambda a, x: a.__iadd__(x)):
+        with pytest.raises(ad.AutodiffError, match="ad.differentiable"), ad.GradientTape() as tape:
+            write(np.zeros(2), tape.watch(1.0))
+
+
+def test_an_array_of_objects_loses_no_term():
+    weights = np.array([1.0, 2.0], dtype=object)
+    assert_allclose(ad.grad(lambda x: np.sum(x * weights) + x[0])(np.ones(2)), [2, 2])
+
+
+def test_a_variable_read_on_a_worker_thread_is_not_dropped():
+    weight = ad.Variable(3.0)
+    with ad.GradientTape() as tape, ThreadPoolExecutor(1) as pool:
+        y = pool.submit(np.square, weight).result() + weight
+    with pytest.raises(ad.AutodiffError, match="another thread"):
+        tape.gradient(y, weight)
+
+
+def test_a_variable_is_edited_only_by_assignment():
+    weight = ad.Variable(np.zeros(2))
+    before = weight[:]
+    weight[0] = 1.0
+    weight += 1.0
+    assert isinstance(weight, ad.Variable)
+    assert_allclose(weight.numpy(), [2, 1])
+    assert_allclose(before.numpy(), 0)
+    with pytest.raises(ad.AutodiffError, match="shape"):
+        weight.assign(np.zeros(3))
