@@ -153,4 +153,6 @@ def missing_rule(op_name: str) -> tuple[str, str]:
 
 
 default_registry = GradientRegistry()
+"""The rules that a tape uses unless it is given others."""
+
 register = default_registry.register

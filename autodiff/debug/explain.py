@@ -4,18 +4,12 @@ from collections import Counter
 from typing import Any
 
 from autodiff.compiler.jit import Jitted
+from autodiff.debug.text import Report
 from gradients.errors import Line, refusal
 
 _MOST_KERNELS = 20
 _MOST_LINES = 3
 _RUNS = 3
-
-
-class Explanation(str):
-    """Text that a notebook or a prompt shows as it is."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
@@ -48,7 +42,7 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
         replay = next(fitting, None) if args or kwargs else None
         inputs = replay.check(args, kwargs) if replay else jitted.replays[0].example
         lines += _kernels(replay or jitted.replays[0], inputs)
-    return Explanation("\n".join(lines))
+    return Report("\n".join(lines))
 
 
 def _kernels(replay: Any, inputs: Any) -> list[str]:

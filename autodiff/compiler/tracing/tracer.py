@@ -200,7 +200,7 @@ class Tracer(Recorder):
     def _view(self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any) -> Any:
         source = values[0]
         if type(source) is not np.ndarray or type(result) is not np.ndarray:
-            if primitive.name not in ("reshape", "broadcast_to"):
+            if primitive.name not in ("reshape", "broadcast_to", "getitem"):
                 return None
             # An array made of a scalar: a view of a copy.
             buffer = self._copied_lazily(self.place(nodes[0], source), np.asarray(source))[0]
@@ -224,8 +224,9 @@ class Tracer(Recorder):
             for i, length, stride in zip(index, layout.shape, layout.strides):
                 offset += i % length * stride
             return self._copied_lazily((buffer, offset, self.trace.layout_of(result)), result)
+        source = np.asarray(source)
         if nodes[0] is None or self not in nodes[0].tapes:
-            source = np.ascontiguousarray(source)
+            source = np.array(source, order="C")
             whole = self.copied_constant(source)
         else:
             whole = self.place(nodes[0], source)

@@ -1,0 +1,31 @@
+site_name: autodiff
+theme: readthedocs
+exclude_docs: "*.py"
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            docstring_options: {warnings: false}
+nav:
+  - Getting started: index.md
+  - Guides:
+      - Gradients, Jacobians and Hessians: transforms.md
+      - The tape: tape.md
+      - Your own derivatives: custom.md
+      - Compiling: jit.md
+      - Checking gradients: testing.md
+      - Debugging: debugging.md
+      - Checkpoints: checkpoints.md
+      - Workers: parallel.md
+      - Devices: devices.md
+  - Sharp edges: sharp-edges.md
+  - Coming from another library: coming-from.md
+  - What is supported: supported.md
+  - Performance: performance.md
+  - Reference: reference.md
+  - Architecture: architecture.md
