@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.tensor import Tensor, data_of
+from autodiff.tape.tensor import Tensor, numbers_of
 from autodiff.tape.variable import Variable
 from gradients.errors import refusal
 
@@ -155,7 +155,7 @@ def _hashable(key: Any) -> Any:
 
 def _plain(leaf: Any, name: str) -> Any:
     if isinstance(leaf, Variable):
-        leaf = data_of(leaf)  # never written in place, so it needs no copy
+        leaf = numbers_of(leaf)  # never written in place, so it needs no copy
     elif isinstance(leaf, Tensor):
         leaf = leaf.numpy()
     if type(leaf) in _NUMBERS:

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from autodiff.compiler.miss import Miss
 from autodiff.follow import follow
 from autodiff.overloads.arguments import Holds, scan
-from autodiff.tape.context import context, monitoring, open_recorders, unfollowed
+from autodiff.tape.context import context, monitoring, open_recorders, placing, unfollowed
 from autodiff.wrapper import Transformed
 from gradients.errors import INSTALLED, Line, Site, calling_site
 
@@ -55,8 +55,8 @@ class Jitted(Transformed):
         self._warned = self._selections = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if open_recorders or monitoring:
-            if _is_observed(args, kwargs):
+        if open_recorders or monitoring or placing:
+            if placing or _is_observed(args, kwargs):
                 return follow(self._function)(*args, **kwargs)
         miss = None
         for replay in self.replays:

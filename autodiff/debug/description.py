@@ -39,12 +39,13 @@ def describe(tensor: Any) -> str:
             also=TypeError,
         )
     array, node = np.asarray(data), _node(value)
-    tapes = _tapes(value, node)
+    recorders = _tapes(value, node)
+    tapes = [tape for tape in recorders if tape.device is None]
     facts = {
         "shape": array.shape,
         "dtype": array.dtype,
         "strides": array.strides,
-        "device": array.device,
+        "device": next((r.device.name for r in recorders if r.device is not None), array.device),
         "watched": "\n           ".join(f"by {_named(tape)}" for tape in tapes) or "by no tape",
         "made": _origin(value, node, tapes),
     }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.context import Monitor
-from autodiff.tape.tensor import data_of
+from autodiff.tape.tensor import numbers_of
 from gradients.errors import AutodiffError, Line, calling_sites
 from gradients.operation import Array, ForwardOperation
 from gradients.regions import Scattered, filled
@@ -79,7 +79,7 @@ class _NumericsCheck(Monitor):
 
     def _first(self, value: Any) -> str | None:
         """The first entry that is not allowed, in words."""
-        data = data_of(value)
+        data = numbers_of(value)
         if not isinstance(data, np.ndarray | np.generic | float | complex):
             return None
         data = np.asarray(data)

@@ -11,7 +11,7 @@ from autodiff.follow.reach import adopted_within, arrays_within
 from autodiff.follow.source import is_rewritten
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.tensor import Tensor, data_of, is_tracked, is_watched, node_of
+from autodiff.tape.tensor import Tensor, is_tracked, is_watched, node_of, numbers_of
 from gradients.errors import INSTALLED, Line, calling_site
 
 
@@ -62,7 +62,7 @@ def warn_if_same(first: Any, second: Any) -> None:
 
 
 def _same(first: Any, second: Any) -> bool:
-    a, b = np.ravel(data_of(first)), np.ravel(data_of(second))
+    a, b = np.ravel(numbers_of(first)), np.ravel(numbers_of(second))
     return a.size == b.size > 0 and b.dtype.kind in "fc" and bool((a == b).all())
 
 

@@ -15,7 +15,7 @@ from autodiff.tape.context import context, unfollowed
 from autodiff.tape.forward import record, unpack
 from autodiff.tape.node import PYTHON_DTYPES
 from autodiff.tape.recording import same_bytes
-from autodiff.tape.tensor import Tensor, data_of, kind_of, look
+from autodiff.tape.tensor import Tensor, data_of, kind_of, look, numbers_of
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import OPERAND, filled
@@ -70,6 +70,7 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     leaves = [replace_tensors(x, look) if type(x) is slice else see(x) for x in leaves]
     is_operand = [isinstance(leaf, Tensor) or _is_numeric_array(leaf) for leaf in leaves]
     nodes, values, tapes = unpack([leaf for leaf, used in zip(leaves, is_operand) if used])
+    values = list(map(numbers_of, values))
     call = Call(function, structure, tuple(OPERAND if u else x for x, u in zip(leaves, is_operand)))
     copies = [value.copy("K") if type(value) is np.ndarray else value for value in values]
     result = unfollowed(call, *copies)

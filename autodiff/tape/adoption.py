@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from autodiff.tape.context import adopting, context
+from autodiff.tape.context import adopting, context, placing
 from autodiff.tape.tensor import Storage, Tensor, storage_of
 from gradients.errors import refusal
 from gradients.regions import is_compact
@@ -88,6 +88,8 @@ def _adopt(owner: np.ndarray, storage: Storage) -> None:
 def lend(tensor: Tensor) -> Any:
     """The memory of a constant Tensor, for library code that may keep views of it or write it."""
     data = tensor._data
+    if placing:
+        context.devices.share(data)
     if type(tensor) is Tensor and type(data) is np.ndarray and context.follower is not None:
         if context.lent is None:
             context.lent = WeakValueDictionary()

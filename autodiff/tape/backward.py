@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.context import context, monitoring, open_recorders, unfollowed
+from autodiff.tape.context import context, monitoring, open_recorders, placing, unfollowed
 from autodiff.tape.cotangents import Cotangents, fit
 from autodiff.tape.elementwise import pull_back_formulas, silenced
 from autodiff.tape.node import Node
@@ -40,7 +40,7 @@ def backward(
         recording.operations = []
     cotangents = Cotangents(through_views=all(_is_whole(node, recording) for node in wanted))
     for node, seed in seeds:
-        cotangents.add(node, seed)
+        cotangents.add(node, context.devices.seed(node, seed) if placing else seed)
     with np.errstate(all="ignore"):
         return unfollowed(_walk, recording, operations, cotangents, dict.fromkeys(sources))
 
@@ -54,7 +54,7 @@ def _walk(
     pending, owned = cotangents.of, cotangents.owned
     found: dict[Node, Array] = {}
     tracer = context.tracer
-    plain = not open_recorders and not monitoring  # so every value is a plain array
+    plain = not (open_recorders or monitoring or placing)  # so every value is a plain array
     while operations:
         op = operations.pop()
         if plain:

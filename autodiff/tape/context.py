@@ -33,6 +33,9 @@ class _Context(threading.local):
     follow: Any = None
     """Set by `autodiff.follow`: makes a version of a function whose calls are followed."""
 
+    devices: Any = None
+    """Set by `autodiff.devices`: runs operations and moves numbers while `placing` is not empty."""
+
     def __init__(self) -> None:
         self.recorders: list[Recorder] = []
         # Set by the layers above: the call follower, and the compiler's tracer.
@@ -45,6 +48,8 @@ class _Context(threading.local):
         # Inside custom_gradient: the values that left the tape. Elsewhere that is refused.
         self.escapes: list[Any] | None = None
         self.monitors: list[Monitor] = []
+        # The open blocks of `ad.devices.use`, outermost first.
+        self.placements: tuple[Any, ...] = ()
 
 
 context = _Context()
@@ -57,6 +62,9 @@ monitoring: list[Monitor] = []
 
 selecting: list[Recorder] = []
 """The tracers that let the length of `x[mask]` vary. They must hear of each look at a shape."""
+
+placing: list[Recorder] = []
+"""The devices in use on every thread, but for the CPU. While it is empty, arrays hold numbers."""
 
 adopting: set[int] = set()
 """The threads that have adopted an array. While it is empty, no plain array needs a look."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.context import context
+from autodiff.tape.context import context, placing
 from autodiff.tape.cotangents import Cotangents, fit
 from autodiff.tape.node import Node
 from autodiff.tape.tensor import Tensor
@@ -22,6 +22,8 @@ def silenced(result: Array, grad: Array) -> Array:
         if context.tracer is not None:
             return silence(result, grad)  # compiled code will meet other numbers
         data = result._data
+        if placing and context.devices.is_away(data):
+            return silence(result, grad)  # cheaper than copying it out to look
     if type(data) is np.ndarray:
         data = data.ravel("K")
         data = data.dot(data)

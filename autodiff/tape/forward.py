@@ -9,7 +9,7 @@ from weakref import ref
 import numpy as np
 
 from autodiff.tape.adoption import see
-from autodiff.tape.context import adopting, context, remembered, unfollowed
+from autodiff.tape.context import adopting, context, placing, remembered, unfollowed
 from autodiff.tape.node import PYTHON_DTYPES, Node, Recorder, carried, merge
 from autodiff.tape.tensor import Tensor, look, storage_of, wrap
 from gradients.errors import refusal
@@ -26,7 +26,9 @@ def apply(primitive: Primitive, inputs: Sequence[Any], attrs: Mapping[str, Any] 
     nodes, values, tapes = unpack(inputs)
     function = primitive.function
     try:
-        if attrs is NO_ATTRS or primitive.aliases:
+        if placing:
+            result, tapes = context.devices.run(primitive, nodes, values, attrs, tapes)
+        elif attrs is NO_ATTRS or primitive.aliases:
             result = function(*values, **attrs)
         else:
             result = unfollowed(function, *values, **attrs)

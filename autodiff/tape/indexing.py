@@ -11,10 +11,18 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.adoption import adopt, adopt_if_lent, see
-from autodiff.tape.context import context
+from autodiff.tape.context import context, placing
 from autodiff.tape.forward import apply, as_operand, record_one, unpack
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, address, data_of, is_tracked, node_of, refuse, storage_of
+from autodiff.tape.tensor import (
+    Tensor,
+    address,
+    is_tracked,
+    node_of,
+    numbers_of,
+    refuse,
+    storage_of,
+)
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import OPERAND, Index, Window, filled, is_compact
@@ -81,9 +89,11 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
     index, arrays = split_index(index)
     value, target = as_operand(value), see(target)
     if not isinstance(target, Tensor):
-        if not any(map(is_tracked, (value, *arrays))):
-            operands = map(data_of, (value, *arrays))
-            primitive.function(target, *operands, index=index, window=None)
+        operands = value, *arrays
+        if not any(map(is_tracked, operands)) or (
+            placing and context.devices.alone_track(operands)
+        ):
+            primitive.function(target, *map(numbers_of, operands), index=index, window=None)
             return
         target = _adopt_for_write(target, value)
     data = target._data
@@ -131,7 +141,7 @@ def _layout(view: np.ndarray) -> tuple[Any, ...]:
 def _fitted(value: Tensor, data: np.ndarray, index: Index, arrays: list[Array]) -> Array:
     """`value` without the leading axes of length one that an assignment tolerates."""
     if value.ndim and value._data.shape[0] == 1:
-        place = data[filled(index, [data_of(array) for array in arrays])]
+        place = data[filled(index, [numbers_of(array) for array in arrays])]
         extra = value.ndim - np.ndim(place)
         if extra > 0 and type(place) is np.ndarray:
             value = reshape(value, shape=value.shape[extra:])
@@ -162,7 +172,10 @@ def write(
     if tapes and context.lent:
         adopt_if_lent(storage)
     attrs = {"index": index, "window": window}
-    primitive.function(*values, **attrs)
+    if placing:
+        tapes = context.devices.write(primitive, nodes, values, attrs, tapes)
+    else:
+        primitive.function(*values, **attrs)
     written = record_one(primitive, nodes, values, storage.data, attrs, tapes)
     storage.node = written._node if isinstance(written, Tensor) else None
 
@@ -171,7 +184,7 @@ def _rescue_saved_values(version: Node) -> None:
     """Give each saved value that lies in this memory a copy of its own."""
     for node in dict.fromkeys([version, *[alias() for alias in version.aliases or ()]]):
         if node is not None and node.value is not None:
-            node.value = node.value.copy("K")
+            node.value = context.devices.copy_saved(node.value) if placing else node.value.copy("K")
             node.aliases = None
             for tape in node.tapes:
                 if tape.recording:

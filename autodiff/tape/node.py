@@ -43,11 +43,14 @@ class Node(Unused):
 class Recorder:
     """Something that is told of each operation on the nodes that it watches.
 
-    There are two kinds: a GradientTape's `Recording`, and the compiler's tracer.
+    There are three kinds: a GradientTape's `Recording`, the compiler's tracer, and a device.
     """
 
     differentiates = False
     """True for tapes. They watch only inexact values, and a value may not leave them unnoticed."""
+
+    device: Any = None
+    """For the third kind: the device that its values are on."""
 
     def __init__(self) -> None:
         self.recording = False

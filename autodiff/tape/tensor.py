@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from autodiff.tape.context import context, remembered, selecting
+from autodiff.tape.context import context, placing, remembered, selecting
 from autodiff.tape.node import PYTHON_DTYPES, Node
 from gradients.errors import refusal
 from gradients.operation import Array
@@ -170,6 +170,8 @@ class Tensor:
             return np.array(data, dtype)
         if context.follower is not None:
             context.follower.lend(self)
+        elif placing:
+            context.devices.share(data)
         return np.array(data, dtype, copy=copy)
 
     def __float__(self) -> float:
@@ -259,8 +261,16 @@ def count_along(value: Any, axes: Sequence[int]) -> Any:
     return prod(value._data.shape[a] if isinstance(value, Tensor) else value.shape[a] for a in axes)
 
 
+def numbers_of(value: Any) -> Any:
+    """`data_of` with its numbers, which a device may have to copy out. `jit` does not notice."""
+    data = data_of(value)
+    if placing:
+        context.devices.fetch(data)
+    return data
+
+
 def is_tracked(value: Any) -> bool:
-    """Whether a tape or the compiler is recording what happens to `value`."""
+    """Whether a tape, the compiler or a device follows what happens to `value`."""
     node = node_of(value) if isinstance(value, Tensor) else None
     return node is not None and any(tape.recording for tape in node.tapes)
 

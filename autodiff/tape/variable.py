@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.tape.context import context, open_recorders
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, data_of, is_watched, refuse, wrap
+from autodiff.tape.tensor import Tensor, data_of, is_watched, numbers_of, refuse, wrap
 from gradients.errors import refusal
 from gradients.rules.arithmetic import cast
 
@@ -55,7 +55,7 @@ class Variable(Tensor):
                 "A watched value was assigned to a Variable, so its gradient would be lost.",
                 "Assign after the tape's block, or pass the value through ad.stop_gradient.",
             )
-        data = np.array(data_of(value), self.dtype, order="C")
+        data = np.array(numbers_of(value), self.dtype, order="C")
         if context.tracer is not None:
             context.tracer.assign(self, cast(value, self.dtype))
         self._replace(data if type(self._data) is np.ndarray else data[()])

@@ -11,7 +11,7 @@ from autodiff.tape.context import Monitor
 from autodiff.tape.cotangents import Cotangents, fit
 from autodiff.tape.node import Node
 from autodiff.tape.recording import same_bytes
-from autodiff.tape.tensor import data_of, is_watched
+from autodiff.tape.tensor import data_of, is_watched, numbers_of
 from autodiff.testing.problem import Problem
 from autodiff.testing.values import EPSILON, epsilon_of, is_inexact, plain_copy, terms
 from gradients.errors import Line
@@ -110,12 +110,12 @@ class Trace(Monitor):
             self._rules.pop()
         wanted = [None if i in op.skip_input_indices else x for i, x in enumerate(results)]
         if not self._last_pass:
-            loose = [data_of(x) for x in wanted if is_inexact(x) and not is_watched(x)]
+            loose = [numbers_of(x) for x in wanted if is_inexact(x) and not is_watched(x)]
             self.steps.append(Step(op, op, list(map(plain_copy, loose)), loose=True))
         elif all(outer.op_name == "recompute_grad" for outer in self._rules):
             if op.outputs[0] in self._makers:  # not if another thread ran it
                 step = self._makers[op.outputs[0]][0]
-                step.grads = [plain_copy(data_of(grad)) for grad in grads]
+                step.grads = [plain_copy(numbers_of(grad)) for grad in grads]
                 step.results = [_dense(x, node, grads[0]) for x, node in zip(wanted, op.inputs)]
         return results
 
@@ -143,4 +143,4 @@ def _dense(result: Any, node: Node, grad: Array) -> Array:
         if grad is not None and np.shape(result) == np.shape(grad):
             result = silence(result, grad)
         total.add(node, fit(result, node))
-    return plain_copy(data_of(total.of[node]))
+    return plain_copy(numbers_of(total.of[node]))

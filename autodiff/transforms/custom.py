@@ -18,7 +18,7 @@ from autodiff.tape.forward import apply, as_operand
 from autodiff.tape.linking import detached, duplicate, link, link_nodes
 from autodiff.tape.node import Node, merge
 from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor, data_of, escape, is_watched, node_of
+from autodiff.tape.tensor import Tensor, escape, is_watched, node_of, numbers_of
 from autodiff.tape.variable import Variable
 from autodiff.transforms.evaluation import plain
 from autodiff.wrapper import transformed
@@ -327,4 +327,4 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _checksum(value: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(data_of(value)).data)
+    return zlib.crc32(np.ascontiguousarray(numbers_of(value)).data)

@@ -101,8 +101,8 @@ def _value_and_grad(
         line = Line.at(calling_site())
         message = "The result does not depend on the arguments, so the gradient is zero."
         warnings.warn_explicit(message, UserWarning, line.filename, line.number)
-    value = plain(value)
-    return (value, plain(run.aux)) if has_aux else value, run.gradients(grads)
+    value = (plain(value), plain(run.aux)) if has_aux else plain(value)
+    return run.returned(value), run.gradients(grads)
 
 
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -134,7 +134,7 @@ def _results(run: Evaluation) -> tuple[list[Array], Any, Any]:
     """The targets, their nesting, and a copy of them that the caller may edit."""
     run.tape._recording.stand_in = None  # the caller holds nothing that could miss the tape
     targets, nesting = nests.flatten(run.output)
-    return targets, nesting, plain(nesting.unflatten(map(duplicate, targets)))
+    return targets, nesting, run.returned(plain(nesting.unflatten(map(duplicate, targets))))
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -157,7 +157,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     with run.tape._answering():
         pushforward, recording = transposed(pullback, shapes, default_registry)
     try:
-        return value, nesting.unflatten(map(like, pushforward(directions), targets))
+        return value, run.returned(nesting.unflatten(map(like, pushforward(directions), targets)))
     finally:
         recording.close()
 
@@ -192,7 +192,7 @@ def _jacobian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -
         run.nesting.unflatten(map(partial(_block, target), run.sources, row))
         for target, row in zip(targets, rows)
     )
-    return (result, plain(run.aux)) if has_aux else result
+    return run.returned((result, plain(run.aux)) if has_aux else result)
 
 
 def _block(target: Array, source: Array, block: Array | None) -> Array:

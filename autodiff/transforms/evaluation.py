@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.follow import follow
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import nests
+from autodiff.tape.context import context, placing
 from autodiff.tape.forward import as_operand
 from autodiff.tape.gradient_tape import GradientTape, check_differentiable
 from autodiff.tape.indexing import assign
@@ -46,6 +47,7 @@ class Evaluation:
         given, self.nesting = nests.flatten(
             chosen[0] if isinstance(argnums, int) else tuple(chosen)
         )
+        self._from_host = Tensor not in map(type, given)
         # Copies with nodes of their own, so that nested derivatives stay apart.
         self.sources = [duplicate(_checked(leaf)) for leaf in given]
         self.tape = GradientTape(persistent, watch_accessed_variables=False)
@@ -91,7 +93,13 @@ class Evaluation:
 
     def gradients(self, grads: Sequence[Array | None]) -> Any:
         """Gradients nested like the sources, and of their kind. None stands for zeros."""
-        return self.nesting.unflatten(map(like, grads, self.sources))
+        return self.returned(self.nesting.unflatten(map(like, grads, self.sources)))
+
+    def returned(self, result: Any) -> Any:
+        """`result`, copied out of a device if the arguments came from the host."""
+        if placing and self._from_host:
+            return replace_tensors(result, context.devices.brought_back)
+        return result
 
 
 def like(value: Array | None, model: Array) -> Array:

@@ -16,7 +16,7 @@ from autodiff.overloads.tools import as_array, followed, operand, peek, setting
 from autodiff.tape.adoption import see
 from autodiff.tape.context import mark_iteration
 from autodiff.tape.indexing import assign, read
-from autodiff.tape.tensor import Tensor, data_of, wrap
+from autodiff.tape.tensor import Tensor, data_of, numbers_of, wrap
 from gradients.operation import Array
 from gradients.rules.shapes import copy
 
@@ -40,7 +40,7 @@ class Flat(Tensor):
 
     @property
     def _data(self) -> np.ndarray:
-        return data_of(self._array).ravel()
+        return numbers_of(self._array).ravel()
 
     def _read(self) -> Tensor:
         entries = ravel(self.base)

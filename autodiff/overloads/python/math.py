@@ -18,7 +18,7 @@ from autodiff.overloads.tools import operand, peek
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context
 from autodiff.tape.forward import apply
-from autodiff.tape.tensor import Tensor, data_of, look
+from autodiff.tape.tensor import Tensor, look, numbers_of
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules.arithmetic import item
@@ -42,7 +42,7 @@ def like_python(
 
     def call(*args: Any) -> Array:
         value = plainly(original, *args)
-        numbers = [x if type(data_of(x)) is np.float64 else convert(x) for x in args]
+        numbers = [x if type(numbers_of(x)) is np.float64 else convert(x) for x in args]
         if not any(isinstance(x, Tensor) for x in numbers):
             return value
         if cmath.isfinite(value):
@@ -70,7 +70,7 @@ def _in_one_step(original: Any, general: Callable[..., Array]) -> Callable[..., 
     primitive = Primitive(original.__name__, original)
 
     def call(*args: Any) -> Array:
-        if len(args) == 1 and type(data_of(args[0])) in DOUBLES and context.tracer is None:
+        if len(args) == 1 and type(numbers_of(args[0])) in DOUBLES and context.tracer is None:
             return apply(primitive, args)
         return general(*args)
 
@@ -111,7 +111,9 @@ for _name in ("isnan", "isinf", "isfinite"):
 
 @overload(math.isclose)
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> bool:
-    math.isclose(data_of(a), data_of(b), rel_tol=data_of(rel_tol), abs_tol=data_of(abs_tol))
+    math.isclose(
+        numbers_of(a), numbers_of(b), rel_tol=numbers_of(rel_tol), abs_tol=numbers_of(abs_tol)
+    )
     return are_close(to_float(a), to_float(b), rel_tol, abs_tol)
 
 
@@ -144,14 +146,14 @@ def _ldexp(exponent: int, x: float) -> float:
 
 @overload(math.frexp)
 def frexp(x: Any, /) -> tuple[Array, int]:
-    math.frexp(data_of(x))
+    math.frexp(numbers_of(x))
     mantissa, exponent = np.frexp(to_float(x))
     return item(mantissa), int(exponent)
 
 
 @overload(math.modf)
 def modf(x: Any, /) -> tuple[Array, Array]:
-    math.modf(data_of(x))
+    math.modf(numbers_of(x))
     fraction, whole = np.modf(to_float(x))
     return item(fraction), item(whole)
 
@@ -177,7 +179,7 @@ def prod(iterable: Any, /, *, start: Any = 1) -> Any:
 def _pairs(original: Callable[..., Any], p: Any, q: Any) -> tuple[Any, list[tuple[Any, Any]]]:
     """The plain result, which Python has checked, and the pairs if any of them holds a Tensor."""
     p, q = list(map(see, steppable(p))), list(map(see, steppable(q)))
-    value = original(list(map(data_of, p)), list(map(data_of, q)))
+    value = original(list(map(numbers_of, p)), list(map(numbers_of, q)))
     return value, list(zip(p, q)) if any(isinstance(x, Tensor) for x in p + q) else []
 
 

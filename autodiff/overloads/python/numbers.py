@@ -15,7 +15,7 @@ from autodiff.overloads.tools import followed, operand
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context, mark_iteration, unfollowed
 from autodiff.tape.node import PYTHON_DTYPES
-from autodiff.tape.tensor import Tensor, data_of, is_tracked, look
+from autodiff.tape.tensor import Tensor, is_tracked, look, numbers_of
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, item, make_complex
 
@@ -24,7 +24,7 @@ DOUBLES = (float, np.float64)
 
 def plainly(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Python's own result or error. Compiled code guards the values that led to an error."""
-    plain, plain_kwargs = replace_tensors((args, kwargs), data_of)
+    plain, plain_kwargs = replace_tensors((args, kwargs), numbers_of)
     try:
         return unfollowed(original, *plain, **plain_kwargs)
     except Exception:
@@ -44,7 +44,7 @@ def _unboxed(value: Any, special: str) -> Any:
 
 
 def _python_number(kind: type, value: Tensor) -> Array:
-    data = data_of(value)
+    data = numbers_of(value)
     if type(data) is kind:
         return value
     if type(data) is np.dtype(kind).type:
@@ -65,7 +65,7 @@ def to_complex(*args: Any, **kwargs: Any) -> Array:
     args = tuple(_unboxed(_unboxed(x, "__complex__"), "__float__") for x in args)
     if not any(isinstance(x, Tensor) for x in (*args, *kwargs.values())):
         return complex(*args, **kwargs)
-    complex(*map(data_of, args), **{name: data_of(x) for name, x in kwargs.items()})
+    complex(*map(numbers_of, args), **{name: numbers_of(x) for name, x in kwargs.items()})
     parts = dict(zip(("real", "imag"), args)) | kwargs
     real, imag = parts.get("real", 0.0), parts.get("imag")
     if imag is None:
@@ -102,7 +102,7 @@ def _extreme(original: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwa
     values = list(steppable(args[0])) if len(args) == 1 else args
     if len(values) < 2 or Tensor not in map(type, values):
         return see(original(values, **kwargs))
-    numbers = [data_of(value) for value in values]
+    numbers = [numbers_of(value) for value in values]
     tracked = [number for number, value in zip(numbers, values) if is_tracked(value)]
     if not any(type(x) in DOUBLES for x in tracked) or not all(map(_is_real, numbers)):
         return original(values, **kwargs)

@@ -11,7 +11,7 @@ from autodiff.overloads.table import unsupported
 from autodiff.tape.gradient_tape import GradientTape, seed_for
 from autodiff.tape.jacobians import transposed
 from autodiff.tape.linking import duplicate
-from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, wrap
+from autodiff.tape.tensor import Tensor, dtype_of, is_tracked, numbers_of, wrap
 from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array, Unused
 from gradients.registry import default_registry
@@ -114,7 +114,7 @@ class Callback(Function):
         return [wrap(snapshot(capture.value), capture.node) for capture in self.captures]
 
     def inline(self, *inputs: Array) -> Sequence[Array]:
-        self.last_inlined = [snapshot(data_of(x)) for x in inputs]
+        self.last_inlined = [snapshot(numbers_of(x)) for x in inputs]
         return self.find(self.last_inlined)[0].inline(inputs)
 
     def _form(self, inputs: Sequence[Array]) -> Any:
@@ -237,4 +237,4 @@ def _or_zeros(value: Array | None, like: Tensor) -> Array:
 
 
 def _released(value: Array) -> Array:
-    return value if is_tracked(value) else data_of(value)
+    return value if is_tracked(value) else numbers_of(value)

@@ -19,7 +19,7 @@ from autodiff.tape import nests
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.forward import record, unpack
 from autodiff.tape.linking import detached, link
-from autodiff.tape.tensor import Tensor, data_of, escape, is_watched
+from autodiff.tape.tensor import Tensor, escape, is_watched, numbers_of
 from gradients.formulas import constant
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -91,7 +91,7 @@ class UserFunction:
             result = self(*args)
         if uses or scan((result,)) >= Holds.TRACED:
             raise _Tracked
-        return replace_tensors(result, lambda tensor: snapshot(tensor._data))
+        return replace_tensors(result, lambda tensor: snapshot(numbers_of(tensor)))
 
     def replayed(self, captured: Sequence[Array] | None, *args: Any) -> Any:
         captured = self.callback.values() if captured is None else captured
@@ -158,11 +158,11 @@ def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
     call = _Call(solver, nesting, tuple(OPERAND if isinstance(x, Tensor) else x for x in leaves))
     if scan(arrays) < Holds.TRACED:
         try:
-            return Solution(call(list(map(data_of, arrays)), lambda f: f.untracked), False)
+            return Solution(call(list(map(numbers_of, arrays)), lambda f: f.untracked), False)
         except _Tracked:
             pass
     try:
-        result = call(list(map(data_of, arrays)), lambda f: partial(f.replayed, None))
+        result = call(list(map(numbers_of, arrays)), lambda f: partial(f.replayed, None))
     finally:
         for function in call.functions():
             function.callback.open = False
@@ -222,7 +222,7 @@ def call_unwatched(solver: Callable[..., Any], way_out: str, /, *args: Any, **kw
     def prepared(name: Any, value: Any) -> Any:
         if callable(value) and name in (0, 1, "func", "fun", "f", "F", "bc"):
             return partial(plainly, UserFunction(value))
-        return replace_tensors(value, data_of)
+        return replace_tensors(value, numbers_of)
 
     with _noticing_use() as uses:
         check()

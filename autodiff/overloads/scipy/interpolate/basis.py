@@ -11,13 +11,13 @@ from autodiff.overloads.kinks import corner_term
 from autodiff.overloads.tools import followed, writable_zeros
 from autodiff.tape.context import unfollowed
 from autodiff.tape.indexing import accumulate, read
-from autodiff.tape.tensor import data_of, is_watched
+from autodiff.tape.tensor import is_watched, numbers_of
 from gradients.operation import Array
 
 
 def checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """SciPy's own result, for its exceptions and its form. The caller replaces its numbers."""
-    args, kwargs = replace_tensors((args, kwargs), lambda x: np.copy(data_of(x))[()])
+    args, kwargs = replace_tensors((args, kwargs), lambda x: np.copy(numbers_of(x))[()])
     return unfollowed(function, *args, **kwargs)
 
 
