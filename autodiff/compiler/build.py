@@ -21,6 +21,7 @@ _MOST_FUSED = 20_000
 """Distinct operations. Past this, each gets a small kernel that its equals share."""
 
 _CALL_WORK = 50
+_PLUMBING = ("copy", "silence", "cast")  # left out of a kernel's name
 
 
 def compile_call(call: RecordedCall) -> Executable:
@@ -74,7 +75,9 @@ def _fused_call(kernel: Fused, private: set[Memory]) -> list[Call]:
     width = vector_width(graph, llvm.host().vector_bytes)
     written = LoopKernel(graph, width, kernel.chunks, kernel.per_chunk)
     loops = sorted((rows.loop for rows in kernel.loops), key=lambda loop: loop.op != "check")
-    ops = [op for op in dict.fromkeys(loop.combine or loop.op for loop in loops) if op != "copy"]
+    ops = [
+        op for op in dict.fromkeys(loop.combine or loop.op for loop in loops) if op not in _PLUMBING
+    ]
     name = f"{', '.join(ops or ['copy'])} over {' x '.join(map(str, graph.domain)) or 'scalars'}"
     sites = list(dict.fromkeys(loop.site for loop in loops))
     work = _CALL_WORK + work_of(kernel)

@@ -31,7 +31,8 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
             "Write f = ad.jit(...), call f, and then ad.debug.explain(f).",
             also=TypeError,
         )
-    lines = [f"{jitted!r}: {len(jitted.replays)} recording(s)."]
+    count = len(jitted.replays)
+    lines = [f"{jitted!r} has {count} recording{'s' * (count != 1)}."]
     if jitted.eager_reason is not None:
         lines.append(f"It runs eagerly, because {jitted.eager_reason}")
     elif not jitted.replays:
@@ -63,16 +64,17 @@ def _kernels(replay: Any, inputs: Any) -> list[str]:
         "  time   calls  kernel",
     ]
     ranked = sorted(times, key=lambda call: -times[call])
-    for call in ranked[:_MOST_KERNELS]:
+    shown = [call for call in ranked[:_MOST_KERNELS] if times[call] >= 0.01 * total]
+    for call in shown:
         name = f"{call.name} (NumPy)" if call.callback else call.name
         lines.append(f"{times[call] / total:6.1%} {counts[call]:7,}  {name}")
         places = list(dict.fromkeys(map(Line.at, call.sites)))
         lines += [f"{'':18}{line}" for line in places[:_MOST_LINES]]
         if len(places) > _MOST_LINES:
             lines.append(f"{'':18}and {len(places) - _MOST_LINES} more lines")
-    if len(ranked) > _MOST_KERNELS:
-        rest = sum(times[call] for call in ranked[_MOST_KERNELS:])
-        lines.append(f"{rest / total:6.1%} {'':7}  {len(ranked) - _MOST_KERNELS} more kernels")
+    if len(ranked) > len(shown):
+        rest = sum(times[call] for call in ranked[len(shown) :])
+        lines.append(f"{rest / total:6.1%} {'':7}  {len(ranked) - len(shown)} more kernels")
     callbacks = dict.fromkeys(f"  {c.name}, at {Line.at(c.sites[0])}" for c in ranked if c.callback)
     heading = "These call back into NumPy:" if callbacks else "Nothing calls back into NumPy."
     return [*lines, "", heading, *callbacks]

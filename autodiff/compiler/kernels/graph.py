@@ -6,7 +6,6 @@ too unless someone outside the kernel reads that memory. That is what fusion sav
 
 from collections import defaultdict
 from collections.abc import Collection
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from autodiff.compiler.expressions import Expression
 from autodiff.compiler.ir import Constant, Memory
 from autodiff.compiler.kernels.functions import OUR_OWN
 from autodiff.compiler.passes.fusion import Fused
-from autodiff.compiler.passes.rows import Access, Rows, as_rows, stays_in_row
+from autodiff.compiler.passes.rows import Access, Rows, collapsed
 
 
 class Address(NamedTuple):
@@ -50,9 +49,8 @@ class Graph:
         self._effects: set[int] = set()
         self._loaded: set[Memory] = set()
 
-        loops = _as_whole_vectors(kernel) or kernel.loops
-        self.domain, self._merge = _collapsed(loops)
-        for rows in loops:
+        self.domain, self._merge = collapsed(kernel.loops)
+        for rows in kernel.loops:
             self._add(rows)
         for (address, combine), value in self._reductions.items():
             self._effect(Scalar(f"{combine} into", address.dtype, (value,), address))
@@ -162,36 +160,3 @@ class Graph:
             if position in needed:
                 needed.update(self.scalars[position].operands)
         return sorted(needed)
-
-
-def _as_whole_vectors(kernel: Fused) -> list[Rows] | None:
-    """The loops with nothing written out, if they are alike and their last axis fills vectors."""
-    if all(rows.width == 1 for rows in kernel.loops):
-        return None
-    loops = [as_rows(rows.loop, unrolled=1) for rows in kernel.loops]
-    if len({rows.domain for rows in loops}) > 1 or _collapsed(loops)[0][-1] < 6:
-        return None
-    accesses = defaultdict(set)
-    for access in (access for rows in loops for access in rows.accesses):
-        accesses[access.ref.memory].add(access)
-    domain = loops[0].domain
-    for group in accesses.values():
-        for first, second in combinations(group, 2):
-            if not stays_in_row(first, second, domain):
-                return None
-    return loops
-
-
-def _collapsed(loops: list[Rows]) -> tuple[tuple[int, ...], list[int]]:
-    """The domain with axes joined where every access allows, and the last axis of each group."""
-    lengths: list[int] = []
-    lasts: list[int] = []
-    patterns = {access.strides for rows in loops for access in rows.accesses}
-    for axis, length in enumerate(loops[0].domain):
-        if axis and all(strides[axis - 1] == strides[axis] * length for strides in patterns):
-            lengths[-1] *= length
-            lasts[-1] = axis
-        else:
-            lengths.append(length)
-            lasts.append(axis)
-    return tuple(lengths), lasts

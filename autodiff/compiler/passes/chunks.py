@@ -4,12 +4,10 @@ The chunks depend on shapes alone, and each reduces into memory of its own, so t
 same bits for any number of threads.
 """
 
-from dataclasses import replace
 from math import prod
 
 from autodiff.compiler.ir import Constant, Loop, Memory, Ref, neutral
 from autodiff.compiler.passes.fusion import Fused, Kernel, fuse
-from autodiff.compiler.passes.rows import as_rows
 
 CHUNK_WORK = 150_000
 """Scalar operations, about 20 µs: waking a thread takes nearly as long."""
@@ -34,7 +32,7 @@ def split(kernel: Kernel) -> list[Kernel]:
                     return [kernel]
                 shared[access.ref.memory] = rows.loop
     copied = sum(memory.size // 8 for memory in shared)
-    rows_to_share = kernel.domain[0] // (256 if len(kernel.domain) == 1 else 1)
+    rows_to_share = min(kernel.domain[0], prod(kernel.domain) // 256)
     chunks = min(MOST_CHUNKS, work // CHUNK_WORK, work // (100 * copied + 1), rows_to_share)
     if chunks < 2:
         return [kernel]
@@ -54,10 +52,8 @@ def split(kernel: Kernel) -> list[Kernel]:
         before.append(Loop("copy", shape, parts, (start,), loop.site))
         after.append(Loop("copy", shape, total, (parts,), loop.site, loop.combine))
     for rows in kernel.loops:
-        target = rows.loop.target
-        if target is not None and target.memory in stand_ins:
-            rows = as_rows(
-                replace(rows.loop, target=target._replace(memory=stand_ins[target.memory]))
-            )
-        result.add(rows)
+        last = rows.accesses[-1]
+        if last.writes and last.ref.memory in stand_ins:
+            last = last._replace(ref=last.ref._replace(memory=stand_ins[last.ref.memory]))
+        result.add(rows._replace(accesses=[*rows.accesses[:-1], last]))
     return [*fuse(list(before)), result, *fuse(list(after))]

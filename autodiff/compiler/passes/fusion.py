@@ -1,11 +1,12 @@
 """Fusion: loops over the same rows become one kernel, if no row needs another row's result."""
 
+import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
 from math import prod
 
 from autodiff.compiler.ir import Callback, Loop, Memory, Routine, Step, refs_of
-from autodiff.compiler.passes.rows import UNROLLED, Access, Rows, as_rows, stays_in_row
+from autodiff.compiler.passes.rows import UNROLLED, Access, Rows, as_rows, collapsed, stays_in_row
 
 LARGEST_KERNEL = 700
 """Scalar operations. LLVM's time grows faster than the length of straight-line code."""
@@ -19,6 +20,7 @@ class Fused:
     loops: list[Rows] = field(default_factory=list)
     accesses: dict[Memory, dict[Access, None]] = field(default_factory=lambda: defaultdict(dict))
     size: int = 0
+    widths: set[int] = field(default_factory=set)
     chunks: int = 1
     per_chunk: dict[Memory, int] = field(default_factory=dict)  # bytes from one chunk's to the next
 
@@ -36,18 +38,19 @@ class Fused:
 
     def _gains_from(self, bundle: list[Rows]) -> bool:
         """Rows of unlike widths are vectorised across rows, which is slower than along them."""
-        widths = {rows.width for rows in (*self.loops, *bundle)}
+        widths = self.widths | {rows.width for rows in bundle}
         if len(widths) == 1 or max(widths) <= 4:
             return True
         if not any(rows.loop.reads for rows in self.loops):  # only fills so far
             return max(widths) < 8
-        if len({rows.width for rows in self.loops}) > 1:
+        if len(self.widths) > 1:
             return True
         return any(a.ref.memory in self.accesses for rows in bundle for a in rows.accesses)
 
     def add(self, rows: Rows) -> None:
         self.loops.append(rows)
         self.size += rows.width
+        self.widths.add(rows.width)
         for access in rows.accesses:
             self.accesses[access.ref.memory][access] = None
 
@@ -79,7 +82,26 @@ def fuse(steps: list[Step], limit: int = LARGEST_KERNEL) -> list[Kernel]:
             last_write.update((ref.memory, position) for ref in step.writes)
             for ref in refs_of(step):
                 last_use[ref.memory] = max(position, last_use.get(ref.memory, 0))
-    return kernels
+    return [_along_rows(kernel) if type(kernel) is Fused else kernel for kernel in kernels]
+
+
+def _along_rows(kernel: Fused) -> Fused:
+    """The kernel with nothing written out, if its loops are alike and their rows fill vectors."""
+    if kernel.widths == {1}:
+        return kernel
+    loops = [as_rows(rows.loop, unrolled=1) for rows in kernel.loops]
+    if len({rows.domain for rows in loops}) > 1 or collapsed(loops)[0][-1] < 6:
+        return kernel
+    return _together(loops) or kernel
+
+
+def _together(loops: list[Rows]) -> Fused | None:
+    kernel = Fused(loops[-1].domain)
+    for rows in loops:
+        if not kernel.takes([rows], sys.maxsize):
+            return None
+        kernel.add(rows)
+    return kernel
 
 
 def _totals_first(steps: list[Step]) -> list[Step]:
@@ -126,12 +148,5 @@ def _bundles(steps: list[Step]) -> list[list[Step]]:
 
 
 def _can_share(steps: list[Step]) -> bool:
-    if type(steps[-1]) is not Loop:
-        return False
-    loops = [as_rows(step) for step in steps]  # type: ignore[arg-type]
-    trial = Fused(loops[-1].domain)
-    for rows in loops:
-        if not trial.takes([rows], LARGEST_KERNEL):
-            return False
-        trial.add(rows)
-    return True
+    loops = [as_rows(step) for step in steps if type(step) is Loop]
+    return len(loops) == len(steps) and _together(loops) is not None

@@ -103,3 +103,18 @@ def _is_a_move(gap: int, steps: tuple[tuple[int, int], ...]) -> bool:
     reach = sum(s * (n - 1) for s, n in rest)
     counts = range(max(0, -((reach - gap) // stride)), min(length - 1, (gap + reach) // stride) + 1)
     return any(_is_a_move(abs(gap - count * stride), rest) for count in counts)
+
+
+def collapsed(loops: list[Rows]) -> tuple[tuple[int, ...], list[int]]:
+    """The domain with axes joined where every access allows, and the last axis of each group."""
+    lengths: list[int] = []
+    lasts: list[int] = []
+    patterns = {access.strides for rows in loops for access in rows.accesses}
+    for axis, length in enumerate(loops[0].domain):
+        if axis and all(strides[axis - 1] == strides[axis] * length for strides in patterns):
+            lengths[-1] *= length
+            lasts[-1] = axis
+        else:
+            lengths.append(length)
+            lasts.append(axis)
+    return tuple(lengths), lasts
