@@ -27,6 +27,9 @@ def compute(
     name = primitive.name
     if primitive.aliases and not (name == "getitem" and any(map(_is_advanced, values[1:]))):
         return _view(device, primitive, values, kept, attrs)
+    if name == "copy" and not kept[0]:
+        # An argument's private copy. The transforms compare it with the original on the host.
+        return on_host(primitive, values, attrs), "host"
     kernel = _kernel(device, primitive, values)
     if kernel is not None and any(map(np.ndim, values)):
         operands = [_operand(device, value, keep) for value, keep in zip(values, kept)]
