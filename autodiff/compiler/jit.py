@@ -21,6 +21,7 @@ CALLS_FOR_ANOTHER = 32
 
 _KEPT = 16
 _TRIES_WITH_EFFECTS = 2  # the first call may only have been filling a cache
+_FIRST_PAUSE = 16  # eager calls before the next try; each pause is four times the last
 
 
 class EagerWarning(UserWarning):
@@ -50,8 +51,8 @@ class Jitted(Transformed):
         self.replays: list[Any] = []  # the last one used comes first
         self.history: deque[str] = deque(maxlen=_KEPT)  # why it was recorded again
         self.eager_reason: str | None = None
-        self._recordings = self._effects = self._hits = 0
-        self._varying: set[str] = set()
+        self._recordings = self._effects = self._hits = self._eager_calls_left = 0
+        self._numbers: dict[Any, Any] = {}  # those that the recordings read
         self._warned = self._selections = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -74,35 +75,33 @@ class Jitted(Transformed):
         return self._record_or_run(miss, args, kwargs)
 
     def _record_or_run(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
-        reason = None
         if miss is not None:
-            path = "the length of a selection changed" if miss.length else "it took another path"
-            reason = f"{miss.guard} changed" if miss.site is None else path
             self._selections |= miss.length
-            if miss.guard is not None:
-                self._varying.add(miss.guard)
-        if self._effects >= _TRIES_WITH_EFFECTS:
-            return self._function(*args, **kwargs)
-        if (
-            miss is not None
-            and self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER
-        ):
-            self._warn(f"it was recorded {self._recordings} times, and again {reason}", miss.site)
+            if self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER:
+                reason = f"it was recorded {self._recordings} times, and again {miss.reason}"
+                self._warn(reason, miss.site)
+                return self._function(*args, **kwargs)
+        if self._eager_calls_left > 0:
+            self._eager_calls_left -= 1
             return self._function(*args, **kwargs)
 
         # The compiler loads LLVM, which nobody else needs.
         from autodiff.compiler.replay import Replay
         from autodiff.compiler.tracing.call import record_call
 
-        call = record_call(self._function, args, kwargs, self._varying, self._selections)
+        call = record_call(self._function, args, kwargs, self._numbers, self._selections)
         if call.effect is not None:
+            # The effect may stop, as when a cache is full or `verbose` is turned off.
             self._effects += 1
-            self._warn(*call.effect)
+            if self._effects >= _TRIES_WITH_EFFECTS:
+                self._eager_calls_left = _FIRST_PAUSE * 4 ** (self._effects - _TRIES_WITH_EFFECTS)
+            if self._eager_calls_left or not call.may_settle:
+                self._warn(*call.effect)
             return call.result
         self._recordings += 1
-        self.eager_reason = None
+        self._effects, self._numbers, self.eager_reason = 0, self._numbers | call.numbers, None
         if miss is not None:
-            self.history.append(f"{reason}, at {Line.at(miss.site)}" if miss.site else str(reason))
+            self.history.append(miss.reason + (f", at {Line.at(miss.site)}" if miss.site else ""))
         replay = unfollowed(Replay, call)
         self.replays = [replay, *self.replays[: _KEPT - 1]]
         # Replaying gives the first call the very bits that later ones will have.

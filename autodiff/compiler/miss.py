@@ -11,3 +11,9 @@ class Miss(NamedTuple):
     guard: str | None = None
     site: Site | None = None
     length: bool = False  # the check was on how many entries a mask selects
+
+    @property
+    def reason(self) -> str:
+        if self.site is None:
+            return f"{self.guard} changed"
+        return "the length of a selection changed" if self.length else "it took another path"

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import effects
-from autodiff.compiler.tracing.captures import Captures, Input
-from autodiff.compiler.tracing.guards import Check, Path
+from autodiff.compiler.tracing import objects
+from autodiff.compiler.tracing.arguments import Arguments
+from autodiff.compiler.tracing.captures import Captures
+from autodiff.compiler.tracing.guards import Check, Path, listed
+from autodiff.compiler.tracing.leftovers import Leftovers
+from autodiff.compiler.tracing.older import Numbers, Older
 from autodiff.compiler.tracing.trace import Place, Trace
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow import follow
@@ -16,9 +20,9 @@ from autodiff.overloads.arguments import ATOMS, replace_tensors
 from autodiff.tape import nests
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context, enter, leave, selecting
-from autodiff.tape.tensor import Tensor, data_of, wrap
+from autodiff.tape.tensor import Tensor, data_of
 from autodiff.tape.variable import Variable
-from gradients.errors import INSTALLED, Site, calling_site, refusal
+from gradients.errors import INSTALLED, Site, calling_site
 from gradients.regions import is_compact
 
 
@@ -28,6 +32,8 @@ class RecordedCall:
 
     result: Any
     effect: tuple[str, Site] | None = None
+    may_settle: bool = False  # the effect looks like the filling of a cache
+    numbers: Numbers = field(default_factory=dict)
     trace: Trace = field(default_factory=Trace)
     check: Check = lambda args, kwargs: 0
     example: tuple[np.ndarray, ...] = ()  # what `check` returned for this call
@@ -43,50 +49,84 @@ class RecordedCall:
 
 
 def record_call(
-    function: Callable[..., Any], args: Any, kwargs: Any, varying: set[str], selections: bool
+    function: Callable[..., Any], args: Any, kwargs: Any, earlier: Numbers, selections: bool
 ) -> RecordedCall:
     """Run `function` under a tracer.
 
-    Integer arguments named in `varying` are traced too, and with `selections` so are the lengths
-    of `x[mask]`. Both make slower code than a guard does, so they wait until a guard has failed.
+    Numbers that differ from the `earlier` ones are traced too, and with `selections` so are the
+    lengths of `x[mask]`. Both make slower code than a guard does, so they wait for a miss.
     """
-    tracer = context.tracer = Tracer(selections)
-    captures = tracer.captures = Captures(tracer)
-    arguments = _Arguments(captures, varying)
+    tracer = Tracer(selections)
+    captures = tracer.captures = Captures(tracer, earlier)
+    arguments = Arguments(captures.older)
+    start = _first_line(function)
 
-    def run() -> Any:
+    def run() -> RecordedCall:
         traced_args = arguments.traced(tuple(args), Path("args", "args"))
         traced_kwargs = arguments.traced(kwargs, Path("kwargs", "kwargs"))
-        captures.root(function, getattr(function, "__name__", "self"))
-        return follow(function)(*traced_args, **traced_kwargs)
+        captures.older.root(function, getattr(function, "__name__", "self"))
+        result = follow(function)(*traced_args, **traced_kwargs)
+        call = RecordedCall(replace_tensors(result, _untraced), numbers=captures.older.numbers)
+        _collect_outputs(call, tracer, result, start)
+        if not tracer.effects and any(map(captures.imports, captures.older.functions[:])):
+            tracer.effect("it imports a module", start)
+            call.may_settle = True
+        return call
 
-    enter(tracer)
-    selecting.extend([tracer] * selections)
+    call = None
     try:
-        result = follow(run)()
-        call = RecordedCall(replace_tensors(result, _untraced))
-        _collect_outputs(call, tracer, result)
+        try:
+            context.tracer = tracer
+            enter(tracer)
+            selecting.extend([tracer] * selections)
+            call = follow(run)()
+        finally:
+            tracer.recording, context.tracer, tracer.captures = False, None, None
+            tracer.alone = None
+            if selections:
+                selecting.remove(tracer)
+            leave(tracer)
+            arguments.hand_back()
+        arguments.refuse_overlaps()
+        _collect_inputs(call, tracer, captures.older)
+        _find_changes(call, captures, args, kwargs, start)
     finally:
-        tracer.recording, context.tracer, tracer.captures = False, None, None
-        tracer.alone = None
-        if selections:
-            selecting.remove(tracer)
-        leave(tracer)
-        arguments.hand_back()
-    arguments.refuse_overlaps()
-    _collect_inputs(call, tracer, captures)
-    changed = call.check(args, kwargs)
-    if not isinstance(changed, int):
-        call.example = changed
-    else:
-        text = call.guard_texts[changed]
-        sites = (site for name, site in captures.stores.items() if text.startswith(name))
-        tracer.effect(f"it changes {text}", next(sites, None) or _first_line(function))
-    for (generator, text), state in zip(captures.generators, captures.states):
-        if effects.state_of(generator) != state:
-            tracer.effect(f"it draws random numbers from {text}", _first_line(function))
-    call.effect = next(iter(tracer.effects), None)
+        if call is None or tracer.effects:
+            Leftovers(captures).clear(arguments)
+    if tracer.effects:
+        call.effect, call.result = tracer.effects[0], Leftovers(captures).plain(call.result)
     return call
+
+
+def _find_changes(
+    call: RecordedCall, captures: Captures, args: Any, kwargs: Any, start: Site
+) -> None:
+    """What the call did to older objects shows in that its own guards no longer pass."""
+    older, tracer = captures.older, captures.tracer
+    drawn = older.draws.first()
+    if drawn is not None:
+        tracer.effect(f"it draws random numbers from {drawn[0]}", drawn[1] or start)
+    fetched = call.check(args, kwargs, fetched=True)
+    if isinstance(fetched, int):
+        text = call.guard_texts[fetched]
+    else:
+        text = _replaced(older, fetched, call.check(args, kwargs, fetched=True))
+    if text is None:
+        call.example = call.check(args, kwargs)
+    else:
+        call.may_settle |= not tracer.effects and text in older.blank
+        sites = (site for name, site in captures.stores.items() if text.startswith(name))
+        tracer.effect(f"it changes {text}", captures.stores.get(text) or next(sites, start))
+
+
+def _replaced(older: Older, fetched: dict[str, Any], again: Any) -> str | None:
+    """The text of a mutable object in whose place there now is one that passes the same guards."""
+    for value, path in older.objects.values():
+        now = fetched.get(path.name, value)
+        if now is not value and not isinstance(again, int) and now is again[path.name]:
+            if isinstance(value, np.ndarray | list | dict | set) or objects.has_state(value):
+                return path.text
+    return None
 
 
 def _untraced(tensor: Tensor) -> Any:
@@ -97,13 +137,19 @@ def _untraced(tensor: Tensor) -> Any:
 
 
 def _first_line(function: Any) -> Site:
-    while hasattr(function, "_function"):
-        function = function._function
+    while type(function) is MethodType or "_function" in objects.own_attributes(function):
+        function = function.__func__ if type(function) is MethodType else function._function
     code = getattr(function, "__code__", None)
     return calling_site(INSTALLED) if code is None else (code, 0)
 
 
-def _collect_outputs(call: RecordedCall, tracer: Tracer, result: Any) -> None:
+def _can_be_returned_again(leaf: Any, captures: Captures) -> bool:
+    if type(leaf) is Variable:
+        return captures.older.path(leaf) is not None
+    return type(leaf) in ATOMS or (isinstance(leaf, np.generic) and type(leaf) is not np.void)
+
+
+def _collect_outputs(call: RecordedCall, tracer: Tracer, result: Any, site: Site) -> None:
     leaves, call.nesting = nests.flatten(result)
     places = []
     for leaf in map(see, leaves):
@@ -112,13 +158,13 @@ def _collect_outputs(call: RecordedCall, tracer: Tracer, result: Any) -> None:
             places.append((tracer.place_of(leaf), data_of(leaf)))
         else:
             call.leaves.append((leaf,))
-            if type(leaf) not in ATOMS and not isinstance(leaf, np.generic | Variable):
-                tracer.effect(f"it returns a {type(leaf).__name__}, not arrays and numbers")
+            if not _can_be_returned_again(leaf, tracer.captures):
+                tracer.effect(f"it returns a {type(leaf).__name__}, not arrays and numbers", site)
     for variable, place in tracer.assigned.items():
-        if tracer.captures.is_older_variable(variable):
+        if variable in tracer.captures.variables:
             call.assigned.append(variable)
             places.append((place, variable._data))
-    taken = {item.place[0] for item in tracer.captures.inputs} | tracer.trace.constants.keys()
+    taken = {item.place[0] for item in tracer.captures.older.inputs} | tracer.trace.constants.keys()
     for place, data in places:
         # An output is a whole buffer of its own, so that the caller's array can be that buffer.
         array = np.asarray(data)
@@ -131,98 +177,18 @@ def _collect_outputs(call: RecordedCall, tracer: Tracer, result: Any) -> None:
     tracer.cut()
 
 
-def _collect_inputs(call: RecordedCall, tracer: Tracer, captures: Captures) -> None:
-    inputs: list[Input] = captures.inputs
+def _collect_inputs(call: RecordedCall, tracer: Tracer, older: Older) -> None:
+    inputs = older.inputs
     call.trace = tracer.trace
     call.inputs = [item.place for item in inputs]
     call.written = [i for i, item in enumerate(inputs) if item.place[0] in tracer.written]
     expressions = [item.expression for item in inputs]
+    origins = [str(inputs[i].origin) for i in call.written]
+    if origins:
+        others = [item.origin for item in inputs if item.origin and item.origin not in origins]
+        condition = f"can_write(({listed(origins)}), ({listed(others)}))"
+        older.guards.require(condition, Path("", "an array that the function writes"))
     for i in call.written:
-        origin = Path(inputs[i].origin, "an array that the function writes")
-        others = "".join(f"{item.origin}, " for item in inputs if item is not inputs[i])
-        apart = f"not any([overlap({origin.name}, other) for other in ({others})])"
-        captures.guards.require(f"{origin.name}.flags.writeable and {apart}", origin)
-        # The function works on a copy, until the last guard has passed.
-        expressions[i] = f"array({expressions[i]})"
-    call.check = captures.guards.compile(expressions + [inputs[i].origin for i in call.written])
-    call.guard_texts = captures.guards.texts
-
-
-class _Arguments:
-    """Arrays and floats among the arguments become traced Tensors."""
-
-    def __init__(self, captures: Captures, varying: set[str]) -> None:
-        self.captures, self.varying = captures, varying
-        self.arrays: list[tuple[np.ndarray, Tensor, int]] = []
-        self.containers: list[tuple[Any, Any, list[Any], str]] = []
-
-    def traced(self, value: Any, path: Path) -> Any:
-        guards, v, kind = self.captures.guards, path.name, type(value)
-        if kind is np.ndarray and value.dtype.kind in "biufc":
-            compact = is_compact(value)
-            guards.like(path, value, strides=compact)
-            data = value if compact else np.array(value, order="C")
-            node = self.captures.add_input(v if compact else f"array({v}, order='C')", data, v)
-            self.arrays.append((value, wrap(data, node), node.place[0][0]))
-            return self.arrays[-1][1]
-        if self._is_number(value, path):
-            guards.require(f"type({v}) is {guards.name(kind)}", path)
-            if kind is int:
-                guards.require(f"abs({v}) < 2**31", path)
-            return wrap(value, self.captures.add_input(f"array({v})", value))
-        if kind not in (list, dict) and not (kind is tuple or hasattr(kind, "_make")):
-            self.captures.capture(value, v, path.text)
-            return value
-        guards.require(f"type({v}) is {guards.name(kind)} and len({v}) == {len(value)}", path)
-        keys = list(value) if kind is dict else range(len(value))
-        if kind is dict and value:
-            guards.require(f"list({v}) == {guards.name(keys)}", path)
-        items = []
-        for key in keys:
-            step = f"{v}[{guards.name(key) if kind is dict else key}]"
-            items.append(self.traced(value[key], guards.fetch(step, f"{path.text}[{key!r}]")))
-        if isinstance(value, tuple):
-            return getattr(kind, "_make", tuple)(items)
-        twin = dict(zip(keys, items)) if kind is dict else list(items)
-        self.containers.append((value, twin, list(_entries(twin)), path.text))
-        return twin
-
-    def _is_number(self, value: Any, path: Path) -> bool:
-        if type(value) is int:
-            return path.text in self.varying and abs(value) < 2**31
-        return type(value) in (float, complex) or (
-            isinstance(value, np.number) and type(value) is not Tensor
-        )
-
-    def hand_back(self) -> None:
-        """What the function did to its copies of the arguments, it did for the caller."""
-        tracer = self.captures.tracer
-        for given, tensor, buffer in self.arrays:
-            if buffer in tracer.written and tensor._data is not given:
-                given[...] = tensor._data
-        originals = {id(tensor): given for given, tensor, _ in self.arrays}
-        originals |= {id(twin): given for given, twin, _, _ in self.containers}
-        for given, twin, before, text in self.containers:
-            now = list(_entries(twin))
-            if len(now) != len(before) or any(a is not b for a, b in zip(now, before)):
-                tracer.effect(f"it changes {text}")
-                items = twin.values() if type(twin) is dict else twin
-                plain = [originals.get(id(x), replace_tensors(x, _untraced)) for x in items]
-                given.clear()
-                given.update(zip(twin, plain)) if type(given) is dict else given.extend(plain)
-
-    def refuse_overlaps(self) -> None:
-        written = self.captures.tracer.written
-        arrays = [(given, buffer) for given, _, buffer in self.arrays] + self.captures.arrays
-        for first, buffer in arrays if written else ():
-            if buffer in written and any(
-                other != buffer and np.shares_memory(first, second) for second, other in arrays
-            ):
-                raise refusal(
-                    "The function writes to an argument that overlaps another array that it uses.",
-                    "Pass a copy of one of them.",
-                )
-
-
-def _entries(container: Any) -> Any:
-    return (*container, *container.values()) if type(container) is dict else container
+        expressions[i] = f"array({expressions[i]})"  # a copy, until the last guard has passed
+    call.check = older.guards.compile(expressions + origins)
+    call.guard_texts = older.guards.texts

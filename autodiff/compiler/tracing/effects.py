@@ -1,15 +1,18 @@
-"""Which calls, among those that are not followed, a replay may leave out."""
+"""Which calls, among those that are not followed, a replay may leave out; and random draws."""
 
+import logging
 import pickle
 import random
+import weakref
 from collections import deque
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from autodiff.follow.authors import Author, author, package_of
 from autodiff.overloads.table import name_of
+from gradients.errors import INSTALLED, Site, calling_site
 
 _PURE_MODULES = frozenset(
     """builtins math cmath operator _operator itertools functools _functools collections
@@ -28,13 +31,17 @@ _EDITS = frozenset(
     rotate update setdefault add discard""".split()  # noqa: SIM905
 )
 _SEEDED = (np.random.default_rng, np.random.RandomState, np.random.SeedSequence, random.Random)
+_GUARDED = (list, tuple, dict, set, deque, np.ndarray, np.generic, np.dtype, np.ufunc, weakref.ref)
+_LEVELS = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}
+
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
 
 def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     """Why this call has to be made every time, if it has to."""
     who, name = author(callee), getattr(callee, "__name__", "")
     is_container_method = getattr(callee, "__objclass__", None) in (list, dict, set, deque)
-    if is_container_method:
+    if is_container_method or callee is logging.getLogger:
         return None
     if name in _IMPURE_NAMES or who is Author.COMPILED:
         return f"it calls {name_of(callee)}"
@@ -65,25 +72,56 @@ def ignores_contents(callee: Any) -> bool:
 
 def has_hidden_state(owner: Any) -> bool:
     """Whether a compiled method of this older object may depend on something unguarded."""
-    guarded = (
-        list,
-        tuple,
-        dict,
-        set,
-        deque,
-        bytearray,
-        np.ndarray,
-        np.ufunc,
-        FunctionType,
-        MethodType,
-    )
-    generators = (np.random.Generator, np.random.RandomState, random.Random)
-    if isinstance(owner, guarded + generators) or package_of(type(owner)) in ("re", "builtins"):
+    if isinstance(owner, _GUARDED + GENERATORS) or package_of(type(owner)) in ("re", "builtins"):
         return hasattr(owner, "__next__")
     return not hasattr(owner, "__dict__") or author(type(owner)) is not Author.PYTHON
 
 
-def state_of(generator: Any) -> bytes:
+def silent_level(callee: Any, args: Any) -> int | None:
+    """The level of a call to a logger that would drop it."""
+    level = _LEVELS.get(callee) if type(callee) is FunctionType else None
+    if callee is logging.Logger.isEnabledFor and len(args) == 2 and type(args[1]) is int:
+        level = args[1]
+    return None if level is None or args[0].isEnabledFor(level) else level
+
+
+class Draws:
+    """Older random generators. A draw shows as a change of state, whatever code made it."""
+
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[Any, str, bytes | None]] = {}
+        self._sites: dict[int | None, Site] = {}  # where each was first used; None for any
+        self.watch(np.random.mtrand._rand, "np.random")
+
+    def watch(self, generator: Any, text: str) -> None:
+        if id(generator) not in self._watched:
+            self._watched[id(generator)] = generator, text, _state_of(generator)
+
+    def touched(self, owner: Any, name: str) -> None:
+        if id(owner) in self._watched:
+            self._sites.setdefault(id(owner), calling_site(INSTALLED))
+        elif owner is np.random or owner is random or name == "rvs":
+            self._sites.setdefault(None, calling_site(INSTALLED))
+
+    def called(self, callee: Any, args: Any) -> None:
+        package = package_of(callee)
+        if package in ("random", "_random"):
+            # Not watched from the start: other threads, such as Dask's, draw from it all the time.
+            self.watch(random._inst, "random")  # type: ignore[attr-defined]
+        if args and id(args[0]) in self._watched:
+            self.touched(args[0], "")
+            if package == "copy":  # draws from the copy depend on a state that no guard sees
+                self._watched[id(args[0])] = (*self._watched[id(args[0])][:2], None)
+
+    def first(self) -> tuple[str, Site | None] | None:
+        """A generator that has been drawn from, and where, if that is known."""
+        for generator, text, state in self._watched.values():
+            if state is None or _state_of(generator) != state:
+                return text, self._sites.get(id(generator)) or self._sites.get(None)
+        return None
+
+
+def _state_of(generator: Any) -> bytes | None:
     if isinstance(generator, random.SystemRandom):
-        return random.SystemRandom().randbytes(8)  # never the same twice
+        return None
     return pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)

@@ -11,8 +11,11 @@ from autodiff.tape.tensor import address
 
 ABSENT = object()
 
-Check = Callable[[tuple[Any, ...], dict[str, Any]], tuple[np.ndarray, ...] | int]
-"""Returns the input arrays, or the number of the guard that failed."""
+Check = Callable[..., Any]
+"""`check(args, kwargs)` returns the input arrays, or the number of the guard that failed.
+
+With `fetched=True` it returns, instead of the arrays, the value of each Path by its name.
+"""
 
 
 class Path(NamedTuple):
@@ -30,8 +33,8 @@ class Guards:
             "ABSENT": ABSENT,
             "address": address,
             "array": np.array,
+            "can_write": _can_write,
             "ndarray": np.ndarray,
-            "overlap": np.shares_memory,
             "owner_of": owner_of,
             "unswapped_code": unswapped_code,
         }
@@ -55,11 +58,12 @@ class Guards:
     def same(self, path: Path, value: Any) -> None:
         self.require(f"{path.name} is {self.name(value)}", path)
 
+    def same_type(self, path: Path, value: Any) -> None:
+        self.require(f"type({path.name}) is {self.name(type(value))}", path)
+
     def equal(self, path: Path, value: Any) -> None:
         v, c = path.name, self.name(value)
-        equal = (
-            f"repr({v}) == repr({c})" if type(value) is float and not value > 0 else f"{v} == {c}"
-        )
+        equal = f"{v} == {c}" if is_known_by_equality(value) else f"repr({v}) == repr({c})"
         self.require(f"{v} is {c} or type({v}) is type({c}) and {equal}", path)
 
     def like(self, path: Path, array: np.ndarray, strides: bool = True) -> None:
@@ -70,11 +74,33 @@ class Guards:
     def compile(self, inputs: list[str]) -> Check:
         body = "".join(f"        {line}\n" for line in self._lines)
         source = (
-            f"def check(args, kwargs):\n    try:\n{body}"
-            f"        return ({''.join(name + ', ' for name in inputs)})\n"
+            f"def check(args, kwargs, fetched=False):\n    try:\n{body}"
+            f"        return locals() if fetched else ({listed(inputs)})\n"
             "    except Exception as error:\n"
             "        return error.__traceback__.tb_lineno - 3\n"
         )
         namespace = dict(self._names)
         exec(compile(source, "<guards>", "exec"), namespace)
         return namespace.pop("check")  # type: ignore[no-any-return]
+
+
+def listed(expressions: Any) -> str:
+    return "".join(f"{expression}, " for expression in expressions)
+
+
+def is_known_by_equality(value: Any) -> bool:
+    """Not so for zeros, which equal those of the other sign, nor for NaN."""
+    if isinstance(value, complex | np.complexfloating):
+        return is_known_by_equality(value.real) and is_known_by_equality(value.imag)
+    return not isinstance(value, float | np.floating) or bool(abs(value) > 0)
+
+
+def _can_write(written: tuple[np.ndarray, ...], others: tuple[np.ndarray, ...]) -> bool:
+    """Whether the `written` arrays take writes, which then reach none of the other arrays."""
+    if not all([array.flags.writeable for array in written]):  # noqa: C419
+        return False
+    arrays = written + others
+    if len({id(x) for x in map(owner_of, arrays) if x.flags.owndata}) == len(arrays):
+        return True
+    pairs = ((first, second) for i, first in enumerate(written) for second in arrays[i + 1 :])
+    return not any(np.shares_memory(*pair) for pair in pairs)

@@ -1,0 +1,276 @@
+"""The objects that existed before a call, and the guards that describe them.
+
+Each *older* object is reached by a path from an argument, a global or a closure cell. An array at
+the end of a path becomes an input; any other value is guarded. Containers and functions are walked
+at once, other objects as `captures` hears of loads of their attributes.
+"""
+
+import array as typed_array
+import os
+import sys
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, MappingView
+from functools import partial
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.compiler.tracing import objects
+from autodiff.compiler.tracing.effects import GENERATORS, Draws
+from autodiff.compiler.tracing.guards import ABSENT, Guards, Path, is_known_by_equality
+from autodiff.compiler.tracing.trace import Place
+from autodiff.compiler.tracing.tracer import Tracer
+from autodiff.follow.authors import Author, author, is_generated
+from autodiff.follow.source import is_rewritten, original_of
+from autodiff.follow.swaps import unswapped_code
+from autodiff.tape.adoption import adopt, lend, owner_of
+from autodiff.tape.context import context
+from autodiff.tape.node import Node
+from autodiff.tape.tensor import Tensor, address, wrap
+from gradients.regions import is_compact
+
+ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, frozenset})
+_VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype, slice, os.PathLike)
+_MAPPINGS = (dict, MappingProxyType)
+_CONTAINERS = (list, tuple, deque, set, MappingView, *_MAPPINGS)
+_BUFFERS = (bytearray, memoryview, typed_array.array, np.void)
+_FEW = 8  # more atoms than this are compared as one list
+_VARIES = object()
+
+Numbers = dict[tuple[str, int], Any]
+"""The numbers that a recording read, by their text and its count so far."""
+
+
+class Input(NamedTuple):
+    """An array that each call supplies."""
+
+    expression: str
+    place: Place
+    origin: str | None  # the expression of the caller's own array, which a write has to reach
+
+
+class Older:
+    def __init__(self, tracer: Tracer, earlier: Numbers) -> None:
+        self.tracer, self.guards, self.draws = tracer, Guards(), Draws()
+        self.inputs: list[Input] = []
+        self.arrays: list[tuple[np.ndarray, int]] = []  # the captured ones, with their buffers
+        # By id: an older object, which stays alive so that the id stays its own, and its path.
+        self.objects: dict[int, tuple[Any, Path]] = {}
+        self.functions: list[FunctionType] = []
+        self.blank: set[str] = set()  # the texts of what may be a cache that is yet to be filled
+        self.numbers: Numbers = {}
+        self._earlier, self._counts = earlier, Counter[str]()
+        self._done: set[Any] = set()
+
+    def path(self, value: Any) -> Path | None:
+        entry = self.objects.get(id(value))
+        return entry and entry[1]
+
+    def once(self, *key: Any) -> bool:
+        new = key not in self._done
+        self._done.add(key)
+        return new
+
+    def add_input(self, expression: str, data: Any, origin: str | None = None) -> Node:
+        node = Node(data, (self.tracer,))
+        place = self.tracer.fresh(data)
+        self.tracer.settle(node, place)
+        self.inputs.append(Input(expression, place, origin))
+        return node
+
+    def varies(self, value: Any, text: str) -> bool:
+        """Whether this is a number that has differed from one recording to another."""
+        if not is_number(value):
+            return False
+        self._counts[text] += 1
+        key = text, self._counts[text]
+        earlier = self._earlier.get(key, value)
+        varies = earlier is _VARIES or repr(earlier) != repr(value)
+        self.numbers[key] = _VARIES if varies else value
+        return varies
+
+    def number(self, value: Any, path: Path) -> Tensor:
+        """A number as an input."""
+        self.guards.same_type(path, value)
+        if type(value) is int:
+            self.guards.require(f"abs({path.name}) < 2**31", path)
+        return wrap(value, self.add_input(f"array({path.name})", value))
+
+    def root(self, value: Any, text: str) -> None:
+        """An older object that every call reaches without a path."""
+        if id(value) not in self.objects:
+            self._describe(value, Path(self.guards.name(value), text))
+
+    def capture(self, value: Any, expression: str, text: str) -> None:
+        """Guard an older value, which `expression` fetches."""
+        path, kind = self.guards.fetch(expression, text), type(value)
+        if value is ABSENT or value is None or issubclass(kind, dict):
+            self.blank.add(text)
+        if kind in ATOMS or issubclass(kind, _VALUES):
+            self.guards.equal(path, value)
+        elif id(value) in self.objects:
+            self.guards.require(f"{path.name} is {self.objects[id(value)][1].name}", path)
+        else:
+            self._describe(value, path)
+
+    def result(self, function: Callable[..., Any], args: Any, kwargs: Any, value: Any) -> None:
+        """Guard the `value` of a cheap call, by making it again."""
+        call = partial(function, *args, **kwargs)
+        self.capture(value, f"{self.guards.name(call)}()", f"{function.__name__}(...)")
+
+    def _describe(self, value: Any, path: Path) -> None:
+        guards, v, kind = self.guards, path.name, type(value)
+        self.objects[id(value)] = value, path
+        if objects.is_users(kind):
+            self.root(kind, kind.__name__)
+        if issubclass(kind, Tensor):
+            guards.same(path, value)
+            if kind is Tensor and type(value._data) is np.ndarray:
+                self.capture(lend(value), f"{v}._data", path.text)
+        elif issubclass(kind, np.ndarray):
+            self._array(value, path)
+        elif objects.is_standard_collection(value):
+            self._members(value, path, *objects.state_names(value))
+        elif issubclass(kind, _CONTAINERS):
+            self._container(value, path)
+        elif issubclass(kind, _BUFFERS):
+            guards.same(path, value)
+            self._bytes(value, path)
+        elif kind is MethodType:
+            self._members(value, path, "__func__", "__self__")
+        elif kind is partial:
+            self._members(value, path, "func", "args", "keywords")
+        elif _is_compiled_method(value):
+            self._members(value, path, "__name__", "__self__")
+        elif objects.is_record(value):
+            guards.same_type(path, value)
+            if context.follower is not None:
+                context.follower.meet(kind)
+            if author(kind) is Author.ENGINE:
+                self._members(value, path, *[n for n in ("_function",) if hasattr(value, n)])
+                guards.same(path, value)
+        else:
+            guards.same(path, value)
+            self._singular(value, path)
+
+    def _singular(self, value: Any, path: Path) -> None:
+        """What can change about an object that is known by its identity."""
+        kind = type(value)
+        if kind is FunctionType:
+            if is_rewritten(value.__code__) or author(value) is Author.ENGINE:
+                self.function(value)
+        elif issubclass(kind, type):
+            if objects.is_users(value):
+                self._class(value, path)
+        elif issubclass(kind, GENERATORS):
+            self.draws.watch(value, path.text)
+        elif issubclass(kind, weakref.ref):
+            self.capture(value(), f"{path.name}()", f"{path.text}()")
+
+    def _class(self, cls: type, path: Path) -> None:
+        """Python finds special methods without a load that we would hear of."""
+        for name, member in vars(cls).items():
+            if name.startswith("__") and type(member) is FunctionType and not is_generated(member):
+                method = Path(f"{path.name}.{name}", f"{path.text}.{name}")
+                self.guards.same(method, getattr(cls, name))
+        for base in filter(objects.is_users, cls.__bases__):
+            self.root(base, base.__name__)
+
+    def _members(self, owner: Any, path: Path, *names: str) -> None:
+        self.guards.same_type(path, owner)
+        for name in names:
+            self.capture(getattr(owner, name), f"{path.name}.{name}", path.text)
+
+    def _container(self, value: Any, path: Path) -> None:
+        guards, v, is_mapping = self.guards, path.name, isinstance(value, _MAPPINGS)
+        guards.require(
+            f"type({v}) is {guards.name(type(value))} and len({v}) == {len(value)}", path
+        )
+        if is_mapping:
+            guards.require(f"list({v}) == {guards.name(list(value))}", path)
+        labels = list(value) if is_mapping else range(len(value))
+        items = list(value.values() if is_mapping else value)
+        if not items or value is sys.modules:
+            return
+        alike = len(items) > _FEW and all(
+            type(item) in ATOMS or isinstance(item, np.number) for item in items
+        )
+        row = path
+        if type(value) is not list and (alike or type(value) is not tuple):
+            row = guards.fetch(f"list({v}.values())" if is_mapping else f"list({v})", path.text)
+        if alike:
+            kinds = guards.name(list(map(type, items)))
+            same = f"{row.name} == {guards.name(items)} and list(map(type, {row.name})) == {kinds}"
+            guards.require(same, path)
+        for position, (label, item) in enumerate(zip(labels, items)):
+            if not (alike and is_known_by_equality(item)):
+                self.capture(item, f"{row.name}[{position}]", f"{path.text}[{label!r}]")
+
+    def _array(self, array: np.ndarray, path: Path) -> None:
+        guards, v, owner = self.guards, path.name, owner_of(array)
+        if not (is_numeric(array) and is_numeric(owner) and is_compact(owner)):
+            guards.same(path, array)
+            guards.require(f"{v}.shape == {array.shape}", path)
+            guards.require(
+                f"ndarray.tobytes({v}) == {guards.name(np.ndarray.tobytes(array))}", path
+            )
+            for position, item in enumerate(array.flat if array.dtype == object else ()):
+                self.capture(item, f"{v}.flat[{position}]", path.text)
+            self._members(array, path, *objects.own_attributes(array))
+            return
+        guards.like(path, array)
+        if owner is not array:
+            self.capture(owner, f"owner_of({v})", path.text)
+            base, offset = self.objects[id(owner)][1].name, address(array) - address(owner)
+            guards.require(f"address({v}) - address({base}) == {offset}", path)
+        else:
+            storage = adopt(array)._storage
+            storage.node = self.add_input(v, array, v)
+            self.arrays.append((array, storage.node.place[0][0]))
+
+    def _bytes(self, buffer: Any, path: Path) -> None:
+        content = self.guards.name(bytes(memoryview(buffer)))
+        self.guards.require(f"bytes(memoryview({path.name})) == {content}", path)
+
+    def function(self, function: FunctionType) -> None:
+        """The code of a function, its defaults, and what it names outside itself."""
+        if not self.once(id(function)):
+            return
+        guards, code = self.guards, unswapped_code(function)
+        path = Path(guards.name(function), function.__name__)
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            if name != "__class__" and objects.is_filled(cell) and self.once(id(cell)):
+                self.capture(cell.cell_contents, f"{guards.name(cell)}.cell_contents", name)
+        if author(function) is Author.ENGINE:
+            return
+        self.functions.append(function)
+        f, c = path.name, guards.name(code)
+        guards.require(f"{f}.__code__ is {c} or unswapped_code({f}) is {c}", path)
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self.capture(getattr(function, name), f"{f}.{name}", f"a default of {path.text}")
+        namespace = function.__globals__
+        for name in objects.globals_used(original_of(code)):
+            if self.once(id(namespace), name):
+                fetch = f"{guards.name(namespace)}.get({name!r}, ABSENT)"
+                self.capture(namespace.get(name, ABSENT), fetch, name)
+
+
+def is_numeric(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "biufc"
+
+
+def is_number(value: Any) -> bool:
+    """Whether this is a scalar that compiled code can take as an input."""
+    kind = type(value)
+    if kind is int:
+        return bool(abs(value) < 2**31)
+    return kind in (float, complex) or (issubclass(kind, np.number) and value.dtype.kind != "m")
+
+
+def _is_compiled_method(value: Any) -> bool:
+    if type(value).__name__ not in ("builtin_function_or_method", "method-wrapper"):
+        return False
+    return not isinstance(value.__self__, ModuleType | type | None)
