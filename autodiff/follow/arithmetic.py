@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff.overloads.arguments import ATOMS, claimed, replace_tensors, scan
 from autodiff.overloads.operators import BINARY
+from autodiff.overloads.standins.base import STAND_INS, is_array, operate, seen
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
 from autodiff.tape.forward import as_operand
@@ -37,6 +38,12 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         left, right = see(left), see(right)
         if in_place and follower.tracer is not None and isinstance(left, list | dict | set):
             follower.tracer.captures.edit(left)
+        if STAND_INS[type(left)] or STAND_INS[type(right)]:
+            left, right = seen(left), seen(right)
+            if is_array(left) and is_array(right):
+                if in_place and follower.tracer is not None and STAND_INS[type(left)]:
+                    follower.tracer.captures.edit(left)
+                return operate(plain, left, right)
         if type(left) is np.ndarray and type(right) in _SEQUENCES and scan(right):
             right = as_operand(right)
         elif type(right) is np.ndarray and type(left) in _SEQUENCES and not in_place and scan(left):

@@ -5,6 +5,8 @@ from functools import _lru_cache_wrapper, partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
+import numpy as np
+
 from autodiff.follow import hooks, library, swaps
 from autodiff.follow.authors import Author, author, constructor_author, is_generated
 from autodiff.follow.caches import call_cached
@@ -149,7 +151,7 @@ class Follower:
         if cls in self.classes:
             return
         self.classes.add(cls)
-        if author(cls) not in (Author.PYTHON, Author.NUMERIC):
+        if cls is np.matrix or author(cls) not in (Author.PYTHON, Author.NUMERIC):
             return
         for related in (*cls.__bases__, type(cls), *swaps.descriptor_classes(cls)):
             self.meet(related)

@@ -20,6 +20,7 @@ from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.reach import guard_adopted
 from autodiff.overloads.arguments import ATOMS
 from autodiff.overloads.python.functional import steppable
+from autodiff.overloads.standins.base import seen
 from autodiff.tape import adoption
 from autodiff.tape.context import adopting, context, mark_iteration
 from autodiff.tape.tensor import Tensor
@@ -49,6 +50,8 @@ def see(value: Any) -> Any:
     if kind not in follower.classes:
         follower.meet(kind)
     if adopting:
+        if kind is np.matrix:
+            return seen(value)
         if issubclass(kind, np.ndarray):
             guard_adopted(kind, "has its own arithmetic", value)
         elif kind in follower.sourceless:
@@ -75,6 +78,11 @@ def attributes(owner: Any) -> Any:
     if kind not in follower.classes:
         follower.meet(kind)
     return Attributes(owner, see) if adopting else owner
+
+
+def private(owner: Any) -> Any:
+    """The owner in `owner.name`, for a name that a Tensor keeps to itself, as `_data`."""
+    return see(owner)._data if type(see(owner)) is Tensor else attributes(owner)
 
 
 def items(container: Any) -> Any:

@@ -25,6 +25,8 @@ from autodiff.follow.reach import guard_adopted, hides_tensors
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.opaque import call_plain, call_traced
 from autodiff.overloads.python.replacements import REPLACEMENTS
+from autodiff.overloads.standins import masked
+from autodiff.overloads.standins.base import STAND_INS, is_needed
 from autodiff.overloads.table import Overload, invoke, lookup, name_of
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import nests
@@ -37,6 +39,7 @@ from autodiff.tape.tensor import Tensor, data_of, is_watched, look, wrap
 from gradients.errors import refusal
 
 _CONTAINERS = (list, dict, set, str, tuple)
+_METHODS_OF_UFUNCS: dict[Any, str] = {np.absolute: "__abs__", np.negative: "__neg__"}
 _DESCRIPTORS = (MethodDescriptorType, WrapperDescriptorType)
 
 
@@ -84,7 +87,13 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
         return call_ufunc(ufunc, method, *args)
     objects: list[Any] = []
     holds = scan((*args, *kwargs.values()), objects)
+    if any(STAND_INS[type(x)] for x in objects) and is_needed(objects, holds):
+        return call_ufunc(ufunc, method, *args, **kwargs)
     if objects and hides_tensors(objects):
+        if len(args) == 1 and method == "__call__" and not kwargs and _is_one_object(args[0]):
+            name = _METHODS_OF_UFUNCS.get(ufunc, ufunc.__name__)
+            if hasattr(args[0], name):
+                return context.follow(getattr(args[0], name))()
         args = _arrays_for(args)
         holds = scan((args, kwargs))
     if holds >= Holds.TRACED:
@@ -94,8 +103,21 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
     return call_plain(getattr(ufunc, method), args, kwargs)
 
 
+def _is_one_object(value: Any) -> bool:
+    """Whether a ufunc would call a method of it, as it does for a sparse matrix."""
+    try:
+        len(value)
+    except TypeError:
+        return not hasattr(value, "__array__") and not hasattr(value, "__array_ufunc__")
+    return False
+
+
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner, args = see(method.__self__), _arrays_for(args)
+    if any(STAND_INS[type(x)] for x in (owner, *args)):
+        if is_needed((owner, *args), scan((owner, args))):
+            kind = next(filter(None, (STAND_INS[type(x)] for x in (owner, *args))))
+            return kind._call_method(method.__name__, owner, *args, **kwargs)
     if type(owner) is np.ndarray and owner.dtype.hasobject:
         if method.__name__ != "astype" or not scan((owner,)):
             return see(method(*args, **kwargs))
@@ -139,6 +161,10 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
         result = invoke(entry, args, kwargs) if holds and entry else NotImplemented
         return callee(*args, **kwargs) if result is NotImplemented else result
 
+    if who is Author.NUMERIC and (objects or holds >= Holds.TRACED):
+        result = _call_with_stand_ins(callee, args, kwargs, objects, holds)
+        if result is not NotImplemented:
+            return result
     hidden = holds < Holds.WATCHED and bool(objects) and hides_tensors(objects)
     if hidden and entry is not None:
         args, objects = _arrays_for(args), []
@@ -164,6 +190,16 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
     if holds < Holds.TRACED:
         return call_plain(callee, args, kwargs)
     return _call_compiled(callee, args, kwargs)
+
+
+def _call_with_stand_ins(callee: Any, args: Any, kwargs: Any, objects: Any, holds: Holds) -> Any:
+    """NotImplemented unless a matrix, a masked array or a Series meets a tracked value."""
+    kind = next(filter(None, (STAND_INS[type(x)] for x in objects)), None)
+    if kind is not None:
+        return kind._call(callee, args, kwargs) if is_needed(objects, holds) else NotImplemented
+    if holds >= Holds.TRACED and str(getattr(callee, "__module__", "")).startswith("numpy.ma"):
+        return masked.call_if_known(callee, args, kwargs)
+    return NotImplemented
 
 
 def _before_unfollowed(callee: Any, args: Any, kwargs: Any, calls_back: bool) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.follow.arithmetic import OPERATORS
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.numpy.iterators import Flat
+from autodiff.overloads.standins.base import STAND_INS, is_needed, lifted, unwrapped
 from autodiff.tape.adoption import lend, unsee
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign, read
@@ -67,6 +68,13 @@ class Items:
         owner = self._owner()
         if type(owner) is np.flatiter and scan((index, value)) >= Holds.TRACED:
             owner = Flat(owner.base)
+        if type(owner) is np.matrix:
+            if not is_needed([value], scan((index, value))):
+                index, value = replace_tensors((index, value), lend)
+            else:
+                owner = lifted(owner)
+        elif STAND_INS[type(value)] and type(owner) in (np.ndarray, Tensor):
+            value = unwrapped(value)
         if type(owner) is np.ndarray and owner.dtype.kind in "biufc":
             if context.follower is not None:
                 value = context.follower.as_array(value)

@@ -34,6 +34,7 @@ _OPERATORS = {
     ast.RShift: "rshift",
 }
 _UNTOUCHED = {"annotation", "returns", "pattern", "type_params"}
+_PRIVATE = {"_data", "_node", "_seen", "_storage"}
 _PLACE = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 N = TypeVar("N", bound=ast.AST)
@@ -158,7 +159,8 @@ class Rewriter(ast.NodeVisitor):
         return changed
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        owner = _call(node.value, "attributes", self._operand(node.value))
+        hook = "private" if node.attr in _PRIVATE else "attributes"
+        owner = _call(node.value, hook, self._operand(node.value))
         return _at(node, ast.Attribute(owner, node.attr, node.ctx))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:

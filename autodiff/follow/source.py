@@ -77,8 +77,8 @@ def _find_twin(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
         reason = "its source has changed since it was imported"
         try:
             for style in ("module", "statement", "pytest"):
-                for number in _statements_at(text, code.co_firstlineno):
-                    twin = _compiled(text, filename, number, style, flags).get(code)
+                for place in _places(_parsed(text), code.co_firstlineno):
+                    twin = _compiled(text, filename, place, style, flags).get(code)
                     if twin is not None:
                         return twin
         except RecursionError:
@@ -94,22 +94,38 @@ def _parsed(text: str) -> list[ast.stmt]:
         return []
 
 
-def _statements_at(text: str, line: int) -> Iterator[int]:
-    for number, statement in enumerate(_parsed(text)):
-        first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
-        if first <= line <= (statement.end_lineno or first):
-            yield number
+def _places(body: list[ast.stmt], line: int) -> Iterator[tuple[int, ...]]:
+    """The number of each statement at `line`; in a class, first with that of the method."""
+    for number, statement in enumerate(body):
+        if line <= (statement.end_lineno or 0):
+            decorators = getattr(statement, "decorator_list", [])
+            if min(node.lineno for node in [statement, *decorators]) > line:
+                return
+            if isinstance(statement, ast.ClassDef):
+                yield from ((number, *inner) for inner in _places(statement.body, line))
+            yield (number,)
+
+
+def _statement(body: list[ast.stmt], place: tuple[int, ...]) -> ast.stmt:
+    """A class is cut down to the one member, since large ones take seconds to rewrite."""
+    statement: Any = body[place[0]]
+    if place[1:]:
+        statement = copy.copy(statement)
+        statement.body = [_statement(statement.body, place[1:])]
+    return statement
 
 
 @lru_cache(maxsize=2048)
-def _compiled(text: str, filename: str, number: int, style: str, flags: int) -> dict[Any, CodeType]:
+def _compiled(
+    text: str, filename: str, place: tuple[int, ...], style: str, flags: int
+) -> dict[Any, CodeType]:
     """Each code object of one top-level statement, with its twin.
 
     Python compiles `name.method()` differently if the module imports `name`, so a module's
     statement needs the imports beside it. IPython compiles each statement alone, and pytest
     rewrites `assert`.
     """
-    statement = _parsed(text)[number]
+    statement = _statement(_parsed(text), place)
     plain = ast.Module([*([] if style == "statement" else _imports(text)), statement], [])
     if style == "pytest":
         pytest_rewrite = sys.modules.get("_pytest.assertion.rewrite")

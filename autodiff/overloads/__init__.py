@@ -4,8 +4,9 @@ Start with `table`. Everything under `numpy/` and `python/` loads now; `scipy/<n
 `scipy.<name>` has been imported by someone else.
 """
 
-from autodiff.overloads import methods, numpy, python, table
+from autodiff.overloads import methods, numpy, python, standins, table
 
 table.load_package(numpy)
 table.load_package(python)
+table.load_package(standins)
 methods.attach()

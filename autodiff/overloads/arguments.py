@@ -52,8 +52,9 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None) -> Holds:
             found = max(found, scan(value.values(), objects))
         elif kind is slice:
             found = max(found, scan((value.start, value.stop, value.step)))
-        elif objects is not None and not isinstance(value, np.ndarray | np.generic | np.dtype):
-            objects.append(value)
+        elif objects is not None and kind is not np.ndarray:
+            if not isinstance(value, np.generic | np.dtype):
+                objects.append(value)
     return found
 
 

@@ -12,6 +12,7 @@ from autodiff.overloads.numpy.iterators import Flat
 from autodiff.overloads.numpy.memory import base_of, raw_memory, set_dtype, set_shape
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
+from autodiff.overloads.standins.base import STAND_INS, lifted
 from autodiff.overloads.table import OVERLOADS, invoke, lookup
 from autodiff.overloads.tools import as_array
 from autodiff.overloads.ufuncs import call_ufunc
@@ -103,6 +104,9 @@ def _method(name: str, original: Any) -> Callable[..., Any]:
         entry = OVERLOADS.get(id(getattr(np, name)))
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        for value in args:
+            if STAND_INS[type(value)]:
+                return lifted(value)._call_method(name, self, *args, **kwargs)
         result = NotImplemented if entry is None else invoke(entry, (self, *args), kwargs)
         if result is NotImplemented:
             unbound = getattr(type(data_of(self)), name)

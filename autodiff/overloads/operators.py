@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.overloads.standins.base import STAND_INS, is_stand_in, operate, unwrapped
 from autodiff.overloads.table import lookup
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape.forward import apply, as_operand
@@ -67,6 +68,10 @@ def _binary(primitive: Primitive, name: str) -> Callable[..., Any]:
     def method(self: Tensor, other: Any) -> Any:
         if type(other) in _KNOWN or _takes_part(self, other):
             return apply(primitive, (self, other))
+        if STAND_INS[type(other)]:
+            return (
+                NotImplemented if is_stand_in(other) else operate(primitive.function, self, other)
+            )
         if name in ("eq", "ne") and (other is None or isinstance(other, str)):
             return primitive.function(self._data, other)
         # A sparse matrix, say: its overloaded operator serves where calls are not followed too.
@@ -80,6 +85,8 @@ def _reflected(primitive: Primitive, name: str) -> Callable[..., Any]:
     def method(self: Tensor, other: Any) -> Any:
         if type(other) in _KNOWN or _takes_part(self, other):
             return apply(primitive, (other, self))
+        if STAND_INS[type(other)] and not is_stand_in(other):
+            return operate(primitive.function, other, self)
         theirs = lookup(getattr(type(other), f"__{name}__", None))
         return NotImplemented if theirs is None else theirs.function(other, self)
 
@@ -88,6 +95,8 @@ def _reflected(primitive: Primitive, name: str) -> Callable[..., Any]:
 
 def _takes_part(tensor: Tensor, other: Any) -> bool:
     """Whether NumPy would treat `other` as an array here, or leave the operation to it."""
+    if STAND_INS[type(other)]:
+        return False
     if isinstance(other, list | tuple | range):
         return type(tensor._data) is np.ndarray or tensor.dtype.kind in "fc"  # [0] * n repeats
     if isinstance(other, np.generic | np.ndarray | float | int | complex):
@@ -102,6 +111,8 @@ def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
             return self.assign(plain(self._unwatched(), other))
         if type(self._data) is not np.ndarray:
             return plain(self, other)  # a scalar is immutable: the name is rebound
+        if STAND_INS[type(other)]:
+            other = unwrapped(other)
         if type(other) not in _KNOWN and not _takes_part(self, other):
             return NotImplemented
         other = as_operand(other)

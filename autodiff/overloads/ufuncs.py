@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.arguments import scan
+from autodiff.overloads.standins.base import STAND_INS, lifted
 from autodiff.overloads.table import OVERLOADS, catch_up, invoke, unsupported
 from autodiff.overloads.tools import followed, operand, scalar_if_0d
 from autodiff.tape.forward import apply, as_operand
@@ -24,6 +25,9 @@ UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if ufunc.ntypes == 1 and ufunc.types[0].endswith("O"):
         return _call_on_objects(ufunc, method, inputs, kwargs)
+    for value in inputs:
+        if STAND_INS[type(value)]:
+            return lifted(value).__array_ufunc__(ufunc, method, *inputs, **kwargs)
     if method != "__call__":
         if method not in UFUNC_METHODS:
             unsupported(f"{ufunc.__name__}.{method}")

@@ -81,7 +81,6 @@ LEAKS = {
     "ctypes": lambda x: x.ctypes.data,
     "data": lambda x: x.data,
     "hex": lambda x: x[0, 0].hex(),
-    "matrix": lambda x: np.asmatrix(x),
     "named fields": lambda x: np.array([(x[0, 0],)], [("a", float)]),
     "nditer with external_loop": lambda x: np.nditer(x, ["external_loop"]),
     "tobytes": lambda x: x.tobytes(),

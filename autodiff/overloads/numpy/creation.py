@@ -34,7 +34,7 @@ def array(
     ndmin: int = 0,
 ) -> Array:
     copy, order = _COPY_MODES.get(copy, copy), order and order.upper()
-    if not subok and hasattr(type(object), "_as_array"):  # a watched np.matrix
+    if not subok and hasattr(type(object), "_as_array"):  # a stand-in, as for np.matrix
         object = object._as_array()
     given = isinstance(object, np.ndarray)
     holds_objects = given and object.dtype.kind == "O"

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from autodiff.overloads.scipy.sparse.construction import with_values
-from autodiff.overloads.scipy.sparse.dense import Matrix, as_dense, dense_like
+from autodiff.overloads.scipy.sparse.dense import as_dense, dense_like
 from autodiff.overloads.scipy.sparse.entries import (
     CLASSES,
     Entries,
@@ -155,7 +155,7 @@ def _as_row(source: Entries) -> Entries:
 def _product(a: Any, other: Any, reflected: bool) -> Any:
     if is_scalar(other):
         raise ValueError("Scalar operands are not allowed, use '*' instead")
-    own, is_matrix = entries(a), isinstance(other, Matrix | np.matrix)
+    own, is_matrix = entries(a), isinstance(other, np.matrix)
     theirs = entries(other) if sparse.issparse(other) else as_dense(other)
     if len(own.shape) > 2 or len(theirs.shape) > 2:
         return NotImplemented

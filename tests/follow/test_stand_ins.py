@@ -1,0 +1,106 @@
+"""np.matrix, masked arrays and Series keep their own arithmetic beside watched values."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg, sparse
+
+import autodiff as ad
+from tests.follow.tools import POINT, check, check_compiled
+
+pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
+
+SQUARE = np.array([[2.0, 0.3, 0.1], [0.5, 3.0, 0.2], [0.7, 0.4, 1.5]])
+MATRIX = SQUARE.view(np.matrix)
+GAPS = np.array([[0, 1, 0], [0, 1, 0], [1, 1, 0]], bool)
+MASKED = np.ma.array(np.where(GAPS, np.nan, SQUARE), mask=GAPS)
+
+
+def assembled(x):
+    stiffness = np.matrix(np.eye(3))
+    kept = [stiffness]
+    stiffness[0, 0] = x[0]
+    stiffness[np.ix_([1, 2], [1, 2])] += x[1] * np.matrix("1 -1; -1 1")
+    stiffness[:, 2] = MATRIX * x[:, None]
+    return (kept[0] * stiffness.I.T * np.bmat([kept]) ** 2).sum()
+
+
+def updated(x):
+    total = MATRIX.copy()
+    total += x[0] * MATRIX
+    total *= MATRIX
+    return total[1, 2]
+
+
+CASES = {
+    "matrix products": lambda x: (np.matrix(x) * MATRIX * x[:, None] + x[0] * MATRIX).sum(),
+    "array times matrix": lambda x: (np.outer(x, x) * MATRIX)[0, 1] + (x @ MATRIX)[0, 2],
+    "matrix ufuncs": lambda x: np.sum(np.sin(np.multiply(x, MATRIX)) * MATRIX),
+    "matrix axes": lambda x: (np.sum(MATRIX + x, 0) * (MATRIX / x).mean(1)).item(),
+    "matrix dot": lambda x: (x.dot(MATRIX) * MATRIX.dot(x).T + SQUARE.dot(MATRIX - x))[0, 0],
+    "matrix linalg": lambda x: np.trace(np.linalg.inv(MATRIX + x) * linalg.expm(x[0] * MATRIX)),
+    "matrix factors": lambda x: (np.linalg.qr(MATRIX + x).R * MATRIX)[0, 1],
+    "matrix assembled": assembled,
+    "matrix updated": updated,
+    "matrix from sparse": lambda x: (sparse.diags(x).todense() * MATRIX).I.sum(1).A1 @ x,
+    "constant times matrix": lambda x: (np.ones((3, 3)) * MATRIX).A[0] @ x,
+    "masked on the left": lambda x: ((MASKED - x) ** 2).sum(),
+    "masked on the right": lambda x: (x * MASKED).mean(0).std(ddof=1) + np.max(x / MASKED),
+    "masked ufuncs": lambda x: np.mean(np.log(np.multiply(MASKED, x) + 0.5)),
+    "masked by value": lambda x: np.ma.masked_less(x, 0.5).var() + np.ma.sqrt(MASKED * x).min(),
+    "masked by hand": lambda x: np.ma.array(x, mask=[0, 1, 0]).prod() * (MASKED * x)[1, 2],
+    "masked average": lambda x: np.ma.average(MASKED, 1, x).sum(),
+    "masked filled": lambda x: (MASKED * x).filled(2.0).prod() + (MASKED + x).compressed()[1],
+    "ufunc of sparse": lambda x: np.conj(sparse.diags(x * (1 + 1j)).tocsr()).sum().imag,
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradient(name):
+    check(CASES[name])
+    check_compiled(CASES[name])
+
+
+@pytest.mark.parametrize("source", [MATRIX, MASKED], ids=["matrix", "masked"])
+def test_compiled_code_sees_edits(source):
+    held = source.copy()
+
+    def total(x):
+        return (held * x[0]).sum()
+
+    compiled = ad.jit(ad.grad(total))
+    compiled(POINT)
+    held[0, 0] = 9.0
+    assert_allclose(compiled(POINT), [held.sum(), 0, 0])
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: np.asarray(MASKED * x).sum(), lambda x: np.ma.median(MASKED * x)]
+)
+def test_other_uses_of_a_mask_are_refused(function):
+    with pytest.raises(ad.AutodiffError, match="MaskedArray"):
+        ad.grad(function)(POINT)
+
+
+def test_a_tensor_does_not_show_its_data_to_duck_typing():
+    def total(x):
+        try:
+            values = x._data
+        except AttributeError:
+            values = x
+        return np.sum(values**2)
+
+    check(total)
+
+
+def test_series():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"a": [1.0, np.nan, 3.0], "b": [2.0, 5.0, 4.0]}, index=[2, 0, 1])
+
+    def misfit(x):
+        model = x[0] * table["a"] + np.exp(-table.b / x[1]) - x
+        return (model**2).mean() + model[2] * model.iloc[2] + np.std(model[table.b > 1])
+
+    check(misfit)
+    with pytest.raises(ad.AutodiffError, match="Aligning"):
+        ad.grad(lambda x: (x[0] * table.a + table.b.sort_index()).sum())(POINT)
