@@ -20,7 +20,7 @@ CALLS_FOR_ANOTHER = 32
 """Beyond the free ones, a recording has to be earned by this many compiled calls."""
 
 _KEPT = 16
-_TRIES_WITH_EFFECTS = 2  # the first call may only have been filling a cache
+_TRIES = 2  # the first call may only have been filling a cache
 _FIRST_PAUSE = 16  # eager calls before the next try; each pause is four times the last
 
 
@@ -51,7 +51,7 @@ class Jitted(Transformed):
         self.replays: list[Any] = []  # the last one used comes first
         self.history: deque[str] = deque(maxlen=_KEPT)  # why it was recorded again
         self.eager_reason: str | None = None
-        self._recordings = self._effects = self._hits = self._eager_calls_left = 0
+        self._recordings = self._failures = self._hits = self._eager_calls_left = 0
         self._numbers: dict[Any, Any] = {}  # those that the recordings read
         self._warned = self._selections = False
 
@@ -91,22 +91,29 @@ class Jitted(Transformed):
 
         call = record_call(self._function, args, kwargs, self._numbers, self._selections)
         if call.effect is not None:
-            # The effect may stop, as when a cache is full or `verbose` is turned off.
-            self._effects += 1
-            if self._effects >= _TRIES_WITH_EFFECTS:
-                self._eager_calls_left = _FIRST_PAUSE * 4 ** (self._effects - _TRIES_WITH_EFFECTS)
-            if self._eager_calls_left or not call.may_settle:
-                self._warn(*call.effect)
+            self._fail(*call.effect, may_settle=call.may_settle)
             return call.result
-        self._recordings += 1
-        self._effects, self._numbers, self.eager_reason = 0, self._numbers | call.numbers, None
-        if miss is not None:
-            self.history.append(miss.reason + (f", at {Line.at(miss.site)}" if miss.site else ""))
+        self._numbers = self._numbers | call.numbers
         replay = unfollowed(Replay, call)
-        self.replays = [replay, *self.replays[: _KEPT - 1]]
         # Replaying gives the first call the very bits that later ones will have.
         result = Miss() if replay.commits else replay(args, kwargs)
+        if type(result) is Miss and result.site is not None:
+            self._fail("its path depends on how numbers are rounded", result.site, may_settle=True)
+            return call.result
+        self._recordings += 1
+        self._failures, self.eager_reason = 0, None
+        if miss is not None:
+            self.history.append(miss.reason + (f", at {Line.at(miss.site)}" if miss.site else ""))
+        self.replays = [replay, *self.replays[: _KEPT - 1]]
         return call.result if type(result) is Miss else result
+
+    def _fail(self, reason: str, site: Site, may_settle: bool) -> None:
+        """A recording was of no use. A later one may be: a cache fills, `verbose` is turned off."""
+        self._failures += 1
+        if self._failures >= _TRIES:
+            self._eager_calls_left = _FIRST_PAUSE * 4 ** (self._failures - _TRIES)
+        if self._eager_calls_left or not may_settle:
+            self._warn(reason, site)
 
     def _warn(self, reason: str, site: Site | None) -> None:
         line = Line.at(site or calling_site(INSTALLED))

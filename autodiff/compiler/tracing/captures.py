@@ -4,7 +4,6 @@ Call following and the tracer tell `Captures` of each load, store and unfollowed
 concern an object that existed before the call (see `older`) become guards, inputs or effects.
 """
 
-import logging
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -188,16 +187,15 @@ class Captures:
                     self.whole(getattr(value, name, None), depth + 1)
 
     def cached(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
-        """An `lru_cache` has given `result`. It may be cleared, and its arrays may be written."""
+        """A look-up, as in an `lru_cache`, has given `result`. Each replay looks again."""
         if self.older.once(function, args, *kwargs.items()):
             self.older.result(function, args, kwargs, result)
 
     def call(self, callee: Any, args: Any, kwargs: Any) -> None:
         """Code that we do not follow is about to be called."""
-        level = effects.silent_level(callee, args)
-        if level is not None:
-            if self.older.once(args[0], level):
-                self.older.result(logging.Logger.isEnabledFor, (args[0], level), {}, False)
+        query = effects.deciding_query(callee, args, kwargs)
+        if query is not None:
+            self.cached(query[0], query[1], {}, query[0](*query[1]))
             return
         reason = effects.of_call(callee, args, kwargs)
         if reason is not None:

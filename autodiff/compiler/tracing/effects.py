@@ -5,6 +5,7 @@ import pickle
 import random
 import weakref
 from collections import deque
+from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
@@ -41,7 +42,7 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     """Why this call has to be made every time, if it has to."""
     who, name = author(callee), getattr(callee, "__name__", "")
     is_container_method = getattr(callee, "__objclass__", None) in (list, dict, set, deque)
-    if is_container_method or callee is logging.getLogger:
+    if is_container_method or callee is logging.getLogger or _only_names_a_file(callee):
         return None
     if name in _IMPURE_NAMES or who is Author.COMPILED:
         return f"it calls {name_of(callee)}"
@@ -77,12 +78,22 @@ def has_hidden_state(owner: Any) -> bool:
     return not hasattr(owner, "__dict__") or author(type(owner)) is not Author.PYTHON
 
 
-def silent_level(callee: Any, args: Any) -> int | None:
-    """The level of a call to a logger that would drop it."""
+def deciding_query(callee: Any, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
+    """A function and its arguments, such that while its answer stays the call may be left out."""
+    if callee is np.geterr or (callee is np.seterr and "raise" not in (*args, *kwargs.values())):
+        return np.geterr, ()
+    if callee is logging.Logger.getEffectiveLevel or callee is logging.Logger.isEnabledFor:
+        return callee, (*args, *kwargs.values())
     level = _LEVELS.get(callee) if type(callee) is FunctionType else None
-    if callee is logging.Logger.isEnabledFor and len(args) == 2 and type(args[1]) is int:
-        level = args[1]
-    return None if level is None or args[0].isEnabledFor(level) else level
+    if level is not None and not args[0].isEnabledFor(level):
+        return logging.Logger.isEnabledFor, (args[0], level)
+    return None
+
+
+def _only_names_a_file(callee: Any) -> bool:
+    if isinstance(callee, type):
+        return issubclass(callee, PurePath)
+    return getattr(callee, "__qualname__", "").startswith("PurePath")
 
 
 class Draws:

@@ -211,14 +211,12 @@ class Older:
     def _array(self, array: np.ndarray, path: Path) -> None:
         guards, v, owner = self.guards, path.name, owner_of(array)
         if not (is_numeric(array) and is_numeric(owner) and is_compact(owner)):
-            guards.same(path, array)
-            guards.require(f"{v}.shape == {array.shape}", path)
+            self._members(array, path, "shape", "dtype", *objects.own_attributes(array))
             guards.require(
                 f"ndarray.tobytes({v}) == {guards.name(np.ndarray.tobytes(array))}", path
             )
             for position, item in enumerate(array.flat if array.dtype == object else ()):
                 self.capture(item, f"{v}.flat[{position}]", path.text)
-            self._members(array, path, *objects.own_attributes(array))
             return
         guards.like(path, array)
         if owner is not array:
