@@ -135,7 +135,8 @@ def scatters(rng, shape=None, count=None):
 
     def function(x, y, *arrays):
         added, assigned = x.copy(), x.copy()
-        np.add.at(added, index(arrays), y)
+        # NumPy 2.4 reads past the end of values that it has to broadcast here itself.
+        np.add.at(added, index(arrays), np.broadcast_to(y, x[index(arrays)].shape))
         assigned[index([np.array(array, order="C") for array in arrays])] = y * y
         return added, assigned * x
 

@@ -50,3 +50,13 @@ def test_random_problems(processor, family):
     count = 1 if family is large else PROBLEMS
     for seed in range(processor * count, (processor + 1) * count):
         check(family, seed)
+
+
+def test_chunks_of_a_few_long_rows():
+    def f(x):
+        x = x.copy()
+        x[:, :-1] += 0.5 * x[:, 1:]
+        return x, np.sum(np.sin(x), axis=0)
+
+    x = np.random.default_rng(0).normal(size=(3, 150_001))
+    assert_same(compiled(f)(x), f(x))
