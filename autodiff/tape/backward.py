@@ -64,8 +64,9 @@ def _walk(
                 if grad is not None:
                     pull_back_formulas(rule, op, grad, cotangents)
                 continue
-            if rule is _READ and len(op.inputs) == 1 and not node.shape and node not in wanted:
-                if node in pending:  # one entry of an array
+            if rule is _READ and len(op.inputs) == 1 and node not in wanted:
+                owned.discard(node)
+                if node in pending:  # an entry or a slice
                     cotangents.scatter(
                         op.inputs[0], Scattered(pending.pop(node), op.attrs["index"])
                     )

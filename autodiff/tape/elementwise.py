@@ -45,6 +45,9 @@ def pull_back_formulas(
         if position in skipped:
             continue
         node, values = operands[position], [grad]
+        if large and not reads and grad.shape == output.shape != node.shape:
+            cotangents.add(node, fit(formula(fit(grad, node)), node))  # linear, so sum first
+            continue
         for read in reads:
             value: Any = operands[read]
             values.append(value.value if type(value) is Node else value)

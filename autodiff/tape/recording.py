@@ -123,7 +123,7 @@ class Recording(Recorder):
                 node.value = result
             elif position not in skipped and inputs[position].value is None:
                 inputs[position].save(values[position])
-        frame = _getframe(3)  # above `apply`
+        frame = _getframe(4)  # whatever called `apply` is ours too
         while author_of[frame.f_code.co_filename] <= NUMERIC and frame.f_back:
             frame = frame.f_back
         site = frame.f_code, frame.f_lasti
