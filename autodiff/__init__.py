@@ -9,7 +9,7 @@ from autodiff.compiler.jit import EagerWarning, jit
 from autodiff.tape.gradient_tape import GradientTape
 from autodiff.tape.tensor import Tensor
 from autodiff.tape.variable import Variable
-from autodiff.transforms.custom import custom_gradient, primitive, recompute_grad, stop_gradient
+from autodiff.transforms.custom_gradient import custom_gradient
 from autodiff.transforms.derivatives import (
     differentiable,
     grad,
@@ -20,6 +20,8 @@ from autodiff.transforms.derivatives import (
     value_and_grad,
     vjp,
 )
+from autodiff.transforms.primitives import primitive, stop_gradient
+from autodiff.transforms.recompute import recompute_grad
 from gradients import ForwardOperation
 from gradients.errors import AutodiffError
 

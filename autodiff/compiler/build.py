@@ -9,6 +9,7 @@ from autodiff.compiler.kernels.loops import LoopKernel, vector_width
 from autodiff.compiler.lowering import lower, may_be_dropped
 from autodiff.compiler.passes.chunks import split, work_of
 from autodiff.compiler.passes.fusion import LARGEST_KERNEL, Fused, Kernel, fuse
+from autodiff.compiler.passes.in_place import overwritten
 from autodiff.compiler.passes.simplify import simplify
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
@@ -45,11 +46,11 @@ def compile_call(call: RecordedCall) -> Executable:
 
 
 def _calls(kernels: list[Kernel]) -> list[Call]:
-    users: dict[Memory, set[Kernel]] = defaultdict(set)
+    users: dict[Memory, list[Kernel]] = defaultdict(list)
     for kernel in kernels:
         memories = kernel.accesses if type(kernel) is Fused else [r.memory for r in refs_of(kernel)]  # type: ignore[arg-type]
-        for memory in memories:
-            users[memory].add(kernel)
+        for memory in dict.fromkeys(memories):
+            users[memory].append(kernel)
     calls = []
     for kernel in kernels:
         if type(kernel) is Fused:
@@ -65,6 +66,9 @@ def _calls(kernels: list[Kernel]) -> list[Call]:
             else:
                 call.name, call.callback = kernel.name, kernel
             calls.append(call)
+    homes = overwritten(kernels, users)
+    for call in calls:
+        call.pointers = [(homes.get(m, m), anchor, at) for m, anchor, at in call.pointers]
     return calls
 
 

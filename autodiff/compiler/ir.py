@@ -19,6 +19,7 @@ class Memory:
     size: int
     number: int | None = None  # among the body's buffers; None if lowering made it
     temporary: bool = True  # nothing before or after this turn of the body uses it
+    new: bool = True  # nothing before this turn does
     # Offsets that differ from turn to turn, one array for each anchor. Anchor 0 is the start.
     anchors: list[Any] = field(default_factory=lambda: [0])
 

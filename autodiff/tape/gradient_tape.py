@@ -16,6 +16,7 @@ from autodiff.tape.forward import as_operand
 from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.node import Node
 from autodiff.tape.recording import Recording
+from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
 from autodiff.tape.variable import Variable
 from gradients import ForwardOperation, GradientRegistry, default_registry
@@ -353,37 +354,6 @@ class GradientTape:
                 "Call it inside the tape's `with` block.",
                 also=ValueError,
             )
-
-
-def check_differentiable(value: Array, role: str) -> None:
-    dtype = dtype_of(value)
-    if dtype.kind not in "fc":
-        raise refusal(
-            f"A {role} of dtype {dtype} has no gradient: integers and booleans are discrete.",
-            "Use floats: write 2.0 for 2, or x.astype(float).",
-            also=TypeError,
-        )
-
-
-def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Array:
-    """The cotangent that a walk starts with: `weight`, checked and cast, or ones."""
-    shape, dtype = getattr(target, "shape", ()), dtype_of(target)
-    if weight is None:
-        if dtype.kind == "c":
-            raise refusal(
-                "The target is complex, and only a real number has a gradient.",
-                "Take its real part or its absolute value, or pass output_gradients.",
-                also=TypeError,
-            )
-        return np.ones(shape, dtype) if shape else dtype.type(1)
-    weight = as_operand(weight)
-    if np.shape(weight) != shape:
-        raise refusal(
-            f"{name} has shape {np.shape(weight)}, but its value has shape {shape}.",
-            "Give them the same shape.",
-            also=ValueError,
-        )
-    return cast(weight, dtype)
 
 
 def _result(unconnected: str, grad: Array | None, blank: tuple[tuple[int, ...], Any]) -> Any:

@@ -23,6 +23,7 @@ from autodiff.tape.tensor import (
     refuse,
     storage_of,
 )
+from autodiff.tape.variable import Variable
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import OPERAND, Index, Window, filled, is_compact
@@ -77,7 +78,10 @@ def _locate(view: Tensor) -> None:
 
 def assign(target: Array, index: Any, value: Any) -> None:
     """`target[index] = value`."""
-    _write_part(setitem, target, index, value)
+    if type(target) is Variable:
+        target[index] = value
+    else:
+        _write_part(setitem, target, index, value)
 
 
 def accumulate(target: Array, index: Any, value: Any) -> None:
@@ -185,7 +189,7 @@ def _rescue_saved_values(version: Node) -> None:
     for node in dict.fromkeys([version, *[alias() for alias in version.aliases or ()]]):
         if node is not None and node.value is not None:
             node.value = context.devices.copy_saved(node.value) if placing else node.value.copy("K")
-            node.aliases = None
+            node.aliases = []  # its memory is its own now
             for tape in node.tapes:
                 if tape.recording:
                     tape.moved(node)

@@ -31,7 +31,11 @@ def transposed(
     """
     recording = Recording(registry, watch_accessed_variables=False)
     noise = np.random.default_rng(0)
-    probes = [noise.uniform(1, 2, target.shape).astype(target.dtype) for target in targets]
+    turns = [1 + 0.7j if target.dtype.kind == "c" else 1 for target in targets]
+    probes = [
+        np.asarray(turn * noise.uniform(1, 2, target.shape), target.dtype)
+        for turn, target in zip(turns, targets)
+    ]
     nodes = [Node(probe, recording.alone or ()) for probe in probes]
     recording.roots.update(nodes)
     recording.recording = True

@@ -198,7 +198,7 @@ class Tensor:
 
         __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __add__
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __add__
 
 
 _new = object.__new__

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import optree
 
-import autodiff
+from autodiff.compiler.jit import jit
 from autodiff.follow import follow
 from autodiff.tape import nests
 from autodiff.tape.tensor import Tensor
@@ -159,7 +159,7 @@ class _Check:
         )
 
     def compiled(self, point: list[Array], rng: np.random.Generator) -> str | None:
-        compiled = autodiff.jit(self.problem.gradient)
+        compiled = jit(self.problem.gradient)
         # The first call records. Only later ones run compiled code.
         nearby = [moved(x, 1e-4 * largest(x) * random_like(rng, x)) for x in point]
         for at in (point, point, nearby):

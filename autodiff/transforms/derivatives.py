@@ -10,9 +10,9 @@ import numpy as np
 from autodiff.follow import follow
 from autodiff.follow.reach import warn_of_later_reads
 from autodiff.tape import nests
-from autodiff.tape.gradient_tape import check_differentiable, seed_for
 from autodiff.tape.jacobians import transposed
 from autodiff.tape.linking import duplicate
+from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import dtype_of
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
 from autodiff.wrapper import transformed

@@ -10,12 +10,13 @@ from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import nests
 from autodiff.tape.context import context, placing
 from autodiff.tape.forward import as_operand
-from autodiff.tape.gradient_tape import GradientTape, check_differentiable
+from autodiff.tape.gradient_tape import GradientTape
 from autodiff.tape.indexing import assign
 from autodiff.tape.linking import duplicate
 from autodiff.tape.node import Node
 from autodiff.tape.recording import same_bytes
-from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, kind_of, node_of
+from autodiff.tape.seeds import check_differentiable
+from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, kind_of, node_of, numbers_of
 from autodiff.tape.variable import Variable
 from gradients.errors import refusal
 from gradients.operation import Array
@@ -65,12 +66,9 @@ class Evaluation:
                 self.output, self.aux = _pair(self.output)
             self.output = nests.map_leaves(_settled, self.output)
             edited = [i for i, x in enumerate(self.sources) if _was_written(x, before[i])]
-        for i, (leaf, source) in enumerate(zip(given, self.sources)):
-            if i not in edited and type(leaf) is np.ndarray and not same_bytes(leaf, source._data):
-                raise refusal(
-                    "While it ran, the function changed one of its arguments under another name.",
-                    "Pass a copy of that argument.",
-                )
+        for i, leaf in enumerate(given):
+            if i not in edited:
+                _check_unchanged(leaf, self.sources[i])
         if edited:
             others = [arg for i, arg in enumerate(args) if i not in positions], kwargs
             self._hand_back(given, edited, nests.flatten(others)[0])
@@ -150,6 +148,14 @@ def _checked(leaf: Any) -> Array:
     leaf = as_operand(leaf)
     check_differentiable(leaf, "source")
     return leaf
+
+
+def _check_unchanged(argument: Any, source: Tensor) -> None:
+    if type(argument) is np.ndarray and not same_bytes(argument, numbers_of(source)):
+        raise refusal(
+            "While it ran, the function changed one of its arguments under another name.",
+            "Pass a copy of that argument.",
+        )
 
 
 def _pair(output: Any) -> tuple[Any, Any]:

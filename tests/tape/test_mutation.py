@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
+import gradients
 
 
 def peak_bytes(function, *args):
@@ -126,3 +127,23 @@ def test_a_variable_is_edited_only_by_assignment():
     assert_allclose(before.numpy(), 0)
     with pytest.raises(ad.AutodiffError, match="shape"):
         weight.assign(np.zeros(3))
+
+
+def test_a_saved_view_stays_a_source_after_its_memory_is_written():
+    with ad.GradientTape() as tape:
+        x = tape.watch(np.arange(4.0))
+        tail = x[2:]
+        y = np.sum(tail * tail) + tail[1:][0]
+        x[:] = 0.0
+    assert_allclose(tape.gradient(y, tail).numpy(), [4, 7])
+
+
+def test_a_keyword_of_a_primitive_is_kept_as_it_was():
+    registry = gradients.default_registry.copy()
+    registry.register("weigh", lambda op, grad: (grad * op.attrs["by"],))
+    weights = np.array([1.0, 2.0])
+    with ad.GradientTape(registry=registry) as tape:
+        x = tape.watch(np.ones(2))
+        y = ad.primitive("weigh")(lambda x, by: x * by)(x, by=weights)
+    weights[:] = 0.0
+    assert_allclose(tape.gradient(y, x).numpy(), [1, 2])

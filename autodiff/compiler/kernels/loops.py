@@ -87,7 +87,7 @@ class LoopKernel:
                 if axis == len(outer) - 1:
                     for piece in pieces:
                         piece.start_totals(lambda s: not s.detail.strides[-2])
-                    loops.callback(lambda: [piece.finish() for piece in pieces])
+                        loops.callback(piece.finish)
                 start, stop = out.share(count, chunks if axis == 0 else 1)
                 self._indices.append(loops.enter_context(out.loop(stop, start)))
             steady, varying = self._hoist()

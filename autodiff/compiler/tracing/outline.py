@@ -93,7 +93,7 @@ def bind(group: Group, trace: Trace) -> list[Bound]:
     steady, invariant = ~drift.any(axis=0), (buffers == buffers[0]).all(axis=0)
     sizes = np.array(trace.sizes)[buffers].max(axis=0).tolist()
     memories = [
-        Memory(size, number, number in body.born and number not in group.live)
+        Memory(size, number, number in body.born and number not in group.live, number in body.born)
         for number, size in enumerate(sizes)
     ]
     anchors: dict[tuple[int, bytes], int] = {}

@@ -11,7 +11,8 @@ import numpy as np
 
 from autodiff.compiler.tracing import operations
 from autodiff.compiler.tracing.indices import resolve_index
-from autodiff.compiler.tracing.selections import Selected, Selections, selected
+from autodiff.compiler.tracing.selected_operations import SelectedOperations
+from autodiff.compiler.tracing.selections import Selected, selected
 from autodiff.compiler.tracing.trace import Place, Trace
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node, Recorder
@@ -32,7 +33,7 @@ class Tracer(Recorder):
         super().__init__()
         self.trace = Trace()
         self.captures: Any = None
-        self.selections = Selections(self) if selections else None
+        self.selections = SelectedOperations(self) if selections else None
         self.effects: list[tuple[str, Site]] = []
         self.written: set[int] = set()
         self.assigned: dict[Any, Place] = {}  # by Variable

@@ -8,7 +8,8 @@ import numpy as np
 from autodiff.overloads.solving.program import Program, same
 from autodiff.overloads.solving.transcriber import Capture, Transcriber, snapshot
 from autodiff.overloads.table import unsupported
-from autodiff.tape.gradient_tape import GradientTape, seed_for
+from autodiff.tape.gradient_tape import GradientTape
+from autodiff.tape.seeds import seed_for
 from autodiff.tape.jacobians import transposed
 from autodiff.tape.linking import duplicate
 from autodiff.tape.tensor import Tensor, dtype_of, is_tracked, numbers_of, wrap

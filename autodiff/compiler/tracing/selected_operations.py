@@ -1,0 +1,246 @@
+"""The operations that leave the length of a selection free; see `selections`."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from autodiff.compiler.tracing import operations
+from autodiff.compiler.tracing.selections import Selected, Selections, Unsupported, selected
+from autodiff.tape.forward import apply
+from autodiff.tape.indexing import accumulate, assign
+from autodiff.tape.node import Node
+from autodiff.tape.tensor import Tensor, node_of
+from gradients.operation import Array
+from gradients.primitive import Primitive
+from gradients.regions import OPERAND, Index
+
+_ALL = slice(None)
+_ELEMENTWISE = frozenset({"where", "silence", "astype", "copy", "stop_gradient", "complex"})
+
+
+class SelectedOperations(Selections):
+    def record(
+        self, primitive: Primitive, nodes: Any, values: Any, outputs: Any, attrs: Any
+    ) -> bool:
+        """Whether this operation makes or uses a selection, and has been traced as such."""
+        live = [found for found in map(selected, nodes) if found and not found.selection.pinned]
+        name = primitive.name if primitive.builtin or "call" in attrs else None
+        if not live and name not in ("getitem", "setitem", "add_at", "library_call"):
+            return False
+        function = primitive.function
+        plain = isinstance(function, np.ufunc) and function.signature is None
+        plain |= getattr(function, "__module__", None) == "_operator" and name != "matmul"
+        handler = (
+            SelectedOperations._elementwise
+            if plain or name in _ELEMENTWISE
+            else _HANDLERS.get(name)
+        )
+        try:
+            if handler is None or (len(outputs) != 1 and name != "library_call"):
+                raise Unsupported
+            with np.errstate(all="ignore"):
+                results = handler(self, primitive, nodes, values, outputs[0], attrs, live)
+        except Unsupported:
+            for node in nodes:
+                self.pin(node)
+            return False
+        for node, result in zip(outputs, results if type(results) is list else [results]):
+            is_tensor = isinstance(result, Tensor)
+            self.tracer.settle(node, node_of(result).place[0] if is_tensor else result)  # type: ignore[union-attr]
+        return True
+
+    # One handler for each kind of operation. `out` is the node of its first result.
+
+    def _elementwise(
+        self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any
+    ) -> Any:
+        model = live[0]
+        padded = [self._padded(node, value, model) for node, value in zip(nodes, values)]
+        return model._replace(padded=apply(op, padded, attrs))
+
+    def _reduce(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
+        (found,), count = live, values[0].ndim
+        if count + found.axis not in attrs["axis"]:
+            dropped = 0 if attrs["keepdims"] else sum(a > count + found.axis for a in attrs["axis"])
+            return Selected(apply(op, [found.padded], attrs), found.axis + dropped, found.selection)
+        ignored = {"sum": False, "max": -np.inf, "min": np.inf}[op.name]
+        if op.name != "sum":
+            if out.dtype.kind != "f":
+                raise Unsupported
+            bool(np.sum(found.selection.mask))  # NumPy raises on an empty selection
+        return apply(op, [np.where(found.mask, found.padded, ignored)], attrs)
+
+    def _matmul(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
+        (a, b), (left, right) = values, map(selected, nodes)
+        if a.ndim > 2 or b.ndim > 2 or len(live) < bool(left) + bool(right):
+            raise Unsupported
+        inner = [-1, -b.ndim]
+        if left and right and [left.axis, right.axis] == inner:
+            self._require_same(left.selection, right.selection)
+            return np.where(left.mask, left.padded, 0) @ np.where(right.mask, right.padded, 0)
+        if left and left.axis != inner[0]:
+            return left._replace(padded=left.padded @ self._twin(nodes[1], b), axis=-b.ndim)
+        if right and right.axis != inner[1]:
+            return right._replace(padded=self._twin(nodes[0], a) @ right.padded)
+        raise Unsupported
+
+    def _reshape(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
+        """Only where the selected axis stays as it is, whatever its length."""
+        (found,), shape = live, values[0].shape
+        axis = found.axis
+        if op.name == "transpose":
+            axis = attrs["axes"].index(len(shape) + axis) - len(shape)
+            return Selected(apply(op, [found.padded], attrs), axis, found.selection)
+        if op.name == "reshape":
+            after = prod(shape[len(shape) + axis + 1 :])
+            spots = range(-out.ndim, 0)
+            fits = [
+                a for a in spots if out.shape[a] == shape[axis] and prod(out.shape[a:][1:]) == after
+            ]
+            if not fits or [n for n in shape if n != 1] != [n for n in out.shape if n != 1]:
+                raise Unsupported
+            axis = fits[0]
+        full = list(out.shape)
+        full[axis] = found.selection.mask.size
+        return Selected(apply(op, [found.padded], {"shape": tuple(full)}), axis, found.selection)
+
+    def _nonzero(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
+        function = attrs["call"].function
+        if live or function not in (np.nonzero, np.flatnonzero) or len(nodes) != 1:
+            raise Unsupported
+        selection, shape = self._selection(nodes[0], values[0]), values[0].shape
+        grids = np.indices(shape if function is np.nonzero else [prod(shape)])
+        return [Selected(np.where(selection.mask, g.ravel(), 0), -1, selection) for g in grids]
+
+    def _read(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
+        index, source = attrs["index"], selected(nodes[0])
+        if len(nodes) == 1:
+            if not live:
+                raise Unsupported
+            return live[0]._replace(padded=live[0].padded[index], axis=_axis_after(index, nodes[0]))
+        index, nodes, values = _integers_as_operands(index, nodes, values, 1)
+        axis, rest = _position(index, len(nodes) - 1)
+        if out.dtype.kind not in "biufc" or (source and (axis or index != (OPERAND,))):
+            raise Unsupported
+        if np.result_type(values[1]).kind == "b" and len(nodes) == 2:
+            selection = self._selection(nodes[1], values[1])
+            if source or selected(nodes[1]):
+                if not source or source.axis != -values[0].ndim or len(live) != 2:
+                    raise Unsupported
+                self._require_same(live[0].selection, live[1].selection)
+                return source._replace(selection=selection)
+            whole = self._traced(self._twin(nodes[0], values[0]))
+            shape = (
+                *whole.shape[:axis],
+                selection.mask.size,
+                *whole.shape[axis + values[1].ndim :],
+            )
+            padded = np.copy(whole).reshape(shape)[(*index[:axis], _ALL, *rest)]
+            return Selected(padded, axis - out.ndim, selection)
+        arrays, model = self._safe_indices(nodes[1:], values[1:], live)
+        padded = apply(op, [self._twin(nodes[0], values[0]), *arrays], {"index": index})
+        count = max(map(np.ndim, values[1:]))
+        return Selected(padded, axis + count + model.axis - out.ndim, model.selection)
+
+    def _traced(self, value: Array) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        value = np.ascontiguousarray(value)
+        return self._at(self.tracer.copied_constant(value), value)
+
+    def _safe_indices(self, nodes: Any, values: Any, live: Any) -> tuple[list[Array], Selected]:
+        model = next(filter(None, map(selected, nodes)), None)
+        if model is None or any(np.result_type(value).kind == "b" for value in values):
+            raise Unsupported
+        padded = [self._padded(node, value, model) for node, value in zip(nodes, values)]
+        return [np.where(model.mask, array, 0) for array in padded], model
+
+    def _write(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
+        index, window, target = attrs["index"], attrs["window"], selected(nodes[0])
+        put = accumulate if op.name == "add_at" else assign
+        if target is not None:
+            if window or target.selection.pinned:
+                raise Unsupported
+            if len(nodes) > 2:
+                mask = selected(nodes[2])
+                if index != (OPERAND,) or mask is None or target.axis != -values[0].ndim:
+                    raise Unsupported
+                self._require_same(mask.selection, target.selection)
+                model = target._replace(selection=self._selection(nodes[2], values[2]))
+                value, old = self._padded(nodes[1], values[1], model), target.padded
+                new = np.where(model.mask, old + value if put is accumulate else value, old)
+                return target._replace(padded=new.astype(out.dtype))
+            model = target._replace(axis=_axis_after(index, nodes[0]))
+            padded = np.copy(target.padded)
+            put(padded, index, self._padded(nodes[1], values[1], model))
+            return target._replace(padded=padded)
+        if len(nodes) == 2:
+            raise Unsupported
+        index, nodes, values = _integers_as_operands(index, nodes, values, 2)
+        axis, rest = _position(index, len(nodes) - 2)
+        if any(part != _ALL for part in (*index[:axis], *rest)):
+            raise Unsupported
+        whole = self.tracer.target
+        data = values[0] if window is None else window.onto(values[0])
+        place = self.tracer.part(whole, values[0], data)
+        if np.result_type(values[2]).kind == "b" and len(nodes) == 3 and not selected(nodes[2]):
+            selection, count = self._selection(nodes[2], values[2]), values[2].ndim
+            after = data.shape[axis + count :]
+            model = Selected(selection.mask, -1 - len(after), selection)
+            old = np.copy(self._at(place, data)).reshape(
+                *data.shape[:axis], selection.mask.size, *after
+            )
+            value = self._padded(nodes[1], values[1], model)
+            new = np.where(model.mask, old + value if put is accumulate else value, old)
+            source = self.tracer.place_of(new.astype(data.dtype).reshape(data.shape))
+            self.tracer.emit(operations.assign, {}, [place, source], [place])
+            return whole
+        arrays, model = self._safe_indices(nodes[2:], values[2:], live)
+        if put is assign:
+            raise Unsupported
+        model = model._replace(axis=model.axis - (data.ndim - axis - len(arrays)))
+        value = np.where(model.mask, self._padded(nodes[1], values[1], model), 0)
+        inputs = [place, *map(self.tracer.place_of, [value, *arrays])]
+        self.tracer.emit(operations.scatter, {"first": axis, "add": True}, inputs, [place])
+        return whole
+
+
+def _integers_as_operands(index: Index, nodes: Any, values: Any, first: int) -> tuple[Any, ...]:
+    """Beside an array, an integer indexes as an array does."""
+    operands = iter(zip(nodes[first:], values[first:]))
+    used = [part for part in index if part is OPERAND or type(part) is int]
+    more_nodes, more_values = zip(*[next(operands) if x is OPERAND else (None, x) for x in used])
+    index = tuple(OPERAND if type(part) is int else part for part in index)
+    return index, [*nodes[:first], *more_nodes], [*values[:first], *more_values]
+
+
+def _position(index: Index, arrays: int) -> tuple[int, Index]:
+    """The axis of an index's arrays, and the parts after them, if all other parts are slices."""
+    axis = next(i for i, part in enumerate(index) if part is OPERAND)
+    rest = index[axis + arrays :]
+    if any(type(part) is not slice for part in (*index[:axis], *rest)):
+        raise Unsupported
+    return axis, rest
+
+
+def _axis_after(index: Index, node: Node) -> int:
+    """Where a basic index takes the selected axis, which it has to leave whole."""
+    axis, consumed = node.place[0].axis, sum(part is not None and part is not ... for part in index)
+    index = index if ... in index else (*index, ...)
+    gap = index.index(...)
+    parts = [*index[:gap], *[_ALL] * (node.ndim - consumed), *index[gap + 1 :]]
+    position = [i for i, part in enumerate(parts) if part is not None][axis]
+    if parts[position] != _ALL:
+        raise Unsupported
+    return -sum(type(part) is not int for part in parts[position:])
+
+
+_HANDLERS: dict[str | None, Any] = {
+    **dict.fromkeys(["sum", "max", "min"], SelectedOperations._reduce),
+    **dict.fromkeys(["reshape", "transpose", "broadcast_to"], SelectedOperations._reshape),
+    **dict.fromkeys(["setitem", "add_at"], SelectedOperations._write),
+    "matmul": SelectedOperations._matmul,
+    "getitem": SelectedOperations._read,
+    "library_call": SelectedOperations._nonzero,
+}

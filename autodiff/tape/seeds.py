@@ -1,0 +1,42 @@
+"""Where a backward walk may start and end, and the cotangent that it starts with."""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.forward import as_operand
+from autodiff.tape.tensor import dtype_of
+from gradients.errors import refusal
+from gradients.operation import Array
+from gradients.rules.arithmetic import cast
+
+
+def check_differentiable(value: Array, role: str) -> None:
+    dtype = dtype_of(value)
+    if dtype.kind not in "fc":
+        raise refusal(
+            f"A {role} of dtype {dtype} has no gradient: integers and booleans are discrete.",
+            "Use floats: write 2.0 for 2, or x.astype(float).",
+            also=TypeError,
+        )
+
+
+def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Array:
+    """The cotangent that a walk starts with: `weight`, checked and cast, or ones."""
+    shape, dtype = getattr(target, "shape", ()), dtype_of(target)
+    if weight is None:
+        if dtype.kind == "c":
+            raise refusal(
+                "The target is complex, and only a real number has a gradient.",
+                "Take its real part or its absolute value, or pass output_gradients.",
+                also=TypeError,
+            )
+        return np.ones(shape, dtype) if shape else dtype.type(1)
+    weight = as_operand(weight)
+    if np.shape(weight) != shape:
+        raise refusal(
+            f"{name} has shape {np.shape(weight)}, but its value has shape {shape}.",
+            "Give them the same shape.",
+            also=ValueError,
+        )
+    return cast(weight, dtype)

@@ -1,0 +1,80 @@
+"""A call that the tapes will take for one operation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autodiff.follow import follow
+from autodiff.tape import nests
+from autodiff.tape.adoption import see
+from autodiff.tape.context import context
+from autodiff.tape.forward import as_operand
+from autodiff.tape.linking import duplicate, link_nodes
+from autodiff.tape.node import Node
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import Tensor, node_of
+from autodiff.tape.variable import Variable
+from gradients.errors import refusal
+from gradients.operation import Array, ForwardOperation
+
+
+class Block:
+    """A call of a function on private copies of its arguments, and what the tapes saw of it."""
+
+    def __init__(self, args: Any, kwargs: Any) -> None:
+        self.leaves, self.nesting = nests.flatten((tuple(args), kwargs))
+        self.leaves = [_snapshot(see(leaf)) for leaf in self.leaves]
+        self.tapes = [t for t in context.recorders if isinstance(t, Recording) and t.recording]
+        for leaf in self.leaves:
+            node = node_of(leaf) if isinstance(leaf, Tensor) else None
+            others = node.tapes if node else ()
+            self.tapes += [t for t in others if isinstance(t, Recording) and t not in self.tapes]
+        self.starts = [len(tape.operations) for tape in self.tapes]
+
+    def call(self, function: Callable[..., Any]) -> Any:
+        """Call `function` on further copies, which it cannot edit unnoticed."""
+        given = [duplicate(x) if isinstance(x, Tensor) else _snapshot(x) for x in self.leaves]
+        before = [node_of(x) if isinstance(x, Tensor) else None for x in given]
+        args, kwargs = self.nesting.unflatten(given)
+        result = follow(function)(*args, **kwargs)
+        if any(node is not None and node_of(x) is not node for x, node in zip(given, before)):
+            raise refusal(
+                f"{getattr(function, '__name__', function)} writes to one of its arguments, "
+                "which custom_gradient and recompute_grad do not pass on.",
+                "Write into a copy, and return that.",
+            )
+        return result
+
+    def operations(self) -> list[tuple[Recording, list[ForwardOperation]]]:
+        return [(tape, tape.operations[start:]) for tape, start in zip(self.tapes, self.starts)]
+
+    def closed_over(self, outputs: Sequence[Array]) -> dict[Node, Variable | None]:
+        """The watched values, other than arguments, that `outputs` depend on."""
+        arguments = {node_of(x) for x in self.leaves if isinstance(x, Tensor)}
+        ends = [node_of(x) for x in map(as_operand, outputs) if isinstance(x, Tensor)]
+        found: dict[Node, Variable | None] = {}
+        for tape, operations in self.operations():
+            needed = dict.fromkeys(node for node in ends if node and tape in node.tapes)
+            for op in reversed(operations):
+                if [needed.pop(node) for node in op.outputs if node in needed]:
+                    used = (x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices)
+                    needed.update(dict.fromkeys(used))
+            for node in needed:
+                if node not in arguments:
+                    readers = (v for v, reads in tape.watched.values() if node in reads)
+                    found[node] = next((v for v in readers if isinstance(v, Variable)), None)
+        return found
+
+    def link(self, name: str, outside: Sequence[Node], results: Any, pullback: Any) -> list[Array]:
+        nodes = [node_of(x) if isinstance(x, Tensor) else None for x in self.leaves]
+        nodes += outside
+        tapes = tuple(dict.fromkeys(tape for node in nodes if node for tape in node.tapes))
+        values = [None] * len(nodes)
+        return link_nodes(name, nodes, values, tapes, results, {"pullback": pullback})
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return duplicate(value)
+    return value.copy("K") if type(value) is np.ndarray else value

@@ -1,0 +1,79 @@
+"""Operations that the user defines, and `stop_gradient`."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.arguments import replace_tensors, scan
+from autodiff.tape.forward import apply
+from autodiff.tape.linking import detached
+from autodiff.tape.tensor import escape, is_watched
+from gradients.errors import refusal
+from gradients.operation import Array
+from gradients.primitive import Primitive
+
+
+def stop_gradient(x: Any) -> Any:
+    """The value of `x`, or of a nest, as a constant to every tape.
+
+    >>> ad.grad(lambda x: x * ad.stop_gradient(x))(3.0)
+    np.float64(3.0)
+    """
+    return replace_tensors(x, detached)
+
+
+def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorator: the tape records a call as one operation, whose rule is registered as `name`.
+
+    The function gets plain NumPy values and returns an array or a tuple of them. Positional
+    arguments are the operation's inputs; keywords are its `attrs` and have no gradient.
+
+    >>> @ad.primitive("cube")
+    ... def cube(x):
+    ...     return x**3
+    >>> @gradients.default_registry.register("cube", override=True)
+    ... def cube_grad(op, grad):
+    ...     return (grad * 3 * op.inputs[0] ** 2,)
+    >>> ad.grad(cube)(2.0)
+    np.float64(12.0)
+    """
+    if not isinstance(name, str):
+        raise refusal("A primitive needs a name.", 'Write @ad.primitive("name").', also=TypeError)
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def isolated(*inputs: Array, **attrs: Any) -> Any:
+            result = function(*map(_read_only, inputs), **attrs)
+            return tuple(map(_owned, result)) if isinstance(result, tuple) else _owned(result)
+
+        operation = Primitive(name, isolated, builtin=False)
+
+        @wraps(function)
+        def call(*inputs: Any, **attrs: Any) -> Any:
+            attrs = replace_tensors(attrs, lambda x: escape(x, f"passed to {name} by keyword"))
+            if not scan(inputs):
+                return function(*inputs, **attrs)
+            kept = {key: x.copy() if type(x) is np.ndarray else x for key, x in attrs.items()}
+            return apply(operation, inputs, kept)  # the rule reads them later
+
+        return call
+
+    return decorate
+
+
+def _read_only(value: Array) -> Array:
+    if type(value) is np.ndarray:
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _owned(result: Any) -> Array:
+    """A copy, since the function may return a view of its input, or a buffer that it reuses."""
+    if is_watched(result):
+        raise refusal(
+            "A primitive used a watched value that is not among its arguments.",
+            "Pass that value as a positional argument.",
+        )
+    return np.array(result) if np.ndim(result) else np.asarray(result)[()]

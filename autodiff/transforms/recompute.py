@@ -1,0 +1,91 @@
+"""`recompute_grad`: running a function again instead of keeping its values."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from autodiff.overloads.arguments import scan
+from autodiff.tape import nests
+from autodiff.tape.backward import backward
+from autodiff.tape.context import context, enter, leave
+from autodiff.tape.forward import as_operand
+from autodiff.tape.linking import detached
+from autodiff.tape.node import merge
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import Tensor, node_of, numbers_of
+from autodiff.transforms.blocks import Block
+from autodiff.transforms.evaluation import plain
+from autodiff.wrapper import transformed
+from gradients.errors import refusal
+from gradients.operation import Array
+
+P = ParamSpec("P")
+
+
+def recompute_grad(f: Callable[P, Any]) -> Callable[P, Any]:
+    """Decorator: keep only the arguments of `f`, and run it again in the backward pass.
+
+    This trades time for memory. `f` must give the same result the second time, or is refused.
+
+    >>> step = ad.recompute_grad(lambda x: np.sin(np.sin(x)))
+    >>> ad.grad(lambda x: step(step(x)))(0.0)
+    np.float64(1.0)
+    """
+    return transformed(_recompute_grad, f)
+
+
+def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
+    if not context.recorders and not scan((args, kwargs)):
+        return f(*args, **kwargs)
+    block = Block(args, kwargs)
+    results, nesting = nests.flatten(block.call(f))
+    outside = block.closed_over(results)
+    checksums = list(map(_checksum, results))
+    registry = block.tapes[-1].registry if block.tapes else None
+
+    def pullback(*cotangents: Array) -> list[Array]:
+        assert registry is not None
+        again = Recording(registry, watch_accessed_variables=False)
+        arguments = [node_of(x) if isinstance(x, Tensor) else None for x in block.leaves]
+        for node in filter(None, [*arguments, *outside]):
+            node.tapes = merge(node.tapes, (again,))
+        again.watched = {id(v): (v, []) for v in outside.values() if v is not None}
+        again.recording = True
+        enter(again)
+        try:
+            redone = [as_operand(x) for x in nests.flatten(block.call(f))[0]]
+            ends = [node_of(x) if isinstance(x, Tensor) else None for x in redone]
+            again.recording = False
+            used = {id(x) for op in again.operations for x in op.inputs} | set(map(id, ends))
+            lost = any(v is None and id(node) not in used for node, v in outside.items())
+            if lost or list(map(_checksum, redone)) != checksums:
+                raise refusal(
+                    f"{getattr(f, '__name__', f)} gave another result when it was recomputed.",
+                    "Pass it, as arguments, whatever changes between calls: Variables that are "
+                    "assigned, loop variables, random numbers.",
+                )
+            groups: list[Any] = [[node] for node in arguments]
+            groups += [[n] if v is None else again.watched[id(v)][1] for n, v in outside.items()]
+            seeds = [(end, g) for end, g in zip(ends, cotangents) if end and again in end.tapes]
+            found = backward(again, seeds, [n for group in groups for n in group if n], True)
+        finally:
+            leave(again)
+            again.close()
+            for node in filter(None, [*arguments, *outside]):
+                node.tapes = tuple(tape for tape in node.tapes if tape is not again)
+        parts = [[found.pop(node) for node in group if node in found] for group in groups]
+        return [plain(sum(part[1:], part[0])) if part else None for part in parts]
+
+    frozen = [detached(as_operand(result)) for result in results]
+    for (tape, operations), start in zip(block.operations(), block.starts):
+        del tape.operations[start:]
+        for node in (node for op in operations for node in op.outputs):
+            # If one of these values got out of f by another way, using it is refused.
+            node.tapes = tuple(tape.missed if other is tape else other for other in node.tapes)
+    return nesting.unflatten(block.link("recompute_grad", list(outside), frozen, pullback))
+
+
+def _checksum(value: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(numbers_of(value)).data)
