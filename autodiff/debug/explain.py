@@ -31,8 +31,7 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
             "Write f = ad.jit(...), call f, and then ad.debug.explain(f).",
             also=TypeError,
         )
-    count = len(jitted.replays)
-    lines = [f"{jitted!r} has {count} recording{'s' * (count != 1)}."]
+    lines = [f"{jitted!r} has {_counted(len(jitted.replays), 'recording')}."]
     if jitted.eager_reason is not None:
         lines.append(f"It runs eagerly, because {jitted.eager_reason}")
     elif not jitted.replays:
@@ -44,6 +43,10 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
         inputs = replay.check(args, kwargs) if replay else jitted.replays[0].example
         lines += _kernels(replay or jitted.replays[0], inputs)
     return Report("\n".join(lines))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _kernels(replay: Any, inputs: Any) -> list[str]:
@@ -58,13 +61,14 @@ def _kernels(replay: Any, inputs: Any) -> list[str]:
         times = {call: min(seconds, run[call]) for call, seconds in times.items()}
     total = sum(times.values()) or 1.0
     lines = [
-        f"{len(times)} kernels in {counts.total():,} calls; "
+        f"{_counted(len(times), 'kernel')} in {_counted(counts.total(), 'call')}; "
         f"{executable.table.arena_size:,} bytes of working memory.",
         "",
         "  time   calls  kernel",
     ]
     ranked = sorted(times, key=lambda call: -times[call])
     shown = [call for call in ranked[:_MOST_KERNELS] if times[call] >= 0.01 * total]
+    shown = shown or ranked[:_MOST_KERNELS]  # all too short for the clock
     for call in shown:
         name = f"{call.name} (NumPy)" if call.callback else call.name
         lines.append(f"{times[call] / total:6.1%} {counts[call]:7,}  {name}")
@@ -74,7 +78,9 @@ def _kernels(replay: Any, inputs: Any) -> list[str]:
             lines.append(f"{'':18}and {len(places) - _MOST_LINES} more lines")
     if len(ranked) > len(shown):
         rest = sum(times[call] for call in ranked[len(shown) :])
-        lines.append(f"{rest / total:6.1%} {'':7}  {len(ranked) - len(shown)} more kernels")
+        lines.append(
+            f"{rest / total:6.1%} {'':7}  {_counted(len(ranked) - len(shown), 'more kernel')}"
+        )
     callbacks = dict.fromkeys(f"  {c.name}, at {Line.at(c.sites[0])}" for c in ranked if c.callback)
     heading = "These call back into NumPy:" if callbacks else "Nothing calls back into NumPy."
     return [*lines, "", heading, *callbacks]

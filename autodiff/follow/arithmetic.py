@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.follow.numbers import current, varying
 from autodiff.overloads.arguments import ATOMS, claimed, replace_tensors, scan
 from autodiff.overloads.operators import BINARY
 from autodiff.overloads.standins.base import STAND_INS, is_array, operate, seen
@@ -28,6 +29,8 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
     own_methods = [f"__i{name}__"] * in_place + [f"__{name}__"]
 
     def hook(left: Any, right: Any, /) -> Any:
+        if varying:
+            left, right = current(left), current(right)
         if type(left) in _NUMBERS and type(right) in _NUMBERS:
             return plain(left, right)
         follower = context.follower

@@ -28,7 +28,10 @@ def call_cached(cached: Any, memo: dict[Any, Any], /, *args: Any, **kwargs: Any)
         return memo[key]
     if tensors or (type(function) is FunctionType and is_rewritten(function.__code__)):
         return see(cached(*args, **kwargs))  # it may close over watched values
-    return see(unfollowed(cached, *args, **kwargs))
+    result = unfollowed(cached, *args, **kwargs)
+    if context.tracer is not None:
+        context.tracer.captures.cached(cached, args, kwargs, result)
+    return see(result)
 
 
 def _key(value: Any) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 
 from autodiff.follow.arithmetic import OPERATORS
 from autodiff.follow.caches import warn_if_same
+from autodiff.follow.numbers import current, varying
 from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.reach import guard_adopted
 from autodiff.overloads.arguments import ATOMS
@@ -41,7 +42,7 @@ def inspect_loads() -> None:
 def see(value: Any) -> Any:
     kind = type(value)
     if kind in _SIMPLE:
-        return value
+        return current(value) if varying else value
     follower = context.follower
     if follower is None:
         return value
@@ -143,12 +144,17 @@ def spread(arguments: Any) -> Any:
 
 
 def compared(value: Any) -> Any:
-    if type(value) not in _SIMPLE and context.tracer is not None:
+    if type(value) not in ATOMS and context.tracer is not None:
         context.tracer.captures.pin(value)
     return value
 
 
 def identity(value: Any) -> Any:
+    if (
+        context.tracer is not None
+        and (given := context.tracer.captures.identity(value)) is not None
+    ):
+        return given
     return adoption.unsee(compared(value)) if adopting else value
 
 

@@ -30,6 +30,8 @@ class Attributes:
         see = _get(self, "see")
         owner = see(_get(self, "owner"))
         if context.tracer is not None:
+            if (number := context.tracer.captures.number(owner, name)) is not None:
+                return number
             context.tracer.captures.attribute(owner, name)
         return see(getattr(owner, name))
 

@@ -206,6 +206,16 @@ class Rewriter(ast.NodeVisitor):
         changed.orelse.insert(0, turn)
         return changed
 
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        changed = self.generic_visit(node)
+        changed.subject = _call(node.subject, "compared", changed.subject)
+        return changed
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        changed = self.generic_visit(node)
+        changed.value = _call(node.value, "compared", changed.value)
+        return changed
+
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
         manager = _call(node.context_expr, "see", self._operand(node.context_expr))
         return ast.withitem(manager, node.optional_vars and self.visit(node.optional_vars))

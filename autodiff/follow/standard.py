@@ -47,6 +47,8 @@ def stand_in(callee: Any) -> Callable[..., Any]:
     if id(callee) in _READ_THEIR_CALLER:
         if context.tracer is not None:
             context.tracer.captures.call(callee, (), {})
+            if callee is vars:
+                return _vars
         if context.adopted and callee in (eval, exec):
             frame = calling_frame(ENGINE)
             guard_adopted(callee, "is not followed", frame.f_globals, dict(frame.f_locals))
@@ -73,6 +75,12 @@ def _call(callee: Any, may_call_back: bool, /, *args: Any, **kwargs: Any) -> Any
     if callee is dict and args and type(args[0]) in (list, tuple):
         args = (list(map(see, args[0])), *args[1:])  # each pair may be an adopted array
     return see(callee(*args, **kwargs))
+
+
+def _vars(*args: Any) -> Any:
+    if args:
+        context.tracer.captures.attribute(args[0], "__dict__")
+    return vars(*args) if args else calling_frame(ENGINE).f_locals
 
 
 def _is_unfollowed(value: Any) -> bool:

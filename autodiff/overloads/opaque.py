@@ -73,7 +73,11 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     values = list(map(numbers_of, values))
     call = Call(function, structure, tuple(OPERAND if u else x for x, u in zip(leaves, is_operand)))
     copies = [value.copy("K") if type(value) is np.ndarray else value for value in values]
-    result = unfollowed(call, *copies)
+    try:
+        result = unfollowed(call, *copies)
+    except Exception:
+        replace_tensors(leaves, look)  # if the caller catches this, its path depends on them
+        raise
 
     parts, nesting = nests.flatten(result)
     for value, given in zip(values, copies):

@@ -18,6 +18,7 @@ from autodiff.tape.tensor import (
     Tensor,
     address,
     is_tracked,
+    look,
     node_of,
     numbers_of,
     refuse,
@@ -179,7 +180,12 @@ def write(
     if placing:
         tapes = context.devices.write(primitive, nodes, values, attrs, tapes)
     else:
-        primitive.function(*values, **attrs)
+        try:
+            primitive.function(*values, **attrs)
+        except Exception:
+            for operand in (value, *arrays):
+                look(operand)  # if the caller catches this, its path depends on these numbers
+            raise
     written = record_one(primitive, nodes, values, storage.data, attrs, tapes)
     storage.node = written._node if isinstance(written, Tensor) else None
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.follow import follow
 from autodiff.overloads.arguments import replace_tensors, scan
+from autodiff.tape.context import context
 from autodiff.tape.forward import apply
 from autodiff.tape.linking import detached
 from autodiff.tape.tensor import escape, is_watched
@@ -53,7 +55,8 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         def call(*inputs: Any, **attrs: Any) -> Any:
             attrs = replace_tensors(attrs, lambda x: escape(x, f"passed to {name} by keyword"))
             if not scan(inputs):
-                return function(*inputs, **attrs)
+                # Under jit, what it reads from outside has to be guarded.
+                return (function if context.tracer is None else follow(function))(*inputs, **attrs)
             kept = {key: x.copy() if type(x) is np.ndarray else x for key, x in attrs.items()}
             return apply(operation, inputs, kept)  # the rule reads them later
 

@@ -25,7 +25,7 @@ def assert_same(found, expected, slack=1, precision=None):
         assert (leaf.dtype, leaf.shape) == (want.dtype, want.shape)
         if want.dtype.kind in "fc":
             tolerance = 64 * slack * max(np.finfo(t).eps for t in (want.dtype, precision or float))
-            scale = np.abs(want[np.abs(want) < 1e6]).max(initial=1)
+            scale = np.abs(want[np.abs(want) < np.float64(1e6)]).max(initial=1)
             assert_allclose(leaf, want, rtol=tolerance, atol=tolerance * scale)
         else:
             assert_array_equal(leaf, want)

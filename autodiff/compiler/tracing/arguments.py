@@ -26,6 +26,7 @@ class Arguments:
             data = value if compact else np.array(value, order="C")
             node = older.add_input(v if compact else f"array({v}, order='C')", data, v)
             self.arrays.append((value, wrap(data, node), node.place[0][0]))
+            older.arguments[id(self.arrays[-1][1])] = value, path
             return self.arrays[-1][1]
         # A known integer makes better code, so it is an input only once it has changed.
         if older.varies(value, path.text) if kind is int else is_number(value):

@@ -85,6 +85,7 @@ def record_call(
             tracer.alone = None
             if selections:
                 selecting.remove(tracer)
+            captures.older.close()
             leave(tracer)
             arguments.hand_back()
         arguments.refuse_overlaps()
@@ -107,6 +108,7 @@ def _find_changes(
     if drawn is not None:
         tracer.effect(f"it draws random numbers from {drawn[0]}", drawn[1] or start)
     fetched = call.check(args, kwargs, fetched=True)
+    text: str | None
     if isinstance(fetched, int):
         text = call.guard_texts[fetched]
     else:
@@ -124,7 +126,9 @@ def _replaced(older: Older, fetched: dict[str, Any], again: Any) -> str | None:
     for value, path in older.objects.values():
         now = fetched.get(path.name, value)
         if now is not value and not isinstance(again, int) and now is again[path.name]:
-            if isinstance(value, np.ndarray | list | dict | set) or objects.has_state(value):
+            if isinstance(value, np.ndarray | list | dict | set | float) or objects.has_state(
+                value
+            ):
                 return path.text
     return None
 

@@ -16,13 +16,14 @@ import numpy as np
 
 from autodiff.compiler.tracing import effects, objects
 from autodiff.compiler.tracing.guards import ABSENT, Path
-from autodiff.compiler.tracing.older import ATOMS, Numbers, Older
+from autodiff.compiler.tracing.older import ATOMS, Numbers, Older, needs_plain
 from autodiff.compiler.tracing.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.authors import Author, author
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import variable as variables
+from autodiff.tape.adoption import unsee
 from autodiff.tape.tensor import Tensor
 from autodiff.tape.variable import Variable
 from gradients.errors import INSTALLED, Site, calling_site
@@ -38,6 +39,7 @@ class Captures:
         self.attributes: dict[tuple[int, str], Any] = {}  # the guarded ones, with their owners
         self.variables: dict[Variable, Place] = {}  # the older ones
         self._numbers: dict[tuple[int, str], Tensor | None] = {}
+        self._identified: dict[Path, np.ndarray] = {}
         self._first_birth = next(variables._births)
 
     def variable(self, variable: Variable) -> Place:
@@ -85,7 +87,7 @@ class Captures:
                 if self.older.varies(value, text):
                     fetched = self.guards.fetch(f"getattr({path.name}, {name!r})", text)
                     self._numbers[key] = self.older.number(value, fetched)
-        return self._numbers[key]
+        return None if self._numbers[key] is None or needs_plain() else self._numbers[key]
 
     def attribute(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be loaded."""
@@ -163,9 +165,22 @@ class Captures:
                 for part in value:
                     if type(part) not in ATOMS:
                         self.pin(part, depth + 1)
-        elif path is not None and objects.has_state(value) and self.older.once(id(value), "is"):
-            self.guards.same(path, value)
-            self.whole(value)
+        elif path is not None and (type(value) is np.ndarray or objects.has_state(value)):
+            if self.older.once(id(value), "is"):
+                self.guards.same(path, value)
+                self.whole(value)
+
+    def identity(self, value: Any) -> np.ndarray | None:
+        """`value` is an operand of `is`. If it stands for an older array, that array."""
+        found = self.older.arguments.get(id(value)) or self.older.objects.get(id(unsee(value)))
+        if found is None or type(found[0]) is not np.ndarray:
+            return None
+        array, path = found
+        if path not in self._identified:
+            for other, known in self._identified.items():
+                self.guards.require(f"({path.name} is {other.name}) is {array is known}", path)
+            self._identified[path] = array
+        return array
 
     def stepped(self, iterable: Any) -> None:
         path = self.older.path(iterable)

@@ -12,6 +12,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable, MappingView
 from functools import partial
+from traceback import walk_stack
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from autodiff.compiler.tracing.guards import ABSENT, Guards, Path, is_known_by_e
 from autodiff.compiler.tracing.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.authors import Author, author, is_generated
+from autodiff.follow.numbers import varying
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape.adoption import adopt, lend, owner_of
@@ -37,6 +39,7 @@ _MAPPINGS = (dict, MappingProxyType)
 _CONTAINERS = (list, tuple, deque, set, MappingView, *_MAPPINGS)
 _BUFFERS = (bytearray, memoryview, typed_array.array, np.void)
 _FEW = 8  # more atoms than this are compared as one list
+_CONVERSIONS = ("__bool__", "__index__", "__int__", "__hash__", "__float__", "__complex__")
 _VARIES = object()
 
 Numbers = dict[tuple[str, int], Any]
@@ -58,6 +61,7 @@ class Older:
         self.arrays: list[tuple[np.ndarray, int]] = []  # the captured ones, with their buffers
         # By id: an older object, which stays alive so that the id stays its own, and its path.
         self.objects: dict[int, tuple[Any, Path]] = {}
+        self.arguments: dict[int, tuple[Any, Path]] = {}  # the same, by the id of its Tensor
         self.functions: list[FunctionType] = []
         self.blank: set[str] = set()  # the texts of what may be a cache that is yet to be filled
         self.numbers: Numbers = {}
@@ -238,10 +242,12 @@ class Older:
             return
         guards, code = self.guards, unswapped_code(function)
         path = Path(guards.name(function), function.__name__)
+        followed = author(function) is not Author.ENGINE
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             if name != "__class__" and objects.is_filled(cell) and self.once(id(cell)):
-                self.capture(cell.cell_contents, f"{guards.name(cell)}.cell_contents", name)
-        if author(function) is Author.ENGINE:
+                fetch, store = f"{guards.name(cell)}.cell_contents", partial(_fill, cell)
+                self._named(cell.cell_contents, fetch, name, store if followed else None)
+        if not followed:
             return
         self.functions.append(function)
         f, c = path.name, guards.name(code)
@@ -253,7 +259,43 @@ class Older:
         for name in objects.globals_used(original_of(code)):
             if self.once(id(namespace), name):
                 fetch = f"{guards.name(namespace)}.get({name!r}, ABSENT)"
-                self.capture(namespace.get(name, ABSENT), fetch, name)
+                store = partial(namespace.__setitem__, name)
+                self._named(namespace.get(name, ABSENT), fetch, name, store)
+
+    def _named(self, value: Any, expression: str, name: str, store: Any) -> None:
+        """A global or a cell. A changing float becomes an input: see `follow.numbers`."""
+        eligible = store and type(value) in (float, np.float64) and id(value) not in varying
+        if not (eligible and self.varies(value, name)):
+            self.capture(value, expression, name)
+            return
+        value, path = value * 1, self.guards.fetch(expression, name)
+        store(value)
+        tensor = self.number(value, path)
+
+        def current() -> Any:
+            if self.tracer not in context.recorders:
+                return value
+            if not needs_plain():
+                return tensor
+            if self.once(id(value)):
+                self.guards.equal(path, value)
+            return value
+
+        self.objects[id(value)], varying[id(value)] = (value, path), current
+
+    def close(self) -> None:
+        for key in varying.keys() & self.objects.keys():
+            del varying[key]
+
+
+def needs_plain() -> bool:
+    """Whether the running code is not followed, or owes Python a result of an exact type."""
+    frames = (frame for frame, _ in walk_stack(sys._getframe()))
+    return context.follower is None or any(f.f_code.co_name in _CONVERSIONS for f in frames)
+
+
+def _fill(cell: Any, value: Any) -> None:
+    cell.cell_contents = value
 
 
 def is_numeric(array: Any) -> bool:

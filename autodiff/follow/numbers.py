@@ -1,0 +1,16 @@
+"""Floats in globals and closure cells that stand for inputs of the call that `jit` is recording.
+
+A name's load does not say where the value came from, so such a float is known by its identity.
+The compiler first puts an equal float in its place, which nothing else refers to.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+varying: dict[int, Callable[[], Any]] = {}
+"""By the id of the float: what gives the value that this thread is to use."""
+
+
+def current(value: Any) -> Any:
+    found = varying.get(id(value))
+    return value if found is None else found()
