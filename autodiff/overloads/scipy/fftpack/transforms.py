@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import scipy.fftpack
+from scipy.fftpack import convolve
 
 from autodiff.overloads.scipy.fft.transforms import cosine_transform, fourier_transform
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import inexact, setting
+from autodiff.overloads.tools import as_array, inexact, setting
 from gradients.operation import Array
 from gradients.rules.arithmetic import make_complex
 from gradients.rules.fourier import resized
@@ -80,3 +81,23 @@ def irfft(x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Ar
     parts = resized(parts, 2 * (n // 2 + 1), last)
     spectrum = make_complex(parts[..., ::2], parts[..., 1::2])
     return np.moveaxis(fourier_transform("irfft", spectrum, n, -1), -1, axis)
+
+
+@overload(convolve.convolve)
+def periodic_convolution(
+    inout: Any, omega: Any, swap_real_imag: Any = False, overwrite_x: Any = False
+) -> Array:
+    """What `diff`, `hilbert` and their relatives call, with a kernel packed like the spectrum."""
+    product = rfft(as_array(inout, float)) * omega
+    if swap_real_imag:
+        places = np.arange(len(product))
+        partners = np.where(places % 2, places + 1, places - 1)
+        product = product[np.clip(partners, 0, len(product) - 1)]
+    return irfft(product) * len(product)
+
+
+@overload(convolve.convolve_z)
+def complex_convolution(
+    inout: Any, omega_real: Any, omega_imag: Any, overwrite_x: Any = False
+) -> Array:
+    return periodic_convolution(inout, omega_real) + periodic_convolution(inout, omega_imag, True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff.overloads.tools import inexact, operand
 from autodiff.tape.context import mark_iteration
+from autodiff.tape.linking import detached
 from gradients.operation import Array
 
 
@@ -44,6 +45,11 @@ def square(value: Any, check_finite: bool, promote: bool = False) -> Array:
     if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
         raise ValueError("expected square matrix")
     return value
+
+
+def with_slope_of(value: Array, model: Array) -> Array:
+    """SciPy's own `value`, with the derivatives of a `model` that nearly equals it."""
+    return value + (model - detached(model))
 
 
 def by_columns(solver: Callable[[Array], Array], b: Array, rows: int) -> Array:

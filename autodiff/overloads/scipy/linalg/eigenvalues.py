@@ -105,7 +105,7 @@ def eig(
     else:
         # SciPy's own call gives the order and the phases.
         found, *references = call_discrete(linalg.eig, a, b, left=True, right=True)
-        order = call_discrete(_matching, found, values)
+        order = call_discrete(matching, found, values)
         values, vectors = values[order], vectors[:, order]
         results = [_like(vectors, references[1])] if right else []
         if left:
@@ -116,7 +116,7 @@ def eig(
     return (values, *results) if results else values
 
 
-def _matching(wanted: np.ndarray, values: np.ndarray) -> np.ndarray:
+def matching(wanted: np.ndarray, values: np.ndarray) -> np.ndarray:
     return scipy.optimize.linear_sum_assignment(np.abs(wanted[:, None] - values))[1]
 
 

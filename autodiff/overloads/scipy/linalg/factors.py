@@ -185,5 +185,5 @@ def _refuse(name: str, /, *args: Any, **kwargs: Any) -> Any:
     )
 
 
-for _name in ("cossin", "hessenberg", "ldl", "ordqz", "qz", "schur"):
+for _name in ("cossin", "ordqz", "qr_delete", "qr_insert", "qr_update", "qz"):
     overload(getattr(linalg, _name))(partial(_refuse, _name))

@@ -11,6 +11,7 @@ from scipy.sparse import linalg
 
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
@@ -162,17 +163,17 @@ def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
             options[key] = options["maxiter"] = None
         elif options.get(key) is not None:
             options[key] = entries_of(options[key], name)
-    found, info = call_discrete(_run, solver, a, b, options)
+    found, info = call_discrete(run_plain, solver, a, b, options)
     exact = _solve(a, b)
     if info != 0 or not np.max(np.abs(found - exact)) <= 0.1 * np.max(np.abs(found)):
         unsupported(
             f"A call of scipy.sparse.linalg.{name} that does not reach a unique solution",
             "Allow it more iterations, tighten rtol, or make the matrix nonsingular.",
         )
-    return found + (exact - detached(exact)), info
+    return with_slope_of(found, exact), info
 
 
-def _run(solver: Any, a: Entries, b: np.ndarray, options: dict[str, Any]) -> Any:
+def run_plain(solver: Any, a: Entries, b: np.ndarray, options: dict[str, Any]) -> Any:
     options = {k: plain_matrix(x) if isinstance(x, Entries) else x for k, x in options.items()}
     return solver(plain_matrix(a).tocsr(), b, **options)
 
@@ -209,11 +210,8 @@ def _refuse(name: str, way_out: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 for _name, _way_out in {
-    "lsqr": "Solve the normal equations with spsolve.",
-    "lsmr": "Solve the normal equations with spsolve.",
     "lobpcg": "Use eigsh.",
     "eigs": "Use eigsh if the matrix is Hermitian, or else scipy.linalg.eig.",
-    "svds": "Use eigsh on A.T @ A, or scipy.linalg.svd.",
     "spilu": "Use splu, or leave the preconditioner out.",
 }.items():
     overload(getattr(linalg, _name))(partial(_refuse, _name, _way_out))

@@ -1,5 +1,6 @@
-"""scipy.sparse.linalg: a few eigenpairs, and norms."""
+"""scipy.sparse.linalg: a few eigenpairs or singular triplets, and norms."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from autodiff.overloads.numpy.linalg import cone_root, squared
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.sparse.arithmetic import aligned_entries
 from autodiff.overloads.scipy.sparse.entries import Entries, added_at
+from autodiff.overloads.scipy.sparse.least_squares import bordered
 from autodiff.overloads.scipy.sparse.solvers import (
     entries_of,
     identity_like,
@@ -17,6 +19,7 @@ from autodiff.overloads.scipy.sparse.solvers import (
 )
 from autodiff.overloads.table import overload, unsupported
 from gradients.operation import Array
+from gradients.rules.solves import adjoint
 from gradients.rules.sparse import eigenpairs
 
 
@@ -55,6 +58,31 @@ def _eigsh(a: Entries, k: int, mass: Any, settings: Any, vectors_too: bool, opti
         values, vectors = values[order], vectors[:, order]
     weighed = vectors if mass is None else problem[2] @ vectors
     return values, vectors / np.sqrt(np.sum(vectors.conj() * weighed, 0).real)
+
+
+@overload(linalg.svds)
+def svds(*args: Any, **kwargs: Any) -> Any:
+    """A singular triplet is the eigenpair (s, [u; v] / √2) of [[0, A], [Aᴴ, 0]]."""
+    options = inspect.signature(linalg.svds).bind(*args, **kwargs).arguments
+    if isinstance(options["A"], linalg.LinearOperator) and is_constant(options["A"]):
+        return NotImplemented
+    a = entries_of(options.pop("A"), "svds", square=False)
+    wanted = options.pop("return_singular_vectors", True)
+    values, vectors = call_discrete(_svds, a, options)
+    if np.any(values <= np.sqrt(np.finfo(values.dtype).eps) * np.max(values)):
+        unsupported("A singular value of zero from scipy.sparse.linalg.svds", "Ask for fewer.")
+    system = bordered(a, 0, 0)
+    system, mass = aligned_entries(system, identity_like(system))
+    values, vectors = eigenpairs(system.values, mass.values, *system.coords, values, vectors)
+    if not wanted:
+        return values
+    left, right = vectors[: a.shape[0]] * 2**0.5, adjoint(vectors[a.shape[0] :]) * 2**0.5
+    return None if wanted == "vh" else left, values, None if wanted == "u" else right
+
+
+def _svds(a: Entries, options: dict[str, Any]) -> tuple[Array, Array]:
+    left, values, right = linalg.svds(plain_matrix(a), **options)
+    return values, np.concatenate([left, right.conj().T]) / 2**0.5
 
 
 @overload(linalg.norm)
