@@ -1,6 +1,7 @@
 """Calling a ufunc on Tensors, with its keywords and its methods."""
 
 import gc
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -75,6 +76,8 @@ def _with_keywords(
     inputs, outs = inputs[: ufunc.nin], inputs[ufunc.nin :]
     if out is not None and out is not ...:
         outs = out if isinstance(out, tuple) else (out,)
+    if ufunc.signature and _has_open_size(ufunc.signature):
+        unsupported(f"The compiled function {ufunc.__name__!r}")
     if dtype is not None:
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     if signature is not None or casting != "same_kind":
@@ -99,6 +102,12 @@ def _with_keywords(
         elif out is ... or (order in ("C", "F") and np.ndim(value) > 1):
             results[position] = np.copy(value, order=order)
     return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _has_open_size(signature: str) -> bool:
+    """Whether a generalised ufunc learns the length of a result from `out` alone."""
+    given, made = (set(re.findall(r"[^\W\d]\w*", side)) for side in signature.split("->"))
+    return not made <= given
 
 
 def _cast_for_loop(

@@ -45,8 +45,21 @@ def sqrtm_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
 
 @primitive("logm")
 def logm(a: Array) -> Array:
-    """Of one matrix. Always complex, so that the type does not depend on the numbers."""
-    return scipy.linalg.logm(a).astype(np.result_type(a, np.complex64))
+    """Of one matrix, and complex like `sqrtm`. SciPy's own draws from np.random, so is not pure."""
+    t, z = scipy.linalg.schur(a)
+    t, z = (t, z) if t.dtype.kind == "c" else scipy.linalg.rsf2csf(t, z)
+    if not np.all(np.diagonal(t)):
+        return scipy.linalg.logm(a).astype(t.dtype)  # with its warning about a singular matrix
+    root, one, scale = t, np.eye(len(t), dtype=t.dtype), 1
+    while np.max(np.sum(np.abs(root - one), -1), initial=0) > 0.5:
+        root, scale = scipy.linalg.sqrtm(root), 2 * scale
+    log, step = np.zeros_like(t), root - one
+    for node, weight in zip(*np.polynomial.legendre.leggauss(_QUADRATURE_NODES)):
+        log += scale * weight / 2 * scipy.linalg.solve_triangular(one + (1 + node) / 2 * step, step)
+    np.fill_diagonal(log, np.log(np.diagonal(t)))
+    log = z @ log @ z.conj().T
+    on_cut = (np.diagonal(t).imag == 0) & (np.diagonal(t).real < 0)
+    return log if a.dtype.kind == "c" or np.any(on_cut) else log.real.astype(t.dtype)
 
 
 @register("logm", unused_inputs=(0,), holomorphic=True)

@@ -9,6 +9,7 @@ from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import as_array, operand, setting, writable_zeros
 from autodiff.tape.indexing import assign, view_as
 from autodiff.tape.tensor import Tensor
+from autodiff.tape.variable import Variable
 from gradients.operation import Array
 from gradients.rules.arithmetic import where
 
@@ -53,7 +54,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if wrap and a.ndim == 2:
         place = np.unravel_index(np.arange(0, a.size, a.shape[1] + 1), a.shape)
         count = len(place[0])
-    elif isinstance(a, Tensor):
+    elif isinstance(a, Tensor) and type(a) is not Variable:  # whose views are read-only
         a, place = view_as(a, _writable_diagonal), ...
     else:
         place = (np.arange(count),) * a.ndim

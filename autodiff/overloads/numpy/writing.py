@@ -12,6 +12,7 @@ from autodiff.overloads.tools import as_array, operand
 from autodiff.tape.forward import as_operand
 from autodiff.tape.indexing import assign, read
 from autodiff.tape.tensor import data_of, wrap
+from autodiff.tape.variable import Variable
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, where
 
@@ -23,7 +24,7 @@ def _check_target(name: str, target: Any) -> None:
 
 def assign_flat(a: Array, index: Any, values: Array) -> None:
     """Write at `index` of the entries of `a`, counted in C order."""
-    if a.flags.c_contiguous:
+    if a.flags.c_contiguous and type(a) is not Variable:  # whose views are read-only
         assign(a.reshape(-1), index, values)
     else:
         places = read(wrap(np.arange(a.size)), index)

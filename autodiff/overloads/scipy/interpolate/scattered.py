@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import LinearNDInterpolator, RBFInterpolator, griddata
+from scipy.interpolate import LinearNDInterpolator, NearestNDInterpolator, RBFInterpolator, griddata
 from scipy.spatial import Delaunay, KDTree
 
 from autodiff.overloads.scipy.interpolate.basis import checked, masked
@@ -118,6 +118,22 @@ def _frame(points: np.ndarray, rescale: bool) -> tuple[Array, Array]:
 overload(LinearNDInterpolator)(_Triangulated)
 
 
+@overload(NearestNDInterpolator)
+class _Nearest:
+    """Stands in for a `NearestNDInterpolator` whose data are tracked."""
+
+    def __init__(self, x: Any, y: Any, rescale: bool = False):
+        self.points, self.values = stacked_points(x), widened(y)
+        self.offset, self.scale = _frame(peek(self.points), rescale)
+        self.tree = KDTree((peek(self.points) - self.offset) / self.scale)
+
+    def __call__(self, *args: Any, **options: Any) -> Array:
+        if options:
+            unsupported("scipy.interpolate.NearestNDInterpolator with options for its search")
+        asked = peek(points_of(args if len(args) > 1 else args[0], self.points.shape[1]))
+        return read(self.values, self.tree.query((asked - self.offset) / self.scale)[1])
+
+
 @overload(griddata)
 def scattered_to_grid(
     points: Any,
@@ -134,8 +150,4 @@ def scattered_to_grid(
         return _Triangulated(listed, values, fill_value, rescale)(xi)
     if method != "nearest":
         unsupported(f"scipy.interpolate.griddata with method={method!r}", "Use RBFInterpolator.")
-    offset, scale = _frame(peek(listed), rescale)
-    asked = peek(points_of(xi, listed.shape[1]))
-    return read(
-        widened(values), KDTree((peek(listed) - offset) / scale).query((asked - offset) / scale)[1]
-    )
+    return _Nearest(listed, values, rescale)(xi)

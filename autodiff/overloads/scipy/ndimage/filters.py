@@ -144,6 +144,28 @@ def percentile_filter(input: Any, percentile: float, *args: Any, **kwargs: Any) 
     return _ranked(pick, input, *args, **kwargs)
 
 
+@overload(ndimage.generic_filter)
+def generic_filter(
+    input: Any,
+    function: Callable[..., Any],
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Array = 0.0,
+    origin: Any = 0,
+    extra_arguments: Any = (),
+    extra_keywords: Any = None,
+    *,
+    axes: Any = None,
+) -> Array:
+    def pick(windows: Array) -> Array:
+        samples = as_array(windows, float)
+        return np.apply_along_axis(function, 0, samples, *extra_arguments, **extra_keywords or {})
+
+    return _ranked(pick, input, size, footprint, output, mode, cval, origin, axes=axes)
+
+
 def _grey(
     input: Any,
     size: Any = None,

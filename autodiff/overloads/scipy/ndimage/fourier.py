@@ -34,3 +34,10 @@ def fourier_gaussian(
     input: Any, sigma: Any, n: int = -1, axis: int = -1, output: Any = None
 ) -> Array:
     return _filtered(lambda f: np.exp(-2 * (np.pi * f) ** 2), input, sigma, n, axis, output)
+
+
+@overload(ndimage.fourier_uniform)
+def fourier_uniform(
+    input: Any, size: Any, n: int = -1, axis: int = -1, output: Any = None
+) -> Array:
+    return _filtered(np.sinc, input, size, n, axis, output)

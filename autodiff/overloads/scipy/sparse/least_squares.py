@@ -9,12 +9,12 @@ from scipy.sparse import linalg
 
 from autodiff.overloads.numpy.linalg import norm
 from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries
 from autodiff.overloads.scipy.sparse.solvers import entries_of, is_constant, run_plain
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.tape.linking import link
 from gradients.operation import Array
 from gradients.rules.solves import conjugate
