@@ -6,6 +6,7 @@ import numpy as np
 
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
+from gradients.regions import OPERAND, Scattered
 from gradients.registry import register
 from gradients.rules.arithmetic import cast
 from gradients.rules.scans import cumprod, delayed, flipped, in_range, scaled
@@ -47,8 +48,11 @@ def sum_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
 @register("min")
 def extreme_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     """Ties share equally. A NaN is the extreme, as it is in the value."""
-    (x,) = op.inputs
-    return _shared(op, grad, (x == with_reduced_axes(op.outputs[0], op)) | (x != x))
+    (x,), (extreme,) = op.inputs, op.outputs
+    if type(x) is np.ndarray and type(extreme) is x.dtype.type and x.ndim and extreme == extreme:
+        ties = x == extreme  # a few entries of a plain array: no whole cotangent is needed
+        return (Scattered(grad / int(np.count_nonzero(ties)), (OPERAND,), (ties,)),)
+    return _shared(op, grad, (x == with_reduced_axes(extreme, op)) | (x != x))
 
 
 @register("nanmax")

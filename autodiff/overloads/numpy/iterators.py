@@ -141,7 +141,7 @@ class Nditer:
     _FLAGS = frozenset({"multi_index", "c_index", "f_index", "zerosize_ok", "refs_ok"})
 
     def __init__(self, op: Any, flags: Any = None, op_flags: Any = None, **options: Any) -> None:
-        order = options.pop("order", "K")
+        order, dtypes = options.pop("order", "K"), options.pop("op_dtypes", None)
         refused = sorted({*(flags or ())} - self._FLAGS) + sorted(options)
         if refused:
             unsupported(f"np.nditer with {', '.join(refused)}")
@@ -149,7 +149,7 @@ class Nditer:
             x if x is None else as_array(x) for x in (op if type(op) in (list, tuple) else [op])
         ]
         flags = list({*(flags or ()), "multi_index"})
-        self._places = np.nditer(list(map(data_of, given)), flags, op_flags, order=order)
+        self._places = np.nditer(list(map(data_of, given)), flags, op_flags, dtypes, order)
         made = self._places.operands
         self.operands = tuple(wrap(new) if x is None else x for x, new in zip(given, made))
         self._started = False

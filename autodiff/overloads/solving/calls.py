@@ -205,13 +205,23 @@ def _taken_apart(result: Any) -> tuple[list[Array], list[Any]]:
     return [part for part in parts if _is_number(part)], form
 
 
+def _holds_watched(values: Any) -> bool:
+    """Also inside SciPy's own objects: bounds, constraints and sparse matrices."""
+    objects: list[Any] = []
+    return scan(values, objects) is Holds.WATCHED or any(
+        _holds_watched(getattr(each, "__dict__", {}).values())
+        for each in objects
+        if type(each).__module__.startswith(("scipy.optimize._constraints", "scipy.sparse"))
+    )
+
+
 def call_unwatched(solver: Callable[..., Any], way_out: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call a solver that has no derivative. Refused if it meets a watched value in any way."""
     if context.tracer is not None:
         context.tracer.effect(f"it calls {name_of(solver)}")
 
     def check() -> None:
-        if uses or scan((args, kwargs)) is Holds.WATCHED:
+        if uses or _holds_watched((args, kwargs)):
             unsupported(name_of(solver), way_out)
 
     def plainly(function: UserFunction, *values: Any) -> Any:

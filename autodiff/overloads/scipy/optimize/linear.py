@@ -48,9 +48,8 @@ def lsq_linear(*args: Any, **kwargs: Any) -> Any:
     given["bounds"] = low, high
     result = optimize.OptimizeResult(call_discrete(_fields, optimize.lsq_linear, given))
     # Only this method ends exactly on the bounds.
-    side = call_discrete(
-        _fields, optimize.lsq_linear, dict(A=a, b=b, bounds=(low, high), method="bvls")
-    )["active_mask"]
+    exact = {"A": a, "b": b, "bounds": (low, high), "method": "bvls"}
+    side = call_discrete(_fields, optimize.lsq_linear, exact)["active_mask"]
     x = _on_face(name, a, b, side == 0, np.where(side < 0, low, high))
     misfit = a @ x - b
     result.x, result.fun = with_slope_of(result.x, x), with_slope_of(result.fun, misfit)

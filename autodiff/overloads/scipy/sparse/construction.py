@@ -227,8 +227,13 @@ def _join(function: Any, blocks: Any, format: str | None = None, dtype: Any = No
 
 for _function in (sparse.diags, sparse.diags_array):
     overload(_function)(partial(_diags, _function))
-for _function in (sparse.bmat, sparse.block_array, sparse.hstack, sparse.vstack, sparse.block_diag):
+for _function in (sparse.bmat, sparse.block_array, sparse.hstack, sparse.vstack):
     overload(_function)(partial(_join, _function))
+
+
+@overload(sparse.block_diag)
+def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
+    return _join(sparse.block_diag, mats, format, dtype)
 
 
 @overload(sparse.kron)
