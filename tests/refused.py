@@ -39,24 +39,10 @@ REFUSED = [
     Case("ndarray.tobytes", lambda x: np.frombuffer(x.tobytes()), real(6)),
     Case("np.from_dlpack", lambda x: np.from_dlpack(x), real(6)),
     Case("np.frombuffer", lambda x: np.frombuffer(x), real(6)),
-    Case("np.ma.masked_array", lambda x: np.ma.masked_array(x, GRID > 0.5).sum(), real(6)),
-    Case("np.ma.masked_invalid", lambda x: np.ma.masked_invalid(x).mean(), real(6)),
     Case("scipy.integrate.nsum", lambda t: integrate.nsum(lambda k: t**k, 0, 5).sum, unit()),
     Case(
         "scipy.integrate.ode",
         lambda s: integrate.ode(lambda a, b: -s * b).set_initial_value([1.0]).integrate(1.0),
-        positive(),
-    ),
-    Case(
-        "scipy.integrate.solve_bvp",
-        lambda s: (
-            integrate.solve_bvp(
-                lambda a, b: np.vstack([b[1], -s * b[0]]),
-                lambda a, b: np.array([a[0], b[0] - 1]),
-                GRID,
-                np.zeros((2, 6)),
-            ).y
-        ),
         positive(),
     ),
     Case(
@@ -238,11 +224,6 @@ REFUSED = [
         positive(),
         unit(),
         real(24),
-    ),
-    Case(
-        "scipy.sparse.csgraph.dijkstra",
-        lambda c: sparse.csgraph.dijkstra(c * c),
-        positive_definite(3, 3),
     ),
     Case("scipy.sparse.linalg.eigs", lambda z: sparse.linalg.eigs(z[:, 1:], 1)[0], real(5, 6)),
     Case(

@@ -49,10 +49,10 @@ def eigh_grad(op: ForwardOperation, by_values: Array, by_vectors: Array) -> tupl
 
 
 @primitive("eig")
-def eig(a: Array) -> tuple[Array, Array]:
+def eig(a: Array, *, by_scipy: bool = False) -> tuple[Array, Array]:
     """Always complex, so that the types do not depend on the numbers."""
     dtype = np.result_type(a, np.complex64)
-    values, vectors = np.linalg.eig(a)
+    values, vectors = scipy.linalg.eig(a) if by_scipy else np.linalg.eig(a)  # signs may differ
     return values.astype(dtype, copy=False), vectors.astype(dtype, copy=False)
 
 

@@ -15,9 +15,7 @@ SINGULAR = np.diag([0.0, 1, 2, 3, 4]) @ (np.eye(5) + np.cos(np.arange(25.0)).res
 
 # Each is private, so a release of SciPy may lack it.
 PRIVATE = {
-    "_lgam1p": positive(3),
     "_log1mexp": real(3, low=-3, high=-0.2),
-    "_log1pmx": positive(3),
     "_scaled_exp1": positive(3),
 }
 

@@ -86,7 +86,9 @@ CASES = [
     Case("np.linalg.matrix_norm", lambda x: la.matrix_norm(x, ord=2), separated(2, 2, 2)),
     Case("np.linalg.cond", lambda a: [la.cond(a, p) for p in (None, -2, 1)], separated(3, 3)),
     both("np.linalg.matrix_power", lambda a: la.matrix_power(a, -5), invertible(2, 2)),
-    Case("np.linalg.matrix_rank", lambda a: a * float(la.matrix_rank(a)), invertible(2, 2)),
+    Case(
+        "np.linalg.matrix_rank as a float", lambda a: a * float(la.matrix_rank(a)), invertible(2, 2)
+    ),
     Case("np.linalg.multi_dot", lambda a, x: la.multi_dot([x, a, a, a.T]), real(2, 2), real(2)),
     Case("np.linalg.tensorinv", lambda a: la.tensorinv(a.reshape(2, 2, 4)), invertible(4, 4)),
     Case(

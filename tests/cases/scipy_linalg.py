@@ -173,7 +173,8 @@ CASES = [
     Case("scipy.linalg.eigvals", la.eigvals, spinning(3)),
     both("scipy.linalg.expm", la.expm, real(2, 2, 2, low=-1, high=1)),
     Case("scipy.linalg.expm_frechet", wide(la.expm_frechet), small(2, 2), real(2, 2)),
-    both("scipy.linalg.sqrtm", la.sqrtm, invertible(3, 3)),
+    # Before release 1.16, SciPy may give the real root of a real matrix a complex type.
+    both("scipy.linalg.sqrtm", lambda a: la.sqrtm(a) + 0j, invertible(3, 3)),
     both("scipy.linalg.logm", wide(la.logm), invertible(2, 2)),
     Case(
         "scipy.linalg.logm negative", wide(lambda a: la.logm(NEGATIVE[:2, :2] @ a)), separated(2, 2)

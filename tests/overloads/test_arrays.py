@@ -176,3 +176,28 @@ def test_einsum_equals_numpy_and_is_linear_in_each_operand(inputs, data):
         probe = rng.integers(-3, 4, gradient.shape).astype(float)
         moved = np.einsum(subscripts, *arrays[:i], probe, *arrays[i + 1 :])
         assert np.sum(gradient * probe) == np.sum(weights * moved)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_stack_keeps_the_layout_of_its_parts(axis):
+    def in_memory_order(x):
+        return np.stack([x.T, 2 * x.T], axis).ravel("K")
+
+    x = np.arange(6.0).reshape(2, 3)
+    np.testing.assert_array_equal(ad.vjp(in_memory_order, x)[0], in_memory_order(x))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda a: a.fill(2),
+        lambda a: np.put(a, [1, 2], [3, 4]),
+        lambda a: np.copyto(a, 5.0, where=np.eye(2, dtype=bool)),
+        lambda a: np.fill_diagonal(a, 0),
+        lambda a: np.multiply(a, 3, out=a),
+    ],
+)
+def test_functions_write_into_a_variable(write):
+    variable, expected = ad.Variable(np.ones((2, 2))), np.ones((2, 2))
+    write(variable), write(expected)
+    np.testing.assert_array_equal(variable.numpy(), expected)

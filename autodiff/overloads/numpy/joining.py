@@ -37,9 +37,12 @@ def stack(
     parts = [operand(part) for part in arrays]
     if len({part.shape for part in parts}) != 1:
         raise ValueError("all input arrays must have the same shape")
-    result = shapes.stack(*parts)
-    if axis != 0:
-        result = shapes.copy(moveaxis(result, 0, axis))
+    if parts[0].ndim > 1 and not all(part.flags.c_contiguous for part in parts):
+        result = concatenate([np.expand_dims(part, axis) for part in parts], axis)  # their layout
+    elif axis != 0:
+        result = shapes.copy(moveaxis(shapes.stack(*parts), 0, axis))
+    else:
+        result = shapes.stack(*parts)
     if dtype is not None:
         result = result.astype(dtype, casting=casting, copy=False)
     return deliver(result, out)

@@ -98,7 +98,7 @@ def eig(
         unsupported("The homogeneous form of generalised eigenvalues", "Ask for their ratios.")
     if b is not None and solves.slogdet(b)[0] == 0:
         unsupported("scipy.linalg.eig with a singular b", "Swap a and b, and invert the values.")
-    values, vectors = spectra.eig(a if b is None else solves.solve(b, a))
+    values, vectors = spectra.eig(a if b is None else solves.solve(b, a), by_scipy=True)
     if b is None and not left:
         is_real = a.dtype.kind != "c" and right and np.all(values.imag == 0)
         results = [vectors.real if is_real else vectors] if right else []
