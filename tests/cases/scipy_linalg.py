@@ -162,7 +162,9 @@ CASES = [
     Case(
         "scipy.linalg.eigvalsh", lambda a: la.eigvalsh(a, subset_by_value=(1.8, 9)), separated(3, 3)
     ),
-    both("scipy.linalg.eig", la.eig, separated(3, 3)),
+    # The signs of the vectors depend on the precision.
+    both("scipy.linalg.eig", la.eig, separated(3, 3), float32=False),
+    Case("scipy.linalg.eig right", lambda a: la.eig(a)[1] ** 2, separated(3, 3)),
     Case("scipy.linalg.eig left", lambda a: [x**2 for x in la.eig(a, left=True)], separated(3, 3)),
     Case(
         "scipy.linalg.eig generalised",

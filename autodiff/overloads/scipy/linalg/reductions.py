@@ -20,7 +20,7 @@ from autodiff.tape.linking import detached
 from gradients.operation import Array
 from gradients.rules import factors, solves, spectra
 from gradients.rules.arithmetic import cast
-from gradients.rules.bases import aligned
+from gradients.rules.bases import aligned, ties
 from gradients.rules.solves import adjoint, conjugate, resolution, triangle
 
 
@@ -40,6 +40,11 @@ def schur(
     if not a.size:
         return t, z, *count
     values, vectors = spectra.eig(a)
+    if np.sum(ties(values)) > len(values):
+        unsupported(
+            "The Schur form of a matrix with a repeated eigenvalue",
+            "Call what it is for (expm, sqrtm, logm, or a matrix equation), which is smooth here.",
+        )
     vectors = vectors[:, call_discrete(_order_in, t, values)]
     pairs = np.flatnonzero(peek(np.diagonal(t, -1) != 0))
     if t.dtype.kind == "c":
