@@ -89,6 +89,8 @@ def by_shared_memory(u, v):
 
 
 def recomputed(u, v):
+    v = _fresh(v)  # a write to what the block closes over would be refused
+
     def block(t):
         t = _fresh(t)
         t *= np.cos(t)

@@ -147,3 +147,14 @@ def test_a_keyword_of_a_primitive_is_kept_as_it_was():
         y = ad.primitive("weigh")(lambda x, by: x * by)(x, by=weights)
     weights[:] = 0.0
     assert_allclose(tape.gradient(y, x).numpy(), [1, 2])
+
+
+def test_a_write_to_what_a_recomputed_function_closes_over_is_refused():
+    def f(x):
+        weights = x * x
+        y = ad.recompute_grad(lambda t: t * weights)(x)
+        weights[0] = 0.0
+        return y.sum()
+
+    with pytest.raises(ad.AutodiffError, match="recomputed"):
+        ad.grad(f)(np.ones(2))
