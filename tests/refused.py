@@ -182,11 +182,6 @@ REFUSED = [
         positive(),
     ),
     Case(
-        "scipy.optimize.fmin_l_bfgs_b",
-        lambda s: optimize.fmin_l_bfgs_b(lambda z: ((z[0] - s) ** 2, 2 * (z - s)), [1.0])[0],
-        positive(),
-    ),
-    Case(
         "scipy.optimize.fmin_ncg",
         lambda s: optimize.fmin_ncg(
             lambda z: (z[0] - s) ** 2, [1.0], lambda z: 2 * (z - s), disp=0
@@ -225,7 +220,6 @@ REFUSED = [
         unit(),
         real(24),
     ),
-    Case("scipy.sparse.linalg.eigs", lambda z: sparse.linalg.eigs(z[:, 1:], 1)[0], real(5, 6)),
     Case(
         "scipy.sparse.linalg.lobpcg",
         lambda c: sparse.linalg.lobpcg(c, np.ones((3, 1)))[0],

@@ -141,6 +141,35 @@ def _deflated_solve(op: ForwardOperation, j: int, grad: Array) -> Array:
     return sparse_solve(*bordered, np.concatenate([grad, np.zeros(1, grad.dtype)]))[:n]
 
 
+@primitive("general_eigenpair")
+def general_eigenpair(
+    a: Array, mass: Array, rows: Array, columns: Array, anchor: Array, value: Array, vector: Array
+) -> tuple[Array, Array]:
+    """A solution of A v = λ M v, as a function of A and M that keeps `anchor` · v fixed."""
+    return value.copy(), vector.copy()
+
+
+@register("general_eigenpair", unused_inputs=(5, 6), holomorphic=True)
+def general_eigenpair_grad(
+    op: ForwardOperation, by_value: Array, by_vector: Array
+) -> tuple[Array, ...]:
+    """From [[A - λ M, -M v], [anchor, 0]] [dv; dλ] = [-(dA - λ dM) v; 0]."""
+    (a, mass, rows, columns, anchor, _, _), (value, vector) = op.inputs, op.outputs
+    n = len(vector)
+    along, last = np.arange(n), np.full(n, n)
+    border = sparse_matmul(mass, rows, columns, vector, height=n)
+    bordered = (
+        np.concatenate([a - value * mass, -border, anchor]),
+        np.concatenate([rows, along, last]),
+        np.concatenate([columns, last, along]),
+    )
+    if is_singular(*bordered, a, size=n + 1):
+        bases.refuse_repeated(op, "eigenvalue")
+    left = sparse_solve(*bordered, np.append(by_vector, by_value), transposed=True)
+    by_a = -left[rows] * vector[columns]
+    return by_a, -value * by_a, None, None, None, None, None
+
+
 @primitive("is_singular")
 def is_singular(values: Array, rows: Array, columns: Array, a: Array, *, size: int) -> Array:
     """Whether a bordered matrix magnifies some vector beyond what rounding in `a` can resolve."""

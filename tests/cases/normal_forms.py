@@ -27,6 +27,22 @@ def truncated(a):
     return u * s @ vh
 
 
+def leading_pair(a):
+    values, vectors = sla.eigs(sparse.csr_array(a), k=1, v0=np.ones(3))
+    return values, vectors * vectors.conj().T
+
+
+def nearest_value(a, mass):
+    return sla.eigs(a, 1, np.diag(mass), sigma=4.0, v0=np.ones(3), return_eigenvectors=False)
+
+
+def least_of_parabola(centre):
+    def with_slope(x):
+        return np.sum((x - centre**2) ** 2) + centre, 2 * (x - centre**2)
+
+    return optimize.fmin_l_bfgs_b(with_slope, np.zeros(1), bounds=[(-9, 9)], pgtol=1e-12)[:2]
+
+
 def bounded_fit(a, b, high):
     found = optimize.lsq_linear(a, b, (0, high / 5 + 0.3), method="bvls")
     return found.x, found.fun, found.cost
@@ -70,6 +86,15 @@ CASES = [
         float32=False,
     ),
     both("scipy.sparse.linalg.svds", truncated, near(TALL), float32=False),
+    both("scipy.sparse.linalg.eigs", leading_pair, near(SPIRAL), float32=False),
+    Case(
+        "scipy.sparse.linalg.eigs shifted",
+        nearest_value,
+        near(SPIRAL),
+        near(np.ones(3)),
+        float32=False,
+    ),
+    Case("scipy.optimize.fmin_l_bfgs_b", least_of_parabola, positive(), float32=False),
     Case("scipy.optimize.nnls", optimize.nnls, near(TALL), near(TARGET), float32=False),
     Case(
         "scipy.optimize.lsq_linear",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg
+from scipy.sparse import linalg as sla
 
 import autodiff as ad
 
@@ -96,6 +97,7 @@ def test_cofactors_survive_a_determinant_that_underflows():
         (lambda a: np.linalg.qr(a)[0], [[1.0, 2], [2, 4]], "dependent columns"),
         (lambda a: linalg.schur(a)[1], [[1.0, 0], [0, 1]], "repeated"),
         (lambda a: linalg.schur(a)[1], [[1.0, -2], [2, 1]], "pure rotation"),
+        (lambda a: sla.eigs(a, 1)[0].real, np.diag([1.0, 2, 3, 3]), "repeated"),
         (lambda a: linalg.hessenberg(a), np.eye(3), "zero below its diagonal"),
         (lambda a: linalg.ldl(a)[0], [[0.0, 0], [0, 1]], "zero pivot"),
         (lambda a: np.linalg.svd(a * (1 + 2j))[2][0].real, [[1.0, 2, 0], [3, 4, 1]], "phase"),

@@ -247,7 +247,7 @@ def test_triple_integral():
     [
         lambda f: optimize.differential_evolution(f, [(0, 3)], maxiter=2, rng=0).x[0],
         lambda f: optimize.brute(f, [(0, 3)], finish=None),
-        lambda f: optimize.fmin_l_bfgs_b(f, [0.0], approx_grad=True)[0][0],
+        lambda f: optimize.fmin_tnc(f, [0.0], approx_grad=True, messages=0)[0][0],
     ],
 )
 def test_other_searches_run_on_constants_and_refuse_watched_values(search):

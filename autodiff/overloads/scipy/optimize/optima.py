@@ -135,6 +135,24 @@ for _name in ("fminbound", "brent", "golden", "fmin", "fmin_powell", "fmin_cg", 
     overload(_solver, always=True)(partial(_fmin, _solver))
 
 
+@overload(optimize.fmin_l_bfgs_b, always=True)
+def fmin_l_bfgs_b(*args: Any, **kwargs: Any) -> Any:
+    name = "scipy.optimize.fmin_l_bfgs_b"
+    given = arguments_of(optimize.fmin_l_bfgs_b, args, kwargs)
+    with_slope = given.get("fprime") is None and not given.get("approx_grad")
+    function = wrap_functions(given, ["func", "fprime"], with_slope)
+    result, tracked = solve(optimize.fmin_l_bfgs_b, **given)
+    if not tracked:
+        return result
+    note_effect(name, given.get("callback"))
+    x, value = settled(result[0], function, size_of(given["x0"]), gradient_of(function.callback))
+    if given.get("bounds") is not None:
+        inside = _interior(x, _limits(given["bounds"]), "fmin_l_bfgs_b")
+        x, value = (x, value) if inside is x else (inside, function(inside))
+    mark_by_products(result[2], "fmin_l_bfgs_b", x)
+    return x, _with_value(result[1], value[0] if with_slope else value), result[2]
+
+
 def _cost(residuals: Array, loss: Any, scale: float) -> Array:
     if loss not in _LOSSES:
         unsupported("A least-squares fit with a loss function of your own", "Name one of SciPy's.")

@@ -15,7 +15,7 @@ from autodiff.overloads.table import overload
 
 _MINIMISERS = (
     "basinhopping brute differential_evolution direct dual_annealing shgo "
-    "fmin_cobyla fmin_l_bfgs_b fmin_ncg fmin_slsqp fmin_tnc"
+    "fmin_cobyla fmin_ncg fmin_slsqp fmin_tnc"
 )
 _ROOT_FINDERS = "diagbroyden excitingmixing linearmixing"
 

@@ -1,6 +1,7 @@
 """scipy.sparse.linalg: a few eigenpairs or singular triplets, and norms."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import linalg
 
 from autodiff.overloads.numpy.linalg import cone_root, squared
 from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.scipy.linalg.eigenvalues import matching
 from autodiff.overloads.scipy.sparse.arithmetic import aligned_entries
 from autodiff.overloads.scipy.sparse.entries import Entries, added_at
 from autodiff.overloads.scipy.sparse.least_squares import bordered
@@ -18,9 +20,12 @@ from autodiff.overloads.scipy.sparse.solvers import (
     plain_matrix,
 )
 from autodiff.overloads.table import overload, unsupported
+from autodiff.tape.linking import link
 from gradients.operation import Array
+from gradients.rules.arithmetic import cast
+from gradients.rules.bases import aligned
 from gradients.rules.solves import adjoint
-from gradients.rules.sparse import eigenpairs
+from gradients.rules.sparse import eigenpairs, general_eigenpair
 
 
 @overload(linalg.eigsh)
@@ -58,6 +63,36 @@ def _eigsh(a: Entries, k: int, mass: Any, settings: Any, vectors_too: bool, opti
         values, vectors = values[order], vectors[:, order]
     weighed = vectors if mass is None else problem[2] @ vectors
     return values, vectors / np.sqrt(np.sum(vectors.conj() * weighed, 0).real)
+
+
+@overload(linalg.eigs)
+def eigs(*args: Any, **kwargs: Any) -> Any:
+    options = inspect.signature(linalg.eigs).bind(*args, **kwargs).arguments
+    A, M = options.pop("A"), options.pop("M", None)
+    if isinstance(A, linalg.LinearOperator) and is_constant(A, M):
+        return NotImplemented
+    if options.get("Minv") is not None or options.get("OPinv") is not None:
+        unsupported("scipy.sparse.linalg.eigs with Minv or OPinv", "Leave them out.")
+    a, mass = entries_of(A, "eigs"), None if M is None else entries_of(M, "eigs")
+    values, found = call_discrete(_eigs, a, mass, options)
+    a, mass = aligned_entries(a, identity_like(a) if mass is None else mass)
+    problem = cast(a.values, found.dtype), cast(mass.values, found.dtype), *a.coords
+    pairs = [general_eigenpair(*problem, np.conj(v), w, v) for w, v in zip(values, found.T)]
+    values, vectors = (np.stack(part, -1) for part in zip(*pairs))
+    if not options.get("return_eigenvectors", True):
+        return values
+    if M is not None:  # their lengths then depend on ARPACK's mode
+        return values, link("the vectors of eigs with M", [vectors], [found], {})[0]
+    return values, aligned(vectors / cone_root(np.sum(squared(vectors), 0)), found)
+
+
+def _eigs(a: Entries, mass: Any, options: dict[str, Any]) -> tuple[Array, Array]:
+    solve = partial(linalg.eigs, plain_matrix(a), M=mass and plain_matrix(mass), **options)
+    values, vectors = solve(return_eigenvectors=True)
+    if options.get("return_eigenvectors", True):
+        return values, vectors
+    order = matching(solve(), values)  # SciPy then gives another order
+    return values[order], vectors[:, order]
 
 
 @overload(linalg.svds)
