@@ -69,8 +69,15 @@ def add_at(base: Array, value: Array, *arrays: Array, index: Index, window: Wind
         value = np.broadcast_to(value, np.shape(rows) + target.shape[1:])
         np.add.at(target.reshape(-1), places, value.ravel())
     else:
-        np.add.at(target, filled(index, arrays), value)
+        add_repeatedly(target, filled(index, arrays), value)
     return base
+
+
+def add_repeatedly(target: np.ndarray, index: Index, value: Array) -> None:
+    if target.ndim == 1 and np.ndim(value):
+        # Left to broadcast these itself, NumPy 2.4 reads past the end of `value`.
+        value = np.broadcast_to(value, target[index].shape)
+    np.add.at(target, index, value)
 
 
 @primitive("last_writes")

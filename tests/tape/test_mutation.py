@@ -158,3 +158,14 @@ def test_a_write_to_what_a_recomputed_function_closes_over_is_refused():
 
     with pytest.raises(ad.AutodiffError, match="recomputed"):
         ad.grad(f)(np.ones(2))
+
+
+def test_add_at_broadcasts_values_against_a_matrix_of_indices():
+    def f(x):
+        total = np.zeros(1)
+        np.add.at(total, np.zeros((17, 33), int), x)
+        return total[0]
+
+    value, gradient = ad.value_and_grad(f)(np.ones(33))
+    assert value == 17 * 33
+    assert_allclose(gradient, 17)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradients.operation import Array
 from gradients.primitive import primitive
+from gradients.rules.indexing import add_repeatedly
 
 
 class GuardFailed(Exception):
@@ -58,7 +59,7 @@ def gather(source: Array, *arrays: Array, first: int) -> Array:
 @primitive("scatter")
 def scatter(target: Array, value: Array, *arrays: Array, first: int, add: bool) -> Array:
     if add:
-        np.add.at(target, _index(target.ndim, arrays, first), value)
+        add_repeatedly(target, _index(target.ndim, arrays, first), value)
     else:
         target[_index(target.ndim, arrays, first)] = value
     return target
