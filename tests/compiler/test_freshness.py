@@ -350,6 +350,16 @@ def identity_of_objects(jit):
 
 
 @story
+def identity_of_arrays(jit):
+    kept = X.copy()
+    f = jit(lambda x, y: x + (x is y) + 2 * (y is kept))
+    for args in ((X, X), (X, X.copy()), (X, kept), (kept, kept)):
+        yield f(*args)
+    box, table = [kept], {id(kept): 2.0}
+    yield from changing(jit, lambda x: x * table.get(id(box[0]), 1.0), put(box, 0, X.copy()))
+
+
+@story
 def truth_of_an_object_whose_numbers_change(jit):
     class Clock:
         t = 0.0
