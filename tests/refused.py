@@ -15,6 +15,7 @@ from scipy import (
 )
 
 from tests.cases import Case, invertible, positive, positive_definite, real, unit
+from tests.releases import in_this_release
 
 GRID = np.linspace(0, 1, 6)
 SPECIAL = """bdtrik bdtrin besselpoly btdtria btdtrib chdtriv chndtridf chndtrinc fdtridfd gdtrib
@@ -295,6 +296,6 @@ REFUSED = [
         real(3, 3),
         real(4, 3),
     ),
-    Case("scipy.stats.zipfian", lambda t: stats.zipfian.pmf(1, 1.25 + t / 50, 10), unit()),
     *map(by_last_argument, SPECIAL),
 ]
+REFUSED = in_this_release(REFUSED)

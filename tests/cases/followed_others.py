@@ -14,6 +14,7 @@ from scipy import (
 )
 
 from tests.cases import Case, invertible, positive, positive_definite, real, unit
+from tests.releases import in_this_release
 
 GRID = np.linspace(0, 1, 6)
 double = partial(Case, float32=False)
@@ -153,7 +154,6 @@ CASES = [
         lambda t, x: interpolate.splev(t, interpolate.splder(interpolate.splrep(GRID, x))),
         unit(),
         real(6),
-        compiles=False,
     ),
     double(
         "scipy.integrate.cubature",
@@ -195,3 +195,4 @@ CASES = [
         real(3),
     ),
 ]
+CASES = in_this_release(CASES)

@@ -11,6 +11,7 @@ from scipy import (
 )
 
 from tests.cases import Case, invertible, positive, real, unit
+from tests.releases import in_this_release
 
 GRID = np.linspace(0, 1, 6)
 double = partial(Case, float32=False)
@@ -308,3 +309,4 @@ CASES = [
     double("scipy.ndimage.generic_filter", lambda x: ndimage.generic_filter(x, np.std, 3), real(4)),
     double("scipy.ndimage.fourier_uniform", ndimage.fourier_uniform, real(2, 3), positive()),
 ]
+CASES = in_this_release(CASES)

@@ -9,6 +9,7 @@ from scipy import (
 )
 
 from tests.cases import Case, invertible, positive, real, unit
+from tests.releases import in_this_release
 
 GRID = np.linspace(0, 1, 6)
 double = partial(Case, float32=False)
@@ -229,3 +230,4 @@ CASES = [
     double("scipy.stats.binomtest", lambda t: stats.binomtest(2, 5, t).pvalue, unit()),
     double("scipy.stats.kstest", lambda x: stats.kstest(x, "norm").statistic, real(4)),
 ]
+CASES = in_this_release(CASES)

@@ -116,7 +116,6 @@ CASES = [
         lambda y, at: interpolate.UnivariateSpline(np.arange(6), y, s=0).derivative()(at),
         real(6),
         PLACES,
-        compiles=False,
     ),
     curve("LSQUnivariateSpline", lambda x, y: interpolate.LSQUnivariateSpline(x, y, x[2:3], k=2)),
     curve(

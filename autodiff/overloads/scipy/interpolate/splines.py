@@ -27,6 +27,22 @@ def attributes(owner: Any, names: str) -> list[Any]:
     return [followed(getattr)(owner, name) for name in names.split()]
 
 
+@overload(_fitpack_impl.splder)
+def splder(tck: Any, n: int = 1, xp: Any = None) -> Any:
+    """SciPy's source finds repeated knots by a floating-point error, which `jit` cannot replay."""
+    t, c, k = tck
+    if not 0 <= n <= k:
+        return NotImplemented
+    t, c = as_array(t), as_array(c)
+    for degree in range(k, k - n, -1):
+        spans = t[degree + 1 : -1] - t[1 : -degree - 1]
+        if np.any(spans == 0):
+            raise ValueError(f"The spline has repeated inner knots and no derivative of order {n}")
+        slopes = np.diff(c[: -degree - 1], axis=0) * degree / spans.reshape(-1, *[1] * (c.ndim - 1))
+        t, c = t[1:-1], np.concatenate([slopes, np.zeros((degree, *c.shape[1:]))])
+    return t, c, k - n
+
+
 @overload(BSpline.__call__)
 def bspline_call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
     t, c, k = attributes(self, "t c k")
