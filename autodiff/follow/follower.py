@@ -1,7 +1,7 @@
 """The Follower: what each callee becomes during one outermost followed call."""
 
 from collections.abc import Callable
-from functools import _lru_cache_wrapper, partial
+from functools import _lru_cache_wrapper, cached_property, partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from autodiff.follow import hooks, library, swaps
 from autodiff.follow.authors import Author, author, constructor_author, is_generated
 from autodiff.follow.caches import call_cached
+from autodiff.follow.leftovers import Leftovers
 from autodiff.follow.reach import guard_adopted
 from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
 from autodiff.overloads.table import lookup, name_of
@@ -32,7 +33,10 @@ def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[...
         follower = Follower()
         try:
             context.follower = follower
-            return run(follower, args, kwargs)
+            result = run(follower, args, kwargs)
+            if outer is None:
+                follower.leftovers.clear_up()
+            return result
         except Exception as error:
             hidden = _refusal_behind(error)
             if hidden is None:
@@ -66,6 +70,8 @@ class Follower:
         # By id: a callee, kept alive so that its id stays its own, and what it became.
         # The second table serves while loads are inspected: see `hooks.adopting`.
         self.resolved: tuple[dict[int, tuple[Any, Any]], ...] = ({}, {})
+        self.leftovers = Leftovers()
+        self.cached_properties: set[str] = set()
         self._swapped: list[FunctionType] = []
         self._memos: dict[Any, dict[Any, Any]] = {}
         if self.tracer is not None:
@@ -157,6 +163,8 @@ class Follower:
             self.meet(related)
             if related in self.sourceless:
                 self.sourceless[cls] = self.sourceless[related]
+        members = list(vars(cls).items())
+        self.cached_properties.update(name for name, x in members if type(x) is cached_property)
         for function in swaps.implicit_methods(cls):
             if author(function) in (Author.PYTHON, Author.NUMERIC) and not is_generated(function):
                 twin = self._twin(function)

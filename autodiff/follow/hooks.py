@@ -69,7 +69,7 @@ def call(function: Any) -> Any:
     return follower.resolve(function) if known is None else known[1]
 
 
-def attributes(owner: Any) -> Any:
+def attributes(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is Tensor or (kind in _WITHOUT_PROPERTIES and not adopting):
         return owner
@@ -78,12 +78,29 @@ def attributes(owner: Any) -> Any:
         return owner
     if kind not in follower.classes:
         follower.meet(kind)
+    if name in follower.cached_properties:
+        follower.leftovers.note_attribute(owner, name)
     return Attributes(owner, see) if adopting else owner
 
 
-def private(owner: Any) -> Any:
+def storing(owner: Any, name: str) -> Any:
+    """The owner in `owner.name = value`."""
+    if context.follower is not None:
+        context.follower.leftovers.note_attribute(owner, name)
+    return attributes(owner, name)
+
+
+def storing_item(container: Any) -> Any:
+    if type(container) is Tensor:
+        return container
+    if type(container) is dict and context.follower is not None:
+        context.follower.leftovers.note_dict(container)
+    return items(container)
+
+
+def private(owner: Any, name: str) -> Any:
     """The owner in `owner.name`, for a name that a Tensor keeps to itself, as `_data`."""
-    return see(owner)._data if type(see(owner)) is Tensor else attributes(owner)
+    return see(owner)._data if type(see(owner)) is Tensor else attributes(owner, name)
 
 
 def items(container: Any) -> Any:

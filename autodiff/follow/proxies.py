@@ -10,6 +10,7 @@ from autodiff.follow.arithmetic import OPERATORS
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.numpy.iterators import Flat
 from autodiff.overloads.standins.base import STAND_INS, is_needed, lifted, unwrapped
+from autodiff.overloads.tools import peek
 from autodiff.tape.adoption import lend, unsee
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign, read
@@ -70,6 +71,10 @@ class Items:
         owner = self._owner()
         if type(owner) is np.flatiter and scan((index, value)) >= Holds.TRACED:
             owner = Flat(owner.base)
+        if type(owner) is np.ndarray and owner.dtype.names and type(index) is str:
+            owner, index = owner[index], ...
+            if owner.dtype.kind != "f":
+                value = peek(value)
         if type(owner) is np.matrix:
             if not is_needed([value], scan((index, value))):
                 index, value = replace_tensors((index, value), lend)

@@ -41,9 +41,9 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None) -> Holds:
             found = found or Holds.CONSTANT
             for tape in node.tapes if node is not None else ():
                 if tape.differentiates and (tape.recording or tape.stand_in):
-                    if tape.recording:
+                    if tape.recording and objects is None:
                         return Holds.WATCHED
-                    found = max(found, Holds.TRACED)
+                    found = max(found, Holds.WATCHED if tape.recording else Holds.TRACED)
                 elif tape.recording:
                     found = max(found, Holds.TRACED)
         elif isinstance(value, _SEQUENCES):

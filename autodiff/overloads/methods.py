@@ -14,8 +14,9 @@ from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
 from autodiff.overloads.standins.base import STAND_INS, lifted
 from autodiff.overloads.table import OVERLOADS, invoke, lookup
-from autodiff.overloads.tools import as_array
+from autodiff.overloads.tools import as_array, peek
 from autodiff.overloads.ufuncs import call_ufunc
+from autodiff.tape.adoption import see
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign, read
 from autodiff.tape.linking import duplicate
@@ -58,7 +59,7 @@ def attach() -> None:
         "real": property(np.real, lambda self, value: assign(np.real(self), ..., value)),
         "imag": property(np.imag, lambda self, value: assign(np.imag(self), ..., value)),
         "__getitem__": _getitem,
-        "__setitem__": assign,
+        "__setitem__": _setitem,
         "__delitem__": lambda self, index: self._data.__delitem__(index),  # NumPy's own error
         "__contains__": lambda self, value: bool(np.any(self == value)),
         "__copy__": duplicate,
@@ -87,7 +88,16 @@ def _flat(self: Tensor) -> Flat:
 
 
 def _getitem(self: Tensor, index: Any) -> Any:
+    if type(index) is str:
+        return see(self._data[index])  # a field of an adopted array
     return read(self if type(self._data) is np.ndarray else np.reshape(self, ()), index)
+
+
+def _setitem(self: Tensor, index: Any, value: Any) -> None:
+    if type(index) is str:
+        self, index = _getitem(self, index), ...
+        value = value if isinstance(self, Tensor) else peek(value)
+    assign(self, index, value)
 
 
 def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -22,13 +22,15 @@ _STALE = object()
 class _Adoptee:
     """An adopted block of memory, and the Tensor last made for each plain view of it."""
 
-    __slots__ = ("storage", "views")
+    __slots__ = ("has_fields", "storage", "views")
 
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
+    def __init__(self, storage: Storage, has_fields: bool) -> None:
+        self.storage, self.has_fields = storage, has_fields
         self.views: dict[int, Tensor] = {}
 
-    def tensor(self, array: np.ndarray) -> Tensor:
+    def tensor(self, array: np.ndarray) -> Any:
+        if self.has_fields and array.dtype.base.kind not in "fcV":
+            return array
         found = self.views.get(id(array))  # the Tensor keeps the array, and so its id, alive
         if found is None:
             if len(self.views) > 64:
@@ -76,12 +78,28 @@ def adopt(array: np.ndarray) -> Tensor:
                 "Write into a copy of that array instead.",
             )
         lent = context.lent.get(id(owner)) if context.lent else None
-        _adopt(owner, lent or Storage(np.asarray(owner), None))
+        _adopt(owner, lent or Storage(_as_numbers(np.asarray(owner)), None))
     return context.adopted[id(owner)].tensor(array)
 
 
+def _as_numbers(owner: np.ndarray) -> np.ndarray:
+    """An array with named fields is kept as doubles. Its other fields stay plain."""
+    if owner.dtype.fields is None:
+        return owner
+    fields = [(dtype.base, offset) for dtype, offset, *_ in owner.dtype.fields.values()]
+    if owner.itemsize % 8 or not all(
+        dtype.kind in "biuSU" or (dtype == np.float64 and not offset % 8)
+        for dtype, offset in fields
+    ):
+        raise refusal(
+            "A watched value was written into an array with named fields of mixed sizes.",
+            "Use float64 and a dtype with align=True, or a plain array for each field.",
+        )
+    return owner.ravel("K").view(np.float64)
+
+
 def _adopt(owner: np.ndarray, storage: Storage) -> None:
-    context.adopted.setdefault(id(owner), _Adoptee(storage))
+    context.adopted.setdefault(id(owner), _Adoptee(storage, owner.dtype.names is not None))
     adopting.add(threading.get_ident())
 
 

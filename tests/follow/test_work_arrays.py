@@ -16,10 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import autodiff as ad
-from tests.follow.tools import POINT, check, sourceless
+from tests.follow.tools import POINT, check, check_compiled, sourceless
 
 
 @dataclasses.dataclass
@@ -306,3 +306,62 @@ def test_compiled_code_sees_an_edit_inside_an_object_that_an_overload_reads():
     assert_array_equal(gradient(POINT), np.ones(3))
     matrix.data *= 2
     assert_array_equal(gradient(POINT), np.full(3, 2.0))
+
+
+PARTICLE = np.dtype([("position", float, 2), ("kind", np.int64), ("mass", float)])
+
+
+def particles_of(x):
+    particles = np.zeros(3, PARTICLE)
+    particles["position"] = np.arange(6).reshape(3, 2)
+    particles["mass"] = x
+    particles["kind"] = [2, 0, 1]
+    particles["position"] += np.sin(particles["mass"][particles["kind"], None])
+    return particles
+
+
+def test_fields_take_watched_values():
+    def moment(x):
+        particles = particles_of(x)
+        return np.sum(particles["mass"] @ particles["position"] ** 2)
+
+    check(moment)
+    check_compiled(moment)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: a[0]["mass"],
+        lambda a: a[[0, 1]]["mass"],
+        lambda a: a.copy()["mass"],
+        lambda a: np.sort(a, order="mass")["mass"],
+        lambda a: np.concatenate([a, a])["mass"],
+        lambda a: [record["mass"] for record in a],
+        lambda a: a.view(np.recarray).mass,
+        lambda a: a.tolist()[0][2],
+    ],
+)
+def test_whole_records_with_watched_fields_are_refused(use):
+    with pytest.raises(ad.AutodiffError):
+        ad.grad(lambda x: np.sum(use(particles_of(x))))(POINT)
+
+
+def test_cached_constants_are_plain_arrays_afterwards():
+    class Model:
+        def __init__(self):
+            self.grid, self.tables = None, {}
+
+        @functools.cached_property
+        def weights(self):
+            return np.ones(3)
+
+        def total(self, x):
+            if self.grid is None:
+                self.grid = np.linspace(0, 1, 3)
+                self.tables["pair"] = np.zeros(3), [np.ones(3)]
+            return np.sum(x * self.grid * self.weights + self.tables["pair"][1][0])
+
+    model = Model()
+    assert_allclose(ad.grad(model.total)(POINT), [0, 0.5, 1])
+    assert type(model.total(POINT)) is np.float64

@@ -14,6 +14,7 @@ from autodiff.tape.tensor import Tensor
 from gradients.operation import Array
 
 _REARRANGING = ("copy", "flatten", "ravel", "reshape", "squeeze", "swapaxes", "transpose")
+_BLIND_TO_MASKS = ("dot", "matmul", "inner", "outer", "einsum", "where", "interp", "solve")
 _ALIASES = {"amin": "min", "amax": "max"}
 
 
@@ -57,6 +58,9 @@ class Masked(StandIn):
                 return function(lifted(args[0])._gaps, *args[1:], **kwargs)
             if name in ("array", "asarray") and not of_masks and not kwargs.get("subok"):
                 return call_on_arrays(function, *args, **kwargs)
+        if not of_masks and not str(getattr(function, "__module__", "")).startswith("numpy.ma"):
+            if name in _BLIND_TO_MASKS:
+                return call_on_arrays(function, *args, **kwargs)  # refused if there are gaps
         return cls._refuse(f"The function {name}")
 
     def _as_array(self) -> Array:

@@ -3,14 +3,13 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
 from autodiff.overloads.solving.callbacks import Derived, Function
-from autodiff.overloads.solving.calls import UserFunction, call_unwatched, solve
+from autodiff.overloads.solving.calls import UserFunction, solve
 from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.solving.trajectories import System, as_trajectory, trajectory
 from autodiff.overloads.table import overload, unsupported
@@ -162,12 +161,3 @@ def _times(result: Any, t_eval: Any, start: Array, end: Array) -> Array:
         return result.t
     last = end if result.status >= 0 else result.t[-1]
     return np.concatenate([np.reshape(start, 1), result.t[1:-1], np.reshape(last, 1)])
-
-
-overload(integrate.solve_bvp, always=True)(
-    partial(
-        call_unwatched,
-        integrate.solve_bvp,
-        "Shoot with solve_ivp inside a root finder, or solve the difference equations with fsolve.",
-    )
-)
