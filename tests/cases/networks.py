@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from scipy import integrate, sparse
-from scipy.cluster import hierarchy
+from scipy.cluster import hierarchy, vq
 from scipy.sparse import csgraph
 
 from tests.cases import Case, positive, real
@@ -55,6 +55,7 @@ CASES = [
         lambda x: x[csgraph.connected_components(graph(x), connection="strong")[1]],
         positive(7),
     ),
+    Case("scipy.cluster.vq.vq", lambda x, book: vq.vq(x, book)[1], real(4, 2), real(2, 2)),
     Case("scipy.cluster.hierarchy.linkage", heights, real(4, 2), float32=False),
     Case("scipy.integrate.solve_bvp", buckling, positive(2), float32=False, rtol=1e-3),
 ]

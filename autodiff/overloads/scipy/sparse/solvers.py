@@ -211,7 +211,6 @@ def _refuse(name: str, way_out: str, /, *args: Any, **kwargs: Any) -> Any:
 
 for _name, _way_out in {
     "lobpcg": "Use eigsh.",
-    "spilu": "Use splu, or leave the preconditioner out.",
 }.items():
     overload(getattr(linalg, _name))(partial(_refuse, _name, _way_out))
 

@@ -1,0 +1,41 @@
+"""Incomplete factors. They have no derivative, and as a solver's preconditioner need none."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import linalg
+
+from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.scipy.sparse.dense import as_dense
+from autodiff.overloads.scipy.sparse.entries import Entries
+from autodiff.overloads.scipy.sparse.solvers import Factors, entries_of, is_constant, plain_matrix
+from autodiff.overloads.table import overload
+from autodiff.overloads.tools import peek
+from autodiff.tape.context import unfollowed
+from autodiff.tape.linking import link
+from gradients.operation import Array
+
+
+class IncompleteFactors(Factors):
+    def __init__(self, A: Any, *args: Any, **kwargs: Any) -> None:
+        source = entries_of(A, "spilu")
+        self._matrix, self.shape = source._replace(values=np.copy(source.values)), source.shape
+        self._options = args, kwargs
+
+    def solve(self, rhs: Any, trans: str = "N") -> Array:
+        rhs = as_dense(rhs)
+        x = call_discrete(_solve, self._matrix, rhs, trans, *self._options)
+        return link("scipy.sparse.linalg.spilu", [self._matrix.values, rhs], [x], {})[0]
+
+
+def _solve(a: Entries, rhs: np.ndarray, trans: str, args: Any, kwargs: Any) -> np.ndarray:
+    return linalg.spilu(plain_matrix(a), *args, **kwargs).solve(rhs, trans)
+
+
+@overload(linalg.spilu)
+def spilu(A: Any, *args: Any, **kwargs: Any) -> Any:
+    if is_constant(A):
+        source = entries_of(A, "spilu")
+        fixed = source._replace(values=peek(source.values))
+        return unfollowed(lambda: linalg.spilu(plain_matrix(fixed), *args, **kwargs))
+    return IncompleteFactors(A, *args, **kwargs)
