@@ -55,7 +55,6 @@ What autodiff does with the public names of {VERSIONS}.
 
 A name that is not listed has no float argument, or is untested. If it is written in Python it is
 followed, and works when all that it calls is supported. If it is compiled, it is refused.
-`np.matrix` has only its arithmetic: convert it with `np.asarray` before any other call.
 """
 
 
