@@ -25,8 +25,9 @@ VERSIONS = "NumPy {}.{} and SciPy {}.{}".format(
     *np.__version__.split(".")[:2], *scipy.__version__.split(".")[:2]
 )
 POLYNOMIALS = "polynomial chebyshev legendre laguerre hermite hermite_e polyutils"
-SCIPY = """fft fftpack integrate interpolate linalg ndimage optimize signal signal.windows sparse
-    sparse.csgraph sparse.linalg spatial spatial.distance spatial.transform special stats"""
+SCIPY = """fft fftpack integrate interpolate linalg ndimage optimize optimize.elementwise signal
+    signal.windows sparse sparse.csgraph sparse.linalg
+    spatial spatial.distance spatial.transform special stats cluster.hierarchy"""
 LIBRARIES = {
     "NumPy": [
         *("np", "ndarray", "np.linalg", "np.fft", "np.emath", "np.lib.stride_tricks"),

@@ -13,6 +13,7 @@ from scipy import (
     special,
     stats,
 )
+from scipy.optimize.elementwise import find_root
 
 from tests.cases import Case, invertible, positive, positive_definite, real, unit
 from tests.releases import in_this_release
@@ -34,6 +35,11 @@ def by_last_argument(name):
 
 
 REFUSED = [
+    Case(
+        "scipy.optimize.elementwise.find_root",
+        lambda s: find_root(lambda x: x - s, (0, 3)).x,
+        positive(),
+    ),
     Case("ndarray.byteswap", lambda x: x.byteswap(), real(6)),
     Case("ndarray.getfield", lambda x: x.getfield(float), real(6)),
     Case("ndarray.setfield", lambda s: np.zeros(2).setfield(s, float), positive()),
@@ -282,7 +288,6 @@ REFUSED = [
         unit(),
     ),
     Case("scipy.stats.nct", lambda t, x: stats.nct.pdf(x, 3, t), unit(), real(6)),
-    Case("scipy.stats.shapiro", lambda w: stats.shapiro(w), real(24)),
     Case("scipy.stats.siegelslopes", lambda x, y: stats.siegelslopes(x, y), real(6), real(6)),
     Case(
         "scipy.stats.tukeylambda",

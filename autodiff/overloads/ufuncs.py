@@ -78,6 +78,8 @@ def _with_keywords(
         outs = out if isinstance(out, tuple) else (out,)
     if ufunc.signature and _has_open_size(ufunc.signature):
         unsupported(f"The compiled function {ufunc.__name__!r}")
+    if isinstance(dtype, type) and issubclass(dtype, np.dtype):
+        dtype = dtype.type  # np.dtype would take such a class for an object
     if dtype is not None:
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     if signature is not None or casting != "same_kind":

@@ -9,6 +9,7 @@ from tests.cases import Case, invertible, positive, real, unit
 double = partial(Case, float32=False)
 
 CASES = [
+    double("np.add dtype class", lambda x: np.add(x, x, dtype=type(x.dtype)), real(2)),
     double("np.abs", lambda x: np.abs(x), real(6)),
     double("np.acos", lambda u: np.acos(u), unit(6)),
     double("np.acosh", lambda p: np.acosh(p + 1), positive(6)),

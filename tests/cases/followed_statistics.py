@@ -116,7 +116,6 @@ CASES = [
     double(
         "scipy.stats.energy_distance", lambda x, y: stats.energy_distance(x, y), real(6), real(6)
     ),
-    double("scipy.stats.expectile", lambda x: stats.expectile(x, 0.3), real(6)),
     double("scipy.stats.f_oneway", lambda x, y: stats.f_oneway(x, y), real(6), real(6)),
     double("scipy.stats.gstd", lambda p: stats.gstd(p), positive(6)),
     double("scipy.stats.gzscore", lambda p: stats.gzscore(p), positive(6)),
