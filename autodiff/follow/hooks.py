@@ -55,6 +55,8 @@ def see(value: Any) -> Any:
             return seen(value)
         if issubclass(kind, np.ndarray):
             guard_adopted(kind, "has its own arithmetic", value)
+        elif issubclass(kind, np.void):  # a record, which is a view of its array
+            guard_adopted(kind, "is not followed", value.base)
         elif kind in follower.sourceless:
             method, why = follower.sourceless[kind]
             guard_adopted(method, f"was not followed, because {why}", value)

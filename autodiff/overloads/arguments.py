@@ -36,6 +36,8 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None) -> Holds:
             if value.dtype.hasobject:
                 found = max(found, scan(value.flat, objects))
             value = see(value)
+        elif kind is np.matrix:  # watched values may have been written into it
+            found = max(found, scan((np.asarray(value),)))
         if isinstance(value, Tensor):
             node = node_of(value)
             found = found or Holds.CONSTANT

@@ -13,7 +13,7 @@ from autodiff.overloads.numpy.memory import base_of, raw_memory, set_dtype, set_
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
 from autodiff.overloads.standins.base import STAND_INS, lifted
-from autodiff.overloads.table import OVERLOADS, invoke, lookup
+from autodiff.overloads.table import OVERLOADS, invoke, lookup, unsupported
 from autodiff.overloads.tools import as_array, peek
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape.adoption import see
@@ -97,6 +97,8 @@ def _setitem(self: Tensor, index: Any, value: Any) -> None:
     if type(index) is str:
         self, index = _getitem(self, index), ...
         value = value if isinstance(self, Tensor) else peek(value)
+    elif self.dtype.names:
+        unsupported("Writing whole records beside watched fields", "Write each field by its name.")
     assign(self, index, value)
 
 

@@ -218,6 +218,6 @@ def _holds_tensor(items: Any) -> bool:
         if isinstance(item, list | tuple):
             if _holds_tensor(item):
                 return True
-        elif isinstance(see(item), Tensor):
+        elif isinstance(see(np.asarray(item) if type(item) is np.matrix else item), Tensor):
             return True
     return False

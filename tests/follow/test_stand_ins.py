@@ -104,3 +104,14 @@ def test_series():
     check(misfit)
     with pytest.raises(ad.AutodiffError, match="Aligning"):
         ad.grad(lambda x: (x[0] * table.a + table.b.sort_index()).sum())(POINT)
+
+
+def test_a_written_matrix_in_an_older_list_is_noticed():
+    def listed(x):
+        matrices = [MATRIX.copy()]
+        matrices[0][0, 0] = x[1]
+        return matrices
+
+    check(lambda x: np.sum(listed(x)) + sum(listed(x)).sum())
+    with pytest.raises(ad.AutodiffError, match="matrix"):
+        ad.grad(lambda x: np.sum(x * listed(x)))(POINT)

@@ -365,3 +365,14 @@ def test_cached_constants_are_plain_arrays_afterwards():
     model = Model()
     assert_allclose(ad.grad(model.total)(POINT), [0, 0.5, 1])
     assert type(model.total(POINT)) is np.float64
+
+
+def test_a_record_taken_before_a_watched_write_is_refused():
+    def mass(x):
+        particles = np.zeros(3, PARTICLE)
+        first = particles[0]
+        particles["mass"] = x
+        return first["mass"] + x[1]
+
+    with pytest.raises(ad.AutodiffError):
+        ad.grad(mass)(POINT)

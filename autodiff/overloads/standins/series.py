@@ -62,6 +62,8 @@ class Series(StandIn):
         return NotImplemented
 
     def _update(self, name: str, other: Any) -> Any:
+        if not isinstance(self._array, Tensor):  # a copy of a real one, which others may hold
+            self._refuse("An update in place")
         self._array = getattr(self, f"__{name}__")(other)._array
         return self
 
@@ -84,6 +86,16 @@ class Series(StandIn):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._array)
+
+    def __matmul__(self, other: Any) -> Any:
+        if STAND_INS[type(other)]:
+            return np.sum((self * other)._array)
+        return self._array @ other
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return other @ self._array
+
+    dot = __matmul__
 
     def __contains__(self, label: Any) -> bool:
         return label in self._like
