@@ -40,3 +40,12 @@ def test_accuracy(processor, dtype):
         ulps = np.where(special, 0, np.abs(found - exact) / np.spacing(below))
         assert ulps.max() <= 4, f"{function.__name__}({x[ulps.argmax()]!r})"
     assert not any(call.callback for call in calls_of(every.jitted))
+
+
+@pytest.mark.parametrize("exponent", [-3.5, -1.5, -0.5, 1.5, 2.5])
+def test_powers_by_halves_agree_with_pow(exponent):
+    special = [0.0, -0.0, -1.0, np.inf, -np.inf, np.nan]
+    x = np.concatenate([special, np.geomspace(1e-80, 1e80, 1000)])
+    with np.errstate(all="ignore"):
+        found, expected = ad.jit(lambda x: x**exponent)(x), np.power(x, np.full_like(x, exponent))
+    np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(float).eps)

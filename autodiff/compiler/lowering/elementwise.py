@@ -48,6 +48,10 @@ def _power(x: Expression, y: Expression) -> Expression:
     exponent = float(y.value.value) if type(y.value) is Constant else None
     if exponent == 0.5:
         return x.apply("sqrt")
+    if exponent is not None and abs(exponent) < 4 and exponent % 1 == 0.5:
+        root = x.equals(-np.inf).choose(np.inf, abs(x.apply("sqrt")))  # as pow has -inf and -0.0
+        size = _power(abs(x), x.like(abs(exponent) // 1)) * root
+        return size if exponent > 0 else 1 / size
     if exponent is None or not exponent.is_integer() or abs(exponent) > 16:
         return x.apply("pow", y)
     if exponent == 0:
