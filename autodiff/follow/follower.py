@@ -200,12 +200,13 @@ class Follower:
         code = frame.f_code
         if is_rewritten(code):
             return "Compute this with NumPy, or give it a derivative with ad.custom_gradient."
-        twin = twin_of(code, frame.f_globals)
-        if isinstance(twin, str):
-            return (
-                f"{code.co_qualname} was not followed, because {twin}. "
-                "Define it in a file or a notebook cell, and import it afresh."
-            )
+        for suspect in (frame, calling_frame()):  # NumPy's own code, then whoever called it
+            twin = twin_of(suspect.f_code, suspect.f_globals)
+            if isinstance(twin, str):
+                return (
+                    f"{suspect.f_code.co_qualname} was not followed, because {twin}. "
+                    "Define it in a file or a notebook cell, and import it afresh."
+                )
         return (
             f"{code.co_qualname} was not followed, because compiled code, the standard library "
             "or a function without source called it. Wrap it in ad.differentiable."

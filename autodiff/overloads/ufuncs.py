@@ -79,7 +79,7 @@ def _with_keywords(
     if ufunc.signature and _has_open_size(ufunc.signature):
         unsupported(f"The compiled function {ufunc.__name__!r}")
     if isinstance(dtype, type) and issubclass(dtype, np.dtype):
-        dtype = dtype.type  # np.dtype would take such a class for an object
+        dtype = dtype.type  # type: ignore[attr-defined] # np.dtype would take such a class for an object
     if dtype is not None:
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     if signature is not None or casting != "same_kind":

@@ -49,6 +49,8 @@ class Storage:
         else:
             window = self.window(tensor._data)
             tensor._node = as_strided(self.whole(), window=window)._node
+            if any(not tape.recording and tape.alone for tape in self.node.tapes):
+                return  # a paused tape has missed this read, so the next use has to repeat it
         tensor._seen = self.node
 
     def whole(self) -> "Tensor":

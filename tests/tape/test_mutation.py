@@ -169,3 +169,15 @@ def test_add_at_broadcasts_values_against_a_matrix_of_indices():
     value, gradient = ad.value_and_grad(f)(np.ones(33))
     assert value == 17 * 33
     assert_allclose(gradient, 17)
+
+
+def test_a_view_that_is_read_while_the_tape_is_paused_stays_watched():
+    with ad.GradientTape() as tape:
+        x = tape.watch(np.ones(2))
+        y = x * 2
+        view = y[:]
+        y += 1
+        with tape.stop_recording():
+            view.sum()
+        total = view.sum()
+    assert_allclose(tape.gradient(total, x).numpy(), 2)
