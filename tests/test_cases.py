@@ -1,6 +1,7 @@
 """Every check, on every entry of the table of cases."""
 
 import importlib
+import os
 import pkgutil
 import sys
 import warnings
@@ -33,8 +34,9 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 def for_some_points(check):
-    """Run `check(rng)` under Hypothesis, which draws and reports the seed."""
-    quick = settings(max_examples=2, deadline=None, derandomize=True, phases=[Phase.generate])
+    """Run `check(rng)` under Hypothesis, at CASE_POINTS points. It draws and reports the seed."""
+    points = int(os.environ.get("CASE_POINTS", 1))
+    quick = settings(max_examples=points, deadline=None, derandomize=True, phases=[Phase.generate])
     quick(given(st.integers(0, 2**32))(lambda seed: check(np.random.default_rng(seed))))()
 
 

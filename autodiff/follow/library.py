@@ -233,6 +233,9 @@ def _call_compiled(callee: Any, args: Any, kwargs: Any) -> Any:
             )
         )
     result = unfollowed(callee, *args, **kwargs)
+    numbers = np.ndarray | np.generic | float | complex | int
+    if watched and not all(isinstance(part, numbers) for part in nests.flatten(result)[0]):
+        context.escapes.extend(watched)  # type: ignore[union-attr] # bytes, say, keep no link
 
     def linked(value: Any) -> Any:
         """Tied to the arguments by an operation without a rule, to refuse a higher derivative."""
