@@ -37,7 +37,7 @@ def backward(
     wanted = set(sources)
     operations = _downstream(recording, wanted)
     if release:
-        recording.operations = []
+        recording.operations, recording.stand_in = [], None
     cotangents = Cotangents(through_views=all(_is_whole(node, recording) for node in wanted))
     for node, seed in seeds:
         cotangents.add(node, context.devices.seed(node, seed) if placing else seed)

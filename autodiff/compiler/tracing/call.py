@@ -1,5 +1,6 @@
 """Recording one call: traced arguments go in, and results and their places come out."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import MethodType
@@ -73,9 +74,11 @@ def record_call(
             call.may_settle = True
         return call
 
-    call = None
+    # A recording makes objects by the million and no cycles, so looking for those is wasted time.
+    call, collecting = None, gc.isenabled()
     try:
         try:
+            gc.disable()
             context.tracer = tracer
             enter(tracer)
             selecting.extend([tracer] * selections)
@@ -83,6 +86,8 @@ def record_call(
         finally:
             tracer.recording, context.tracer, tracer.captures = False, None, None
             tracer.alone = None
+            if collecting:
+                gc.enable()
             if selections:
                 selecting.remove(tracer)
             captures.older.close()

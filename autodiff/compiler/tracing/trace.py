@@ -70,11 +70,10 @@ class Trace:
 
     def _start_segment(self) -> None:
         self._key: list[Any] = []
-        self._details: list[tuple[Mapping[str, Any], Site]] = []
+        self._details: list[tuple[Mapping[str, Any], Site, bool]] = []
         self._numbers: dict[int, int] = {}
         self._buffers: list[int] = []
         self._offsets: list[int] = []
-        self._born: list[int] = []
 
     def layout(self, shape: Any, strides: Any, dtype: np.dtype, kind: type = np.ndarray) -> Layout:
         key = shape, strides, dtype, kind
@@ -83,7 +82,8 @@ class Trace:
     def layout_of(self, data: Array) -> Layout:
         kind = type(data)
         if kind is np.ndarray:
-            return self.layout(data.shape, data.strides, data.dtype)
+            key = data.shape, data.strides, data.dtype, kind
+            return self._layouts.get(key) or self.layout(*key)
         found = self._layouts.get(kind)
         return found or self._layouts.setdefault(kind, self.layout((), (), np.dtype(kind), kind))
 
@@ -126,20 +126,18 @@ class Trace:
     ) -> None:
         """Add an operation. Its outputs are new buffers, unless it `updates` them."""
         numbers, buffers, offsets = self._numbers, self._buffers, self._offsets
-        operands = []
+        key = [primitive, _frozen(attrs) if attrs else None, len(inputs)]
         for buffer, offset, layout in inputs + outputs:
-            number = numbers.get(buffer)
-            if number is None:
-                number = len(buffers)
-                buffers.append(buffer)
+            if buffer in numbers:
+                key += numbers[buffer], layout
+            else:
                 if buffer not in self.constants:  # two constants may be equal by chance
-                    numbers[buffer] = number
+                    numbers[buffer] = len(buffers)
+                key += len(buffers), layout
+                buffers.append(buffer)
             offsets.append(offset)
-            operands.append((number, layout))
-        if not updates:
-            self._born += [number for number, _ in operands[len(inputs) :]]
-        self._key.append((primitive, _frozen(attrs) if attrs else None, len(inputs), *operands))
-        self._details.append((attrs, site))
+        self._key.append(tuple(key))
+        self._details.append((attrs, site, updates))
         if len(self._key) >= LONGEST_SEGMENT:
             self.cut()
 
@@ -150,21 +148,27 @@ class Trace:
         key = tuple(self._key)
         body = self._bodies.get(key)
         if body is None:
-            operations = [
-                Operation(primitive, attrs, tuple(operands[:count]), tuple(operands[count:]), site)
-                for (primitive, _, count, *operands), (attrs, site) in zip(key, self._details)
-            ]
-            body = self._bodies[key] = Body(operations, frozenset(self._born), len(self._buffers))
+            body = self._bodies[key] = self._new_body()
         body.buffers.extend(self._buffers)
         body.offsets.extend(self._offsets)
         self.segments.append(body)
         self.length += len(key)
         self._start_segment()
 
+    def _new_body(self) -> Body:
+        operations, born = [], set[int]()
+        for (primitive, _, count, *flat), (attrs, site, updates) in zip(self._key, self._details):
+            operands = tuple(zip(flat[::2], flat[1::2]))
+            operations.append(Operation(primitive, attrs, operands[:count], operands[count:], site))
+            born.update(() if updates else [number for number, _ in operands[count:]])
+        return Body(operations, frozenset(born), len(self._buffers))
+
 
 def _frozen(value: Any) -> Any:
     """A key that is equal for equal attrs."""
     kind = type(value)
+    if kind is Layout:
+        return value
     if kind in (tuple, list):
         return kind, *map(_frozen, value)
     if kind is dict:

@@ -129,11 +129,13 @@ class Tracer(Recorder):
         if place:
             outputs[0].place = place, self._turn
             return True
-        places = list(map(self.fresh, results))
-        site = self._backward_site or calling_site()
-        self.trace.append(primitive, attrs, list(map(self.place, inputs, values)), places, site)
-        for node, place in zip(outputs, places):
-            node.place = place, self._turn
+        operands, places = [], []
+        for node, value in zip(inputs, values):
+            operands.append(self.place(node, value))
+        for node, result in zip(outputs, results):
+            places.append(self.fresh(result))
+            node.place = places[-1], self._turn
+        self.trace.append(primitive, attrs, operands, places, self._backward_site or calling_site())
         return True
 
     # Places.
@@ -155,9 +157,9 @@ class Tracer(Recorder):
         return self.place(node_of(value) if isinstance(value, Tensor) else None, data_of(value))
 
     def fresh(self, like: Array) -> Place:
-        layout = self.trace.layout_of(like)
-        size = like.nbytes if layout.kind is np.ndarray else layout.dtype.itemsize
-        return self.trace.allocate(size), 0, layout
+        layout, sizes = self.trace.layout_of(like), self.trace.sizes
+        sizes.append(like.nbytes if layout.kind is np.ndarray else layout.dtype.itemsize)
+        return len(sizes) - 1, 0, layout
 
     def emit(self, primitive: Primitive, attrs: Any, inputs: Any, outputs: Any) -> None:
         site = self._backward_site or calling_site()
