@@ -9,6 +9,9 @@ plugins:
           options:
             show_root_heading: true
             show_source: false
+            preload_modules: [gradients]
+            merge_init_into_class: true
+            filters: ["!^_"]
             heading_level: 3
             docstring_options: {warnings: false}
 nav:

@@ -48,12 +48,19 @@ __all__ = [
     "vjp",
 ]
 
+_TOOLS = ("checkpoint", "devices", "parallel", "testing")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_TOOLS]
+
+
 if TYPE_CHECKING:
     from autodiff import checkpoint, devices, parallel, testing  # noqa: F401
 else:
 
     def __getattr__(name: str) -> Any:
         """The tools load on first use, since some need an optional package."""
-        if name in ("checkpoint", "devices", "parallel", "testing"):
+        if name in _TOOLS:
             return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,7 +14,9 @@ from autodiff.tape.backward import backward, with_values
 from autodiff.tape.context import context, enter, leave
 from autodiff.tape.forward import as_operand
 from autodiff.tape.jacobians import jacobian_blocks
-from autodiff.tape.node import Node
+from autodiff.tape.linearity import can_transpose
+from autodiff.tape.linking import duplicate
+from autodiff.tape.node import Node, Recorder, merge
 from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
@@ -82,9 +84,11 @@ class GradientTape:
         self._open = recording.recording = False
         recording.stand_in = None if self._spent else recording.missed
         leave(recording)
-        if error is not None and isinstance(error.__cause__, AutodiffError):
-            if not isinstance(error, AutodiffError):
+        if isinstance(error, Exception) and not isinstance(error, AutodiffError):
+            if isinstance(error.__cause__, AutodiffError):
                 raise error.__cause__ from None  # NumPy wrapped our refusal in its ValueError
+            if recording.refusal is not None:
+                raise recording.refusal from error  # compiled code ignored it, and then failed
 
     def watch(self, value: Any) -> Any:
         """Watch a value or a nest of them, and return it to compute with.
@@ -92,6 +96,8 @@ class GradientTape:
         Arrays and floats are copied into Tensors. Tensors and Variables stay themselves.
         """
         self._check_not_spent()
+        if not self._open:
+            self._recording.stand_in = self._recording.missed
         return nests.map_leaves(self._watch, value)
 
     def _watch(self, value: Any) -> Tensor:
@@ -139,10 +145,12 @@ class GradientTape:
             weights = nests.leaves_like(structure, output_gradients, "output_gradients")
         seeds = [seed_for(target, weight) for target, weight in zip(targets, weights)]
         leaves, nesting = self._sources(sources, unconnected_gradients)
+        absent = self._absent_tapes(targets)
         with self._answering():
             grads = self._pullback(targets, leaves, seeds, release=not self._persistent)
         blanks = [((), leaf) for leaf in leaves]
-        return nesting.unflatten(map(partial(_result, unconnected_gradients), grads, blanks))
+        results = map(partial(_result, unconnected_gradients), grads, blanks)
+        return nesting.unflatten(_missed_by(absent, result) for result in results)
 
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Unconnected = "none"
@@ -152,10 +160,12 @@ class GradientTape:
             _refuse_target(target)
         self._targets(target)
         leaves, nesting = self._sources(sources, unconnected_gradients)
+        absent = self._absent_tapes([target])
         with self._answering():
             (blocks,) = self._jacobian([target], leaves)
         blanks = [(target.shape, leaf) for leaf in leaves]
-        return nesting.unflatten(map(partial(_result, unconnected_gradients), blocks, blanks))
+        results = map(partial(_result, unconnected_gradients), blocks, blanks)
+        return nesting.unflatten(_missed_by(absent, result) for result in results)
 
     def batch_jacobian(
         self, target: Any, source: Any, unconnected_gradients: Unconnected = "none"
@@ -255,8 +265,16 @@ class GradientTape:
             )
         shapes = [[Unused(np.shape(x), dtype_of(x)) for x in side] for side in (targets, sources)]
         pullback = partial(self._pullback, targets, sources)
-        by_columns = not self._recording.recording
+        rows, columns = (sum(x.size for x in side) for side in shapes)
+        by_columns = not self._recording.recording and rows > 2 * columns
+        by_columns = by_columns and can_transpose(self._recording, pullback, *shapes)
         return jacobian_blocks(pullback, shapes[0], shapes[1], self._registry, by_columns)
+
+    def _absent_tapes(self, targets: Sequence[Array]) -> tuple[Recorder, ...]:
+        """Stand-ins for other tapes that saw the targets, but have left their blocks."""
+        nodes = (x._node for x in targets if type(x) is Tensor and x._node is not None)
+        others = {tape for node in nodes for tape in node.tapes} - {self._recording}
+        return tuple(t.stand_in for t in others if t.differentiates and t.stand_in is not None)
 
     def _nodes(self, value: Array, as_source: bool) -> list[Node]:
         """The nodes of this tape that `value` stands for."""
@@ -275,7 +293,7 @@ class GradientTape:
         if node is not None and not as_source and recording.missed in node.tapes:
             raise refusal(
                 "The target was computed, at least in part, where this tape was not recording: "
-                "after its block, or from a Variable on another thread.",
+                "outside its block, or from a Variable on another thread.",
                 "Move that computation into the tape's block.",
                 also=ValueError,
             )
@@ -361,6 +379,16 @@ def _result(unconnected: str, grad: Array | None, blank: tuple[tuple[int, ...], 
         leading, like = blank
         return None if unconnected == "none" else wrap(np.zeros(leading + like.shape, like.dtype))
     return grad if isinstance(grad, Tensor) else wrap(grad)
+
+
+def _missed_by(stand_ins: tuple[Recorder, ...], grad: Tensor | None) -> Tensor | None:
+    """Those tapes must refuse to differentiate `grad`, not take it for a constant."""
+    if grad is None or not stand_ins:
+        return grad
+    grad = duplicate(grad)
+    node = grad._node = node_of(grad) or Node(grad._data, ())
+    node.tapes = merge(node.tapes, stand_ins)
+    return grad
 
 
 def _refuse_target(target: Any) -> NoReturn:

@@ -1,6 +1,6 @@
 """Nests: tuples, lists and dicts of values, to any depth."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import optree
@@ -8,7 +8,12 @@ import optree
 from gradients.errors import refusal
 
 flatten = optree.tree_flatten
-map_leaves = optree.tree_map
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    """As optree's tree_map, whose frame a refusal would name as the place of the trouble."""
+    leaves, structure = flatten(nest)
+    return structure.unflatten(map(function, leaves))
 
 
 def leaves_like(structure: Any, nest: Any, name: str) -> Sequence[Any]:
@@ -20,8 +25,11 @@ def leaves_like(structure: Any, nest: Any, name: str) -> Sequence[Any]:
             leaves, found = flatten(nest, none_is_leaf=True)
             if found.num_nodes == structure.num_nodes and len(leaves) == structure.num_leaves:
                 return leaves  # a list in the place of a tuple
+        wanted, given = (
+            str(x).removeprefix("PyTreeSpec(")[:-1] for x in (structure, flatten(nest)[1])
+        )
         raise refusal(
-            f"{name} must have the structure {structure}, not {optree.tree_structure(nest)}.",
+            f"{name} must have the structure {wanted}, not {given}.",
             "Pass one entry for each value, nested in the same way.",
             also=ValueError,
         ) from None

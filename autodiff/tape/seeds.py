@@ -28,7 +28,8 @@ def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Ar
         if dtype.kind == "c":
             raise refusal(
                 "The target is complex, and only a real number has a gradient.",
-                "Take its real part or its absolute value, or pass output_gradients.",
+                "Take its real part or absolute value, or give it a cotangent with ad.vjp or "
+                "output_gradients.",
                 also=TypeError,
             )
         return np.ones(shape, dtype) if shape else dtype.type(1)
@@ -38,5 +39,11 @@ def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Ar
             f"{name} has shape {np.shape(weight)}, but its value has shape {shape}.",
             "Give them the same shape.",
             also=ValueError,
+        )
+    if dtype.kind != "c" and dtype_of(weight).kind == "c":
+        raise refusal(
+            f"{name} is complex, but its value is real, so the imaginary part would be lost.",
+            "Pass the real and imaginary parts one after the other, or make the value complex.",
+            also=TypeError,
         )
     return cast(weight, dtype)

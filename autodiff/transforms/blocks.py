@@ -1,6 +1,7 @@
 """A call that the tapes will take for one operation."""
 
 from collections.abc import Callable, Sequence
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from autodiff.tape.context import context
 from autodiff.tape.forward import as_operand
 from autodiff.tape.linking import duplicate, link_nodes
 from autodiff.tape.node import Node
-from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor, node_of
+from autodiff.tape.recording import Recording, same_bytes
+from autodiff.tape.tensor import Tensor, node_of, numbers_of
 from autodiff.tape.variable import Variable
 from gradients.errors import refusal
 from gradients.operation import Array, ForwardOperation
@@ -38,7 +39,9 @@ class Block:
         before = [node_of(x) if isinstance(x, Tensor) else None for x in given]
         args, kwargs = self.nesting.unflatten(given)
         result = follow(function)(*args, **kwargs)
-        if any(node is not None and node_of(x) is not node for x, node in zip(given, before)):
+        after, nesting = nests.flatten((args, kwargs))
+        rearranged = nesting != self.nesting or any(map(is_not, after, given))
+        if rearranged or any(map(_was_written, given, self.leaves, before)):
             raise refusal(
                 f"{getattr(function, '__name__', function)} writes to one of its arguments, "
                 "which custom_gradient and recompute_grad do not pass on.",
@@ -72,6 +75,18 @@ class Block:
         tapes = tuple(dict.fromkeys(tape for node in nodes if node for tape in node.tapes))
         values = [None] * len(nodes)
         return link_nodes(name, nodes, values, tapes, results, {"pullback": pullback})
+
+
+def _was_written(given: Any, original: Any, node: Node | None) -> bool:
+    now = see(given)
+    if isinstance(now, Tensor):
+        if node_of(now) is not node:
+            return True
+        if node is not None:
+            return False
+    elif type(now) is not np.ndarray or now.dtype.hasobject:
+        return False
+    return not same_bytes(np.asarray(numbers_of(now)), np.asarray(numbers_of(original)))
 
 
 def _snapshot(value: Any) -> Any:

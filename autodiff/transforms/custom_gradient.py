@@ -8,7 +8,8 @@ from autodiff.follow import follow
 from autodiff.overloads.arguments import scan
 from autodiff.tape import nests
 from autodiff.tape.context import context
-from autodiff.tape.linking import link
+from autodiff.tape.forward import as_operand
+from autodiff.tape.linking import duplicate, link
 from autodiff.tape.tensor import Tensor, is_watched
 from autodiff.transforms.blocks import Block
 from autodiff.transforms.evaluation import plain
@@ -80,6 +81,8 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
             raise _wrong_count(len(variables), "variable")
         by_id = dict(zip(map(id, variables), by_variable))
         grads += [by_id.pop(id(variable), None) for variable in outside.values()]
+        # grad_fn may return a buffer that its next call overwrites.
+        grads = [None if g is None else duplicate(as_operand(g)) for g in grads]
         lost = [x for x in escapes if is_watched(x)]
         del escapes[seen:]
         # What left the tapes is missing from a higher derivative, so that must be refused.

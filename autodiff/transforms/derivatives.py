@@ -1,9 +1,10 @@
 """`grad` and its relatives. They take and return plain NumPy values, and nest in each other."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from autodiff.follow import follow
 from autodiff.follow.reach import warn_of_later_reads
 from autodiff.tape import nests
 from autodiff.tape.jacobians import transposed
+from autodiff.tape.linearity import can_transpose
 from autodiff.tape.linking import duplicate
 from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import dtype_of
@@ -58,7 +60,14 @@ def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Ca
     >>> ad.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
     array([2., 4.])
     """
-    return transformed(_grad, f, argnums, has_aux)
+    return _described(transformed(_grad, f, argnums, has_aux), "The gradient", f)
+
+
+def _described(derivative: Any, what: str, f: Any) -> Any:
+    """`help` must not say that a derivative returns what `f` does."""
+    name = getattr(f, "__name__", "a function")
+    derivative.__doc__ = f"{what} of {name}.\n\n{f.__doc__ or ''}".strip()
+    return derivative
 
 
 def _grad(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
@@ -76,7 +85,9 @@ def value_and_grad(
     >>> ad.value_and_grad(lambda x: x**2)(3.0)
     (np.float64(9.0), np.float64(6.0))
     """
-    return transformed(_value_and_grad, f, argnums, has_aux)
+    return _described(
+        transformed(_value_and_grad, f, argnums, has_aux), "The value and gradient", f
+    )
 
 
 def _value_and_grad(
@@ -84,13 +95,8 @@ def _value_and_grad(
 ) -> tuple[Any, Any]:
     run = Evaluation(f, argnums, args, kwargs, has_aux)
     value = run.output
-    if isinstance(value, tuple | list | dict | None) or getattr(value, "shape", ()) != ():
-        found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
-        raise refusal(
-            f"A gradient needs a scalar result, but the function returned {found}.",
-            "Reduce it to one number, or use ad.jacobian or ad.vjp.",
-            also=TypeError,
-        )
+    if isinstance(value, tuple | list | dict) or getattr(value, "shape", ()) != ():
+        _refuse_result(value)
     if type(value) is int:
         value = float(value)  # `return 0` on one branch
     check_differentiable(value, "target")
@@ -103,6 +109,18 @@ def _value_and_grad(
         warnings.warn_explicit(message, UserWarning, line.filename, line.number)
     value = (plain(value), plain(run.aux)) if has_aux else plain(value)
     return run.returned(value), run.gradients(grads)
+
+
+def _refuse_result(value: Any) -> NoReturn:
+    found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+    way_out = "Reduce it to one number, or use ad.jacobian or ad.vjp."
+    if isinstance(value, tuple | list) and len(value) == 2:
+        way_out += "\nTo differentiate the first item and keep the second, pass has_aux=True."
+    raise refusal(
+        f"A gradient needs a scalar result, but the function returned {found}.",
+        way_out,
+        also=TypeError,
+    )
 
 
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -155,6 +173,13 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     pullback = partial(run.tape._pullback, targets, run.sources)
     shapes = [Unused(np.shape(target), dtype_of(target)) for target in targets]
     with run.tape._answering():
+        sources = [Unused(source.shape, source.dtype) for source in run.sources]
+        if not can_transpose(run.tape._recording, pullback, shapes, sources):
+            raise refusal(
+                "A custom gradient is not linear in its cotangent, so it has no forward "
+                "derivative. It may clip the cotangent, or pass it through stop_gradient.",
+                "Use ad.vjp or ad.jacobian.",
+            )
         pushforward, recording = transposed(pullback, shapes, default_registry)
     try:
         return value, run.returned(nesting.unflatten(map(like, pushforward(directions), targets)))
@@ -177,7 +202,7 @@ def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -
     array([[4., 0.],
            [3., 2.]])
     """
-    return transformed(_jacobian, f, argnums, has_aux)
+    return _described(transformed(_jacobian, f, argnums, has_aux), "The Jacobian", f)
 
 
 def _jacobian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
@@ -208,11 +233,11 @@ def hessian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) ->
     array([[4., 2.],
            [2., 0.]])
     """
-    return transformed(_hessian, f, argnums, has_aux)
+    return _described(transformed(_hessian, f, argnums, has_aux), "The Hessian", f)
 
 
 def _hessian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
-    return _jacobian(grad(f, argnums, has_aux), argnums, has_aux, args, kwargs)
+    return _jacobian(transformed(_grad, f, argnums, has_aux), argnums, has_aux, args, kwargs)
 
 
 def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -223,8 +248,8 @@ def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> ad.hvp(lambda x: np.sum(x**3))(np.array([1.0, 2.0]), np.array([1.0, 0.0]))
     array([6., 0.])
     """
-    product = transformed(_hvp, f)
-    del product.__wrapped__  # its arguments are not those of f
+    product = _described(transformed(_hvp, f), "A vector times the Hessian", f)
+    product.__signature__ = inspect.signature(lambda x, v, /, *args, **kwargs: None)
     return product
 
 
@@ -236,7 +261,7 @@ def _hvp(f: Any, args: Any, kwargs: Any) -> Any:
             also=TypeError,
         )
     x, v, *rest = args
-    run = Evaluation(grad(f), 0, (x, *rest), kwargs)
+    run = Evaluation(transformed(_grad, f, 0, False), 0, (x, *rest), kwargs)
     seeds = _directions(run, v, "The vector")
     with run.tape._answering():
         targets = nests.flatten(run.output)[0]

@@ -45,9 +45,8 @@ class Evaluation:
     ) -> None:
         positions = _positions(argnums, len(args))
         chosen = [args[position] for position in positions]
-        given, self.nesting = nests.flatten(
-            chosen[0] if isinstance(argnums, int) else tuple(chosen)
-        )
+        single = isinstance(argnums, int | np.integer)
+        given, self.nesting = nests.flatten(chosen[0] if single else tuple(chosen))
         self._from_host = Tensor not in map(type, given)
         # Copies with nodes of their own, so that nested derivatives stay apart.
         self.sources = [duplicate(_checked(leaf)) for leaf in given]
@@ -56,11 +55,15 @@ class Evaluation:
             watched = self.nesting.unflatten(map(self.tape._watch, self.sources))
             before = [source._node for source in self.sources]
             args = list(args)
-            for position, value in zip(
-                positions, [watched] if isinstance(argnums, int) else watched
-            ):
+            for position, value in zip(positions, [watched] if single else watched):
                 args[position] = value
             self.output = follow(function)(*args, **kwargs)
+            if self.output is None:
+                raise refusal(
+                    "The function returned None, and a derivative needs a scalar or an array.",
+                    "Add the missing `return`.",
+                    also=TypeError,
+                )
             self.aux = None
             if has_aux:
                 self.output, self.aux = _pair(self.output)
@@ -125,8 +128,14 @@ def _plain(tensor: Tensor) -> Array:
     return tensor if is_tracked(tensor) or isinstance(tensor, Variable) else data_of(tensor)
 
 
-def _positions(argnums: Argnums, count: int) -> list[int]:
-    wanted = [argnums] if isinstance(argnums, int) else list(argnums)
+def _positions(argnums: Any, count: int) -> list[int]:
+    wanted = [argnums] if isinstance(argnums, int) or not np.iterable(argnums) else list(argnums)
+    if not all(isinstance(n, int | np.integer) for n in wanted):
+        raise refusal(
+            f"argnums holds the positions of arguments, such as 0 or (0, 1), not {argnums!r}.",
+            "The point goes into a second call: ad.grad(f, argnums=0)(x).",
+            also=TypeError,
+        )
     if not all(-count <= n < count for n in wanted) or len({n % count for n in wanted}) < len(
         wanted
     ):
@@ -135,14 +144,15 @@ def _positions(argnums: Argnums, count: int) -> list[int]:
             "Name each position once, and pass those arguments by position.",
             also=TypeError,
         )
-    return [n % count for n in wanted]
+    return [int(n) % count for n in wanted]
 
 
 def _checked(leaf: Any) -> Array:
     if not isinstance(leaf, _NUMBERS):
         raise refusal(
             f"Cannot differentiate by a {type(leaf).__name__}.",
-            "Pass floats and arrays, alone or in tuples, lists and dicts.",
+            "Pass floats and arrays, alone or in tuples, lists and dicts. For parameters in an "
+            "object, pass a dict of them and build the object inside the function.",
             also=TypeError,
         )
     leaf = as_operand(leaf)
@@ -160,8 +170,9 @@ def _check_unchanged(argument: Any, source: Tensor) -> None:
 
 def _pair(output: Any) -> tuple[Any, Any]:
     if not isinstance(output, tuple | list) or len(output) != 2:
+        found = f"{len(output)} items" if isinstance(output, tuple | list) else "a single value"
         raise refusal(
-            f"With has_aux=True the function must return a pair, not a {type(output).__name__}.",
+            f"With has_aux=True the function must return a pair, not {found}.",
             "Return (value, aux).",
             also=TypeError,
         )

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import follow
+from autodiff.follow.reach import arrays_within
 from autodiff.overloads.arguments import replace_tensors, scan
+from autodiff.tape import nests
 from autodiff.tape.context import context
 from autodiff.tape.forward import apply
 from autodiff.tape.linking import detached
@@ -23,7 +25,15 @@ def stop_gradient(x: Any) -> Any:
     >>> ad.grad(lambda x: x * ad.stop_gradient(x))(3.0)
     np.float64(3.0)
     """
-    return replace_tensors(x, detached)
+    objects: list[Any] = []
+    result = replace_tensors(x, detached)
+    scan((result,), objects)
+    if any(map(is_watched, arrays_within(objects))):
+        raise refusal(
+            "stop_gradient was given an object that holds a watched value, which it cannot cut.",
+            "Call it on the object's arrays, or on a tuple, list or dict of them.",
+        )
+    return result
 
 
 def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -57,7 +67,7 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
             if not scan(inputs):
                 # Under jit, what it reads from outside has to be guarded.
                 return (function if context.tracer is None else follow(function))(*inputs, **attrs)
-            kept = {key: x.copy() if type(x) is np.ndarray else x for key, x in attrs.items()}
+            kept = nests.map_leaves(lambda x: x.copy() if type(x) is np.ndarray else x, attrs)
             return apply(operation, inputs, kept)  # the rule reads them later
 
         return call

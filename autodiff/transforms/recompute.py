@@ -43,6 +43,8 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     results, nesting = nests.flatten(block.call(f))
     outside = block.closed_over(results)
     checksums = list(map(_checksum, results))
+    variables = [v for v in outside.values() if v is not None]
+    checksums += map(_checksum, variables)  # equal results can still have other slopes
     registry = block.tapes[-1].registry if block.tapes else None
 
     def pullback(*cotangents: Array) -> list[Array]:
@@ -51,7 +53,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         arguments = [node_of(x) if isinstance(x, Tensor) else None for x in block.leaves]
         for node in filter(None, [*arguments, *outside]):
             node.tapes = merge(node.tapes, (again,))
-        again.watched = {id(v): (v, []) for v in outside.values() if v is not None}
+        again.watched = {id(v): (v, []) for v in variables}
         again.recording = True
         enter(again)
         try:
@@ -60,7 +62,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
             again.recording = False
             used = {id(x) for op in again.operations for x in op.inputs} | set(map(id, ends))
             lost = any(v is None and id(node) not in used for node, v in outside.items())
-            if lost or list(map(_checksum, redone)) != checksums:
+            if lost or list(map(_checksum, [*redone, *variables])) != checksums:
                 raise refusal(
                     f"{getattr(f, '__name__', f)} gave another result when it was recomputed.",
                     "Pass it, as arguments, whatever changes between calls: Variables that are "
