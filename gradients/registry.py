@@ -56,12 +56,13 @@ class GradientRegistry:
     of its outputs. It returns one gradient, or None, for each input. Write it in plain NumPy and
     leave its arguments unchanged: then it can be differentiated again and compiled.
 
-    >>> registry = gradients.default_registry.copy()
-    >>> @registry.register("round_through", unused_inputs=(0,), unused_outputs=(0,))
-    ... def round_through_grad(op, grad):
-    ...     return (grad,)
-    >>> "round_through" in registry, "round_through" in gradients.default_registry
-    (True, False)
+    Examples:
+        >>> registry = gradients.default_registry.copy()
+        >>> @registry.register("round_through", unused_inputs=(0,), unused_outputs=(0,))
+        ... def round_through_grad(op, grad):
+        ...     return (grad,)
+        >>> "round_through" in registry, "round_through" in gradients.default_registry
+        (True, False)
     """
 
     def __init__(self) -> None:

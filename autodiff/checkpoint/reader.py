@@ -20,10 +20,11 @@ class CheckpointReader:
     The file stays open until `close`, the end of a `with` block, or the end of the reader. So a
     save to the same local path meanwhile does not change what the reader sees.
 
-    >>> ad.checkpoint.save("memory://net.safetensors", {"layers": [{"w": np.eye(2)}], "step": 7})
-    >>> with ad.checkpoint.CheckpointReader("memory://net.safetensors") as reader:
-    ...     print(reader.shapes(), reader.get_tensor("step"))
-    {'layers.0.w': (2, 2), 'step': ()} 7
+    Examples:
+        >>> ad.checkpoint.save("memory://net.safetensors", {"layers": [{"w": np.eye(2)}], "step": 7})
+        >>> with ad.checkpoint.CheckpointReader("memory://net.safetensors") as reader:
+        ...     print(reader.shapes(), reader.get_tensor("step"))
+        {'layers.0.w': (2, 2), 'step': ()} 7
     """
 
     def __init__(self, path: Location) -> None:

@@ -21,9 +21,10 @@ def save(path: Location, tree: Any) -> None:
 
     A local save is atomic: whatever happens, `path` holds the whole old file or the whole new one.
 
-    >>> ad.checkpoint.save("memory://run.safetensors", {"w": np.arange(3.0), "step": 7})
-    >>> ad.checkpoint.load("memory://run.safetensors")
-    {'w': array([0., 1., 2.]), 'step': 7}
+    Examples:
+        >>> ad.checkpoint.save("memory://run.safetensors", {"w": np.arange(3.0), "step": 7})
+        >>> ad.checkpoint.load("memory://run.safetensors")
+        {'w': array([0., 1., 2.]), 'step': 7}
     """
     safetensors = require("safetensors", "checkpoint")
     save_file = require("safetensors.numpy", "checkpoint").save_file
@@ -38,10 +39,11 @@ def save(path: Location, tree: Any) -> None:
 def load(path: Location) -> Any:
     """The nest that was saved, bit for bit. Another program's file gives a dict of arrays by name.
 
-    >>> ad.checkpoint.save("memory://run.safetensors", [ad.Variable([1.0, 2.0]), (1j, None)])
-    >>> weights, rest = ad.checkpoint.load("memory://run.safetensors")
-    >>> weights.numpy(), rest
-    (array([1., 2.]), (1j, None))
+    Examples:
+        >>> ad.checkpoint.save("memory://run.safetensors", [ad.Variable([1.0, 2.0]), (1j, None)])
+        >>> weights, rest = ad.checkpoint.load("memory://run.safetensors")
+        >>> weights.numpy(), rest
+        (array([1., 2.]), (1j, None))
     """
     with CheckpointReader(path) as reader:
         if reader._tree is None:
@@ -61,12 +63,13 @@ def restore(path: Location, variables: Any) -> Any:
         A nest like `variables`. It holds the same Variables and arrays, and the saved values in
         the place of numbers, strings and None, which cannot change in place.
 
-    >>> ad.checkpoint.save("memory://run.safetensors", {"w": np.ones(2), "step": 7})
-    >>> w = ad.Variable(np.zeros(2))
-    >>> ad.checkpoint.restore("memory://run.safetensors", {"w": w, "step": 0})["step"]
-    7
-    >>> w.numpy()
-    array([1., 1.])
+    Examples:
+        >>> ad.checkpoint.save("memory://run.safetensors", {"w": np.ones(2), "step": 7})
+        >>> w = ad.Variable(np.zeros(2))
+        >>> ad.checkpoint.restore("memory://run.safetensors", {"w": w, "step": 0})["step"]
+        7
+        >>> w.numpy()
+        array([1., 1.])
     """
     targets = trees.leaves_by_name(variables)
     saved = {name: data_of(leaf) for name, leaf in trees.leaves_by_name(load(path)).items()}

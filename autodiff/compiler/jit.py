@@ -38,9 +38,10 @@ def jit(fn: Callable[P, R]) -> Callable[P, R]:
     A function with side effects, or whose path keeps changing, runs eagerly with an
     `EagerWarning`. `ad.debug.explain` shows what happened.
 
-    >>> gradient = ad.jit(ad.grad(lambda x: np.sum(x**2)))
-    >>> gradient(np.array([1.0, 2.0]))
-    array([2., 4.])
+    Examples:
+        >>> gradient = ad.jit(ad.grad(lambda x: np.sum(x**2)))
+        >>> gradient(np.array([1.0, 2.0]))
+        array([2., 4.])
     """
     return Jitted(jit, fn)
 

@@ -34,7 +34,7 @@ class Replay:
             for position, origin in zip(self.written, inputs[self._first_origin :]):
                 origin[...] = inputs[position]
             for variable, value in zip(self.assigned, outputs[len(outputs) - len(self.assigned) :]):
-                variable._replace(value if isinstance(variable._data, np.ndarray) else value[()])
+                variable._replace(value if isinstance(variable._plain, np.ndarray) else value[()])
         return self._result(outputs)
 
 

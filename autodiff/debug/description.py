@@ -19,16 +19,17 @@ def describe(tensor: Any) -> str:
 
     It records nothing and changes no gradient. A plain array or number can be described too.
 
-    >>> with ad.GradientTape() as tape:
-    ...     y = np.exp(tape.watch(np.ones((2, 3))))
-    >>> ad.debug.describe(y)  # doctest: +ELLIPSIS
-    Tensor
-      shape    (2, 3)
-      dtype    float64
-      strides  (24, 8)
-      device   cpu
-      watched  by a tape that has stopped recording, with 1 operation
-      made     by 'exp', at ...
+    Examples:
+        >>> with ad.GradientTape() as tape:
+        ...     y = np.exp(tape.watch(np.ones((2, 3))))
+        >>> ad.debug.describe(y)  # doctest: +ELLIPSIS
+        Tensor
+          shape    (2, 3)
+          dtype    float64
+          strides  (24, 8)
+          device   cpu
+          watched  by a tape that has stopped recording, with 1 operation
+          made     by 'exp', at ...
     """
     value = see(tensor)
     data = data_of(value)
@@ -57,7 +58,7 @@ def _kind(value: Any) -> str:
         return "Variable" if value.trainable else "Variable, not trainable"
     if not isinstance(value, Tensor):
         return f"{type(value).__name__}, not a Tensor"
-    is_view = value._storage is not None and value._storage.data is not value._data
+    is_view = value._storage is not None and value._storage.data is not value._plain
     return "Tensor, a view of another" if is_view else "Tensor"
 
 

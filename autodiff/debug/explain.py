@@ -19,10 +19,11 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
     back into NumPy, and why the function was recorded again or runs eagerly. Kernels are timed on
     the arguments given here, or else on those of the call that was recorded. Nothing is written.
 
-    >>> f = ad.jit(ad.grad(lambda x: np.sum(np.sin(x))))
-    >>> _ = f(np.ones(100))
-    >>> "Nothing calls back into NumPy." in ad.debug.explain(f)
-    True
+    Examples:
+        >>> f = ad.jit(ad.grad(lambda x: np.sum(np.sin(x))))
+        >>> _ = f(np.ones(100))
+        >>> "Nothing calls back into NumPy." in ad.debug.explain(f)
+        True
     """
     jitted = getattr(jitted, "__func__", jitted)
     if not isinstance(jitted, Jitted):

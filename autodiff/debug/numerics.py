@@ -27,10 +27,11 @@ def check_numerics(*, allow_inf: bool = False) -> Monitor:
     Args:
         allow_inf: Stop only at a NaN, for programs that mask with infinities.
 
-    >>> with ad.debug.check_numerics():  # doctest: +ELLIPSIS
-    ...     ad.grad(lambda x: np.sqrt(x))(0.0)
-    Traceback (most recent call last):
-    autodiff.debug.NumericsError: In the backward pass, the gradient of 'sqrt' gave inf...
+    Examples:
+        >>> with ad.debug.check_numerics():  # doctest: +ELLIPSIS
+        ...     ad.grad(lambda x: np.sqrt(x))(0.0)
+        Traceback (most recent call last):
+        autodiff.debug.NumericsError: In the backward pass, the gradient of 'sqrt' gave inf...
     """
     return _NumericsCheck(allow_inf)
 

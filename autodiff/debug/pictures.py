@@ -13,10 +13,11 @@ _LETTER, _ROW, _HEIGHT, _PAD = 7.3, 38, 24, 10  # pixels, for a monospaced font 
 def to_dot(tape: GradientTape) -> str:
     """The recorded operations as a graph in Graphviz's DOT language. Long loops are folded.
 
-    >>> with ad.GradientTape() as tape:
-    ...     y = np.exp(tape.watch(1.0))
-    >>> "n0 -> n1;" in tape.to_dot()
-    True
+    Examples:
+        >>> with ad.GradientTape() as tape:
+        ...     y = np.exp(tape.watch(1.0))
+        >>> "n0 -> n1;" in tape.to_dot()
+        True
     """
     graph = graph_of(recording_of(tape))
     lines = ["digraph tape {", '  node [shape=box, style="rounded,filled", fontname=monospace];']

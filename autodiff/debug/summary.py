@@ -43,10 +43,11 @@ def summary(tape: GradientTape) -> Summary:
     The time is that of one backward pass from all of the tape's results, which is run now and
     does not spend the tape. Memory that several operations share counts for the first of them.
 
-    >>> with ad.GradientTape() as tape:
-    ...     y = np.sum(np.exp(tape.watch(np.ones(1000))))
-    >>> tape.summary().by_operation["exp"].saved_bytes
-    8000
+    Examples:
+        >>> with ad.GradientTape() as tape:
+        ...     y = np.sum(np.exp(tape.watch(np.ones(1000))))
+        >>> tape.summary().by_operation["exp"].saved_bytes
+        8000
     """
     recording = recording_of(tape)
     seconds, note = _backward_times(recording)

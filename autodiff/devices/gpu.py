@@ -27,8 +27,9 @@ class CuPy(Device):
 
     This device has never run on a GPU: it is tested against a stand-in for CuPy.
 
-    >>> with ad.devices.use(ad.devices.CuPy()):  # doctest: +SKIP
-    ...     slope = ad.grad(lambda x: np.sum(np.tanh(x)))(np.ones(1000))
+    Examples:
+        >>> with ad.devices.use(ad.devices.CuPy()):  # doctest: +SKIP
+        ...     slope = ad.grad(lambda x: np.sum(np.tanh(x)))(np.ones(1000))
     """
 
     name = "cupy"

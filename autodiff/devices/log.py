@@ -26,10 +26,11 @@ class Entry(NamedTuple):
 class Logging(Device):
     """Runs everything on `device`, and lists each operation and each copy in `entries`.
 
-    >>> with ad.devices.use(ad.devices.Logging()) as log:
-    ...     slope = ad.grad(np.sin)(1.0)
-    >>> [entry.name for entry in log.entries if entry.phase == "backward"]
-    ['cos', 'multiply']
+    Examples:
+        >>> with ad.devices.use(ad.devices.Logging()) as log:
+        ...     slope = ad.grad(np.sin)(1.0)
+        >>> [entry.name for entry in log.entries if entry.phase == "backward"]
+        ['cos', 'multiply']
     """
 
     def __init__(self, device: Device = cpu) -> None:

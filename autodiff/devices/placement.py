@@ -46,10 +46,11 @@ def use(device: Device) -> Iterator[Device]:
     A transform returns plain values for plain arguments. For arguments from `put`, its results
     stay on the device. When the block ends, values still in use are copied back to the host.
 
-    >>> with ad.devices.use(ad.devices.Logging()):
-    ...     slope = ad.grad(lambda x: np.sum(x * x))(np.array([1.0, 2.0]))
-    >>> slope
-    array([2., 4.])
+    Examples:
+        >>> with ad.devices.use(ad.devices.Logging()):
+        ...     slope = ad.grad(lambda x: np.sum(x * x))(np.array([1.0, 2.0]))
+        >>> slope
+        array([2., 4.])
     """
     if not isinstance(device, Device):
         raise refusal(
@@ -82,9 +83,10 @@ def put(value: Any) -> Any:
     A plain array is copied in by each operation that reads it. What `put` returns stays there.
     This is also how a value moves from one device to another, unless a tape watches it.
 
-    >>> with ad.devices.use(ad.devices.Logging()):
-    ...     ad.devices.device_of(ad.devices.put(np.ones(3)))
-    <device logging(cpu)>
+    Examples:
+        >>> with ad.devices.use(ad.devices.Logging()):
+        ...     ad.devices.device_of(ad.devices.put(np.ones(3)))
+        <device logging(cpu)>
     """
     return nests.map_leaves(_put, value)
 
@@ -105,8 +107,9 @@ def _arrived(data: Array, placement: Placement | None) -> Tensor:
 def device_of(value: Any) -> Device:
     """The device that a value belongs to.
 
-    >>> ad.devices.device_of(np.ones(3))
-    <device cpu>
+    Examples:
+        >>> ad.devices.device_of(np.ones(3))
+        <device cpu>
     """
     nodes = []
     if type(value) is Tensor:  # a view that has not heard of a write is where its storage is
@@ -209,8 +212,8 @@ class Devices:
         """The plain value, for the caller to keep, unless a tape or `jit` needs the Tensor."""
         if type(tensor) is not Tensor or not Devices.alone_track((tensor,)):
             return tensor
-        memory.share(tensor._data)
-        return tensor._data
+        memory.share(tensor._plain)
+        return tensor._plain
 
 
 def _belongs_on_a_device(result: Array) -> bool:

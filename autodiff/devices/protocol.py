@@ -16,8 +16,9 @@ class Device(ABC):
     Its arrays can be of any type that has a `shape` and a NumPy `dtype`. They always have at
     least one axis and one entry: scalars and empty arrays stay on the host.
 
-    >>> isinstance(ad.devices.cpu, ad.devices.Device), ad.devices.cpu.name
-    (True, 'cpu')
+    Examples:
+        >>> isinstance(ad.devices.cpu, ad.devices.Device), ad.devices.cpu.name
+        (True, 'cpu')
     """
 
     name = "device"

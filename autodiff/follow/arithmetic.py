@@ -86,7 +86,7 @@ def _is_numeric(value: Any) -> bool:
 
 def _is_array(value: Any) -> bool:
     """Whether NumPy's own operators serve it: not a subclass, and not a Python number."""
-    kind = type(value._data if isinstance(value, Tensor) else value)
+    kind = type(value._plain if isinstance(value, Tensor) else value)
     return kind is np.ndarray or issubclass(kind, np.generic)
 
 

@@ -101,8 +101,8 @@ def storing_item(container: Any) -> Any:
 
 
 def private(owner: Any, name: str) -> Any:
-    """The owner in `owner.name`, for a name that a Tensor keeps to itself, as `_data`."""
-    return see(owner)._data if type(see(owner)) is Tensor else attributes(owner, name)
+    """The owner in `owner.name`, for a name that a Tensor keeps to itself, as `_plain`."""
+    return see(owner)._plain if type(see(owner)) is Tensor else attributes(owner, name)
 
 
 def items(container: Any) -> Any:

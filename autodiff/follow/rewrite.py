@@ -34,7 +34,7 @@ _OPERATORS = {
     ast.RShift: "rshift",
 }
 _UNTOUCHED = {"annotation", "returns", "pattern", "type_params"}
-_PRIVATE = {"_data", "_node", "_seen", "_storage"}
+_PRIVATE = {"_plain", "_node", "_seen", "_storage"}
 _PLACE = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 N = TypeVar("N", bound=ast.AST)

@@ -38,7 +38,7 @@ def attach() -> None:
         if callable(member) and not name.startswith("_"):
             members[name] = _method(name, member)
     for name in _LAYOUT:
-        members[name] = property(lambda self, name=name: getattr(self._data, name))  # type: ignore[misc]
+        members[name] = property(lambda self, name=name: getattr(self._plain, name))  # type: ignore[misc]
     for name in _MEMORY:
         members[name] = property(partial(_memory_attribute, name))
     for name in _DIGITS:
@@ -47,7 +47,7 @@ def attach() -> None:
         "shape": property(vars(Tensor)["shape"].fget, set_shape),
         "dtype": property(vars(Tensor)["dtype"].fget, set_dtype),
         "base": property(base_of),
-        "denominator": property(lambda self: self._data.denominator),
+        "denominator": property(lambda self: self._plain.denominator),
         "is_integer": lambda self: call_discrete(methodcaller("is_integer"), self),
         "__round__": lambda self, ndigits=None: call_discrete(round, self, ndigits),
         "__floor__": lambda self: call_discrete(math.floor, self),
@@ -60,7 +60,7 @@ def attach() -> None:
         "imag": property(np.imag, lambda self, value: assign(np.imag(self), ..., value)),
         "__getitem__": _getitem,
         "__setitem__": _setitem,
-        "__delitem__": lambda self, index: self._data.__delitem__(index),  # NumPy's own error
+        "__delitem__": lambda self, index: self._plain.__delitem__(index),  # NumPy's own error
         "__contains__": lambda self, value: bool(np.any(self == value)),
         "__copy__": duplicate,
         "__deepcopy__": lambda self, memo: duplicate(self),
@@ -74,12 +74,12 @@ def attach() -> None:
 
 
 def _memory_attribute(name: str, self: Tensor) -> Any:
-    getattr(self._data, name)  # a Python number has none
+    getattr(self._plain, name)  # a Python number has none
     return getattr(raw_memory(self, f"exposed as raw memory by .{name}"), name)
 
 
 def _digits_attribute(name: str, self: Tensor) -> Any:
-    getattr(self._data, name)  # an array has none
+    getattr(self._plain, name)  # an array has none
     return getattr(escape(self, f"spelled out by .{name}"), name)
 
 
@@ -89,8 +89,8 @@ def _flat(self: Tensor) -> Flat:
 
 def _getitem(self: Tensor, index: Any) -> Any:
     if type(index) is str:
-        return see(self._data[index])  # a field of an adopted array
-    return read(self if type(self._data) is np.ndarray else np.reshape(self, ()), index)
+        return see(self._plain[index])  # a field of an adopted array
+    return read(self if type(self._plain) is np.ndarray else np.reshape(self, ()), index)
 
 
 def _setitem(self: Tensor, index: Any, value: Any) -> None:

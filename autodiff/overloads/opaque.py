@@ -26,7 +26,7 @@ def call_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     lent: dict[int, Tensor] = {}
 
     def unwrap(tensor: Tensor) -> Array:
-        lent[id(tensor._data)] = tensor
+        lent[id(tensor._plain)] = tensor
         return lend(tensor)
 
     args, kwargs = replace_tensors((args, kwargs), unwrap)
@@ -130,7 +130,7 @@ _BLIND_TO_LENGTH = frozenset({np.ndim, np.isscalar, np.iscomplexobj, np.isrealob
 def call_descriptive(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call a function that reads only the type, shape or layout of its arguments."""
     if function in _BLIND_TO_LENGTH and not kwargs and all(type(x) is Tensor for x in args):
-        return function(*[x._data for x in args])  # fast, and leaves a selection's length free
+        return function(*[x._plain for x in args])  # fast, and leaves a selection's length free
     args, kwargs = replace_tensors((args, kwargs), data_of)
     return unfollowed(function, *args, **kwargs)
 

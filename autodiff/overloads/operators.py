@@ -73,7 +73,7 @@ def _binary(primitive: Primitive, name: str) -> Callable[..., Any]:
                 NotImplemented if is_stand_in(other) else operate(primitive.function, self, other)
             )
         if name in ("eq", "ne") and (other is None or isinstance(other, str)):
-            return primitive.function(self._data, other)
+            return primitive.function(self._plain, other)
         # A sparse matrix, say: its overloaded operator serves where calls are not followed too.
         theirs = lookup(getattr(type(other), f"__r{name}__", None))
         return NotImplemented if theirs is None else theirs.function(other, self)
@@ -98,7 +98,7 @@ def _takes_part(tensor: Tensor, other: Any) -> bool:
     if STAND_INS[type(other)]:
         return False
     if isinstance(other, list | tuple | range):
-        return type(tensor._data) is np.ndarray or tensor.dtype.kind in "fc"  # [0] * n repeats
+        return type(tensor._plain) is np.ndarray or tensor.dtype.kind in "fc"  # [0] * n repeats
     if isinstance(other, np.generic | np.ndarray | float | int | complex):
         return True
     defers = getattr(other, "__array_ufunc__", True) is None
@@ -109,14 +109,14 @@ def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(self, Variable):
             return self.assign(plain(self._unwatched(), other))
-        if type(self._data) is not np.ndarray:
+        if type(self._plain) is not np.ndarray:
             return plain(self, other)  # a scalar is immutable: the name is rebound
         if STAND_INS[type(other)]:
             other = unwrapped(other)
         if type(other) not in _KNOWN and not _takes_part(self, other):
             return NotImplemented
         other = as_operand(other)
-        if ufunc is np.add and _fits(data_of(other), self._data):
+        if ufunc is np.add and _fits(data_of(other), self._plain):
             accumulate(self, ..., other)
             return self
         return call_ufunc(ufunc, "__call__", self, other, out=self)

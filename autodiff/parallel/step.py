@@ -33,11 +33,12 @@ def value_and_grad(
         shards: How many shards. By default one for each worker, or for each chunk of a Dask array.
         workers: How many processes to start without a client. By default one for each core.
 
-    >>> def loss(mean, shard):
-    ...     return np.sum((shard - mean) ** 2)
-    >>> with ad.parallel.value_and_grad(loss, np.arange(4.0), workers=1, shards=2) as step:
-    ...     step(1.0)
-    (np.float64(6.0), np.float64(-4.0))
+    Examples:
+        >>> def loss(mean, shard):
+        ...     return np.sum((shard - mean) ** 2)
+        >>> with ad.parallel.value_and_grad(loss, np.arange(4.0), workers=1, shards=2) as step:
+        ...     step(1.0)
+        (np.float64(6.0), np.float64(-4.0))
     """
     require("distributed", "parallel")
     _check_arguments(loss, client, shards, workers)

@@ -61,10 +61,10 @@ def see(value: Any) -> Any:
 
 def unsee(value: Any) -> Any:
     """The plain array that a Tensor was made for, so that storing it back changes nothing."""
-    if type(value) is Tensor and adopting and type(value._data) is np.ndarray:
-        adoptee = context.adopted.get(id(owner_of(value._data)))
+    if type(value) is Tensor and adopting and type(value._plain) is np.ndarray:
+        adoptee = context.adopted.get(id(owner_of(value._plain)))
         if adoptee is not None and adoptee.storage is value._storage:
-            return value._data
+            return value._plain
     return value
 
 
@@ -105,7 +105,7 @@ def _adopt(owner: np.ndarray, storage: Storage) -> None:
 
 def lend(tensor: Tensor) -> Any:
     """The memory of a constant Tensor, for library code that may keep views of it or write it."""
-    data = tensor._data
+    data = tensor._plain
     if placing:
         context.devices.share(data)
     if type(tensor) is Tensor and type(data) is np.ndarray and context.follower is not None:

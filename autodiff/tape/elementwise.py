@@ -21,7 +21,7 @@ def silenced(result: Array, grad: Array) -> Array:
     if type(result) is Tensor:
         if context.tracer is not None:
             return silence(result, grad)  # compiled code will meet other numbers
-        data = result._data
+        data = result._plain
         if placing and context.devices.is_away(data):
             return silence(result, grad)  # cheaper than copying it out to look
     if type(data) is np.ndarray:

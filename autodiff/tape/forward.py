@@ -75,7 +75,7 @@ def unpack(inputs: Sequence[Any]) -> tuple[list[Node | None], list[Array], tuple
             storage.refresh(operand)
         node = operand._node
         nodes.append(node)
-        values.append(operand._data)
+        values.append(operand._plain)
         if node is not None and node.tapes is not tapes:
             tapes = merge(tapes, node.tapes) if tapes else node.tapes
     for tape in tapes:

@@ -39,11 +39,12 @@ class GradientTape:
         watch_accessed_variables: Watch each trainable Variable that is read.
         registry: The gradient rules to use.
 
-    >>> with ad.GradientTape() as tape:
-    ...     x = tape.watch(np.array([1.0, 2.0]))
-    ...     y = np.sum(x**3)
-    >>> tape.gradient(y, x).numpy()
-    array([ 3., 12.])
+    Examples:
+        >>> with ad.GradientTape() as tape:
+        ...     x = tape.watch(np.array([1.0, 2.0]))
+        ...     y = np.sum(x**3)
+        >>> tape.gradient(y, x).numpy()
+        array([ 3., 12.])
     """
 
     __module__ = "autodiff"
@@ -113,12 +114,12 @@ class GradientTape:
             return tensor
         node, storage = node_of(tensor), tensor._storage
         if node is None:
-            node = tensor._node = Node(tensor._data, ())
+            node = tensor._node = Node(tensor._plain, ())
         if recording not in node.tapes:
             node.tapes = (*node.tapes, recording) if node.tapes else recording.alone or ()
             node.within = None
             recording.roots.add(node)
-            if storage is not None and storage.data is tensor._data:
+            if storage is not None and storage.data is tensor._plain:
                 storage.node = tensor._seen = node
             elif storage is not None:
                 storage.before_write(partial(_refuse_write_under_watched_view, recording))
@@ -284,7 +285,7 @@ class GradientTape:
         entry = recording.watched.get(id(value))
         if isinstance(value, Variable):
             if entry is not None and not as_source and not entry[1]:
-                recording.has_read(value, Node(value._data, (recording,)))
+                recording.has_read(value, Node(value._plain, (recording,)))
             return [] if entry is None else entry[1] if as_source else entry[1][-1:]
         if entry is not None and as_source:
             return entry[1]
@@ -386,7 +387,7 @@ def _missed_by(stand_ins: tuple[Recorder, ...], grad: Tensor | None) -> Tensor |
     if grad is None or not stand_ins:
         return grad
     grad = duplicate(grad)
-    node = grad._node = node_of(grad) or Node(grad._data, ())
+    node = grad._node = node_of(grad) or Node(grad._plain, ())
     node.tapes = merge(node.tapes, stand_ins)
     return grad
 

@@ -61,7 +61,7 @@ def read(source: Array, index: Any) -> Array:
     """`source[index]`."""
     index, arrays = ((index,), []) if type(index) is int else split_index(index)
     if type(source) is Tensor and source._storage is not None:
-        if source._data is not source._storage.data:
+        if source._plain is not source._storage.data:
             _locate(source)
     return apply(getitem, (source, *arrays), {"index": index})
 
@@ -72,7 +72,7 @@ def _locate(view: Tensor) -> None:
     if node is None or node.within is not None or node is storage.node or storage.on_write:
         return
     if storage.node is not None and node.tapes == storage.node.tapes and is_compact(storage.data):
-        window = storage.window(view._data)
+        window = storage.window(view._plain)
         if not window.may_overlap:
             node.within = storage.node, window
 
@@ -101,7 +101,7 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
             primitive.function(target, *map(numbers_of, operands), index=index, window=None)
             return
         target = _adopt_for_write(target, value)
-    data = target._data
+    data = target._plain
     if type(data) is not np.ndarray or not data.flags.writeable:
         data[()] = 0  # raises what NumPy raises
     if primitive is setitem and not arrays and _is_same_view(value, target, index):
@@ -135,8 +135,8 @@ def _is_same_view(value: Array, target: Tensor, index: Index) -> bool:
         return False
     if value._storage is None:
         return False
-    place = target._data[index]
-    return type(place) is np.ndarray and _layout(place) == _layout(value._data)
+    place = target._plain[index]
+    return type(place) is np.ndarray and _layout(place) == _layout(value._plain)
 
 
 def _layout(view: np.ndarray) -> tuple[Any, ...]:
@@ -145,7 +145,7 @@ def _layout(view: np.ndarray) -> tuple[Any, ...]:
 
 def _fitted(value: Tensor, data: np.ndarray, index: Index, arrays: list[Array]) -> Array:
     """`value` without the leading axes of length one that an assignment tolerates."""
-    if value.ndim and value._data.shape[0] == 1:
+    if value.ndim and value._plain.shape[0] == 1:
         place = data[filled(index, [numbers_of(array) for array in arrays])]
         extra = value.ndim - np.ndim(place)
         if extra > 0 and type(place) is np.ndarray:
@@ -208,8 +208,8 @@ def view_as(source: Array, make_view: Callable[[np.ndarray], np.ndarray]) -> Arr
         return make_view(source)
     if not is_compact(storage_of(source).data):
         source = copy(source)  # a saved value or a Variable, which nobody writes
-    view, storage = make_view(source._data), storage_of(source)
+    view, storage = make_view(source._plain), storage_of(source)
     result = as_strided(storage.whole(), window=storage.window(view))
     if isinstance(result, Tensor) and not view.flags.writeable:
-        result._data.flags.writeable = False
+        result._plain.flags.writeable = False
     return result

@@ -56,14 +56,14 @@ def link_nodes(
     copies = [detached(as_operand(result)) for result in results]
     outputs = []
     for tensor in copies:
-        node = tensor._node = node_of(tensor) or Node(tensor._data, ())
+        node = tensor._node = node_of(tensor) or Node(tensor._plain, ())
         if dtype_of(tensor).kind in "fc":
             node.tapes = merge(node.tapes, tapes)
         outputs.append(node)
-    made = [tensor._data for tensor in copies]
+    made = [tensor._plain for tensor in copies]
     for tape in tapes:
         if tape.recording:
             tape.record(Primitive(name, _duplicate), nodes, values, outputs, made, attrs)
     return [
-        t if t.dtype.kind in "fc" or node.tapes else t._data for t, node in zip(copies, outputs)
+        t if t.dtype.kind in "fc" or node.tapes else t._plain for t, node in zip(copies, outputs)
     ]

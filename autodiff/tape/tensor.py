@@ -44,10 +44,10 @@ class Storage:
 
     def refresh(self, tensor: "Tensor") -> None:
         """Bring a view up to date with the writes since it was last used."""
-        if self.node is None or tensor._data is self.data:
+        if self.node is None or tensor._plain is self.data:
             tensor._node = self.node
         else:
-            window = self.window(tensor._data)
+            window = self.window(tensor._plain)
             tensor._node = as_strided(self.whole(), window=window)._node
             if any(not tape.recording and tape.alone for tape in self.node.tapes):
                 return  # a paused tape has missed this read, so the next use has to repeat it
@@ -75,15 +75,16 @@ class Tensor:
 
     `tape.watch` and the transforms make Tensors for you. `numpy()` takes the value out.
 
-    >>> x = ad.Tensor([1.0, 2.0])
-    >>> np.sum(x * x).numpy()
-    np.float64(5.0)
+    Examples:
+        >>> x = ad.Tensor([1.0, 2.0])
+        >>> np.sum(x * x).numpy()
+        np.float64(5.0)
     """
 
-    __slots__ = ("__weakref__", "_data", "_node", "_seen", "_storage")
+    __slots__ = ("__weakref__", "_plain", "_node", "_seen", "_storage")
     __module__ = "autodiff"
 
-    _data: Array  # an ndarray, a NumPy scalar or a Python number
+    _plain: Array  # an ndarray, a NumPy scalar or a Python number
     _node: Node | None  # None for a constant; read it through `node_of`
     _storage: Any
     _seen: Any  # the storage's node when `_node` was right
@@ -96,7 +97,7 @@ class Tensor:
                 "Pass a float, an array, or a list of numbers.",
                 also=TypeError,
             )
-        self._data = data if data.ndim or isinstance(value, np.ndarray) else data[()]
+        self._plain = data if data.ndim or isinstance(value, np.ndarray) else data[()]
         self._node = self._storage = self._seen = None
 
     def numpy(self) -> Any:
@@ -114,15 +115,15 @@ class Tensor:
     def shape(self) -> tuple[int, ...]:
         if selecting:
             _pin_length(self)
-        return getattr(self._data, "shape", ())
+        return getattr(self._plain, "shape", ())
 
     @property
     def dtype(self) -> np.dtype:
-        return dtype_of(self._data)
+        return dtype_of(self._plain)
 
     @property
     def ndim(self) -> int:
-        return getattr(self._data, "ndim", 0)
+        return getattr(self._plain, "ndim", 0)
 
     @property
     def size(self) -> int:
@@ -131,15 +132,15 @@ class Tensor:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """`isinstance(x, np.ndarray)` and `isinstance(x, float)` answer as for the value."""
-        return type(self._data)
+        return type(self._plain)
 
     def __len__(self) -> int:
         if selecting:
             _pin_length(self)
-        return len(self._data)
+        return len(self._plain)
 
     def __iter__(self) -> Iterator[Any]:
-        iter(self._data)  # a scalar raises its own TypeError
+        iter(self._plain)  # a scalar raises its own TypeError
         return map(self.__getitem__, range(len(self)))
 
     # Looking at a value loses no gradient.
@@ -151,7 +152,7 @@ class Tensor:
         return int(look(np.trunc(self) if self.dtype.kind == "f" else self))
 
     def __index__(self) -> int:
-        return operator.index(look(self) if self.dtype.kind in "biu" else self._data)
+        return operator.index(look(self) if self.dtype.kind in "biu" else self._plain)
 
     def __repr__(self) -> str:
         if context.follower is not None and type(self) is Tensor:
@@ -183,7 +184,7 @@ class Tensor:
         return complex(escape(self, "converted to a plain complex"))
 
     def __hash__(self) -> int:
-        if type(self._data) is np.ndarray:
+        if type(self._plain) is np.ndarray:
             raise TypeError("unhashable type: 'numpy.ndarray'")
         return hash(escape(self, "used as a key of a dict, a set or a cache"))
 
@@ -209,7 +210,7 @@ _new = object.__new__
 def wrap(data: Array, node: Node | None = None) -> Tensor:
     """A Tensor around `data` itself, which nobody else may write."""
     tensor = _new(Tensor)
-    tensor._data = data
+    tensor._plain = data
     tensor._node = node
     tensor._storage = None
     return tensor
@@ -230,7 +231,7 @@ def node_of(tensor: Tensor) -> Node | None:
 
 def storage_of(tensor: Tensor) -> Storage:
     if tensor._storage is None:
-        tensor._storage, tensor._seen = Storage(tensor._data, tensor._node), tensor._node
+        tensor._storage, tensor._seen = Storage(tensor._plain, tensor._node), tensor._node
     return tensor._storage
 
 
@@ -240,12 +241,12 @@ def data_of(value: Any) -> Any:
         return value
     if selecting:
         _pin_length(value)
-    return value._data
+    return value._plain
 
 
 def kind_of(value: Any) -> type:
     """The type of the plain value: ndarray, or that of a scalar."""
-    return type(value._data if isinstance(value, Tensor) else value)
+    return type(value._plain if isinstance(value, Tensor) else value)
 
 
 def _pin_length(tensor: Tensor) -> None:
@@ -260,7 +261,9 @@ def count_along(value: Any, axes: Sequence[int]) -> Any:
         length = context.tracer.selections.length(node_of(value), axes)
         if length is not None:
             return length
-    return prod(value._data.shape[a] if isinstance(value, Tensor) else value.shape[a] for a in axes)
+    return prod(
+        value._plain.shape[a] if isinstance(value, Tensor) else value.shape[a] for a in axes
+    )
 
 
 def numbers_of(value: Any) -> Any:
@@ -291,8 +294,8 @@ def look(value: Any) -> Any:
     if node is not None:
         for tape in node.tapes:
             if tape.recording:
-                tape.observe(node, value._data)
-    return value._data
+                tape.observe(node, value._plain)
+    return value._plain
 
 
 def escape(tensor: Tensor, how: str) -> Array:

@@ -20,9 +20,10 @@ class Variable(Tensor):
 
     Assigning replaces the value: each read is differentiated at the value that it saw.
 
-    >>> weight = ad.Variable(2.0)
-    >>> weight.assign_sub(0.5).numpy()
-    np.float64(1.5)
+    Examples:
+        >>> weight = ad.Variable(2.0)
+        >>> weight.assign_sub(0.5).numpy()
+        np.float64(1.5)
     """
 
     __slots__ = ("_birth", "_last_read", "trainable")
@@ -32,7 +33,7 @@ class Variable(Tensor):
         super().__init__(value)
         self.trainable = trainable
         self._birth = next(_births)
-        self._replace(np.array(self._data, order="C") if self.ndim else self._data)
+        self._replace(np.array(self._plain, order="C") if self.ndim else self._plain)
 
     def assign(self, value: Any) -> "Variable":
         """Replace the value with one of the same shape. Returns the Variable."""
@@ -58,7 +59,7 @@ class Variable(Tensor):
         data = np.array(numbers_of(value), self.dtype, order="C")
         if context.tracer is not None:
             context.tracer.assign(self, cast(value, self.dtype))
-        self._replace(data if type(self._data) is np.ndarray else data[()])
+        self._replace(data if type(self._plain) is np.ndarray else data[()])
         return self
 
     def assign_add(self, delta: Any) -> "Variable":
@@ -70,7 +71,7 @@ class Variable(Tensor):
         return self.assign(self._unwatched() - delta)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        edited = np.array(self._data) if context.tracer is None else self._unwatched().copy()
+        edited = np.array(self._plain) if context.tracer is None else self._unwatched().copy()
         edited = edited if isinstance(edited, Tensor) else wrap(edited)
         edited[index] = value
         self.assign(edited)
@@ -78,7 +79,7 @@ class Variable(Tensor):
     def _replace(self, data: Any) -> None:
         if type(data) is np.ndarray:
             data.flags.writeable = False  # tapes keep it without a copy
-        self._data = data
+        self._plain = data
         self._last_read: Node | None = None
 
     def _unwatched(self) -> Tensor:
@@ -93,21 +94,21 @@ class Variable(Tensor):
             # Perhaps a worker thread of someone's tape, which must not lose this read in silence.
             readers = [r.missed for r in open_recorders[:] if r.differentiates and r.reads(self)]  # type: ignore[attr-defined]
         if not readers:
-            return wrap(self._data)
+            return wrap(self._plain)
         node, watchers = self._last_read, (len(readers) == 1 and readers[0].alone) or tuple(readers)
         if node is None or node.tapes != watchers:
-            node = self._last_read = Node(self._data, watchers)
+            node = self._last_read = Node(self._plain, watchers)
             for reader in readers:
                 reader.has_read(self, node)
-        return wrap(self._data, node)
+        return wrap(self._plain, node)
 
     def __hash__(self) -> int:
         return id(self)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return Variable, (self._data, self.trainable)
+        return Variable, (self._plain, self.trainable)
 
     def __deepcopy__(self, memo: Any = None) -> "Variable":
-        return Variable(self._data, self.trainable)
+        return Variable(self._plain, self.trainable)
 
     __copy__ = __deepcopy__

@@ -45,10 +45,11 @@ def check_gradients(
         rtol: The relative error allowed: by default 1e-7 in double precision, 1e-3 in single.
         jit: Also check that compiled derivatives equal the eager ones.
 
-    >>> ad.testing.check_gradients(np.linalg.norm, np.array([3.0, 4.0]), order=2)
-    >>> ad.testing.check_gradients(np.abs, 0.0)  # doctest: +ELLIPSIS
-    Traceback (most recent call last):
-    AssertionError: The gradient cannot be checked at this point: along args[0] there is a kink...
+    Examples:
+        >>> ad.testing.check_gradients(np.linalg.norm, np.array([3.0, 4.0]), order=2)
+        >>> ad.testing.check_gradients(np.abs, 0.0)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        AssertionError: The gradient cannot be checked at this point: along args[0] there is a kink...
     """
     __tracebackhide__ = True
     if not isinstance(order, int) or order < 1 or not (rtol is None or rtol >= 0):

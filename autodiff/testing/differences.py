@@ -111,8 +111,9 @@ def numerical_gradient(f: Callable[..., Any], *args: Any) -> Any:
     The result has the form that `ad.grad(f)(*args)` has. `f` runs on plain NumPy values in double
     precision, about 10 to 60 times for each entry, since each entry gets a step of its own.
 
-    >>> ad.testing.numerical_gradient(lambda x: np.sum(x**3), np.array([1.0, 2.0]))
-    array([ 3., 12.])
+    Examples:
+        >>> ad.testing.numerical_gradient(lambda x: np.sum(x**3), np.array([1.0, 2.0]))
+        array([ 3., 12.])
     """
     leaves, nesting = nests.flatten(nests.map_leaves(plain_copy, args[0] if args else None))
     if not args or not all(map(is_inexact, leaves)):

@@ -16,10 +16,11 @@ def gradient_property(
     There is one strategy for each argument, or a single one that draws a tuple of them all.
     A failure is shrunk to a small input. Other keywords go to `hypothesis.settings`.
 
-    >>> @ad.testing.gradient_property(ad.testing.strategies.arrays(low=0), max_examples=10)
-    ... def test_entropy(p):
-    ...     return -np.sum(p * np.log(p))
-    >>> test_entropy()
+    Examples:
+        >>> @ad.testing.gradient_property(ad.testing.strategies.arrays(low=0), max_examples=10)
+        ... def test_entropy(p):
+        ...     return -np.sum(p * np.log(p))
+        >>> test_entropy()
     """
     hypothesis = load_hypothesis()
 

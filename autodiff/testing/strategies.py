@@ -49,9 +49,10 @@ def shapes(
 ) -> "SearchStrategy[tuple[int, ...]]":
     """Small shapes.
 
-    >>> from hypothesis import find
-    >>> find(ad.testing.strategies.shapes(), lambda shape: len(shape) == 2)
-    (1, 1)
+    Examples:
+        >>> from hypothesis import find
+        >>> find(ad.testing.strategies.shapes(), lambda shape: len(shape) == 2)
+        (1, 1)
     """
     return load_hypothesis().extra.numpy.array_shapes(
         min_dims=min_dims, max_dims=max_dims, min_side=min_side, max_side=max_side
@@ -63,9 +64,10 @@ def broadcastable_shapes(
 ) -> "SearchStrategy[tuple[tuple[int, ...], ...]]":
     """Tuples of `count` shapes that broadcast together.
 
-    >>> from hypothesis import find
-    >>> find(ad.testing.strategies.broadcastable_shapes(2), lambda shapes: True)
-    ((), ())
+    Examples:
+        >>> from hypothesis import find
+        >>> find(ad.testing.strategies.broadcastable_shapes(2), lambda shapes: True)
+        ((), ())
     """
     together = load_hypothesis().extra.numpy.mutually_broadcastable_shapes(
         num_shapes=count, max_dims=max_dims, max_side=max_side
@@ -86,10 +88,11 @@ def arrays(
     No two entries tie, and all keep clear of the bounds and of the points in `avoid`. For a
     complex dtype this holds for both parts. Without a `shape`, any small one is drawn.
 
-    >>> from hypothesis import find
-    >>> x = find(ad.testing.strategies.arrays(3, low=0, high=1), lambda x: True)
-    >>> len(set(x)), bool(np.all((0 < x) & (x < 1)))
-    (3, True)
+    Examples:
+        >>> from hypothesis import find
+        >>> x = find(ad.testing.strategies.arrays(3, low=0, high=1), lambda x: True)
+        >>> len(set(x)), bool(np.all((0 < x) & (x < 1)))
+        (3, True)
     """
     shape = shapes() if shape is None else _strategy(shape)
     points = _Points(low, high, avoid, dtype)
@@ -106,10 +109,11 @@ def broadcastable_arrays(
 ) -> "SearchStrategy[tuple[np.ndarray, ...]]":
     """Tuples of `count` arrays like those of `arrays`, which broadcast together and never tie.
 
-    >>> from hypothesis import find
-    >>> x, y = find(ad.testing.strategies.broadcastable_arrays(2), lambda pair: True)
-    >>> bool(x == y)
-    False
+    Examples:
+        >>> from hypothesis import find
+        >>> x, y = find(ad.testing.strategies.broadcastable_arrays(2), lambda pair: True)
+        >>> bool(x == y)
+        False
     """
     return broadcastable_shapes(count).flatmap(_Points(low, high, avoid, dtype).arrays)
 
@@ -159,10 +163,11 @@ def well_conditioned(
 
     Without a `size`, it is from 1 to 4. `batch` is the shape of any leading axes.
 
-    >>> from hypothesis import find
-    >>> a = find(ad.testing.strategies.well_conditioned(3), lambda a: True)
-    >>> bool(np.linalg.cond(a) < 10)
-    True
+    Examples:
+        >>> from hypothesis import find
+        >>> a = find(ad.testing.strategies.well_conditioned(3), lambda a: True)
+        >>> bool(np.linalg.cond(a) < 10)
+        True
     """
     return _matrices(size, batch, condition, dtype, hermitian=False)
 
@@ -172,10 +177,11 @@ def positive_definite(
 ) -> "SearchStrategy[np.ndarray]":
     """Symmetric or Hermitian matrices with distinct eigenvalues between 1 and `condition`.
 
-    >>> from hypothesis import find
-    >>> a = find(ad.testing.strategies.positive_definite(3), lambda a: True)
-    >>> bool(np.all(a == a.T) and np.all(np.linalg.eigvalsh(a) > 1))
-    True
+    Examples:
+        >>> from hypothesis import find
+        >>> a = find(ad.testing.strategies.positive_definite(3), lambda a: True)
+        >>> bool(np.all(a == a.T) and np.all(np.linalg.eigvalsh(a) > 1))
+        True
     """
     return _matrices(size, batch, condition, dtype, hermitian=True)
 
@@ -198,10 +204,11 @@ def _matrices(size: Any, batch: Any, condition: float, dtype: Any, hermitian: bo
 def indices(shape: Sequence[int]) -> "SearchStrategy[Any]":
     """Indices into `shape`: integers, slices, new axes, masks, and arrays that may repeat.
 
-    >>> from hypothesis import find
-    >>> index = find(ad.testing.strategies.indices((3, 4)), lambda i: np.ones((3, 4))[i].ndim == 1)
-    >>> np.ones((3, 4))[index].ndim
-    1
+    Examples:
+        >>> from hypothesis import find
+        >>> index = find(ad.testing.strategies.indices((3, 4)), lambda i: np.ones((3, 4))[i].ndim == 1)
+        >>> np.ones((3, 4))[index].ndim
+        1
     """
     st, hnp = load_hypothesis().strategies, load_hypothesis().extra.numpy
     shape = tuple(shape)

@@ -27,11 +27,12 @@ def custom_gradient(f: Callable[P, tuple[Any, Callable[..., Any]]]) -> Callable[
     for each positional argument. If `f` reads Variables, it also takes `variables=` and returns
     `(argument_gradients, variable_gradients)`. Compiled code may be called inside `f`.
 
-    >>> @ad.custom_gradient
-    ... def clipped(x):
-    ...     return x, lambda grad: np.minimum(grad, 1.0)
-    >>> ad.grad(lambda x: 5 * clipped(x))(2.0)
-    np.float64(1.0)
+    Examples:
+        >>> @ad.custom_gradient
+        ... def clipped(x):
+        ...     return x, lambda grad: np.minimum(grad, 1.0)
+        >>> ad.grad(lambda x: 5 * clipped(x))(2.0)
+        np.float64(1.0)
     """
     return transformed(_custom_gradient, f)
 

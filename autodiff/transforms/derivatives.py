@@ -30,15 +30,16 @@ R = TypeVar("R")
 def differentiable(f: Callable[P, R]) -> Callable[P, R]:
     """`f` with its calls followed, for use inside a GradientTape. The transforms do this for you.
 
-    >>> def model(x):
-    ...     out = np.zeros(2)
-    ...     out[0] = math.exp(x)
-    ...     return out.sum()
-    >>> with ad.GradientTape() as tape:
-    ...     x = tape.watch(0.0)
-    ...     y = ad.differentiable(model)(x)
-    >>> tape.gradient(y, x).numpy()
-    np.float64(1.0)
+    Examples:
+        >>> def model(x):
+        ...     out = np.zeros(2)
+        ...     out[0] = math.exp(x)
+        ...     return out.sum()
+        >>> with ad.GradientTape() as tape:
+        ...     x = tape.watch(0.0)
+        ...     y = ad.differentiable(model)(x)
+        >>> tape.gradient(y, x).numpy()
+        np.float64(1.0)
     """
     return transformed(_differentiable, f)
 
@@ -57,8 +58,9 @@ def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Ca
             tuple. An argument is a float, an array, or a nest of them in tuples, lists and dicts.
         has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
 
-    >>> ad.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
-    array([2., 4.])
+    Examples:
+        >>> ad.grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
+        array([2., 4.])
     """
     return _described(transformed(_grad, f, argnums, has_aux), "The gradient", f)
 
@@ -82,8 +84,9 @@ def value_and_grad(
 
     With `has_aux`, it returns `((value, aux), gradient)`.
 
-    >>> ad.value_and_grad(lambda x: x**2)(3.0)
-    (np.float64(9.0), np.float64(6.0))
+    Examples:
+        >>> ad.value_and_grad(lambda x: x**2)(3.0)
+        (np.float64(9.0), np.float64(6.0))
     """
     return _described(
         transformed(_value_and_grad, f, argnums, has_aux), "The value and gradient", f
@@ -129,9 +132,10 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     The pullback takes a cotangent shaped like the value and returns one gradient for each primal.
     It can be called any number of times.
 
-    >>> value, pullback = ad.vjp(np.sin, np.zeros(2))
-    >>> pullback(np.array([1.0, 2.0]))
-    (array([1., 2.]),)
+    Examples:
+        >>> value, pullback = ad.vjp(np.sin, np.zeros(2))
+        >>> pullback(np.array([1.0, 2.0]))
+        (array([1., 2.]),)
     """
     run = Evaluation(f, range(len(primals)), primals, {}, persistent=True)
     targets, nesting, value = _results(run)
@@ -158,8 +162,9 @@ def _results(run: Evaluation) -> tuple[list[Array], Any, Any]:
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """The value `f(*primals)`, and its derivative along `tangents`, one for each primal.
 
-    >>> ad.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
-    (np.float64(6.0), np.float64(3.0))
+    Examples:
+        >>> ad.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
+        (np.float64(6.0), np.float64(3.0))
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise refusal(
@@ -198,9 +203,10 @@ def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -
     `f` is recorded once, and then walked once for each row or each column, whichever are fewer.
     A nested result holds, at each leaf, a nest like the argument. It fits scipy.optimize's `jac`.
 
-    >>> ad.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
-    array([[4., 0.],
-           [3., 2.]])
+    Examples:
+        >>> ad.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
+        array([[4., 0.],
+               [3., 2.]])
     """
     return _described(transformed(_jacobian, f, argnums, has_aux), "The Jacobian", f)
 
@@ -229,9 +235,10 @@ def _block(target: Array, source: Array, block: Array | None) -> Array:
 def hessian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
     """The second derivatives of `f`, which returns one real number: scipy.optimize's `hess`.
 
-    >>> ad.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 2.0]))
-    array([[4., 2.],
-           [2., 0.]])
+    Examples:
+        >>> ad.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 2.0]))
+        array([[4., 2.],
+               [2., 0.]])
     """
     return _described(transformed(_hessian, f, argnums, has_aux), "The Hessian", f)
 
@@ -245,8 +252,9 @@ def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
 
     It costs a few gradients, and never forms the Hessian.
 
-    >>> ad.hvp(lambda x: np.sum(x**3))(np.array([1.0, 2.0]), np.array([1.0, 0.0]))
-    array([6., 0.])
+    Examples:
+        >>> ad.hvp(lambda x: np.sum(x**3))(np.array([1.0, 2.0]), np.array([1.0, 0.0]))
+        array([6., 0.])
     """
     product = _described(transformed(_hvp, f), "A vector times the Hessian", f)
     product.__signature__ = inspect.signature(lambda x, v, /, *args, **kwargs: None)

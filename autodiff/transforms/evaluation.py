@@ -121,7 +121,7 @@ def plain(value: Any) -> Any:
 
 
 def _plain(tensor: Tensor) -> Array:
-    if type(tensor._data) in (float, complex):
+    if type(tensor._plain) in (float, complex):
         tensor = (
             astype(tensor, dtype=tensor.dtype) if is_tracked(tensor) else np.asarray(tensor)[()]
         )
@@ -161,7 +161,9 @@ def _checked(leaf: Any) -> Array:
 
 
 def _check_unchanged(argument: Any, source: Tensor) -> None:
-    if type(argument) is np.ndarray and not same_bytes(argument, numbers_of(source)):
+    if type(argument) is not np.ndarray:
+        return
+    if not same_bytes(argument, numbers_of(source).reshape(argument.shape)):  # it may be reshaped
         raise refusal(
             "While it ran, the function changed one of its arguments under another name.",
             "Pass a copy of that argument.",

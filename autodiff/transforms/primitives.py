@@ -22,8 +22,9 @@ from gradients.primitive import Primitive
 def stop_gradient(x: Any) -> Any:
     """The value of `x`, or of a nest, as a constant to every tape.
 
-    >>> ad.grad(lambda x: x * ad.stop_gradient(x))(3.0)
-    np.float64(3.0)
+    Examples:
+        >>> ad.grad(lambda x: x * ad.stop_gradient(x))(3.0)
+        np.float64(3.0)
     """
     objects: list[Any] = []
     result = replace_tensors(x, detached)
@@ -42,14 +43,15 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     The function gets plain NumPy values and returns an array or a tuple of them. Positional
     arguments are the operation's inputs; keywords are its `attrs` and have no gradient.
 
-    >>> @ad.primitive("cube")
-    ... def cube(x):
-    ...     return x**3
-    >>> @gradients.default_registry.register("cube", override=True)
-    ... def cube_grad(op, grad):
-    ...     return (grad * 3 * op.inputs[0] ** 2,)
-    >>> ad.grad(cube)(2.0)
-    np.float64(12.0)
+    Examples:
+        >>> @ad.primitive("cube")
+        ... def cube(x):
+        ...     return x**3
+        >>> @gradients.default_registry.register("cube", override=True)
+        ... def cube_grad(op, grad):
+        ...     return (grad * 3 * op.inputs[0] ** 2,)
+        >>> ad.grad(cube)(2.0)
+        np.float64(12.0)
     """
     if not isinstance(name, str):
         raise refusal("A primitive needs a name.", 'Write @ad.primitive("name").', also=TypeError)
@@ -63,16 +65,21 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
         @wraps(function)
         def call(*inputs: Any, **attrs: Any) -> Any:
-            attrs = replace_tensors(attrs, lambda x: escape(x, f"passed to {name} by keyword"))
-            if not scan(inputs):
-                # Under jit, what it reads from outside has to be guarded.
-                return (function if context.tracer is None else follow(function))(*inputs, **attrs)
-            kept = nests.map_leaves(lambda x: x.copy() if type(x) is np.ndarray else x, attrs)
-            return apply(operation, inputs, kept)  # the rule reads them later
+            return _call(operation, function, inputs, attrs)
 
         return call
 
     return decorate
+
+
+def _call(operation: Primitive, function: Any, inputs: Any, attrs: dict[str, Any]) -> Any:
+    """Not a closure, which would take the engine's state along when it is sent to a worker."""
+    attrs = replace_tensors(attrs, lambda x: escape(x, f"passed to {operation.name} by keyword"))
+    if not scan(inputs):
+        # Under jit, what it reads from outside has to be guarded.
+        return (function if context.tracer is None else follow(function))(*inputs, **attrs)
+    kept = nests.map_leaves(lambda x: x.copy() if type(x) is np.ndarray else x, attrs)
+    return apply(operation, inputs, kept)  # the rule reads them later
 
 
 def _read_only(value: Array) -> Array:

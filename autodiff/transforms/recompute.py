@@ -29,9 +29,10 @@ def recompute_grad(f: Callable[P, Any]) -> Callable[P, Any]:
 
     This trades time for memory. `f` must give the same result the second time, or is refused.
 
-    >>> step = ad.recompute_grad(lambda x: np.sin(np.sin(x)))
-    >>> ad.grad(lambda x: step(step(x)))(0.0)
-    np.float64(1.0)
+    Examples:
+        >>> step = ad.recompute_grad(lambda x: np.sin(np.sin(x)))
+        >>> ad.grad(lambda x: step(step(x)))(0.0)
+        np.float64(1.0)
     """
     return transformed(_recompute_grad, f)
 

@@ -100,7 +100,10 @@ def test_a_scalar_is_rebound_and_a_0d_array_is_edited():
 
 def test_writing_a_watched_value_into_a_plain_array_in_a_bare_block_is_refused():
     for write in (lambda a, x: a.__setitem__(0, x), lambda a, x: a.__iadd__(x)):
-        with pytest.raises(ad.AutodiffError, match=r"ad\.differentiable"), ad.GradientTape() as tape:
+        with (
+            pytest.raises(ad.AutodiffError, match=r"ad\.differentiable"),
+            ad.GradientTape() as tape,
+        ):
             write(np.zeros(2), tape.watch(1.0))
 
 

@@ -53,8 +53,8 @@ class Arguments:
         """What the function did to its copies of the arguments, it did for the caller."""
         tracer = self.older.tracer
         for given, tensor, buffer in self.arrays:
-            if buffer in tracer.written and tensor._data is not given:
-                given[...] = tensor._data
+            if buffer in tracer.written and tensor._plain is not given:
+                given[...] = tensor._plain
         originals = {id(tensor): given for given, tensor, _ in self.arrays}
         originals |= {id(twin): given for given, twin, _, _ in self.containers}
         for given, twin, before, text in self.containers:

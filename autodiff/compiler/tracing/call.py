@@ -141,7 +141,7 @@ def _replaced(older: Older, fetched: dict[str, Any], again: Any) -> str | None:
 def _untraced(tensor: Tensor) -> Any:
     if isinstance(tensor, Variable):
         return tensor
-    data = tensor._data
+    data = tensor._plain
     return data.copy("K") if type(data) is np.ndarray else data
 
 
@@ -172,7 +172,7 @@ def _collect_outputs(call: RecordedCall, tracer: Tracer, result: Any, site: Site
     for variable, place in tracer.assigned.items():
         if variable in tracer.captures.variables:
             call.assigned.append(variable)
-            places.append((place, variable._data))
+            places.append((place, variable._plain))
     taken = {item.place[0] for item in tracer.captures.older.inputs} | tracer.trace.constants.keys()
     for place, data in places:
         # An output is a whole buffer of its own, so that the caller's array can be that buffer.

@@ -46,10 +46,12 @@ class Captures:
         """The value of a Variable before the function assigns it."""
         if variable not in self.variables:
             if variable._birth > self._first_birth:
-                return self.tracer.trace.constant(variable._data)
+                return self.tracer.trace.constant(variable._plain)
             self.constant_attribute(variable, "trainable")
-            data = f"{self.guards.name(variable)}._data"
-            node = self.older.add_input(data if variable.ndim else f"array({data})", variable._data)
+            data = f"{self.guards.name(variable)}._plain"
+            node = self.older.add_input(
+                data if variable.ndim else f"array({data})", variable._plain
+            )
             self.variables[variable] = node.place[0]
         return self.variables[variable]
 

@@ -38,7 +38,7 @@ class Leftovers:
         if id(value) in self._seen or depth > _DEEPEST:
             return value
         if type(value) is Tensor:
-            return value._data
+            return value._plain
         if type(value) is tuple or is_namedtuple(value):
             items = [self.plain(item, depth + 1) for item in value]
             same = all(new is old for new, old in zip(items, value))

@@ -131,8 +131,8 @@ class Older:
             self.root(kind, kind.__name__)
         if issubclass(kind, Tensor):
             guards.same(path, value)
-            if kind is Tensor and type(value._data) is np.ndarray:
-                self.capture(lend(value), f"{v}._data", path.text)
+            if kind is Tensor and type(value._plain) is np.ndarray:
+                self.capture(lend(value), f"{v}._plain", path.text)
         elif issubclass(kind, np.ndarray):
             self._array(value, path)
         elif objects.is_standard_collection(value):

@@ -98,7 +98,7 @@ class Selections:
         model, own = selected(node), node_of(grad) if isinstance(grad, Tensor) else None
         if model is None or model.selection.pinned or selected(own):
             return grad
-        data = grad._data if isinstance(grad, Tensor) else grad
+        data = grad._plain if isinstance(grad, Tensor) else grad
         try:
             padded = np.broadcast_to(self._padded(own, data, model), model.padded.shape)
         except Unsupported:
@@ -143,7 +143,7 @@ class Selections:
 
     def _require_same(self, first: Selection, second: Selection) -> None:
         if first is not second:
-            if not np.array_equal(first.mask._data, second.mask._data):
+            if not np.array_equal(first.mask._plain, second.mask._plain):
                 raise Unsupported
             look(np.sum(first.mask != second.mask))
 

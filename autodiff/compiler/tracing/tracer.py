@@ -82,7 +82,7 @@ class Tracer(Recorder):
 
     def assign(self, variable: Any, value: Array) -> None:
         self.captures.variable(variable)
-        self.assigned[variable] = self.copied(self.place_of(value), variable._data)
+        self.assigned[variable] = self.copied(self.place_of(value), variable._plain)
 
     def before_write(self, node: Node | None, data: np.ndarray) -> None:
         if not self.recording:

@@ -39,7 +39,7 @@ class Flat(Tensor):
         return tuple(map(int, np.unravel_index(self.index, self._array.shape)))
 
     @property
-    def _data(self) -> np.ndarray:
+    def _plain(self) -> np.ndarray:
         return numbers_of(self._array).ravel()
 
     def _read(self) -> Tensor:

@@ -55,14 +55,14 @@ def to_device(a: Any, device: Any, /, *, stream: Any = None) -> Array:
 def base_of(tensor: Tensor) -> Array:
     """The array that this is a view of, or None."""
     storage = tensor._storage
-    return None if storage is None or storage.data is tensor._data else storage.whole()
+    return None if storage is None or storage.data is tensor._plain else storage.whole()
 
 
 def set_shape(tensor: Tensor, shape: Any) -> None:
     try:
-        np.reshape(tensor._data, as_shape(shape), copy=False)
+        np.reshape(tensor._plain, as_shape(shape), copy=False)
     except ValueError:
-        tensor._data.view().shape = as_shape(shape)  # raises what NumPy raises
+        tensor._plain.view().shape = as_shape(shape)  # raises what NumPy raises
     _become(tensor, reshape(tensor, shape))
 
 
@@ -92,5 +92,5 @@ def _become(tensor: Tensor, other: Tensor) -> None:
             "Changing the shape of a Variable or of a shared work array in place",
             "Write x = x.reshape(...) instead.",
         )
-    tensor._data, tensor._node = other._data, node_of(other)
+    tensor._plain, tensor._node = other._plain, node_of(other)
     tensor._storage, tensor._seen = other._storage, other._seen

@@ -12,7 +12,7 @@ _ABSENT = object()
 
 
 def _plain(value: Any) -> Any:
-    return value._data if type(value) is Tensor else value
+    return value._plain if type(value) is Tensor else value
 
 
 def _pinned(value: Any) -> Any:
@@ -34,7 +34,7 @@ def is_instance(value: Any, kinds: Any, /) -> bool:
     if type(value) is not Tensor:
         return isinstance(value, kinds)
     asks_for_tensor = kinds is Tensor or (type(kinds) is tuple and Tensor in kinds)
-    return asks_for_tensor or isinstance(value._data, kinds)
+    return asks_for_tensor or isinstance(value._plain, kinds)
 
 
 @replacement(id)
@@ -47,7 +47,7 @@ def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
     value = see(value)
     try:
         if type(value) is Tensor:
-            getattr(value._data, name)
+            getattr(value._plain, name)
         elif context.follower is not None:
             context.follower.meet(type(value))
             if context.tracer is not None:
