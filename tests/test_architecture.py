@@ -60,7 +60,7 @@ def test_rules_need_only_numpy_and_scipy():
 def test_importing_loads_nothing_optional_or_slow():
     script = "import sys, autodiff; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, check=True)
-    slow = r"llvmlite|hypothesis|dask|distributed|fsspec|safetensors|cupy|scipy\.(?!_|version)"
+    slow = r"llvmlite|hypothesis|dask|distributed|fsspec|safetensors|cupy|scipy|numpy\.random"
     assert [name for name in done.stdout.decode().split() if re.match(slow, name)] == []
 
 

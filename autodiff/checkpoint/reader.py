@@ -21,7 +21,7 @@ class CheckpointReader:
     save to the same local path meanwhile does not change what the reader sees.
 
     Examples:
-        >>> ad.checkpoint.save("memory://net.safetensors", {"layers": [{"w": np.eye(2)}], "step": 7})
+        >>> ad.checkpoint.save("memory://net.safetensors", dict(layers=[{"w": np.eye(2)}], step=7))
         >>> with ad.checkpoint.CheckpointReader("memory://net.safetensors") as reader:
         ...     print(reader.shapes(), reader.get_tensor("step"))
         {'layers.0.w': (2, 2), 'step': ()} 7

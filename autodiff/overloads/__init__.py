@@ -1,7 +1,7 @@
 """Library callables rewritten as compositions of primitives, one module for a family.
 
-Start with `table`. Everything under `numpy/` and `python/` loads now; `scipy/<name>` loads once
-`scipy.<name>` has been imported by someone else.
+Start with `table`. Most families load now. `scipy/<name>` and a few other slow ones load once
+someone else has imported the module that they serve.
 """
 
 from autodiff.overloads import methods, numpy, python, standins, table

@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.overloads.standins.base import STAND_INS, is_stand_in, operate, unwrapped
 from autodiff.overloads.table import lookup
 from autodiff.overloads.ufuncs import call_ufunc
+from autodiff.tape.direct import direct
 from autodiff.tape.forward import apply, as_operand
 from autodiff.tape.indexing import accumulate
 from autodiff.tape.node import PYTHON_DTYPES
@@ -55,6 +56,9 @@ def special_methods() -> dict[str, Callable[..., Any]]:
         if name in BINARY:
             methods[f"__r{name}__"] = _reflected(primitive, name)
             methods[f"__i{name}__"] = _in_place(ufunc, methods[f"__{name}__"])
+        if name in ("add", "sub", "mul", "truediv", "pow"):
+            methods[f"__{name}__"] = direct(primitive, methods[f"__{name}__"])
+            methods[f"__r{name}__"] = direct(primitive, methods[f"__r{name}__"], reflected=True)
     methods["__divmod__"] = lambda self, other: (self // other, self % other)
     methods["__rdivmod__"] = lambda self, other: (other // self, other % self)
     return methods

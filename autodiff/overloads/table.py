@@ -33,7 +33,14 @@ class Overload(NamedTuple):
 
 
 OVERLOADS: dict[int, Overload] = {}
-_unloaded = [module.name for module in pkgutil.iter_modules(scipy.__path__)]
+# Families that load only once someone has imported the library module that they serve.
+_unloaded = {
+    f"scipy.{module.name}": f"{scipy.__name__}.{module.name}"
+    for module in pkgutil.iter_modules(scipy.__path__)
+} | {
+    "numpy.random": "autodiff.overloads.numpy.random",
+    "statistics": "autodiff.overloads.python.statistics",
+}
 _modules_when_checked = 0
 
 
@@ -60,23 +67,24 @@ def lookup(original: Any) -> Overload | None:
 
 
 def catch_up() -> bool:
-    """Load the overloads of SciPy modules that were imported since the last look."""
+    """Load the overloads of the modules that were imported since the last look."""
     global _modules_when_checked
     if len(sys.modules) == _modules_when_checked:
         return False
-    for name in list(_unloaded):
-        if f"scipy.{name}" in sys.modules:
-            unfollowed(load_package, importlib.import_module(f"{scipy.__name__}.{name}"))
-            with suppress(ValueError):  # another thread was faster
-                _unloaded.remove(name)
-    if not any(f"scipy.{name}" in sys.modules for name in _unloaded):
+    for library, family in list(_unloaded.items()):
+        if library in sys.modules:
+            unfollowed(load_package, unfollowed(importlib.import_module, family))
+            _unloaded.pop(library, None)  # another thread may have been faster
+    if not any(library in sys.modules for library in list(_unloaded)):
         _modules_when_checked = len(sys.modules)
     return True
 
 
 def load_package(package: ModuleType) -> None:
     for module in pkgutil.iter_modules(getattr(package, "__path__", [])):
-        importlib.import_module(f"{package.__name__}.{module.name}")
+        name = f"{package.__name__}.{module.name}"
+        if name not in _unloaded.values():
+            importlib.import_module(name)
 
 
 def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

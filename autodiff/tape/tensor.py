@@ -81,7 +81,7 @@ class Tensor:
         np.float64(5.0)
     """
 
-    __slots__ = ("__weakref__", "_plain", "_node", "_seen", "_storage")
+    __slots__ = ("__weakref__", "_node", "_plain", "_seen", "_storage")
     __module__ = "autodiff"
 
     _plain: Array  # an ndarray, a NumPy scalar or a Python number

@@ -49,7 +49,7 @@ def check_gradients(
         >>> ad.testing.check_gradients(np.linalg.norm, np.array([3.0, 4.0]), order=2)
         >>> ad.testing.check_gradients(np.abs, 0.0)  # doctest: +ELLIPSIS
         Traceback (most recent call last):
-        AssertionError: The gradient cannot be checked at this point: along args[0] there is a kink...
+        AssertionError: The gradient cannot be checked at this point: along args[0] there is...
     """
     __tracebackhide__ = True
     if not isinstance(order, int) or order < 1 or not (rtol is None or rtol >= 0):

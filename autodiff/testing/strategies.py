@@ -206,7 +206,8 @@ def indices(shape: Sequence[int]) -> "SearchStrategy[Any]":
 
     Examples:
         >>> from hypothesis import find
-        >>> index = find(ad.testing.strategies.indices((3, 4)), lambda i: np.ones((3, 4))[i].ndim == 1)
+        >>> indices = ad.testing.strategies.indices((3, 4))
+        >>> index = find(indices, lambda i: np.ones((3, 4))[i].ndim == 1)
         >>> np.ones((3, 4))[index].ndim
         1
     """

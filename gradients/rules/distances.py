@@ -1,8 +1,8 @@
 """Squared distances between two sets of points, without the array of all their differences."""
 
 import numpy as np
-import scipy
 
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register

@@ -1,9 +1,9 @@
 """The Sylvester, Lyapunov and Riccati equations, differentiated implicitly."""
 
 import numpy as np
-import scipy
 
 from gradients.formulas import constant
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register

@@ -1,8 +1,8 @@
 """Linear filters. Each rule is another filter, so a derivative costs what the filter does."""
 
 import numpy as np
-import scipy
 
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register

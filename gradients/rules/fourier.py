@@ -4,8 +4,8 @@ Each is linear, and its adjoint is another of them. `norm` is never None.
 """
 
 import numpy as np
-import scipy
 
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import ALL, register

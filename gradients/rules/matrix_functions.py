@@ -1,8 +1,8 @@
 """The exponential, square root and logarithm of a matrix. No rule goes through eigenvectors."""
 
 import numpy as np
-import scipy
 
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register

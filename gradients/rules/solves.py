@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-import scipy
 
 from gradients.errors import refusal
 from gradients.formulas import constant
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import register

@@ -5,9 +5,9 @@ share their cotangent equally, and a cotangent that reaches their vectors is ref
 """
 
 import numpy as np
-import scipy
 
 from gradients.formulas import constant
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register

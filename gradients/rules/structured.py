@@ -1,8 +1,8 @@
 """Banded and Toeplitz systems, never made dense. The right-hand side is one matrix."""
 
 import numpy as np
-import scipy
 
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register

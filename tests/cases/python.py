@@ -9,7 +9,8 @@ import statistics
 
 from tests.cases import Case, positive, real, unit
 
-ONE_ARGUMENT = """acos asin asinh atan atanh cbrt cos cosh degrees erf erfc exp exp2 expm1 fabs gamma
+ONE_ARGUMENT = """acos asin asinh atan atanh cbrt cos cosh degrees erf erfc exp exp2 expm1 fabs
+    gamma
     lgamma log log10 log1p log2 radians sin sinh sqrt tan tanh modf""".split()  # noqa: SIM905
 TWO_ARGUMENTS = ("atan2", "copysign", "fmod", "hypot", "log", "pow", "remainder")
 COMPLEX = """acos acosh asin asinh atan atanh cos cosh exp log log10 phase polar sin sinh sqrt tan

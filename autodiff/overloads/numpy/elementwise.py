@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy
 
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import deliver, overload
@@ -12,6 +11,7 @@ from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape.forward import as_operand
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import data_of, is_watched
+from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.rules import arithmetic
 from gradients.rules.sinc import sinc

@@ -8,7 +8,6 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import scipy
 
 from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.python.numbers import DOUBLES, plainly, to_float
@@ -19,6 +18,7 @@ from autodiff.tape.adoption import see
 from autodiff.tape.context import context
 from autodiff.tape.forward import apply
 from autodiff.tape.tensor import Tensor, look, numbers_of
+from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules.arithmetic import item

@@ -9,9 +9,9 @@ from autodiff.overloads.solving.program import Program, same
 from autodiff.overloads.solving.transcriber import Capture, Transcriber, snapshot
 from autodiff.overloads.table import unsupported
 from autodiff.tape.gradient_tape import GradientTape
-from autodiff.tape.seeds import seed_for
 from autodiff.tape.jacobians import transposed
 from autodiff.tape.linking import duplicate
+from autodiff.tape.seeds import seed_for
 from autodiff.tape.tensor import Tensor, dtype_of, is_tracked, numbers_of, wrap
 from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array, Unused

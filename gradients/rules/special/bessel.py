@@ -4,9 +4,9 @@ from collections.abc import Callable
 from math import pi, sqrt
 
 import numpy as np
-import scipy
 
 from gradients.formulas import elementwise
+from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import register

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy
 
 from gradients.formulas import elementwise
+from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.primitive import primitive
 from gradients.rules.special.tools import partly, several, sp
