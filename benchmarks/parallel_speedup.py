@@ -13,7 +13,7 @@ import numpy as np
 
 import autodiff as ad
 
-ROWS, WIDTH, LAYERS, ROUNDS = 16_000, 256, 6, 5
+ROWS, WIDTH, LAYERS, ROUNDS = 32_000, 256, 6, 5
 
 
 def loss(weights, shard):

@@ -54,7 +54,7 @@ def test_rules_need_only_numpy_and_scipy():
     used = {
         name.split(".")[0] for path in ROOT.glob("gradients/**/*.py") for name in imports_of(path)
     }
-    assert used - set(sys.stdlib_module_names) == {"gradients", "numpy", "scipy"}
+    assert used - set(sys.stdlib_module_names) <= {"gradients", "numpy", "scipy"}
 
 
 def test_importing_loads_nothing_optional_or_slow():

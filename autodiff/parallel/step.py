@@ -142,18 +142,27 @@ class Step:
             self._client.run(worker.forget, self._token, on_error="ignore")
 
 
+# Dask samples each process hundreds of times a second for its dashboard, on the workers' cores.
+_WITHOUT_MONITORING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
+
+
 def _local_cluster(workers: int) -> Any:
     try:
-        return require("distributed", "parallel").LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            memory_limit=0,  # a worker near Dask's limit pauses, and the step would wait for ever
-        )
+        with require("dask", "parallel").config.set(_WITHOUT_MONITORING):
+            return require("distributed", "parallel").LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                processes=True,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,  # a worker near Dask's limit pauses, and the step would wait for ever
+            )
     except RuntimeError as error:
         raise refusal(
             f"The worker processes did not start: {error}",
