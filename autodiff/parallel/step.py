@@ -151,9 +151,10 @@ _WITHOUT_MONITORING = {
 
 
 def _local_cluster(workers: int) -> Any:
+    dask, distributed = require("dask", "parallel"), require("distributed", "parallel")
     try:
-        with require("dask", "parallel").config.set(_WITHOUT_MONITORING):
-            return require("distributed", "parallel").LocalCluster(
+        with dask.config.set(_WITHOUT_MONITORING):
+            return distributed.LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
                 processes=True,
@@ -161,7 +162,7 @@ def _local_cluster(workers: int) -> Any:
                 dashboard_address="127.0.0.1:0",
                 worker_dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
-                memory_limit=0,  # a worker near Dask's limit pauses, and the step would wait for ever
+                memory_limit=0,  # near Dask's limit a worker pauses, and the step would hang
             )
     except RuntimeError as error:
         raise refusal(

@@ -27,7 +27,8 @@ def direct(primitive: Primitive, general: Method, reflected: bool = False) -> Me
     """An operator of Tensor whose result is inexact whenever an operand is."""
     name, function = primitive.name, primitive.function
     no_attrs: dict[str, Any] = {}
-    both, with_number = (2, 1, ()), (2, 1, (0 if reflected else 1,))
+    both: Any = 2, 1, ()  # the keys of `Rule.plans`
+    with_number: Any = 2, 1, (0 if reflected else 1,)
 
     def method(self: Tensor, other: Any) -> Any:
         a = self._node if type(self) is Tensor else None
