@@ -162,13 +162,14 @@ class Usage(Monitor):
         return len(self.rules) > rules or any(c.co_filename.startswith(RULES) for c in new)
 
 
-# These only refuse a watched value, or serve `jit` alone.
+# These only refuse a watched value, precondition a solver, or serve `jit` alone.
 WITHOUT_A_GRADIENT = {
     "factors._refuse",
     "solvers._refuse",
     "calls.call_unwatched",
     "random._by_rejection",
     "solver_call",
+    "preconditioners.spilu",
 }
 RECORD, RULES = Recording.record.__code__, gradients.__path__[0]
 

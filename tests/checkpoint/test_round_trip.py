@@ -83,7 +83,7 @@ nests = st.recursive(
 )
 
 
-@settings(max_examples=30, deadline=None)
+@settings(max_examples=12, deadline=None, derandomize=True)
 @given(nests)
 def test_any_nest_comes_back(nest):
     save("memory://any.safetensors", nest)

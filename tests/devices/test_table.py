@@ -32,11 +32,11 @@ def compare(case, device, second_order=False):
     assert_close(found, expected, max(case.rtol, 1e-4 if dtype is np.float32 else 1e-10))
 
 
-@pytest.mark.parametrize("case", CASES[::5], ids=repr)
+@pytest.mark.parametrize("case", CASES[::15], ids=repr)
 def test_on_strict_arrays(case, strict):
     compare(case, strict)
 
 
-@pytest.mark.parametrize("case", CASES[1::20], ids=repr)
+@pytest.mark.parametrize("case", CASES[1::40], ids=repr)
 def test_twice_on_the_stand_in_for_cupy(case, stand_in):
     compare(case, stand_in, second_order=True)

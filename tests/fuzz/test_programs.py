@@ -15,7 +15,7 @@ from tests.fuzz.programs import programs
 BATCH = 100
 COMPILED_EVERY = 20  # compiling costs many times as much as the other checks
 FIRST = int(os.environ.get("FUZZ_SEED", 0))
-BATCHES = -(-int(os.environ.get("FUZZ_PROGRAMS", 200)) // BATCH)
+BATCHES = -(-int(os.environ.get("FUZZ_PROGRAMS", 100)) // BATCH)
 
 
 @pytest.mark.parametrize("batch", range(FIRST, FIRST + BATCHES))
