@@ -39,7 +39,7 @@ def test_smooth_functions_work_at_the_identity(function, expected):
     "vectors",
     [
         lambda a: np.linalg.eigh(a)[1],
-        lambda a: np.linalg.eig(a)[1],
+        lambda a: np.linalg.eig(a)[1].real,
         lambda a: np.linalg.svd(a)[0],
         lambda a: linalg.eigh(a, subset_by_index=[0, 0])[1],
         lambda a: linalg.eigh_tridiagonal(np.diag(a), a[0, 1:], False, "i", (0, 0))[1],
@@ -92,7 +92,7 @@ def test_cofactors_survive_a_determinant_that_underflows():
 @pytest.mark.parametrize(
     ("function", "a", "reason"),
     [
-        (lambda a: np.linalg.eigvals(a)[0], [[1.0, 1], [0, 1]], "too few eigenvectors"),
+        (lambda a: np.linalg.eigvals(a)[0].real, [[1.0, 1], [0, 1]], "too few eigenvectors"),
         (lambda a: linalg.sqrtm(a), [[1.0, 0], [0, 0]], "infinite slope"),
         (lambda a: np.linalg.qr(a)[0], [[1.0, 2], [2, 4]], "dependent columns"),
         (lambda a: linalg.schur(a)[1], [[1.0, 0], [0, 1]], "repeated"),
@@ -113,7 +113,7 @@ def test_what_has_no_derivative_is_refused(function, a, reason):
     [np.linalg.det, np.linalg.eigvalsh, np.linalg.eigvals, np.linalg.svdvals, np.linalg.pinv],
 )
 def test_empty_matrices(function):
-    assert ad.grad(lambda a: np.sum(function(a)))(np.ones((0, 0))).shape == (0, 0)
+    assert ad.grad(lambda a: np.sum(function(a)).real)(np.ones((0, 0))).shape == (0, 0)
 
 
 def test_a_long_banded_system_stays_banded():
