@@ -1,6 +1,7 @@
 site_name: autodiff
 theme: readthedocs
 exclude_docs: "*.py"
+validation: {anchors: warn}
 plugins:
   - search
   - mkdocstrings:
@@ -12,6 +13,7 @@ plugins:
             preload_modules: [gradients]
             merge_init_into_class: true
             filters: ["!^_"]
+            members_order: source
             heading_level: 3
             docstring_options: {warnings: false}
 nav:
