@@ -1,6 +1,6 @@
 """The steps that operations are lowered to: loops over strided memory, routines and callbacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
@@ -86,6 +86,12 @@ def temporary(shape: tuple[int, ...], dtype: np.dtype, order: Any = None) -> Ref
         strides[axis] = step if shape[axis] != 1 else 0
         step *= shape[axis]
     return Ref(Memory(step), 0, 0, shape, tuple(strides), dtype)
+
+
+def extent(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """The lowest and the highest offset among the entries of a view, from its first entry."""
+    reaches = [stride * (n - 1) for stride, n in zip(strides, shape)]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
 
 
 class Constant(NamedTuple):

@@ -1,5 +1,6 @@
 """`jit`: replay a recording if one fits; otherwise record, or run eagerly."""
 
+import gc
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -25,7 +26,15 @@ _FIRST_PAUSE = 16  # eager calls before the next try; each pause is four times t
 
 
 class EagerWarning(UserWarning):
-    """`jit` cannot compile a function, and runs it eagerly: the result is right, but slower."""
+    """`jit` cannot compile a function, and runs it eagerly: the result is right, but slower.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=ad.EagerWarning):
+        ...     ad.jit(lambda x: x + np.random.rand())(1.0)
+        Traceback (most recent call last):
+        autodiff.EagerWarning: jit(<lambda>) runs eagerly, because it draws random numbers...
+    """
 
     __module__ = "autodiff"
 
@@ -66,10 +75,7 @@ class Jitted(Transformed):
             if type(result) is not Miss:
                 self._hits += 1
                 if miss is not None:
-                    self.replays = [
-                        replay,
-                        *[other for other in self.replays if other is not replay],
-                    ]
+                    self.replays = [replay, *[r for r in self.replays if r is not replay]]
                 return result
             if miss is None or (miss.site is None and result.site is not None):
                 miss = result
@@ -85,7 +91,16 @@ class Jitted(Transformed):
         if self._eager_calls_left > 0:
             self._eager_calls_left -= 1
             return self._function(*args, **kwargs)
+        # A recording makes objects by the million and no cycles, so looking for those wastes time.
+        collecting = gc.isenabled()
+        try:
+            gc.disable()
+            return self._record(miss, args, kwargs)
+        finally:
+            if collecting:
+                gc.enable()
 
+    def _record(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
         # The compiler loads LLVM, which nobody else needs.
         from autodiff.compiler.replay import Replay
         from autodiff.compiler.tracing.call import record_call

@@ -51,6 +51,44 @@ def test_integers_do_not_wrap_around():
     agree(lambda n: X * (n**4 * n + 1), (2,), (3,), (100_000,), (4,))
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_a_product_of_integers_may_outgrow_64_bits():
+    cube = ad.jit(lambda n: n * n * n)
+    assert [cube(n) for n in (2, 3, 2**30, -4)] == [8, 27, 2**90, -64]
+
+
+@pytest.mark.parametrize("big", [2**63, 10**19, 10**23, -(10**19)])
+def test_constant_integers_beyond_64_bits(big):
+    f = lambda x, a, i: (x * big / big, stored(x, big) / big, big / a / big, i < big)
+    agree(f, (X, 2.0, np.arange(3)))
+    agree(ad.grad(lambda x: np.sum(np.sin(x * big / big))), (X,))
+
+
+def test_the_ends_of_64_bits():
+    f = lambda i, u, x: (i == u, i < u, x.astype(np.uint64), u & (2**64 - 1))
+    agree(f, (np.array([2**60]), np.array([2**60 + 1], np.uint64), np.array([1e19, 3.5])))
+
+
+def test_signs_of_zero():
+    agree(lambda x: np.arctan2(x + 0.0, -1), (-np.zeros(3),))
+    agree(lambda x: np.angle(np.where(x > 0, complex(-1, 0.0), complex(-1, -0.0))), (X,))
+
+
+def stored(array, value):
+    array = array.copy()
+    array[0] = value
+    return array
+
+
+def test_a_store_converts_as_numpy_does():
+    agree(stored, (np.zeros(2, bool), np.complex128(1j)))
+    for good, bad, error in [(2, 300, OverflowError), (2.5, np.nan, ValueError)]:
+        f, small = compiled(stored), np.zeros(2, np.int8)
+        assert [f(small, value)[0] for value in (good - 1, good)] == [1, 2]
+        with pytest.raises(error):
+            f(small, bad)
+
+
 def test_strings_none_slices_and_functions():
     f = lambda name, part, apply: apply({"a": X, "b": -X}[name][part])
     agree(f, ("a", None, np.sin), ("b", None, np.sin), ("b", np.s_[1:], np.sin), ("b", 0, abs))

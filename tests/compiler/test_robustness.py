@@ -11,6 +11,7 @@ import pytest
 import scipy.linalg
 
 import autodiff as ad
+from autodiff.compiler.runtime import threads
 from autodiff.tape.context import adopting, context, open_recorders
 from tests.compiler.tools import assert_same, compiled, run_script
 
@@ -49,11 +50,19 @@ def test_a_singular_matrix(function, n):
             f(np.zeros((n, n)))
 
 
-def test_python_arithmetic_still_raises():
+@pytest.mark.parametrize("kind", [float, complex])
+def test_python_arithmetic_still_raises(kind):
     f = compiled(lambda a: 1 / a)
-    assert f(2.0) == 0.5
+    assert f(kind(2)) == 0.5
     with pytest.raises(ZeroDivisionError):
-        f(0.0)
+        f(kind(0))
+
+
+def test_no_more_threads_than_there_are_seats(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128), raising=False)
+    for limit, count in [("64", 32), ("", 32), ("3,2", 3), ("0", 1)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", limit)
+        assert threads.thread_count() == count
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])

@@ -69,24 +69,8 @@ def gemm(a: Ref, b: Ref, c: Ref) -> str:
     out, (m, k), n = Writer(), a.shape[-2:], b.shape[-1]
     (first, ldb), (second, lda) = _as_given(b.mT), _as_given(a.mT)
     with out.each(c.shape[:-2], [a, b, c]) as (pa, pb, pc):
-        sizes = n, m, k
-        _call(
-            out,
-            "blas",
-            "gemm",
-            c.dtype,
-            first,
-            second,
-            *sizes,
-            1.0,
-            pb,
-            ldb,
-            pa,
-            lda,
-            0.0,
-            pc,
-            _columns(c.mT),
-        )
+        options, operands = (first, second, n, m, k), (pb, ldb, pa, lda)
+        _call(out, "blas", "gemm", c.dtype, *options, 1.0, *operands, 0.0, pc, _columns(c.mT))
     return out.function()
 
 

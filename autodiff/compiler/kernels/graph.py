@@ -65,11 +65,6 @@ class Graph:
             return int(OUR_OWN[name](Expression(self, operands[0], dtype)).value)
         if name == "copy":
             return operands[0]
-        if name == "add":  # the zero that a sum starts from
-            for mine, other in (operands, operands[::-1]):
-                detail = self.scalars[mine].detail
-                if type(detail) is Constant and detail.value == 0:
-                    return other
         return self._pure(Scalar(name, dtype, operands))
 
     def _pure(self, scalar: Scalar) -> int:
@@ -140,7 +135,10 @@ class Graph:
             self._reductions[address, combine] = value
             return
         if combine:
-            value = self.operation(combine, address.dtype, self._load(address), value)
+            so_far = self._load(address)
+            start = self.scalars[so_far].detail
+            if not (combine == "add" and type(start) is Constant and start.value == 0):
+                value = self.operation(combine, address.dtype, so_far, value)
         held, unread = self._held[address.memory], self._unread[address.memory]
         if len(address.memory.anchors) > 1:  # another anchor may be the same place
             for other in [other for other in held if other.anchor != address.anchor]:

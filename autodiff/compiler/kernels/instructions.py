@@ -99,27 +99,29 @@ class Instructions:
         if source == BOOL:
             return self._apply("select", dtype, x, self.constant(1, dtype), self.constant(0, dtype))
         if source.kind == "f" and dtype.kind != "f":
-            # LLVM leaves the result undefined out of range. NumPy gives the least integer.
-            whole = Value(self.out.let(f"fptosi {self.typed(x)} to {self.type(INDEX)}"), INDEX)
-            size = self.apply("absolute", source, x)
-            fits = self.apply("less", BOOL, size, self.constant(2.0**63, source))
-            least = self.constant(-(2**63), INDEX)
-            return self._cast(self.apply("select", INDEX, fits, whole, least), dtype)
+            return self._cast(self._truncated(x, unsigned=dtype == np.uint64), dtype)
         if source.kind == "f":
             op = "fpext" if dtype.itemsize > source.itemsize else "fptrunc"
         elif dtype.kind == "f":
             op = "sitofp" if source.kind == "i" else "uitofp"
+        elif dtype.itemsize < source.itemsize:
+            op = "trunc"
         else:
-            op = (
-                "trunc"
-                if dtype.itemsize < source.itemsize
-                else "sext"
-                if source.kind == "i"
-                else "zext"
-            )
+            op = "sext" if source.kind == "i" else "zext"
         if self.type(source) == self.type(dtype):
             return x.text
         return self.out.let(f"{op} {self.typed(x)} to {self.type(dtype)}")
+
+    def _truncated(self, x: Value, unsigned: bool) -> Value:
+        """As 64 bits. Out of range, LLVM leaves the result undefined, and NumPy gives -2**63."""
+        if unsigned:  # the upper half of its range has the bits of the negative integers
+            upper = self.apply("less_equal", BOOL, self.constant(2.0**63, x.dtype), x)
+            lowered = self.apply("subtract", x.dtype, x, self.constant(2.0**64, x.dtype))
+            x = self.apply("select", x.dtype, upper, lowered, x)
+        whole = Value(self.out.let(f"fptosi {self.typed(x)} to {self.type(INDEX)}"), INDEX)
+        size = self.apply("absolute", x.dtype, x)
+        fits = self.apply("less", BOOL, size, self.constant(2.0**63, x.dtype))
+        return self.apply("select", INDEX, fits, whole, self.constant(-(2**63), INDEX))
 
     def _from_libm(self, name: str, *operands: Value) -> str:
         columns = [self.lanes(self.apply("cast", DOUBLE, x)) for x in operands]

@@ -15,6 +15,7 @@ import numpy as np
 from autodiff.compiler.ir import Ref
 
 ENTRY = "@entry"
+_WIDE = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'
 _CALL = re.compile(r"call (<[^>]+>|\w+) (@[\w.]+)\(([^\n]*)\) ;declare")
 _ARGUMENT_TYPE = re.compile(r"(?:^|, )(<[^>]+>|\w+) ")
 
@@ -158,6 +159,3 @@ class Writer:
                 index = loops.enter_context(self.loop(stop, start))
                 pointers = [self.stepped(p, index, r.strides[axis]) for p, r in zip(pointers, refs)]
             yield pointers
-
-
-_WIDE = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.expressions import Expression
-from autodiff.compiler.lowering.elementwise import common_dtype, hypot, padded_parts
+from autodiff.compiler.lowering.elementwise import common_dtype, converts, hypot, padded_parts
 from autodiff.compiler.lowering.program import Program, lowers, parts
 from autodiff.compiler.tracing.outline import Bound
 
@@ -18,6 +18,8 @@ def _define(name: str, formula: Callable[..., Pair]) -> None:
 
     @lowers(name, real=False, complex=True)
     def lowering(program: Program, op: Bound) -> Any:
+        if name == "astype" and not converts(op.inputs[0], op.outputs[0].ref.dtype):
+            return NotImplemented
         precision = np.finfo(common_dtype(op.inputs + op.outputs)).dtype
         operands = [x.to(precision) for value in op.inputs for x in padded_parts(program, value)]
         for target, part in zip(parts(op.outputs[0].ref), formula(*operands)):

@@ -13,6 +13,7 @@ from autodiff.compiler.lowering.program import Program, lowers, parts
 from autodiff.compiler.tracing.outline import Bound, Value
 
 Formula = Callable[..., Any]
+_GROWING = ("add", "subtract", "multiply", "negative", "absolute")
 
 
 def common_dtype(values: list[Value]) -> np.dtype:
@@ -28,16 +29,29 @@ def _define(name: str, formula: Formula, kinds: str = "f", on: str = "result") -
     def lowering(program: Program, op: Bound) -> Any:
         target = op.outputs[0].ref
         dtype = {"result": target.dtype, "common": common_dtype(op.inputs), "bool": BOOL}[on]
-        if dtype.kind not in kinds or not all(_fits(value, dtype) for value in op.inputs):
+        if dtype.kind not in kinds or not all(converts(value, dtype) for value in op.inputs):
             return NotImplemented
-        program.finish(target, formula(*[program.read(value).to(dtype) for value in op.inputs]))
+        if (
+            on == "common"
+            and dtype.kind == "f"
+            and all(v.ref.dtype.kind in "iu" for v in op.inputs)
+        ):
+            return NotImplemented  # NumPy compares int64 with uint64 exactly
+        operands = list(map(program.read, op.inputs))
+        if op.outputs[0].kind is int and name in _GROWING:  # Python's integers never wrap around
+            program.check(abs(formula(*[x.to(DOUBLE) for x in operands])) < 2.0**62)
+        program.finish(target, formula(*[x.to(dtype) for x in operands]))
 
 
-def _fits(value: Value, dtype: np.dtype) -> bool:
-    """A Python int beyond a narrow dtype still compares exactly, and 64 bits mix without loss."""
-    if value.kind is int and dtype.kind in "iu" and dtype != value.ref.dtype:
-        return value.known is not None and np.iinfo(dtype).min <= value.known <= np.iinfo(dtype).max
-    return True
+def converts(value: Value, dtype: np.dtype) -> bool:
+    """Whether a cast does what NumPy does with `value` where it needs a `dtype`.
+
+    Not so for a Python number that may not fit an integer type: NumPy raises, or compares exactly.
+    """
+    if value.kind in (int, float) and dtype.kind in "iu" and dtype != value.ref.dtype:
+        limits = np.iinfo(dtype)
+        return value.known is not None and limits.min <= value.known.item() <= limits.max
+    return (value.ref.dtype.kind, dtype.kind) != ("c", "b")
 
 
 def _call(name: str) -> Formula:
@@ -156,9 +170,8 @@ def reduce_into(
     """Reduce `terms` along the axes on which `target` has length one."""
     total = target
     if combine == "add" and target.dtype == np.float32 and np.prod(shape) > 1024 * target.size:
-        total = temporary(
-            target.shape, DOUBLE
-        )  # NumPy's pairwise sum keeps more digits than a loop
+        # NumPy's pairwise sum keeps more digits than a loop would.
+        total = temporary(target.shape, DOUBLE)
     program.fill(total, neutral(combine, total.dtype))
     program.write(total.broadcast(shape), terms, combine)
     if total is not target:

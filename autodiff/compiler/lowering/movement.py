@@ -7,7 +7,7 @@ import numpy as np
 from autodiff.compiler.expressions import Expression
 from autodiff.compiler.ir import INDEX, Ref
 from autodiff.compiler.kernels import scans
-from autodiff.compiler.lowering.elementwise import common_dtype, padded_parts
+from autodiff.compiler.lowering.elementwise import common_dtype, converts, padded_parts
 from autodiff.compiler.lowering.program import Program, lowers, parts
 from autodiff.compiler.tracing.outline import Bound, Value
 
@@ -17,8 +17,8 @@ def allocate(program: Program, op: Bound) -> None:
     pass
 
 
-@lowers("duplicate", complex=True)
-def duplicate(program: Program, op: Bound) -> None:
+@lowers("materialise", complex=True)
+def materialise(program: Program, op: Bound) -> None:
     for target, part in zip(parts(op.outputs[0].ref), padded_parts(program, op.inputs[0])):
         program.write(target, part)
 
@@ -27,6 +27,8 @@ def duplicate(program: Program, op: Bound) -> None:
 def assign(program: Program, op: Bound) -> Any:
     (whole, value), combine = op.inputs, "add" if op.primitive.name == "accumulate" else None
     if combine and (whole.ref.dtype.kind == "b" or common_dtype(op.inputs) != whole.ref.dtype):
+        return NotImplemented
+    if not converts(value, whole.ref.dtype):
         return NotImplemented
     for target, part in zip(parts(whole.ref), padded_parts(program, value)):
         program.write(target, part, combine)
@@ -71,7 +73,7 @@ def gather(program: Program, op: Bound) -> None:
 @lowers("scatter", complex=True, may_fail=True)
 def scatter(program: Program, op: Bound) -> Any:
     whole, value, *arrays = op.inputs
-    if op.attrs["add"] and whole.ref.dtype.kind == "b":
+    if (op.attrs["add"] and whole.ref.dtype.kind == "b") or not converts(value, whole.ref.dtype):
         return NotImplemented
     region, offsets = _indexed(program, whole.ref, arrays, op.attrs["first"])
     for target, part in zip(parts(region), padded_parts(program, value)):

@@ -36,18 +36,15 @@ class Rows(NamedTuple):
 def as_rows(loop: Loop, unrolled: int = UNROLLED) -> Rows:
     shape, refs = loop.shape, loop.reads + loop.writes
     axes = [axis for axis, n in enumerate(shape) if n > 1]
-    if len(axes) > 1 and not (loop.op == "scatter" and loop.combine is None):
-        # The last of repeated writes wins, so a plain scatter keeps its order.
+    # The last of repeated writes wins, so a plain scatter keeps its order.
+    ordered = loop.op == "scatter" and loop.combine is None
+    if len(axes) > 1 and not ordered:
         model = next((r for r in reversed(refs) if all(r.strides[axis] for axis in axes)), None)
         if model is not None:
             axes.sort(key=lambda axis: -abs(model.strides[axis]))
     inner: list[int] = []
-    ordered = loop.op == "scatter" and loop.combine is None
-    for axis in (
-        reversed(axes)
-        if ordered
-        else sorted(axes, key=lambda axis: (shape[axis], -axes.index(axis)))
-    ):
+    shortest_last = axes if ordered else sorted(axes, key=lambda axis: -shape[axis])
+    for axis in reversed(shortest_last):
         if prod(shape[a] for a in inner) * shape[axis] > unrolled:
             break
         inner.append(axis)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autodiff.compiler.ir import Operand, Ref
+from autodiff.compiler.ir import Operand, Ref, extent
 
 
 def through(use: Ref, target: Ref, sources: Sequence[Operand]) -> list[Operand] | None:
@@ -56,9 +56,7 @@ def _moves(use: Ref, target: Ref, axes: list[int]) -> list[dict[int, int]] | Non
             return None
         moves.append(move)
     for axis in axes:
-        reaches = [move[axis] * (n - 1) for move, n in zip(moves[1:], use.shape)]
-        low = moves[0][axis] + sum(min(reach, 0) for reach in reaches)
-        high = moves[0][axis] + sum(max(reach, 0) for reach in reaches)
-        if low < 0 or high >= target.shape[axis]:
+        low, high = extent(use.shape, [move[axis] for move in moves[1:]])
+        if moves[0][axis] + low < 0 or moves[0][axis] + high >= target.shape[axis]:
             return None
     return moves

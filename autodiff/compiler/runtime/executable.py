@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.ir import Callback, Ref
+from autodiff.compiler.ir import Callback, Ref, extent
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
 from autodiff.compiler.runtime.table import Call, Table, aligned_bytes
@@ -94,8 +94,7 @@ class Executable:
 def _array_at(address: int, ref: Ref) -> np.ndarray:
     if not ref.size:
         return np.empty(ref.shape, ref.dtype)
-    reaches = [stride * (n - 1) for stride, n in zip(ref.strides, ref.shape)]
-    low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+    low, high = extent(ref.shape, ref.strides)
     memory = (ctypes.c_char * (high - low + ref.dtype.itemsize)).from_address(address + low)
     return np.ndarray(ref.shape, ref.dtype, memory, -low, ref.strides)
 

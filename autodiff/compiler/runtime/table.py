@@ -72,7 +72,7 @@ def lay_out(
     constants = _place_constants(trace, last >= 0, owners, bases)
     planned = np.flatnonzero((last >= 0) & (owners == _IN_ARENA))
     planned = planned[np.argsort(first[planned], kind="stable")]
-    sizes = np.array(trace.sizes)[planned]
+    sizes = np.asarray(trace.sizes)[planned]
     offsets, size = arena.plan(zip(first[planned].tolist(), last[planned].tolist(), sizes.tolist()))
     bases[planned] = np.array(offsets, np.int64) + scratch_size
 

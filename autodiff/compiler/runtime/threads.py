@@ -28,7 +28,8 @@ _started = False
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return max(1, min(cores or 1, int(limit) if limit.isdigit() else _MOST_WORKERS + 1))
+    most = min(cores or 1, _MOST_WORKERS + 1)
+    return max(1, min(most, int(limit) if limit.isdigit() else most))
 
 
 def _word(number: int) -> str:

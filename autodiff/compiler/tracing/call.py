@@ -1,6 +1,5 @@
 """Recording one call: traced arguments go in, and results and their places come out."""
 
-import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import MethodType
@@ -74,11 +73,9 @@ def record_call(
             call.may_settle = True
         return call
 
-    # A recording makes objects by the million and no cycles, so looking for those is wasted time.
-    call, collecting = None, gc.isenabled()
+    call = None
     try:
         try:
-            gc.disable()
             context.tracer = tracer
             enter(tracer)
             selecting.extend([tracer] * selections)
@@ -86,8 +83,6 @@ def record_call(
         finally:
             tracer.recording, context.tracer, tracer.captures = False, None, None
             tracer.alone = None
-            if collecting:
-                gc.enable()
             if selections:
                 selecting.remove(tracer)
             captures.older.close()
@@ -179,7 +174,7 @@ def _collect_outputs(call: RecordedCall, tracer: Tracer, result: Any, site: Site
         array = np.asarray(data)
         whole = array.nbytes == tracer.trace.sizes[place[0]] and is_compact(array)
         if place[0] in taken or not whole or place[2].strides != array.strides:
-            place = tracer.copied(place, array.copy("K"))
+            place = tracer.copied(place, np.empty_like(array))
         taken.add(place[0])
         layout = tracer.trace.layout(place[2].shape, place[2].strides, array.dtype, type(data))
         call.outputs.append((place[0], 0, layout))

@@ -16,7 +16,7 @@ import numpy as np
 
 from autodiff.compiler.tracing import effects, objects
 from autodiff.compiler.tracing.guards import ABSENT, Path
-from autodiff.compiler.tracing.older import ATOMS, Numbers, Older, needs_plain
+from autodiff.compiler.tracing.older import IMMUTABLE, Numbers, Older, needs_plain
 from autodiff.compiler.tracing.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.authors import Author, author
@@ -165,7 +165,7 @@ class Captures:
         if type(value) in (tuple, list, set):
             if depth < _DEEPEST and (path is None or self.older.once(id(value), "is")):
                 for part in value:
-                    if type(part) not in ATOMS:
+                    if type(part) not in IMMUTABLE:
                         self.pin(part, depth + 1)
         elif path is not None and (type(value) is np.ndarray or objects.has_state(value)):
             if self.older.once(id(value), "is"):
@@ -191,7 +191,7 @@ class Captures:
 
     def whole(self, value: Any, depth: int = 0) -> None:
         """Code that we do not follow may read anything in `value`."""
-        if type(value) in ATOMS or isinstance(value, Tensor) or depth > _DEEPEST:
+        if type(value) in IMMUTABLE or isinstance(value, Tensor) or depth > _DEEPEST:
             return
         if isinstance(value, list | tuple | dict):
             for item in value.values() if isinstance(value, dict) else value:

@@ -33,7 +33,7 @@ from autodiff.tape.node import Node
 from autodiff.tape.tensor import Tensor, address, wrap
 from gradients.regions import is_compact
 
-ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, frozenset})
+IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range, frozenset})
 _VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype, slice, os.PathLike)
 _MAPPINGS = (dict, MappingProxyType)
 _CONTAINERS = (list, tuple, deque, set, MappingView, *_MAPPINGS)
@@ -112,7 +112,7 @@ class Older:
         path, kind = self.guards.fetch(expression, text), type(value)
         if value is ABSENT or value is None or issubclass(kind, dict):
             self.blank.add(text)
-        if kind in ATOMS or issubclass(kind, _VALUES):
+        if kind in IMMUTABLE or issubclass(kind, _VALUES):
             self.guards.equal(path, value)
         elif id(value) in self.objects:
             self.guards.require(f"{path.name} is {self.objects[id(value)][1].name}", path)
@@ -199,7 +199,7 @@ class Older:
         if not items or value is sys.modules:
             return
         alike = len(items) > _FEW and all(
-            type(item) in ATOMS or isinstance(item, np.number) for item in items
+            type(item) in IMMUTABLE or isinstance(item, np.number) for item in items
         )
         row = path
         if type(value) is not list and (alike or type(value) is not tuple):

@@ -29,8 +29,9 @@ def allocate(*, like: Any) -> Array:
     return np.empty(like.shape, like.dtype)
 
 
-@primitive("duplicate")
-def duplicate(value: Array) -> Array:
+@primitive("materialise")
+def materialise(value: Array) -> Array:
+    """The same numbers in a new buffer, whose layout may differ."""
     return value
 
 

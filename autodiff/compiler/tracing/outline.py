@@ -47,7 +47,7 @@ class Group:
     times: list[int] = field(default_factory=list)  # in the trace's order
 
     def buffers(self) -> np.ndarray:
-        return np.array(self.body.buffers).reshape(-1, self.body.width)[self.rows]
+        return np.asarray(self.body.buffers).reshape(-1, self.body.width)[self.rows]
 
 
 def outline(
@@ -88,10 +88,10 @@ def _pruned(
 
 def bind(group: Group, trace: Trace) -> list[Bound]:
     body, buffers = group.body, group.buffers()
-    offsets = np.array(body.offsets).reshape(len(body.buffers) // body.width, -1)[group.rows]
+    offsets = np.asarray(body.offsets).reshape(len(body.buffers) // body.width, -1)[group.rows]
     first, drift = offsets[0].tolist(), offsets - offsets[0]
     steady, invariant = ~drift.any(axis=0), (buffers == buffers[0]).all(axis=0)
-    sizes = np.array(trace.sizes)[buffers].max(axis=0).tolist()
+    sizes = np.asarray(trace.sizes)[buffers].max(axis=0).tolist()
     memories = [
         Memory(size, number, number in body.born and number not in group.live, number in body.born)
         for number, size in enumerate(sizes)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.compiler.ir import extent
 from autodiff.compiler.tracing import operations
 from autodiff.compiler.tracing.trace import Place
 from autodiff.tape.forward import apply
@@ -84,14 +85,13 @@ class Selections:
         )
         if place[2].strides == data.strides:
             return place
-        reaches = [stride * (n - 1) for stride, n in zip(data.strides, data.shape)]
-        size, start = sum(map(abs, reaches)) + data.itemsize, -sum(min(r, 0) for r in reaches)
-        buffer = tracer.trace.allocate(size)
+        low, high = extent(data.shape, data.strides)
+        buffer = tracer.trace.allocate(high - low + data.itemsize)
         core = tuple(n if stride else 1 for n, stride in zip(data.shape, data.strides))
-        target = buffer, start, tracer.trace.layout(core, data.strides, data.dtype)
+        target = buffer, -low, tracer.trace.layout(core, data.strides, data.dtype)
         source = place[0], 0, tracer.trace.layout(core, place[2].strides, data.dtype)
-        tracer.emit(operations.duplicate, {}, [source], [target])
-        return buffer, start, tracer.trace.layout_of(data)
+        tracer.emit(operations.materialise, {}, [source], [target])
+        return buffer, -low, tracer.trace.layout_of(data)
 
     def like(self, node: Node, grad: Array) -> Array:
         """A cotangent of `node`, selected as that is, even if it is the same number throughout."""

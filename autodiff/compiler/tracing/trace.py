@@ -7,15 +7,19 @@ costs a few integers a turn, and is compiled once.
 from array import array
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from itertools import accumulate, chain, compress, count
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.compiler.tracing.operations import UPDATES
 from gradients.errors import Site
 from gradients.operation import Array
 from gradients.primitive import Primitive
 
 LONGEST_SEGMENT = 1500
+_FLOATS = (float, np.float64)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,6 +30,7 @@ class Layout:
     strides: tuple[int, ...]
     dtype: np.dtype
     kind: type  # ndarray, or the type of a scalar
+    nbytes: int  # of a buffer that it fills
 
 
 Place = tuple[int, int, Layout]
@@ -63,29 +68,25 @@ class Trace:
         self.constants: dict[int, bytes] = {}
         self.segments: list[Body] = []
         self.length = 0
-        self._bodies: dict[Hashable, Body] = {}
-        self._layouts: dict[Any, Layout] = {}
-        self._interned: dict[Any, Any] = {}
-        self._start_segment()
-
-    def _start_segment(self) -> None:
-        self._key: list[Any] = []
-        self._details: list[tuple[Mapping[str, Any], Site, bool]] = []
-        self._numbers: dict[int, int] = {}
-        self._buffers: list[int] = []
-        self._offsets: list[int] = []
+        self.layouts: dict[Any, Layout] = {}  # by their fields, and a scalar's also by its type
+        self._bodies: dict[Hashable, tuple[Body, list[bool]]] = {}
+        self._interned: dict[bytes, int] = {}
+        self._scalars: dict[Any, Place] = {}
+        # Of the present segment: each operation's signature, attrs, site and operands.
+        self._pending: list[tuple[Hashable, Mapping[str, Any], Site, list[Place]]] = []
 
     def layout(self, shape: Any, strides: Any, dtype: np.dtype, kind: type = np.ndarray) -> Layout:
         key = shape, strides, dtype, kind
-        return self._layouts.get(key) or self._layouts.setdefault(key, Layout(*key))
+        found = self.layouts.get(key)
+        return found or self.layouts.setdefault(key, Layout(*key, prod(shape) * dtype.itemsize))
 
     def layout_of(self, data: Array) -> Layout:
         kind = type(data)
         if kind is np.ndarray:
             key = data.shape, data.strides, data.dtype, kind
-            return self._layouts.get(key) or self.layout(*key)
-        found = self._layouts.get(kind)
-        return found or self._layouts.setdefault(kind, self.layout((), (), np.dtype(kind), kind))
+            return self.layouts.get(key) or self.layout(*key)
+        found = self.layouts.get(kind)
+        return found or self.layouts.setdefault(kind, self.layout((), (), np.dtype(kind), kind))
 
     def allocate(self, size: int) -> int:
         self.sizes.append(size)
@@ -93,20 +94,26 @@ class Trace:
 
     def constant(self, data: Array) -> Place:
         """The place of a value that is the same on every call."""
-        if type(data) is not np.ndarray:
-            key = (type(data), data if data else repr(data))  # 0.0 equals -0.0
-            if key not in self._interned:
-                content = np.array(data).tobytes()
-                self._interned[key] = self.intern(content), 0, self.layout_of(data)
-            return self._interned[key]
+        kind = type(data)
+        if kind is not np.ndarray:
+            exact = kind is int or (kind in _FLOATS and data)  # 0.0 equals -0.0
+            key = kind, data if exact else np.array(data).tobytes()
+            return self._scalars.get(key) or self._scalars.setdefault(key, self._scalar(data))
         core = data[(*(slice(0, 1) if n == 0 else slice(None) for n in data.strides), ...)]
-        content = core.tobytes()
-        if core.size and content == content[: core.itemsize] * core.size:
-            content, strides = content[: core.itemsize], (0,) * data.ndim
+        if core.size and _is_uniform(core):
+            content, strides = core.flat[:1].tobytes(), (0,) * data.ndim
         else:
+            content = core.tobytes()
             steps = np.empty(core.shape, core.dtype).strides
             strides = tuple(step if n > 1 else 0 for step, n in zip(steps, core.shape))
         return self.intern(content), 0, self.layout(data.shape, strides, data.dtype)
+
+    def _scalar(self, number: Array) -> Place:
+        if type(number) is int and not -(2**63) <= number < 2**64:
+            # NumPy takes such an integer only beside floats, and rounds it to one.
+            number = float(number) if number.bit_length() < 1024 else inf if number > 0 else -inf
+        data = np.array(number)
+        return self.intern(data.tobytes()), 0, self.layout((), (), data.dtype, type(number))
 
     def intern(self, content: bytes) -> int:
         buffer = self._interned.get(content)
@@ -119,49 +126,56 @@ class Trace:
         self,
         primitive: Primitive,
         attrs: Mapping[str, Any],
-        inputs: list[Place],
-        outputs: list[Place],
+        operands: list[Place],
         site: Site,
-        updates: bool = False,
+        outputs: int = 1,
     ) -> None:
-        """Add an operation. Its outputs are new buffers, unless it `updates` them."""
-        numbers, buffers, offsets = self._numbers, self._buffers, self._offsets
-        key = [primitive, _frozen(attrs) if attrs else None, len(inputs)]
-        for buffer, offset, layout in inputs + outputs:
-            if buffer in numbers:
-                key += numbers[buffer], layout
-            else:
-                if buffer not in self.constants:  # two constants may be equal by chance
-                    numbers[buffer] = len(buffers)
-                key += len(buffers), layout
-                buffers.append(buffer)
-            offsets.append(offset)
-        self._key.append(tuple(key))
-        self._details.append((attrs, site, updates))
-        if len(self._key) >= LONGEST_SEGMENT:
+        """Add an operation. Its last operands are its `outputs`."""
+        plain = outputs == 1 and not attrs
+        signature = primitive if plain else (primitive, outputs, _frozen(attrs))
+        self._pending.append((signature, attrs, site, operands))
+        if len(self._pending) >= LONGEST_SEGMENT:
             self.cut()
 
     def cut(self) -> None:
-        """End the present segment."""
-        if not self._key:
+        """End the present segment. This meets every operand, so no loop here is Python's own."""
+        if not self._pending:
             return
-        key = tuple(self._key)
-        body = self._bodies.get(key)
-        if body is None:
-            body = self._bodies[key] = self._new_body()
-        body.buffers.extend(self._buffers)
-        body.offsets.extend(self._offsets)
+        signatures, _, _, operands = zip(*self._pending)
+        buffers, offsets, layouts = zip(*chain.from_iterable(operands))
+        # Where each operand's buffer first appears. Two constants may be equal only by chance.
+        firsts: dict[int, int] = dict.fromkeys(filter(self.constants.__contains__, buffers), -1)
+        pattern = tuple(map(firsts.setdefault, buffers, count()))
+        key = signatures, tuple(map(len, operands)), pattern, layouts
+        body, is_new = self._bodies.get(key) or self._bodies.setdefault(key, self._body(pattern))
+        body.buffers.fromlist(list(compress(buffers, is_new)))
+        body.offsets.fromlist(list(offsets))
         self.segments.append(body)
-        self.length += len(key)
-        self._start_segment()
+        self.length += len(signatures)
+        self._pending = []
 
-    def _new_body(self) -> Body:
-        operations, born = [], set[int]()
-        for (primitive, _, count, *flat), (attrs, site, updates) in zip(self._key, self._details):
-            operands = tuple(zip(flat[::2], flat[1::2]))
-            operations.append(Operation(primitive, attrs, operands[:count], operands[count:], site))
-            born.update(() if updates else [number for number, _ in operands[count:]])
-        return Body(operations, frozenset(born), len(self._buffers))
+    def _body(self, pattern: tuple[int, ...]) -> tuple[Body, list[bool]]:
+        """The present segment as a Body, and for each operand whether it brings a new buffer."""
+        is_new = [first in (-1, position) for position, first in enumerate(pattern)]
+        before = list(accumulate(is_new, initial=0))
+        numbers = (before[i if new else pattern[i]] for i, new in enumerate(is_new))
+        found, born = [], set[int]()
+        for signature, attrs, site, places in self._pending:
+            primitive, outputs = signature[:2] if type(signature) is tuple else (signature, 1)
+            operands = tuple([(next(numbers), layout) for _, _, layout in places])
+            split = len(operands) - outputs
+            found.append(Operation(primitive, attrs, operands[:split], operands[split:], site))
+            born.update(() if primitive in UPDATES else [number for number, _ in operands[split:]])
+        return Body(found, frozenset(born), before[-1]), is_new
+
+
+def _is_uniform(data: np.ndarray) -> bool:
+    """Whether all entries have the same bytes. Large zeros are common, and are not copied."""
+    if data.nbytes > 4096 and data.dtype.kind in "biuf" and data.itemsize <= 8:
+        bits = data.view(f"u{data.itemsize}")
+        return bool(bits.flat[0] == bits.flat[-1] and bits.min() == bits.max())
+    content = data.tobytes()
+    return content == content[: data.itemsize] * data.size
 
 
 def _frozen(value: Any) -> Any:
@@ -173,7 +187,7 @@ def _frozen(value: Any) -> Any:
         return kind, *map(_frozen, value)
     if kind is dict:
         return tuple([(name, _frozen(item)) for name, item in value.items()])
-    if kind in (float, complex, slice):
+    if issubclass(kind, float | complex | np.inexact | slice):
         return repr(value)
     if kind is np.ndarray:
         return value.shape, value.dtype, value.tobytes()

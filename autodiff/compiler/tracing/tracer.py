@@ -4,6 +4,7 @@ Each traced node has a place in a buffer, laid out exactly as its NumPy value is
 only another place, and a write updates its buffer, as it does in NumPy.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,12 +21,14 @@ from autodiff.tape.tensor import Tensor, address, data_of, node_of, wrap
 from gradients.errors import INSTALLED, Site, calling_site
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, ufunc_primitive
+from gradients.regions import Index
 from gradients.registry import GradientRegistry
 
 LONGEST_TRACE = 10_000_000
 """Operations. Past this, `jit` runs the function eagerly instead of filling memory."""
 
 _FEW = 8  # more parts than this are joined, or copied, by a loop
+_INTEGER = frozenset({int})
 
 
 class Tracer(Recorder):
@@ -44,7 +47,7 @@ class Tracer(Recorder):
         self.target: Place | None = None
         # Copies that are put off until either side is written: where each one's bytes still are.
         self._lazy: dict[int, tuple[int, int, Any]] = {}
-        self._copies_of: dict[int, list[int]] = {}
+        self._copies_of: dict[int, list[int]] = defaultdict(list)
 
     # What the tape and call following tell us.
 
@@ -95,11 +98,12 @@ class Tracer(Recorder):
             return
         self.target = node.place[0]
         buffer = self.target[0]
-        copies = self._copies_of.pop(buffer, [])
-        for copy in [buffer, *copies]:
-            self._materialise(copy)
-            if len(copies) > _FEW:
-                self.trace.cut()
+        if buffer in self._lazy or buffer in self._copies_of:
+            copies = self._copies_of.pop(buffer, [])
+            for copy in [buffer, *copies]:
+                self._make_copy(copy)
+                if len(copies) > _FEW:
+                    self.trace.cut()
         self.written.add(buffer)
 
     def moved(self, node: Node) -> None:
@@ -110,7 +114,10 @@ class Tracer(Recorder):
         self, primitive: Primitive, inputs: Any, values: Any, result: Array, attrs: Any
     ) -> Tensor:
         node = Node(result, self.alone or ())
-        self.record(primitive, inputs, values, (node,), (result,), attrs)
+        if self.selections or primitive.name in _SPECIAL:
+            self.record(primitive, inputs, values, (node,), (result,), attrs)
+        else:
+            self.record_plain(primitive, inputs, values, node, result, attrs)
         return wrap(result, node)
 
     def record(
@@ -129,14 +136,31 @@ class Tracer(Recorder):
         if place:
             outputs[0].place = place, self._turn
             return True
-        operands, places = [], []
-        for node, value in zip(inputs, values):
-            operands.append(self.place(node, value))
-        for node, result in zip(outputs, results):
-            places.append(self.fresh(result))
-            node.place = places[-1], self._turn
-        self.trace.append(primitive, attrs, operands, places, self._backward_site or calling_site())
+        if len(outputs) == 1:
+            self.record_plain(primitive, inputs, values, outputs[0], results[0], attrs)
+            return True
+        operands, places = list(map(self.place, inputs, values)), list(map(self.fresh, results))
+        for node, place in zip(outputs, places):
+            self.settle(node, place)
+        self.emit(primitive, attrs, operands, places)
         return True
+
+    def record_plain(
+        self, primitive: Primitive, inputs: Any, values: Any, node: Node, result: Array, attrs: Any
+    ) -> None:
+        """An operation with one result that is kept as it is, as most of any trace are."""
+        operands, lazy = [], self._lazy
+        for source in inputs:
+            if source is not None and source.tapes is self.alone and not self.selections:
+                place = source.place[0]
+                if place[0] not in lazy:
+                    operands.append(place)
+                    continue
+            operands.append(self.place(source, values[len(operands)]))
+        place = self.fresh(result)
+        node.place = place, self._turn
+        operands.append(place)
+        self.trace.append(primitive, attrs, operands, self._backward_site or calling_site())
 
     # Places.
 
@@ -157,32 +181,34 @@ class Tracer(Recorder):
         return self.place(node_of(value) if isinstance(value, Tensor) else None, data_of(value))
 
     def fresh(self, like: Array) -> Place:
-        layout, sizes = self.trace.layout_of(like), self.trace.sizes
-        sizes.append(like.nbytes if layout.kind is np.ndarray else layout.dtype.itemsize)
-        return len(sizes) - 1, 0, layout
+        trace = self.trace
+        layout = trace.layouts.get(type(like)) or trace.layout_of(like)
+        trace.sizes.append(layout.nbytes)
+        return len(trace.sizes) - 1, 0, layout
 
     def emit(self, primitive: Primitive, attrs: Any, inputs: Any, outputs: Any) -> None:
         site = self._backward_site or calling_site()
-        self.trace.append(primitive, attrs, inputs, outputs, site, primitive in operations.UPDATES)
+        self.trace.append(primitive, attrs, inputs + outputs, site, len(outputs))
 
     def copied(self, source: Place, like: Array) -> Place:
         place = self.fresh(like)
-        self.emit(operations.duplicate, {}, [source], [place])
+        self.emit(operations.materialise, {}, [source], [place])
         return place
 
     def _copied_lazily(self, source: Place, like: Array) -> Place:
         place, layout = self.fresh(like), source[2]
-        if layout.strides != place[2].strides or layout.dtype != place[2].dtype:
-            self.emit(operations.duplicate, {}, [source], [place])
+        new = place[2]
+        if new is not layout and (layout.strides != new.strides or layout.dtype != new.dtype):
+            self.emit(operations.materialise, {}, [source], [place])
         else:
-            self._lazy[place[0]] = source[0], source[1], place[2]
-            self._copies_of.setdefault(source[0], []).append(place[0])
+            self._lazy[place[0]] = source[0], source[1], new
+            self._copies_of[source[0]].append(place[0])
         return place
 
-    def _materialise(self, buffer: int) -> None:
+    def _make_copy(self, buffer: int) -> None:
         source = self._lazy.pop(buffer, None)
         if source is not None:
-            self.emit(operations.duplicate, {}, [source], [(buffer, 0, source[2])])
+            self.emit(operations.materialise, {}, [source], [(buffer, 0, source[2])])
 
     def nonzero(self, mask: Place, counts: Sequence[int]) -> list[Place]:
         """The indices of the true entries. Their number is a guard."""
@@ -224,8 +250,7 @@ class Tracer(Recorder):
             if type(result) is np.ndarray:
                 return self._view(primitive, nodes, values, result, attrs)
             buffer, offset, layout = self.place(nodes[0], source)
-            for i, length, stride in zip(index, layout.shape, layout.strides):
-                offset += i % length * stride
+            offset += _entry(layout, index)
             return self._copied_lazily((buffer, offset, self.trace.layout_of(result)), result)
         source = np.asarray(source)
         if nodes[0] is None or self not in nodes[0].tapes:
@@ -247,21 +272,29 @@ class Tracer(Recorder):
     def _write(self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any) -> Place:
         whole, window, add = self.target, attrs["window"], primitive.name == "add_at"
         whole = whole or self.place(nodes[0], result)
-        data = result if window is None else window.onto(result)
         value = self.place(nodes[1], values[1])
         if value[0] == whole[0]:  # NumPy reads all of an overlapping value first
-            value = self.copied(value, np.array(values[1]))
+            value = self.copied(value, np.empty_like(values[1]))
         if len(values) == 2:
-            index = attrs["index"]
-            target = self.part(whole, result, data[index if ... in index else (*index, ...)])
+            target = self._region(whole, result, window, attrs["index"])
             self.emit(
                 operations.accumulate if add else operations.assign, {}, [target, value], [target]
             )
         else:
+            data = result if window is None else window.onto(result)
             view, arrays, first = resolve_index(self, data, attrs["index"], nodes[2:], values[2:])
             target, options = self.part(whole, result, view), {"first": first, "add": add}
             self.emit(operations.scatter, options, [target, value, *arrays], [target])
         return whole
+
+    def _region(self, place: Place, whole: np.ndarray, window: Any, index: Index) -> Place:
+        """The place of `[index]`, which has no arrays, in a window onto the array at `place`."""
+        view = window or whole
+        if len(index) == len(view.shape) and _INTEGER.issuperset(map(type, index)):
+            offset = place[1] + (window.offset if window else 0) + _entry(view, index)
+            return place[0], offset, self.trace.layout((), (), view.dtype)
+        data = whole if window is None else window.onto(whole)
+        return self.part(place, whole, data[index if ... in index else (*index, ...)])
 
     def _join(self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any) -> Place:
         whole, axis, start = self.fresh(result), attrs.get("axis"), 0
@@ -282,13 +315,21 @@ class Tracer(Recorder):
         self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any
     ) -> Place | None:
         """Where NumPy gives inf or NaN, Python raises or turns complex. Leave that to Python."""
-        if type(result) is not float:
+        if type(result) is not float and type(result) is not complex:
             return None
         place, finite = self.fresh(result), self.fresh(np.True_)
         self.emit(primitive, attrs, list(map(self.place, nodes, values)), [place])
         self.emit(ufunc_primitive(np.isfinite), {}, [place], [finite])
         self.emit(operations.guard, {}, [finite, self.trace.constant(np.isfinite(result))], [])
         return place
+
+
+def _entry(view: Any, index: Index) -> int:
+    """The offset of one entry in anything that has a shape and strides."""
+    offset = 0
+    for i, length, stride in zip(index, view.shape, view.strides):
+        offset += i % length * stride
+    return offset
 
 
 _SPECIAL: dict[str, Any] = {
