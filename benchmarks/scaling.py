@@ -1,12 +1,18 @@
 """Time and memory at ten times the size, as ratios. A linear job should stay under 12.
 
-Each measurement runs in a fresh process. Memory is the peak of resident memory that the calls add,
-so it counts the tape, the trace and the compiled arena alike. It needs Linux.
+Each figure is the least of three fresh processes on one core, with the sizes taking turns. Time is
+CPU time, page faults included. Memory is the peak of resident memory that the calls add, so it
+counts the tape, the trace and the compiled arena alike. The control is the job in plain NumPy,
+without a gradient: its ratio is what the caches and the allocator do to anyone. It needs Linux.
+
+Name jobs or modes as arguments to run only those.
 """
 
 import multiprocessing
+import os
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +42,8 @@ def whole_arrays(x):
 
 
 JOBS = {fill_and_read: 10_000, time_steps: 10_000, whole_arrays: 4_000_000}
+MODES = ("numpy", "eager", "jit")
+REPEATS = 3
 
 
 def resident(field):
@@ -43,43 +51,48 @@ def resident(field):
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-def seconds(function, *args):
-    start = time.perf_counter()
+def milliseconds(function, *args):
+    start = time.process_time()
     result = function(*args)
-    return time.perf_counter() - start, result
+    return 1e3 * (time.process_time() - start), result
 
 
-def measure(job, size, compiled):
+def first_and_later(function, x):
+    first, later = milliseconds(function, x)[0], []
+    while len(later) < 3 or sum(later) < 500:
+        later.append(milliseconds(function, x)[0])
+    return {"first call": first, "later call": min(later)}
+
+
+def measure(job, mode, size):
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     x = np.linspace(0.0, 1.0, size)
     ad.jit(ad.grad(job))(x[:50])  # imports, the source rewrite and LLVM's start are not the job
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
-    if compiled:
-        gradient = ad.jit(ad.grad(job))
-        first = seconds(gradient, x)[0]
-        times = {"first call": first, "later call": min(seconds(gradient, x)[0] for _ in range(9))}
+    if mode == "eager":
+        forward, (_, pullback) = milliseconds(ad.vjp, job, x)
+        found = {"forward": forward, "backward": milliseconds(pullback, 1.0)[0]}
     else:
-        forward, (_, pullback) = seconds(ad.vjp, job, x)
-        times = {"forward": forward, "backward": seconds(pullback, 1.0)[0]}
-    return times, resident("VmHWM") - before
+        found = first_and_later(job if mode == "numpy" else ad.jit(ad.grad(job)), x)
+    if mode != "numpy":
+        found["memory"] = (resident("VmHWM") - before) / 1e6
+    return found
 
 
 def main():
+    jobs = [job for job in JOBS if job.__name__ in sys.argv] or JOBS
+    modes = [mode for mode in MODES if mode in sys.argv] or MODES
     print(f"{'job':15}{'mode':10}{'measure':12}{'n':>12}{'10 n':>12}{'ratio':>7}")
-    context = multiprocessing.get_context("spawn")
-    for job, size in JOBS.items():
-        if sys.argv[1:] and job.__name__ not in sys.argv:
-            continue
-        for mode in ("eager", "jit"):
-            with context.Pool(1, maxtasksperchild=1) as pool:
-                small, large = (
-                    pool.apply(measure, (job, n, mode == "jit")) for n in (size, 10 * size)
-                )
-            rows = [(name, 1e3 * t, 1e3 * large[0][name], "ms") for name, t in small[0].items()]
-            for name, a, b, unit in [*rows, ("memory", small[1] / 1e6, large[1] / 1e6, "MB")]:
-                print(
-                    f"{job.__name__:15}{mode:10}{name:12}{a:9.2f} {unit}{b:9.2f} {unit}{b / a:7.1f}"
-                )
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for job, mode in product(jobs, modes):
+            sizes = [JOBS[job], 10 * JOBS[job]] * REPEATS
+            runs = [pool.apply(measure, (job, mode, size)) for size in sizes]
+            for name in runs[0]:
+                a, b = (min(run[name] for run in runs[side::2]) for side in (0, 1))
+                unit = "MB" if name == "memory" else "ms"
+                label = f"{job.__name__:15}{mode:10}{name:12}"
+                print(f"{label}{a:9.2f} {unit}{b:9.2f} {unit}{b / a:7.1f}", flush=True)
 
 
 if __name__ == "__main__":
