@@ -17,6 +17,7 @@ from autodiff.compiler.runtime.executable import Executable
 from autodiff.compiler.runtime.table import Call, lay_out
 from autodiff.compiler.tracing.call import RecordedCall
 from autodiff.compiler.tracing.outline import bind, outline
+from autodiff.compiler.tracing.staging import stage
 
 _MOST_FUSED = 20_000
 """Distinct operations. Past this, each gets a small kernel that its equals share."""
@@ -28,7 +29,7 @@ _PLUMBING = ("copy", "silence", "cast")  # left out of a kernel's name
 def compile_call(call: RecordedCall) -> Executable:
     """The table's arrays are the inputs, the caller's own for each written input, the outputs."""
     trace = call.trace
-    inputs, outputs = ([place[0] for place in side] for side in (call.inputs, call.outputs))
+    inputs, outputs = stage(trace, call.inputs, call.written, call.outputs)
     groups = outline(trace, {*outputs, *[inputs[i] for i in call.written]}, may_be_dropped)
     limit = LARGEST_KERNEL if sum(len(group.needed) for group in groups) <= _MOST_FUSED else 0
     programs = {}

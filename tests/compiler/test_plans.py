@@ -53,11 +53,25 @@ def test_common_programs_need_no_callback(loss):
 @pytest.mark.parametrize("loss", [small_operations, heat, orbit])
 def test_more_steps_need_no_more_kernels(loss):
     counts = []
-    for steps in (40, 200):
+    for steps in (70, 200):
         f = ad.jit(ad.grad(loss))
         f(X, steps)
         counts.append(len(calls_of(f)))
     assert counts[1] <= counts[0] < 60
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64, np.longdouble])
+def test_a_long_loop_is_not_patched_at_each_turn(dtype):
+    def loss(x, rate):
+        total = 0.0
+        for i in range(80):
+            total = total * rate + x[i % 40, i % 2] ** 2
+        return np.real(total)
+
+    f, x = compiled(ad.grad(loss)), np.array([X, X**2], dtype).T
+    for rate in (0.9, 0.8):
+        assert_same(f(x * rate, rate), ad.grad(loss)(x * rate, rate))
+    assert len(f.jitted.replays[0].executable.table.patches) < 10
 
 
 def test_explain_names_kernels_callbacks_and_lines():

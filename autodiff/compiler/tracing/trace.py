@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.tracing.operations import UPDATES
+from autodiff.compiler.tracing.operations import UPDATES, materialise
 from gradients.errors import Site
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -153,6 +153,14 @@ class Trace:
         self.segments.append(body)
         self.length += len(signatures)
         self._pending = []
+
+    def add_copy(self, source: Place, target: Place, first: bool) -> None:
+        """Copy one whole buffer into another, before all segments or after them."""
+        site = self.segments[0 if first else -1].operations[0].site
+        copy = Operation(materialise, {}, ((0, source[2]),), ((1, target[2]),), site)
+        buffers, offsets = array("q", [source[0], target[0]]), array("q", [0, 0])
+        body = Body([copy], frozenset({1}), 2, buffers, offsets)
+        self.segments.insert(0 if first else len(self.segments), body)
 
     def _body(self, pattern: tuple[int, ...]) -> tuple[Body, list[bool]]:
         """The present segment as a Body, and for each operand whether it brings a new buffer."""
