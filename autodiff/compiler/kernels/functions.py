@@ -95,9 +95,14 @@ def _clamped(x: Expression, low: float, high: float) -> Expression:
 def exp(x: Expression) -> Expression:
     rounded, q = _exp_parts(_clamped(x, *((-746, 710) if _is_double(x) else (-105, 89))))
     # 2**k in two factors, since it may be too large or too small by itself.
-    half = _fma(rounded - _magic(x), 0.5, _magic(x))
-    first = _power_of_two(half)
-    return _fma(q, first, first) * _power_of_two(rounded - (half - _magic(x)))
+    info = np.finfo(x.dtype)
+    both = _bits(rounded) + 2 * (info.maxexp - 1)
+    half = both.apply("shift_right", 1)
+    first, second = (
+        exponent.apply("shift_left", info.nmant).apply("bits", dtype=x.dtype)
+        for exponent in (half, both - half)
+    )
+    return _fma(q, first, first) * second
 
 
 def _small_expm1(x: Expression) -> Expression:
