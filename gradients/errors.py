@@ -14,6 +14,15 @@ class AutodiffError(Exception):
     """A refusal: raised instead of returning a gradient that could be wrong.
 
     The message gives the reason, the line of your code, and the way out.
+
+    Examples:
+        >>> try:
+        ...     ad.grad(np.sin)(1)
+        ... except ad.AutodiffError as error:
+        ...     print(error)
+        A source of dtype int64 has no gradient: integers and booleans are discrete.
+        ...
+        Use floats: write 2.0 for 2, or x.astype(float).
     """
 
     __module__ = "autodiff"

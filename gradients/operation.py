@@ -23,6 +23,13 @@ class ForwardOperation:
         outputs: Its results, likewise.
         attrs: Its keyword arguments, such as `axis`.
         skip_input_indices: The inputs whose gradient nobody needs in this backward pass.
+
+    Examples:
+        >>> with ad.GradientTape() as tape:
+        ...     y = np.sum(tape.watch(np.ones((2, 3))), axis=1)
+        >>> (op,) = tape.operations
+        >>> op.op_name, op.inputs[0].shape, op.attrs["axis"]
+        ('sum', (2, 3), (1,))
     """
 
     op_name: str

@@ -34,9 +34,10 @@ class Primitive:
 
     def __call__(self, *inputs: Array, **attrs: Any) -> Any:
         for operand in inputs:
-            record = getattr(type(operand), "_record_primitive", None)
-            if record is not None:
-                return record(self, inputs, attrs)
+            if type(operand) is not np.ndarray and type(operand) is not np.float64:
+                record = getattr(type(operand), "_record_primitive", None)
+                if record is not None:
+                    return record(self, inputs, attrs)
         return self.function(*inputs, **attrs)
 
     def __repr__(self) -> str:

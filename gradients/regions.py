@@ -5,6 +5,7 @@ returns `Scattered` or `Cleared`, and the engine applies that to one buffer in p
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ def has_order(array: Array, order: Order) -> bool:
 
 
 def is_compact(array: Array) -> bool:
-    return has_order(array, memory_order(array))
+    return array.flags.c_contiguous or has_order(array, memory_order(array))
 
 
 def zeros_in_order(shape: tuple[int, ...], dtype: np.dtype, order: Order) -> np.ndarray:
@@ -80,14 +81,16 @@ class Window(NamedTuple):
     @property
     def may_overlap(self) -> bool:
         """Whether two of its entries may be the same memory, as in a broadcast."""
-        if 0 in self.shape:
-            return False
-        reach = self.dtype.itemsize
-        for stride, length in sorted(zip(map(abs, self.strides), self.shape)):
-            if length > 1 and stride < reach:
-                return True
-            reach += stride * max(length - 1, 0)
-        return False
+        return 0 not in self.shape and _may_overlap(self.shape, self.strides, self.dtype.itemsize)
+
+
+@lru_cache(maxsize=256)
+def _may_overlap(shape: tuple[int, ...], strides: tuple[int, ...], reach: int) -> bool:
+    for stride, length in sorted(zip(map(abs, strides), shape)):
+        if length > 1 and stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False
 
 
 class Scattered(NamedTuple):

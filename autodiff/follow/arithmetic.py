@@ -12,8 +12,9 @@ import numpy as np
 
 from autodiff.follow.numbers import current, varying
 from autodiff.overloads.arguments import ATOMS, claimed, replace_tensors, scan
-from autodiff.overloads.operators import BINARY
+from autodiff.overloads.operators import BINARY, operator_primitive
 from autodiff.overloads.standins.base import STAND_INS, is_array, operate, seen
+from autodiff.tape import direct
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
 from autodiff.tape.forward import as_operand
@@ -63,7 +64,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
             return unsee(plain(left, right))
         return claimed([plain(left, right)])
 
-    return hook
+    return hook if in_place else direct.binary(operator_primitive(name, BINARY[name]), hook)
 
 
 def _by_library(follower: Any, left: Any, right: Any, own: list[str], reflected: str) -> Any:

@@ -69,7 +69,10 @@ class Follower:
         self.sourceless: dict[type, tuple[FunctionType, str]] = {}
         # By id: a callee, kept alive so that its id stays its own, and what it became.
         # The second table serves while loads are inspected: see `hooks.adopting`.
-        self.resolved: tuple[dict[int, tuple[Any, Any]], ...] = ({}, {})
+        self.resolved: tuple[dict[int, tuple[Any, Any]], ...] = (
+            library.SETTLED.copy(),
+            library.SETTLED.copy(),
+        )
         self.leftovers = Leftovers()
         self.cached_properties: set[str] = set()
         self._swapped: list[FunctionType] = []

@@ -29,18 +29,22 @@ from autodiff.overloads.standins import masked
 from autodiff.overloads.standins.base import STAND_INS, is_needed
 from autodiff.overloads.table import Overload, invoke, lookup, name_of
 from autodiff.overloads.ufuncs import call_ufunc
-from autodiff.tape import nests
+from autodiff.tape import direct, nests
 from autodiff.tape.adoption import see
 from autodiff.tape.context import adopting, context, remembered, unfollowed
 from autodiff.tape.indexing import assign
 from autodiff.tape.linking import link
 from autodiff.tape.recording import same_bytes
 from autodiff.tape.tensor import Tensor, data_of, is_watched, look, wrap
+from gradients import default_registry
 from gradients.errors import refusal
 
 _CONTAINERS = (list, dict, set, str, tuple)
 _METHODS_OF_UFUNCS: dict[Any, str] = {np.absolute: "__abs__", np.negative: "__neg__"}
 _DESCRIPTORS = (MethodDescriptorType, WrapperDescriptorType)
+
+SETTLED: dict[int, tuple[Any, Callable[..., Any]]] = {}
+"""By id: callees that become the same in every followed call, and what they become."""
 
 
 def stand_in(callee: Any, who: Author) -> Callable[..., Any]:
@@ -49,11 +53,17 @@ def stand_in(callee: Any, who: Author) -> Callable[..., Any]:
     entry = lookup(callee)
     if entry is None and who is Author.STANDARD:
         return standard.stand_in(callee)
-    if isinstance(callee, np.ufunc):
+    found: Callable[..., Any] = partial(_call, callee, who, entry)
+    is_ufunc = isinstance(callee, np.ufunc)
+    if is_ufunc:
         found = partial(_call_ufunc, callee, "__call__")
-    else:
-        found = partial(_call, callee, who, entry)
-    return comparing(found) if id(callee) in COMPARISONS else found
+        if entry is None and not callee.signature:
+            found = direct.for_ufunc(callee, found)
+    if id(callee) in COMPARISONS:
+        found = comparing(found)
+    if entry is not None or (is_ufunc and callee.__name__ in default_registry):
+        SETTLED[id(callee)] = callee, found
+    return found
 
 
 def source_of(callee: Any) -> Callable[..., Any]:
@@ -61,7 +71,7 @@ def source_of(callee: Any) -> Callable[..., Any]:
 
 
 def is_bound(method: Any) -> bool:
-    return method.__self__ is not None and not isinstance(method.__self__, ModuleType | type)
+    return method.__self__ is not None and not isinstance(method.__self__, (ModuleType, type))
 
 
 def bound_method(method: Any) -> Callable[..., Any]:
@@ -155,7 +165,12 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
         entry = None
     objects: list[Any] = []
     holds = scan((*args, *kwargs.values()), objects)
-    if context.tracer is not None and (entry is None or holds < Holds.TRACED):
+    if entry is not None and holds is Holds.WATCHED and not objects:  # the usual case
+        result = invoke(entry, args, kwargs)
+        if result is not NotImplemented:
+            return result
+        entry = None
+    elif context.tracer is not None and (entry is None or holds < Holds.TRACED):
         context.tracer.captures.call(callee, args, kwargs)
     if who is Author.STANDARD:
         result = invoke(entry, args, kwargs) if holds and entry else NotImplemented

@@ -3,13 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from enum import IntEnum
-from sys import getrefcount
 from typing import Any
 
 import numpy as np
 
 from autodiff.tape.adoption import see
-from autodiff.tape.tensor import Tensor, node_of, wrap
+from autodiff.tape.tensor import Tensor, is_unshared, node_of, wrap
 from gradients.regions import is_compact
 
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), type(...), range, np.float64})
@@ -25,39 +24,58 @@ class Holds(IntEnum):
     WATCHED = 3
 
 
+_PLAIN, _CONSTANT, _TRACED, _WATCHED = Holds  # an enum's members are slow to look up
+
+
 def scan(values: Iterable[Any], objects: list[Any] | None = None) -> Holds:
     """Look through values and the containers among them. Other objects go into `objects`."""
-    found = Holds.PLAIN
+    found = _PLAIN
     for value in values:
         kind = type(value)
-        if kind in ATOMS:
+        if kind is Tensor:
+            holds = _held_by(value)
+        elif kind in ATOMS:
             continue
-        if kind is np.ndarray:
-            if value.dtype.hasobject:
-                found = max(found, scan(value.flat, objects))
-            value = see(value)
-        elif kind is np.matrix:  # watched values may have been written into it
-            found = max(found, scan((np.asarray(value),)))
-        if isinstance(value, Tensor):
-            node = node_of(value)
-            found = found or Holds.CONSTANT
-            for tape in node.tapes if node is not None else ():
-                if tape.differentiates and (tape.recording or tape.stand_in):
-                    if tape.recording and objects is None:
-                        return Holds.WATCHED
-                    found = max(found, Holds.WATCHED if tape.recording else Holds.TRACED)
-                elif tape.recording:
-                    found = max(found, Holds.TRACED)
-        elif isinstance(value, _SEQUENCES):
-            found = max(found, scan(value, objects))
-        elif isinstance(value, dict):
-            found = max(found, scan(value.values(), objects))
-        elif kind is slice:
-            found = max(found, scan((value.start, value.stop, value.step)))
-        elif objects is not None and kind is not np.ndarray:
-            if not isinstance(value, np.generic | np.dtype):
-                objects.append(value)
+        elif kind is list or kind is tuple:
+            holds = scan(value, objects)
+        else:
+            holds = _held_within(value, objects)
+        if holds > found:
+            if holds is _WATCHED and objects is None:
+                return holds
+            found = holds
     return found
+
+
+def _held_by(tensor: Tensor) -> Holds:
+    holds, node = _CONSTANT, node_of(tensor)
+    for tape in node.tapes if node is not None else ():
+        if tape.recording and tape.differentiates:
+            return _WATCHED
+        if tape.recording or (tape.differentiates and tape.stand_in):
+            holds = _TRACED
+    return holds
+
+
+def _held_within(value: Any, objects: list[Any] | None) -> Holds:
+    kind = type(value)
+    if kind is np.ndarray:
+        if value.dtype.hasobject:
+            return scan(value.flat, objects)
+        value = see(value)
+        return _PLAIN if type(value) is np.ndarray else _held_by(value)
+    if isinstance(value, Tensor):
+        return _held_by(value)
+    if isinstance(value, _SEQUENCES):
+        return scan(value, objects)
+    if isinstance(value, dict):
+        return scan(value.values(), objects)
+    if kind is slice:
+        return scan((value.start, value.stop, value.step))
+    if objects is not None and not isinstance(value, np.generic | np.dtype):
+        objects.append(value)
+    # Watched values may have been written into a matrix.
+    return scan((np.asarray(value),)) if kind is np.matrix else _PLAIN
 
 
 def replace_tensors(value: Any, replace: Callable[[Tensor], Any]) -> Any:
@@ -85,16 +103,6 @@ def claimed(holder: list[Any]) -> Any:
 
     Followed code can then store a watched value in it.
     """
-    value = holder.pop()
-    if type(value) is np.ndarray and value.dtype.kind in "fc":
-        if getrefcount(value) <= _ALONE and value.flags.owndata and is_compact(value):
-            return wrap(value)
-    return value
-
-
-def _references_when_alone(holder: list[Any]) -> int:
-    value = holder.pop()
-    return getrefcount(value)
-
-
-_ALONE = _references_when_alone([np.zeros(1)])
+    if is_unshared(holder, 0) and holder[0].dtype.kind in "fc" and is_compact(holder[0]):
+        return wrap(holder.pop())
+    return holder.pop()

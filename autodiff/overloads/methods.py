@@ -10,12 +10,14 @@ import numpy as np
 
 from autodiff.overloads.numpy.iterators import Flat
 from autodiff.overloads.numpy.memory import base_of, raw_memory, set_dtype, set_shape
+from autodiff.overloads.numpy.shapes import matrix_transpose, transpose
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
 from autodiff.overloads.standins.base import STAND_INS, lifted
 from autodiff.overloads.table import OVERLOADS, invoke, lookup, unsupported
 from autodiff.overloads.tools import as_array, peek
 from autodiff.overloads.ufuncs import call_ufunc
+from autodiff.tape import direct
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign, read
@@ -53,12 +55,12 @@ def attach() -> None:
         "__floor__": lambda self: call_discrete(math.floor, self),
         "__ceil__": lambda self: call_discrete(math.ceil, self),
         "__trunc__": lambda self: call_discrete(math.trunc, self),
-        "T": property(np.transpose),
-        "mT": property(np.matrix_transpose),
+        "T": property(transpose),
+        "mT": property(matrix_transpose),
         "flat": property(_flat, lambda self, value: _flat(self).__setitem__(..., value)),
         "real": property(np.real, lambda self, value: assign(np.real(self), ..., value)),
         "imag": property(np.imag, lambda self, value: assign(np.imag(self), ..., value)),
-        "__getitem__": _getitem,
+        "__getitem__": direct.item(_getitem),
         "__setitem__": _setitem,
         "__delitem__": lambda self, index: self._plain.__delitem__(index),  # NumPy's own error
         "__contains__": lambda self, value: bool(np.any(self == value)),

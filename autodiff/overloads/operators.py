@@ -9,7 +9,7 @@ import numpy as np
 from autodiff.overloads.standins.base import STAND_INS, is_stand_in, operate, unwrapped
 from autodiff.overloads.table import lookup
 from autodiff.overloads.ufuncs import call_ufunc
-from autodiff.tape.direct import direct
+from autodiff.tape import direct
 from autodiff.tape.forward import apply, as_operand
 from autodiff.tape.indexing import accumulate
 from autodiff.tape.node import PYTHON_DTYPES
@@ -47,25 +47,32 @@ _KNOWN = frozenset({Tensor, Variable, np.ndarray, np.float64, *PYTHON_DTYPES})
 def special_methods() -> dict[str, Callable[..., Any]]:
     methods: dict[str, Callable[..., Any]] = {}
     for name, ufunc in (BINARY | _COMPARISONS | _UNARY).items():
-        # Python's operator, not the ufunc: Python numbers stay Python numbers, and it is faster.
-        primitive = Primitive(ufunc.__name__, getattr(operator, f"__{name}__"))
+        primitive = operator_primitive(name, ufunc)
         if name in _UNARY:
             methods[f"__{name}__"] = _unary(primitive)
             continue
-        methods[f"__{name}__"] = _binary(primitive, name)
+        methods[f"__{name}__"] = direct.binary(primitive, _binary(primitive, name))
         if name in BINARY:
-            methods[f"__r{name}__"] = _reflected(primitive, name)
+            methods[f"__r{name}__"] = _swapped(
+                direct.binary(primitive, _reflected(primitive, name))
+            )
             methods[f"__i{name}__"] = _in_place(ufunc, methods[f"__{name}__"])
-        if name in ("add", "sub", "mul", "truediv", "pow"):
-            methods[f"__{name}__"] = direct(primitive, methods[f"__{name}__"])
-            methods[f"__r{name}__"] = direct(primitive, methods[f"__r{name}__"], reflected=True)
     methods["__divmod__"] = lambda self, other: (self // other, self % other)
     methods["__rdivmod__"] = lambda self, other: (other // self, other % self)
     return methods
 
 
+def operator_primitive(name: str, ufunc: np.ufunc) -> Primitive:
+    """Python's operator, not the ufunc: Python numbers stay Python numbers, and it is faster."""
+    return Primitive(ufunc.__name__, getattr(operator, f"__{name}__"))
+
+
 def _unary(primitive: Primitive) -> Callable[..., Any]:
-    return lambda self: apply(primitive, (self,))
+    return direct.unary(primitive, lambda self: apply(primitive, (self,)))
+
+
+def _swapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: function(other, self)
 
 
 def _binary(primitive: Primitive, name: str) -> Callable[..., Any]:
@@ -86,7 +93,7 @@ def _binary(primitive: Primitive, name: str) -> Callable[..., Any]:
 
 
 def _reflected(primitive: Primitive, name: str) -> Callable[..., Any]:
-    def method(self: Tensor, other: Any) -> Any:
+    def method(other: Any, self: Tensor) -> Any:
         if type(other) in _KNOWN or _takes_part(self, other):
             return apply(primitive, (other, self))
         if STAND_INS[type(other)] and not is_stand_in(other):
@@ -129,4 +136,6 @@ def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _fits(value: Any, target: np.ndarray) -> bool:
-    return np.result_type(value, target) == target.dtype and np.ndim(value) <= target.ndim
+    same = getattr(value, "dtype", None) is target.dtype
+    fits = same or np.result_type(value, target) == target.dtype
+    return fits and getattr(value, "ndim", 0) <= target.ndim

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape.context import context
@@ -20,8 +20,9 @@ NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
 
 def operand(value: Any) -> Array:
     """`value` as a Tensor or plain array with NumPy's methods. A scalar stays a scalar."""
-    value = as_operand(value)
-    kind: Any = kind_of(value)
+    if type(value) is not Tensor:
+        value = as_operand(value)
+    kind: Any = type(value._plain if type(value) is Tensor else value)
     dtype = PYTHON_DTYPES.get(kind)
     return value if dtype is None else astype(value, dtype=dtype)
 
@@ -63,6 +64,8 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     """NumPy's `axis` argument as a sorted tuple; None is every axis."""
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
     return tuple(sorted(normalize_axis_tuple(setting(axis), ndim)))
 
 

@@ -3,17 +3,16 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from autodiff.tape.context import context, monitoring, open_recorders, placing, unfollowed
 from autodiff.tape.cotangents import Cotangents, fit
-from autodiff.tape.elementwise import pull_back_formulas, silenced
-from autodiff.tape.node import Node
+from autodiff.tape.elementwise import has_finite_slope, pull_back_formulas, silenced
+from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import data_of, wrap
+from autodiff.tape.tensor import data_of, is_unshared, wrap
 from gradients.errors import ENGINE, AutodiffError, author_of, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.regions import Cleared, Scattered
@@ -51,26 +50,28 @@ def _walk(
     cotangents: Cotangents,
     wanted: Collection[Node],
 ) -> dict[Node, Array]:
-    pending, owned = cotangents.of, cotangents.owned
+    pending, owned, rules = cotangents.of, cotangents.owned, recording.rules
     found: dict[Node, Array] = {}
     tracer = context.tracer
-    plain = not (open_recorders or monitoring or placing)  # so every value is a plain array
     while operations:
         op = operations.pop()
-        if plain:
-            node, rule = op.outputs[0], recording.rules.get(op.op_name)
-            if rule is not None and rule.formulas and node.dtype.kind == "f" and node not in wanted:
-                grad = pending.pop(node, None)
-                if grad is not None:
-                    pull_back_formulas(rule, op, grad, cotangents)
+        node, rule = op.outputs[0], rules.get(op.op_name)
+        if cotangents.plain and rule is not None and len(op.outputs) == 1 and node not in wanted:
+            grad = pending.pop(node, None)
+            if grad is None:
                 continue
-            if rule is _READ and len(op.inputs) == 1 and node not in wanted:
-                owned.discard(node)
-                if node in pending:  # an entry or a slice
-                    cotangents.scatter(
-                        op.inputs[0], Scattered(pending.pop(node), op.attrs["index"])
-                    )
-                continue
+            if rule is _READ and len(op.inputs) == 1:  # an entry or a slice
+                cotangents.add_part(op.inputs[0], op.attrs["index"], grad)
+            elif rule.function is None or (node.dtype is not DOUBLE and node.dtype.kind == "c"):
+                _pull_back(recording, op, [grad], cotangents)
+            elif rule.formulas is not None:
+                pull_back_formulas(rule, op, grad, cotangents)
+            else:
+                results = rule.function(with_values(op), grad)
+                _hand_out(recording, rule, op, results, grad, cotangents)
+                del results  # a cotangent that nothing else refers to can be edited in place
+            owned.discard(node)
+            continue
         grads, reached = [], False
         for node in op.outputs:
             grad = pending.pop(node, None)
@@ -88,7 +89,10 @@ def _walk(
         tracer.retrace(None)
     for node in wanted:
         if node in pending:
-            found[node] = pending[node] if node in owned else _own(pending[node])
+            unshared = node in owned or (
+                is_unshared(pending, node) and pending[node].flags.c_contiguous
+            )
+            found[node] = pending[node] if unshared else _own(pending[node])
     return found
 
 
@@ -119,13 +123,24 @@ def _downstream(recording: Recording, sources: set[Node]) -> list[ForwardOperati
 def _pull_back(
     recording: Recording, op: ForwardOperation, grads: list[Array], cotangents: Cotangents
 ) -> None:
-    """Apply the rule of one operation, and add what it returns to the inputs' cotangents."""
+    """The general step, which serves any operation, whatever is recording or monitoring."""
     rule = recording.rules.get(op.op_name)
     if rule is None:
         raise _refusal(recording, op, *missing_rule(op.op_name), also=KeyError)
-    if rule.function is None:
-        return
-    results = (_run_monitored if monitoring else _run_rule)(rule, op, grads)
+    if rule.function is not None:
+        results = (_run_monitored if monitoring else _run_rule)(rule, op, grads)
+        _hand_out(recording, rule, op, results, grads[0], cotangents)
+
+
+def _hand_out(
+    recording: Recording,
+    rule: Rule,
+    op: ForwardOperation,
+    results: Any,
+    grad: Array,
+    cotangents: Cotangents,
+) -> None:
+    """Add what a rule returned to the cotangents of its inputs. `grad` is its first output's."""
     if not isinstance(results, _SEQUENCES) or len(results) != len(op.inputs):
         raise _refusal(
             recording,
@@ -142,11 +157,11 @@ def _pull_back(
         if kind is Scattered:
             cotangents.scatter(node, result)
         elif kind is Cleared:
-            cotangents.hand_down(node, grads[0], op.outputs[0] in cotangents.owned, result)
+            cotangents.hand_down(node, grad, op.outputs[0] in cotangents.owned, result)
         else:
-            if rule.elementwise and result is not grads[0] and not _has_finite_slope(op):
-                result = silenced(result, grads[0])
-            if getattr(result, "shape", None) != node.shape or result.dtype != node.dtype:
+            if rule.elementwise and result is not grad and not has_finite_slope(op):
+                result = silenced(result, grad)
+            if getattr(result, "shape", None) != node.shape or result.dtype is not node.dtype:
                 shape, result = np.shape(result), fit(result, node)
                 if result is None:
                     raise _refusal(
@@ -157,14 +172,6 @@ def _pull_back(
                         "Return the input's shape, or a shape that the input broadcasts to.",
                     )
             cotangents.add(node, result)
-
-
-def _has_finite_slope(op: ForwardOperation) -> bool:
-    """Whether this is a product with a finite number, the commonest operation of all."""
-    if op.op_name != "multiply":
-        return False
-    a, b = op.inputs
-    return (type(a) in (int, float) and isfinite(a)) or (type(b) in (int, float) and isfinite(b))
 
 
 def _run_monitored(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:
@@ -178,7 +185,7 @@ def _run_rule(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:
     if len(grads) > 1 and rule.default_zeros:
         grads = [np.zeros(n.shape, n.dtype) if g is None else g for n, g in zip(op.outputs, grads)]
     function: Any = rule.function
-    if context.recorders and _is_foreign(function):
+    if open_recorders and context.recorders and _is_foreign(function):
         function = context.follow(function)
     if not rule.holomorphic or op.outputs[0].dtype.kind != "c":
         return function(with_values(op), *grads)
@@ -197,8 +204,15 @@ def _conjugate(grad: Array) -> Array:
 
 def with_values(op: ForwardOperation) -> ForwardOperation:
     """A recorded operation as its rule sees it: with saved values in the place of nodes."""
+    seen = object.__new__(ForwardOperation)  # its constructor would double the time
+    seen.op_name, seen.inputs, seen.outputs = op.op_name, _values(op.inputs), _values(op.outputs)
+    seen.attrs, seen.skip_input_indices, seen._site = op.attrs, op.skip_input_indices, op._site
+    return seen
+
+
+def _values(operands: Sequence[Any]) -> list[Array]:
     values = []
-    for operand in (*op.inputs, *op.outputs):
+    for operand in operands:
         if type(operand) is Node and operand.value is not None:
             node, operand = operand, operand.value
             for tape in node.tapes:
@@ -206,10 +220,7 @@ def with_values(op: ForwardOperation) -> ForwardOperation:
                     operand = wrap(node.value, node)
                     break
         values.append(operand)
-    count = len(op.inputs)
-    return ForwardOperation(
-        op.op_name, values[:count], values[count:], op.attrs, op.skip_input_indices, op._site
-    )
+    return values
 
 
 def _refusal(

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
+from autodiff.tape import memory
 from autodiff.tape.node import Recorder
 from gradients.errors import AutodiffError
 from gradients.operation import ForwardOperation
@@ -71,6 +72,8 @@ adopting: set[int] = set()
 
 
 def enter(recorder: Recorder) -> None:
+    memory.keep_freed_memory()
+    memory.postpone_full_collections()
     context.recorders.append(recorder)
     open_recorders.append(recorder)
 
@@ -78,6 +81,8 @@ def enter(recorder: Recorder) -> None:
 def leave(recorder: Recorder) -> None:
     context.recorders.remove(recorder)
     open_recorders.remove(recorder)
+    if not open_recorders:
+        memory.resume_full_collections()
     release_adopted()
 
 

@@ -1,11 +1,13 @@
 """The cotangent of each node during one backward walk: fitting, adding, and editing in place."""
 
+from functools import lru_cache
+
 import numpy as np
 
-from autodiff.tape.context import context
+from autodiff.tape.context import context, monitoring, open_recorders, placing
 from autodiff.tape.indexing import write
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, data_of, wrap
+from autodiff.tape.tensor import Tensor, data_of, is_unshared, wrap
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import Cleared, Index, Scattered, Window, has_order, zeros_in_order
@@ -19,32 +21,51 @@ class Cotangents:
     """Plain arrays while nothing else records; Tensors while something does."""
 
     def __init__(self, through_views: bool) -> None:
+        # Whether every value of the walk is a plain array, so that the short ways serve.
+        self.plain = not (open_recorders or monitoring or placing)
         self.of: dict[Node, Array] = {}
         # Nodes whose cotangent is an array that nobody else refers to.
         self.owned: set[Node] = set()
-        # Whether a part of a view's cotangent may go straight to the array that it views.
         self.selections = context.tracer and context.tracer.selections
+        # Whether a part of a view's cotangent may go straight to the array that it views.
         self.through_views = through_views and self.selections is None
 
-    def add(self, node: Node, grad: Array, fresh: bool = False) -> None:
-        """Add a cotangent that has the node's shape and dtype, and is ours to edit if `fresh`."""
+    def owns(self, node: Node) -> bool:
+        """Whether the cotangent of `node` may be edited in place."""
+        return node in self.owned or is_unshared(self.of, node)
+
+    def add(self, node: Node, grad: Array) -> None:
+        """Add a cotangent that has the node's shape and dtype."""
+        if type(grad) is Tensor:
+            self.plain = False
         if self.selections is not None:
             grad = self.selections.like(node, grad)
-        total = self.of.get(node)
-        if total is None or (fresh and node not in self.owned):
+        if node not in self.of:
             self.of[node] = grad
-            if fresh:
-                self.owned.add(node)
-                if total is not None:
-                    self.add(node, total)
+        elif self.plain and (node in self.owned or (grad.size > 4096 and self.owns(node))):
+            self.of[node] += grad
         elif node not in self.owned:
-            self.of[node] = total + grad
+            self.of[node] = self.of[node] + grad
             if node.shape:
                 self.owned.add(node)
-        elif type(total) is np.ndarray and type(grad) is not Tensor:
-            total += grad
         else:
             self._edit(add_at, node, grad, (...,), (), None)
+
+    def add_part(self, node: Node, index: Index, grad: Array) -> None:
+        """`scatter` for a basic index, while every cotangent is plain."""
+        window = None
+        if node.within is not None and self.through_views:
+            node, window = node.within
+        if window is not None:
+            self._edit(add_at, node, grad, index, (), window)
+        elif node not in self.of:
+            total = self.of[node] = np.zeros(node.shape, node.dtype)
+            total[index] = grad
+        else:
+            if node not in self.owned and not is_unshared(self.of, node):
+                self.of[node] = np.array(self.of[node], order="C")
+            self.of[node][index] += grad
+        self.owned.add(node)
 
     def scatter(self, node: Node, part: Scattered) -> None:
         window = part.window
@@ -76,18 +97,20 @@ class Cotangents:
         arrays: Array,
         window: Window | None,
     ) -> None:
+        editable = node in self.of and self.owns(node)
         buffer, order = self.of.get(node), window and window.order
         if buffer is None:
             buffer = zeros_in_order(node.shape, node.dtype, order)
             if self.selections is not None:
                 buffer = self.selections.like(node, buffer)
-        elif node not in self.owned or (window and not has_order(data_of(buffer), order)):
+        elif not editable or (window and not has_order(data_of(buffer), order)):
             buffer = copy(buffer, order=order)
         if (
             type(buffer) is Tensor
             or type(value) is Tensor
             or (arrays and Tensor in map(type, arrays))
         ):
+            self.plain = False
             buffer = buffer if type(buffer) is Tensor else wrap(buffer)
             write(primitive, buffer, value, index, arrays, window)
         else:
@@ -98,28 +121,34 @@ class Cotangents:
 
 def fit(grad: Array, node: Node) -> Array | None:
     """`grad` summed and cast back to the node's shape and dtype; None if it cannot be."""
-    if type(grad) is not Tensor and not isinstance(grad, np.ndarray | np.generic):
+    if type(grad) is not Tensor and not isinstance(grad, (np.ndarray, np.generic)):
         grad = np.asarray(grad)
     shape = grad.shape
     if shape != node.shape:
-        extra = len(shape) - len(node.shape)
-        if extra < 0 or any(n not in (1, m) for n, m in zip(node.shape, shape[extra:])):
+        axes = _broadcast_axes(node.shape, shape)
+        if axes is None:
             return None
-        stretched = [extra + i for i, n in enumerate(node.shape) if n != shape[extra + i]]
-        grad = _summed(grad, (*range(extra), *stretched))
-        if stretched:
+        grad = _summed(grad, axes)
+        if len(shape) - len(axes) != len(node.shape):
             grad = reshape(grad, shape=node.shape)
     return grad if grad.dtype == node.dtype else cast(grad, node.dtype)
 
 
+@lru_cache(maxsize=1024)
+def _broadcast_axes(small: tuple[int, ...], large: tuple[int, ...]) -> tuple[int, ...] | None:
+    extra = len(large) - len(small)
+    if extra < 0 or any(n not in (1, m) for n, m in zip(small, large[extra:])):
+        return None
+    return *range(extra), *[extra + i for i, n in enumerate(small) if n != large[extra + i]]
+
+
 def _summed(grad: Array, axes: tuple[int, ...]) -> Array:
-    if (
-        type(grad) is np.ndarray
-        and grad.size > 4096
-        and grad.shape[-1] < 64
-        and len(axes) < grad.ndim
-    ):
-        if grad.dtype == np.float64:  # several times faster than `sum` when rows are short
+    """NumPy's `sum` is several times slower than BLAS or `einsum` when rows are short."""
+    if type(grad) is np.ndarray and grad.size > 4096 and grad.shape[-1] < 64:
+        if grad.dtype == np.float64 and len(axes) < grad.ndim:
+            if axes == (grad.ndim - 1,) and grad.flags.c_contiguous:
+                rows = grad.reshape(-1, grad.shape[-1])
+                return rows.dot(np.ones(grad.shape[-1])).reshape(grad.shape[:-1])
             kept = [axis for axis in range(grad.ndim) if axis not in axes]
             return np.einsum(grad, range(grad.ndim), kept)
     return reduce_sum(grad, axis=axes, keepdims=False)

@@ -1,80 +1,182 @@
-"""`a + b` and its like on one tape, in a single function: most of what an eager tape records.
+"""Short ways past `forward.apply`, for the commonest operations on values that one tape watches.
 
-It does what `forward.apply` and `Recording.record_alone` would, and leaves all else to them.
+Each does what `apply` would, in a few steps that end in `Recording.note`. It serves only a
+built-in rule, and leaves anything unusual to the general way.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from sys import _getframe
 from typing import Any
 
 import numpy as np
 
-from autodiff.tape.context import monitoring, placing
-from autodiff.tape.node import Node
-from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor
-from gradients.errors import NUMERIC, author_of
-from gradients.operation import ForwardOperation
-from gradients.primitive import Primitive
+from autodiff.tape.context import adopting, monitoring, placing
+from autodiff.tape.tensor import Tensor, storage_of
+from gradients.primitive import Primitive, ufunc_primitive
+from gradients.registry import Rule, default_registry
 
-Method = Callable[[Any, Any], Any]
-_NUMBERS = (float, int, np.float64)
-_RESULTS = (np.ndarray, np.float64)
-_new = object.__new__
+Function = Callable[..., Any]
+
+NO_ATTRS: Mapping[str, Any] = {}
+FEW = 256
+"""Entries of a view, up to which its whole cotangent costs less than finding where it lies."""
+
+_NONE: frozenset[int] = frozenset()
+_PLAIN = frozenset({float, int, np.float64, np.float32, np.ndarray})
+_NEAR_ENDS = {index: {"index": (index,)} for index in range(-8, 64)}  # attrs that reads share
+_BUILT_IN = dict(default_registry._rules)
 
 
-def direct(primitive: Primitive, general: Method, reflected: bool = False) -> Method:
-    """An operator of Tensor whose result is inexact whenever an operand is."""
-    name, function = primitive.name, primitive.function
-    no_attrs: dict[str, Any] = {}
-    both: Any = 2, 1, ()  # the keys of `Rule.plans`
-    with_number: Any = 2, 1, (0 if reflected else 1,)
+def _plan(rule: Rule, count: int, skips: tuple[int, ...]) -> tuple[Any, ...]:
+    """The skipped inputs, then whether to keep each input and the result."""
+    skipped, kept = rule.plan(count, 1, skips)
+    return skipped, *[position in kept for position in range(count + 1)]
 
-    def method(self: Tensor, other: Any) -> Any:
-        a = self._node if type(self) is Tensor else None
-        if a is None or not a.tapes or monitoring or placing:
-            return general(self, other)
-        tapes, storage = a.tapes, self._storage
+
+def unary(primitive: Primitive, general: Function) -> Function:
+    """`general`, which applies an elementwise `primitive` to one operand, with a short way."""
+    name, function, rule = primitive.name, primitive.function, _BUILT_IN.get(primitive.name)
+    if rule is None or rule.function is None:
+        return general
+    skipped, keeps_input, keeps_result = _plan(rule, 1, ())
+
+    def operate(*args: Any, **options: Any) -> Any:
+        if len(args) == 1 and not options and (tape := _lone_tape(args[0], name)) is not None:
+            node, x = args[0]._node, args[0]._plain
+            made = tape.note(
+                name, (node,), skipped, NO_ATTRS, function(x), keeps_result, _getframe(1)
+            )
+            if made is not None:
+                if keeps_input:
+                    node.save(x)
+                return made
+        return general(*args, **options)
+
+    return operate
+
+
+def binary(primitive: Primitive, general: Function) -> Function:
+    """The same for two operands, of which either may be a constant."""
+    name, function, rule = primitive.name, primitive.function, _BUILT_IN.get(primitive.name)
+    if rule is None or rule.function is None:
+        return general
+    both, only_left, only_right = (_plan(rule, 2, skips) for skips in ((), (1,), (0,)))
+
+    def operate(left: Any, right: Any, /) -> Any:
+        a: Any
+        b: Any
+        # `_lone_tape`, written out for two.
+        if type(left) is Tensor:
+            a, x, storage = left._node, left._plain, left._storage
+            if storage is not None and storage.node is not left._seen:
+                return general(left, right)
+        elif type(left) in _PLAIN and not adopting:
+            a, x = None, left
+        else:
+            return general(left, right)
+        if type(right) is Tensor:
+            b, y, storage = right._node, right._plain, right._storage
+            if storage is not None and storage.node is not right._seen:
+                return general(left, right)
+        elif a is not None and type(right) in _PLAIN and not adopting:
+            b, y = None, right
+        else:
+            return general(left, right)
+        if a is None:
+            tapes, plan = b and b.tapes, only_right
+        elif b is None:
+            tapes, plan = a.tapes, only_left
+        else:
+            tapes, plan = a.tapes is b.tapes and a.tapes, both
+        if not tapes or monitoring or placing:
+            return general(left, right)
         tape: Any = tapes[0]
-        if tapes is not tape.alone or type(tape) is not Recording or not tape.recording:
-            return general(self, other)
-        if storage is not None and storage.node is not self._seen:
-            return general(self, other)
-        if type(other) is Tensor:
-            b, y, storage, case = other._node, other._plain, other._storage, both
-            if b is None or b.tapes is not tapes or (storage and storage.node is not other._seen):
-                return general(self, other)
-        elif type(other) in _NUMBERS:
-            b, y, case = other, other, with_number
-        else:
-            return general(self, other)
-        rule = tape.rules.get(name)
-        plan = rule and rule.plans.get(case)  # there is one once the general way has been taken
-        if not plan:
-            return general(self, other)
+        if tapes is not tape.alone or not tape.recording or tape.rules.get(name) is not rule:
+            return general(left, right)
 
-        x = self._plain
-        if reflected:
-            a, b, x, y = b, a, y, x
-        result = function(x, y)
-        if type(result) in _RESULTS:
-            node = _new(Node)
-            node.shape, node.dtype, node.tapes = result.shape, result.dtype, tapes
-            node.value = node.aliases = node.within = node.place = None
-        else:
-            node = Node(result, tapes)
-        for position in plan[1]:
-            if position == 2:
-                node.value = result
-            elif position not in plan[0]:
-                b.save(y) if position else a.save(x)
-        frame = _getframe(1)
-        while author_of[frame.f_code.co_filename] <= NUMERIC and frame.f_back:
-            frame = frame.f_back
-        site = frame.f_code, frame.f_lasti
-        tape.operations.append(ForwardOperation(name, (a, b), (node,), no_attrs, plan[0], site))
-        tensor = _new(Tensor)
-        tensor._plain, tensor._node, tensor._storage = result, node, None
-        return tensor
+        skipped, keeps_left, keeps_right, keeps_result = plan
+        if a is None:
+            if type(x) is np.ndarray and x.dtype.hasobject:
+                return general(left, right)
+            a = tape.constant(x, keeps_left) if type(x) is np.ndarray else x
+            keeps_left = False
+        elif b is None:
+            if type(y) is np.ndarray and y.dtype.hasobject:
+                return general(left, right)
+            b = tape.constant(y, keeps_right) if type(y) is np.ndarray else y
+            keeps_right = False
+        made = tape.note(
+            name, (a, b), skipped, NO_ATTRS, function(x, y), keeps_result, _getframe(1)
+        )
+        if made is None:
+            return general(left, right)
+        if keeps_left and a.value is None:
+            a.save(x)
+        if keeps_right and b.value is None:
+            b.save(y)
+        return made
 
-    return method
+    return operate
+
+
+def for_ufunc(ufunc: np.ufunc, general: Function) -> Function:
+    """The same for a call of `ufunc`, which may have keywords."""
+    if ufunc.nout > 1 or ufunc.nin > 2:
+        return general
+    if ufunc.nin == 1:
+        return unary(ufunc_primitive(ufunc), general)
+    on_two = binary(ufunc_primitive(ufunc), general)
+    return lambda *args, **options: (general if options or len(args) != 2 else on_two)(
+        *args, **options
+    )
+
+
+def item(general: Function) -> Function:
+    """`general`, which is `source[index]`, with a short way to an entry of a vector."""
+
+    def operate(source: Any, index: Any, /) -> Any:
+        if type(index) is int and (tape := _lone_tape(source, "getitem")) is not None:
+            data = source._plain
+            if type(data) is np.ndarray and data.ndim == 1:
+                if source._storage is None or source._storage.data is data or len(data) <= FEW:
+                    attrs = _NEAR_ENDS.get(index) or {"index": (index,)}
+                    inputs, frame = (source._node,), _getframe(1)
+                    return tape.note("getitem", inputs, _NONE, attrs, data[index], False, frame)
+        return general(source, index)
+
+    return operate
+
+
+def part(primitive: Primitive, source: Any, attrs: Mapping[str, Any]) -> Tensor | None:
+    """A view or an entry of `source`, whose rule keeps nothing. None if there is no short way."""
+    tape = _lone_tape(source, primitive.name)
+    if tape is None:
+        return None
+    parent, data = source._node, source._plain
+    result = primitive.function(data, **attrs)
+    is_view = type(result) is np.ndarray
+    if is_view and (
+        type(data) is not np.ndarray
+        or result.base is not (data if data.base is None else data.base)
+    ):
+        return None
+    made = tape.note(primitive.name, (parent,), _NONE, attrs, result, False, _getframe(2))
+    if is_view and made is not None:
+        if parent.aliases is None:
+            parent.aliases = []
+        storage = source._storage or storage_of(source)
+        made._node.aliases, made._storage, made._seen = parent.aliases, storage, storage.node
+    return made
+
+
+def _lone_tape(value: Any, name: str) -> Any:
+    """The tape that alone watches `value`, if it is recording and has the built-in rule."""
+    if type(value) is not Tensor or monitoring or placing:
+        return None
+    node, storage = value._node, value._storage
+    if node is None or not node.tapes or (storage is not None and storage.node is not value._seen):
+        return None
+    tape: Any = node.tapes[0]
+    if node.tapes is tape.alone and tape.recording and tape.rules.get(name) is _BUILT_IN[name]:
+        return tape
+    return None

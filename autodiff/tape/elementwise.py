@@ -1,18 +1,21 @@
 """The backward step of an elementwise operation, which is most of any walk."""
 
+from cmath import isnan
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from autodiff.tape.context import context, placing
 from autodiff.tape.cotangents import Cotangents, fit
-from autodiff.tape.node import Node
+from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.tensor import Tensor
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule
 from gradients.rules.arithmetic import silence
 
 _LARGE = 4096  # entries, from which a pass over memory costs more than deciding to skip it
+_PYTHON_REALS = (float, int)
 
 
 def silenced(result: Array, grad: Array) -> Array:
@@ -30,63 +33,76 @@ def silenced(result: Array, grad: Array) -> Array:
     return silence(result, grad) if data != data else result
 
 
+def has_finite_slope(op: ForwardOperation) -> bool:
+    """Whether this is a product with a finite number, the commonest operation of all."""
+    if op.op_name != "multiply":
+        return False
+    a, b = op.inputs
+    return (type(a) in _PYTHON_REALS and isfinite(a)) or (type(b) in _PYTHON_REALS and isfinite(b))
+
+
 def pull_back_formulas(
     rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents
 ) -> None:
     """What the general step does, for plain real values and a rule made of formulas."""
-    output = op.outputs[0]
-    operands, skipped, totals = (*op.inputs, output), op.skip_input_indices, cotangents.of
-    cotangents.owned.discard(output)
     if type(grad) is np.ndarray and grad.size >= _LARGE:
         _pull_back_large(rule, op, grad, cotangents)
         return
+    inputs, skipped, totals = op.inputs, op.skip_input_indices, cotangents.of
     for position, formula, reads in rule.formulas:
         if position in skipped:
             continue
-        if len(reads) == 1:
-            value = operands[reads[0]]
+        if not reads:
+            result = formula(grad)
+        elif len(reads) == 1:
+            value = inputs[reads[0]] if reads[0] >= 0 else op.outputs[0]
             result = formula(grad, value.value if type(value) is Node else value)
         else:
-            result = formula(grad, *_values(operands, reads)) if reads else formula(grad)
-        if result is None:
-            continue
-        if rule.elementwise and (type(result) is not np.float64 or result != result):
-            result = silenced(result, grad)
-        node = operands[position]
-        if getattr(result, "shape", None) != node.shape or result.dtype is not node.dtype:
-            result = fit(result, node)
-        if node in totals:
-            cotangents.add(node, result)
-        else:
+            result = formula(grad, *_values(op, reads))
+        node = inputs[position]
+        if type(result) is not np.float64 or result != result or node.dtype is not DOUBLE:
+            if rule.elementwise and (result.ndim != 1 or isnan(result.dot(result))):
+                result = silenced(result, grad)
+            if result.shape != node.shape or result.dtype is not node.dtype:
+                result = fit(result, node)
+        if node not in totals:
             totals[node] = result
+        elif node in cotangents.owned:
+            totals[node] += result
+        else:
+            totals[node] = totals[node] + result
 
 
-def _values(operands: Any, reads: Any) -> list[Array]:
-    return [operands[i].value if type(operands[i]) is Node else operands[i] for i in reads]
+def _values(op: ForwardOperation, reads: Any) -> list[Array]:
+    values = []
+    for position in reads:
+        value = op.inputs[position] if position >= 0 else op.outputs[0]
+        values.append(value.value if type(value) is Node else value)
+    return values
 
 
 def _pull_back_large(rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents) -> None:
     """The same with as few passes over memory as possible."""
-    output = op.outputs[0]
-    operands, skipped = (*op.inputs, output), op.skip_input_indices
+    shape, skipped = grad.shape, op.skip_input_indices
     if 0 in grad.strides:
         # The cotangent of a sum repeats one number. Work with that number for as long as possible.
         grad = grad[tuple([slice(None) if stride else slice(1) for stride in grad.strides])]
     for position, formula, reads in rule.formulas:
         if position in skipped:
             continue
-        node, values = operands[position], [grad, *_values(operands, reads)]
-        if not reads and grad.shape == output.shape != node.shape:
+        node = op.inputs[position]
+        if not reads and grad.shape == shape != node.shape:
             cotangents.add(node, fit(formula(fit(grad, node)), node))  # linear, so sum first
             continue
-        result = formula(*values)
-        if result is None:
-            continue
-        if rule.elementwise and not (grad.size < _LARGE and grad.all()):
+        result = formula(grad, *_values(op, reads))
+        if (
+            rule.elementwise
+            and not has_finite_slope(op)
+            and (grad.shape == shape or not grad.all())
+        ):
             result = silenced(result, grad)
-        if np.shape(result) != output.shape:
-            result = np.broadcast_to(result, output.shape)
-        if getattr(result, "shape", None) != node.shape or result.dtype is not node.dtype:
+        if result.shape != shape:
+            result = np.broadcast_to(result, shape)
+        if shape != node.shape or result.dtype is not node.dtype:
             result = fit(result, node)
-        fresh = type(result) is np.ndarray and result.base is None
-        cotangents.add(node, result, fresh and not any(result is value for value in values))
+        cotangents.add(node, result)

@@ -10,6 +10,7 @@ import numpy as np
 
 from autodiff.tape.adoption import see
 from autodiff.tape.context import adopting, context, placing, remembered, unfollowed
+from autodiff.tape.direct import NO_ATTRS
 from autodiff.tape.node import PYTHON_DTYPES, Node, Recorder, carried, merge
 from autodiff.tape.tensor import Tensor, look, storage_of, wrap
 from gradients.errors import refusal
@@ -18,7 +19,7 @@ from gradients.primitive import Primitive
 from gradients.regions import filled, is_compact
 from gradients.rules.shapes import stack
 
-NO_ATTRS: Mapping[str, Any] = {}
+_NESTS = (list, tuple, deque)
 
 
 def apply(primitive: Primitive, inputs: Sequence[Any], attrs: Mapping[str, Any] = NO_ATTRS) -> Any:
@@ -193,12 +194,14 @@ def as_operand(value: Any) -> Array:
         if value.dtype.hasobject:
             return as_operand(value.tolist())
         return see(value) if adopting else value
+    if kind in PYTHON_DTYPES:
+        return value
+    if isinstance(value, _NESTS) and _holds_tensor(value):
+        return apply(stack, value)
     if isinstance(value, Tensor):
         return value._read()
-    if kind in PYTHON_DTYPES or isinstance(value, np.generic):
+    if isinstance(value, np.generic):
         return value
-    if isinstance(value, list | tuple | deque) and _holds_tensor(value):
-        return apply(stack, value)
     if isinstance(value, np.ndarray) and kind.__name__ in ("matrix", "MaskedArray"):
         raise refusal(
             f"A numpy {kind.__name__} has its own arithmetic, which is not differentiated.",
@@ -215,7 +218,7 @@ def _holds_tensor(items: Any) -> bool:
     for item in items:
         if type(item) is Tensor:
             return True
-        if isinstance(item, list | tuple):
+        if isinstance(item, (list, tuple)):
             if _holds_tensor(item):
                 return True
         elif isinstance(see(np.asarray(item) if type(item) is np.matrix else item), Tensor):

@@ -220,9 +220,11 @@ class GradientTape:
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """The Variables that this tape watched, in the order of their construction."""
-        watched = (value for value, _ in self._recording.watched.values())
-        found = self._variables or [value for value in watched if isinstance(value, Variable)]
+        found = self._variables or self._variables_read()
         return tuple(sorted(found, key=lambda variable: variable._birth))
+
+    def _variables_read(self) -> list[Variable]:
+        return [x for x, _ in self._recording.watched.values() if issubclass(type(x), Variable)]
 
     @property
     def operations(self) -> tuple[ForwardOperation, ...]:
@@ -283,14 +285,16 @@ class GradientTape:
             return []
         recording = self._recording
         entry = recording.watched.get(id(value))
-        if isinstance(value, Variable):
+        if type(value) is not Tensor and isinstance(value, Variable):
             if entry is not None and not as_source and not entry[1]:
                 recording.has_read(value, Node(value._plain, (recording,)))
             return [] if entry is None else entry[1] if as_source else entry[1][-1:]
         if entry is not None and as_source:
             return entry[1]
-        with self._resumed():  # a view may have to be read again after a write
-            node = value._node if as_source and value._node is not None else node_of(value)
+        node = value._node
+        if node is None or (value._storage is not None and not as_source):
+            with self._resumed():  # a view may have to be read again after a write
+                node = node_of(value)
         if node is not None and not as_source and recording.missed in node.tapes:
             raise refusal(
                 "The target was computed, at least in part, where this tape was not recording: "
@@ -315,7 +319,7 @@ class GradientTape:
         if self._persistent:
             yield
             return
-        self._variables = list(self.watched_variables())
+        self._variables = self._variables_read()
         self._spent, self._recording.recording = True, False
         try:
             yield

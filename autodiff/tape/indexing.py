@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape import direct
 from autodiff.tape.adoption import adopt, adopt_if_lent, see
 from autodiff.tape.context import context, placing
 from autodiff.tape.forward import apply, as_operand, record_one, unpack
@@ -32,7 +33,7 @@ from gradients.rules.arithmetic import astype
 from gradients.rules.indexing import add_at, as_strided, getitem, setitem
 from gradients.rules.shapes import copy, reshape
 
-_PLAIN_BOUNDS = frozenset({int, type(None)})
+_BOUNDS = frozenset({int, type(None)})
 
 
 def split_index(index: Any) -> tuple[Index, list[Array]]:
@@ -42,8 +43,8 @@ def split_index(index: Any) -> tuple[Index, list[Array]]:
     for part in index if isinstance(index, tuple) else (index,):
         kind = type(part)
         if kind is slice:
-            bounds = part.start, part.stop, part.step
-            if not _PLAIN_BOUNDS.issuperset(map(type, bounds)):
+            start, stop, step = bounds = part.start, part.stop, part.step
+            if not (type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS):
                 part = slice(*[None if n is None else operator.index(n) for n in bounds])
         elif kind is int or issubclass(kind, np.integer):
             part = int(part)
@@ -59,11 +60,14 @@ def split_index(index: Any) -> tuple[Index, list[Array]]:
 
 def read(source: Array, index: Any) -> Array:
     """`source[index]`."""
-    index, arrays = ((index,), []) if type(index) is int else split_index(index)
+    index, arrays = ((index,), ()) if type(index) is int else split_index(index)
     if type(source) is Tensor and source._storage is not None:
-        if source._plain is not source._storage.data:
+        if source._plain is not source._storage.data and source._plain.size > direct.FEW:
             _locate(source)
-    return apply(getitem, (source, *arrays), {"index": index})
+    attrs = {"index": index}
+    if not arrays and (made := direct.part(getitem, source, attrs)) is not None:
+        return made
+    return apply(getitem, (source, *arrays), attrs)
 
 
 def _locate(view: Tensor) -> None:

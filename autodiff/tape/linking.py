@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape.context import adopting, placing
 from autodiff.tape.forward import apply, as_operand, unpack
 from autodiff.tape.node import Node, Recorder, merge
 from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
@@ -32,6 +33,8 @@ def detached(value: Array) -> Tensor:
 
 def duplicate(value: Array) -> Tensor:
     """A copy of the same type and layout with a node of its own, on the tapes that `value` is."""
+    if type(value) is np.ndarray and not (adopting or placing):
+        return wrap(value.copy("K"))
     result = apply(_identity, (value,))
     return result if isinstance(result, Tensor) else wrap(result)
 

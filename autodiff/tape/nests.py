@@ -5,6 +5,7 @@ from typing import Any
 
 import optree
 
+from autodiff.tape.tensor import Tensor
 from gradients.errors import refusal
 
 flatten = optree.tree_flatten
@@ -12,6 +13,8 @@ flatten = optree.tree_flatten
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     """As optree's tree_map, whose frame a refusal would name as the place of the trouble."""
+    if type(nest) is Tensor:
+        return function(nest)
     leaves, structure = flatten(nest)
     return structure.unflatten(map(function, leaves))
 

@@ -10,7 +10,9 @@ from gradients.errors import AutodiffError
 from gradients.operation import Array, Unused
 from gradients.primitive import Primitive
 from gradients.regions import Window
+from gradients.registry import Rule
 
+DOUBLE = np.dtype(float)
 PYTHON_DTYPES = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 
 
@@ -48,6 +50,9 @@ class Recorder:
 
     differentiates = False
     """True for tapes. They watch only inexact values, and a value may not leave them unnoticed."""
+
+    rules: Mapping[str, Rule] = {}
+    """For tapes: the gradient rules that decide what they keep."""
 
     device: Any = None
     """For the third kind: the device that its values are on."""

@@ -1,15 +1,15 @@
 """What one GradientTape keeps: its operations, and of their values only what the rules read."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence, Set
 from sys import _getframe
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from autodiff.tape.context import context, monitoring
-from autodiff.tape.node import Node, Recorder
-from autodiff.tape.tensor import Tensor, address, wrap
+from autodiff.tape.node import DOUBLE, Node, Recorder
+from autodiff.tape.tensor import Tensor, address
 from gradients.errors import NUMERIC, Site, author_of, calling_site, calling_sites
 from gradients.operation import Array, ForwardOperation, Unused
 from gradients.primitive import Primitive
@@ -17,6 +17,10 @@ from gradients.registry import GradientRegistry, Rule
 
 _KEEPS_EVERYTHING = Rule(lambda: None)
 _SMALL = 512  # bytes below which a copy costs less than a comparison
+_INEXACT_SCALARS = {
+    kind: np.dtype(kind) for kind in (float, complex, *[np.dtype(code).type for code in "efdgFDG"])
+}
+_new = object.__new__
 
 
 class Missed(Recorder):
@@ -45,7 +49,6 @@ class Recording(Recorder):
         self.ruleless: dict[Site, list[Site]] = {}
         self._copies: dict[Any, np.ndarray] = {}
         self.alone = (self,)
-        _keep_freed_memory()
 
     def record(
         self,
@@ -73,7 +76,7 @@ class Recording(Recorder):
         for position in skips:
             node = inputs[position]
             if node is None or not any(tape.recording for tape in node.tapes):
-                operands[position] = self._constant(values[position], position in kept)
+                operands[position] = self.constant(values[position], position in kept)
         for position in kept:
             if position >= len(operands):
                 outputs[position - len(operands)].save(results[position - len(operands)])
@@ -94,45 +97,71 @@ class Recording(Recorder):
         result: Array,
         attrs: Mapping[str, Any],
     ) -> Tensor | None:
-        """`record`, written out for one inexact result that no other recorder watches.
-
-        This is most of the eager tape's time. Returns None for anything unusual.
-        """
+        """`record` for one result that no other recorder watches. None for anything unusual."""
         rule = self.rules.get(primitive.name)
         if rule is None or rule.function is None or monitoring:
-            return None
-        node = Node(result, self.alone)  # type: ignore[arg-type]
-        if node.dtype.kind not in "fc":
             return None
         count = 0
         skips: tuple[int, ...] = ()
         for operand in inputs:
-            if operand is None or operand.tapes is not node.tapes:
+            if operand is None or operand.tapes is not self.alone:
                 if len(skips) > 8 or (operand is not None and self in operand.tapes):
                     return None
                 skips += (count,)
             count += 1
         skipped, kept = rule.plans.get((count, 1, skips)) or rule.plan(count, 1, skips)
-        for position in skips:
-            value = values[position]
-            inputs[position] = (
-                self._constant(value, position in kept) if type(value) is np.ndarray else value
-            )
-        for position in kept:
-            if position == count:
-                node.value = result
-            elif position not in skipped and inputs[position].value is None:
-                inputs[position].save(values[position])
-        frame = _getframe(4)  # whatever called `apply` is ours too
-        while author_of[frame.f_code.co_filename] <= NUMERIC and frame.f_back:
-            frame = frame.f_back
-        site = frame.f_code, frame.f_lasti
-        self.operations.append(
-            ForwardOperation(primitive.name, inputs, (node,), attrs, skipped, site)
+        # Whatever called `apply` is ours too.
+        made = self.note(
+            primitive.name, inputs, skipped, attrs, result, count in kept, _getframe(4)
         )
-        return wrap(result, node)
+        if made is not None:
+            for position in skips:
+                inputs[position] = self.constant(values[position], position in kept)
+            for position in kept:
+                if position < count and position not in skipped:
+                    inputs[position].save(values[position])
+        return made
 
-    def _constant(self, value: Array, kept: bool) -> Array:
+    def note(
+        self,
+        name: str,
+        inputs: Sequence[Any],
+        skipped: Set[int],
+        attrs: Mapping[str, Any],
+        result: Array,
+        keeps_result: bool,
+        frame: FrameType,
+    ) -> Tensor | None:
+        """Append an operation that ran in or under `frame`, unless its result is not inexact.
+
+        Every short way ends here, so the constructors and `calling_site` are written out.
+        """
+        node = _new(Node)
+        if type(result) is np.ndarray:
+            node.shape = result.shape
+            node.dtype = dtype = result.dtype
+            if dtype is not DOUBLE and dtype.kind not in "fc":
+                return None
+        elif type(result) in _INEXACT_SCALARS:
+            node.shape, node.dtype = (), _INEXACT_SCALARS[type(result)]
+        else:
+            return None
+        node.tapes = self.alone  # type: ignore[assignment]
+        node.value = result if keeps_result else None
+        node.aliases = node.within = node.place = None
+        code = frame.f_code
+        while author_of[code.co_filename] <= NUMERIC and (outer := frame.f_back):
+            frame, code = outer, outer.f_code
+        op = _new(ForwardOperation)
+        op.op_name, op.inputs, op.outputs = name, inputs, (node,)
+        op.attrs, op.skip_input_indices, op._site = attrs, skipped, (code, frame.f_lasti)
+        self.operations.append(op)
+        tensor = _new(Tensor)
+        tensor._plain, tensor._node, tensor._storage = result, node, None
+        return tensor
+
+    def constant(self, value: Array, kept: bool) -> Array:
+        """What the tape holds of an operand that it does not watch."""
         if type(value) is not np.ndarray:
             return value
         return self._copy(value) if kept else Unused(value.shape, value.dtype)
@@ -165,16 +194,6 @@ class Recording(Recorder):
         self._copies.clear()
         self.watched.clear()
         self.roots.clear()
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Freeing one large block teaches glibc to reuse large blocks, up to 64 MB of them.
-
-    Otherwise it hands each large temporary back to the system, and the page faults of the next
-    one cost more than its arithmetic. The block is never touched, so it costs nothing elsewhere.
-    """
-    np.empty(31 * 2**20, np.uint8)
 
 
 def same_bytes(a: np.ndarray, b: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ import ctypes
 import operator
 from collections.abc import Iterator, Sequence
 from math import prod
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -119,7 +120,7 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype:
-        return dtype_of(self._plain)
+        return PYTHON_DTYPES.get(type(self._plain)) or self._plain.dtype
 
     @property
     def ndim(self) -> int:
@@ -141,7 +142,7 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Any]:
         iter(self._plain)  # a scalar raises its own TypeError
-        return map(self.__getitem__, range(len(self)))
+        return map(self.__getitem__, range(len(self if selecting else self._plain)))
 
     # Looking at a value loses no gradient.
 
@@ -216,7 +217,20 @@ def wrap(data: Array, node: Node | None = None) -> Tensor:
     return tensor
 
 
+def is_unshared(holder: Any, key: Any) -> bool:
+    """Whether `holder[key]` is a writable plain array whose memory nothing else refers to."""
+    if type(holder[key]) is not np.ndarray or getrefcount(holder[key]) > _HELD_ONCE:
+        return False
+    flags = holder[key].flags
+    return bool(flags.owndata and flags.writeable)
+
+
+_HELD_ONCE = (lambda holder: getrefcount(holder[0]))([object()])
+
+
 def dtype_of(data: Array) -> np.dtype:
+    if type(data) is Tensor:
+        data = data._plain
     return PYTHON_DTYPES.get(type(data)) or data.dtype
 
 
@@ -261,9 +275,8 @@ def count_along(value: Any, axes: Sequence[int]) -> Any:
         length = context.tracer.selections.length(node_of(value), axes)
         if length is not None:
             return length
-    return prod(
-        value._plain.shape[a] if isinstance(value, Tensor) else value.shape[a] for a in axes
-    )
+    data = value._plain if isinstance(value, Tensor) else value
+    return prod([data.shape[axis] for axis in axes])
 
 
 def numbers_of(value: Any) -> Any:
@@ -277,7 +290,10 @@ def numbers_of(value: Any) -> Any:
 def is_tracked(value: Any) -> bool:
     """Whether a tape, the compiler or a device follows what happens to `value`."""
     node = node_of(value) if isinstance(value, Tensor) else None
-    return node is not None and any(tape.recording for tape in node.tapes)
+    for tape in node.tapes if node is not None else ():  # noqa: SIM110 - `any` is slower
+        if tape.recording:
+            return True
+    return False
 
 
 def is_watched(value: Any) -> bool:

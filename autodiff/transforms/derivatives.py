@@ -98,7 +98,7 @@ def _value_and_grad(
 ) -> tuple[Any, Any]:
     run = Evaluation(f, argnums, args, kwargs, has_aux)
     value = run.output
-    if isinstance(value, tuple | list | dict) or getattr(value, "shape", ()) != ():
+    if issubclass(type(value), (tuple, list, dict)) or getattr(value, "shape", ()) != ():
         _refuse_result(value)
     if type(value) is int:
         value = float(value)  # `return 0` on one branch

@@ -23,7 +23,7 @@ from gradients.operation import Array
 from gradients.rules.arithmetic import astype
 
 Argnums = int | Sequence[int]
-_NUMBERS = (np.ndarray, np.generic, float, complex, int, Tensor)
+_NUMBERS = (Tensor, np.ndarray, np.generic, float, complex, int)
 
 
 class Evaluation:
@@ -45,7 +45,7 @@ class Evaluation:
     ) -> None:
         positions = _positions(argnums, len(args))
         chosen = [args[position] for position in positions]
-        single = isinstance(argnums, int | np.integer)
+        single = isinstance(argnums, (int, np.integer))
         given, self.nesting = nests.flatten(chosen[0] if single else tuple(chosen))
         self._from_host = Tensor not in map(type, given)
         # Copies with nodes of their own, so that nested derivatives stay apart.
@@ -105,6 +105,8 @@ class Evaluation:
 
 def like(value: Array | None, model: Array) -> Array:
     """`value`, or zeros, as an array if `model` is one and otherwise as a NumPy scalar."""
+    if type(value) is kind_of(model) is np.ndarray:
+        return value
     if value is None:
         value = np.zeros(np.shape(model), dtype_of(model))
     is_array = kind_of(model) is np.ndarray
@@ -117,7 +119,7 @@ def plain(value: Any) -> Any:
     """`value` with plain NumPy values for its Tensors, unless something outside is recording."""
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value
-    return replace_tensors(value, _plain)
+    return _plain(value) if type(value) is Tensor else replace_tensors(value, _plain)
 
 
 def _plain(tensor: Tensor) -> Array:
@@ -125,10 +127,12 @@ def _plain(tensor: Tensor) -> Array:
         tensor = (
             astype(tensor, dtype=tensor.dtype) if is_tracked(tensor) else np.asarray(tensor)[()]
         )
-    return tensor if is_tracked(tensor) or isinstance(tensor, Variable) else data_of(tensor)
+    return tensor if is_tracked(tensor) or issubclass(type(tensor), Variable) else data_of(tensor)
 
 
 def _positions(argnums: Any, count: int) -> list[int]:
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     wanted = [argnums] if isinstance(argnums, int) or not np.iterable(argnums) else list(argnums)
     if not all(isinstance(n, int | np.integer) for n in wanted):
         raise refusal(

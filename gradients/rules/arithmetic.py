@@ -25,7 +25,7 @@ def _power_by_base(g: Array, x: Array, y: Array) -> Array:
     if type(y) in (int, float):
         if y == 0:
             return np.zeros_like(g)
-        return g * (y * (x if y == 2 else np.power(x, y - 1)))
+        return g * y * (x if y == 2 else np.power(x, y - 1))
     y = cast(y, g.dtype)
     # x**0 is flat at 0 too, where the formula would give 0 * inf.
     return g * y * np.power(x, np.where((y == 0) & (x == 0), 1, y - 1))
@@ -44,7 +44,17 @@ elementwise(
 )
 
 
+def only(chosen: Array, g: Array) -> Array:
+    """`np.where(chosen, g, 0)`, whose branches are slow on a large and irregular plain mask."""
+    if type(g) is type(chosen) is np.ndarray and chosen.dtype == bool and chosen.size > 1000:
+        if g.dtype.char in "fd":
+            return (g.view(f"i{g.itemsize}") * chosen).view(g.dtype)
+    return np.where(chosen, g, 0)
+
+
 def _share(g: Array, wins: Array, ties: Array) -> Array:
+    if type(ties) is np.ndarray and not np.count_nonzero(ties):
+        return only(wins, g)
     return np.where(wins, g, np.where(ties, 0.5 * g, 0))
 
 
@@ -75,9 +85,7 @@ elementwise(
 
 round_to = Primitive("around", np.round)
 where = Primitive("where", np.where)
-elementwise(
-    "where", None, lambda g, x: np.where(x, g, 0), lambda g, x: np.where(x, 0, g), finite=True
-)
+elementwise("where", None, lambda g, x: only(x, g), lambda g, x: np.where(x, 0, g), finite=True)
 
 
 @primitive("silence")
@@ -140,6 +148,8 @@ elementwise("item", lambda g: g, finite=True)
 
 def cast(x: Array, dtype: np.dtype) -> Array:
     """`x` in that dtype, dropping an imaginary part if it is real. No copy if it fits already."""
-    if np.iscomplexobj(x) and dtype.kind != "c":
+    if getattr(x, "dtype", None) is dtype:
+        return x
+    if np.iscomplexobj(x) and dtype.kind not in "cb":
         x = real(x)
-    return x if getattr(x, "dtype", None) == dtype else astype(x, dtype=dtype)
+    return x if hasattr(x, "dtype") and x.dtype == dtype else astype(x, dtype=dtype)

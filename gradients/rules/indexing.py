@@ -15,7 +15,7 @@ from gradients.rules.shapes import copy
 
 @primitive("getitem", aliases=True)
 def getitem(x: Array, *arrays: Array, index: Index) -> Array:
-    return x[filled(index, arrays)]
+    return x[filled(index, arrays) if arrays else index]
 
 
 @register("getitem", unused_inputs=(0,), unused_outputs=ALL)

@@ -18,11 +18,11 @@ def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
         return None if 0 in skipped else grad * b, None if 1 in skipped else grad * a
     if 0 not in skipped:
         if b.ndim == 1:
-            by_a = grad[..., None] * b
+            by_a = _outer(grad, b)
         elif a.ndim == 1:
-            by_a = b @ grad if b.ndim == 2 else (b @ grad[..., None])[..., 0]
+            by_a = _product(b, grad) if b.ndim == 2 else (b @ grad[..., None])[..., 0]
         else:
-            by_a = grad @ b.mT
+            by_a = _product(grad, b.mT)
     if 1 not in skipped:
         if a.ndim == 1:
             by_b = a[:, None] * grad[..., None, :]
@@ -31,10 +31,23 @@ def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
             rows = a if a.ndim == 2 else np.reshape(a, (prod(a.shape[:-1]), a.shape[-1]))
             if a.ndim > 2:
                 grad = np.reshape(grad, (len(rows), *b.shape[1:]))
-            by_b = rows.T @ grad
+            by_b = _product(rows.T, grad)
         else:
             by_b = a.mT @ grad
     return by_a, by_b
+
+
+def _product(a: Array, b: Array) -> Array:
+    """`a @ b`. On small plain matrices, `dot` takes half the time."""
+    if type(a) is type(b) is np.ndarray and a.ndim <= 2 and b.ndim <= 2:
+        return a.dot(b)
+    return a @ b
+
+
+def _outer(a: Array, vector: Array) -> Array:
+    if type(a) is type(vector) is np.ndarray and a.ndim == 1:
+        return a[:, None].dot(vector[None])
+    return a[..., None] * vector
 
 
 convolve = Primitive("convolve", np.convolve)

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from gradients.operation import Array, ForwardOperation
-from gradients.primitive import Primitive
+from gradients.primitive import Primitive, primitive
 from gradients.regions import OPERAND, Scattered
 from gradients.registry import register
 from gradients.rules.arithmetic import cast
@@ -13,7 +13,19 @@ from gradients.rules.scans import cumprod, delayed, flipped, in_range, scaled
 from gradients.rules.shapes import broadcast_to, reshape, transpose
 from gradients.rules.transcendental import lead, over
 
-reduce_sum = Primitive("sum", np.add.reduce)
+
+@primitive("sum")
+def reduce_sum(x: Array, *, axis: tuple[int, ...], keepdims: bool) -> Array:
+    """NumPy adds up a short row in order, and slowly. Whole columns give the same bits."""
+    if type(x) is np.ndarray and x.size > 2000 and x.shape[-1] <= 4 and axis == (x.ndim - 1,):
+        if x.dtype.char in "fd" and x.flags.c_contiguous:
+            total = x[..., 0] + 0.0
+            for column in range(1, x.shape[-1]):
+                total += x[..., column]
+            return total[..., None] if keepdims else total
+    return np.add.reduce(x, axis=axis, keepdims=keepdims)
+
+
 reduce_max = Primitive("max", np.maximum.reduce)
 reduce_min = Primitive("min", np.minimum.reduce)
 reduce_prod = Primitive("prod", np.multiply.reduce)
@@ -32,7 +44,7 @@ def as_rows(x: Array, axes: tuple[int, ...]) -> Array:
 
 def with_reduced_axes(value: Array, op: ForwardOperation) -> Array:
     """A value shaped like the result of `op`, made to broadcast against its input."""
-    if op.attrs["keepdims"] or not np.ndim(value):
+    if op.attrs["keepdims"] or not value.ndim:
         return value
     axes = op.attrs["axis"]
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(op.inputs[0].shape))
@@ -41,7 +53,7 @@ def with_reduced_axes(value: Array, op: ForwardOperation) -> Array:
 
 @register("sum", unused_inputs=(0,), unused_outputs=(0,))
 def sum_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
-    return (broadcast_to(with_reduced_axes(grad, op), shape=np.shape(op.inputs[0])),)
+    return (broadcast_to(with_reduced_axes(grad, op), shape=op.inputs[0].shape),)
 
 
 @register("max")
@@ -50,8 +62,8 @@ def extreme_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
     """Ties share equally. A NaN is the extreme, as it is in the value."""
     (x,), (extreme,) = op.inputs, op.outputs
     if type(x) is np.ndarray and type(extreme) is x.dtype.type and x.ndim and extreme == extreme:
-        ties = x == extreme  # a few entries of a plain array: no whole cotangent is needed
-        return (Scattered(grad / int(np.count_nonzero(ties)), (OPERAND,), (ties,)),)
+        ties = np.nonzero(x == extreme)  # a few entries of a plain array need no whole cotangent
+        return (Scattered(grad / len(ties[0]), (OPERAND,) * x.ndim, ties),)
     return _shared(op, grad, (x == with_reduced_axes(extreme, op)) | (x != x))
 
 

@@ -1,5 +1,6 @@
 """Operations that move entries without changing them."""
 
+from functools import cache
 from itertools import accumulate
 
 import numpy as np
@@ -17,7 +18,7 @@ def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
 
 @register("reshape", unused_inputs=ALL, unused_outputs=ALL)
 def reshape_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
-    return (reshape(grad, shape=np.shape(op.inputs[0])),)
+    return (reshape(grad, shape=op.inputs[0].shape),)
 
 
 @primitive("transpose", aliases=True)
@@ -27,8 +28,12 @@ def transpose(x: Array, *, axes: tuple[int, ...]) -> Array:
 
 @register("transpose", unused_inputs=ALL, unused_outputs=ALL)
 def transpose_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
-    axes = op.attrs["axes"]
-    return (transpose(grad, axes=tuple(sorted(range(len(axes)), key=axes.__getitem__))),)
+    return (grad.transpose(_inverse(op.attrs["axes"])),)
+
+
+@cache
+def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
 @primitive("broadcast_to", aliases=True)

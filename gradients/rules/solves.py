@@ -14,6 +14,7 @@ from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import register
+from gradients.rules.arithmetic import only
 
 solve = Primitive("solve", np.linalg.solve)
 """The right-hand side is always a matrix, or a stack of them."""
@@ -65,7 +66,7 @@ def solve_triangular_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Arr
     if 0 in op.skip_input_indices:
         return None, by_b
     read = np.tri(a.shape[-1], k=-unit, dtype=bool)
-    return np.where(read if lower else read.T, -by_b @ op.outputs[0].mT, 0), by_b
+    return only(read if lower else read.T, -by_b @ op.outputs[0].mT), by_b
 
 
 @register("cholesky", unused_inputs=(0,))
@@ -93,12 +94,16 @@ def triangle(a: Array, lower: bool, strict: bool = False) -> Array:
     """`a` with zeros outside one triangle."""
     rows, columns = a.shape[-2:]
     if lower:
-        return np.where(np.tri(rows, columns, -strict, dtype=bool), a, 0)
+        return only(np.tri(rows, columns, -strict, dtype=bool), a)
     return np.where(np.tri(rows, columns, strict - 1, dtype=bool), 0, a)
 
 
 def _half_triangle(a: Array, lower: bool) -> Array:
-    return np.where(np.eye(a.shape[-1], dtype=bool), 0.5 * a, triangle(a, lower))
+    whole = triangle(a, lower)
+    if type(whole) is np.ndarray:
+        np.einsum("...ii->...i", whole)[...] *= 0.5
+        return whole
+    return np.where(np.eye(a.shape[-1], dtype=bool), 0.5 * a, whole)
 
 
 def folded(grad: Array, lower: bool) -> Array:

@@ -68,7 +68,10 @@ elementwise("arctan2", lambda g, x, y: _turn(g, x, y), lambda g, x, y: -_turn(g,
 
 def lead(x: Array, y: Array) -> Array:
     """x - y, where two equal infinities tie."""
-    return np.where(np.isinf(x) & (x == y), 0, x - y)
+    difference = x - y
+    if type(difference) is np.ndarray and not np.isnan(np.vdot(difference, difference)):
+        return difference
+    return np.where(np.isinf(x) & (x == y), 0, difference)
 
 
 for _name, _exp in (("logaddexp", np.exp), ("logaddexp2", np.exp2)):

@@ -11,6 +11,7 @@ from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.opaque import call_descriptive
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, operand, peek, setting
+from autodiff.tape.forward import as_operand
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import Tensor, data_of, is_tracked, wrap
 from gradients.operation import Array
@@ -33,6 +34,14 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
+    if (
+        type(object) in (list, tuple)
+        and dtype is None
+        and copy is True
+        and order == "K"
+        and not ndmin
+    ):
+        return as_operand(object)  # the commonest call by far
     copy, order = _COPY_MODES.get(copy, copy), order and order.upper()
     if not subok and hasattr(type(object), "_as_array"):  # a stand-in, as for np.matrix
         object = object._as_array()

@@ -25,7 +25,8 @@ def is_set(option: Any) -> bool:
 
 def reduced_axes(a: Array, axis: Any) -> tuple[int, ...]:
     """A ufunc's reduction lets axis 0 or -1 pass for a scalar."""
-    return () if not a.ndim and axis in (0, -1) else axes_of(axis, a.ndim)
+    ndim = a.ndim
+    return () if not ndim and axis in (0, -1) else axes_of(axis, ndim)
 
 
 def in_working_dtype(a: Any, dtype: Any, out: Any) -> Array:
@@ -57,7 +58,9 @@ def reduce_with_identity(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Array:
-    a = masked(in_working_dtype(a, dtype, out), where, ufunc.identity)
+    a = in_working_dtype(a, dtype, out)
+    if where is not True:
+        a = masked(a, where, ufunc.identity)
     result = reduce(a, axis=reduced_axes(a, axis), keepdims=is_set(keepdims))
     if dtype is not None:
         result = cast(result, np.dtype(dtype))
@@ -89,6 +92,10 @@ def mean(
     where: Any = True,
 ) -> Array:
     a = in_working_dtype(a, dtype, out)
+    if a.dtype.char in "fd" and where is True:  # nothing to cast or to mask
+        axes = axes_of(axis, a.ndim)
+        summed = rules.reduce_sum(a, axis=axes, keepdims=is_set(keepdims))
+        return deliver(cast(summed / count_along(a, axes), a.dtype), out)
     dtype = np.dtype(float) if dtype is None and a.dtype.kind in "biu" else a.dtype
     summed = total(
         a, axis, np.float32 if dtype == np.float16 else dtype, None, keepdims, where=where

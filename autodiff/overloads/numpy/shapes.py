@@ -9,17 +9,22 @@ from numpy.lib.array_utils import byte_bounds, normalize_axis_index, normalize_a
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, axes_of, operand, setting
+from autodiff.tape import direct
 from autodiff.tape.adoption import owner_of
 from autodiff.tape.forward import as_operand
 from autodiff.tape.indexing import view_as
-from autodiff.tape.tensor import data_of
+from autodiff.tape.tensor import Tensor, data_of
 from gradients.operation import Array
+from gradients.primitive import Primitive
 from gradients.regions import memory_order
 from gradients.rules import shapes
 
+_INT = frozenset({int})
+
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    shape = setting(shape)
+    if type(shape) is not tuple or not _INT.issuperset(map(type, shape)):
+        shape = setting(shape)
     return tuple(map(index, shape)) if np.iterable(shape) else (index(shape),)
 
 
@@ -40,7 +45,19 @@ def reshape(a: Any, shape: Any = None, order: str = "C", *, copy: bool | None = 
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
     if copy is False:
         np.reshape(data_of(a), shape, copy=False)  # NumPy's own error
+    if (
+        not copy
+        and type(a) is Tensor
+        and type(a._plain) is np.ndarray
+        and a._plain.flags.c_contiguous
+    ):
+        return _view(shapes.reshape, a, shape=shape)
     return shapes.reshape(shapes.copy(a) if copy else a, shape=shape)
+
+
+def _view(primitive: Primitive, a: Array, **attrs: Any) -> Array:
+    made = direct.part(primitive, a, attrs)
+    return primitive(a, **attrs) if made is None else made
 
 
 @overload(np.ndarray.reshape)
@@ -68,10 +85,11 @@ def flatten(a: Any, order: str = "C") -> Array:
 @overload(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Array:
     a = operand(a)
-    if not a.ndim:
+    ndim = a.ndim
+    if not ndim:
         return a
-    axes = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(setting(axes), a.ndim)
-    return shapes.transpose(a, axes=tuple(axes))
+    axes = range(ndim - 1, -1, -1) if axes is None else normalize_axis_tuple(setting(axes), ndim)
+    return _view(shapes.transpose, a, axes=tuple(axes))
 
 
 @overload(np.ndarray.transpose)

@@ -41,7 +41,7 @@ def _noticing_use() -> Iterator[list[str]]:
 
     tapes = [tape for tape in context.recorders if tape.differentiates]
     with ExitStack() as stack:
-        for tape, name in product(tapes, ("record", "record_alone", "observe")):
+        for tape, name in product(tapes, ("record", "note", "observe")):
             method = getattr(tape, name)
             own = name in vars(tape)
             stack.callback(*((setattr, tape, name, method) if own else (delattr, tape, name)))

@@ -8,12 +8,14 @@ from scipy import special
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, operand, scalar_if_0d
 from autodiff.tape.linking import detached
+from autodiff.tape.tensor import data_of, is_tracked
 from gradients.operation import Array
 
 
 def _peak(x: Array, axis: Any) -> Array:
     """A constant to subtract before exponentiating. The result does not depend on it."""
-    peak = np.max(np.real(detached(x)), axis, keepdims=True)
+    held = detached(x)
+    peak = np.max(np.real(held if is_tracked(held) else data_of(held)), axis, keepdims=True)
     return np.where(np.isfinite(peak), peak, 0)
 
 
