@@ -100,7 +100,7 @@ def triangle(a: Array, lower: bool, strict: bool = False) -> Array:
 
 def _half_triangle(a: Array, lower: bool) -> Array:
     whole = triangle(a, lower)
-    if type(whole) is np.ndarray:
+    if type(whole) is np.ndarray and whole.dtype.kind in "fc":
         np.einsum("...ii->...i", whole)[...] *= 0.5
         return whole
     return np.where(np.eye(a.shape[-1], dtype=bool), 0.5 * a, whole)
