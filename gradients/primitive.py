@@ -8,6 +8,8 @@ import numpy as np
 
 from gradients.operation import Array
 
+_PLAIN = frozenset({np.ndarray, np.float64, float, int})
+
 
 class Primitive:
     """A named function of plain arrays. Positional arguments are inputs, keywords are attrs.
@@ -34,7 +36,7 @@ class Primitive:
 
     def __call__(self, *inputs: Array, **attrs: Any) -> Any:
         for operand in inputs:
-            if type(operand) is not np.ndarray and type(operand) is not np.float64:
+            if type(operand) not in _PLAIN:
                 record = getattr(type(operand), "_record_primitive", None)
                 if record is not None:
                     return record(self, inputs, attrs)

@@ -156,22 +156,23 @@ def _arrays_for(values: Any) -> Any:
 def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwargs: Any) -> Any:
     if context.follower is None:  # a callback of code that is not followed
         return callee(*args, **kwargs)
-    if entry is not None and context.tracer is not None:
-        context.tracer.captures.whole([*args, *kwargs.values()])  # overloads are not followed
+    tracer = context.tracer
+    if entry is not None and tracer is not None:
+        tracer.captures.whole([*args, *kwargs.values()])  # overloads are not followed
     if entry is not None and entry.always:
         result = invoke(entry, args, kwargs)
         if result is not NotImplemented:
             return result
         entry = None
     objects: list[Any] = []
-    holds = scan((*args, *kwargs.values()), objects)
+    holds = scan((*args, *kwargs.values()) if kwargs else args, objects)
     if entry is not None and holds is Holds.WATCHED and not objects:  # the usual case
         result = invoke(entry, args, kwargs)
         if result is not NotImplemented:
             return result
         entry = None
-    elif context.tracer is not None and (entry is None or holds < Holds.TRACED):
-        context.tracer.captures.call(callee, args, kwargs)
+    elif tracer is not None and (entry is None or holds < Holds.TRACED):
+        tracer.captures.call(callee, args, kwargs)
     if who is Author.STANDARD:
         result = invoke(entry, args, kwargs) if holds and entry else NotImplemented
         return callee(*args, **kwargs) if result is NotImplemented else result
@@ -192,7 +193,7 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
 
     result = NotImplemented if entry is None else invoke(entry, args, kwargs)
     if result is NotImplemented and holds == Holds.TRACED and not hidden:
-        if context.tracer is not None and who is Author.NUMERIC:
+        if tracer is not None and who is Author.NUMERIC:
             result = call_traced(callee, args, kwargs)
     if result is not NotImplemented:
         return result

@@ -73,7 +73,7 @@ adopting: set[int] = set()
 
 def enter(recorder: Recorder) -> None:
     memory.keep_freed_memory()
-    memory.postpone_full_collections()
+    memory.collect_rarely()
     context.recorders.append(recorder)
     open_recorders.append(recorder)
 
@@ -82,7 +82,7 @@ def leave(recorder: Recorder) -> None:
     context.recorders.remove(recorder)
     open_recorders.remove(recorder)
     if not open_recorders:
-        memory.resume_full_collections()
+        memory.collect_as_usual()
     release_adopted()
 
 

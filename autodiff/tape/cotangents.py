@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
+from numpy import float64, ndarray
 
 from autodiff.tape.context import context, monitoring, open_recorders, placing
 from autodiff.tape.indexing import write
@@ -73,7 +74,7 @@ class Cotangents:
             node, window = node.within
         if window is None and not part.arrays and node in self.owned:
             total = self.of[node]
-            if type(total) is np.ndarray and type(part.values) is not Tensor:
+            if type(total) is ndarray and type(part.values) is not Tensor:
                 total[part.where] += part.values
                 return
         self._edit(add_at, node, part.values, part.where, part.arrays, window)
@@ -121,7 +122,7 @@ class Cotangents:
 
 def fit(grad: Array, node: Node) -> Array | None:
     """`grad` summed and cast back to the node's shape and dtype; None if it cannot be."""
-    if type(grad) is not Tensor and not isinstance(grad, (np.ndarray, np.generic)):
+    if type(grad) is not Tensor and not isinstance(grad, (ndarray, np.generic)):
         grad = np.asarray(grad)
     shape = grad.shape
     if shape != node.shape:
@@ -144,8 +145,8 @@ def _broadcast_axes(small: tuple[int, ...], large: tuple[int, ...]) -> tuple[int
 
 def _summed(grad: Array, axes: tuple[int, ...]) -> Array:
     """NumPy's `sum` is several times slower than BLAS or `einsum` when rows are short."""
-    if type(grad) is np.ndarray and grad.size > 4096 and grad.shape[-1] < 64:
-        if grad.dtype == np.float64 and len(axes) < grad.ndim:
+    if type(grad) is ndarray and grad.size > 4096 and grad.shape[-1] < 64:
+        if grad.dtype == float64 and len(axes) < grad.ndim:
             if axes == (grad.ndim - 1,) and grad.flags.c_contiguous:
                 rows = grad.reshape(-1, grad.shape[-1])
                 return rows.dot(np.ones(grad.shape[-1])).reshape(grad.shape[:-1])

@@ -9,6 +9,7 @@ from sys import _getframe
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray
 
 from autodiff.tape.context import adopting, monitoring, placing
 from autodiff.tape.tensor import Tensor, storage_of
@@ -22,7 +23,7 @@ FEW = 256
 """Entries of a view, up to which its whole cotangent costs less than finding where it lies."""
 
 _NONE: frozenset[int] = frozenset()
-_PLAIN = frozenset({float, int, np.float64, np.float32, np.ndarray})
+_PLAIN = frozenset({float, int, float64, np.float32, ndarray})
 _NEAR_ENDS = {index: {"index": (index,)} for index in range(-8, 64)}  # attrs that reads share
 _BUILT_IN = dict(default_registry._rules)
 
@@ -96,14 +97,14 @@ def binary(primitive: Primitive, general: Function) -> Function:
 
         skipped, keeps_left, keeps_right, keeps_result = plan
         if a is None:
-            if type(x) is np.ndarray and x.dtype.hasobject:
+            if type(x) is ndarray and x.dtype.hasobject:
                 return general(left, right)
-            a = tape.constant(x, keeps_left) if type(x) is np.ndarray else x
+            a = tape.constant(x, keeps_left) if type(x) is ndarray else x
             keeps_left = False
         elif b is None:
-            if type(y) is np.ndarray and y.dtype.hasobject:
+            if type(y) is ndarray and y.dtype.hasobject:
                 return general(left, right)
-            b = tape.constant(y, keeps_right) if type(y) is np.ndarray else y
+            b = tape.constant(y, keeps_right) if type(y) is ndarray else y
             keeps_right = False
         made = tape.note(
             name, (a, b), skipped, NO_ATTRS, function(x, y), keeps_result, _getframe(1)
@@ -132,16 +133,20 @@ def for_ufunc(ufunc: np.ufunc, general: Function) -> Function:
 
 
 def item(general: Function) -> Function:
-    """`general`, which is `source[index]`, with a short way to an entry of a vector."""
+    """`general`, which is `source[index]`, with a short way for an integer index."""
 
     def operate(source: Any, index: Any, /) -> Any:
         if type(index) is int and (tape := _lone_tape(source, "getitem")) is not None:
-            data = source._plain
-            if type(data) is np.ndarray and data.ndim == 1:
-                if source._storage is None or source._storage.data is data or len(data) <= FEW:
-                    attrs = _NEAR_ENDS.get(index) or {"index": (index,)}
-                    inputs, frame = (source._node,), _getframe(1)
-                    return tape.note("getitem", inputs, _NONE, attrs, data[index], False, frame)
+            data, storage = source._plain, source._storage
+            if type(data) is ndarray and (
+                storage is None or storage.data is data or data.size <= FEW
+            ):
+                result, attrs = data[index], _NEAR_ENDS.get(index) or {"index": (index,)}
+                made = tape.note(
+                    "getitem", (source._node,), _NONE, attrs, result, False, _getframe(1)
+                )
+                if made is not None:
+                    return _as_view(made, source) if type(result) is ndarray else made
         return general(source, index)
 
     return operate
@@ -150,23 +155,21 @@ def item(general: Function) -> Function:
 def part(primitive: Primitive, source: Any, attrs: Mapping[str, Any]) -> Tensor | None:
     """A view or an entry of `source`, whose rule keeps nothing. None if there is no short way."""
     tape = _lone_tape(source, primitive.name)
-    if tape is None:
+    if tape is None or type(data := source._plain) is not ndarray:
         return None
-    parent, data = source._node, source._plain
     result = primitive.function(data, **attrs)
-    is_view = type(result) is np.ndarray
-    if is_view and (
-        type(data) is not np.ndarray
-        or result.base is not (data if data.base is None else data.base)
-    ):
+    if type(result) is ndarray and result.base is not (data if data.base is None else data.base):
         return None
-    made = tape.note(primitive.name, (parent,), _NONE, attrs, result, False, _getframe(2))
-    if is_view and made is not None:
-        if parent.aliases is None:
-            parent.aliases = []
-        storage = source._storage or storage_of(source)
-        made._node.aliases, made._storage, made._seen = parent.aliases, storage, storage.node
-    return made
+    made = tape.note(primitive.name, (source._node,), _NONE, attrs, result, False, _getframe(2))
+    return _as_view(made, source) if made is not None and type(result) is ndarray else made
+
+
+def _as_view(view: Any, source: Any) -> Tensor:
+    parent, storage = source._node, source._storage or storage_of(source)
+    if parent.aliases is None:
+        parent.aliases = []
+    view._node.aliases, view._storage, view._seen = parent.aliases, storage, storage.node
+    return view
 
 
 def _lone_tape(value: Any, name: str) -> Any:

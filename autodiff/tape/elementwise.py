@@ -5,6 +5,7 @@ from math import isfinite
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray
 
 from autodiff.tape.context import context, placing
 from autodiff.tape.cotangents import Cotangents, fit
@@ -27,7 +28,7 @@ def silenced(result: Array, grad: Array) -> Array:
         data = result._plain
         if placing and context.devices.is_away(data):
             return silence(result, grad)  # cheaper than copying it out to look
-    if type(data) is np.ndarray:
+    if type(data) is ndarray:
         data = data if data.ndim == 1 else data.ravel("K")
         data = data.dot(data)
     return silence(result, grad) if data != data else result
@@ -45,25 +46,26 @@ def pull_back_formulas(
     rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents
 ) -> None:
     """What the general step does, for plain real values and a rule made of formulas."""
-    if type(grad) is np.ndarray and grad.size >= _LARGE:
+    if type(grad) is ndarray and grad.size >= _LARGE:
         _pull_back_large(rule, op, grad, cotangents)
         return
     inputs, skipped, totals = op.inputs, op.skip_input_indices, cotangents.of
+    output = op.outputs[0]
     for position, formula, reads in rule.formulas:
         if position in skipped:
             continue
         if not reads:
             result = formula(grad)
         elif len(reads) == 1:
-            value = inputs[reads[0]] if reads[0] >= 0 else op.outputs[0]
+            value = inputs[reads[0]] if reads[0] >= 0 else output
             result = formula(grad, value.value if type(value) is Node else value)
         else:
             result = formula(grad, *_values(op, reads))
         node = inputs[position]
-        if type(result) is not np.float64 or result != result or node.dtype is not DOUBLE:
+        if type(result) is not float64 or result != result or node.dtype is not DOUBLE:
             if rule.elementwise and (result.ndim != 1 or isnan(result.dot(result))):
                 result = silenced(result, grad)
-            if result.shape != node.shape or result.dtype is not node.dtype:
+            if node.shape != output.shape or result.dtype is not node.dtype:
                 result = fit(result, node)
         if node not in totals:
             totals[node] = result

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import ref
 
 import numpy as np
+from numpy import ndarray
 
 from autodiff.tape.adoption import see
 from autodiff.tape.context import adopting, context, placing, remembered, unfollowed
@@ -36,7 +37,7 @@ def apply(primitive: Primitive, inputs: Sequence[Any], attrs: Mapping[str, Any] 
     except Exception:
         _look_at_all(inputs)  # if the caller catches this, its path depends on these numbers
         raise
-    if type(result) is np.ndarray:
+    if type(result) is ndarray:
         if primitive.aliases:
             if _is_view(result, values[0]):
                 return _record_view(primitive, inputs, nodes, values, result, attrs, tapes)
@@ -51,7 +52,7 @@ def apply(primitive: Primitive, inputs: Sequence[Any], attrs: Mapping[str, Any] 
 
 def _compact(result: Array) -> Array:
     """A new value fills its memory, so that any view of it is a Window."""
-    return result.copy() if type(result) is np.ndarray and not is_compact(result) else result
+    return result.copy() if type(result) is ndarray and not is_compact(result) else result
 
 
 Tensor._record_primitive = staticmethod(apply)  # type: ignore[attr-defined]
@@ -137,13 +138,13 @@ def _refuse_dtype(dtype: np.dtype, tapes: tuple[Recorder, ...]) -> None:
 
 def _constant(result: Array, node: Node) -> Array:
     # Followed code may yet write a watched value into an array, but never into a scalar.
-    if node.dtype.kind in "fc" and (type(result) is np.ndarray or context.follower is None):
+    if node.dtype.kind in "fc" and (type(result) is ndarray or context.follower is None):
         return wrap(result)
     return result
 
 
-def _is_view(result: np.ndarray, source: Array) -> bool:
-    if type(source) is not np.ndarray:
+def _is_view(result: ndarray, source: Array) -> bool:
+    if type(source) is not ndarray:
         return False
     base = result.base
     if base is source or result is source:
@@ -156,7 +157,7 @@ def _record_view(
     inputs: Sequence[Any],
     nodes: list[Node | None],
     values: Sequence[Array],
-    result: np.ndarray,
+    result: ndarray,
     attrs: Mapping[str, Any],
     tapes: tuple[Recorder, ...],
 ) -> Array:
@@ -190,7 +191,7 @@ def as_operand(value: Any) -> Array:
     kind = type(value)
     if kind is Tensor:
         return value
-    if kind is np.ndarray:
+    if kind is ndarray:
         if value.dtype.hasobject:
             return as_operand(value.tolist())
         return see(value) if adopting else value
@@ -202,7 +203,7 @@ def as_operand(value: Any) -> Array:
         return value._read()
     if isinstance(value, np.generic):
         return value
-    if isinstance(value, np.ndarray) and kind.__name__ in ("matrix", "MaskedArray"):
+    if isinstance(value, ndarray) and kind.__name__ in ("matrix", "MaskedArray"):
         raise refusal(
             f"A numpy {kind.__name__} has its own arithmetic, which is not differentiated.",
             "Use a plain array: np.asarray(matrix), or masked.filled(...) with np.where.",

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from autodiff.tape import direct
 from autodiff.tape.adoption import adopt, adopt_if_lent, see
@@ -106,7 +107,7 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
             return
         target = _adopt_for_write(target, value)
     data = target._plain
-    if type(data) is not np.ndarray or not data.flags.writeable:
+    if type(data) is not ndarray or not data.flags.writeable:
         data[()] = 0  # raises what NumPy raises
     if primitive is setitem and not arrays and _is_same_view(value, target, index):
         return  # the last step of `x[1:] += y`
@@ -120,9 +121,9 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
     write(primitive, storage.whole(), value, index, arrays, window)
 
 
-def _adopt_for_write(target: np.ndarray, value: Array) -> Tensor:
+def _adopt_for_write(target: ndarray, value: Array) -> Tensor:
     follower = context.follower
-    if follower is None or not follower.sees_caller() or type(target) is not np.ndarray:
+    if follower is None or not follower.sees_caller() or type(target) is not ndarray:
         refuse(
             value,
             f"A watched value was written into a plain {type(target).__name__}, "
@@ -140,19 +141,19 @@ def _is_same_view(value: Array, target: Tensor, index: Index) -> bool:
     if value._storage is None:
         return False
     place = target._plain[index]
-    return type(place) is np.ndarray and _layout(place) == _layout(value._plain)
+    return type(place) is ndarray and _layout(place) == _layout(value._plain)
 
 
-def _layout(view: np.ndarray) -> tuple[Any, ...]:
+def _layout(view: ndarray) -> tuple[Any, ...]:
     return address(view), view.shape, view.strides, view.dtype
 
 
-def _fitted(value: Tensor, data: np.ndarray, index: Index, arrays: list[Array]) -> Array:
+def _fitted(value: Tensor, data: ndarray, index: Index, arrays: list[Array]) -> Array:
     """`value` without the leading axes of length one that an assignment tolerates."""
     if value.ndim and value._plain.shape[0] == 1:
         place = data[filled(index, [numbers_of(array) for array in arrays])]
         extra = value.ndim - np.ndim(place)
-        if extra > 0 and type(place) is np.ndarray:
+        if extra > 0 and type(place) is ndarray:
             value = reshape(value, shape=value.shape[extra:])
     if data.dtype.kind in "biu" and value.dtype.kind in "fc":
         return astype(value, dtype=data.dtype)
@@ -205,7 +206,7 @@ def _rescue_saved_values(version: Node) -> None:
                     tape.moved(node)
 
 
-def view_as(source: Array, make_view: Callable[[np.ndarray], np.ndarray]) -> Array:
+def view_as(source: Array, make_view: Callable[[ndarray], ndarray]) -> Array:
     """The view of `source` that `make_view` takes of its plain memory, with any strides."""
     source = as_operand(source)
     if not isinstance(source, Tensor):

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-_RARELY = 1000  # collections of the middle generation for each full one; Python's default is 10
-_usual: int | None = None
+_RARELY = 10_007, 10, 100  # the first is odd, to tell it from a user's own choice
+_usual: tuple[int, int, int] | None = None
 
 
 @cache
@@ -19,19 +19,18 @@ def keep_freed_memory() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
-def postpone_full_collections() -> None:
-    """A growing tape sets off scans of the whole heap, which find nothing in it to free.
+def collect_rarely() -> None:
+    """A growing tape sets off the garbage collector, which finds nothing in it to free.
 
-    They cost a quarter of a long loop's time. Young garbage is still collected as usual.
+    At Python's own thresholds that is a quarter of a long loop's time.
     """
     global _usual
-    young, middle, full = gc.get_threshold()
-    if 0 < full < _RARELY:
-        _usual = full
-        gc.set_threshold(young, middle, _RARELY)
+    thresholds = gc.get_threshold()
+    if 0 < thresholds[0] < _RARELY[0]:
+        _usual = thresholds
+        gc.set_threshold(*_RARELY)
 
 
-def resume_full_collections() -> None:
-    young, middle, full = gc.get_threshold()
-    if full == _RARELY and _usual is not None:
-        gc.set_threshold(young, middle, _usual)
+def collect_as_usual() -> None:
+    if _usual is not None and gc.get_threshold()[0] == _RARELY[0]:
+        gc.set_threshold(*_usual)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence, Set
 from sys import _getframe
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from autodiff.tape.context import context, monitoring
 from autodiff.tape.node import DOUBLE, Node, Recorder
@@ -47,7 +48,8 @@ class Recording(Recorder):
         self.missed.stand_in = self.missed
         # The full whereabouts of operations that had no rule, for the refusal.
         self.ruleless: dict[Site, list[Site]] = {}
-        self._copies: dict[Any, np.ndarray] = {}
+        self._copies: dict[Any, ndarray] = {}
+        self._last_caller: CodeType | None = None
         self.alone = (self,)
 
     def record(
@@ -137,7 +139,7 @@ class Recording(Recorder):
         Every short way ends here, so the constructors and `calling_site` are written out.
         """
         node = _new(Node)
-        if type(result) is np.ndarray:
+        if type(result) is ndarray:
             node.shape = result.shape
             node.dtype = dtype = result.dtype
             if dtype is not DOUBLE and dtype.kind not in "fc":
@@ -150,8 +152,10 @@ class Recording(Recorder):
         node.value = result if keeps_result else None
         node.aliases = node.within = node.place = None
         code = frame.f_code
-        while author_of[code.co_filename] <= NUMERIC and (outer := frame.f_back):
-            frame, code = outer, outer.f_code
+        if code is not self._last_caller:
+            while author_of[code.co_filename] <= NUMERIC and (outer := frame.f_back):
+                frame, code = outer, outer.f_code
+            self._last_caller = code
         op = _new(ForwardOperation)
         op.op_name, op.inputs, op.outputs = name, inputs, (node,)
         op.attrs, op.skip_input_indices, op._site = attrs, skipped, (code, frame.f_lasti)
@@ -162,11 +166,11 @@ class Recording(Recorder):
 
     def constant(self, value: Array, kept: bool) -> Array:
         """What the tape holds of an operand that it does not watch."""
-        if type(value) is not np.ndarray:
+        if type(value) is not ndarray:
             return value
         return self._copy(value) if kept else Unused(value.shape, value.dtype)
 
-    def _copy(self, array: np.ndarray) -> np.ndarray:
+    def _copy(self, array: ndarray) -> ndarray:
         """A copy that later edits cannot reach. One copy serves while the bytes are equal."""
         if array.nbytes <= _SMALL:
             return array.copy("K")
@@ -196,7 +200,7 @@ class Recording(Recorder):
         self.roots.clear()
 
 
-def same_bytes(a: np.ndarray, b: np.ndarray) -> bool:
+def same_bytes(a: ndarray, b: ndarray) -> bool:
     """Equality that tells -0.0 from 0.0, and takes a NaN as equal to itself."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False

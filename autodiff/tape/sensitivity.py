@@ -8,8 +8,8 @@ from autodiff.tape.tensor import Tensor, node_of
 from gradients.operation import Array
 
 
-def varies(value: Array) -> bool:
-    """Whether some derivative of `value` that the open tapes could ask for is not zero.
+def varies(value: Array, noise: float = 0.0) -> bool:
+    """Whether some derivative of `value` that the open tapes could ask for exceeds `noise`.
 
     It costs a backward pass, so ask only in rare cases: before dropping an exact zero, say.
     """
@@ -24,7 +24,7 @@ def varies(value: Array) -> bool:
             tape.recording = False
             try:
                 slopes = backward(tape, [(node, seed)], list(tape.roots), release=False)
-                if any(np.any(slope != 0) or varies(slope) for slope in slopes.values()):
+                if any(not np.all(np.abs(s) <= noise) or varies(s, noise) for s in slopes.values()):
                     return True
             finally:
                 tape.recording = True

@@ -3,6 +3,7 @@
 from math import prod
 
 import numpy as np
+from numpy import ndarray
 
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
@@ -39,13 +40,13 @@ def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
 
 def _product(a: Array, b: Array) -> Array:
     """`a @ b`. On small plain matrices, `dot` takes half the time."""
-    if type(a) is type(b) is np.ndarray and a.ndim <= 2 and b.ndim <= 2:
+    if type(a) is type(b) is ndarray and a.ndim <= 2 and b.ndim <= 2:
         return a.dot(b)
     return a @ b
 
 
 def _outer(a: Array, vector: Array) -> Array:
-    if type(a) is type(vector) is np.ndarray and a.ndim == 1:
+    if type(a) is type(vector) is ndarray and a.ndim == 1:
         return a[:, None].dot(vector[None])
     return a[..., None] * vector
 
