@@ -8,6 +8,7 @@ from typing import Any
 
 from autodiff.extras import require
 from autodiff.parallel import worker
+from autodiff.parallel.tasks import Batch, submit
 from autodiff.tape import nests
 from autodiff.tape.tensor import Tensor, escape
 from gradients.errors import refusal
@@ -49,31 +50,19 @@ class Data:
         size, longer = divmod(self.rows, count)
         return [size + (number < longer) for number in range(count)]
 
-    def send(self, client: Any, sizes: Sequence[int], workers: Sequence[str]) -> list[Any]:
+    def send(self, client: Any, sizes: Sequence[int], workers: Sequence[str]) -> Batch:
         """A future for each shard. The scheduler keeps what it takes to make one again."""
         bounds = pairwise(accumulate(sizes, initial=0))
         pieces = [[leaf[start:stop] for leaf in self.leaves] for start, stop in bounds]
         if self._lazy:
             join = require("dask", "parallel").delayed(worker.join, pure=False)
-            shards = client.compute([join(*piece) for piece in pieces])
-        else:
-            homes = place([()] * len(pieces), workers)
-            shards = [
-                submit(client, worker.hold, worker.Leaves(piece), on=home)
-                for piece, home in zip(pieces, homes)
-            ]
-        for shard in shards:
-            if shard.exception() is not None:  # waits for the shard, and does not fetch it
-                shard.result()
-        # If all workers die at once, Dask holds back a task for the one that it names, for ever.
-        client.sync(client.scheduler.set_restrictions, worker={shard.key: [] for shard in shards})
-        return shards
-
-
-def submit(client: Any, task: Any, *args: Any, on: str | None = None) -> Any:
-    """Run `task` on the worker `on`, or on another if that one is gone."""
-    where = {"workers": [on], "allow_other_workers": True} if on else {}
-    return client.submit(task, *args, pure=False, **where)
+            return Batch(client.compute([join(*piece) for piece in pieces]), [])
+        homes = place([()] * len(pieces), workers)
+        shards = [
+            submit(client, worker.hold, worker.Leaves(piece), on=home)
+            for piece, home in zip(pieces, homes)
+        ]
+        return Batch(shards, [shard.key for shard in shards])
 
 
 def place(holders: Sequence[Sequence[str]], workers: Sequence[str]) -> list[str]:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from autodiff.extras import require
 from autodiff.follow.authors import Author, author
 from autodiff.follow.source import original_of
+from autodiff.overloads.solving import calls, integrals, roots, trajectories  # noqa: F401
 from autodiff.wrapper import Transformed
 from gradients.errors import USER, author_of, refusal
 from gradients.registry import Rule, default_registry
@@ -71,7 +72,10 @@ def users_rules() -> dict[str, Rule]:
 
 @contextmanager
 def using_rules(rules: dict[str, Rule]) -> Iterator[None]:
-    """`rules` in the default registry for a while: the worker may serve other programs too."""
+    """`rules` in the default registry for a while: the worker may serve other programs too.
+
+    The solvers' modules are imported above, since their names might be taken meanwhile.
+    """
     registered = default_registry._rules
     replaced = {name: registered[name] for name in rules if name in registered}
     registered.update(rules)

@@ -4,14 +4,18 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 from autodiff.extras import require
 from autodiff.parallel import worker
-from autodiff.parallel.shards import Data, place, plain_leaves, submit
+from autodiff.parallel.shards import Data, place, plain_leaves
 from autodiff.parallel.shipping import Shipment, pack, users_rules
+from autodiff.parallel.tasks import Batch, completed, live_workers, submit, unpin
 from gradients.errors import refusal
+
+_PATIENCE = 30  # seconds for a worker to come back after all have died
 
 
 def value_and_grad(
@@ -46,16 +50,20 @@ def value_and_grad(
 
 
 class Step:
-    """What `ad.parallel.value_and_grad` gives. It fits scipy.optimize's `fun` with `jac=True`.
+    """What `ad.parallel.value_and_grad` gives: open it in a `with` block, then call `step(params)`.
+
+    It returns `(value, gradient)`, so it fits `scipy.optimize`'s `fun` with `jac=True`.
 
     Attributes:
-        shard_sizes: The number of rows in each shard, once the `with` block has begun.
+        shard_sizes (tuple[int, ...]): The rows in each shard, once the `with` block has begun.
     """
 
     def __init__(
         self, loss: Any, data: Data, client: Any, shards: int | None, workers: int | None
     ) -> None:
         self._arguments = loss, data, client, shards, workers
+        # The user may add workers to a cluster at any time, but not to one of ours.
+        self._patience = _PATIENCE if client is None else None
         self._shards: list[Any] = []
         self._warned: dict[Any, Any] = {}
 
@@ -87,54 +95,47 @@ class Step:
                 also=RuntimeError,
             )
         leaves, nesting = plain_leaves(params)
-        try:
-            total = self._submit(worker.Params(leaves, pack(nesting, "The parameters"))).result()
-        except require("distributed", "parallel").KilledWorker as error:
-            raise refusal(
-                "Worker after worker died on the same task, perhaps for lack of memory.",
-                "Look at the workers' logs. More shards need less memory each.",
-            ) from error
+        given = worker.Params(leaves, pack(nesting, "The parameters"))
+        total = completed(self._client, partial(self._submit, given), self._patience)[0].result()
         for message, category, filename, line in dict.fromkeys(total.warned):
             warnings.warn_explicit(message, category, filename, line, registry=self._warned)
         value, *gradient = total.terms
         return value, nesting.unflatten(gradient)
 
     def _send(self, program: Shipment, data: Data, shards: int | None) -> None:
-        workers = self._live_workers()
-        self.shard_sizes = tuple(data.sizes(shards, len(workers)))
+        client = self._client
+        self.shard_sizes = tuple(data.sizes(shards, len(live_workers(client, self._patience))))
         with _large_tasks():
-            self._program = submit(self._client, worker.hold, program)
-            self._shards = data.send(self._client, self.shard_sizes, workers)
+            self._program = submit(client, worker.hold, program)
+            self._shards = completed(
+                client, partial(data.send, client, self.shard_sizes), _PATIENCE
+            )
+        unpin(client, self._shards)
         self._workers: list[str] = []
         self._homes: list[str] = []
 
-    def _submit(self, params: worker.Params) -> Any:
-        client, homes = self._client, self._placed()
+    def _submit(self, params: worker.Params, workers: list[str]) -> Batch:
+        client, homes = self._client, self._placed(workers)
         with _large_tasks():
             inputs = submit(client, worker.hold, params)
         sums = [
             submit(client, worker.evaluate, self._token, self._program, inputs, shard, n, on=home)
             for n, (shard, home) in enumerate(zip(self._shards, homes))
         ]
+        pinned = [part.key for part in sums]
         # Neighbours are added level by level, so the order depends only on the number of shards.
         while len(sums) > 1:
             pairs = [submit(client, worker.add, *pair) for pair in zip(sums[::2], sums[1::2])]
             sums = pairs + sums[2 * len(pairs) :]
-        return sums[0]
+        return Batch(sums, pinned)
 
-    def _placed(self) -> list[str]:
+    def _placed(self, workers: list[str]) -> list[str]:
         """The worker for each shard, which changes only when workers come or go."""
-        workers = self._live_workers()
         if workers != self._workers:
             holders = self._client.who_has(self._shards)
             self._homes = place([holders.get(shard.key, ()) for shard in self._shards], workers)
             self._workers = workers
         return self._homes
-
-    def _live_workers(self) -> list[str]:
-        while not (workers := self._client.nthreads()):
-            self._client.wait_for_workers(1)
-        return sorted(workers)
 
     def _leave_workers(self) -> None:
         self._shards, self._program = [], None  # Dask frees a value with its last future

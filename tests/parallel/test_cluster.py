@@ -17,6 +17,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from IPython.core.interactiveshell import InteractiveShell
+from scipy.optimize import brentq
 from traitlets.config import Config
 
 import autodiff as ad
@@ -189,6 +190,16 @@ def test_the_users_rules_travel_and_do_not_stay(client, monkeypatch):
     assert slope_at_one(lambda w, x: np.sin(w)) == pytest.approx(np.cos(1))
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_a_solver_that_was_first_used_here_works_on_a_worker(client):
+    def root(w, x):
+        return brentq(lambda r: r * r - w, 0, 9) * x.sum()
+
+    expected = ad.value_and_grad(root)(4.0, Y)
+    with ad.parallel.value_and_grad(root, Y, client) as step:
+        assert step(4.0) == pytest.approx(expected)
+
+
 def test_an_error_arrives_with_the_users_line(client):
     def fussy(w, x):
         return w * x[11]
@@ -265,15 +276,39 @@ def test_a_worker_killed_in_the_middle_of_a_step_loses_nothing(client, tmp_path)
         assert len(set(step._homes)) == 2
 
 
-def test_a_cluster_of_its_own_is_on_loopback_outlives_its_worker_and_stops():
+def test_losing_every_worker_during_the_first_send_is_refused(monkeypatch):
+    home = os.getpid()
+
+    def fatal(block):
+        return block.view(Fatal) if os.getpid() == home else os._exit(1)
+
+    class Fatal(np.ndarray):
+        def __reduce_ex__(self, protocol):
+            return fatal, (np.array(self),)
+
+    monkeypatch.setattr("autodiff.parallel.step._PATIENCE", 0.01)
+    with (
+        pytest.raises(ad.AutodiffError, match=r"(?s)worker died.*test_cluster\.py"),
+        ad.parallel.value_and_grad(np.dot, np.ones(4).view(Fatal), workers=1),
+    ):
+        pass
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_a_cluster_of_its_own_is_on_loopback_outlives_its_worker_and_stops(tmp_path):
+    def dies_once(w, x):
+        if not any(tmp_path.iterdir()):
+            Path(tmp_path, "died").touch()
+            os._exit(1)
+        return w * x.sum()
+
     def listening(processes):
         sockets = [socket for process in processes for socket in process.net_connections()]
         return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
 
     before = listening([psutil.Process()])
-    with ad.parallel.value_and_grad(lambda w, x: w * x.sum(), np.ones(4), workers=1) as step:
+    with ad.parallel.value_and_grad(dies_once, np.ones(4), workers=1) as step:
         (victim,) = map(psutil.Process, step._client.run(os.getpid).values())
-        victim.kill()
         assert step(2.0) == (8, 4)
         (process,) = map(psutil.Process, step._client.run(os.getpid).values())
         assert process.pid not in (os.getpid(), victim.pid)
