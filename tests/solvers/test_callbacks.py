@@ -198,6 +198,13 @@ def test_a_minimiser_on_our_own_gradient():
         lambda p: integrate.quad(lambda x: (x - p) / abs(x - p), 0, 1)[0],
         lambda p: final(lambda t, y: [2.0 if y[0] < 1 else 1.0], p),
         ad.grad(lambda p: integrate.quad(lambda x: np.maximum(x - p, 0), 0, 1)[0]),
+        lambda p: integrate.quad(lambda x: np.modf(x + p)[0], 0, 1)[0],
+        lambda p: integrate.quad(lambda x: np.arctan(1 / (x - p)), 0, 1)[0],
+        lambda p: integrate.quad(lambda x: np.arctan((x - p) ** -1), 0, 1)[0],
+        lambda p: integrate.quad(lambda x: np.arctan(np.tan(x + p)), 0, 2)[0],
+        lambda p: integrate.quad(lambda x: np.angle(1j * (x - p) - 1), 0, 1)[0],
+        lambda p: integrate.quad(lambda x: np.sqrt(1j * (x - p) - 1).imag, 0, 1)[0],
+        lambda p: final(lambda t, y: [np.arctan2(t - p, -1.0)]),
     ],
 )
 def test_a_jump_that_moves_is_refused(model):
@@ -208,6 +215,20 @@ def test_a_jump_that_moves_is_refused(model):
 def test_a_kink_that_moves_is_not():
     payoff = lambda p: integrate.quad(lambda x: max(x - p, 0), 0, 1)[0]
     assert ad.grad(payoff)(0.3) == pytest.approx(-0.7)
+
+
+def test_a_removable_pole_and_the_smooth_side_of_a_cut_are_no_jumps():
+    sine_integral = lambda p: integrate.quad(lambda x: np.sin(x - p) / (x - p), 0, 1)[0]
+    assert ad.grad(sine_integral)(0.3) == pytest.approx(np.sin(0.3) / 0.3 - np.sin(0.7) / 0.7)
+    phase = lambda p: integrate.quad(lambda x: np.arctan2(x - p, 1.0), 0, 1)[0]
+    assert ad.grad(phase)(0.3) == pytest.approx(-np.arctan(0.3) - np.arctan(0.7))
+
+
+@pytest.mark.parametrize("ends", [(0, 1), (1, 0)])
+def test_an_integral_with_many_parameters(ends):
+    powers = np.arange(70)
+    area = lambda c: integrate.quad(lambda x: c @ x**powers, *ends, points=[0.5])[0]
+    np.testing.assert_allclose(ad.grad(area)(np.ones(70)), (ends[1] - ends[0]) / (powers + 1))
 
 
 def test_a_singular_end_that_moves():

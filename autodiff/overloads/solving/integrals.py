@@ -121,8 +121,10 @@ def _integrate(
 ) -> np.ndarray:
     options = {"epsabs": 0.0, "epsrel": 1.49e-8, "limit": 200, **options}
     if size > _SEPARATELY and "weight" not in options:
-        options.update(epsabs=1e-200, limit=10000, norm="max", full_output=True)
-        total, error, info = scipy.integrate.quad_vec(function, lower, upper, **options)
+        shared = {"epsrel": options["epsrel"], "points": options.get("points")}
+        total, error, info = scipy.integrate.quad_vec(
+            function, lower, upper, epsabs=1e-200, norm="max", full_output=True, **shared
+        )
         if info.status == 1 and error > 1e-5 * np.max(np.abs(total)):
             _refuse_divergent()
         return total

@@ -11,11 +11,10 @@ from autodiff.tape.indexing import write
 from autodiff.tape.tensor import Tensor, is_watched, look, wrap
 from gradients.operation import Array
 from gradients.primitive import Primitive
-from gradients.registry import default_registry
 from gradients.rules.indexing import add_at, setitem
 
 WRITES = (setitem, add_at)
-_HELD = ("stop_gradient", "solver_call")
+HELD = ("stop_gradient", "solver_call")
 
 
 class Step(NamedTuple):
@@ -104,7 +103,7 @@ class Program:
         """The slots whose values change with those inputs, other than through a held value."""
         found = {slot for position, slot in self.inputs.items() if position in positions}
         for step in self.steps:
-            if step.primitive and step.primitive.name not in _HELD:
+            if step.primitive and step.primitive.name not in HELD:
                 if not found.isdisjoint(step.inputs):
                     found.update(step.outputs)
         return found
@@ -117,22 +116,6 @@ class Program:
             if step.primitive is None
             or (step.primitive.name == "library_call" and self.inexact.intersection(step.outputs))
         )
-
-    def switches(self) -> list[Step]:
-        """The steps that a jump can come from: comparisons, roundings, remainders and signs."""
-        return [
-            step
-            for step in self.steps
-            if step.primitive is not None
-            and step.primitive.name not in _HELD
-            and (self.inexact.isdisjoint(step.outputs) or _jumps(step.primitive.name))
-        ]
-
-
-def _jumps(name: str) -> bool:
-    if name in ("sign", "heaviside", "remainder", "fmod", "absolute", "fabs", "copysign"):
-        return True
-    return name in default_registry and default_registry.lookup(name) is None
 
 
 def same(a: Array, b: Array) -> bool:

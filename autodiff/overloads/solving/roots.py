@@ -18,7 +18,7 @@ from gradients.primitive import Primitive
 from gradients.registry import register
 from gradients.rules.solves import solve
 
-_root = Primitive("root", lambda value, slack, *parameters, **_: snapshot(value), builtin=False)
+_root = Primitive("root", lambda value, scale, *parameters, **_: snapshot(value), builtin=False)
 
 
 class Composed(NamedTuple):
