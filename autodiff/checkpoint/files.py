@@ -26,14 +26,15 @@ def reading(path: Location) -> Iterator[BinaryIO]:
 def replacing(path: Location) -> Iterator[Path]:
     """A local file to fill. If the block ends well, it takes the place of `path`."""
     filesystem, name = _locate(path)
-    if "file" not in filesystem.protocol:
+    local = require("fsspec.implementations.local", "checkpoint").LocalFileSystem
+    if not isinstance(filesystem, local):
         with tempfile.TemporaryDirectory() as folder:
             draft = Path(folder, "draft")
             yield draft
             filesystem.put_file(str(draft), name)
         return
 
-    target = Path(name).expanduser().resolve()  # a link goes on pointing at the checkpoint
+    target = Path(name).resolve()  # a link goes on pointing at the checkpoint
     target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, since a rename is atomic only within one file system.
     with tempfile.TemporaryDirectory(prefix=".checkpoint-", dir=target.parent) as folder:
@@ -55,5 +56,7 @@ def _locate(path: Location) -> tuple[Any, str]:
             also=TypeError,
         )
     name = os.fspath(path)
-    # fsspec would read "::" in a plain file name as a chain of URLs.
-    return fsspec.url_to_fs(name) if "://" in name else (fsspec.filesystem("file"), name)
+    if "://" in name:
+        return fsspec.url_to_fs(name)
+    # fsspec would read "::" in a plain file name as a chain of URLs, and "file:" as a protocol.
+    return fsspec.filesystem("file"), str(Path(name).expanduser().absolute())

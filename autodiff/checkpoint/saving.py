@@ -59,9 +59,8 @@ def restore(path: Location, variables: Any) -> Any:
 
     Names and shapes must match, and a dtype may only widen. Otherwise nothing is changed.
 
-    Returns:
-        A nest like `variables`. It holds the same Variables and arrays, and the saved values in
-        the place of numbers, strings and None, which cannot change in place.
+    The result is a nest like `variables`. It holds the same Variables and arrays, and the saved
+    values in the place of numbers, strings and None, which cannot change in place.
 
     Examples:
         >>> ad.checkpoint.save("memory://run.safetensors", {"w": np.ones(2), "step": 7})

@@ -102,14 +102,21 @@ def test_the_safetensors_package_reads_our_files(path):
 
 
 @pytest.mark.parametrize(
-    "place", ["{}/new/folder/a", "{}/run[1]*::b.st", "file://{}/a", "memory://{}/a"]
+    "place", ["{}/new/folder/a", "{}/run[1]*::b.st", "file:a", "file://{}/a", "memory://{}/a"]
 )
-def test_paths_and_urls(tmp_path, place):
+def test_paths_and_urls(tmp_path, place, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     place = place.format(tmp_path)
     save(place, {"w": np.zeros(2)})
     save(place, {"w": np.ones(3)})
     assert_identical(load(place), {"w": np.ones(3)})
     assert "://" in place or Path(place).is_file()
+
+
+def test_a_save_through_a_cache_reaches_the_store_behind_it(tmp_path):
+    save(f"filecache::memory://{tmp_path}/a", 1.5)
+    assert load(f"memory://{tmp_path}/a") == 1.5
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_watched_tensor_is_saved_as_its_value(path):
