@@ -51,7 +51,7 @@ def public_objects():
                 yield pytest.param(value, id=f"{module.__name__}.{name}")
 
 
-@pytest.mark.parametrize("value", public_objects())
+@pytest.mark.parametrize("value", list(public_objects()))
 def test_a_public_name_has_a_docstring_whose_examples_hold(value):
     assert value.__doc__
     names = {"np": np, "ad": ad, "math": math, "gradients": gradients, "__name__": "__main__"}

@@ -5,7 +5,7 @@ Importing this gives GradientTape its `summary`, its `to_dot` and its picture in
 
 from autodiff.debug import pictures, summary
 from autodiff.debug.description import describe
-from autodiff.debug.explain import explain
+from autodiff.debug.explanation import explain
 from autodiff.debug.numerics import NumericsError, check_numerics
 from autodiff.tape.gradient_tape import GradientTape
 

@@ -13,7 +13,14 @@ from gradients.regions import Scattered, filled
 
 
 class NumericsError(AutodiffError, FloatingPointError):
-    """`check_numerics` met a NaN or an inf."""
+    """`check_numerics` met a NaN or an inf.
+
+    Examples:
+        >>> with ad.debug.check_numerics():  # doctest: +ELLIPSIS
+        ...     ad.grad(np.sqrt)(0.0)
+        Traceback (most recent call last):
+        autodiff.debug.NumericsError: In the backward pass, the gradient of 'sqrt' gave inf...
+    """
 
     __module__ = "autodiff.debug"
 

@@ -73,3 +73,4 @@ class CPU(Device):
 
 
 cpu = CPU()
+"""NumPy on the host: the device that is in use outside any `use` block."""

@@ -52,4 +52,6 @@ def _takes_one_argument(f: Callable[..., Any]) -> bool:
         inspect.signature(f).bind(None)
     except TypeError:
         return False
+    except ValueError:
+        pass  # a builtin without a signature, such as math.log
     return True

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import betaln
 
 import autodiff as ad
-from autodiff.testing import check_gradients
+from autodiff.testing import check_gradients, checker
 
 X = np.array([0.3, -1.2, 0.8])
 WIDE = np.logspace(-6, 6, 7)
@@ -140,6 +140,12 @@ def test_a_random_function_is_called_one():
 
 def test_compiled_derivatives():
     check_gradients(lambda x, n: np.sin(x) ** n, X, 3, order=2, jit=True)
+
+
+def test_a_compiled_derivative_that_goes_stale_is_noticed(monkeypatch):
+    monkeypatch.setattr(checker, "jit", lambda gradient: lambda point: gradient([X]))
+    with pytest.raises(AssertionError, match=r"under ad\.jit differs from the eager one"):
+        check_gradients(np.sin, X, jit=True)
 
 
 @pytest.mark.parametrize(

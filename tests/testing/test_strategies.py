@@ -1,3 +1,4 @@
+import math
 import subprocess
 import sys
 
@@ -47,6 +48,9 @@ def test_indexing(x, index):
 @gradient_property(strategies.well_conditioned(3), strategies.arrays(3), order=2, **FEW)
 def test_solve(a, b):
     return np.linalg.solve(a, b)
+
+
+test_a_builtin = gradient_property(strategies.arrays((), low=0), **FEW)(math.log)
 
 
 def test_a_failure_shrinks_to_a_small_input():

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from autodiff.compiler.jit import Jitted
-from autodiff.debug.text import Report
+from autodiff.debug.text import Report, counted
 from gradients.errors import Line, refusal
 
 _MOST_KERNELS = 20
@@ -32,7 +32,7 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
             "Write f = ad.jit(...), call f, and then ad.debug.explain(f).",
             also=TypeError,
         )
-    lines = [f"{jitted!r} has {_counted(len(jitted.replays), 'recording')}."]
+    lines = [f"{jitted!r} has {counted(len(jitted.replays), 'recording')}."]
     if jitted.eager_reason is not None:
         lines.append(f"It runs eagerly, because {jitted.eager_reason}")
     elif not jitted.replays:
@@ -44,10 +44,6 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
         inputs = replay.check(args, kwargs) if replay else jitted.replays[0].example
         lines += _kernels(replay or jitted.replays[0], inputs)
     return Report("\n".join(lines))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _kernels(replay: Any, inputs: Any) -> list[str]:
@@ -62,7 +58,7 @@ def _kernels(replay: Any, inputs: Any) -> list[str]:
         times = {call: min(seconds, run[call]) for call, seconds in times.items()}
     total = sum(times.values()) or 1.0
     lines = [
-        f"{_counted(len(times), 'kernel')} in {_counted(counts.total(), 'call')}; "
+        f"{counted(len(times), 'kernel')} in {counted(counts.total(), 'call')}; "
         f"{executable.table.arena_size:,} bytes of working memory.",
         "",
         "  time   calls  kernel",
@@ -80,7 +76,7 @@ def _kernels(replay: Any, inputs: Any) -> list[str]:
     if len(ranked) > len(shown):
         rest = sum(times[call] for call in ranked[len(shown) :])
         lines.append(
-            f"{rest / total:6.1%} {'':7}  {_counted(len(ranked) - len(shown), 'more kernel')}"
+            f"{rest / total:6.1%} {'':7}  {counted(len(ranked) - len(shown), 'more kernel')}"
         )
     callbacks = dict.fromkeys(f"  {c.name}, at {Line.at(c.sites[0])}" for c in ranked if c.callback)
     heading = "These call back into NumPy:" if callbacks else "Nothing calls back into NumPy."
