@@ -31,13 +31,18 @@ class Composed(NamedTuple):
 
 
 def as_root(
-    value: Array, residual: Function | Composed, parameters: Sequence[Array], scale: Array
+    value: Array,
+    residual: Function | Composed,
+    parameters: Sequence[Array],
+    scale: Array,
+    limits: Sequence[Array] = (),
 ) -> Array:
     """`value`, which moves with the parameters so that `residual(value, *parameters)` stays zero.
 
     `scale` is a size for the unknowns, beside their own. Convergence is judged against both.
+    `limits` are the lower and upper bounds, if the solver had any.
     """
-    return _root(value, scale, *parameters, residual=residual)
+    return _root(value, scale, *parameters, *limits, residual=residual, count=len(parameters))
 
 
 def gradient_of(objective: Function) -> Function:
@@ -52,9 +57,11 @@ def gradient_of(objective: Function) -> Function:
 
 @register("root", unused_inputs=(0,))
 def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
-    residual = op.attrs["residual"]
-    x, (_, scale, *parameters) = operand(op.outputs[0]), op.inputs
-    wanted = [i - 1 for i in range(2, len(op.inputs)) if i not in op.skip_input_indices]
+    residual, count = op.attrs["residual"], op.attrs["count"]
+    x, (_, scale, *others) = operand(op.outputs[0]), op.inputs
+    parameters, limits = others[:count], others[count:]
+    moving = [i - 1 for i in range(2, len(op.inputs)) if i not in op.skip_input_indices]
+    wanted = [i for i in moving if i <= count]
 
     def gradients() -> list[Array]:
         call = Linearized(residual.inline, [x, *parameters], [0, *wanted])
@@ -67,10 +74,14 @@ def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
         # One more Newton step tells whether this is a simple root at all.
         if not np.all(np.abs(step) <= 1e-3 * (np.max(np.abs(x)) + scale) + 1e-7):
             _refuse()
-        return call.pull([-np.reshape(weights, value.shape)], wanted)
+        if limits:  # a solver may stop short of the bound that holds it
+            reached = np.ravel(x) - np.ravel(step)
+            if np.any((reached < np.ravel(limits[0])) | (reached > np.ravel(limits[1]))):
+                _refuse()
+        return call.pull([-np.reshape(weights, value.shape)], wanted) if wanted else []
 
-    found = dict(zip(wanted, residual.retrying(gradients))) if wanted else {}
-    return [None, None, *[found.get(i + 1) for i in range(len(parameters))]]
+    found = dict(zip(wanted, residual.retrying(gradients))) if moving else {}
+    return [None, None, *[found.get(i + 1) for i in range(len(others))]]
 
 
 def _is_diagonal(call: Linearized, slope: Array) -> bool:
