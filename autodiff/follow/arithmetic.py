@@ -64,7 +64,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
             return unsee(plain(left, right))
         return claimed([plain(left, right)])
 
-    return hook if in_place else direct.binary(operator_primitive(name, BINARY[name]), hook)
+    return hook
 
 
 def _by_library(follower: Any, left: Any, right: Any, own: list[str], reflected: str) -> Any:
@@ -99,8 +99,16 @@ def _outranks_arrays(value: Any) -> bool:
     return hasattr(kind, "__array_priority__") or not hasattr(kind, "__array__")
 
 
-OPERATORS = {
-    f"{'i' * in_place}{name}": _operator(name, in_place)
-    for name in BINARY
-    for in_place in (False, True)
-}
+def _hooks(name: str) -> dict[str, Callable[[Any, Any], Any]]:
+    primitive = operator_primitive(name, BINARY[name])
+    in_place = _operator(name, in_place=True)
+    rebinding = direct.binary(primitive, in_place)
+
+    def update(left: Any, right: Any, /) -> Any:
+        writes = type(left._plain if type(left) is Tensor else left) is np.ndarray
+        return in_place(left, right) if writes else rebinding(left, right)
+
+    return {name: direct.binary(primitive, _operator(name, in_place=False)), f"i{name}": update}
+
+
+OPERATORS = {name: hook for operation in BINARY for name, hook in _hooks(operation).items()}

@@ -22,7 +22,7 @@ from autodiff.follow import standard
 from autodiff.follow.authors import Author, author, has_python_constructor
 from autodiff.follow.caches import COMPARISONS, comparing
 from autodiff.follow.reach import guard_adopted, hides_tensors
-from autodiff.overloads.arguments import Holds, replace_tensors, scan
+from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.opaque import call_plain, call_traced
 from autodiff.overloads.python.replacements import REPLACEMENTS
 from autodiff.overloads.standins import masked
@@ -189,6 +189,8 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
     if holds < Holds.TRACED and not hidden:
         if who is Author.COMPILED:
             _before_unfollowed(callee, args, kwargs, calls_back=False)
+        if holds is Holds.PLAIN:
+            return claimed([unfollowed(callee, *args, **kwargs)])
         return call_plain(callee, args, kwargs)
 
     result = NotImplemented if entry is None else invoke(entry, args, kwargs)

@@ -118,7 +118,7 @@ def _takes_part(tensor: Tensor, other: Any) -> bool:
 
 def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tensor, other: Any) -> Any:
-        if isinstance(self, Variable):
+        if type(self) is not Tensor and isinstance(self, Variable):
             return self.assign(plain(self._unwatched(), other))
         if type(self._plain) is not np.ndarray:
             return plain(self, other)  # a scalar is immutable: the name is rebound

@@ -84,8 +84,12 @@ class Cotangents:
         earlier = self.of.pop(old, None)
         self.of[old] = grad
         (self.owned.add if owned else self.owned.discard)(old)
-        if cleared.where is not None:
-            self._edit(setitem, old, 0.0, cleared.where, cleared.arrays, cleared.window)
+        index, arrays, window = cleared
+        if index is not None:
+            if self.plain and owned and window is None and not arrays:
+                grad[index] = 0.0
+            else:
+                self._edit(setitem, old, 0.0, index, arrays, window)
         if earlier is not None:
             self.add(old, earlier)
 

@@ -39,6 +39,8 @@ _BOUNDS = frozenset({int, type(None)})
 
 def split_index(index: Any) -> tuple[Index, list[Array]]:
     """An index as the part that is fixed, and the arrays that are operands."""
+    if type(index) is int:
+        return (index,), []
     parts: list[Any] = []
     arrays = []
     for part in index if isinstance(index, tuple) else (index,):
@@ -61,7 +63,7 @@ def split_index(index: Any) -> tuple[Index, list[Array]]:
 
 def read(source: Array, index: Any) -> Array:
     """`source[index]`."""
-    index, arrays = ((index,), ()) if type(index) is int else split_index(index)
+    index, arrays = split_index(index)
     if type(source) is Tensor and source._storage is not None:
         if source._plain is not source._storage.data and source._plain.size > direct.FEW:
             _locate(source)
@@ -111,14 +113,14 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
         data[()] = 0  # raises what NumPy raises
     if primitive is setitem and not arrays and _is_same_view(value, target, index):
         return  # the last step of `x[1:] += y`
-    if isinstance(value, Tensor):
+    if type(value) is Tensor:
         value = _fitted(value, data, index, arrays)
     storage, window = storage_of(target), None
     if data is not storage.data:
-        window = storage.window(data)
+        target, window = storage.whole(), storage.window(data)
         if window.may_overlap:
             refuse(value, "This write goes to a view whose entries overlap.", "Write into a copy.")
-    write(primitive, storage.whole(), value, index, arrays, window)
+    write(primitive, target, value, index, arrays, window)
 
 
 def _adopt_for_write(target: ndarray, value: Array) -> Tensor:
@@ -150,7 +152,7 @@ def _layout(view: ndarray) -> tuple[Any, ...]:
 
 def _fitted(value: Tensor, data: ndarray, index: Index, arrays: list[Array]) -> Array:
     """`value` without the leading axes of length one that an assignment tolerates."""
-    if value.ndim and value._plain.shape[0] == 1:
+    if type(value._plain) is ndarray and value._plain.shape[:1] == (1,):
         place = data[filled(index, [numbers_of(array) for array in arrays])]
         extra = value.ndim - np.ndim(place)
         if extra > 0 and type(place) is ndarray:
@@ -192,12 +194,13 @@ def write(
                 look(operand)  # if the caller catches this, its path depends on these numbers
             raise
     written = record_one(primitive, nodes, values, storage.data, attrs, tapes)
-    storage.node = written._node if isinstance(written, Tensor) else None
+    storage.node = whole._node = whole._seen = written._node if type(written) is Tensor else None
 
 
 def _rescue_saved_values(version: Node) -> None:
     """Give each saved value that lies in this memory a copy of its own."""
-    for node in dict.fromkeys([version, *[alias() for alias in version.aliases or ()]]):
+    views = [alias() for alias in version.aliases] if version.aliases else ()
+    for node in dict.fromkeys([version, *views]) if views else (version,):
         if node is not None and node.value is not None:
             node.value = context.devices.copy_saved(node.value) if placing else node.value.copy("K")
             node.aliases = []  # its memory is its own now

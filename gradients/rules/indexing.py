@@ -75,8 +75,9 @@ def add_at(base: Array, value: Array, *arrays: Array, index: Index, window: Wind
 
 def add_repeatedly(target: np.ndarray, index: Index, value: Array) -> None:
     if target.ndim == 1 and np.ndim(value):
-        # Left to broadcast these itself, NumPy 2.4 reads past the end of `value`.
-        value = np.broadcast_to(value, target[index].shape)
+        shape = target[index].shape
+        if np.shape(value) != shape:  # left to broadcast, NumPy 2.4 reads past the end of `value`
+            value = np.broadcast_to(value, shape)
     np.add.at(target, index, value)
 
 
@@ -94,11 +95,11 @@ def _written_part(op: ForwardOperation, grad: Array) -> Array:
     """The cotangent of what a write put down. A copy, since the engine goes on to edit `grad`."""
     window, arrays = op.attrs["window"], op.inputs[2:]
     if window is not None:
-        if not np.ndim(grad) or not has_order(grad, window.order):
+        if not grad.ndim or not has_order(grad, window.order):
             grad = copy(grad, order=window.order)
         grad = as_strided(grad, window=window)
     part = getitem(grad, *arrays, index=op.attrs["index"])
-    return copy(part) if np.ndim(part) or isinstance(part, np.ndarray) else part
+    return copy(part) if isinstance(part, np.ndarray) else part
 
 
 @register("setitem", unused_inputs=(0, 1), unused_outputs=ALL)
@@ -107,7 +108,7 @@ def setitem_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     part = None
     if 1 not in op.skip_input_indices:
         part = _written_part(op, grad)
-        if any(np.size(array) > 1 and array.dtype.kind != "b" for array in arrays):
+        if arrays and any(np.size(array) > 1 and array.dtype.kind != "b" for array in arrays):
             shape = (window or op.inputs[0]).shape
             part = np.where(last_writes(*arrays, index=index, shape=shape), part, 0)
     return [Cleared(index, arrays, window), part, *[None] * len(arrays)]

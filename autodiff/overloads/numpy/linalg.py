@@ -9,7 +9,7 @@ from numpy.linalg import _umath_linalg
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, setting
 from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched
+from autodiff.tape.tensor import Tensor, is_watched
 from gradients.operation import Array
 from gradients.rules import determinants, solves, spectra
 from gradients.rules.arithmetic import cast
@@ -146,4 +146,7 @@ def squared(x: Array) -> Array:
 
 def cone_root(squares: Array) -> Array:
     """The root of a sum of squares, with the subgradient 0 at the tip."""
-    return np.where(squares == 0, 0, np.sqrt(squares))[()]
+    at_tip = squares == 0
+    if not isinstance(at_tip, Tensor) and not at_tip.any():  # under jit it is a Tensor
+        return np.sqrt(squares)
+    return np.where(at_tip, 0, np.sqrt(squares))[()]
