@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import follow
-from autodiff.follow.reach import arrays_within
+from autodiff.follow.reach import arrays_within, guard_adopted
 from autodiff.overloads.arguments import replace_tensors, scan
 from autodiff.tape import nests
 from autodiff.tape.context import context
@@ -75,7 +75,10 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 def _call(operation: Primitive, function: Any, inputs: Any, attrs: dict[str, Any]) -> Any:
     """Not a closure, which would take the engine's state along when it is sent to a worker."""
     attrs = replace_tensors(attrs, lambda x: escape(x, f"passed to {operation.name} by keyword"))
-    if not scan(inputs):
+    objects = [function, attrs]
+    holds = scan(inputs, objects)
+    guard_adopted(function, "is a primitive, which is not followed", objects)
+    if not holds:
         # Under jit, what it reads from outside has to be guarded.
         return (function if context.tracer is None else follow(function))(*inputs, **attrs)
     kept = nests.map_leaves(lambda x: x.copy() if type(x) is np.ndarray else x, attrs)

@@ -1,7 +1,7 @@
 """`recompute_grad`: running a function again instead of keeping its values."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -12,14 +12,14 @@ from autodiff.tape.backward import backward
 from autodiff.tape.context import context, enter, leave
 from autodiff.tape.forward import as_operand
 from autodiff.tape.linking import detached
-from autodiff.tape.node import merge
+from autodiff.tape.node import Node, merge
 from autodiff.tape.recording import Recording
 from autodiff.tape.tensor import Tensor, node_of, numbers_of
 from autodiff.transforms.blocks import Block
 from autodiff.transforms.evaluation import plain
 from autodiff.wrapper import transformed
 from gradients.errors import refusal
-from gradients.operation import Array
+from gradients.operation import Array, ForwardOperation, Unused
 
 P = ParamSpec("P")
 
@@ -46,13 +46,17 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     checksums = list(map(_checksum, results))
     variables = [v for v in outside.values() if v is not None]
     checksums += map(_checksum, variables)  # equal results can still have other slopes
+    arguments = [node_of(x) if isinstance(x, Tensor) else None for x in block.leaves]
+    sources = [node for node in (*arguments, *outside) if node]
+    # Only a tape that watches every source has seen all that the second run will record.
+    whole = [ops for tape, ops in block.operations() if all(tape in n.tapes for n in sources)]
+    traits = _traits(whole[0]) if whole else None
     registry = block.tapes[-1].registry if block.tapes else None
 
     def pullback(*cotangents: Array) -> list[Array]:
         assert registry is not None
         again = Recording(registry, watch_accessed_variables=False)
-        arguments = [node_of(x) if isinstance(x, Tensor) else None for x in block.leaves]
-        for node in filter(None, [*arguments, *outside]):
+        for node in sources:
             node.tapes = merge(node.tapes, (again,))
         again.watched = {id(v): (v, []) for v in variables}
         again.recording = True
@@ -63,7 +67,11 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
             again.recording = False
             used = {id(x) for op in again.operations for x in op.inputs} | set(map(id, ends))
             lost = any(v is None and id(node) not in used for node, v in outside.items())
-            if lost or list(map(_checksum, [*redone, *variables])) != checksums:
+            strayed = traits is not None and any(
+                value is not None and (place, None) not in traits
+                for place, value in _traits(again.operations) - traits
+            )
+            if lost or strayed or list(map(_checksum, [*redone, *variables])) != checksums:
                 raise refusal(
                     f"{getattr(f, '__name__', f)} gave another result when it was recomputed.",
                     "Pass it, as arguments, whatever changes between calls: Variables that are "
@@ -76,7 +84,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         finally:
             leave(again)
             again.close()
-            for node in filter(None, [*arguments, *outside]):
+            for node in sources:
                 node.tapes = tuple(tape for tape in node.tapes if tape is not again)
         parts = [[found.pop(node) for node in group if node in found] for group in groups]
         return [plain(sum(part[1:], part[0])) if part else None for part in parts]
@@ -88,6 +96,28 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
             # If one of these values got out of f by another way, using it is refused.
             node.tapes = tuple(tape.missed if other is tape else other for other in node.tapes)
     return nesting.unflatten(block.link("recompute_grad", list(outside), frozen, pullback))
+
+
+def _traits(operations: Sequence[ForwardOperation]) -> set[tuple[Any, Any]]:
+    """What decides the slopes, which can differ where the results are equal, as at zero.
+
+    That is each operation's name, index and constants. None stands for another recorder's value.
+    """
+    traits: set[tuple[Any, Any]] = set()
+    checksums: dict[int, int] = {}
+    for op in operations:
+        traits.add((op.op_name, repr(op.attrs.get("index"))))
+        for position in op.skip_input_indices:
+            value, place = op.inputs[position], (op.op_name, position)
+            if type(value) is Node:
+                traits.add((place, None))
+            elif type(value) is np.ndarray:
+                if id(value) not in checksums:
+                    checksums[id(value)] = _checksum(value)
+                traits.add((place, checksums[id(value)]))
+            elif type(value) is not Unused:
+                traits.add((place, repr(value)))
+    return traits
 
 
 def _checksum(value: Array) -> int:

@@ -99,6 +99,36 @@ def test_recomputing_notices_an_assigned_variable_where_the_result_is_the_same()
         tape.gradient(y, x)
 
 
+@pytest.mark.parametrize(
+    ("apply", "settings"),
+    [
+        (lambda k, x: k * x, [1.0, 2.0]),
+        (lambda a, x: a * x, [X, 2 * X]),
+        (lambda i, x: x[i], [0, 1]),
+        (lambda f, x: f(x), [np.sin, np.square]),
+    ],
+)
+def test_recomputing_notices_a_loop_variable_where_the_result_is_the_same(apply, settings):
+    def total(x):
+        return np.sum([ad.recompute_grad(lambda x: apply(s, x))(x) for s in settings])  # noqa: B023
+
+    with pytest.raises(ad.AutodiffError, match="recomputed"):
+        ad.grad(total)(np.zeros(2))
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_primitive_cannot_read_a_work_array_that_holds_watched_values(watched):
+    work = np.zeros(1)
+    scaled = ad.primitive("scaled")(lambda x: x * work[0])
+
+    def loss(x):
+        work[0] = x
+        return x + scaled(x if watched else 3.0)
+
+    with pytest.raises(ad.AutodiffError, match="is a primitive"):
+        ad.grad(loss)(2.0)
+
+
 def test_a_primitive_keeps_a_list_as_it_was_at_the_call():
     weighted = ad.primitive("weighted")(lambda x, *, weights: x * weights)
     registry = gradients.default_registry.copy()
