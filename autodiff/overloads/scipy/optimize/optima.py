@@ -1,13 +1,14 @@
 """Minimisers. An optimum is a root of the gradient, in the unknowns that no bound holds."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.optimize.roots import (
     arguments_of,
     half_squares,
@@ -21,8 +22,6 @@ from autodiff.overloads.solving.calls import UserFunction, by_product, note_effe
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, operand, peek, setting
-from autodiff.tape.linking import detached, link
-from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 
 _LOSSES: dict[str, Callable[[Array], Array]] = {
@@ -36,25 +35,33 @@ _LOSSES: dict[str, Callable[[Array], Array]] = {
 
 def _with_value(value: Array, formula: Array) -> Array:
     """SciPy's `value`, with the derivative of `formula`, which is the same number."""
-    formula = np.reshape(operand(formula), np.shape(value))[()]
-    return value + (formula - detached(formula))
+    return with_slope_of(value, np.reshape(operand(formula), np.shape(value))[()])
 
 
-def _interior(x: Array, limits: Any, solver: str) -> Array:
-    """`x`; if it lies on a bound, with a gradient that is refused."""
-    low, high = map(operand, limits)
+def _interior(x: Array, limits: Sequence[Array]) -> Sequence[Array]:
+    """The bounds, drawn in a little: an optimum that only touches one is at a kink."""
     margin = 1e-7 * np.abs(x) + 1e-10
-    if not np.any((x - low <= margin) | (high - x <= margin)):
-        return x
-    sources = [value for value in (x, low, high) if is_watched(value)]
-    return link(f"scipy.optimize.{solver} at a bound", sources, [x], {})[0] if sources else x
+    return limits and [limits[0] + margin, limits[1] - margin]
 
 
-def _limits(bounds: Any) -> tuple[Any, Any]:
-    if isinstance(bounds, optimize.Bounds):
-        return bounds.lb, bounds.ub
+def _limits(bounds: Any) -> Sequence[Array]:
+    """The lower and the upper bounds, from a pair for each unknown. Empty if there are none."""
+    if bounds is None or isinstance(bounds, optimize.Bounds):
+        return _ends(bounds)
     pairs = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in bounds]
-    return [a for a, _ in pairs], [b for _, b in pairs]
+    return _ends(list(zip(*pairs)))
+
+
+def _ends(bounds: Any) -> Sequence[Array]:
+    """The same, from one pair for all the unknowns."""
+    if isinstance(bounds, optimize.Bounds):
+        bounds = bounds.lb, bounds.ub
+    return [] if bounds is None else [inexact(end) for end in bounds]
+
+
+def _optimum(x: Array, function: UserFunction, scale: Array, limits: Sequence[Array]) -> Any:
+    """The place with its derivative, and the callback's result there."""
+    return settled(x, function, scale, gradient_of(function.callback), _interior(x, limits))
 
 
 @overload(optimize.minimize, always=True)
@@ -70,10 +77,7 @@ def minimize(*args: Any, **kwargs: Any) -> Any:
     note_effect("scipy.optimize.minimize", given.get("callback"))
     if constraints:
         _refuse_constraints(function, given["constraints"])
-    x, value = settled(result.x, function, size_of(given["x0"]), gradient_of(function.callback))
-    if given.get("bounds") is not None:
-        inside = _interior(x, _limits(given["bounds"]), "minimize")
-        x, value = (x, value) if inside is x else (inside, function(inside))
+    x, value = _optimum(result.x, function, size_of(given["x0"]), _limits(given.get("bounds")))
     result.x, result.fun = x, _with_value(result.fun, value[0] if function.several else value)
     mark_by_products(result, "minimize", x)
     return result
@@ -105,7 +109,7 @@ def minimize_scalar(*args: Any, **kwargs: Any) -> Any:
     result, tracked = solve(optimize.minimize_scalar, **given)
     if tracked:
         scale = size_of(given.get("bracket"), given.get("bounds"), 1e-3)
-        result.x, value = settled(result.x, function, scale, gradient_of(function.callback))
+        result.x, value = _optimum(result.x, function, scale, _ends(given.get("bounds")))
         result.fun = _with_value(result.fun, value)
     return result
 
@@ -123,7 +127,8 @@ def _fmin(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         unsupported(f"{name} with retall", "Leave retall out.")
     x, *info = result if given.get("full_output") else (result,)
     scale = size_of(1e-3, *map(given.get, ("x0", "x1", "x2", "brack")))
-    x, value = settled(x, function, scale, gradient_of(function.callback))
+    limits = _ends((given["x1"], given["x2"]) if solver is optimize.fminbound else None)
+    x, value = _optimum(x, function, scale, limits)
     if not info:
         return x
     estimates = [by_product(f"an estimate of {name}", part, x) for part in info[1:]]
@@ -145,10 +150,7 @@ def fmin_l_bfgs_b(*args: Any, **kwargs: Any) -> Any:
     if not tracked:
         return result
     note_effect(name, given.get("callback"))
-    x, value = settled(result[0], function, size_of(given["x0"]), gradient_of(function.callback))
-    if given.get("bounds") is not None:
-        inside = _interior(x, _limits(given["bounds"]), "fmin_l_bfgs_b")
-        x, value = (x, value) if inside is x else (inside, function(inside))
+    x, value = _optimum(result[0], function, size_of(given["x0"]), _limits(given.get("bounds")))
     mark_by_products(result[2], "fmin_l_bfgs_b", x)
     return x, _with_value(result[1], value[0] if with_slope else value), result[2]
 
@@ -164,11 +166,6 @@ def _optimality(residuals: Function, given: dict[str, Any]) -> Function:
     return gradient_of(Derived(residuals, lambda *x: [_cost(residuals.inline(*x)[0], loss, scale)]))
 
 
-def _fit_limits(given: dict[str, Any]) -> Any:
-    bounds = given.get("bounds", (-np.inf, np.inf))
-    return _limits(bounds) if isinstance(bounds, optimize.Bounds) else bounds
-
-
 @overload(optimize.least_squares, always=True)
 def least_squares(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.least_squares, args, kwargs)
@@ -178,9 +175,10 @@ def least_squares(*args: Any, **kwargs: Any) -> Any:
     if not tracked:
         return result
     note_effect("scipy.optimize.least_squares", given.get("callback"))
-    x, _ = settled(result.x, function, size_of(given["x0"]), _optimality(function.callback, given))
-    result.x = _interior(x, _fit_limits(given), "least_squares")
-    result.fun = _with_value(result.fun, function(result.x))
+    residual = _optimality(function.callback, given)
+    limits = _interior(result.x, _ends(given.get("bounds")))
+    x, value = settled(result.x, function, size_of(given["x0"]), residual, limits)
+    result.x, result.fun = x, _with_value(result.fun, value)
     cost = _cost(result.fun, given.get("loss", "linear"), given.get("f_scale", 1.0))
     result.cost = _with_value(result.cost, cost)
     mark_by_products(result, "least_squares", x)
@@ -210,10 +208,11 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
     model, xdata, ydata = given["f"], given["xdata"], inexact(given["ydata"])
     if isinstance(xdata, list | tuple | np.ndarray):
         xdata = inexact(xdata)
+    limits = _ends(given.get("bounds"))
     if given.get("p0") is None:
         count = len(inspect.signature(model).parameters) - 1
-        low, high = (np.broadcast_to(b, count).astype(float) for b in peek(_fit_limits(given)))
-        given["p0"] = _feasible_start(low, high)
+        ends = peek(limits) or (-np.inf, np.inf)
+        given["p0"] = _feasible_start(*[np.broadcast_to(end, count).astype(float) for end in ends])
     for name in ("f", "jac"):
         if callable(given.get(name)):
             given[name] = UserFunction(_spread, (given[name], xdata))
@@ -233,8 +232,7 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
 
     inputs = [ydata, inexact(1.0 if sigma is None else sigma), *function.callback.tensors()]
     optimality = _optimality(Derived(function.callback, residuals), given)
-    x = as_root(result[0], optimality, inputs, size_of(given["p0"]))
-    x = _interior(x, _fit_limits(given), "curve_fit")
+    x = as_root(result[0], optimality, inputs, size_of(given["p0"]), _interior(result[0], limits))
     if given.get("full_output"):
         result[2]["fvec"] = _with_value(result[2]["fvec"], residuals(x, *inputs)[0])
         mark_by_products(result[2], "curve_fit", x)

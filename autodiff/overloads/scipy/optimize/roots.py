@@ -47,7 +47,11 @@ def size_of(*starts: Any) -> Array:
 
 
 def settled(
-    value: Array, function: UserFunction, scale: Array, residual: Function | None = None
+    value: Array,
+    function: UserFunction,
+    scale: Array,
+    residual: Function | None = None,
+    limits: Sequence[Array] = (),
 ) -> tuple[Array, Any]:
     """The root with its derivative, and the callback's result there.
 
@@ -56,7 +60,7 @@ def settled(
     callback = function.callback
     if residual is None:
         residual = Derived(callback, lambda *inputs: callback.inline(*inputs)[:1])
-    root = as_root(value, residual, callback.tensors(), scale)
+    root = as_root(value, residual, callback.tensors(), scale, limits)
     return root, function(np.copy(root) if np.ndim(root) else root)
 
 

@@ -1,0 +1,30 @@
+"""An optimum that a bound holds is refused, even if the solver stops short of that bound."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize
+
+import autodiff as ad
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda p: optimize.minimize_scalar(lambda x: (x - 5) ** 2, bounds=(0, p)).x,
+        lambda p: optimize.minimize(lambda x: (x[0] - 2 * p) ** 2, [0.0], bounds=[(0, 1)]).x[0],
+        lambda p: optimize.minimize(lambda x: p * x[0], [0.5], bounds=[(0, 1)]).x[0],
+        lambda p: optimize.fminbound(lambda x: (x + p) ** 2, 0, 1000),
+        lambda p: optimize.least_squares(
+            lambda x: np.array([x[0] + p / 500, np.sinh(x[1] - 1), 30]), [1.0, 2], bounds=(0, 9)
+        ).x[0],
+    ],
+)
+def test_an_optimum_on_or_just_short_of_its_bound_is_refused(place):
+    with pytest.raises(ad.AutodiffError, match="interior optimum"):
+        ad.grad(place)(0.5)
+
+
+def test_a_bound_that_is_not_reached_has_no_gradient():
+    place = lambda p: optimize.fminbound(lambda x: (x - p[0]) ** 2, 0, p[1])
+    assert_allclose(ad.grad(place)(np.array([1.0, 3.0])), [1, 0])
