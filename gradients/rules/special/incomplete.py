@@ -18,6 +18,7 @@ from gradients.formulas import elementwise
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register
+from gradients.rules.special.error import normal_density
 from gradients.rules.special.gamma import polygamma
 from gradients.rules.special.tools import raised, sp, summed
 
@@ -134,7 +135,7 @@ def _gamma_by_a(a: Array, x: Array) -> Array:
     return cdf_by_shapes(np.log(x), a, family="gamma", orders=(1,))
 
 
-def beta_density(a: Array, b: Array, x: Array) -> Array:
+def _beta_density(a: Array, b: Array, x: Array) -> Array:
     return np.exp(sp.xlogy(a - 1.0, x) + sp.xlog1py(b - 1.0, -x) - sp.betaln(a, b))
 
 
@@ -166,13 +167,13 @@ def _register_tail(suffix: str, sign: int) -> None:
         f"betainc{suffix}",
         lambda g, x, y, z: sign * g * _beta_by_a(x, y, z),
         lambda g, x, y, z: sign * g * _beta_by_b(x, y, z),
-        lambda g, x, y, z: sign * g * beta_density(x, y, z),
+        lambda g, x, y, z: sign * g * _beta_density(x, y, z),
     )
     elementwise(
         f"betainc{suffix}inv",
-        lambda g, x, y, out: g * _per(_beta_by_a(x, y, out), beta_density(x, y, out)),
-        lambda g, x, y, out: g * _per(_beta_by_b(x, y, out), beta_density(x, y, out)),
-        lambda g, x, y, out: sign * g / beta_density(x, y, out),
+        lambda g, x, y, out: g * _per(_beta_by_a(x, y, out), _beta_density(x, y, out)),
+        lambda g, x, y, out: g * _per(_beta_by_b(x, y, out), _beta_density(x, y, out)),
+        lambda g, x, y, out: sign * g / _beta_density(x, y, out),
     )
 
 
@@ -181,7 +182,10 @@ _register_tail("c", -1)
 
 
 def _student_density(df: Array, t: Array) -> Array:
-    return sp.poch(df / 2, 0.5) / np.sqrt(pi * df) * np.exp(-(df + 1) / 2 * np.log1p(t * t / df))
+    normal = df == np.inf
+    df = np.where(normal, 1, df)
+    density = sp.poch(df / 2, 0.5) / np.sqrt(pi * df) * np.exp(-(df + 1) / 2 * np.log1p(t * t / df))
+    return np.where(normal, normal_density(t), density)
 
 
 def _student_by_df(df: Array, t: Array) -> Array:

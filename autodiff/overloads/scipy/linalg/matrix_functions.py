@@ -15,6 +15,7 @@ from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules import matrix_functions, solves, spectra
 from gradients.rules.arithmetic import cast
+from gradients.rules.bases import ties
 
 
 @overload(linalg.expm)
@@ -93,4 +94,9 @@ def funm(A: Any, func: Callable[..., Any], disp: bool = True) -> Any:
 def _funm(A: Any, func: Callable[..., Any]) -> Array:
     a = square(A, True, promote=True)
     values, vectors = spectra.eig(a)
+    if is_watched(a) and np.sum(ties(values)) > len(values):
+        unsupported(
+            "scipy.linalg.funm of a matrix with a repeated eigenvalue",
+            "Write it with expm, logm, sqrtm, sinm or cosm, which are smooth here.",
+        )
     return _real_if_possible(solves.solve(vectors.T, (vectors * func(values)).T).T, a)

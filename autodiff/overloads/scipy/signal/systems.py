@@ -1,0 +1,101 @@
+"""Linear systems. SciPy's source is followed, except where it takes a short cut.
+
+It drops a leading coefficient or an input that is exactly zero, and skips a factor of one. That is
+where a fit often starts, and the gradient by that number would be lost.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.signal import _filter_design, _ltisys
+
+from autodiff.overloads.arguments import Holds, scan
+from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.tools import operand
+from autodiff.tape.context import context
+from autodiff.tape.sensitivity import varies
+from autodiff.tape.tensor import is_watched, numbers_of
+from gradients.operation import Array
+
+_NOISE = 1e-10  # relative; where terms cancel, as in `ss2tf`, their slopes leave rounding behind
+
+
+def _original(function: Any, *args: Any) -> Any:
+    return context.follow(function, overloads=False)(*args)
+
+
+def _first_moving_zero(coefficients: Array) -> int | None:
+    """Its place among the leading zeros of a polynomial, or of a stack of them."""
+    for place in range(coefficients.shape[-1] if is_watched(coefficients) else 0):
+        if np.any(coefficients[..., place] != 0):
+            break
+        if varies(coefficients[..., place], _NOISE * np.max(np.abs(numbers_of(coefficients)))):
+            return place
+    return None
+
+
+def _require_fixed_degree(name: str, *polynomials: Any) -> None:
+    if any(_first_moving_zero(np.atleast_1d(operand(p))) is not None for p in polynomials):
+        unsupported(
+            f"scipy.signal.{name} with a leading coefficient that passes through zero",
+            "A root is at infinity there. Leave that coefficient out, or start away from zero.",
+        )
+
+
+def _aligned(b: Any) -> Array:
+    """Numerators of any lengths, as one array."""
+    if not isinstance(b, list | tuple) or not len(b) or not operand(b[0]).ndim:
+        return np.atleast_1d(operand(b))
+    width = max(map(len, b))
+    return np.stack([np.pad(operand(row), (width - len(row), 0)) for row in b])
+
+
+@overload(_filter_design.normalize)
+def normalize(b: Any, a: Any) -> tuple[Array, Array]:
+    """The numerator has the length that it has at every point nearby."""
+    if scan((b, a)) is not Holds.WATCHED:
+        return NotImplemented
+    _require_fixed_degree("normalize", a)
+    numerator, denominator = _original(_filter_design.normalize, b, a)
+    whole = _aligned(b)
+    first = _first_moving_zero(whole)
+    if first is not None:
+        lead = np.atleast_1d(operand(a))[-len(denominator)]
+        numerator = np.reshape(whole[..., first:] / lead, (*numerator.shape[:-1], -1))
+    return numerator, denominator
+
+
+@overload(_filter_design.tf2zpk)
+def tf2zpk(b: Any, a: Any) -> Any:
+    _require_fixed_degree("tf2zpk", _aligned(b))
+    return NotImplemented
+
+
+@overload(_filter_design.bilinear)
+def bilinear(b: Any, a: Any, fs: Any = 1.0) -> Any:
+    _require_fixed_degree("bilinear", b, a)
+    return NotImplemented
+
+
+@overload(_filter_design.lp2hp)
+def lp2hp(b: Any, a: Any, wo: Any = 1.0) -> Any:
+    """At a cutoff of one, twice the cutoff for a prototype twice as wide."""
+    wo = operand(wo)
+    if not is_watched(wo) or np.ravel(wo)[0] != 1:
+        return NotImplemented
+    b, a = (np.atleast_1d(operand(p)) for p in (b, a))
+    b, a = (p * np.float32(0.5) ** np.arange(len(p), dtype=np.float32)[::-1] for p in (b, a))
+    return _original(_filter_design.lp2hp, b, a, 2 * wo)
+
+
+@overload(_ltisys.lsim)
+def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> Any:
+    """The response is linear in the input: for zeros, it is that to U + 1 less that to ones."""
+    if scan((U,)) is not Holds.WATCHED or not operand(U).ndim or np.any(operand(U) != 0):
+        return NotImplemented
+    ones = np.ones(operand(U).shape)
+    times, *free = _original(_ltisys.lsim, system, None, T, X0, interp)
+    moved, fixed = (
+        _original(_ltisys.lsim, system, u, T, None, interp)[1:] for u in (operand(U) + ones, ones)
+    )
+    return times, *[own + (more - less) for own, more, less in zip(free, moved, fixed)]
