@@ -100,10 +100,12 @@ def eigenpairs(
 @register("eigenpairs", unused_inputs=(4, 5), default_zeros=False)
 def eigenpairs_grad(op: ForwardOperation, by_values: Array, by_vectors: Array) -> tuple[Array, ...]:
     (_, _, rows, columns, _, _), (values, vectors) = op.inputs, op.outputs
+    if not values.size:
+        return (None,) * 6
     left, stretch = 0, 0
     if by_values is not None:
         left = vectors * bases.shared(by_values, values)
-    if by_vectors is not None and values.size:
+    if by_vectors is not None:
         if vectors.dtype.kind == "c":
             torque = bases.torque_on(vectors, by_vectors)
             bases.require_phase_free(op, torque, by_vectors, np.True_)
@@ -115,8 +117,6 @@ def eigenpairs_grad(op: ForwardOperation, by_values: Array, by_vectors: Array) -
         first = _sampled(factor, rows, conjugate(vectors), columns)
         return 0.5 * (first + _sampled(vectors, rows, conjugate(factor), columns))
 
-    if not values.size:
-        return (None,) * 6
     by_mass = None
     if 1 not in op.skip_input_indices:
         by_mass = -hermitian_part(left * values + vectors * stretch)

@@ -9,7 +9,8 @@ from scipy.sparse import csgraph
 
 from tests.cases import Case, positive, real
 
-STARTS, ENDS = np.array([0, 1, 2, 3, 0, 1, 2]), np.array([1, 2, 3, 0, 2, 0, 4])
+# In some releases, SciPy's own minimum_spanning_tree takes no other type of index.
+STARTS, ENDS = np.array([[0, 1, 2, 3, 0, 1, 2], [1, 2, 3, 0, 2, 0, 4]], np.int32)
 
 
 def graph(x):

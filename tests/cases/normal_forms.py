@@ -23,7 +23,8 @@ def schur_moduli(a, *options, **more):
 
 
 def truncated(a):
-    u, s, vh = sla.svds(sparse.csr_array(a), k=2 - np.iscomplexobj(a))
+    """Without `rng`, some releases draw from np.random, which `jit` cannot replay."""
+    u, s, vh = sla.svds(sparse.csr_array(a), k=2 - np.iscomplexobj(a), rng=0)
     return u * s @ vh
 
 

@@ -57,6 +57,7 @@ def edited(x):
     a[1, 1] = x[0] ** 2
     a *= x[1]
     a.eliminate_zeros()
+    a.sort_indices()
     return a @ x[:3]
 
 

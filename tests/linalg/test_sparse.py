@@ -71,3 +71,56 @@ def test_a_dense_result_keeps_the_arithmetic_of_np_matrix():
         return (sums.T * sums)[0, 0]
 
     assert_allclose(ad.grad(total)(WEIGHTS), 2 * WEIGHTS)
+
+
+def scale(a):
+    a *= 2
+
+
+def set_entries(a):
+    a[0, 1] = a[1, 1]
+    a.setdiag(5.0)
+
+
+@pytest.mark.parametrize(
+    ("cls", "derive", "write"),
+    [
+        (sparse.csr_array, sparse.csr_matrix, scale),
+        (sparse.csr_array, lambda a: sparse.csr_array(a, copy=True), scale),
+        (sparse.csr_array, lambda a: a.tocoo(copy=False), scale),
+        (sparse.csc_array, lambda a: a.tocoo(), scale),
+        (sparse.csr_array, lambda a: a.conj(copy=False), scale),
+        (sparse.coo_array, lambda a: a.T, scale),
+        (sparse.csr_array, lambda a: a.T, set_entries),
+        (sparse.dia_array, lambda a: sparse.spdiags(a.data, a.offsets, 3, 3), scale),
+    ],
+)
+def test_a_write_reaches_the_source_exactly_when_it_does_in_scipy(cls, derive, write):
+    def total(x):
+        a = cls(np.outer(x, WEIGHTS))
+        write(derive(a))
+        return WEIGHTS @ a.toarray() @ WEIGHTS
+
+    slopes = [total(WEIGHTS + unit) - total(WEIGHTS) for unit in np.eye(3)]
+    value, gradient = ad.value_and_grad(total)(WEIGHTS)
+    assert_allclose([value, *gradient], [total(WEIGHTS), *slopes])
+
+
+def test_sorting_keeps_duplicates():
+    def stored(x):
+        a = sparse.csr_array((1 * x, [1, 0, 1], [0, 3]))
+        a.sort_indices()
+        return a.data
+
+    assert_allclose(ad.jacobian(stored)(WEIGHTS), np.eye(3)[[1, 0, 2]])
+
+
+def test_trans_may_be_in_lower_case():
+    solved = lambda x: linalg.splu(sparse.csc_array(np.tri(3) * x)).solve(WEIGHTS, "t")
+    assert_allclose(ad.vjp(solved, WEIGHTS)[0], solved(WEIGHTS))
+
+
+def test_a_triangular_solve_refuses_a_full_matrix():
+    solved = lambda x: linalg.spsolve_triangular(sparse.csr_array(np.eye(3) + x), WEIGHTS)[0]
+    with pytest.raises(ad.AutodiffError, match="not triangular"):
+        ad.grad(solved)(WEIGHTS)

@@ -11,7 +11,6 @@ from scipy import sparse
 from autodiff.overloads.scipy.sparse.construction import with_values
 from autodiff.overloads.scipy.sparse.dense import as_dense, dense_like
 from autodiff.overloads.scipy.sparse.entries import (
-    CLASSES,
     Entries,
     added_at,
     entries,
@@ -19,7 +18,6 @@ from autodiff.overloads.scipy.sparse.entries import (
     method,
     replace,
 )
-from autodiff.overloads.table import overload
 from autodiff.overloads.tools import axes_of
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign
@@ -218,27 +216,16 @@ def power(a: Any, n: Any, dtype: Any = None) -> Any:
 
 
 method("__abs__")(partial(_map, np.abs))
-for _name in [
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctanh",
-    "deg2rad",
-    "expm1",
-    "log1p",
-    "rad2deg",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-]:
-    overload(*(getattr(cls, _name, None) for cls in CLASSES))(partial(_map, getattr(np, _name)))
+for _name in (
+    *("arcsin", "arcsinh", "arctan", "arctanh", "deg2rad", "expm1", "log1p", "rad2deg"),
+    *("sin", "sinh", "sqrt", "tan", "tanh"),
+):
+    method(_name)(partial(_map, getattr(np, _name)))
 
 
 @method("conjugate")
 def conjugate(a: Any, copy: bool = True) -> Any:
-    return with_values(a, np.conjugate)
+    return with_values(a, np.conjugate) if copy or a.dtype.kind == "c" else a
 
 
 def _extreme(function: np.ufunc, a: Any, other: Any) -> Any:

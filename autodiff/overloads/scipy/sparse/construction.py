@@ -1,5 +1,6 @@
 """Making sparse matrices, converting them, and joining them."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
@@ -38,6 +39,8 @@ def _construct(
     shape, options = setting(shape), setting(options)
     if isinstance(arg1, tuple) and all(map(is_scalar, arg1)):
         return unfollowed(cls, setting(arg1), shape, dtype, **options)
+    if _lends_data(arg1, cls._format) and shape in (None, arg1._shape) and not options:
+        arg1, shape = _stored_form(arg1, cls._format), arg1._shape
     if not isinstance(arg1, tuple):
         source = entries(arg1 if sparse.issparse(arg1) else as_dense(arg1))
         if issubclass(cls, sparse.spmatrix) and len(source.shape) == 1:
@@ -56,6 +59,25 @@ def _construct(
     return holding(result, values if values.ndim == result.data.ndim else values[None])
 
 
+def _lends_data(a: Any, format: str) -> bool:
+    """Whether SciPy can convert `a` without a copy, so that a write reaches both matrices."""
+    if not sparse.issparse(a) or len(a._shape) != 2 or a._format in ("lil", "dok"):
+        return False
+    return a._format == format or (format == "coo" and a._format in ("csr", "csc"))
+
+
+def _stored_form(a: Any, format: str) -> tuple[Any, ...]:
+    """The constructor's argument for a matrix on the same `data`."""
+    notice(a)
+    if format == "coo":
+        return a.data, entries(a).coords
+    return (a.data, a.offsets) if format == "dia" else (a.data, a.indices, a.indptr)
+
+
+def _class_like(a: Any, format: str) -> Any:
+    return getattr(sparse, format + ("_matrix" if isinstance(a, sparse.spmatrix) else "_array"))
+
+
 def _typed(values: Array, dtype: Any) -> Array:
     return values if dtype is None else cast(values, np.dtype(dtype))
 
@@ -67,7 +89,16 @@ for _class in CLASSES:
 def _convert(format: str, a: Any, *args: Any, **kwargs: Any) -> Any:
     if a._format == format != "bsr":
         return copy(a) if any(args) or kwargs.get("copy") else a
+    if format == "coo" and _lends_data(a, format) and not _copies(a, *args, **kwargs):
+        return _construct(_class_like(a, format), a)
     return moved(methodcaller(f"to{format}", *args, **kwargs), a)
+
+
+def _copies(a: Any, copy: Any = None) -> bool:
+    """The default of `tocoo` varies with the format, and with SciPy's release."""
+    return bool(
+        inspect.signature(type(a).tocoo).parameters["copy"].default if copy is None else copy
+    )
 
 
 def _move(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
@@ -112,15 +143,12 @@ def astype(a: Any, dtype: Any, casting: str = "unsafe", copy: bool = True) -> An
 
 @method("transpose")
 def transpose(a: Any, axes: Any = None, copy: bool = False) -> Any:
-    if a._format not in ("csr", "csc") or len(a._shape) != 2 or axes is not None:
+    format = {"csr": "csc", "csc": "csr", "coo": "coo"}.get(a._format)
+    if format is None or len(a._shape) != 2 or axes is not None:
         return _move("transpose", a, axes)
-    notice(a)
-    cls = getattr(sparse, ("csc" if a._format == "csr" else "csr") + _kind(a))
-    return _construct(cls, (a.data, a.indices, a.indptr), a._shape[::-1], copy=copy)
-
-
-def _kind(a: Any) -> str:
-    return "_matrix" if isinstance(a, sparse.spmatrix) else "_array"
+    data, *pattern = _stored_form(a, format)
+    form = (data, pattern[0][::-1]) if format == "coo" else (data, *pattern)
+    return _construct(_class_like(a, format), form, a._shape[::-1], copy=copy)
 
 
 @method("toarray")
@@ -134,13 +162,27 @@ def todense(a: Any, order: str | None = None) -> Any:
     return dense_like(a, toarray(a, order))
 
 
-@method("sum_duplicates", "sort_indices")
+def _keys_in_storage(a: Any, source: Entries) -> np.ndarray:
+    """They increase if `a` is in canonical form."""
+    return (source.transposed() if a._format == "csc" else source).keys()
+
+
+@method("sum_duplicates")
 def sum_duplicates(a: Any) -> None:
     source = entries(a)
-    keys = (source.transposed() if a._format == "csc" else source).keys()
-    if np.any(np.diff(keys) <= 0) and a._format != "bsr":
+    if np.any(np.diff(_keys_in_storage(a, source)) <= 0) and a._format != "bsr":
         source = source.summed()
         replace(a, source.where(np.argsort(source.keys())).matrix(a, a._format))
+
+
+@method("sort_indices")
+def sort_indices(a: Any) -> None:
+    source = entries(a)
+    keys = _keys_in_storage(a, source)
+    if np.any(np.diff(keys) < 0) and a._format != "bsr":
+        order = np.argsort(keys, kind="stable")
+        form = source.values[order], plain(a.indices)[order], a.indptr
+        replace(a, _construct(type(a), form, a._shape))
 
 
 @method("eliminate_zeros")
@@ -192,8 +234,8 @@ class _Numbering:
         numbers = source.numbered(None, "coo", self._take(source.values))
         return unfollowed(numbers.toarray)
 
-    def fill(self, function: Any, first: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
-        twin = unfollowed(function, first, *setting(args), **setting(kwargs))
+    def fill(self, function: Any, first: Any, dtype: Any, **options: Any) -> Any:
+        twin = unfollowed(function, first, **setting(options))
         return filled(twin, _typed(np.concatenate(self.parts), dtype))
 
 
@@ -211,9 +253,10 @@ def _diags(
 
 
 @overload(sparse.spdiags)
-def spdiags(data: Any, *args: Any, **kwargs: Any) -> Any:
-    numbering = _Numbering()
-    return numbering.fill(sparse.spdiags, numbering.dense(data), *args, **kwargs)
+def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: str | None = None) -> Any:
+    data = operand(data)
+    shape = unfollowed(sparse.spdiags, np.zeros(data.shape), *setting((diags, m, n))).shape
+    return _convert(format or "dia", _construct(sparse.dia_matrix, (data, diags), shape))
 
 
 def _join(function: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Any:

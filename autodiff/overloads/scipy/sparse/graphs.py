@@ -19,19 +19,22 @@ from autodiff.overloads.tools import as_array, peek
 from autodiff.tape.indexing import read
 from gradients.operation import Array
 
+_NO_EDGE = 1e-8  # SciPy masks the zeros with np.ma.masked_values, whose tolerance this is
+
 
 def _edges(graph: Any) -> Entries:
-    """In a dense matrix, zeros, infinities and NaNs are no edges."""
+    """In a dense matrix, infinities, NaNs and what SciPy takes for zero are no edges."""
     if sparse.issparse(graph):
         edges = entries(graph).summed()
         return edges._replace(values=as_array(edges.values, float))
     graph = as_array(graph, float)
-    coords = np.nonzero(peek((graph != 0) & np.isfinite(graph)))
+    coords = np.nonzero(peek((np.abs(graph) > _NO_EDGE) & np.isfinite(graph)))
     return Entries(graph[coords], coords, graph.shape)
 
 
 def _run(search: Callable[..., Any], edges: Entries, options: dict[str, Any]) -> Any:
-    return search(sparse.csr_array((edges.values, edges.coords), edges.shape), **options)
+    coords = tuple(c.astype(np.int32) for c in edges.coords)  # some releases take no other type
+    return search(sparse.csr_array((edges.values, coords), edges.shape), **options)
 
 
 def _options(search: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
@@ -86,7 +89,8 @@ for _name in ("connected_components", "breadth_first_order", "depth_first_order"
 
 
 @overload(csgraph.minimum_spanning_tree)
-def minimum_spanning_tree(csgraph: Any) -> Array:
+def minimum_spanning_tree(csgraph: Any, overwrite: bool = False) -> Array:
+    """`overwrite` only permits SciPy to destroy the graph."""
     edges = _edges(csgraph)
     return edges.where(peek(call_discrete(_tree_edges, edges))).matrix(csgraph, "csr")
 

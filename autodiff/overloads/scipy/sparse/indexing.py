@@ -23,6 +23,7 @@ from autodiff.overloads.scipy.sparse.entries import (
 )
 from autodiff.overloads.tools import peek
 from autodiff.tape.context import unfollowed
+from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import Tensor, is_tracked
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
@@ -135,6 +136,8 @@ def _item(a: Any, value: Array) -> Any:
 def _write(a: Any, places: list[np.ndarray], values: Array, held: np.ndarray) -> None:
     """Set the entries at `places`, and remove those that are not `held`."""
     values = stored(values)
+    if a._format in ("csr", "csc") and held.all() and _overwrite(a, places, values):
+        return
     if not isinstance(values, Tensor):
         held = held & (values != 0)
     if a._format in _BY_PLACE and len(places) == 2:
@@ -149,6 +152,17 @@ def _write(a: Any, places: list[np.ndarray], values: Array, held: np.ndarray) ->
     old = old.where(~np.isin(old.keys(), new.keys()))
     last = len(values) - 1 - np.unique(new.keys()[::-1], return_index=True)[1]
     replace(a, old.plus(new.where(last[held[last]])).matrix(a, a._format))
+
+
+def _overwrite(a: Any, places: list[np.ndarray], values: Array) -> bool:
+    """Write into `data` itself, which other matrices may share, if each place is stored once."""
+    keys, wanted = entries(a).keys(), np.ravel_multi_index(tuple(places), a._shape)
+    found = np.flatnonzero(np.isin(keys, wanted))
+    found = found[np.argsort(keys[found])]
+    if not np.array_equal(keys[found], np.unique(wanted)):
+        return False
+    assign(a.data, found[np.searchsorted(keys[found], wanted)], values)
+    return True
 
 
 @method("setdiag")

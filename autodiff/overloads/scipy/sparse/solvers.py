@@ -12,21 +12,17 @@ from scipy.sparse import linalg
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
-from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, peek
 from autodiff.tape.context import mark_iteration, unfollowed
-from autodiff.tape.linking import detached
 from gradients.operation import Array
-from gradients.rules import matrix_functions
 from gradients.rules.solves import conjugate
 from gradients.rules.sparse import factored_solve, sparse_solve
 
 _MATRIX_OPERATOR = type(linalg.aslinearoperator(np.eye(1)))
 _LARGEST_OPERATOR = 1000
-_TAYLOR_TERMS, _TAYLOR_REACH = 32, 4.0  # the series of exp converges that far with that many
 
 
 def entries_of(A: Any, caller: str, square: bool = True) -> Entries:
@@ -98,6 +94,11 @@ def spsolve_triangular(
 ) -> Array:
     a = entries_of(A, "spsolve_triangular")
     depth = (a.coords[0] - a.coords[1]) * (1 if lower else -1)
+    if np.any(depth < 0) and np.any(a.values[depth < 0] != 0):
+        unsupported(
+            "scipy.sparse.linalg.spsolve_triangular of a matrix that is not triangular",
+            "Take the triangle first, with scipy.sparse.tril or triu.",
+        )
     a = a.where(depth >= bool(unit_diagonal))
     x = _solve(a.plus(identity_like(a)) if unit_diagonal else a, b)
     if np.all(np.isnan(x)) and x.size:
@@ -109,6 +110,12 @@ def identity_like(a: Entries) -> Entries:
     return Entries(np.ones(a.shape[0], a.values.dtype), (np.arange(a.shape[0]),) * 2, a.shape)
 
 
+def _checked_trans(trans: str) -> str:
+    if trans.upper() not in ("N", "T", "H"):
+        raise ValueError("trans must be N, T, or H")
+    return trans.upper()
+
+
 class Factors:
     """What `splu` returns for a watched matrix."""
 
@@ -118,6 +125,7 @@ class Factors:
         self._matrix, self.shape = source._replace(values=np.copy(source.values)), source.shape
 
     def solve(self, rhs: Any, trans: str = "N") -> Array:
+        trans = _checked_trans(trans)
         if trans == "H":
             return conjugate(self.solve(conjugate(as_dense(rhs)), "T"))
         x = _solve(self._matrix, rhs, transposed=trans == "T")
@@ -137,6 +145,7 @@ overload(linalg.factorized)(lambda A: Factors(A).solve)
 
 @overload(linalg.SuperLU.solve)
 def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Array:
+    trans = _checked_trans(trans)
     if trans == "H":
         return conjugate(solve_factored(factor, conjugate(as_dense(rhs)), "T"))
     return factored_solve(as_dense(rhs), factor=factor, trans=trans)
@@ -209,57 +218,4 @@ def _refuse(name: str, way_out: str, /, *args: Any, **kwargs: Any) -> Any:
     return unfollowed(getattr(linalg, name), *map(fixed, args), **options)
 
 
-for _name, _way_out in {
-    "lobpcg": "Use eigsh.",
-}.items():
-    overload(getattr(linalg, _name))(partial(_refuse, _name, _way_out))
-
-
-@overload(linalg.expm)
-def expm(A: Any) -> Any:
-    """The exponential of a sparse matrix is dense in all but its format."""
-    result = matrix_functions.expm(entries_of(A, "expm").dense())
-    return entries(result).matrix(A, A._format) if sparse.issparse(A) else result
-
-
-@overload(linalg.expm_multiply)
-def expm_multiply(
-    A: Any,
-    B: Any,
-    start: Any = None,
-    stop: Any = None,
-    num: int | None = None,
-    endpoint: bool | None = None,
-    traceA: Any = None,
-) -> Any:
-    """`traceA` only saves SciPy some work."""
-    a = entries_of(A, "expm_multiply")
-    x = inexact(entries(B).dense() if sparse.issparse(B) else as_dense(B))
-    if all(option is None for option in (start, stop, num, endpoint)):
-        x = _advance(a, x, 1.0)
-        return entries(x).matrix(B, "csc") if sparse.issparse(B) else x
-    num = 50 if num is None else num
-    step = (stop - start) / (num - (endpoint is None or bool(endpoint)))
-    states = [_advance(a, x, start)]
-    for _ in range(num - 1):
-        states.append(_advance(a, states[-1], step))
-    return np.stack(states)
-
-
-def _advance(a: Entries, x: Array, time: Any) -> Array:
-    """exp(time A) x by Taylor series, about the mean of the diagonal."""
-    one = identity_like(a)
-    shift = detached(np.sum(a.values[a.coords[0] == a.coords[1]])) / a.shape[0]
-    a = a.plus(one._replace(values=-shift * one.values)).summed()
-    size = np.max(apply_to(a._replace(values=np.abs(detached(a.values))), np.real(one.values)))
-    steps = int(size * abs(time) / _TAYLOR_REACH) + 1
-    a, growth = a._replace(values=a.values * (time / steps)), np.exp(shift * (time / steps))
-    for _ in range(steps):
-        term = x
-        for order in range(1, _TAYLOR_TERMS):
-            mark_iteration()
-            term = apply_to(a, term) / order
-            x = x + term
-        mark_iteration()
-        x = x * growth
-    return x
+overload(linalg.lobpcg)(partial(_refuse, "lobpcg", "Use eigsh."))

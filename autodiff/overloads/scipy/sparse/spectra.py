@@ -44,7 +44,8 @@ def eigsh(
 ) -> Any:
     if isinstance(A, linalg.LinearOperator) and is_constant(A, M):
         return NotImplemented
-    if options.get("mode", "normal") != "normal" or options.get("Minv") or options.get("OPinv"):
+    has_inverse = options.get("Minv") is not None or options.get("OPinv") is not None
+    if has_inverse or options.get("mode", "normal") != "normal":
         unsupported("scipy.sparse.linalg.eigsh with mode, Minv or OPinv", "Leave them out.")
     a, mass = entries_of(A, "eigsh"), None if M is None else entries_of(M, "eigsh")
     settings = sigma, which, v0, ncv, maxiter, tol
