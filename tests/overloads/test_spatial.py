@@ -78,3 +78,13 @@ def test_slope_by_the_power(power):
     vector = np.array([0.3, -0.5, 0.9])
     scaled = lambda n: (Rotation.from_rotvec(vector) ** n).as_rotvec()
     assert_allclose(ad.jacobian(scaled)(power), vector)
+
+
+@needs_python_rotations
+def test_the_quaternion_is_a_copy():
+    def turned(vector):
+        rotation = Rotation.from_rotvec(vector)
+        rotation.as_quat()[:3] *= -1
+        return rotation.as_rotvec()
+
+    assert_allclose(ad.jacobian(turned)(np.array([0.3, -0.5, 0.9])), np.eye(3), atol=1e-14)

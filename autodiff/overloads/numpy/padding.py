@@ -6,8 +6,9 @@ import numpy as np
 
 from autodiff.overloads.numpy.shapes import along
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, setting, writable_zeros
+from autodiff.overloads.tools import as_array, setting
 from autodiff.tape.indexing import read
+from autodiff.tape.tensor import wrap
 from gradients.operation import Array
 from gradients.rules import shapes
 
@@ -35,7 +36,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Ar
 
 
 def _with_constants(array: Array, pairs: list[list[int]], values: Any) -> Array:
-    result = writable_zeros([n + sum(pair) for n, pair in zip(array.shape, pairs)], array.dtype)
+    shape = [n + sum(pair) for n, pair in zip(array.shape, pairs)]
+    result = wrap(np.zeros(shape, array.dtype, "F" if array.flags.fnc else "C"))
     result[tuple(slice(before, before + n) for n, (before, _) in zip(array.shape, pairs))] = array
     if values is not None:
         values = np.broadcast_to(as_array(values), (array.ndim, 2))

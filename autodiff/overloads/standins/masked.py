@@ -73,7 +73,7 @@ class Masked(StandIn):
     def filled(self, fill_value: Any = None) -> Array:
         if fill_value is None:
             return self._as_array()
-        return np.where(self._gaps, fill_value, self._array)
+        return np.where(self._gaps, as_array(fill_value, self.dtype), self._array)
 
     def compressed(self) -> Array:
         return self._array[~self._gaps]

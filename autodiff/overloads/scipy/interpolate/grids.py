@@ -75,7 +75,8 @@ def grid_call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) 
         found = masked(found, ~np.isnan(sum(places)))
     elif method in _DEGREES:
         spline = getattr(self, "_spline", None) if method == self.method else None
-        spline = spline or _through(grid, values, [_DEGREES[method]] * len(grid))
+        degrees = [_DEGREES[method] if len(line) > 1 else 0 for line in grid]
+        spline = spline or _through(grid, values, degrees)
         orders = [0] * len(grid) if nu is None else setting(nu)
         found = spline_at(spline.t, spline.c, spline.k, places, orders)
     else:

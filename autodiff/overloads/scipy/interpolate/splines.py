@@ -254,5 +254,7 @@ for _class in (
 @overload(interpolate.interp1d._call_linear)
 def call_linear(self: Any, x_new: Array) -> Array:
     sites, values = attributes(self, "x _y")
-    found = spline_at([basis.not_a_knot(inexact(sites), 1)], values, [1], [x_new], [0])
+    # Mirrored, since at a repeated site SciPy takes the piece on the left.
+    knots = basis.not_a_knot(-inexact(sites)[::-1], 1)
+    found = spline_at([knots], values[::-1], [1], [-inexact(x_new)], [0])
     return as_array(found, np.result_type(sites, values, x_new, 1.0))

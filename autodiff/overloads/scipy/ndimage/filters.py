@@ -12,6 +12,7 @@ from scipy import ndimage
 from autodiff.overloads.scipy.ndimage.borders import delivered, extended, on_axes, per_axis
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, inexact, peek, setting
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules.filters import sliding_dot, window_at
 
@@ -26,6 +27,11 @@ def _expanded(window: Array, axes: Sequence[int], ndim: int) -> Array:
     if window.ndim != len(axes):
         raise RuntimeError(f"The window has {window.ndim} axes, but {len(axes)} are filtered.")
     return np.expand_dims(window, tuple(axis for axis in range(ndim) if axis not in axes))
+
+
+def _origins(origin: Any, axes: Sequence[int], ndim: int) -> list[int]:
+    """If every axis is filtered, SciPy disregards the order in which they were named."""
+    return on_axes(origin, axes if len(axes) < ndim else range(ndim), ndim, 0)
 
 
 def _surrounded(image: Array, shape: Any, origins: Any, modes: Any, cval: Array) -> Array:
@@ -47,19 +53,24 @@ def _correlate(
     *,
     axes: Any = None,
     flipped: bool,
+    skips_zeros: bool = True,
 ) -> Array:
     image, weights = as_array(input), inexact(weights)
     axes = _axes(axes, image.ndim)
-    weights, origins = _expanded(weights, axes, image.ndim), on_axes(origin, axes, image.ndim, 0)
+    weights, origins = _expanded(weights, axes, image.ndim), _origins(origin, axes, image.ndim)
     if flipped:
         origins = [-origin - (1 - size % 2) for origin, size in zip(origins, weights.shape)]
     weights = np.flip(weights) if flipped else np.conjugate(weights)
     if not image.size:
         return delivered(image, output, image)
     wide = _surrounded(inexact(image), weights.shape, origins, mode, cval)
-    if weights.size > _UNROLLED:
+    places = list(np.ndindex(weights.shape))
+    if skips_zeros and not is_watched(weights):
+        places = list(map(tuple, np.argwhere(peek(weights != 0)).tolist())) or places
+    # Under a weight that SciPy skips, an inf or a NaN must not spread.
+    if len(places) > _UNROLLED and (len(places) == weights.size or np.all(np.isfinite(wide))):
         return delivered(sliding_dot(wide, weights), output, image)
-    terms = (weights[at] * wide[window_at(at, image.shape)] for at in np.ndindex(weights.shape))
+    terms = (weights[at] * wide[window_at(at, image.shape)] for at in places)
     return delivered(reduce(add, terms), output, image)
 
 
@@ -74,7 +85,8 @@ def _correlate1d(
     *,
     flipped: bool,
 ) -> Array:
-    return _correlate(input, weights, output, mode, cval, origin, axes=axis, flipped=flipped)
+    options: dict[str, Any] = {"axes": axis, "flipped": flipped, "skips_zeros": False}
+    return _correlate(input, weights, output, mode, cval, origin, **options)
 
 
 overload(ndimage.correlate)(partial(_correlate, flipped=False))
@@ -100,16 +112,28 @@ def _ranked(
     origin: Any = 0,
     *,
     axes: Any = None,
+    separable: bool = False,
 ) -> Array:
-    """`pick` chooses among the samples of each window, which lie along its first axis."""
+    """`pick` chooses among the samples of each window, which lie along its first axis.
+
+    With `separable`, SciPy filters a full window axis by axis, in the order of `axes`.
+    """
     image = as_array(input)
     axes = _axes(axes, image.ndim)
     if footprint is None and size is None:
         raise RuntimeError("no footprint or filter size provided")
     if footprint is None:
         footprint = np.ones(per_axis(setting(size), len(axes)))
-    footprint = _expanded(np.asarray(peek(footprint), bool), axes, image.ndim)
-    origins, modes = on_axes(origin, axes, image.ndim, 0), on_axes(mode, axes, image.ndim, "wrap")
+    footprint = np.asarray(peek(footprint), bool)
+    if separable and footprint.all():
+        footprint = np.ones(on_axes(footprint.shape, axes, image.ndim, 1), bool)
+        origins = on_axes(origin, axes, image.ndim, 0)
+    else:
+        footprint, origins = (
+            _expanded(footprint, axes, image.ndim),
+            _origins(origin, axes, image.ndim),
+        )
+    modes = on_axes(mode, axes, image.ndim, "wrap")
     wide = _surrounded(image, footprint.shape, origins, modes, cval)
     windows = np.stack([wide[window_at(at, image.shape)] for at in np.argwhere(footprint)])
     return delivered(pick(windows), output, image)
@@ -122,8 +146,8 @@ def _ranked1d(
 
 
 _least, _greatest = partial(np.min, axis=0), partial(np.max, axis=0)
-overload(ndimage.minimum_filter)(partial(_ranked, _least))
-overload(ndimage.maximum_filter)(partial(_ranked, _greatest))
+overload(ndimage.minimum_filter)(partial(_ranked, _least, separable=True))
+overload(ndimage.maximum_filter)(partial(_ranked, _greatest, separable=True))
 overload(ndimage.minimum_filter1d)(partial(_ranked1d, _least))
 overload(ndimage.maximum_filter1d)(partial(_ranked1d, _greatest))
 overload(ndimage.median_filter)(partial(_ranked, lambda x: np.sort(x, axis=0)[len(x) // 2]))
@@ -190,7 +214,8 @@ def _grey(
         origin = [-o - (1 - n % 2) for o, n in zip(per_axis(origin, count), footprint.shape)]
     heights = np.reshape(heights[footprint], (-1, *[1] * image.ndim))
     pick = (lambda x: _greatest(x + heights)) if dilates else (lambda x: _least(x - heights))
-    return _ranked(pick, image, None, footprint, output, mode, cval, origin, axes=axes)
+    options = {"axes": axes, "separable": structure is None}
+    return _ranked(pick, image, None, footprint, output, mode, cval, origin, **options)
 
 
 overload(ndimage.grey_erosion)(partial(_grey, dilates=False))

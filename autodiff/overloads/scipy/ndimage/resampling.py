@@ -73,6 +73,12 @@ def _brought_inside(place: Array, length: int, mode: str) -> Array:
     return np.where((place >= 0) & (place <= last), place, 0) if mode == "constant" else place
 
 
+def _before_rounding(place: Array, length: int, mode: str) -> Array:
+    """SciPy folds a place before it rounds a half up, unless it is just past the last sample."""
+    stays = (mode == "mirror") & (place > 0) & (place % max(2 * length - 2, 1) < length)
+    return np.where(stays, place, folded(place, length, mode))
+
+
 def _sampled(
     image: Array, places: Sequence[Array], order: int, mode: str, cval: Array, prefilter: bool
 ) -> Array:
@@ -90,6 +96,8 @@ def _sampled(
         image = extended(image, [(1, 1)] * image.ndim, mode, cval)
         places = [place + 1 for place in places]
     inside = [_brought_inside(place, length, mode) for place, length in zip(places, image.shape)]
+    if order == 0 and mode in ("mirror", "reflect", "grid-mirror"):
+        inside = [_before_rounding(place, n, mode) for place, n in zip(inside, image.shape)]
     folding = "mirror" if mode in ("constant", "wrap") else mode
     values = _spline_at(image, inside, order, folding)
     if order == 1:

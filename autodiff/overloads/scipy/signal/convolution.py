@@ -74,7 +74,10 @@ def _planar(
         raise ValueError("Both inputs must be 2-D arrays")
     if boundary not in _BOUNDARIES:
         raise ValueError(f"Acceptable boundary flags are {list(_BOUNDARIES)}.")
-    kernel = np.conjugate(np.flip(kernel)) if correlates else kernel
+    if correlates and mode == "valid" and np.any(np.less(x.shape, kernel.shape)):
+        x, kernel = np.conjugate(x), np.flip(kernel)  # SciPy conjugates the smaller one
+    elif correlates:
+        kernel = np.conjugate(np.flip(kernel))
     return _direct(x, kernel, mode, _BOUNDARIES[boundary], fillvalue, late=int(correlates))
 
 

@@ -186,6 +186,11 @@ def reduce(quat: Array, left: Array = None, right: Array = None) -> tuple[Array,
     return quat, best_left, best_right
 
 
+@overload(getattr(_COMPILED, "as_quat", None))
+def as_quat(*args: Any, **kwargs: Any) -> Array:
+    return np.copy(followed(_PORTABLE.as_quat)(*args, **kwargs))  # it may be the rotation's own
+
+
 def _portably(twin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return followed(twin)(*args, **kwargs)
 
@@ -193,7 +198,7 @@ def _portably(twin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 if _COMPILED is not None:
     discrete(_COMPILED.approx_equal)
     for _name in (
-        *("from_mrp", "from_davenport", "as_quat", "as_mrp", "as_euler", "as_davenport"),
+        *("from_mrp", "from_davenport", "as_mrp", "as_euler", "as_davenport"),
         *("mean", "setitem", "align_vectors"),
     ):
         overload(getattr(_COMPILED, _name))(partial(_portably, getattr(_PORTABLE, _name)))
