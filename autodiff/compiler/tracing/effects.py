@@ -3,6 +3,7 @@
 import logging
 import pickle
 import random
+import warnings
 import weakref
 from collections import deque
 from pathlib import PurePath
@@ -13,7 +14,15 @@ import numpy as np
 
 from autodiff.follow.authors import Author, author, package_of
 from autodiff.overloads.table import name_of
-from gradients.errors import INSTALLED, Site, calling_site
+from gradients.errors import (
+    ENGINE,
+    INSTALLED,
+    NUMERIC,
+    Site,
+    author_of,
+    calling_frame,
+    calling_site,
+)
 
 _PURE_MODULES = frozenset(
     """builtins math cmath operator _operator itertools functools _functools collections
@@ -44,6 +53,8 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     is_container_method = getattr(callee, "__objclass__", None) in (list, dict, set, deque)
     if is_container_method or callee is logging.getLogger or _only_names_a_file(callee):
         return None
+    if callee is warnings.warn and author_of[calling_frame(ENGINE).f_code.co_filename] == NUMERIC:
+        return None  # NumPy's and SciPy's own, such as a deprecation: the recording issues it
     if name in _IMPURE_NAMES or who is Author.COMPILED:
         return f"it calls {name_of(callee)}"
     if who is Author.STANDARD and package_of(callee) not in _PURE_MODULES:
