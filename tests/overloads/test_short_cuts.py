@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import interpolate, linalg, signal, stats
+from scipy import interpolate, linalg, signal, spatial, stats
 
 import autodiff as ad
 
@@ -19,6 +19,7 @@ AT_ZERO = {
     "polynomial": lambda t: interpolate.BarycentricInterpolator(NODES, VALUES, rng=0)(NODES + t),
     "nodes": lambda t: interpolate.BarycentricInterpolator(NODES + t * VALUES, VALUES, rng=0)(1),
     "rational": lambda t: interpolate.FloaterHormannInterpolator(NODES, VALUES, d=1)(NODES + t),
+    "Yeo-Johnson": lambda t: stats.yeojohnson_llf(0.99, NODES + t * VALUES),
     "t as normal": lambda t: stats.t.cdf(VALUES + t, np.inf),
 }
 
@@ -45,6 +46,7 @@ def test_a_coefficient_that_cancels_is_dropped_as_in_scipy():
         (lambda t: signal.tf2zpk([t, 1], [1, 1, 1])[2], "leading coefficient"),
         (lambda t: signal.bilinear([t, 1], [1, 1, 1])[0][0], "leading coefficient"),
         (lambda t: linalg.funm(np.eye(2) + t, np.exp)[0, 1], "repeated eigenvalue"),
+        (lambda t: spatial.geometric_slerp([1, 0], [np.cos(t), np.sin(t)], 0.5)[1], "equal points"),
     ],
 )
 def test_the_others_are_refused(function, words):

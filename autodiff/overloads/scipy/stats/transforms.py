@@ -1,4 +1,4 @@
-"""Statistics with an exponent, where SciPy switches to a limit that does not mention it."""
+"""Statistics with an exponent, at the points where SciPy's source would lose a slope."""
 
 import inspect
 from functools import partial
@@ -9,6 +9,7 @@ from scipy import stats
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import inexact, operand, scalar_if_0d
+from autodiff.tape.context import context
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules.special.tools import sp
@@ -19,6 +20,17 @@ def yeojohnson_transform(x: Any, lmbda: Any, xp: Any = None) -> Array:
     x = inexact(x)
     sign = np.where(x < 0, -1, 1).astype(x.dtype)
     return sign * sp.boxcox1p(sign * x, np.where(x < 0, 2 - lmbda, lmbda)).astype(x.dtype)
+
+
+@overload(stats.yeojohnson_llf)
+def yeojohnson_llf(lmb: Any, data: Any, **options: Any) -> Array:
+    """SciPy's source has sign(x) log(1 + |x|), which would lose its slope of one at zero."""
+    data = operand(data)
+    if not is_watched(data) or not np.any(data == 0):
+        return NotImplemented
+    result = context.follow(stats.yeojohnson_llf, overloads=False)(lmb, data, **options)
+    zeros = np.sum(np.where(data == 0, data, 0), options.get("axis", 0))
+    return result + (lmb - 1) * (np.reshape(zeros, result.shape) if result.ndim else zeros)
 
 
 @overload(stats.boxcox_llf)
