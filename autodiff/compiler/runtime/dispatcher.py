@@ -13,6 +13,7 @@ from autodiff.compiler.kernels.writer import Writer
 
 # Where CPython keeps a tuple's items, and NumPy an array's data pointer.
 _FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
+_AHEAD = 8192  # bytes of a table that are fetched early, since a long one outgrows the caches
 
 
 class Dispatcher(NamedTuple):
@@ -45,6 +46,8 @@ def _run_code() -> str:
     here = out.load("i64", cursor)
     out.do(f"br i1 {out.let(f'icmp eq i64 {here}, {end}')}, label %done, label %row\nrow:")
     row = out.let(f"inttoptr i64 {here} to ptr")
+    ahead = out.shifted(row, _AHEAD)  # past the end does no harm
+    out.do(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1) ;declare")
     out.store("i64", out.let(f"add i64 {here}, {out.load('i64', out.shifted(row, 8))}"), cursor)
     status = out.let(f"call i32 {out.load('ptr', row)}(ptr {out.shifted(row, 16)}, i64 0)")
     out.do(f"br i1 {out.let(f'icmp eq i32 {status}, 0')}, label %next, label %stopped\nstopped:")
