@@ -70,7 +70,8 @@ def _walk(
                 results = rule.function(with_values(op), grad)
                 _hand_out(recording, rule, op, results, grad, cotangents)
                 del results  # a cotangent that nothing else refers to can be edited in place
-            owned.discard(node)
+            if node in owned:
+                owned.remove(node)  # or it would keep its value alive
             continue
         grads, reached = [], False
         for node in op.outputs:

@@ -17,6 +17,9 @@ from gradients.rules.indexing import add_at, setitem
 from gradients.rules.reductions import reduce_sum
 from gradients.rules.shapes import copy, reshape
 
+LARGE = 4096
+"""Entries, from which a pass over memory costs more than deciding how to shorten it."""
+
 
 class Cotangents:
     """Plain arrays while nothing else records; Tensors while something does."""
@@ -43,7 +46,7 @@ class Cotangents:
             grad = self.selections.like(node, grad)
         if node not in self.of:
             self.of[node] = grad
-        elif self.plain and (node in self.owned or (grad.size > 4096 and self.owns(node))):
+        elif self.plain and (node in self.owned or (grad.size > LARGE and self.owns(node))):
             self.of[node] += grad
         elif node not in self.owned:
             self.of[node] = self.of[node] + grad
@@ -54,19 +57,22 @@ class Cotangents:
 
     def add_part(self, node: Node, index: Index, grad: Array) -> None:
         """`scatter` for a basic index, while every cotangent is plain."""
-        window = None
         if node.within is not None and self.through_views:
-            node, window = node.within
-        if window is not None:
-            self._edit(add_at, node, grad, index, (), window)
+            self.scatter(node, Scattered(grad, index))
         elif node not in self.of:
             total = self.of[node] = np.zeros(node.shape, node.dtype)
             total[index] = grad
+            self.owned.add(node)
         else:
-            if node not in self.owned and not is_unshared(self.of, node):
-                self.of[node] = np.array(self.of[node], order="C")
-            self.of[node][index] += grad
-        self.owned.add(node)
+            if node not in self.owned:
+                if not is_unshared(self.of, node):
+                    self.of[node] = np.array(self.of[node], order="C")
+                self.owned.add(node)
+            if type(grad) is ndarray and grad.size > LARGE and grad.shape[-1] <= 4:
+                part = self.of[node][index]
+                np.add(part, grad, out=part, order="F")  # NumPy is slow along short rows
+            else:
+                self.of[node][index] += grad
 
     def scatter(self, node: Node, part: Scattered) -> None:
         window = part.window
@@ -149,7 +155,7 @@ def _broadcast_axes(small: tuple[int, ...], large: tuple[int, ...]) -> tuple[int
 
 def _summed(grad: Array, axes: tuple[int, ...]) -> Array:
     """NumPy's `sum` is several times slower than BLAS or `einsum` when rows are short."""
-    if type(grad) is ndarray and grad.size > 4096 and grad.shape[-1] < 64:
+    if type(grad) is ndarray and grad.size > LARGE and grad.shape[-1] < 64:
         if grad.dtype == float64 and len(axes) < grad.ndim:
             if axes == (grad.ndim - 1,) and grad.flags.c_contiguous:
                 rows = grad.reshape(-1, grad.shape[-1])

@@ -8,14 +8,13 @@ import numpy as np
 from numpy import float64, ndarray
 
 from autodiff.tape.context import context, placing
-from autodiff.tape.cotangents import Cotangents, fit
+from autodiff.tape.cotangents import LARGE, Cotangents, fit
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.tensor import Tensor
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule
 from gradients.rules.arithmetic import silence
 
-_LARGE = 4096  # entries, from which a pass over memory costs more than deciding to skip it
 _PYTHON_REALS = (float, int)
 
 
@@ -46,13 +45,12 @@ def pull_back_formulas(
     rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents
 ) -> None:
     """What the general step does, for plain real values and a rule made of formulas."""
-    if type(grad) is ndarray and grad.size >= _LARGE:
+    if type(grad) is ndarray and grad.size >= LARGE:
         _pull_back_large(rule, op, grad, cotangents)
         return
-    inputs, skipped, totals = op.inputs, op.skip_input_indices, cotangents.of
-    output = op.outputs[0]
+    inputs, totals, (output,) = op.inputs, cotangents.of, op.outputs
     for position, formula, reads in rule.formulas:
-        if position in skipped:
+        if position in op.skip_input_indices:
             continue
         if not reads:
             result = formula(grad)

@@ -35,25 +35,35 @@ from gradients.rules.indexing import add_at, as_strided, getitem, setitem
 from gradients.rules.shapes import copy, reshape
 
 _BOUNDS = frozenset({int, type(None)})
+_FIXED = _BOUNDS | {type(...)}
 
 
 def split_index(index: Any) -> tuple[Index, list[Array]]:
     """An index as the part that is fixed, and the arrays that are operands."""
-    if type(index) is int:
-        return (index,), []
+    given = index if isinstance(index, tuple) else (index,)
+    for part in given:
+        if type(part) not in _FIXED and not (
+            type(part) is slice
+            and type(part.start) in _BOUNDS
+            and type(part.stop) in _BOUNDS
+            and type(part.step) in _BOUNDS
+        ):
+            return _converted(given)
+    return tuple(given), []
+
+
+def _converted(index: Index) -> tuple[Index, list[Array]]:
     parts: list[Any] = []
     arrays = []
-    for part in index if isinstance(index, tuple) else (index,):
-        kind = type(part)
-        if kind is slice:
-            start, stop, step = bounds = part.start, part.stop, part.step
-            if not (type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS):
-                part = slice(*[None if n is None else operator.index(n) for n in bounds])
-        elif kind is int or issubclass(kind, np.integer):
+    for part in index:
+        if type(part) is slice:
+            bounds = part.start, part.stop, part.step
+            part = slice(*[None if n is None else operator.index(n) for n in bounds])
+        elif issubclass(type(part), np.integer):
             part = int(part)
-        elif part is not None and part is not Ellipsis:
+        elif type(part) not in _FIXED:
             array = as_operand(part)
-            if isinstance(part, list | tuple | range) and not array.size:
+            if isinstance(part, (list, tuple, range)) and not array.size:
                 array = array.astype(np.intp)
             arrays.append(array)
             part = OPERAND

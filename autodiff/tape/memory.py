@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-_RARELY = 10_007, 10, 100  # the first is odd, to tell it from a user's own choice
+_RARELY = 2003, 200, 10  # the first is odd, to tell it from a user's own choice
 _usual: tuple[int, int, int] | None = None
 
 
@@ -22,7 +22,8 @@ def keep_freed_memory() -> None:
 def collect_rarely() -> None:
     """A growing tape sets off the garbage collector, which finds nothing in it to free.
 
-    At Python's own thresholds that is a quarter of a long loop's time.
+    Its scans of older objects cost a quarter of a long loop's time, so they wait. Young garbage,
+    which may hold large arrays, is still collected about as often as Python 3.13 does.
     """
     global _usual
     thresholds = gc.get_threshold()
