@@ -4,6 +4,8 @@
 and return it. On the tape, the input is the old version of that array and the output the new one.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gradients.operation import Array, ForwardOperation
@@ -15,7 +17,11 @@ from gradients.rules.shapes import copy
 
 @primitive("getitem", aliases=True)
 def getitem(x: Array, *arrays: Array, index: Index) -> Array:
-    return x[filled(index, arrays) if arrays else index]
+    if not arrays:
+        return x[index]
+    if _takes_rows(x, index, arrays) and arrays[0].ndim == 1:
+        return x.take(arrays[0], 0)
+    return x[filled(index, arrays)]
 
 
 @register("getitem", unused_inputs=(0,), unused_outputs=ALL)
@@ -57,20 +63,30 @@ def add_at(base: Array, value: Array, *arrays: Array, index: Index, window: Wind
         target[index] += value
     elif all(np.result_type(array).kind == "b" for array in arrays):
         target[filled(index, arrays)] += value
-    elif (
-        index == (OPERAND,)
-        and target.ndim > 1
-        and target.flags.c_contiguous
-        and np.size(arrays[0]) >= len(target) > 0
-    ):
-        # Whole rows. NumPy's fast path serves only a flat array.
-        rows, width = np.arange(len(target))[arrays[0]], target[0].size
-        places = (np.reshape(rows, (-1, 1)) * width + np.arange(width)).ravel()
-        value = np.broadcast_to(value, np.shape(rows) + target.shape[1:])
-        np.add.at(target.reshape(-1), places, value.ravel())
+    elif _takes_rows(target, index, arrays) and np.size(arrays[0]) >= len(target) > 0:
+        _add_rows(target, arrays[0], value)
     else:
         add_repeatedly(target, filled(index, arrays), value)
     return base
+
+
+def _takes_rows(x: Array, index: Index, arrays: Sequence[Array]) -> bool:
+    """Whether `x[index]` picks whole rows by number, for which NumPy has faster calls."""
+    if index != (OPERAND,) or not (type(x) is type(arrays[0]) is np.ndarray):
+        return False
+    return x.ndim > 1 and x.flags.c_contiguous and arrays[0].dtype.kind == "i"
+
+
+def _add_rows(target: np.ndarray, rows: np.ndarray, value: Array) -> None:
+    """`np.add.at` is fast only on a vector."""
+    width = target[0].size
+    value = np.broadcast_to(value, rows.shape + target.shape[1:]).reshape(rows.size, width)
+    if width <= 12 and rows.size > 1000:
+        for column, part in zip(target.reshape(len(target), width).T, value.T):
+            np.add.at(column, rows.ravel(), part)
+    else:
+        starts = np.arange(len(target))[rows].reshape(-1, 1) * width
+        np.add.at(target.reshape(-1), (starts + np.arange(width)).ravel(), value.ravel())
 
 
 def add_repeatedly(target: np.ndarray, index: Index, value: Array) -> None:

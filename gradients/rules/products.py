@@ -21,9 +21,9 @@ def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
         if b.ndim == 1:
             by_a = _outer(grad, b)
         elif a.ndim == 1:
-            by_a = _product(b, grad) if b.ndim == 2 else (b @ grad[..., None])[..., 0]
+            by_a = matrix_product(b, grad) if b.ndim == 2 else (b @ grad[..., None])[..., 0]
         else:
-            by_a = _product(grad, b.mT)
+            by_a = matrix_product(grad, b.mT)
     if 1 not in skipped:
         if a.ndim == 1:
             by_b = a[:, None] * grad[..., None, :]
@@ -32,13 +32,13 @@ def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
             rows = a if a.ndim == 2 else np.reshape(a, (prod(a.shape[:-1]), a.shape[-1]))
             if a.ndim > 2:
                 grad = np.reshape(grad, (len(rows), *b.shape[1:]))
-            by_b = _product(rows.T, grad)
+            by_b = matrix_product(rows.T, grad)
         else:
             by_b = a.mT @ grad
     return by_a, by_b
 
 
-def _product(a: Array, b: Array) -> Array:
+def matrix_product(a: Array, b: Array) -> Array:
     """`a @ b`. On small plain matrices, `dot` takes half the time."""
     if type(a) is type(b) is ndarray and a.ndim <= 2 and b.ndim <= 2:
         return a.dot(b)

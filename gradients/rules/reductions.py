@@ -16,14 +16,23 @@ from gradients.rules.transcendental import lead, over
 
 @primitive("sum")
 def reduce_sum(x: Array, *, axis: tuple[int, ...], keepdims: bool) -> Array:
-    """NumPy adds up a short row in order, and slowly. Whole columns give the same bits."""
-    if type(x) is np.ndarray and x.size > 2000 and x.shape[-1] <= 4 and axis == (x.ndim - 1,):
-        if x.dtype.char in "fd" and x.flags.c_contiguous:
-            total = x[..., 0] + 0.0
-            for column in range(1, x.shape[-1]):
-                total += x[..., column]
-            return total[..., None] if keepdims else total
+    if type(x) is np.ndarray and axis == (x.ndim - 1,) and 0 < x.shape[-1] < 16:
+        if x.size > 1000 * x.shape[-1] and x.dtype.char in "fd" and x.flags.c_contiguous:
+            total = _sum_by_columns(x.reshape(-1, x.shape[-1]))
+            return total.reshape(x.shape[:-1] + (1,) * keepdims)
     return np.add.reduce(x, axis=axis, keepdims=keepdims)
+
+
+def _sum_by_columns(rows: np.ndarray) -> np.ndarray:
+    """The sums of many short rows, in NumPy's order of additions but several times as fast."""
+    totals = np.zeros(len(rows), rows.dtype)
+    for start in range(0, len(rows), 8192):  # a block stays in the cache
+        total, c = totals[start : start + 8192], list(rows[start : start + 8192].T)
+        if len(c) >= 8:
+            c[:8] = [((c[0] + c[1]) + (c[2] + c[3])) + ((c[4] + c[5]) + (c[6] + c[7]))]
+        for column in c:
+            total += column
+    return totals
 
 
 reduce_max = Primitive("max", np.maximum.reduce)

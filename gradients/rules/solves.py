@@ -15,6 +15,7 @@ from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import register
 from gradients.rules.arithmetic import only
+from gradients.rules.products import matrix_product
 
 solve = Primitive("solve", np.linalg.solve)
 """The right-hand side is always a matrix, or a stack of them."""
@@ -25,7 +26,7 @@ cholesky = Primitive("cholesky", np.linalg.cholesky)
 @register("solve", reads=[(0, -1), (0,)], holomorphic=True)
 def solve_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
     by_b = solve(op.inputs[0].mT, grad)
-    return None if 0 in op.skip_input_indices else -by_b @ op.outputs[0].mT, by_b
+    return None if 0 in op.skip_input_indices else matrix_product(-by_b, op.outputs[0].mT), by_b
 
 
 @register("inv", unused_inputs=(0,), holomorphic=True)
@@ -66,7 +67,7 @@ def solve_triangular_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Arr
     if 0 in op.skip_input_indices:
         return None, by_b
     read = np.tri(a.shape[-1], k=-unit, dtype=bool)
-    return only(read if lower else read.T, -by_b @ op.outputs[0].mT), by_b
+    return only(read if lower else read.T, matrix_product(-by_b, op.outputs[0].mT)), by_b
 
 
 @register("cholesky", unused_inputs=(0,))
