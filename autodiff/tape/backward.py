@@ -1,6 +1,6 @@
 """The backward pass: one loop over the recorded operations, from the last to the first."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -53,6 +53,7 @@ def _walk(
     pending, owned, rules = cotangents.of, cotangents.owned, recording.rules
     found: dict[Node, Array] = {}
     tracer = context.tracer
+    short_ways = None if tracer is None or monitoring or placing else tracer.short_ways
     while operations:
         op = operations.pop()
         node, rule = op.outputs[0], rules.get(op.op_name)
@@ -72,6 +73,13 @@ def _walk(
                 del results  # a cotangent that nothing else refers to can be edited in place
             if node in owned:
                 owned.remove(node)  # or it would keep its value alive
+            continue
+        if (
+            short_ways
+            and rule
+            and node not in wanted
+            and short_ways.pull_back(rule, op, cotangents)
+        ):
             continue
         grads, reached = [], False
         for node in op.outputs:
@@ -206,12 +214,16 @@ def _conjugate(grad: Array) -> Array:
 def with_values(op: ForwardOperation) -> ForwardOperation:
     """A recorded operation as its rule sees it: with saved values in the place of nodes."""
     seen = object.__new__(ForwardOperation)  # its constructor would double the time
-    seen.op_name, seen.inputs, seen.outputs = op.op_name, _values(op.inputs), _values(op.outputs)
+    seen.op_name, seen.inputs, seen.outputs = (
+        op.op_name,
+        saved_values(op.inputs),
+        saved_values(op.outputs),
+    )
     seen.attrs, seen.skip_input_indices, seen._site = op.attrs, op.skip_input_indices, op._site
     return seen
 
 
-def _values(operands: Sequence[Any]) -> list[Array]:
+def saved_values(operands: Iterable[Any]) -> list[Array]:
     values = []
     for operand in operands:
         if type(operand) is Node and operand.value is not None:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray
 
-from autodiff.tape.context import adopting, monitoring, placing
+from autodiff.tape.context import adopting, context, monitoring, placing
 from autodiff.tape.tensor import Tensor, storage_of
 from gradients.primitive import Primitive, ufunc_primitive
 from gradients.registry import Rule, default_registry
+from gradients.rules.indexing import getitem
 
 Function = Callable[..., Any]
 
@@ -51,7 +52,8 @@ def unary(primitive: Primitive, general: Function) -> Function:
                 if keeps_input:
                     node.save(x)
                 return made
-        return general(*args, **options)
+        made = None if options or len(args) != 1 else _traced(primitive, args)
+        return general(*args, **options) if made is None else made
 
     return operate
 
@@ -62,6 +64,10 @@ def binary(primitive: Primitive, general: Function) -> Function:
     if rule is None or rule.function is None:
         return general
     both, only_left, only_right = (_plan(rule, 2, skips) for skips in ((), (1,), (0,)))
+
+    def otherwise(left: Any, right: Any) -> Any:
+        made = _traced(primitive, (left, right))
+        return general(left, right) if made is None else made
 
     def operate(left: Any, right: Any, /) -> Any:
         a: Any
@@ -90,10 +96,10 @@ def binary(primitive: Primitive, general: Function) -> Function:
         else:
             tapes, plan = a.tapes is b.tapes and a.tapes, both
         if not tapes or monitoring or placing:
-            return general(left, right)
+            return otherwise(left, right)
         tape: Any = tapes[0]
         if tapes is not tape.alone or not tape.recording or tape.rules.get(name) is not rule:
-            return general(left, right)
+            return otherwise(left, right)
 
         skipped, keeps_left, keeps_right, keeps_result = plan
         if a is None:
@@ -147,6 +153,11 @@ def item(general: Function) -> Function:
                 )
                 if made is not None:
                     return _as_view(made, source) if type(result) is ndarray else made
+        elif type(index) is int and type(data := source._plain) is ndarray and data.ndim == 1:
+            if source._storage is None or source._storage.data is data or data.size <= FEW:
+                made = _traced(getitem, (source,), _NEAR_ENDS.get(index) or {"index": (index,)})
+                if made is not None:
+                    return made
         return general(source, index)
 
     return operate
@@ -170,6 +181,13 @@ def _as_view(view: Any, source: Any) -> Tensor:
         parent.aliases = []
     view._node.aliases, view._storage, view._seen = parent.aliases, storage, storage.node
     return view
+
+
+def _traced(primitive: Primitive, operands: Any, attrs: Mapping[str, Any] = NO_ATTRS) -> Any:
+    """The result by the compiler's own short way, if it is tracing and has one."""
+    if monitoring or placing or context.tracer is None or context.tracer.short_ways is None:
+        return None
+    return context.tracer.short_ways.apply(primitive, operands, attrs)
 
 
 def _lone_tape(value: Any, name: str) -> Any:

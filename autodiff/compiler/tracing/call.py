@@ -82,7 +82,7 @@ def record_call(
             call = follow(run)()
         finally:
             tracer.recording, context.tracer, tracer.captures = False, None, None
-            tracer.alone = None
+            tracer.alone = tracer.short_ways = None
             if selections:
                 selecting.remove(tracer)
             captures.older.close()

@@ -14,6 +14,7 @@ from autodiff.compiler.tracing import operations
 from autodiff.compiler.tracing.indices import resolve_index
 from autodiff.compiler.tracing.selected_operations import SelectedOperations
 from autodiff.compiler.tracing.selections import Selected, selected
+from autodiff.compiler.tracing.short_ways import ShortWays
 from autodiff.compiler.tracing.trace import Place, Trace
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node, Recorder
@@ -37,6 +38,7 @@ class Tracer(Recorder):
         self.trace = Trace()
         self.captures: Any = None
         self.selections = SelectedOperations(self) if selections else None
+        self.short_ways: ShortWays | None = None if selections else ShortWays(self)
         self.effects: list[tuple[str, Site]] = []
         self.written: set[int] = set()
         self.assigned: dict[Any, Place] = {}  # by Variable
@@ -128,6 +130,7 @@ class Tracer(Recorder):
         outputs: Sequence[Node],
         results: Sequence[Array],
         attrs: Mapping[str, Any],
+        site: Site | None = None,
     ) -> bool:
         if self.selections and self.selections.record(primitive, inputs, values, outputs, attrs):
             return True
@@ -137,7 +140,7 @@ class Tracer(Recorder):
             outputs[0].place = place, self._turn
             return True
         if len(outputs) == 1:
-            self.record_plain(primitive, inputs, values, outputs[0], results[0], attrs)
+            self.record_plain(primitive, inputs, values, outputs[0], results[0], attrs, site)
             return True
         operands, places = list(map(self.place, inputs, values)), list(map(self.fresh, results))
         for node, place in zip(outputs, places):
@@ -146,7 +149,14 @@ class Tracer(Recorder):
         return True
 
     def record_plain(
-        self, primitive: Primitive, inputs: Any, values: Any, node: Node, result: Array, attrs: Any
+        self,
+        primitive: Primitive,
+        inputs: Any,
+        values: Any,
+        node: Node,
+        result: Array,
+        attrs: Any,
+        site: Site | None = None,
     ) -> None:
         """An operation with one result that is kept as it is, as most of any trace are."""
         operands, lazy = [], self._lazy
@@ -160,7 +170,7 @@ class Tracer(Recorder):
         place = self.fresh(result)
         node.place = place, self._turn
         operands.append(place)
-        self.trace.append(primitive, attrs, operands, self._backward_site or calling_site())
+        self.trace.append(primitive, attrs, operands, self._backward_site or site or calling_site())
 
     # Places.
 

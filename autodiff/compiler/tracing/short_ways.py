@@ -1,0 +1,144 @@
+"""Short ways past the tape's general code, for the operations that most of a long trace is made of.
+
+Each does what the general way would, and declines anything unusual.
+"""
+
+from collections.abc import Mapping
+from sys import _getframe
+from typing import Any
+
+import numpy as np
+
+from autodiff.follow.numbers import varying
+from autodiff.tape.backward import saved_values
+from autodiff.tape.cotangents import Cotangents, fit
+from autodiff.tape.direct import NO_ATTRS
+from autodiff.tape.elementwise import has_finite_slope, silenced
+from autodiff.tape.node import Node
+from autodiff.tape.tensor import Tensor
+from gradients.operation import Array, ForwardOperation
+from gradients.primitive import Primitive
+from gradients.regions import Index, Scattered
+from gradients.registry import Rule, default_registry
+from gradients.rules.arithmetic import silence
+from gradients.rules.indexing import add_at
+
+_READ = default_registry._rules["getitem"]
+_NUMBERS = (float, int, np.float64)
+
+
+class ShortWays:
+    def __init__(self, tracer: Any) -> None:
+        self.tracer = tracer
+
+    def apply(
+        self, primitive: Primitive, operands: tuple[Any, ...], attrs: Mapping[str, Any]
+    ) -> Tensor | None:
+        """An operation with one result in new memory, which at most one tape records as well."""
+        tracer = self.tracer
+        alone = tapes = tracer.alone
+        nodes: list[Any] = []
+        values = []
+        skips: tuple[int, ...] = ()  # the operands that the tape does not watch
+        for operand in operands:
+            if type(operand) is Tensor:
+                node, storage = operand._node, operand._storage
+                if node is None or (storage is not None and storage.node is not operand._seen):
+                    return None
+                own = node.tapes
+                if own == alone:
+                    skips += (len(nodes),)
+                elif len(own) != 2 or own[0] is not tracer:
+                    return None
+                elif own[1].recording and (tapes is alone or tapes == own):
+                    tapes = own
+                elif own[1].recording or own[1].stand_in is not None:
+                    return None
+                else:
+                    skips += (len(nodes),)  # its tape is closed
+                nodes.append(node)
+                values.append(operand._plain)
+            elif type(operand) in _NUMBERS and id(operand) not in varying:
+                skips += (len(nodes),)
+                nodes.append(None)
+                values.append(operand)
+            else:
+                return None
+        if not tracer.recording or not any(nodes):
+            return None
+        try:
+            result = primitive.function(*values, **attrs)
+        except Exception:
+            return None  # the general way raises it, and notes that the path depends on it
+        if tapes is alone:
+            return tracer.record_alone(primitive, nodes, values, result, attrs)
+        tape = tapes[1]
+        rule = tape.rules.get(primitive.name)
+        if rule is None or rule.function is None:
+            return None
+        count = len(nodes)
+        skipped, kept = rule.plans.get((count, 1, skips)) or rule.plan(count, 1, skips)
+        inputs = [node or value for node, value in zip(nodes, values)] if skips else nodes
+        made = tape.note(
+            primitive.name, inputs, skipped, attrs, result, count in kept, _getframe(1)
+        )
+        if made is not None:
+            for position in kept:
+                if position < count and nodes[position] is not None:
+                    nodes[position].save(values[position])
+            made._node.tapes = tapes
+            site = tape.operations[-1]._site
+            tracer.record(primitive, nodes, values, (made._node,), (result,), attrs, site)
+        return made
+
+    def pull_back(self, rule: Rule, op: ForwardOperation, cotangents: Cotangents) -> bool:
+        """The backward step of real formulas, or of a read of an entry or a slice."""
+        node, reads_a_part = op.outputs[0], rule is _READ and len(op.inputs) == 1
+        if not (reads_a_part or (rule.formulas and node.dtype.kind == "f")):
+            return False
+        grad = cotangents.of.pop(node, None)
+        if grad is not None:
+            self.tracer.retrace(op)
+            if not reads_a_part:
+                self._formulas(rule, op, grad, cotangents)
+            elif not self._add_part(op.inputs[0], op.attrs["index"], grad, cotangents):
+                cotangents.scatter(op.inputs[0], Scattered(grad, op.attrs["index"]))
+            cotangents.owned.discard(node)
+        return True
+
+    def _formulas(
+        self, rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents
+    ) -> None:
+        operands = *op.inputs, *op.outputs
+        for position, formula, reads in rule.formulas:
+            if position in op.skip_input_indices:
+                continue
+            node = operands[position]
+            values = saved_values(map(operands.__getitem__, reads)) if reads else ()
+            result = formula(grad, *values)
+            if rule.elementwise and result is not grad and not has_finite_slope(op):
+                quiet = self.apply(silence, (result, grad), NO_ATTRS)
+                result = silenced(result, grad) if quiet is None else quiet
+            made = result._node if type(result) is Tensor else None
+            if made is None or made.shape != node.shape or made.dtype is not node.dtype:
+                result = fit(result, node)
+            cotangents.add(node, result)
+
+    def _add_part(self, node: Node, index: Index, grad: Array, cotangents: Cotangents) -> bool:
+        """Add to a cotangent that only the tracer watches, and so needs no new version."""
+        tracer, total = self.tracer, cotangents.of.get(node)
+        if node.within or node not in cotangents.owned or not type(total) is type(grad) is Tensor:
+            return False
+        storage, term = total._storage, grad._node
+        if storage is None or storage.data is not total._plain or storage.on_write or grad._storage:
+            return False
+        version, data = storage.node, storage.data
+        if not (version and term and version.tapes == term.tapes == tracer.alone):
+            return False
+        if version.aliases or version.value is not None or not tracer.recording:
+            return False
+        tracer.before_write(version, data)
+        data[index] += grad._plain
+        attrs = {"index": index, "window": None}
+        tracer.record(add_at, (version, term), (data, grad._plain), (version,), (data,), attrs)
+        return True
