@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradients.operation import Array, ForwardOperation
-from gradients.registry import default_registry
+from gradients.registry import Rule, default_registry
 
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "w": 3, "out": -1}
 
@@ -37,10 +37,12 @@ def elementwise(
                 results.append(formula(grad, *map(values.__getitem__, read)))
         return results
 
-    rule.formulas = [(i, f, tuple(read)) for i, (f, read) in steps if f]  # type: ignore[attr-defined]
     rule.__name__ = rule.__qualname__ = f"{name}_grad"
-    default_registry.register(
-        name, rule, reads=reads, holomorphic=holomorphic, elementwise=not finite
+    parts = [(position, formula, tuple(read)) for position, (formula, read) in steps if formula]
+    default_registry._add(
+        name,
+        Rule(rule, reads=reads, holomorphic=holomorphic, elementwise=not finite, formulas=parts),
+        override=False,
     )
 
 

@@ -29,7 +29,7 @@ class Rule:
     reads: Sequence[Collection[int]] | None = None
     holomorphic: bool = False
     elementwise: bool = False
-    # An elementwise function's `formulas`, which the engine may evaluate without it.
+    # Of a built-in elementwise rule: each input's position, its formula, and what that reads.
     formulas: Any = None
     plans: dict[Any, Plan] = field(default_factory=dict)
 
@@ -98,9 +98,7 @@ class GradientRegistry:
 
         def add(function: RuleFunction) -> RuleFunction:
             options = default_zeros, unused_inputs, unused_outputs, reads, holomorphic, elementwise
-            self._add(
-                op_name, Rule(function, *options, getattr(function, "formulas", None)), override
-            )
+            self._add(op_name, Rule(function, *options), override)
             return function
 
         return add if rule is None else add(rule)

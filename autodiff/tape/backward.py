@@ -12,7 +12,7 @@ from autodiff.tape.cotangents import Cotangents, fit
 from autodiff.tape.elementwise import has_finite_slope, pull_back_formulas, silenced
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import data_of, is_unshared, wrap
+from autodiff.tape.tensor import data_of, wrap
 from gradients.errors import ENGINE, AutodiffError, author_of, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.regions import Cleared, Scattered
@@ -57,10 +57,13 @@ def _walk(
     while operations:
         op = operations.pop()
         node, rule = op.outputs[0], rules.get(op.op_name)
-        if cotangents.plain and rule is not None and len(op.outputs) == 1 and node not in wanted:
-            grad = pending.pop(node, None)
-            if grad is None:
-                continue
+        if rule is None or len(op.outputs) > 1 or node in wanted:
+            _step(recording, op, cotangents, wanted, found)
+        elif not cotangents.plain:
+            if short_ways is None or not short_ways.pull_back(rule, op, cotangents):
+                _step(recording, op, cotangents, wanted, found)
+        elif (grad := pending.pop(node, None)) is not None:
+            # What `_step` does, by short ways for plain values.
             if rule is _READ and len(op.inputs) == 1:  # an entry or a slice
                 cotangents.add_part(op.inputs[0], op.attrs["index"], grad)
             elif rule.function is None or (node.dtype is not DOUBLE and node.dtype.kind == "c"):
@@ -68,41 +71,41 @@ def _walk(
             elif rule.formulas is not None:
                 pull_back_formulas(rule, op, grad, cotangents)
             else:
-                results = rule.function(with_values(op), grad)
-                _hand_out(recording, rule, op, results, grad, cotangents)
-                del results  # a cotangent that nothing else refers to can be edited in place
+                _hand_out(
+                    recording, rule, op, rule.function(with_values(op), grad), grad, cotangents
+                )
             if node in owned:
                 owned.remove(node)  # or it would keep its value alive
-            continue
-        if (
-            short_ways
-            and rule
-            and node not in wanted
-            and short_ways.pull_back(rule, op, cotangents)
-        ):
-            continue
-        grads, reached = [], False
-        for node in op.outputs:
-            grad = pending.pop(node, None)
-            grads.append(grad)
-            if grad is not None:
-                reached = True
-                if node in wanted:
-                    found[node] = _own(grad)
-        if reached:
-            if tracer is not None:
-                tracer.retrace(op)
-            _pull_back(recording, op, grads, cotangents)
-            owned.difference_update(op.outputs)
     if tracer is not None:
         tracer.retrace(None)
     for node in wanted:
         if node in pending:
-            unshared = node in owned or (
-                is_unshared(pending, node) and pending[node].flags.c_contiguous
-            )
-            found[node] = pending[node] if unshared else _own(pending[node])
+            as_is = node in owned or (cotangents.owns(node) and pending[node].flags.c_contiguous)
+            found[node] = pending[node] if as_is else _own(pending[node])
     return found
+
+
+def _step(
+    recording: Recording,
+    op: ForwardOperation,
+    cotangents: Cotangents,
+    wanted: Collection[Node],
+    found: dict[Node, Array],
+) -> None:
+    """The general step, which serves any operation, whatever is recording or monitoring."""
+    grads, reached = [], False
+    for node in op.outputs:
+        grad = cotangents.of.pop(node, None)
+        grads.append(grad)
+        if grad is not None:
+            reached = True
+            if node in wanted:
+                found[node] = _own(grad)
+    if reached:
+        if context.tracer is not None:
+            context.tracer.retrace(op)
+        _pull_back(recording, op, grads, cotangents)
+        cotangents.owned.difference_update(op.outputs)
 
 
 def _is_whole(node: Node, recording: Recording) -> bool:
@@ -132,7 +135,7 @@ def _downstream(recording: Recording, sources: set[Node]) -> list[ForwardOperati
 def _pull_back(
     recording: Recording, op: ForwardOperation, grads: list[Array], cotangents: Cotangents
 ) -> None:
-    """The general step, which serves any operation, whatever is recording or monitoring."""
+    """Apply the rule of one operation, and add what it returns to the inputs' cotangents."""
     rule = recording.rules.get(op.op_name)
     if rule is None:
         raise _refusal(recording, op, *missing_rule(op.op_name), also=KeyError)
@@ -214,12 +217,9 @@ def _conjugate(grad: Array) -> Array:
 def with_values(op: ForwardOperation) -> ForwardOperation:
     """A recorded operation as its rule sees it: with saved values in the place of nodes."""
     seen = object.__new__(ForwardOperation)  # its constructor would double the time
-    seen.op_name, seen.inputs, seen.outputs = (
-        op.op_name,
-        saved_values(op.inputs),
-        saved_values(op.outputs),
-    )
-    seen.attrs, seen.skip_input_indices, seen._site = op.attrs, op.skip_input_indices, op._site
+    seen.inputs, seen.outputs = saved_values(op.inputs), saved_values(op.outputs)
+    seen.op_name, seen.attrs = op.op_name, op.attrs
+    seen.skip_input_indices, seen._site = op.skip_input_indices, op._site
     return seen
 
 

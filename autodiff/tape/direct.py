@@ -1,7 +1,7 @@
 """Short ways past `forward.apply`, for the commonest operations on values that one tape watches.
 
 Each does what `apply` would, in a few steps that end in `Recording.note`. It serves only a
-built-in rule, and leaves anything unusual to the general way.
+built-in rule, and leaves anything unusual to the general way. The compiler's tracer has its own.
 """
 
 from collections.abc import Callable, Mapping
@@ -142,23 +142,19 @@ def item(general: Function) -> Function:
     """`general`, which is `source[index]`, with a short way for an integer index."""
 
     def operate(source: Any, index: Any, /) -> Any:
-        if type(index) is int and (tape := _lone_tape(source, "getitem")) is not None:
-            data, storage = source._plain, source._storage
-            if type(data) is ndarray and (
-                storage is None or storage.data is data or data.size <= FEW
-            ):
-                result, attrs = data[index], _NEAR_ENDS.get(index) or {"index": (index,)}
-                made = tape.note(
-                    "getitem", (source._node,), _NONE, attrs, result, False, _getframe(1)
-                )
-                if made is not None:
-                    return _as_view(made, source) if type(result) is ndarray else made
-        elif type(index) is int and type(data := source._plain) is ndarray and data.ndim == 1:
-            if source._storage is None or source._storage.data is data or data.size <= FEW:
-                made = _traced(getitem, (source,), _NEAR_ENDS.get(index) or {"index": (index,)})
-                if made is not None:
-                    return made
-        return general(source, index)
+        data, storage, made = source._plain, source._storage, None
+        if type(index) is not int or type(data) is not ndarray:
+            return general(source, index)
+        if storage is None or storage.data is data or data.size <= FEW:
+            attrs = _NEAR_ENDS.get(index) or {"index": (index,)}
+            if (tape := _lone_tape(source, "getitem")) is not None:
+                result, inputs = data[index], (source._node,)
+                made = tape.note("getitem", inputs, _NONE, attrs, result, False, _getframe(1))
+                if data.ndim > 1 and made is not None:
+                    _as_view(made, source)
+            elif data.ndim == 1:
+                made = _traced(getitem, (source,), attrs)
+        return general(source, index) if made is None else made
 
     return operate
 

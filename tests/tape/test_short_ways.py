@@ -1,0 +1,134 @@
+"""The short ways through both passes give what the general way gives."""
+
+import functools
+import gc
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+import gradients
+from autodiff.tape.context import Monitor
+
+RNG = np.random.default_rng(0)
+PICKS = RNG.integers(-40, 40, 3000)
+
+
+def narrow_parts(x):
+    return np.sum(x[:, :2] ** 2) + np.sum(x[:, 1:] * x[:, 2:]) + np.sum(np.sin(x[:, 1:]))
+
+
+FUNCTIONS = {
+    "operators": lambda x: np.sum((2 - x[0]) * x[1] / (1.5 + x[-1] ** 2) - np.ones(3) * -x[2]),
+    "entries": lambda x: sum(a * b - c for a, b, c in x[:4]),
+    "views": lambda x: np.sum(x.T[1] * x.reshape(3, -1)[2]) + np.sum(x[1:, ::2] * x[:-1, :2]),
+    "ufuncs": lambda x: np.sum(np.tanh(x) * np.maximum(x, 0.5) + np.logaddexp(0.0, x)),
+    "products": lambda x: (x @ x[0]) @ x[:, 1] + np.sum(x.T @ x @ np.eye(3)),
+    "ties": lambda x: np.sum(np.maximum(np.floor(4 * x) + x - ad.stop_gradient(x), 2)),
+    "a safe where": lambda x: np.sum(np.where(x > 0.5, np.sqrt(x - 0.5), x)),
+    "extremes": lambda x: np.max(x) * np.min(x[:, 0]) + np.sum(np.max(x, 1)),
+    "broadcasts": lambda x: np.sum((x * x[:, :1] - x[0]) ** 2) + np.mean(x.sum(1) ** 2),
+    "rows": lambda x: np.sum(x[:40][PICKS] ** 3),
+    "narrow parts": narrow_parts,
+    "norms": lambda x: np.sum(np.linalg.norm(x - x[3], axis=1)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("rows", [40, 5000])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_short_way_agrees_with_the_general_way(name, rows, dtype):
+    f, x = FUNCTIONS[name], np.random.default_rng(1).random((rows, 3)).astype(dtype)
+    value, gradient = ad.value_and_grad(f)(x)
+    with Monitor():  # no short way serves while something looks on
+        expected_value, expected = ad.value_and_grad(f)(x)
+    assert value == expected_value == f(x)
+    assert gradient.dtype == dtype and np.isfinite(gradient).all()
+    tolerance = 1000 * np.finfo(dtype).eps * np.abs(expected).max()
+    np.testing.assert_allclose(gradient, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("width", range(1, 17))
+def test_sums_of_short_rows_have_numpys_bits(width, dtype):
+    x = (RNG.normal(size=(3, 3000, width)) * 10.0 ** RNG.integers(-6, 6, width)).astype(dtype)
+    x[0, 0] = -0.0
+    for keepdims in (False, True):
+        total, _ = ad.vjp(lambda x, keepdims=keepdims: np.sum(x, -1, keepdims=keepdims), x)
+        expected = np.sum(x, -1, keepdims=keepdims)
+        assert total.shape == expected.shape and total.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (40, 2, 2), (40, 20), (40, 0)])
+def test_a_repeated_row_gets_each_of_its_cotangents(shape):
+    x, weights = RNG.normal(size=shape), RNG.normal(size=(len(PICKS), *shape[1:]))
+    rows, pullback = ad.vjp(lambda x: x[PICKS], x)
+    expected = np.zeros(shape)
+    np.add.at(expected, PICKS, weights)
+    assert np.array_equal(rows, x[PICKS]) and np.array_equal(pullback(weights)[0], expected)
+
+
+def test_a_mask_keeps_an_infinite_cotangent_out():
+    x = RNG.normal(size=2000)
+    _, pullback = ad.vjp(lambda x: np.maximum(x, 0), x)
+    assert np.array_equal(pullback(np.full(2000, np.inf))[0], np.where(x > 0, np.inf, 0))
+
+
+@pytest.mark.parametrize(
+    ("name", "f"),
+    [("sin", np.sin), ("multiply", lambda x: x * 3.0), ("getitem", lambda x: x[0] + x[1:])],
+)
+def test_a_wrapper_of_a_built_in_rule_is_called(name, f):
+    registry, calls = gradients.default_registry.copy(), []
+    built_in = registry.lookup(name)
+
+    @registry.register(name, override=True)
+    @functools.wraps(built_in)
+    def counted(op, grad):
+        calls.append(op.op_name)
+        return built_in(op, grad)
+
+    with ad.GradientTape(registry=registry) as tape:
+        x = tape.watch(np.array([1.0, 2.0]))
+        y = ad.differentiable(f)(x)
+    assert np.array_equal(tape.gradient(y, x).numpy(), ad.grad(lambda x: f(x).sum())(x.numpy()))
+    assert set(calls) == {name}
+
+
+def test_a_gradient_is_never_an_array_that_someone_else_holds():
+    held = np.ones(5000)
+
+    @ad.custom_gradient
+    def total(x):
+        return np.sum(x), lambda grad: held
+
+    gradient = ad.grad(lambda x: x[0] + np.sum(x) + total(x))(np.zeros(5000))
+    assert gradient[0] == 3 and gradient[1] == 2 and np.all(held == 1)
+    assert not np.shares_memory(ad.grad(total)(np.zeros(5000)), held)
+
+
+def test_a_python_float_serves_as_a_cotangent():
+    _, pullback = ad.vjp(np.sum, np.ones(2))
+    assert np.array_equal(pullback(2.0)[0], [2, 2])
+
+
+def test_a_cast_to_bool_sees_the_imaginary_part():
+    assert ad.grad(lambda z: np.sum(z.astype(bool) * z.imag))(np.array([1j]))[0] == 1j
+
+
+def test_the_garbage_collector_is_left_as_it_was_and_still_runs():
+    class Cycle:
+        def __init__(self):
+            self.me = self
+
+    def littering(x):
+        for _ in range(20_000):
+            Cycle()
+        return x * sum(type(item) is Cycle for item in gc.get_objects(0))
+
+    before = gc.get_threshold()
+    assert ad.grad(littering)(1.0) < 3000
+    with pytest.raises(ZeroDivisionError):
+        ad.grad(lambda x: x * (1 / 0))(1.0)
+    assert gc.get_threshold() == before
