@@ -1,9 +1,8 @@
 """GradientTape: the public face of a recording."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial, reduce
-from operator import add
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
 from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
@@ -126,6 +125,16 @@ class GradientTape:
         recording.watched[id(tensor)] = tensor, [node]
         return tensor
 
+    def _watch_fresh(self, tensor: Tensor) -> Tensor:
+        """`_watch` for an inexact Tensor that nothing else refers to."""
+        if tensor._node is not None:
+            return self._watch(tensor)
+        recording = self._recording
+        node = tensor._node = Node(tensor._plain, recording.alone or ())
+        recording.roots.add(node)
+        recording.watched[id(tensor)] = tensor, [node]
+        return tensor
+
     def gradient(
         self,
         target: Any,
@@ -243,19 +252,23 @@ class GradientTape:
         release: bool = False,
     ) -> list[Array | None]:
         """One backward walk. Seeds fit their targets; a seed of None leaves its target out."""
-        starts = [
-            (node, seed)
-            for target, seed in zip(targets, seeds)
-            if seed is not None
-            for node in self._nodes(target, as_source=False)
-        ]
-        ends = [self._nodes(source, as_source=True) for source in sources]
-        found = backward(self._recording, starts, [n for nodes in ends for n in nodes], release)
+        starts, ends, wanted = [], [], []
+        for target, seed in zip(targets, seeds):
+            for node in self._nodes(target, as_source=False) if seed is not None else ():
+                starts.append((node, seed))
+        for source in sources:
+            ends.append(self._nodes(source, as_source=True))
+            wanted += ends[-1]
+        found = backward(self._recording, starts, wanted, release)
         grads: list[Array | None] = []
         given: set[Node] = set()
         for nodes in ends:
-            parts = [copy(found[n]) if n in given else found[n] for n in nodes if n in found]
-            grads.append(reduce(add, parts) if parts else None)
+            total = None
+            for node in nodes:
+                if node in found:
+                    part = copy(found[node]) if node in given else found[node]
+                    total = part if total is None else total + part
+            grads.append(total)
             given.update(nodes)
         return grads
 
@@ -312,19 +325,14 @@ class GradientTape:
         finally:
             self._recording.recording = before
 
-    @contextmanager
-    def _answering(self) -> Iterator[None]:
+    def _answering(self) -> AbstractContextManager[Any]:
         if self._recording.refusal is not None:
             raise self._recording.refusal
         if self._persistent:
-            yield
-            return
+            return nullcontext()
         self._variables = self._variables_read()
         self._spent, self._recording.recording = True, False
-        try:
-            yield
-        finally:
-            self._recording.close()
+        return closing(self._recording)
 
     def _targets(self, target: Any) -> tuple[list[Tensor], Any]:
         self._check_not_spent()

@@ -49,10 +49,10 @@ class Evaluation:
         given, self.nesting = nests.flatten(chosen[0] if single else tuple(chosen))
         self._from_host = Tensor not in map(type, given)
         # Copies with nodes of their own, so that nested derivatives stay apart.
-        self.sources = [duplicate(_checked(leaf)) for leaf in given]
+        self.sources = list(map(duplicate, map(_checked, given)))
         self.tape = GradientTape(persistent, watch_accessed_variables=False)
         with self.tape:
-            watched = self.nesting.unflatten(map(self.tape._watch, self.sources))
+            watched = self.nesting.unflatten(map(self.tape._watch_fresh, self.sources))
             before = [source._node for source in self.sources]
             args = list(args)
             for position, value in zip(positions, [watched] if single else watched):
@@ -152,6 +152,8 @@ def _positions(argnums: Any, count: int) -> list[int]:
 
 
 def _checked(leaf: Any) -> Array:
+    if type(leaf) is np.ndarray and leaf.dtype.kind == "f":
+        return leaf
     if not isinstance(leaf, _NUMBERS):
         raise refusal(
             f"Cannot differentiate by a {type(leaf).__name__}.",

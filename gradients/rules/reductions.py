@@ -16,7 +16,7 @@ from gradients.rules.transcendental import lead, over
 
 @primitive("sum")
 def reduce_sum(x: Array, *, axis: tuple[int, ...], keepdims: bool) -> Array:
-    if type(x) is np.ndarray and axis == (x.ndim - 1,) and 0 < x.shape[-1] < 16:
+    if type(x) is np.ndarray and axis == (x.ndim - 1,) and 0 < x.shape[-1] < 12:
         if x.size > 1000 * x.shape[-1] and x.dtype.char in "fd" and x.flags.c_contiguous:
             total = _sum_by_columns(x.reshape(-1, x.shape[-1]))
             return total.reshape(x.shape[:-1] + (1,) * keepdims)
@@ -24,10 +24,11 @@ def reduce_sum(x: Array, *, axis: tuple[int, ...], keepdims: bool) -> Array:
 
 
 def _sum_by_columns(rows: np.ndarray) -> np.ndarray:
-    """The sums of many short rows, in NumPy's order of additions but several times as fast."""
+    """The sums of many short rows, in NumPy's order of additions but faster."""
     totals = np.zeros(len(rows), rows.dtype)
-    for start in range(0, len(rows), 8192):  # a block stays in the cache
-        total, c = totals[start : start + 8192], list(rows[start : start + 8192].T)
+    step = 2**18 // rows.strides[0]  # a block stays in the cache
+    for start in range(0, len(rows), step):
+        total, c = totals[start : start + step], list(rows[start : start + step].T)
         if len(c) >= 8:
             c[:8] = [((c[0] + c[1]) + (c[2] + c[3])) + ((c[4] + c[5]) + (c[6] + c[7]))]
         for column in c:

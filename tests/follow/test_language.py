@@ -488,7 +488,7 @@ def describe(value):
         value.__class__,
         [isinstance(value, kind) for kind in (float, np.ndarray, numbers.Real, Iterable)],
         np.isscalar(value),
-        [hasattr(value, name) for name in ("numpy", "shape", "__len__", "__iter__", "_data")],
+        [hasattr(value, name) for name in ("numpy", "shape", "__len__", "__iter__", "_plain")],
         getattr(value, "numpy", None),
         (repr(value), str(value), f"{value}", "%s" % (value,), repr([value])),  # noqa: UP031
         type(copy.deepcopy(value)),
