@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.adoption import see
-from autodiff.tape.tensor import Tensor, is_unshared, node_of, wrap
+from autodiff.tape.memory import is_unshared
+from autodiff.tape.tensor import Tensor, node_of, wrap
 from gradients.regions import is_compact
 
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), type(...), range, np.float64})

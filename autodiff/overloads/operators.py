@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.standins.base import STAND_INS, is_stand_in, operate, unwrapped
+from autodiff.overloads.standins.base import COMPARISONS, STAND_INS, is_stand_in, operate, unwrapped
 from autodiff.overloads.table import lookup
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import direct
@@ -32,21 +32,13 @@ BINARY = {
     "lshift": np.left_shift,
     "rshift": np.right_shift,
 }
-_COMPARISONS = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 _KNOWN = frozenset({Tensor, Variable, np.ndarray, np.float64, *PYTHON_DTYPES})
 
 
 def special_methods() -> dict[str, Callable[..., Any]]:
     methods: dict[str, Callable[..., Any]] = {}
-    for name, ufunc in (BINARY | _COMPARISONS | _UNARY).items():
+    for name, ufunc in (BINARY | COMPARISONS | _UNARY).items():
         primitive = operator_primitive(name, ufunc)
         if name in _UNARY:
             methods[f"__{name}__"] = _unary(primitive)

@@ -20,7 +20,7 @@ from gradients.registry import Rule, default_registry, missing_rule
 from gradients.rules.shapes import copy
 
 _SEQUENCES = (tuple, list)
-_READ = default_registry._rules["getitem"]
+READ = default_registry._rules["getitem"]
 
 
 def backward(
@@ -64,7 +64,7 @@ def _walk(
                 _step(recording, op, cotangents, wanted, found)
         elif (grad := pending.pop(node, None)) is not None:
             # What `_step` does, by short ways for plain values.
-            if rule is _READ and len(op.inputs) == 1:  # an entry or a slice
+            if rule is READ and len(op.inputs) == 1:  # an entry or a slice
                 cotangents.add_part(op.inputs[0], op.attrs["index"], grad)
             elif rule.function is None or (node.dtype is not DOUBLE and node.dtype.kind == "c"):
                 _pull_back(recording, op, [grad], cotangents)

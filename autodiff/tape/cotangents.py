@@ -7,8 +7,9 @@ from numpy import float64, ndarray
 
 from autodiff.tape.context import context, monitoring, open_recorders, placing
 from autodiff.tape.indexing import write
+from autodiff.tape.memory import is_unshared
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, data_of, is_unshared, wrap
+from autodiff.tape.tensor import Tensor, data_of, wrap
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import Cleared, Index, Scattered, Window, has_order, zeros_in_order

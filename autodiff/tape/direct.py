@@ -12,6 +12,7 @@ import numpy as np
 from numpy import float64, ndarray
 
 from autodiff.tape.context import adopting, context, monitoring, placing
+from autodiff.tape.node import NO_ATTRS
 from autodiff.tape.tensor import Tensor, storage_of
 from gradients.primitive import Primitive, ufunc_primitive
 from gradients.registry import Rule, default_registry
@@ -19,7 +20,6 @@ from gradients.rules.indexing import getitem
 
 Function = Callable[..., Any]
 
-NO_ATTRS: Mapping[str, Any] = {}
 FEW = 256
 """Entries of a view, up to which its whole cotangent costs less than finding where it lies."""
 
@@ -79,8 +79,8 @@ def binary(primitive: Primitive, general: Function) -> Function:
                 return general(left, right)
         elif type(left) in _PLAIN and not adopting:
             a, x = None, left
-        else:
-            return general(left, right)
+        else:  # while `adopting`, an array may stand for a Tensor, and a float for an input of jit
+            return otherwise(left, right)
         if type(right) is Tensor:
             b, y, storage = right._node, right._plain, right._storage
             if storage is not None and storage.node is not right._seen:
@@ -88,7 +88,7 @@ def binary(primitive: Primitive, general: Function) -> Function:
         elif a is not None and type(right) in _PLAIN and not adopting:
             b, y = None, right
         else:
-            return general(left, right)
+            return general(left, right) if a is None else otherwise(left, right)
         if a is None:
             tapes, plan = b and b.tapes, only_right
         elif b is None:
@@ -128,7 +128,7 @@ def binary(primitive: Primitive, general: Function) -> Function:
 
 def for_ufunc(ufunc: np.ufunc, general: Function) -> Function:
     """The same for a call of `ufunc`, which may have keywords."""
-    if ufunc.nout > 1 or ufunc.nin > 2:
+    if ufunc.nout > 1 or ufunc.nin > 2 or ufunc.__name__ not in _BUILT_IN:
         return general
     if ufunc.nin == 1:
         return unary(ufunc_primitive(ufunc), general)

@@ -15,6 +15,7 @@ from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule
 from gradients.rules.arithmetic import silence
 
+_FINITE_IN_ANY_DTYPE = float(np.finfo(np.float16).max)
 _PYTHON_REALS = (float, int)
 
 
@@ -34,11 +35,16 @@ def silenced(result: Array, grad: Array) -> Array:
 
 
 def has_finite_slope(op: ForwardOperation) -> bool:
-    """Whether this is a product with a finite number, the commonest operation of all."""
+    """Whether this is a product with a number that is finite in the result's dtype."""
     if op.op_name != "multiply":
         return False
     a, b = op.inputs
-    return (type(a) in _PYTHON_REALS and isfinite(a)) or (type(b) in _PYTHON_REALS and isfinite(b))
+    factor = a if type(a) in _PYTHON_REALS else b
+    if type(factor) not in _PYTHON_REALS:
+        return False
+    return abs(factor) <= _FINITE_IN_ANY_DTYPE or (
+        isfinite(factor) and op.outputs[0].dtype is DOUBLE
+    )
 
 
 def pull_back_formulas(

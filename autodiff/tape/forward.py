@@ -11,8 +11,7 @@ from numpy import ndarray
 
 from autodiff.tape.adoption import see
 from autodiff.tape.context import adopting, context, placing, remembered, unfollowed
-from autodiff.tape.direct import NO_ATTRS
-from autodiff.tape.node import PYTHON_DTYPES, Node, Recorder, carried, merge
+from autodiff.tape.node import NO_ATTRS, PYTHON_DTYPES, Node, Recorder, carried, merge
 from autodiff.tape.tensor import Tensor, look, storage_of, wrap
 from gradients.errors import refusal
 from gradients.operation import Array

@@ -127,10 +127,10 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
         value = _fitted(value, data, index, arrays)
     storage, window = storage_of(target), None
     if data is not storage.data:
-        target, window = storage.whole(), storage.window(data)
+        window = storage.window(data)
         if window.may_overlap:
             refuse(value, "This write goes to a view whose entries overlap.", "Write into a copy.")
-    write(primitive, target, value, index, arrays, window)
+    write(primitive, storage.whole(), value, index, arrays, window)
 
 
 def _adopt_for_write(target: ndarray, value: Array) -> Tensor:

@@ -1,11 +1,13 @@
-"""Two settings of the process that a tape's pattern of allocation depends on."""
+"""What the tape asks of Python's memory management: two settings, and who holds an array."""
 
 import gc
 from functools import cache
+from sys import getrefcount
+from typing import Any
 
 import numpy as np
 
-_RARELY = 2003, 200, 10  # the first is odd, to tell it from a user's own choice
+_RARELY = 2003, 200, 100  # the first is odd, to tell it from a user's own choice
 _usual: tuple[int, int, int] | None = None
 
 
@@ -29,9 +31,20 @@ def collect_rarely() -> None:
     thresholds = gc.get_threshold()
     if 0 < thresholds[0] < _RARELY[0]:
         _usual = thresholds
-        gc.set_threshold(*_RARELY)
+        gc.set_threshold(*map(max, thresholds, _RARELY))
 
 
 def collect_as_usual() -> None:
     if _usual is not None and gc.get_threshold()[0] == _RARELY[0]:
         gc.set_threshold(*_usual)
+
+
+def is_unshared(holder: Any, key: Any) -> bool:
+    """Whether `holder[key]` is a writable plain array whose memory nothing else refers to."""
+    if type(holder[key]) is not np.ndarray or getrefcount(holder[key]) > _HELD_ONCE:
+        return False
+    flags = holder[key].flags
+    return bool(flags.owndata and flags.writeable)
+
+
+_HELD_ONCE = (lambda holder: getrefcount(holder[0]))([object()])

@@ -12,6 +12,7 @@ from gradients.primitive import Primitive
 from gradients.regions import Window
 from gradients.registry import Rule
 
+NO_ATTRS: Mapping[str, Any] = {}
 DOUBLE = np.dtype(float)
 PYTHON_DTYPES = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 

@@ -7,7 +7,6 @@ import ctypes
 import operator
 from collections.abc import Iterator, Sequence
 from math import prod
-from sys import getrefcount
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -215,17 +214,6 @@ def wrap(data: Array, node: Node | None = None) -> Tensor:
     tensor._node = node
     tensor._storage = None
     return tensor
-
-
-def is_unshared(holder: Any, key: Any) -> bool:
-    """Whether `holder[key]` is a writable plain array whose memory nothing else refers to."""
-    if type(holder[key]) is not np.ndarray or getrefcount(holder[key]) > _HELD_ONCE:
-        return False
-    flags = holder[key].flags
-    return bool(flags.owndata and flags.writeable)
-
-
-_HELD_ONCE = (lambda holder: getrefcount(holder[0]))([object()])
 
 
 def dtype_of(data: Array) -> np.dtype:

@@ -69,7 +69,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
             lost = any(v is None and id(node) not in used for node, v in outside.items())
             strayed = traits is not None and any(
                 value is not None and (place, None) not in traits
-                for place, value in _traits(again.operations) - traits
+                for place, value in _traits(_leading_to(ends, again.operations)) - traits
             )
             if lost or strayed or list(map(_checksum, [*redone, *variables])) != checksums:
                 raise refusal(
@@ -96,6 +96,16 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
             # If one of these values got out of f by another way, using it is refused.
             node.tapes = tuple(tape.missed if other is tape else other for other in node.tapes)
     return nesting.unflatten(block.link("recompute_grad", list(outside), frozen, pullback))
+
+
+def _leading_to(ends: Any, operations: Sequence[ForwardOperation]) -> list[ForwardOperation]:
+    """The operations through which a cotangent of `ends` flows."""
+    needed, found = set(ends), []
+    for op in reversed(operations):
+        if not needed.isdisjoint(op.outputs):
+            found.append(op)
+            needed.update(x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices)
+    return found
 
 
 def _traits(operations: Sequence[ForwardOperation]) -> set[tuple[Any, Any]]:

@@ -25,7 +25,8 @@ def _power_by_base(g: Array, x: Array, y: Array) -> Array:
     if type(y) in (int, float):
         if y == 0:
             return np.zeros_like(g)
-        return g * y * (x if y == 2 else np.power(x, y - 1))
+        power = x if y == 2 else np.power(x, y - 1)
+        return g * y * power if g.dtype.char in "dD" else g * (y * power)  # or g * y may overflow
     y = cast(y, g.dtype)
     # x**0 is flat at 0 too, where the formula would give 0 * inf.
     return g * y * np.power(x, np.where((y == 0) & (x == 0), 1, y - 1))

@@ -80,6 +80,8 @@ def _takes_rows(x: Array, index: Index, arrays: Sequence[Array]) -> bool:
 def _add_rows(target: np.ndarray, rows: np.ndarray, value: Array) -> None:
     """`np.add.at` is fast only on a vector."""
     width = target[0].size
+    if np.may_share_memory(value, target):
+        value = np.copy(value)  # or a later column would read what an earlier one wrote
     value = np.broadcast_to(value, rows.shape + target.shape[1:]).reshape(rows.size, width)
     if width <= 12 and rows.size > 1000:
         for column, part in zip(target.reshape(len(target), width).T, value.T):

@@ -39,7 +39,7 @@ def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
 
 
 def matrix_product(a: Array, b: Array) -> Array:
-    """`a @ b`. On small plain matrices, `dot` takes half the time."""
+    """`a @ b`. On plain matrices, a call of `dot` costs half as much."""
     if type(a) is type(b) is ndarray and a.ndim <= 2 and b.ndim <= 2:
         return a.dot(b)
     return a @ b

@@ -17,7 +17,7 @@ from gradients.rules.transcendental import lead, over
 @primitive("sum")
 def reduce_sum(x: Array, *, axis: tuple[int, ...], keepdims: bool) -> Array:
     if type(x) is np.ndarray and axis == (x.ndim - 1,) and 0 < x.shape[-1] < 12:
-        if x.size > 1000 * x.shape[-1] and x.dtype.char in "fd" and x.flags.c_contiguous:
+        if x.size > 1000 * x.shape[-1] and x.dtype in (float, np.float32) and x.flags.c_contiguous:
             total = _sum_by_columns(x.reshape(-1, x.shape[-1]))
             return total.reshape(x.shape[:-1] + (1,) * keepdims)
     return np.add.reduce(x, axis=axis, keepdims=keepdims)
@@ -63,7 +63,7 @@ def with_reduced_axes(value: Array, op: ForwardOperation) -> Array:
 
 @register("sum", unused_inputs=(0,), unused_outputs=(0,))
 def sum_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
-    return (broadcast_to(with_reduced_axes(grad, op), shape=op.inputs[0].shape),)
+    return (broadcast_to(with_reduced_axes(grad, op), shape=getattr(op.inputs[0], "shape", ())),)
 
 
 @register("max")

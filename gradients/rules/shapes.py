@@ -18,7 +18,7 @@ def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
 
 @register("reshape", unused_inputs=ALL, unused_outputs=ALL)
 def reshape_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
-    return (reshape(grad, shape=op.inputs[0].shape),)
+    return (reshape(grad, shape=getattr(op.inputs[0], "shape", ())),)
 
 
 @primitive("transpose", aliases=True)

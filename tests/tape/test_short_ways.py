@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -67,6 +68,56 @@ def test_a_repeated_row_gets_each_of_its_cotangents(shape):
     expected = np.zeros(shape)
     np.add.at(expected, PICKS, weights)
     assert np.array_equal(rows, x[PICKS]) and np.array_equal(pullback(weights)[0], expected)
+
+
+def test_rows_that_are_added_may_overlap_their_target():
+    def f(x):
+        a = x * 1.0
+        np.add.at(a, np.arange(1200)[::-1].copy(), a[:, ::-1])
+        return np.sum(a * a)
+
+    x = RNG.random((1200, 2))
+    value, gradient = ad.value_and_grad(f)(x)
+    assert value == f(x)
+    np.testing.assert_allclose(gradient, 4 * (x + x[::-1, ::-1]))
+
+
+def test_a_sum_of_short_rows_is_in_native_byte_order():
+    x = np.ones((2000, 2), ">f8")
+    assert ad.vjp(lambda x: x.sum(1), x)[0].dtype == x.sum(1).dtype
+
+
+def test_an_intermediate_that_is_written_after_its_last_use_keeps_its_gradient():
+    with ad.GradientTape() as tape:
+        y = 2 * tape.watch(np.array([1.0, 2.0]))
+        loss = np.sum(y * y)
+        y[0] = 0.0
+    assert np.array_equal(tape.gradient(loss, y).numpy(), [4, 8])
+
+
+def test_a_python_float_that_is_saved_can_be_reshaped_and_summed():
+    assert ad.grad(lambda x: np.reshape(x, (1,))[0] + np.sum(x) + x * x)(2.0) == 6
+
+
+def test_a_large_cotangent_of_a_square_stays_within_float16():
+    gradient = ad.grad(lambda x: np.sum((x**2).astype(float) * 40000))(np.float16([1 / 64]))
+    assert gradient[0] == 1250
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("size", [5, 5000])
+def test_where_is_safe_against_a_factor_that_overflows_the_dtype(size):
+    gradient = ad.grad(lambda x: np.sum(np.where(x > 0, x * 1e300, x)))(-np.ones(size, "f"))
+    assert np.all(gradient == 1)
+
+
+def test_a_ufunc_made_in_followed_code_is_let_go():
+    held = np.ones(1)
+    reference = weakref.ref(held)
+    ad.grad(lambda x, held: x * np.frompyfunc(lambda n: n + held[0], 1, 1)(1.0))(1.0, held)
+    del held
+    gc.collect()
+    assert reference() is None
 
 
 def test_a_mask_keeps_an_infinite_cotangent_out():

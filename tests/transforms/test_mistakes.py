@@ -116,6 +116,14 @@ def test_recomputing_notices_a_loop_variable_where_the_result_is_the_same(apply,
         ad.grad(total)(np.zeros(2))
 
 
+def test_recomputing_accepts_a_watched_value_that_only_makes_a_mask():
+    def loss(x, w):
+        return np.sum(ad.recompute_grad(lambda x: x * (x * w > 0))(x)) + np.sum(w)
+
+    by_x, by_w = ad.grad(loss, (0, 1))(np.array([1.0, -2.0]), np.ones(2))
+    assert np.array_equal(by_x, [1, 0]) and np.array_equal(by_w, [1, 1])
+
+
 @pytest.mark.parametrize("watched", [True, False])
 def test_a_primitive_cannot_read_a_work_array_that_holds_watched_values(watched):
     work = np.zeros(1)

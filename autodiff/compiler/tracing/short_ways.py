@@ -10,20 +10,18 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.numbers import varying
-from autodiff.tape.backward import saved_values
+from autodiff.tape.backward import READ, saved_values
 from autodiff.tape.cotangents import Cotangents, fit
-from autodiff.tape.direct import NO_ATTRS
 from autodiff.tape.elementwise import has_finite_slope, silenced
-from autodiff.tape.node import Node
+from autodiff.tape.node import NO_ATTRS, Node
 from autodiff.tape.tensor import Tensor
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.regions import Index, Scattered
-from gradients.registry import Rule, default_registry
+from gradients.registry import Rule
 from gradients.rules.arithmetic import silence
 from gradients.rules.indexing import add_at
 
-_READ = default_registry._rules["getitem"]
 _NUMBERS = (float, int, np.float64)
 
 
@@ -93,7 +91,7 @@ class ShortWays:
 
     def pull_back(self, rule: Rule, op: ForwardOperation, cotangents: Cotangents) -> bool:
         """The backward step of real formulas, or of a read of an entry or a slice."""
-        node, reads_a_part = op.outputs[0], rule is _READ and len(op.inputs) == 1
+        node, reads_a_part = op.outputs[0], rule is READ and len(op.inputs) == 1
         if not (reads_a_part or (rule.formulas and node.dtype.kind == "f")):
             return False
         grad = cotangents.of.pop(node, None)

@@ -22,7 +22,7 @@ _ARITHMETIC = {
     "truediv": np.divide,
     "pow": np.power,
 }
-_COMPARISONS = {
+COMPARISONS = {
     "lt": np.less,
     "le": np.less_equal,
     "gt": np.greater,
@@ -115,7 +115,7 @@ class StandIn:
         return self
 
 
-for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
+for _name, _ufunc in (_ARITHMETIC | COMPARISONS).items():
     setattr(StandIn, f"__{_name}__", lambda a, b, f=_ufunc: a._operate(f, a, b))
 for _name, _ufunc in _ARITHMETIC.items():
     setattr(StandIn, f"__r{_name}__", lambda a, b, f=_ufunc: a._operate(f, b, a))
