@@ -22,12 +22,13 @@ from autodiff.tape.adoption import see
 from autodiff.tape.context import context
 from autodiff.tape.indexing import assign, read
 from autodiff.tape.linking import duplicate
-from autodiff.tape.tensor import Tensor, data_of, escape
+from autodiff.tape.tensor import Tensor, data_of, escape, wrap
 
 # Methods that take the arguments of the NumPy function of their name.
 _LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot
     max mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var""".split()  # noqa: SIM905
+_IN_PLACE = frozenset({"fill", "put", "resize", "setflags"})
 _LAYOUT = ("flags", "itemsize", "nbytes", "strides", "device", "__array_namespace__")
 _MEMORY = ("ctypes", "data")
 # What Python's numbers have and arrays lack. Each spells the value out exactly.
@@ -118,6 +119,8 @@ def _method(name: str, original: Any) -> Callable[..., Any]:
         entry = OVERLOADS.get(id(getattr(np, name)))
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if name in _IN_PLACE and isinstance(self, np.generic):
+            self = wrap(np.array(data_of(self)))  # a NumPy scalar edits a copy, and drops it
         for value in args:
             if STAND_INS[type(value)]:
                 return lifted(value)._call_method(name, self, *args, **kwargs)

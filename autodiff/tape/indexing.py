@@ -121,7 +121,7 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
     data = target._plain
     if type(data) is not ndarray or not data.flags.writeable:
         data[()] = 0  # raises what NumPy raises
-    if primitive is setitem and not arrays and _is_same_view(value, target, index):
+    if primitive is setitem and not arrays and is_same_view(value, target, index):
         return  # the last step of `x[1:] += y`
     if type(value) is Tensor:
         value = _fitted(value, data, index, arrays)
@@ -147,10 +147,11 @@ def _adopt_for_write(target: ndarray, value: Array) -> Tensor:
     return adopt(target)
 
 
-def _is_same_view(value: Array, target: Tensor, index: Index) -> bool:
-    if not isinstance(value, Tensor) or value._storage is not target._storage:
+def is_same_view(value: Array, target: Array, index: Index = (...,)) -> bool:
+    """Whether `value` is `target[index]`: the same entries of the same memory."""
+    if type(value) is not Tensor or type(target) is not Tensor:
         return False
-    if value._storage is None:
+    if value is not target and (value._storage is None or value._storage is not target._storage):
         return False
     place = target._plain[index]
     return type(place) is ndarray and _layout(place) == _layout(value._plain)

@@ -184,3 +184,31 @@ def test_a_view_that_is_read_while_the_tape_is_paused_stays_watched():
             view.sum()
         total = view.sum()
     assert_allclose(tape.gradient(total, x).numpy(), 2)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda c: c.fill(3.0),
+        lambda c: c.put(0, c),
+        lambda c: c.resize(1),
+        lambda c: np.put(c, 0, 3.0),
+        lambda c: np.float64(1).fill(c),
+    ],
+)
+def test_a_method_that_edits_leaves_a_scalar_as_it_is(edit):
+    def f(x):
+        c = np.multiply(x, 2.0)
+        edit(c)
+        return c * c
+
+    assert ad.value_and_grad(f)(1.0) == (f(1.0), 8.0)
+
+
+def test_a_read_only_view_may_be_copied_onto_itself():
+    def f(x):
+        wide = np.broadcast_to(x, (2, 2))
+        np.copyto(wide[:2], wide)
+        return np.sum(wide)
+
+    assert np.array_equal(ad.grad(f)(np.ones(2)), [2, 2])

@@ -10,8 +10,8 @@ from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, operand
 from autodiff.tape.forward import as_operand
-from autodiff.tape.indexing import assign, read
-from autodiff.tape.tensor import data_of, wrap
+from autodiff.tape.indexing import assign, is_same_view, read
+from autodiff.tape.tensor import Tensor, data_of, wrap
 from autodiff.tape.variable import Variable
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, where
@@ -33,6 +33,8 @@ def assign_flat(a: Array, index: Any, values: Array) -> None:
 
 @overload(np.put)
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    if isinstance(a, np.generic):
+        return Tensor.put(a, ind, v, mode)  # type: ignore[attr-defined]
     _check_target("put", a)
     places, v = as_indices(ind, a.size, mode), operand(v)
     if v.size:
@@ -87,4 +89,5 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     np.copyto(np.empty(0, dst.dtype), sample, casting)  # NumPy's own error
     if where is not True:
         src = np.where(where, cast(operand(src), dst.dtype), dst)
-    assign(dst, ..., src)
+    if not is_same_view(src, as_operand(dst)):  # NumPy lets that pass, even if read-only
+        assign(dst, ..., src)
