@@ -16,7 +16,6 @@ from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
 from autodiff.overloads.table import lookup, name_of
 from autodiff.tape.adoption import lend, see
 from autodiff.tape.context import adopting, context, release_adopted
-from autodiff.tape.tensor import Tensor
 from gradients.errors import ENGINE, AutodiffError, calling_frame
 
 
@@ -95,10 +94,6 @@ class Follower:
         kind = type(callee)
         if kind is MethodType:
             owner = callee.__self__
-            if type(owner) is Tensor and callee.__func__ is vars(Tensor).get(
-                getattr(callee, "__name__", "")
-            ):
-                return callee
             self.meet(owner if isinstance(owner, type) else type(owner))
             return MethodType(self.resolve(callee.__func__), owner)
         if kind is FunctionType:

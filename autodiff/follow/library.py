@@ -97,7 +97,7 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
         return call_ufunc(ufunc, method, *args)
     objects: list[Any] = []
     holds = scan((*args, *kwargs.values()), objects)
-    if any(STAND_INS[type(x)] for x in objects) and is_needed(objects, holds):
+    if _stand_in_among(objects) is not None and is_needed(objects, holds):
         return call_ufunc(ufunc, method, *args, **kwargs)
     if objects and hides_tensors(objects):
         if len(args) == 1 and method == "__call__" and not kwargs and _is_one_object(args[0]):
@@ -113,6 +113,11 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
     return call_plain(getattr(ufunc, method), args, kwargs)
 
 
+def _stand_in_among(values: Any) -> Any:
+    """The class of stand-ins for the first of `values` that has one, or None."""
+    return next(filter(None, (STAND_INS[type(x)] for x in values)), None)
+
+
 def _is_one_object(value: Any) -> bool:
     """Whether a ufunc would call a method of it, as it does for a sparse matrix."""
     try:
@@ -124,10 +129,9 @@ def _is_one_object(value: Any) -> bool:
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner, args = see(method.__self__), _arrays_for(args)
-    if any(STAND_INS[type(x)] for x in (owner, *args)):
-        if is_needed((owner, *args), scan((owner, args))):
-            kind = next(filter(None, (STAND_INS[type(x)] for x in (owner, *args))))
-            return kind._call_method(method.__name__, owner, *args, **kwargs)
+    kind = _stand_in_among((owner, *args))
+    if kind is not None and is_needed((owner, *args), scan((owner, args))):
+        return kind._call_method(method.__name__, owner, *args, **kwargs)
     if type(owner) is np.ndarray and owner.dtype.hasobject:
         if method.__name__ != "astype" or not scan((owner,)):
             return see(method(*args, **kwargs))
@@ -212,7 +216,7 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
 
 def _call_with_stand_ins(callee: Any, args: Any, kwargs: Any, objects: Any, holds: Holds) -> Any:
     """NotImplemented unless a matrix, a masked array or a Series meets a tracked value."""
-    kind = next(filter(None, (STAND_INS[type(x)] for x in objects)), None)
+    kind = _stand_in_among(objects)
     if kind is not None:
         return kind._call(callee, args, kwargs) if is_needed(objects, holds) else NotImplemented
     if holds >= Holds.TRACED and str(getattr(callee, "__module__", "")).startswith("numpy.ma"):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.context import context, monitoring, open_recorders, placing, unfollowed
+from autodiff.tape.context import context, monitoring, placing, unfollowed
 from autodiff.tape.cotangents import Cotangents, fit
 from autodiff.tape.elementwise import has_finite_slope, pull_back_formulas, silenced
 from autodiff.tape.node import DOUBLE, Node
@@ -197,7 +197,7 @@ def _run_rule(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:
     if len(grads) > 1 and rule.default_zeros:
         grads = [np.zeros(n.shape, n.dtype) if g is None else g for n, g in zip(op.outputs, grads)]
     function: Any = rule.function
-    if open_recorders and context.recorders and _is_foreign(function):
+    if context.recorders and _is_foreign(function):
         function = context.follow(function)
     if not rule.holomorphic or op.outputs[0].dtype.kind != "c":
         return function(with_values(op), *grads)

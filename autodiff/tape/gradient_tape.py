@@ -125,16 +125,6 @@ class GradientTape:
         recording.watched[id(tensor)] = tensor, [node]
         return tensor
 
-    def _watch_fresh(self, tensor: Tensor) -> Tensor:
-        """`_watch` for an inexact Tensor that nothing else refers to."""
-        if tensor._node is not None:
-            return self._watch(tensor)
-        recording = self._recording
-        node = tensor._node = Node(tensor._plain, recording.alone or ())
-        recording.roots.add(node)
-        recording.watched[id(tensor)] = tensor, [node]
-        return tensor
-
     def gradient(
         self,
         target: Any,

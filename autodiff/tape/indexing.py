@@ -205,7 +205,7 @@ def write(
                 look(operand)  # if the caller catches this, its path depends on these numbers
             raise
     written = record_one(primitive, nodes, values, storage.data, attrs, tapes)
-    storage.node = whole._node = whole._seen = written._node if type(written) is Tensor else None
+    storage.node = written._node if type(written) is Tensor else None
 
 
 def _rescue_saved_values(version: Node) -> None:

@@ -52,7 +52,7 @@ class Evaluation:
         self.sources = list(map(duplicate, map(_checked, given)))
         self.tape = GradientTape(persistent, watch_accessed_variables=False)
         with self.tape:
-            watched = self.nesting.unflatten(map(self.tape._watch_fresh, self.sources))
+            watched = self.nesting.unflatten(map(self.tape._watch, self.sources))
             before = [source._node for source in self.sources]
             args = list(args)
             for position, value in zip(positions, [watched] if single else watched):
