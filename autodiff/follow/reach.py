@@ -5,14 +5,13 @@ is never given a way to one.
 """
 
 import dis
-import gc
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import takewhile
 from types import (
+    CellType,
     CodeType,
-    FrameType,
     FunctionType,
     GeneratorType,
     MethodType,
@@ -25,70 +24,59 @@ import numpy as np
 
 from autodiff.follow.authors import Author, author
 from autodiff.follow.source import is_rewritten
-from autodiff.overloads.arguments import ATOMS
 from autodiff.overloads.table import name_of
+from autodiff.tape import walker
 from autodiff.tape.adoption import owner_of, see
 from autodiff.tape.context import context, remembered
 from autodiff.tape.tensor import Tensor, is_watched, look
 from gradients.errors import ENGINE, USER, author_of, calling_frame, refusal
 
-_CONTAINERS = (list, tuple, dict, SimpleNamespace, partial, MethodType)
+_WRAPPERS = (SimpleNamespace, partial, MethodType)
 
 
 def hides_tensors(objects: Iterable[Any]) -> bool:
     """Whether objects hold Tensors, or are the user's callbacks, which may reach some."""
-    pending, seen = list(objects), set()
-    while pending:
-        value = pending.pop()
-        kind = type(value)
-        if kind in ATOMS or id(value) in seen or issubclass(kind, type | ModuleType):
-            continue
-        seen.add(id(value))
-        if issubclass(kind, Tensor | np.ndarray):
-            if isinstance(see(value), Tensor):
-                return True
-        elif kind is FunctionType:
-            if author(value) is not Author.NUMERIC:
-                return True
-            if is_rewritten(value.__code__):  # made by SciPy's followed source
-                pending += *gc.get_referents(*value.__closure__ or ()), value.__defaults__
-        elif kind in (GeneratorType, map):
-            return True
-        else:
-            who = author(kind)
-            if who is Author.PYTHON and callable(value):
-                return True
-            if who is not Author.STANDARD or issubclass(kind, _CONTAINERS):
-                pending += gc.get_referents(value)
-    return False
+    return any(map(_may_give_tensors, walker.walk(objects, _parts_for_library)))
+
+
+def _may_give_tensors(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, Tensor | np.ndarray):
+        return isinstance(see(value), Tensor)
+    if kind is FunctionType:
+        return author(value) is not Author.NUMERIC
+    if kind is GeneratorType or kind is map:
+        return True
+    return callable(value) and not issubclass(kind, type) and author(kind) is Author.PYTHON
+
+
+def _parts_for_library(value: Any) -> Iterable[Any] | None:
+    """The parts of `value` that NumPy or SciPy might compute with."""
+    kind = type(value)
+    if kind is FunctionType:  # SciPy's own, which its followed source may have made
+        return walker.parts(value) if is_rewritten(value.__code__) else None
+    if kind is CellType or issubclass(kind, _WRAPPERS):
+        return walker.parts(value)
+    if issubclass(kind, type | np.ndarray):
+        return walker.items(value)
+    return walker.items(value) if author(kind) is Author.STANDARD else walker.parts(value)
 
 
 def arrays_within(roots: Iterable[Any]) -> Iterator[Any]:
     """Each Tensor and each plain array that can be reached from `roots`."""
-    pending = list(roots)
-    seen: dict[int, Any] = {}
-    while pending:
-        value = pending.pop()
-        kind = type(value)
-        if kind in ATOMS or id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if issubclass(kind, Tensor | np.ndarray):
-            yield value
-            if kind is np.ndarray and value.dtype.hasobject:
-                pending += value.ravel().tolist()
-        elif kind is FunctionType:
-            pending += value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
-            if author(value) is Author.PYTHON:
-                pending += _named(value.__code__, value.__globals__)
-        elif issubclass(kind, type):
-            if author(value) is Author.PYTHON and _is_users(value):
-                pending += *vars(value).values(), *value.__bases__
-        elif kind is np.flatiter:
-            pending.append(value.base)
-        elif not issubclass(kind, ModuleType | FrameType | CodeType):
-            if author(kind) is not Author.ENGINE or callable(value):
-                pending += gc.get_referents(value)
+    return (x for x in walker.walk(roots, users_parts) if issubclass(type(x), Tensor | np.ndarray))
+
+
+def users_parts(value: Any) -> Iterable[Any] | None:
+    """The parts of `value`, and the globals of a function, that are the user's and not ours."""
+    kind = type(value)
+    if kind is FunctionType and author(value) is Author.PYTHON:
+        return walker.parts(value) + _named(value.__code__, value.__globals__)
+    if issubclass(kind, type):
+        is_open = author(value) is Author.PYTHON and _is_users(value)
+    else:
+        is_open = author(kind) is not Author.ENGINE or callable(value)
+    return walker.parts(value) if is_open else None
 
 
 def _is_users(cls: type) -> bool:

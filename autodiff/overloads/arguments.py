@@ -1,19 +1,19 @@
 """Finding the Tensors among the arguments of a library call, and taking them out."""
 
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
+from autodiff.tape import walker
 from autodiff.tape.adoption import see
 from autodiff.tape.memory import is_unshared
 from autodiff.tape.tensor import Tensor, node_of, wrap
+from autodiff.tape.walker import ATOMS
 from gradients.regions import is_compact
 
-ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), type(...), range, np.float64})
-_SEQUENCES: tuple[Any, ...] = (list, tuple, deque, type({}.values()))
+__all__ = ["ATOMS", "Holds", "claimed", "replace_tensors", "scan"]
 
 
 class Holds(IntEnum):
@@ -28,7 +28,7 @@ class Holds(IntEnum):
 _PLAIN, _CONSTANT, _TRACED, _WATCHED = Holds  # an enum's members are slow to look up
 
 
-def scan(values: Iterable[Any], objects: list[Any] | None = None) -> Holds:
+def scan(values: Iterable[Any], objects: list[Any] | None = None, _levels: int = 2) -> Holds:
     """Look through values and the containers among them. Other objects go into `objects`."""
     found = _PLAIN
     for value in values:
@@ -37,10 +37,13 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None) -> Holds:
             holds = _held_by(value)
         elif kind in ATOMS:
             continue
-        elif kind is list or kind is tuple:
-            holds = scan(value, objects)
-        else:
-            holds = _held_within(value, objects)
+        elif kind is np.ndarray and value.dtype.kind != "O":
+            value = see(value)
+            holds = _PLAIN if type(value) is kind else _held_by(value)
+        elif (items := value if kind is tuple else walker.items(value)) is None:
+            holds = _held_by_object(value, objects)
+        else:  # recursion is quicker than the walker, for the first few levels
+            holds = scan(items if _levels else walker.leaves(items), objects, _levels - 1)
         if holds > found:
             if holds is _WATCHED and objects is None:
                 return holds
@@ -58,45 +61,36 @@ def _held_by(tensor: Tensor) -> Holds:
     return holds
 
 
-def _held_within(value: Any, objects: list[Any] | None) -> Holds:
+def _held_by_object(value: Any, objects: list[Any] | None) -> Holds:
     kind = type(value)
-    if kind is np.ndarray:
-        if value.dtype.hasobject:
-            return scan(value.flat, objects)
-        value = see(value)
-        return _PLAIN if type(value) is np.ndarray else _held_by(value)
-    if isinstance(value, Tensor):
+    if issubclass(kind, Tensor):
         return _held_by(value)
-    if isinstance(value, _SEQUENCES):
-        return scan(value, objects)
-    if isinstance(value, dict):
-        return scan(value.values(), objects)
-    if kind is slice:
-        return scan((value.start, value.stop, value.step))
-    if objects is not None and not isinstance(value, np.generic | np.dtype):
+    if objects is not None and not issubclass(kind, (np.generic, np.dtype)):
         objects.append(value)
     # Watched values may have been written into a matrix.
     return scan((np.asarray(value),)) if kind is np.matrix else _PLAIN
 
 
 def replace_tensors(value: Any, replace: Callable[[Tensor], Any]) -> Any:
-    """`value` with each Tensor in it replaced. Containers without one stay themselves."""
+    """`value` with each Tensor in it replaced. Containers without one stay themselves.
+
+    So do object arrays: NumPy computes with the Tensors in them, and may write to them.
+    """
     kind = type(value)
+    if kind is Tensor:
+        return replace(value)
     if kind in ATOMS:
         return value
-    value = see(value)
-    if isinstance(value, Tensor):
-        return replace(value)
-    if kind is slice:
-        return slice(*replace_tensors((value.start, value.stop, value.step), replace))
-    if not isinstance(value, (*_SEQUENCES, dict)) or not scan((value,)):
-        return value
-    if isinstance(value, dict):
-        return {key: replace_tensors(item, replace) for key, item in value.items()}
-    items = [replace_tensors(item, replace) for item in value]  # type: ignore[attr-defined]
-    if isinstance(value, tuple):
-        return kind._make(items) if hasattr(kind, "_make") else tuple(items)
-    return items
+
+    def change(leaf: Any) -> Any:
+        leaf = leaf if type(leaf) is Tensor else see(leaf)
+        return replace(leaf) if issubclass(type(leaf), Tensor) else leaf
+
+    return walker.mapped(value, change, _items_unless_array)
+
+
+def _items_unless_array(value: Any) -> Collection[Any] | None:
+    return None if issubclass(type(value), (Tensor, np.ndarray)) else walker.items(value)
 
 
 def claimed(holder: list[Any]) -> Any:

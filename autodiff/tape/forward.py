@@ -9,6 +9,7 @@ from weakref import ref
 import numpy as np
 from numpy import ndarray
 
+from autodiff.tape import walker
 from autodiff.tape.adoption import see
 from autodiff.tape.context import adopting, context, placing, remembered, unfollowed
 from autodiff.tape.node import NO_ATTRS, PYTHON_DTYPES, Node, Recorder, carried, merge
@@ -209,18 +210,13 @@ def as_operand(value: Any) -> Array:
         )
     if context.follower is not None and (held := context.follower.as_array(value)) is not value:
         return as_operand(held)
-    if hasattr(kind, "__array__") and _holds_tensor(getattr(value, "__dict__", {}).values()):
+    if hasattr(kind, "__array__") and _holds_tensor(walker.attributes(value).values()):
         return as_operand(context.follow(kind.__array__)(value))  # such as np.poly1d
     return np.asarray(value)
 
 
 def _holds_tensor(items: Any) -> bool:
-    for item in items:
-        if type(item) is Tensor:
-            return True
-        if isinstance(item, (list, tuple)):
-            if _holds_tensor(item):
-                return True
-        elif isinstance(see(np.asarray(item) if type(item) is np.matrix else item), Tensor):
+    for item in walker.leaves(items):
+        if isinstance(see(np.asarray(item) if type(item) is np.matrix else item), Tensor):
             return True
     return False

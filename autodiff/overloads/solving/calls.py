@@ -1,6 +1,5 @@
 """Running one of SciPy's solvers, as it is, on tracked operands and callbacks."""
 
-import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from autodiff.overloads.solving.callbacks import Callback, NewPath, confirm
 from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import name_of, unsupported
 from autodiff.overloads.tools import operand
-from autodiff.tape import nests
+from autodiff.tape import nests, walker
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.forward import record, unpack
 from autodiff.tape.linking import detached, link
@@ -185,13 +184,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _map_parts(result: Any, change: Callable[[Any], Any]) -> Any:
-    if type(result) in (tuple, list):
-        return type(result)(_map_parts(part, change) for part in result)
-    if isinstance(result, dict):
-        changed = copy.copy(result)
-        changed.update({key: _map_parts(part, change) for key, part in result.items()})
-        return changed
-    return change(result)
+    return walker.mapped(result, change, skip=())
 
 
 def _taken_apart(result: Any) -> tuple[list[Array], list[Any]]:
@@ -209,7 +202,7 @@ def _holds_watched(values: Any) -> bool:
     """Also inside SciPy's own objects: bounds, constraints and sparse matrices."""
     objects: list[Any] = []
     return scan(values, objects) is Holds.WATCHED or any(
-        _holds_watched(getattr(each, "__dict__", {}).values())
+        _holds_watched(walker.attributes(each).values())
         for each in objects
         if type(each).__module__.startswith(("scipy.optimize._constraints", "scipy.sparse"))
     )
