@@ -1,9 +1,11 @@
 """Refusals: what happened, on which line of the user's code, and what to do about it."""
 
+import glob
 import linecache
 import os
 import sys
 import sysconfig
+from functools import cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -58,19 +60,60 @@ _ALSO: dict[type | None, type[AutodiffError]] = {
 # Whose code a file holds, from nearest to us to nearest to the user.
 ENGINE, NUMERIC, INSTALLED, USER = range(4)
 
+_SITES = ("site-packages", "dist-packages")
+
+
+def _spellings(*folders: str) -> tuple[str, ...]:
+    """Each folder as named and behind its links: Homebrew's prefix is a link."""
+    return tuple({os.path.join(x, "") for name in folders for x in (name, os.path.realpath(name))})
+
+
 _HOME = os.path.dirname(os.path.dirname(__file__))
-_SITE = os.path.dirname(os.path.dirname(np.__file__))
-_FOLDERS = (
-    (ENGINE, tuple(os.path.join(_HOME, name, "") for name in ("autodiff", "gradients"))),
-    (NUMERIC, tuple(os.path.join(_SITE, name, "") for name in ("numpy", "scipy"))),
-    (INSTALLED, (_SITE, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")),
+_ENGINE = _spellings(*(os.path.join(_HOME, name) for name in ("autodiff", "gradients")))
+_INSTALLED = _spellings(
+    os.path.dirname(os.__file__),
+    os.path.dirname(os.path.dirname(np.__file__)),
+    *map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib")),
 )
+
+
+@cache
+def _numeric_folders(scipy_is_imported: bool) -> tuple[str, ...]:
+    return _spellings(*np.__path__, *(sys.modules["scipy"].__path__ if scipy_is_imported else ()))
+
+
+def _is_installed(filename: str) -> bool:
+    """Nix and Spack give each package a folder of its own, with the installer's record in it."""
+    if filename.startswith(_INSTALLED):
+        return True
+    while (folder := os.path.dirname(filename)) != filename:
+        package = os.path.basename(filename).removesuffix(".py")
+        if package in _SITES:
+            return True
+        if folder in sys.path and glob.glob(f"{glob.escape(package)}-*.dist-info", root_dir=folder):
+            return True
+        filename = folder
+    return False
+
+
+def _classify(filename: str) -> int:
+    if not os.path.isabs(filename):
+        return INSTALLED if filename.startswith("<frozen") else USER
+    numeric = _numeric_folders(hasattr(sys.modules.get("scipy"), "__path__"))
+    for spell in (str, os.path.realpath):
+        name = spell(filename)
+        if name.startswith(_ENGINE):
+            return ENGINE
+        if name.startswith(numeric):
+            return NUMERIC
+        if _is_installed(name):
+            return INSTALLED
+    return USER
 
 
 class _Authors(dict[str, int]):
     def __missing__(self, filename: str) -> int:
-        found = next((who for who, folders in _FOLDERS if filename.startswith(folders)), USER)
-        self[filename] = found
+        found = self[filename] = _classify(filename)
         return found
 
 
