@@ -4,21 +4,29 @@ An overload takes the arguments of the callable that it replaces, with any mix o
 numbers and lists. Its own code is not followed: it uses primitives, and NumPy calls that dispatch.
 A keyword that it does not declare is refused, except `out=`, which is handled here. It may return
 NotImplemented to have the library's own Python source followed instead.
+
+The installed release may differ from those that we know: `signatures` deals with other parameters,
+and `private` with other private names.
 """
 
 import importlib
 import inspect
 import pkgutil
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from types import ModuleType
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from autodiff.overloads import scipy
+from autodiff.overloads.private import Missing, is_private, private, refuse_without
+from autodiff.overloads.signatures import Arguments, translator
 from autodiff.tape.context import remembered, unfollowed
 from autodiff.tape.indexing import assign
 from gradients.errors import refusal
@@ -26,13 +34,22 @@ from gradients.errors import refusal
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Overload(NamedTuple):
+@dataclass(eq=False)
+class Overload:
+    """A library callable, and the function that is called in its place."""
+
     original: Any
     function: Callable[..., Any]
     always: bool
 
+    @cached_property
+    def translate(self) -> Callable[..., Arguments] | None:
+        return translator(self.original, self.function, not is_private(self.original))
+
 
 OVERLOADS: dict[int, Overload] = {}
+UNLOADED_MODULES: dict[str, Exception] = {}
+"""Modules of overloads that stopped at a public name which this release lacks, with the error."""
 # Families that load only once someone has imported the library module that they serve.
 _unloaded = {
     f"scipy.{module.name}": f"{scipy.__name__}.{module.name}"
@@ -48,11 +65,14 @@ def overload(*originals: Any, always: bool = False) -> Callable[[F], F]:
     """Use the decorated function for these callables when an argument is tracked.
 
     With `always`, use it in followed code whatever the arguments: a solver's callback may close
-    over watched values. None among `originals` is skipped, for names that some versions lack.
+    over watched values. A string is the dotted name of a private callable. That is skipped if this
+    release lacks it, and so is None.
     """
+    found = [private(x) if isinstance(x, str) else x for x in originals]
+    present = {id(x): x for x in found if not isinstance(x, Missing | None)}
 
     def add(function: F) -> F:
-        for original in {id(x): x for x in originals if x is not None}.values():
+        for original in present.values():
             assert id(original) not in OVERLOADS, f"{original} has two overloads"
             entry = OVERLOADS[id(original)] = Overload(original, function, always)
             # NumPy sometimes calls what is behind its own dispatcher.
@@ -84,7 +104,20 @@ def load_package(package: ModuleType) -> None:
     for module in pkgutil.iter_modules(getattr(package, "__path__", [])):
         name = f"{package.__name__}.{module.name}"
         if name not in _unloaded.values():
-            importlib.import_module(name)
+            _load_module(name)
+
+
+def _load_module(name: str) -> None:
+    """If it fails, the other modules still load, and its own callables are followed or refused."""
+    before = dict(OVERLOADS)
+    try:
+        importlib.import_module(name)
+    except (AttributeError, ImportError) as error:
+        UNLOADED_MODULES[name] = error
+        for key in OVERLOADS.keys() - before.keys():
+            function = OVERLOADS[key].function
+            if getattr(function, "func", function).__module__ not in sys.modules:
+                del OVERLOADS[key]  # the names that it needs may never have been defined
 
 
 def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -94,13 +127,29 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         out = kwargs.pop("out")
         return deliver(invoke(entry, args, kwargs), out)
     try:
-        return function(*args, **kwargs)
+        if entry.translate is None:
+            return function(*args, **kwargs)
+        own_args, own_kwargs = entry.translate(args, kwargs)
+        return function(*own_args, **own_kwargs)
+    except AttributeError as error:
+        if _is_of_private_attribute(error):
+            refuse_without(f"SciPy's private {error.name}")
+        raise
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
         with suppress(ValueError):  # a compiled function may have no signature
             inspect.signature(entry.original).bind(*args, **kwargs)  # the caller's own mistake
         unsupported(f"This form of {name_of(entry.original)} ({str(error).partition('() ')[2]})")
+
+
+def _is_of_private_attribute(error: AttributeError) -> bool:
+    """Whether an overload missed a private attribute of one of SciPy's objects or modules."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    in_overload = frame.f_globals.get("__name__", "").startswith((scipy.__name__, "gradients."))
+    modules = [getattr(error.obj, "__name__", ""), *(c.__module__ for c in type(error.obj).__mro__)]
+    of_scipy = any(str(module).startswith("scipy.") for module in modules)
+    return in_overload and of_scipy and str(error.name).startswith("_")
 
 
 def deliver(result: Any, out: Any) -> Any:

@@ -1,5 +1,6 @@
 """What every overload needs."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from gradients.operation import Array
 from gradients.rules.arithmetic import astype, cast
 from gradients.rules.shapes import reshape
 
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = inspect.signature(np.sum).parameters["initial"].default
 
 
 def operand(value: Any) -> Array:

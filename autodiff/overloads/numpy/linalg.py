@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.linalg import _umath_linalg
 
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, setting
@@ -23,7 +22,7 @@ def solve(a: Any, b: Any) -> Array:
     return solves.solve(a, b[:, None])[..., 0] if b.ndim == 1 else solves.solve(a, b)
 
 
-@overload(_umath_linalg.solve1)
+@overload("numpy.linalg._umath_linalg.solve1")
 def _solve_vectors(a: Any, b: Any) -> Array:
     """SciPy's array API layer calls the ufunc behind `solve`."""
     return solves.solve(inexact(a), inexact(b)[..., None])[..., 0]

@@ -107,6 +107,6 @@ for _keyed in (sorted, list.sort, heapq.nsmallest, heapq.nlargest, itertools.gro
 
 
 @replacement(contextlib._GeneratorContextManager)
-def generator_context(function: Any, args: Any, kwargs: Any) -> Any:
+def generator_context(func: Any, args: Any, kwds: Any) -> Any:
     """What a function under `@contextmanager` returns."""
-    return contextlib._GeneratorContextManager(followed(function), args, kwargs)
+    return contextlib._GeneratorContextManager(followed(func), args, kwds)

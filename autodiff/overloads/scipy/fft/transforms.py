@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.fft
 from numpy.lib.array_utils import normalize_axis_tuple
-from scipy.fft import _fftlog_backend
 
 from autodiff.overloads.numpy.fft import along_many, checked_norm, shift
+from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import followed, inexact, setting
 from gradients.operation import Array
@@ -109,11 +109,15 @@ overload(scipy.fft.ifftshift)(partial(shift, -1))
 
 
 # The public names are compiled dispatchers. The Python functions behind them can be followed.
+_fht = private("scipy.fft._fftlog_backend.fht")
+_ifht = private("scipy.fft._fftlog_backend.ifht")
+
+
 @overload(scipy.fft.fht)
 def fht(*args: Any, **kwargs: Any) -> Array:
-    return followed(_fftlog_backend.fht)(*args, **kwargs)
+    return followed(_fht)(*args, **kwargs)
 
 
 @overload(scipy.fft.ifht)
 def ifht(*args: Any, **kwargs: Any) -> Array:
-    return followed(_fftlog_backend.ifht)(*args, **kwargs)
+    return followed(_ifht)(*args, **kwargs)

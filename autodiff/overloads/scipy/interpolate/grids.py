@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 from scipy.interpolate import NdBSpline, RectBivariateSpline, RegularGridInterpolator
-from scipy.interpolate._interpnd import _ndim_coords_from_arrays
 
 from autodiff.overloads.scipy.interpolate import basis
 from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
@@ -44,7 +43,7 @@ def construct_spline(self: Any, method: str, *args: Any, **kwargs: Any) -> Any:
     return _through(list(map(widened, grid)), widened(values), [_DEGREES[method]] * len(grid))
 
 
-@overload(_ndim_coords_from_arrays)
+@overload("scipy.interpolate._interpnd._ndim_coords_from_arrays")
 def stacked_points(points: Any, ndim: int | None = None) -> Array:
     """Points along a last axis, from an array of them or from a tuple of coordinates."""
     if isinstance(points, tuple) and len(points) > 1:

@@ -8,9 +8,9 @@ from math import comb, perm
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import _ppoly
 
 from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.private import private
 from autodiff.overloads.solving.roots import Composed, as_root
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact
@@ -45,7 +45,7 @@ def _local(c: Array, breaks: Array, places: Array, nu: int) -> Array:
     return _horner(read(c, (slice(None), piece)), places - read(breaks, piece), nu)
 
 
-@overload(_ppoly.evaluate)
+@overload("scipy.interpolate._ppoly.evaluate")
 def evaluate(c: Array, x: Array, xp: Array, dx: int, extrapolate: bool, out: Array) -> None:
     if dx < 0:
         raise ValueError("Order of derivative cannot be negative")
@@ -56,7 +56,7 @@ def _running_total(parts: Array) -> Array:
     return np.concatenate([np.zeros_like(parts[:1]), np.cumsum(parts[:-1], axis=0)])
 
 
-@overload(_ppoly.fix_continuity)
+@overload("scipy.interpolate._ppoly.fix_continuity")
 def fix_continuity(c: Array, x: Array, order: int) -> None:
     """Set the constants of integration, which are zero so far, to join the pieces."""
     for nu in range(order, -1, -1):
@@ -64,7 +64,7 @@ def fix_continuity(c: Array, x: Array, order: int) -> None:
         assign(c, len(c) - 1 - nu, _running_total(ends) / perm(nu, nu))
 
 
-@overload(_ppoly.integrate)
+@overload("scipy.interpolate._ppoly.integrate")
 def integrate(c: Array, x: Array, a: Any, b: Any, extrapolate: bool, out: Array) -> None:
     ends = inexact([a, b])
     before = read(_running_total(_horner(c, np.diff(x), -1)), _pieces(x, ends))
@@ -72,9 +72,14 @@ def integrate(c: Array, x: Array, a: Any, b: Any, extrapolate: bool, out: Array)
     assign(out, ..., (before[1] - before[0]) + (inside[1] - inside[0]))
 
 
-@overload(_ppoly.real_roots)
-def real_roots(c: Array, x: Array, y: Array, jumps: bool, extrapolate: bool) -> list[Array]:
-    found = call_discrete(_ppoly.real_roots, c, x, y, jumps, extrapolate)
+_real_roots = private("scipy.interpolate._ppoly.real_roots")
+
+
+@overload(_real_roots)
+def real_roots(
+    c: Array, x: Array, y: Array, report_discont: bool, extrapolate: bool
+) -> list[Array]:
+    found = call_discrete(_real_roots, c, x, y, report_discont, extrapolate)
     return [_moving_roots(roots, c[:, :, i : i + 1], x, y) for i, roots in enumerate(found)]
 
 
@@ -87,7 +92,7 @@ def _moving_roots(roots: Array, c: Array, breaks: Array, level: Array) -> Array:
     return as_root(roots, Composed(miss), [c, breaks, inexact(level)], 0.0)
 
 
-@overload(_ppoly.evaluate_bernstein)
+@overload("scipy.interpolate._ppoly.evaluate_bernstein")
 def evaluate_bernstein(
     c: Array, x: Array, xp: Array, nu: int, extrapolate: bool, out: Array
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import BSpline, _fitpack_impl
+from scipy.interpolate import BSpline
 
 from autodiff.overloads.scipy.interpolate import basis
 from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
@@ -27,7 +27,7 @@ def attributes(owner: Any, names: str) -> list[Any]:
     return [followed(getattr)(owner, name) for name in names.split()]
 
 
-@overload(_fitpack_impl.splder)
+@overload("scipy.interpolate._fitpack_impl.splder")
 def splder(tck: Any, n: int = 1, xp: Any = None) -> Any:
     """SciPy's source finds repeated knots by a floating-point error, which `jit` cannot replay."""
     t, c, k = tck
@@ -197,7 +197,7 @@ def splprep(
     return [t, list(c[: -k - 1].T), k], widened(u)
 
 
-@overload(_fitpack_impl.splev)
+@overload("scipy.interpolate._fitpack_impl.splev")
 def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     t, c, k = tck
     if np.ndim(c[0]):
@@ -215,7 +215,7 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     return np.reshape(masked(values, inside, 0.0) if ext == 1 else values, x.shape)
 
 
-@overload(_fitpack_impl.splint)
+@overload("scipy.interpolate._fitpack_impl.splint")
 def splint(a: Array, b: Array, tck: Any, full_output: int = 0) -> Any:
     t, c, k = tck
     if full_output:

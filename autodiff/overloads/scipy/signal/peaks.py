@@ -3,21 +3,25 @@
 from typing import Any
 
 import numpy as np
-from scipy.signal import _peak_finding
 
 from autodiff.overloads.opaque import call_discrete, discrete
+from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
 from autodiff.tape.indexing import read
 from gradients.operation import Array
 
-discrete(_peak_finding._local_maxima_1d, _peak_finding._select_by_peak_distance)
+_MODULE = "scipy.signal._peak_finding"
+_peak_prominences = private(f"{_MODULE}._peak_prominences")
+_peak_widths = private(f"{_MODULE}._peak_widths")
+
+discrete(private(f"{_MODULE}._local_maxima_1d"), private(f"{_MODULE}._select_by_peak_distance"))
 
 
 def _bases(x: Array, peaks: Array, wlen: int) -> Any:
-    return _peak_finding._peak_prominences(x, peaks, wlen)[1:]
+    return _peak_prominences(x, peaks, wlen)[1:]
 
 
-@overload(_peak_finding._peak_prominences)
+@overload(_peak_prominences)
 def peak_prominences(x: Array, peaks: Array, wlen: int) -> tuple[Array, Array, Array]:
     left, right = call_discrete(_bases, x, peaks, wlen)
     return read(x, peaks) - np.maximum(read(x, left), read(x, right)), left, right
@@ -25,11 +29,11 @@ def peak_prominences(x: Array, peaks: Array, wlen: int) -> tuple[Array, Array, A
 
 def _crossings(x: Array, peaks: Array, *others: Any) -> tuple[Array, Array]:
     """The last sample on each side that is not above the height where a width is taken."""
-    *_, left, right = _peak_finding._peak_widths(x, peaks, *others)
+    *_, left, right = _peak_widths(x, peaks, *others)
     return np.floor(left).astype(np.intp), np.ceil(right).astype(np.intp)
 
 
-@overload(_peak_finding._peak_widths)
+@overload(_peak_widths)
 def peak_widths(
     x: Array, peaks: Array, rel_height: Array, prominences: Array, *bases: Array
 ) -> tuple[Array, ...]:

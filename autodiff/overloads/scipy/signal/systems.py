@@ -7,7 +7,7 @@ where a fit often starts, and the gradient by that number would be lost.
 from typing import Any
 
 import numpy as np
-from scipy.signal import _filter_design, _ltisys
+from scipy import signal
 
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.table import overload, unsupported
@@ -50,13 +50,13 @@ def _aligned(b: Any) -> Array:
     return np.stack([np.pad(operand(row), (width - len(row), 0)) for row in b])
 
 
-@overload(_filter_design.normalize)
+@overload(signal.normalize)
 def normalize(b: Any, a: Any) -> tuple[Array, Array]:
     """The numerator has the length that it has at every point nearby."""
     if scan((b, a)) is not Holds.WATCHED:
         return NotImplemented
     _require_fixed_degree("normalize", a)
-    numerator, denominator = _original(_filter_design.normalize, b, a)
+    numerator, denominator = _original(signal.normalize, b, a)
     whole = _aligned(b)
     first = _first_moving_zero(whole)
     if first is not None:
@@ -65,19 +65,19 @@ def normalize(b: Any, a: Any) -> tuple[Array, Array]:
     return numerator, denominator
 
 
-@overload(_filter_design.tf2zpk)
+@overload(signal.tf2zpk)
 def tf2zpk(b: Any, a: Any) -> Any:
     _require_fixed_degree("tf2zpk", _aligned(b))
     return NotImplemented
 
 
-@overload(_filter_design.bilinear)
+@overload(signal.bilinear)
 def bilinear(b: Any, a: Any, fs: Any = 1.0) -> Any:
     _require_fixed_degree("bilinear", b, a)
     return NotImplemented
 
 
-@overload(_filter_design.lp2hp)
+@overload(signal.lp2hp)
 def lp2hp(b: Any, a: Any, wo: Any = 1.0) -> Any:
     """At a cutoff of one, twice the cutoff for a prototype twice as wide."""
     wo = operand(wo)
@@ -85,17 +85,17 @@ def lp2hp(b: Any, a: Any, wo: Any = 1.0) -> Any:
         return NotImplemented
     b, a = (np.atleast_1d(operand(p)) for p in (b, a))
     b, a = (p * np.float32(0.5) ** np.arange(len(p), dtype=np.float32)[::-1] for p in (b, a))
-    return _original(_filter_design.lp2hp, b, a, 2 * wo)
+    return _original(signal.lp2hp, b, a, 2 * wo)
 
 
-@overload(_ltisys.lsim)
+@overload(signal.lsim)
 def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> Any:
     """The response is linear in the input: for zeros, it is that to U + 1 less that to ones."""
     if scan((U,)) is not Holds.WATCHED or not operand(U).ndim or np.any(operand(U) != 0):
         return NotImplemented
     ones = np.ones(operand(U).shape)
-    times, *free = _original(_ltisys.lsim, system, None, T, X0, interp)
+    times, *free = _original(signal.lsim, system, None, T, X0, interp)
     moved, fixed = (
-        _original(_ltisys.lsim, system, u, T, None, interp)[1:] for u in (operand(U) + ones, ones)
+        _original(signal.lsim, system, u, T, None, interp)[1:] for u in (operand(U) + ones, ones)
     )
     return times, *[own + (more - less) for own, more, less in zip(free, moved, fixed)]

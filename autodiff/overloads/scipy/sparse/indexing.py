@@ -101,7 +101,7 @@ def _few_entries(a: Any, key: Any) -> Any:
 
 
 @method("__setitem__", always=True)
-def setitem(a: Any, key: Any, value: Any) -> None:
+def setitem(a: Any, key: Any, value: Any, /) -> None:
     key = peek(key)
     if a._format == "bsr" or isinstance(a, sparse.coo_matrix):
         unfollowed(operator.setitem, a, key, 0)  # raises what SciPy raises

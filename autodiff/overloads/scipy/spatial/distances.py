@@ -9,6 +9,7 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from autodiff.overloads.opaque import call_discrete, discrete
+from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, inexact, peek, scalar_if_0d
 from autodiff.tape.context import context
@@ -144,9 +145,13 @@ def jensenshannon(
     return np.expand_dims(result, axis) if keepdims else result
 
 
+_ALIASES = private("scipy.spatial.distance._METRIC_ALIAS") or {}
+
+
 def _name_of(metric: Any) -> str | None:
-    info = distance._METRIC_ALIAS.get(metric.lower()) if isinstance(metric, str) else None
-    return getattr(info, "canonical_name", None)
+    if not isinstance(metric, str):
+        return None
+    return getattr(_ALIASES.get(metric.lower()), "canonical_name", metric.lower())
 
 
 def _by_products(metric: Any, options: dict[str, Any], a: Array, b: Array) -> Array | None:

@@ -10,9 +10,9 @@ from math import factorial, pi
 from typing import Any
 
 import numpy as np
-from scipy.spatial import transform
 
 from autodiff.overloads.opaque import call_discrete, discrete
+from autodiff.overloads.private import private
 from autodiff.overloads.scipy.spatial.distances import root
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, operand
@@ -20,8 +20,19 @@ from autodiff.tape.context import unfollowed
 from gradients.operation import Array
 from gradients.rules.special.tools import near_zero, polynomial
 
-_COMPILED: Any = getattr(transform, "_rotation_cy", None)
-_PORTABLE: Any = getattr(transform, "_rotation_xp", None)
+
+def _compiled(name: str, kind: str = "rotation") -> Any:
+    return private(f"scipy.spatial.transform._{kind}_cy.{name}")
+
+
+def _portable(name: str, kind: str = "rotation") -> Any:
+    return private(f"scipy.spatial.transform._{kind}_xp.{name}")
+
+
+_canonical = _portable("_quat_canonical")
+_portable_as_quat = _portable("as_quat")
+_compiled_reduce = _compiled("reduce")
+_compiled_from_euler, _portable_from_euler = _compiled("from_euler"), _portable("from_euler")
 
 # Power series in the square of the angle, or of the tangent of half the angle.
 _HALF_COSINE = [(-0.25) ** k / factorial(2 * k) for k in range(7)]
@@ -46,7 +57,7 @@ _MATRIX = np.einsum("icm,mjr,j->ijrc", _PRODUCT[:, :3], _PRODUCT[..., :3], _CONJ
 
 def _backend(function: Callable[..., Any]) -> Callable[..., Any]:
     name = function.__name__
-    return overload(getattr(_COMPILED, name, None), getattr(_PORTABLE, name, None))(function)
+    return overload(_compiled(name), _portable(name))(function)
 
 
 def _bilinear(p: Array, q: Array, table: np.ndarray) -> Array:
@@ -87,8 +98,8 @@ def from_rotvec(rotvec: Array, degrees: bool = False) -> Array:
 
 @_backend
 def from_euler(seq: str, angles: Array, degrees: bool = False) -> Array:
-    checker = _COMPILED if angles.ndim < 3 else _PORTABLE
-    shape = unfollowed(checker.from_euler, seq, np.zeros(angles.shape)).shape
+    checker = _compiled_from_euler if angles.ndim < 3 else _portable_from_euler
+    shape = unfollowed(checker, seq, np.zeros(angles.shape)).shape
     halves = (angles * (pi / 360 if degrees else 0.5)).reshape(*shape[:-1], len(seq), 1)
     units = np.eye(4)[["xyz".index(axis) for axis in seq.lower()]]
     turns = np.sin(halves) * units + np.cos(halves) * np.eye(4)[3]
@@ -130,7 +141,7 @@ def as_matrix(quat: Array) -> Array:
 
 @_backend
 def as_rotvec(quat: Array, degrees: bool = False) -> Array:
-    quat = followed(_PORTABLE._quat_canonical)(quat)
+    quat = followed(_canonical)(quat)
     axis, cosine = quat[..., :3], quat[..., 3:]
     square = _square(axis)
     near = square < 0.01 * cosine * cosine
@@ -157,7 +168,7 @@ def magnitude(quat: Array) -> Array:
 
 
 @_backend
-def apply(quat: Array, points: Array, inverse: bool = False) -> Array:
+def apply(quat: Array, points: Array, /, inverse: bool = False) -> Array:
     matrix = as_matrix(as_array(quat))
     matrix = matrix if inverse else matrix.mT
     if matrix.shape[:-2] == (1,):
@@ -178,7 +189,7 @@ def pow(quat: Array, n: Any) -> Array:
 @_backend
 def reduce(quat: Array, left: Array = None, right: Array = None) -> tuple[Array, Array, Array]:
     def search(*quats: Array) -> list[np.ndarray]:
-        return [np.asarray(0 if best is None else best) for best in _COMPILED.reduce(*quats)[1:]]
+        return [np.asarray(0 if best is None else best) for best in _compiled_reduce(*quats)[1:]]
 
     best_left, best_right = call_discrete(search, quat, left, right)
     quat = quat if left is None else compose_quat(as_array(left)[best_left], quat)
@@ -186,25 +197,24 @@ def reduce(quat: Array, left: Array = None, right: Array = None) -> tuple[Array,
     return quat, best_left, best_right
 
 
-@overload(getattr(_COMPILED, "as_quat", None))
+@overload(_compiled("as_quat"))
 def as_quat(*args: Any, **kwargs: Any) -> Array:
-    return np.copy(followed(_PORTABLE.as_quat)(*args, **kwargs))  # it may be the rotation's own
+    return np.copy(followed(_portable_as_quat)(*args, **kwargs))  # it may be the rotation's own
 
 
 def _portably(twin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return followed(twin)(*args, **kwargs)
 
 
-if _COMPILED is not None:
-    discrete(_COMPILED.approx_equal)
-    for _name in (
-        *("from_mrp", "from_davenport", "as_mrp", "as_euler", "as_davenport"),
-        *("mean", "setitem", "align_vectors"),
-    ):
-        overload(getattr(_COMPILED, _name))(partial(_portably, getattr(_PORTABLE, _name)))
-    for _name in (
-        *("from_matrix", "from_rotation", "from_translation", "from_exp_coords", "from_dual_quat"),
-        *("as_exp_coords", "as_dual_quat", "compose_transforms", "inv", "apply"),
-    ):
-        _twin = getattr(transform._rigid_transform_xp, _name)
-        overload(getattr(transform._rigid_transform_cy, _name, None))(partial(_portably, _twin))
+discrete(_compiled("approx_equal"))
+for _name in (
+    *("from_mrp", "from_davenport", "as_mrp", "as_euler", "as_davenport"),
+    *("mean", "setitem", "align_vectors"),
+):
+    overload(_compiled(_name))(partial(_portably, _portable(_name)))
+for _name in (
+    *("from_matrix", "from_rotation", "from_translation", "from_exp_coords", "from_dual_quat"),
+    *("as_exp_coords", "as_dual_quat", "compose_transforms", "inv", "apply"),
+):
+    _twin = _portable(_name, "rigid_transform")
+    overload(_compiled(_name, "rigid_transform"))(partial(_portably, _twin))

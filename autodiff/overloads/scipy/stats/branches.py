@@ -3,8 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy._lib import _util
-from scipy.stats import _continuous_distns
 
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, operand
@@ -30,7 +28,7 @@ def _flat(x: Array, shape: tuple[int, ...]) -> Array:
     return x if x.ndim == 1 else x.reshape(-1)
 
 
-@overload(getattr(getattr(_continuous_distns, "xpx", None), "apply_where", None))
+@overload("scipy.stats._continuous_distns.xpx.apply_where")
 def apply_where(
     cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
 ) -> Array:
@@ -44,7 +42,7 @@ def apply_where(
     return np.where(cond, on_vectors(f1, *arrays), otherwise)
 
 
-@overload(getattr(_util, "_lazywhere", None))
+@overload("scipy._lib._util._lazywhere")
 def lazywhere(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = None) -> Array:
     """The same, before SciPy 1.16."""
     return apply_where(cond, tuple(arrays), f, f2, fill_value=fillvalue)

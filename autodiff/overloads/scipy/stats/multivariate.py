@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from scipy import special, stats
-from scipy.stats import _multivariate, _qmvnt
 
+from autodiff.overloads.private import private
 from autodiff.overloads.scipy.special.exponentials import logsumexp
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, followed, inexact, peek
@@ -16,6 +16,10 @@ from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules import solves
+
+_PSD = private("scipy.stats._multivariate._PSD")
+_eigvalsh_to_eps = private("scipy.stats._multivariate._eigvalsh_to_eps")
+_bvnu = private("scipy.stats._qmvnt._bvnu")  # the normal distribution function in two dimensions
 
 
 def _whitening(factor: Array) -> Array:
@@ -27,7 +31,7 @@ def _log_det(factor: Array) -> Array:
     return 2 * np.sum(np.log(np.diagonal(factor, 0, -2, -1)), axis=-1)
 
 
-@overload(_multivariate._PSD)
+@overload(_PSD)
 def factorized(
     M: Any,
     cond: Any = None,
@@ -38,7 +42,7 @@ def factorized(
 ) -> Any:
     """A covariance matrix by its Cholesky factor: SciPy's eigenvectors are rough where they tie."""
     M = inexact(M)
-    cutoff = _multivariate._eigvalsh_to_eps(np.ones(1, M.dtype), cond, rcond)
+    cutoff = _eigvalsh_to_eps(np.ones(1, M.dtype), cond, rcond)
     try:
         factor = solves.cholesky(M if lower else M.T)
         inverse = _whitening(factor)
@@ -47,9 +51,7 @@ def factorized(
     except np.linalg.LinAlgError:
         is_regular = False
     if not is_regular:
-        exact = unfollowed(
-            _multivariate._PSD, peek(M), cond, rcond, lower, check_finite, allow_singular
-        )
+        exact = unfollowed(_PSD, peek(M), cond, rcond, lower, check_finite, allow_singular)
         if not is_watched(M):
             return exact
         if exact.rank < len(M):
@@ -57,17 +59,16 @@ def factorized(
                 "A distribution with a singular covariance matrix",
                 "Add a small multiple of the identity, or hold it constant with ad.stop_gradient.",
             )
-    psd = object.__new__(_multivariate._PSD)
+    psd = object.__new__(_PSD)
     psd._M, psd.U, psd.log_pdet, psd.rank = M, inverse.T, _log_det(factor), len(M)
     psd.V, psd.eps, psd._pinv = np.zeros((len(M), 0)), cutoff, None
     return psd
 
 
-if hasattr(_qmvnt, "_bvnu"):  # behind the normal distribution function in two dimensions
-    overload(_qmvnt._bvnu)(Primitive("normal_orthant", lambda *x: np.float64(_qmvnt._bvnu(*x))))
+overload(_bvnu)(Primitive("normal_orthant", lambda *x: np.float64(_bvnu(*x))))
 
 
-@overload(_multivariate.invwishart_gen._logpdf)
+@overload("scipy.stats._multivariate.invwishart_gen._logpdf")
 def invwishart_logpdf(dist: Any, x: Array, dim: int, df: Any, log_det_scale: Any, C: Any) -> Array:
     factors = solves.cholesky(np.moveaxis(x, -1, 0))
     trace = np.sum(np.square(solves.solve_triangular(factors, C, lower=True)), axis=(1, 2))

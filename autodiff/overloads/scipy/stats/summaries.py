@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 from scipy import integrate
-from scipy.stats import _distn_infrastructure as generic
+from scipy.stats import rv_continuous, rv_discrete
 
 from autodiff.overloads.opaque import call_plain
+from autodiff.overloads.private import private
 from autodiff.overloads.scipy.stats.formulas import refuse_at_seams
 from autodiff.overloads.scipy.stats.univariate import DOUBLE, Parameters, is_builtin
 from autodiff.overloads.table import overload
@@ -17,18 +18,21 @@ from autodiff.tape.tensor import is_tracked
 from gradients.operation import Array
 from gradients.rules.special.tools import sp
 
+_CONTINUOUS_FROZEN = private("scipy.stats._distn_infrastructure.rv_continuous_frozen")
+_DISCRETE_FROZEN = private("scipy.stats._distn_infrastructure.rv_discrete_frozen")
+_check_random_state = private("scipy.stats._distn_infrastructure.check_random_state")
 
-@overload(generic.rv_generic.freeze, generic.rv_generic.__call__)
+
+# rv_continuous and rv_discrete inherit these methods from one class.
+@overload(rv_continuous.freeze, rv_continuous.__call__)
 def freeze(dist: Any, *args: Any, **kwargs: Any) -> Any:
     """SciPy builds the distribution afresh, docstring and all. A shallow copy does as well."""
-    if not is_builtin(dist):
+    kind = _DISCRETE_FROZEN if isinstance(dist, rv_discrete) else _CONTINUOUS_FROZEN
+    if not (is_builtin(dist) and kind and _check_random_state):
         return NotImplemented
-    is_discrete = isinstance(dist, generic.rv_discrete)
-    frozen = object.__new__(
-        generic.rv_discrete_frozen if is_discrete else generic.rv_continuous_frozen
-    )
+    frozen = object.__new__(kind)
     frozen.args, frozen.kwds, frozen.dist = args, kwargs, object.__new__(type(dist))
-    vars(frozen.dist).update(vars(dist), _random_state=generic.check_random_state(None))
+    vars(frozen.dist).update(vars(dist), _random_state=_check_random_state(None))
     shapes = dist._parse_args(*args, **kwargs)[0]
     frozen.a, frozen.b = followed(dist._get_support)(*shapes)
     return frozen
@@ -36,7 +40,7 @@ def freeze(dist: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _of_shapes(p: Parameters, name: str, *args: Any, **kwargs: Any) -> Any:
     """A public method of the standard distribution, by SciPy's own source."""
-    method = getattr(generic.rv_generic, name)
+    method = getattr(rv_continuous, name)
     if any(map(is_tracked, p.shapes)):
         return context.follow(method, overloads=False)(p.dist, *args, *p.shapes, **kwargs)
     return call_plain(method, (p.dist, *args, *p.shapes), kwargs)
@@ -47,7 +51,7 @@ def _checked(p: Parameters, value: Array) -> Array:
     return scalar_if_0d(as_array(np.where(valid, value, p.dist.badvalue), DOUBLE))
 
 
-@overload(generic.rv_generic.stats)
+@overload(rv_continuous.stats)
 def stats(dist: Any, *args: Any, moments: str = "mv", **kwargs: Any) -> Any:
     if not is_builtin(dist) or len(args) > dist.numargs + 2:
         return NotImplemented
@@ -64,7 +68,7 @@ def stats(dist: Any, *args: Any, moments: str = "mv", **kwargs: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-@overload(generic.rv_generic.moment)
+@overload(rv_continuous.moment)
 def moment(dist: Any, order: Any, *args: Any, **kwargs: Any) -> Array:
     """SciPy's source leaves the location out where it is 0, and with it that slope."""
     p, order = Parameters.of(dist, args, kwargs), setting(order)
@@ -77,7 +81,7 @@ def moment(dist: Any, order: Any, *args: Any, **kwargs: Any) -> Array:
     return _checked(p, total)
 
 
-@overload(generic.rv_generic.entropy)
+@overload(rv_continuous.entropy)
 def entropy(dist: Any, *args: Any, **kwargs: Any) -> Array:
     p = Parameters.of(dist, args, kwargs)
     with np.errstate(all="ignore"):
@@ -91,7 +95,7 @@ def entropy(dist: Any, *args: Any, **kwargs: Any) -> Array:
         return _checked(p, standard + np.log(p.scale))
 
 
-@overload(generic.rv_continuous._entropy)
+@overload("scipy.stats.rv_continuous._entropy")
 def entropy_by_quadrature(dist: Any, *shapes: Array) -> Array:
     """Where the density has underflowed, the infinite slope of entr must not count."""
 

@@ -15,7 +15,7 @@ from gradients.operation import Array
 from gradients.rules.special.tools import sp
 
 
-@overload(stats._morestats._yeojohnson_transform)
+@overload("scipy.stats._morestats._yeojohnson_transform")
 def yeojohnson_transform(x: Any, lmbda: Any, xp: Any = None) -> Array:
     x = inexact(x)
     sign = np.where(x < 0, -1, 1).astype(x.dtype)
