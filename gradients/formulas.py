@@ -19,7 +19,7 @@ def elementwise(
 
     A formula takes the cotangent, then whichever it needs of the inputs `x`, `y`, `z`, `w` and
     the result `out`. The tape keeps only what is named. An input may be a Python number.
-    `finite` says that no slope is ever inf or NaN, which spares the engine a check.
+    `finite` says that no slope is ever inf or NaN, and that a slope of zero is a selection.
     """
     reads = [
         [_POSITIONS[n] for n in f.__code__.co_varnames[1 : f.__code__.co_argcount]] if f else []

@@ -23,7 +23,7 @@ _MOST_FUSED = 20_000
 """Distinct operations. Past this, each gets a small kernel that its equals share."""
 
 _CALL_WORK = 50
-_PLUMBING = ("copy", "silence", "cast")  # left out of a kernel's name
+_PLUMBING = ("copy", "cast")  # left out of a kernel's name
 
 
 def compile_call(call: RecordedCall) -> Executable:

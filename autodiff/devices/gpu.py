@@ -53,7 +53,7 @@ class CuPy(Device):
             "copy": lambda x: x.copy(),
             "astype": _astype,
             "where": self._where,
-            "silence": self._silence,
+            "cone_root": _only("f", cupy.sqrt),
             "stack": _only("fc", lambda *parts: cupy.stack(parts)),
             "concatenate": _only("fc", lambda *parts, axis: cupy.concatenate(parts, axis)),
             "getitem": self._getitem,
@@ -103,13 +103,6 @@ class CuPy(Device):
         if not _is_array(condition) or dtype.kind not in "bfc":
             return NotImplemented
         return self._cupy.where(condition, _cast(x, dtype), _cast(y, dtype))
-
-    def _silence(self, product: Any, grad: Any) -> Any:
-        if not _is_array(product):
-            return NotImplemented
-        cupy = self._cupy
-        idle = cupy.equal(grad, 0) if _is_array(grad) else bool(grad == 0)
-        return self._where(cupy.logical_and(cupy.isnan(product), idle), 0, product)
 
     def _getitem(self, x: Any, index: Any) -> Any:
         return x[index] if _is_array(x) and self._reads_alike(x, index) else NotImplemented

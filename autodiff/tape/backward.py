@@ -1,26 +1,40 @@
-"""The backward pass: one loop over the recorded operations, from the last to the first."""
+"""The backward pass: one loop over the recorded operations, from the last to the first.
 
-from collections.abc import Collection, Iterable, Sequence
+The ordinary walk lets 0 * inf make NaN. If it meets an inf or a NaN, a careful walk takes its
+place; see `strong_zeros`. Compiled code checks instead, and records the careful walk when it must.
+"""
+
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
 from autodiff.tape.context import context, monitoring, placing, unfollowed
 from autodiff.tape.cotangents import Cotangents, fit
-from autodiff.tape.elementwise import has_finite_slope, pull_back_formulas, silenced
+from autodiff.tape.elementwise import pull_back_formulas
+from autodiff.tape.kinks import KINKS, kink_terms
+from autodiff.tape.motion import Motion
 from autodiff.tape.node import DOUBLE, Node
+from autodiff.tape.pullback import hand_out, results_of, with_values
 from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import data_of, wrap
-from gradients.errors import ENGINE, AutodiffError, author_of, refusal
+from autodiff.tape.strong_zeros import MOVES_ENTRIES, PRODUCTS, Shadows, is_finite
+from autodiff.tape.tensor import data_of
 from gradients.operation import Array, ForwardOperation
-from gradients.regions import Cleared, Scattered
-from gradients.registry import Rule, default_registry, missing_rule
+from gradients.registry import default_registry
 from gradients.rules.shapes import copy
 
-_SEQUENCES = (tuple, list)
 READ = default_registry._rules["getitem"]
+
+# Any other rule without formulas, such as a solver's or the user's, is spared a passing NaN.
+_PASS_NAN_ON = MOVES_ENTRIES | PRODUCTS | {"solve", "solve_triangular", "inv", "slogdet"}
+
+_singular: WeakSet[Recording] = WeakSet()
+"""Those on which a walk has met an inf or a NaN. Their later walks are careful at once."""
+
+
+class _NotFinite(Exception):
+    """The ordinary walk has met an inf or a NaN."""
 
 
 def backward(
@@ -31,81 +45,132 @@ def backward(
 ) -> dict[Node, Array]:
     """The cotangent of each source that the seeds reach, each in memory of its own.
 
-    With `release`, the recording is emptied as the walk goes, so values are freed early.
+    With `release`, the recording is emptied.
     """
-    wanted = set(sources)
-    operations = _downstream(recording, wanted)
+    wanted = dict.fromkeys(sources)
+    operations = _downstream(recording, set(wanted))
     if release:
         recording.operations, recording.stand_in = [], None
-    cotangents = Cotangents(through_views=all(_is_whole(node, recording) for node in wanted))
-    for node, seed in seeds:
-        cotangents.add(node, context.devices.seed(node, seed) if placing else seed)
+    if placing:
+        seeds = [(node, context.devices.seed(node, seed)) for node, seed in seeds]
     with np.errstate(all="ignore"):
-        return unfollowed(_walk, recording, operations, cotangents, dict.fromkeys(sources))
+        if recording not in _singular:
+            try:
+                return unfollowed(_Walk(recording, operations, wanted, careful=False).run, seeds)
+            except _NotFinite:
+                _singular.add(recording)
+        return unfollowed(_Walk(recording, operations, wanted, careful=True).run, seeds)
 
 
-def _walk(
-    recording: Recording,
-    operations: list[ForwardOperation],
-    cotangents: Cotangents,
-    wanted: Collection[Node],
-) -> dict[Node, Array]:
-    pending, owned, rules = cotangents.of, cotangents.owned, recording.rules
-    found: dict[Node, Array] = {}
-    tracer = context.tracer
-    short_ways = None if tracer is None or monitoring or placing else tracer.short_ways
-    while operations:
-        op = operations.pop()
-        node, rule = op.outputs[0], rules.get(op.op_name)
-        if rule is None or len(op.outputs) > 1 or node in wanted:
-            _step(recording, op, cotangents, wanted, found)
-        elif not cotangents.plain:
-            if short_ways is None or not short_ways.pull_back(rule, op, cotangents):
-                _step(recording, op, cotangents, wanted, found)
-        elif (grad := pending.pop(node, None)) is not None:
-            # What `_step` does, by short ways for plain values.
-            if rule is READ and len(op.inputs) == 1:  # an entry or a slice
-                cotangents.add_part(op.inputs[0], op.attrs["index"], grad)
-            elif rule.function is None or (node.dtype is not DOUBLE and node.dtype.kind == "c"):
-                _pull_back(recording, op, [grad], cotangents)
-            elif rule.formulas is not None:
-                pull_back_formulas(rule, op, grad, cotangents)
+class _Walk:
+    """One pass over `operations`, and the cotangents that it holds meanwhile."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        operations: list[ForwardOperation],
+        wanted: Collection[Node],
+        careful: bool,
+    ) -> None:
+        self.recording, self.operations, self.wanted = recording, operations, wanted
+        through_views = all(_is_whole(node, recording) for node in wanted)
+        self.cotangents = Cotangents(through_views)
+        self.motion = Motion(recording, operations)
+        self.shadows = Shadows(recording, self.motion, through_views) if careful else None
+        self.found: dict[Node, Array] = {}
+
+    def run(self, seeds: Sequence[tuple[Node, Array]]) -> dict[Node, Array]:
+        cotangents, found, pending = self.cotangents, self.found, self.cotangents.of
+        for node, seed in seeds:
+            cotangents.add(node, seed)
+            if self.shadows is not None:
+                self.shadows.seed(node, seed)
+        try:
+            if self.shadows is None:
+                self._hurry()
             else:
-                _hand_out(
-                    recording, rule, op, rule.function(with_values(op), grad), grad, cotangents
+                for op in reversed(self.operations):
+                    self._step(op)
+        finally:
+            if context.tracer is not None:
+                context.tracer.retrace(None)
+        for node in self.wanted:
+            if node in pending:
+                as_is = node in cotangents.owned or (
+                    cotangents.owns(node) and pending[node].flags.c_contiguous
                 )
-            if node in owned:
-                owned.remove(node)  # or it would keep its value alive
-    if tracer is not None:
-        tracer.retrace(None)
-    for node in wanted:
-        if node in pending:
-            as_is = node in owned or (cotangents.owns(node) and pending[node].flags.c_contiguous)
-            found[node] = pending[node] if as_is else _own(pending[node])
-    return found
+                found[node] = pending[node] if as_is else _own(pending[node])
+        if self.shadows is None and not all(map(is_finite, found.values())):
+            raise _NotFinite
+        return found
 
+    def _hurry(self) -> None:
+        """What `_step` does for each operation, by fast paths where they serve."""
+        recording, cotangents, wanted = self.recording, self.cotangents, self.wanted
+        pending, owned, rules = cotangents.of, cotangents.owned, recording.rules
+        tracer = context.tracer
+        short_ways = None if tracer is None or monitoring or placing else tracer.short_ways
+        for op in reversed(self.operations):
+            node, rule = op.outputs[0], rules.get(op.op_name)
+            if rule is None or len(op.outputs) > 1 or node in wanted:
+                self._step(op)
+            elif not cotangents.plain:
+                if (
+                    short_ways is None
+                    or op.op_name in KINKS
+                    or not short_ways.pull_back(rule, op, cotangents)
+                ):
+                    self._step(op)
+            elif (grad := pending.pop(node, None)) is not None:
+                if rule is READ and len(op.inputs) == 1:  # an entry or a slice
+                    cotangents.add_part(op.inputs[0], op.attrs["index"], grad)
+                elif rule.function is None or (node.dtype is not DOUBLE and node.dtype.kind == "c"):
+                    self._pull_back(op, [grad])
+                elif rule.formulas is not None:
+                    pull_back_formulas(rule, op, grad, cotangents)
+                elif op.op_name in _PASS_NAN_ON or is_finite(grad):
+                    hand_out(recording, op, rule.function(with_values(op), grad), grad, cotangents)
+                else:
+                    raise _NotFinite
+                if node in owned:
+                    owned.remove(node)
 
-def _step(
-    recording: Recording,
-    op: ForwardOperation,
-    cotangents: Cotangents,
-    wanted: Collection[Node],
-    found: dict[Node, Array],
-) -> None:
-    """The general step, which serves any operation, whatever is recording or monitoring."""
-    grads, reached = [], False
-    for node in op.outputs:
-        grad = cotangents.of.pop(node, None)
-        grads.append(grad)
-        if grad is not None:
-            reached = True
-            if node in wanted:
-                found[node] = _own(grad)
-    if reached:
+    def _step(self, op: ForwardOperation) -> None:
+        """The general step, which serves any operation, whatever is recording or monitoring."""
+        cotangents = self.cotangents
+        grads, reached = [], False
+        for node in op.outputs:
+            grad = cotangents.of.pop(node, None)
+            grads.append(grad)
+            if grad is not None:
+                reached = True
+                if node in self.wanted:
+                    self.found[node] = _own(grad)
+        if not reached:
+            return
         if context.tracer is not None:
             context.tracer.retrace(op)
-        _pull_back(recording, op, grads, cotangents)
+        self._pull_back(op, grads)
         cotangents.owned.difference_update(op.outputs)
+        if op.op_name in KINKS and not cotangents.plain:
+            for position, term, tips in kink_terms(
+                self.recording, op, grads[0], self.motion, backward
+            ):
+                node = op.inputs[position]
+                cotangents.add(node, fit(term, node))
+                if self.shadows is not None:
+                    self.shadows.add(node, term, tips)
+
+    def _pull_back(self, op: ForwardOperation, grads: list[Array]) -> None:
+        if self.shadows is not None:
+            self.shadows.pull_back(op, grads, self.cotangents)
+            return
+        rule = self.recording.rules.get(op.op_name)
+        if rule is not None and rule.formulas is None and op.op_name not in _PASS_NAN_ON:
+            if not all(grad is None or is_finite(grad) for grad in grads):
+                raise _NotFinite
+        results = results_of(self.recording, op, grads)
+        hand_out(self.recording, op, results, grads[0], self.cotangents)
 
 
 def _is_whole(node: Node, recording: Recording) -> bool:
@@ -130,114 +195,3 @@ def _downstream(recording: Recording, sources: set[Node]) -> list[ForwardOperati
             reached.update(op.outputs)
             found.append(replace(op, skip_input_indices=skipped | set(more)) if more else op)
     return found
-
-
-def _pull_back(
-    recording: Recording, op: ForwardOperation, grads: list[Array], cotangents: Cotangents
-) -> None:
-    """Apply the rule of one operation, and add what it returns to the inputs' cotangents."""
-    rule = recording.rules.get(op.op_name)
-    if rule is None:
-        raise _refusal(recording, op, *missing_rule(op.op_name), also=KeyError)
-    if rule.function is not None:
-        results = (_run_monitored if monitoring else _run_rule)(rule, op, grads)
-        _hand_out(recording, rule, op, results, grads[0], cotangents)
-
-
-def _hand_out(
-    recording: Recording,
-    rule: Rule,
-    op: ForwardOperation,
-    results: Any,
-    grad: Array,
-    cotangents: Cotangents,
-) -> None:
-    """Add what a rule returned to the cotangents of its inputs. `grad` is its first output's."""
-    if not isinstance(results, _SEQUENCES) or len(results) != len(op.inputs):
-        raise _refusal(
-            recording,
-            op,
-            f"The gradient rule of {op.op_name!r} did not return {len(op.inputs)} gradient(s).",
-            "Return a tuple with one gradient, or None, for each input.",
-        )
-
-    skipped = op.skip_input_indices
-    for position, result in enumerate(results):
-        if result is None or position in skipped:
-            continue
-        node, kind = op.inputs[position], type(result)
-        if kind is Scattered:
-            cotangents.scatter(node, result)
-        elif kind is Cleared:
-            cotangents.hand_down(node, grad, op.outputs[0] in cotangents.owned, result)
-        else:
-            if rule.elementwise and result is not grad and not has_finite_slope(op):
-                result = silenced(result, grad)
-            if getattr(result, "shape", None) != node.shape or result.dtype is not node.dtype:
-                shape, result = np.shape(result), fit(result, node)
-                if result is None:
-                    raise _refusal(
-                        recording,
-                        op,
-                        f"The gradient rule of {op.op_name!r} returned shape {shape} "
-                        f"for input {position}, whose shape is {node.shape}.",
-                        "Return the input's shape, or a shape that the input broadcasts to.",
-                    )
-            cotangents.add(node, result)
-
-
-def _run_monitored(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:
-    run = partial(_run_rule, rule, op, grads)
-    for monitor in context.monitors:
-        run = partial(monitor.backward, op, grads, run)
-    return run()
-
-
-def _run_rule(rule: Rule, op: ForwardOperation, grads: list[Array]) -> Any:
-    if len(grads) > 1 and rule.default_zeros:
-        grads = [np.zeros(n.shape, n.dtype) if g is None else g for n, g in zip(op.outputs, grads)]
-    function: Any = rule.function
-    if context.recorders and _is_foreign(function):
-        function = context.follow(function)
-    if not rule.holomorphic or op.outputs[0].dtype.kind != "c":
-        return function(with_values(op), *grads)
-    results = function(with_values(op), *map(_conjugate, grads))
-    return list(map(_conjugate, results)) if isinstance(results, _SEQUENCES) else results
-
-
-def _is_foreign(function: Any) -> bool:
-    code = getattr(function, "__code__", None)
-    return code is None or author_of[code.co_filename] != ENGINE
-
-
-def _conjugate(grad: Array) -> Array:
-    return None if grad is None else np.conjugate(grad)
-
-
-def with_values(op: ForwardOperation) -> ForwardOperation:
-    """A recorded operation as its rule sees it: with saved values in the place of nodes."""
-    seen = object.__new__(ForwardOperation)  # its constructor would double the time
-    seen.inputs, seen.outputs = saved_values(op.inputs), saved_values(op.outputs)
-    seen.op_name, seen.attrs = op.op_name, op.attrs
-    seen.skip_input_indices, seen._site = op.skip_input_indices, op._site
-    return seen
-
-
-def saved_values(operands: Iterable[Any]) -> list[Array]:
-    values = []
-    for operand in operands:
-        if type(operand) is Node and operand.value is not None:
-            node, operand = operand, operand.value
-            for tape in node.tapes:
-                if tape.recording:
-                    operand = wrap(node.value, node)
-                    break
-        values.append(operand)
-    return values
-
-
-def _refusal(
-    recording: Recording, op: ForwardOperation, reason: str, way_out: str, also: type = ValueError
-) -> AutodiffError:
-    sites = op._site and recording.ruleless.get(op._site, [op._site])
-    return refusal(reason, way_out, also=also, sites=sites)

@@ -54,7 +54,7 @@ class Cotangents:
             if node.shape:
                 self.owned.add(node)
         else:
-            self._edit(add_at, node, grad, (...,), (), None)
+            self.edit(add_at, node, grad, (...,), (), None)
 
     def add_part(self, node: Node, index: Index, grad: Array) -> None:
         """`scatter` for a basic index, while every cotangent is plain."""
@@ -84,7 +84,7 @@ class Cotangents:
             if type(total) is ndarray and type(part.values) is not Tensor:
                 total[part.where] += part.values
                 return
-        self._edit(add_at, node, part.values, part.where, part.arrays, window)
+        self.edit(add_at, node, part.values, part.where, part.arrays, window)
 
     def hand_down(self, old: Node, grad: Array, owned: bool, cleared: Cleared) -> None:
         """Pass the cotangent of a written array on to its version before the write."""
@@ -96,11 +96,11 @@ class Cotangents:
             if self.plain and owned and window is None and not arrays:
                 grad[index] = 0.0
             else:
-                self._edit(setitem, old, 0.0, index, arrays, window)
+                self.edit(setitem, old, 0.0, index, arrays, window)
         if earlier is not None:
             self.add(old, earlier)
 
-    def _edit(
+    def edit(
         self,
         primitive: Primitive,
         node: Node,

@@ -1,50 +1,14 @@
 """The backward step of an elementwise operation, which is most of any walk."""
 
-from cmath import isnan
-from math import isfinite
 from typing import Any
 
 import numpy as np
 from numpy import float64, ndarray
 
-from autodiff.tape.context import context, placing
 from autodiff.tape.cotangents import LARGE, Cotangents, fit
 from autodiff.tape.node import DOUBLE, Node
-from autodiff.tape.tensor import Tensor
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule
-from gradients.rules.arithmetic import silence
-
-_FINITE_IN_ANY_DTYPE = float(np.finfo(np.float16).max)
-_PYTHON_REALS = (float, int)
-
-
-def silenced(result: Array, grad: Array) -> Array:
-    """A cotangent of zero contributes zero, even against an infinite or NaN slope."""
-    data = result
-    if type(result) is Tensor:
-        if context.tracer is not None:
-            return silence(result, grad)  # compiled code will meet other numbers
-        data = result._plain
-        if placing and context.devices.is_away(data):
-            return silence(result, grad)  # cheaper than copying it out to look
-    if type(data) is ndarray:
-        data = data if data.ndim == 1 else data.ravel("K")
-        data = data.dot(data)
-    return silence(result, grad) if data != data else result
-
-
-def has_finite_slope(op: ForwardOperation) -> bool:
-    """Whether this is a product with a number that is finite in the result's dtype."""
-    if op.op_name != "multiply":
-        return False
-    a, b = op.inputs
-    factor = a if type(a) in _PYTHON_REALS else b
-    if type(factor) not in _PYTHON_REALS:
-        return False
-    return abs(factor) <= _FINITE_IN_ANY_DTYPE or (
-        isfinite(factor) and op.outputs[0].dtype is DOUBLE
-    )
 
 
 def pull_back_formulas(
@@ -66,9 +30,7 @@ def pull_back_formulas(
         else:
             result = formula(grad, *_values(op, reads))
         node = inputs[position]
-        if type(result) is not float64 or result != result or node.dtype is not DOUBLE:
-            if rule.elementwise and (result.ndim != 1 or isnan(result.dot(result))):
-                result = silenced(result, grad)
+        if type(result) is not float64 or node.dtype is not DOUBLE:
             if node.shape != output.shape or result.dtype is not node.dtype:
                 result = fit(result, node)
         if node not in totals:
@@ -101,12 +63,6 @@ def _pull_back_large(rule: Rule, op: ForwardOperation, grad: Array, cotangents: 
             cotangents.add(node, fit(formula(fit(grad, node)), node))  # linear, so sum first
             continue
         result = formula(grad, *_values(op, reads))
-        if (
-            rule.elementwise
-            and not has_finite_slope(op)
-            and (grad.shape == shape or not grad.all())
-        ):
-            result = silenced(result, grad)
         if result.shape != shape:
             result = np.broadcast_to(result, shape)
         if shape != node.shape or result.dtype is not node.dtype:

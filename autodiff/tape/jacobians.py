@@ -7,6 +7,7 @@ import numpy as np
 from autodiff.tape.backward import backward
 from autodiff.tape.context import enter, leave, mark_iteration
 from autodiff.tape.forward import as_operand
+from autodiff.tape.motion import LinearRecording
 from autodiff.tape.node import Node
 from autodiff.tape.recording import Recording
 from autodiff.tape.tensor import Tensor, node_of, wrap
@@ -27,9 +28,9 @@ def transposed(
 ) -> tuple[Pushforward, Recording]:
     """The pushforward of a linear `pullback`, and its recording, for the caller to close.
 
-    The pullback is recorded at a generic cotangent. At zero, an infinite slope would be silenced.
+    The pullback is recorded at a generic cotangent. Zeros would be no selection there.
     """
-    recording = Recording(registry, watch_accessed_variables=False)
+    recording = LinearRecording(registry, watch_accessed_variables=False)
     noise = np.random.default_rng(0)
     turns = [1 + 0.7j if target.dtype.kind == "c" else 1 for target in targets]
     probes = [

@@ -89,15 +89,27 @@ where = Primitive("where", np.where)
 elementwise("where", None, lambda g, x: only(x, g), lambda g, x: np.where(x, 0, g), finite=True)
 
 
-@primitive("silence")
 def silence(product: Array, grad: Array) -> Array:
-    """`product`, which is `grad` times a slope, with 0 where 0 * inf or 0 * NaN made it NaN."""
-    if isinstance(product, np.generic) and product == product:
-        return product
+    """`product`, which is `grad` times a slope, with 0 where `grad` is 0 and it is NaN.
+
+    For rules that add such terms up, where the engine cannot reach them. Use it only if a slope
+    is infinite just where the value is, so that a zero cotangent there means an unused result.
+    """
     return np.where(np.isnan(product) & (grad == 0), 0, product)[()]
 
 
-elementwise("silence", lambda g, x, y: np.where(np.isnan(x) & (y == 0), 0, g), None, finite=True)
+cone_root = Primitive("cone_root", np.sqrt)
+"""The root of a sum of squares, with the subgradient 0 at the tip."""
+
+
+def _cone_slope(g: Array, out: Array) -> Array:
+    tip = out == 0
+    if type(tip) in (np.ndarray, np.bool) and not tip.any():
+        return g / (2 * out)
+    return np.where(tip, 0, g / np.where(tip, 1, 2 * out))[()]
+
+
+elementwise("cone_root", _cone_slope, finite=True)
 
 elementwise("conjugate", lambda g: np.conjugate(g), finite=True)
 for _name in ("absolute", "fabs"):

@@ -47,10 +47,10 @@ def test_backward_names_the_forward_line(transform):
     assert "root = np.sqrt(np.sum(x * x))" in message
 
 
-def test_it_finds_an_infinite_slope_that_a_zero_cotangent_hides():
+def test_it_finds_where_zero_met_an_infinite_slope():
     gradient = ad.grad(lambda x: np.sqrt(x) ** 2)
     assert "'sqrt' gave NaN" in complaint(gradient, 0.0)
-    assert gradient(0.0) == 0
+    assert np.isnan(gradient(0.0))
 
 
 def test_an_overflow_in_a_sum_of_gradients_is_found():

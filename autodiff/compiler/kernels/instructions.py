@@ -69,9 +69,6 @@ class Instructions:
             )
         if op in ("maximum", "minimum"):
             return self._extreme(op, x, rest[0])
-        if op == "silence":
-            zero = self.constant(0, dtype)
-            return self._apply("select", dtype, self.apply("equal", BOOL, rest[0], zero), zero, x)
         if op == "absolute" and kind != "f":
             below = self.apply("less", BOOL, x, self.constant(0, dtype))
             return self._apply("select", dtype, below, self.apply("negative", dtype, x), x)

@@ -49,11 +49,6 @@ def _sign(a: Expression, b: Expression) -> Pair:
     return size.equals(0).choose(0, a / size), size.equals(0).choose(0, b / size)
 
 
-def _silence(a: Expression, b: Expression, c: Expression, d: Expression) -> Pair:
-    quiet = c.equals(0) & d.equals(0)
-    return quiet.choose(0, a), quiet.choose(0, b)
-
-
 _define("add", lambda a, b, c, d: (a + c, b + d))
 _define("subtract", lambda a, b, c, d: (a - c, b - d))
 _define("multiply", lambda a, b, c, d: (a * c - b * d, a * d + b * c))
@@ -69,4 +64,4 @@ _define("equal", lambda a, b, c, d: (a.equals(c) & b.equals(d),))
 _define("not_equal", lambda a, b, c, d: (a.differs(c) | b.differs(d),))
 _define("exp", _exp)
 _define("sign", _sign)
-_define("silence", _silence)
+_define("revalue", lambda a, b, c, d: (c, d))

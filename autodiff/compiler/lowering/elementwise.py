@@ -129,7 +129,8 @@ _define("fmin", lambda x, y: ((x <= y) | y.differs(y)).choose(x, y), "fiu")
 _define("hypot", hypot)
 _define("logaddexp", _logaddexp)
 _define("expit", lambda x: 1 / (1 + (-x).apply("exp")))
-_define("silence", lambda product, grad: product.apply("silence", grad))
+_define("revalue", lambda formula, value: value)
+_define("cone_root", _call("sqrt"))
 
 
 @lowers("where", complex=True)

@@ -20,7 +20,7 @@ _FOLDS: dict[str, Any] = {
     for name in "add subtract multiply divide negative less less_equal equal not_equal".split()  # noqa: SIM905
 } | {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "cast": np.asarray}
 _CHEAP = frozenset(
-    {"add", "subtract", "multiply", "negative", "absolute", "select", "cast", "silence", "copy"}
+    {"add", "subtract", "multiply", "negative", "absolute", "select", "cast", "copy"}
     | {"less", "less_equal", "equal", "not_equal", "and", "or", "xor", "maximum", "minimum"}
 )
 _MOST_RECOMPUTED = 24  # operations
@@ -114,20 +114,7 @@ class _Forward(_Pass):
             return "copy", sources[1:]
         if op == "select" and known[0] is not None:
             return "copy", [sources[1 if known[0] else 2]]
-        if op == "silence" and (known[1] or self._is_scaled(*sources)):
-            return "copy", sources[:1]
         return op, sources
-
-    def _is_scaled(self, product: Operand, grad: Operand) -> bool:
-        """Whether `product` is `grad` times a finite constant, so that zero stays zero."""
-        found = self.origin(product)
-        if found is None or found[0].op not in ("multiply", "divide"):
-            return product == grad
-        first, second = found[1]
-        if found[0].op == "multiply" and type(first) is Constant:
-            first, second = second, first
-        steady = type(second) is Constant and np.isfinite(second.value) and second.value != 0
-        return bool(steady) and first == grad
 
 
 class _Recompute(_Pass):

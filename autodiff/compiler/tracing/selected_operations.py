@@ -16,7 +16,9 @@ from gradients.primitive import Primitive
 from gradients.regions import OPERAND, Index
 
 _ALL = slice(None)
-_ELEMENTWISE = frozenset({"where", "silence", "astype", "copy", "stop_gradient", "complex"})
+_ELEMENTWISE = frozenset(
+    {"where", "revalue", "cone_root", "astype", "copy", "stop_gradient", "complex"}
+)
 
 
 class SelectedOperations(Selections):

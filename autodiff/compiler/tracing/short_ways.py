@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.numbers import varying
-from autodiff.tape.backward import READ, saved_values
+from autodiff.tape.backward import READ
 from autodiff.tape.cotangents import Cotangents, fit
-from autodiff.tape.elementwise import has_finite_slope, silenced
-from autodiff.tape.node import NO_ATTRS, Node
+from autodiff.tape.node import Node
+from autodiff.tape.pullback import saved_values
 from autodiff.tape.tensor import Tensor
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.regions import Index, Scattered
 from gradients.registry import Rule
-from gradients.rules.arithmetic import silence
 from gradients.rules.indexing import add_at
 
 _NUMBERS = (float, int, np.float64)
@@ -114,9 +113,6 @@ class ShortWays:
             node = operands[position]
             values = saved_values(map(operands.__getitem__, reads)) if reads else ()
             result = formula(grad, *values)
-            if rule.elementwise and result is not grad and not has_finite_slope(op):
-                quiet = self.apply(silence, (result, grad), NO_ATTRS)
-                result = silenced(result, grad) if quiet is None else quiet
             made = result._node if type(result) is Tensor else None
             if made is None or made.shape != node.shape or made.dtype is not node.dtype:
                 result = fit(result, node)

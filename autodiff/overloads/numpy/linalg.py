@@ -8,10 +8,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, setting
 from autodiff.tape.linking import detached
-from autodiff.tape.tensor import Tensor, is_watched
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules import determinants, solves, spectra
-from gradients.rules.arithmetic import cast
+from gradients.rules.arithmetic import cast, cone_root
 
 _SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
 
@@ -141,11 +141,3 @@ def singular_values(a: Array) -> Array:
 def squared(x: Array) -> Array:
     """|x|², smooth at zero."""
     return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x
-
-
-def cone_root(squares: Array) -> Array:
-    """The root of a sum of squares, with the subgradient 0 at the tip."""
-    at_tip = squares == 0
-    if not isinstance(at_tip, Tensor) and not at_tip.any():  # under jit it is a Tensor
-        return np.sqrt(squares)
-    return np.where(at_tip, 0, np.sqrt(squares))[()]

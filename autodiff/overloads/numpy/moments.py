@@ -8,10 +8,10 @@ import numpy as np
 from autodiff.overloads.numpy import reductions
 from autodiff.overloads.numpy.reductions import among_numbers, count_of, is_given, masked, total
 from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import NO_VALUE, inexact, operand, scalar_if_0d
+from autodiff.overloads.tools import NO_VALUE, inexact, operand
 from autodiff.tape.linking import detached
 from gradients.operation import Array
-from gradients.rules.arithmetic import cast
+from gradients.rules.arithmetic import cast, cone_root
 from gradients.rules.special.tools import revalue
 
 
@@ -56,9 +56,7 @@ def _deviation(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
 ) -> Array:
     variance = _variance(a, axis, dtype, None, *args, **kwargs)
-    # Equal entries are the tip of a cone, where the gradient is zero.
-    root = np.where(variance == 0, 0, np.sqrt(variance))
-    return deliver(cast(scalar_if_0d(root), variance.dtype), out)
+    return deliver(cast(cone_root(variance), variance.dtype), out)
 
 
 overload(np.var)(_variance)

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
-from autodiff.overloads.numpy.linalg import cone_root
 from autodiff.overloads.opaque import call_discrete, discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import followed, inexact, peek
 from gradients.operation import Array
+from gradients.rules.arithmetic import cone_root
 
 discrete(hierarchy.leaves_list, hierarchy.fcluster, hierarchy.fclusterdata, hierarchy.cut_tree)
 

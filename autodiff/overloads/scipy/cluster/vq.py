@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.cluster import vq
 
-from autodiff.overloads.numpy.linalg import cone_root
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact
 from autodiff.tape.indexing import read
 from gradients.operation import Array
+from gradients.rules.arithmetic import cone_root
 
 
 @overload(vq.vq)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
-from autodiff.overloads.numpy.linalg import cone_root, squared
+from autodiff.overloads.numpy.linalg import squared
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.linalg.eigenvalues import matching
 from autodiff.overloads.scipy.sparse.arithmetic import aligned_entries
@@ -22,7 +22,7 @@ from autodiff.overloads.scipy.sparse.solvers import (
 from autodiff.overloads.table import overload, unsupported
 from autodiff.tape.linking import link
 from gradients.operation import Array
-from gradients.rules.arithmetic import cast
+from gradients.rules.arithmetic import cast, cone_root
 from gradients.rules.bases import aligned
 from gradients.rules.solves import adjoint
 from gradients.rules.sparse import eigenpairs, general_eigenpair

@@ -16,15 +16,18 @@ from autodiff.tape.context import context
 from autodiff.tape.linking import detached
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
+from gradients.rules.arithmetic import cone_root
 from gradients.rules.distances import squared_distances
 from gradients.rules.special.tools import ratio, revalue, sp
 
 
 def root(powers: Array, p: Any = None) -> Array:
     """The p-th root of a sum of powers, with the subgradient 0 at the tip."""
+    if p is None:
+        return cone_root(powers)
     tip = powers == 0
     away = np.where(tip, 1, powers)
-    return scalar_if_0d(np.where(tip, 0, np.sqrt(away) if p is None else away ** (1 / p)))
+    return scalar_if_0d(np.where(tip, 0, away ** (1 / p)))
 
 
 def _total(terms: Array, w: Array = None) -> Array:

@@ -1,0 +1,239 @@
+"""Activity analysis by entry: which entries of a recorded value move when the sources do.
+
+An entry that does not move is steady: a constant, what a selection put in the place of a watched
+value, a product with a steady zero, an underflow, or the difference of an entry and itself. The
+analysis may take a steady entry for a moving one, but never the reverse.
+
+Masks are computed with ordinary operations, so `jit` traces them and they follow the data.
+"""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.cotangents import Cotangents
+from autodiff.tape.node import Node
+from autodiff.tape.pullback import run_rule, saved_values
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import Tensor
+from gradients.operation import Array, ForwardOperation, Unused
+from gradients.registry import Rule
+from gradients.rules import indexing, shapes
+from gradients.rules.arithmetic import cast
+from gradients.rules.reductions import reduce_sum
+from gradients.rules.scans import cumsum
+
+Mask = Any
+"""True or False for all entries alike, or booleans that broadcast to the value's shape."""
+
+_VIEWS = {
+    p.name: p for p in (indexing.getitem, shapes.reshape, shapes.transpose, shapes.broadcast_to)
+}
+_GATHERS = _VIEWS | {p.name: p for p in (shapes.concatenate, shapes.stack, reduce_sum, cumsum)}
+_WRITES = {p.name: p for p in (indexing.setitem, indexing.add_at)}
+
+# A slope of these vanishes only by underflow, or on a whole interval.
+_SATURATING = frozenset(
+    "exp exp2 exp10 expm1 tanh expit log_expit erf erfc ndtr log_ndtr logaddexp logaddexp2 "  # noqa: SIM905
+    "gammainc gammaincc".split()
+)
+# A slope of these vanishes only because of the other operand.
+_FACTORS = frozenset({"multiply", "divide", "xlogy", "xlog1py", "arctan2"})
+_POWERS = frozenset({"power", "float_power"})
+
+
+def both(a: Mask, b: Mask) -> Mask:
+    return False if a is False or b is False else b if a is True else a if b is True else a & b
+
+
+def either(a: Mask, b: Mask) -> Mask:
+    return True if a is True or b is True else b if a is False else a if b is False else a | b
+
+
+def negated(mask: Mask) -> Mask:
+    return not mask if type(mask) is bool else ~mask
+
+
+def settled(mask: Mask) -> Mask:
+    """True or False in the place of a plain mask that is the same throughout."""
+    if type(mask) is Tensor or type(mask) is bool:
+        return mask
+    count = np.count_nonzero(mask)
+    return False if not count else True if count == mask.size else mask
+
+
+def is_elementwise(rule: Rule) -> bool:
+    return rule.elementwise or rule.formulas is not None
+
+
+class LinearRecording(Recording):
+    """The recording of a pullback, for forward mode. Its constants are slopes, so they do move.
+
+    Where a slope is a strong zero, the careful walk has recorded a selection. A matrix product
+    cannot show that, so the walk says whether any factor of one had a zero that moves.
+    """
+
+    has_weak_factor = False
+
+
+class Motion:
+    """The analysis of one walk's operations. It runs when a question first needs it."""
+
+    def __init__(self, recording: Recording, operations: list[ForwardOperation]) -> None:
+        self._recording, self._operations = recording, operations
+        self._makers: dict[Node, ForwardOperation] = {}
+        # Zeros at the steady entries, in the node's dtype. A node that is absent moves throughout.
+        self._masks = Cotangents(through_views=False)
+        self.has_run = False
+
+    def of(self, node: Node) -> Mask:
+        """The moving entries of a node of this tape."""
+        if not self.has_run:
+            self.has_run = True
+            for op in self._operations:
+                self._makers[op.outputs[0]] = op
+                self._advance(op)
+        mask = self._masks.of.get(node)
+        return True if mask is None else settled(mask != 0)
+
+    def of_input(self, op: ForwardOperation, position: int) -> Mask:
+        operand = op.inputs[position]
+        if position not in op.skip_input_indices:
+            return self.of(operand)
+        if type(operand) is Node and operand.dtype.kind in "fc":
+            others = (tape for tape in operand.tapes if tape is not self._recording)
+            if any(tape.differentiates and tape.recording for tape in others):
+                return True
+        tape = self._recording
+        return isinstance(tape, LinearRecording) and (
+            op.op_name != "matmul" or tape.has_weak_factor
+        )
+
+    def flat(self, rule: Rule, op: ForwardOperation, position: int, vanishes: Mask) -> Mask:
+        """Of the entries where the slope by one input vanishes, those where it does nearby too."""
+        name = op.op_name
+        if vanishes is False or not rule.elementwise or name in _SATURATING:
+            return vanishes
+        if name in _POWERS and position == 0:
+            base, exponent = saved_values(op.inputs)
+            vanishes = both(vanishes, settled(either(base != 0, exponent == 0)))
+        elif name not in _FACTORS and name not in _POWERS:
+            return False
+        return vanishes is not False and both(vanishes, negated(self.of_input(op, 1 - position)))
+
+    def counts(self, op: ForwardOperation, position: int) -> Mask:
+        """The entries of a factor that are not steady zeros."""
+        (value,) = saved_values([op.inputs[position]])
+        if isinstance(value, Unused):
+            return True
+        nonzero = settled(value != 0)
+        return nonzero is True or either(nonzero, self.of_input(op, position))
+
+    def _advance(self, op: ForwardOperation) -> None:
+        name, output, masks = op.op_name, op.outputs[0], self._masks
+        rule = self._recording.rules.get(name)
+        if rule is None or len(op.outputs) > 1:
+            return
+        if is_elementwise(rule):
+            self._keep(output, self._elementwise(rule, op))
+        elif name == "copy":
+            self._keep(output, self.of_input(op, 0))
+        elif name == "squared_distances":
+            self._keep(output, self._differ(op, lambda a, b: np.any(a[:, None] != b, axis=-1)))
+        elif name == "matmul":
+            self._keep(output, self._product(op))
+        elif name in _WRITES and self._has_steady(op, range(2)):
+            # In place, so that a write costs its own size. The old version then counts as moving.
+            value, old = self._numbers(op, 1), op.inputs[0]
+            if 0 in op.skip_input_indices or old not in masks.of:
+                masks.add(output, self._numbers(op, 0))
+            else:
+                masks.of[output] = masks.of.pop(old)
+            index, window = op.attrs["index"], op.attrs["window"]
+            masks.edit(_WRITES[name], output, value, index, saved_values(op.inputs[2:]), window)
+        elif name == "as_strided" and self._has_steady(op, range(1)):
+            window = op.attrs["window"]
+            whole = shapes.copy(self._numbers(op, 0), order=window.order)
+            self._keep(output, indexing.as_strided(whole, window=window) != 0)
+        elif name in _GATHERS:
+            count = 1 if name == "getitem" else len(op.inputs)
+            if self._has_steady(op, range(count)):
+                parts = [self._numbers(op, position) for position in range(count)]
+                arrays = saved_values(op.inputs[count:])
+                self._keep(output, _GATHERS[name](*parts, *arrays, **op.attrs) != 0)
+
+    def _keep(self, node: Node, moves: Mask) -> None:
+        if (moves := settled(moves)) is not True:
+            self._masks.add(node, indicator(moves, node))
+
+    def _has_steady(self, op: ForwardOperation, positions: range) -> bool:
+        skipped, known = op.skip_input_indices, self._masks.of
+        return any(i in skipped or op.inputs[i] in known for i in positions)
+
+    def _numbers(self, op: ForwardOperation, position: int) -> Array:
+        operand = op.inputs[position]
+        if position not in op.skip_input_indices and operand in self._masks.of:
+            return self._masks.of[operand]
+        dtype = op.outputs[0].dtype if position in op.skip_input_indices else operand.dtype
+        like = Unused(getattr(operand, "shape", ()), dtype)
+        return indicator(self.of_input(op, position), like)
+
+    def _elementwise(self, rule: Rule, op: ForwardOperation) -> Mask:
+        name, count = op.op_name, len(op.inputs)
+        moves = [self.of_input(op, position) for position in range(count)]
+        if name == "subtract":
+            return both(either(*moves), self._differ(op, np.not_equal))
+        selects = rule.formulas is not None and not rule.elementwise and any(rule.reads or ())
+        if name == "cone_root":
+            return moves[0]  # its tip is no selection
+        if selects or name in _SATURATING or name in _FACTORS:
+            slopes = run_rule(rule, op, [op.outputs[0].dtype.type(1)])
+            for position, slope in enumerate(slopes):
+                if slope is not None:
+                    flat = self.flat(rule, op, position, settled(slope == 0))
+                    moves[position] = both(moves[position], negated(flat))
+        return reduce(either, moves[1:] if name == "where" else moves)
+
+    def _product(self, op: ForwardOperation) -> Mask:
+        counts = [self.counts(op, 0), self.counts(op, 1)]
+        if not self._has_steady(op, range(2)) or (counts[0] is True and counts[1] is True):
+            return True
+        likes = [Unused(x.shape, np.dtype(np.float32)) for x in op.inputs]
+        moves: Mask = False
+        for position in range(2):
+            factors = counts.copy()
+            factors[position] = self.of_input(op, position)
+            if factors[position] is not False:
+                moves = either(moves, np.matmul(*map(indicator, factors, likes)) != 0)
+        return moves
+
+    def _differ(self, op: ForwardOperation, compare: Any) -> Mask:
+        """Where the two inputs are not the very same entry of one array."""
+        if op.skip_input_indices:
+            return True
+        (first, left), (second, right) = map(self._views, op.inputs)
+        if first is not second or (op.outputs[0].size == 1 and first.size > 1000):
+            return True  # a loop over the entries must not cost a whole array each time
+        places = np.arange(first.size, dtype=float).reshape(first.shape)
+        return compare(reduce(_viewed, left, places), reduce(_viewed, right, places))
+
+    def _views(self, node: Node) -> tuple[Node, list[ForwardOperation]]:
+        """The array that `node` was gathered from, and the operations that did so."""
+        steps = []
+        while (op := self._makers.get(node)) and (op.op_name in _VIEWS or op.op_name == "copy"):
+            steps.append(op)
+            node = op.inputs[0]
+        return node, steps[::-1]
+
+
+def _viewed(array: Array, op: ForwardOperation) -> Array:
+    if op.op_name == "copy":
+        return array
+    return _VIEWS[op.op_name](array, *saved_values(op.inputs[1:]), **op.attrs)
+
+
+def indicator(mask: Mask, like: Unused) -> Array:
+    """Ones where `mask` holds and zeros elsewhere, with that shape and dtype."""
+    ones = like.dtype.type(mask) if type(mask) is bool else cast(mask, like.dtype)
+    return ones if ones.shape == like.shape else shapes.broadcast_to(ones, shape=like.shape)

@@ -1,0 +1,237 @@
+"""The careful backward step, which tells the kinds of 0 * inf apart.
+
+A walk takes it only after the ordinary walk has met an inf or a NaN. Beside each cotangent it
+carries a shadow of the same shape and dtype, whose entries say what the cotangent's entries are:
+
+    0         a strong zero: it stays zero nearby, so it gives zero against any slope
+    positive  a finite number, perhaps a zero that does not stay zero
+    inf       an unknown number, made by any other 0 * inf; the cotangent is NaN
+    NaN       a true inf or NaN
+
+Adding two shadows gives the shadow of the sum. So a rule that only moves and adds entries serves
+for shadows as it is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.context import context, placing
+from autodiff.tape.cotangents import Cotangents, fit
+from autodiff.tape.linking import detached
+from autodiff.tape.motion import (
+    LinearRecording,
+    Mask,
+    Motion,
+    both,
+    either,
+    indicator,
+    is_elementwise,
+    negated,
+    settled,
+)
+from autodiff.tape.node import Node
+from autodiff.tape.pullback import hand_out, refuse_results, results_of, run_rule, saved_values
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import Tensor, is_tracked, is_watched
+from gradients.operation import Array, ForwardOperation, Unused
+from gradients.regions import Cleared, Scattered
+from gradients.registry import Rule
+from gradients.rules.arithmetic import cast, make_complex
+from gradients.rules.special.tools import revalue
+
+MOVES_ENTRIES = frozenset(
+    "getitem as_strided setitem add_at reshape transpose broadcast_to copy concatenate stack sum "  # noqa: SIM905
+    "fsum cumsum max min nanmax nanmin sort partition match_entries representatives".split()
+)
+"""Operations whose rules only move, share and add cotangents."""
+
+PRODUCTS = frozenset({"matmul", "convolve"})
+
+
+def is_finite(grad: Array) -> bool:
+    """Whether all entries are surely finite. Under `jit`, True is guarded and False is not."""
+    data = grad._plain if type(grad) is Tensor else grad
+    if placing and context.devices.is_away(data):
+        return bool(np.isfinite(np.sum(detached(grad))))
+    if type(data) is np.ndarray:
+        data = data if data.ndim == 1 else data.ravel("K")
+        data = data.dot(data) if data.dtype.char == "d" else data.sum()
+    if not isfinite(abs(data)):
+        return False
+    if context.tracer is not None and is_tracked(grad):
+        return bool(np.isfinite(np.sum(detached(grad))))
+    return True
+
+
+class Shadows:
+    """The shadows of one walk's cotangents."""
+
+    def __init__(self, recording: Recording, motion: Motion, through_views: bool) -> None:
+        self._recording, self._motion = recording, motion
+        self._store = Cotangents(through_views)
+
+    def seed(self, node: Node, grad: Array) -> None:
+        """The zeros of a seed are a selection, unless another tape watches it."""
+        self.add(node, grad, is_watched(grad) or grad != 0)
+
+    def add(self, node: Node, grad: Array, live: Mask) -> None:
+        self._store.add(node, fit(_shadow(grad, live, False), node))
+
+    def pull_back(self, op: ForwardOperation, grads: list[Array], cotangents: Cotangents) -> None:
+        """The backward step of `op`, for both the cotangents and their shadows."""
+        recording, store = self._recording, self._store
+        shadows = [store.of.pop(node, None) for node in op.outputs]
+        results = results_of(recording, op, grads)
+        if not isinstance(results, tuple | list) or len(results) != len(op.inputs):
+            refuse_results(recording, op)
+        rule = recording.rules[op.op_name]
+        if op.op_name in MOVES_ENTRIES and rule.function is not None:
+            passed = run_rule(rule, op, shadows)
+        else:
+            results, passed = list(results), [None] * len(results)
+            for i, result in enumerate(results):
+                if result is None or i in op.skip_input_indices:
+                    continue
+                if is_elementwise(rule) and len(grads) == 1 and not isinstance(result, tuple):
+                    results[i], passed[i] = self._scale(rule, op, i, result, *grads, *shadows)
+                elif op.op_name in PRODUCTS:
+                    results[i], passed[i] = self._contract(rule, op, i, result, *grads, *shadows)
+                else:
+                    passed[i] = self._guess(op, result, grads, shadows)
+        hand_out(recording, op, results, grads[0], cotangents)
+        hand_out(recording, op, passed, shadows[0], store)
+        store.owned.difference_update(op.outputs)
+
+    def _scale(
+        self, rule: Rule, op: ForwardOperation, i: int, result: Array, grad: Array, shadow: Array
+    ) -> tuple[Array, Array]:
+        """Mend `result`, which is `grad` times the slope by input `i`, and find its shadow."""
+        shadow = _codes(shadow)
+        live = settled(shadow != 0)
+        if op.op_name == "subtract" and not op.skip_input_indices:
+            live = both(live, self._motion.of(op.outputs[0]))
+        elif not rule.elementwise and not any(rule.reads or ()):
+            return result, _spread(shadow, result)
+        if live is not True:
+            result = np.where(live, result, 0)[()]
+        if type(result) is not Tensor or context.tracer is None:
+            if settled(both(live, ~np.isfinite(result) | (result == 0))) is False:
+                return result, _shadow(result, live, False)
+
+        only = replace(op, skip_input_indices=frozenset(range(len(op.inputs))) - {i})
+        slope = run_rule(rule, only, [cast(shadow != 0, op.outputs[0].dtype)])[i]
+        vanishes = settled(both(live, slope == 0))
+        strong = self._motion.flat(rule, op, i, vanishes)
+        unknown = was_unknown = settled(np.isinf(shadow))
+        if rule.elementwise:
+            underflow = both(result == 0, both(grad != 0, negated(vanishes)))
+            strong = either(strong, settled(underflow))
+            if settled(both(negated(strong), ~np.isfinite(result))) is not False:
+                strong = either(strong, negated(self._motion.of(op.outputs[0])))
+            fresh = either(both(grad == 0, np.isinf(slope)), both(np.isinf(grad), vanishes))
+            unknown = either(fresh, both(was_unknown, np.isfinite(slope)))
+            if strong is not False:
+                result = np.where(strong, 0, result)[()]
+            result = _removed(result, both(was_unknown, vanishes))
+        return result, _shadow(result, both(live, negated(strong)), unknown)
+
+    def _contract(
+        self, rule: Rule, op: ForwardOperation, i: int, result: Array, grad: Array, shadow: Array
+    ) -> tuple[Array, Array]:
+        """The same for a product, each of whose entries is a sum of terms `grad * other`."""
+        (other,), shadow = saved_values([op.inputs[1 - i]]), _codes(shadow)
+        real = np.finfo(result.dtype).dtype
+
+        def product(left: Array, right: Array) -> Array:
+            inputs = [Unused(op.inputs[i].shape, real)] * 2
+            inputs[1 - i] = right
+            only = replace(op, inputs=inputs, skip_input_indices={1 - i})
+            return run_rule(rule, only, [left])[i]
+
+        def count(left: Mask, right: Mask) -> Array:
+            left = indicator(left, Unused(grad.shape, real))
+            return np.real(product(left, indicator(right, Unused(other.shape, real))))
+
+        live, counts = settled(shadow != 0), self._motion.counts(op, 1 - i)
+        for tape in context.recorders:
+            if isinstance(tape, LinearRecording) and np.sum(both(counts, other == 0)):
+                tape.has_weak_factor = True
+        reached = (live is True and counts is True) or count(live, counts) != 0
+        if is_finite(result):
+            return result, _shadow(result, reached, False)
+
+        wild, other_wild, unknown = ~np.isfinite(grad), ~np.isfinite(other), np.isinf(shadow)
+        tame, other_tame = np.where(wild, 0, grad), np.where(other_wild, 0, other)
+        from_other, certain = count(live, other_wild), wild & ~unknown
+        true = count(certain, other != 0) + from_other
+        left = count(certain, counts) + count(unknown, other != 0) + from_other
+        value = finite = product(tame, other_tame)
+        infinite = np.nan
+        if result.dtype.kind == "f":  # infinite terms of one sign add up to inf
+            signs = product(_signs(grad), np.sign(detached(other_tame)))
+            signs = signs + product(np.sign(detached(tame)), _signs(other))
+            infinite = np.where(np.abs(signs) == left, signs * np.inf, np.nan)
+        value = cast(np.where(left != 0, infinite, finite), result.dtype)[()]
+        if is_watched(result):  # what was removed here still has a slope
+            touched = count(wild, counts) + from_other != 0
+            value = np.where(touched, revalue(result, detached(value)), finite)[()]
+        return value, _shadow(value, reached, true == 0)
+
+    def _guess(
+        self, op: ForwardOperation, result: Any, grads: Sequence[Array], shadows: Sequence[Array]
+    ) -> Any:
+        """The shadow of any other rule's result, whose zeros are strong if no weak one went in."""
+        if type(result) is Cleared:
+            return result
+        if type(result) is Scattered:
+            return result._replace(values=self._guess(op, result.values, grads, shadows))
+        if not isinstance(result, Tensor | np.ndarray | np.generic):
+            result = np.asarray(result)
+        live = settled(result != 0)
+        if live is not True:
+            weak = [(g == 0) & (s != 0) for g, s in zip(grads, shadows) if g is not None]
+            for position, value in enumerate(saved_values(op.inputs)):
+                if position not in op.skip_input_indices and not isinstance(value, Unused):
+                    if (zeros := settled(value == 0)) is not False:
+                        weak.append(both(zeros, self._motion.of_input(op, position)))
+            for mask in weak:
+                live = either(live, settled(np.sum(mask) != 0))
+        return _shadow(result if result.dtype.kind in "fc" else result * 1.0, live, False)
+
+
+def _shadow(grad: Array, live: Mask, unknown: Mask) -> Array:
+    number = np.finfo(grad.dtype).dtype.type
+    codes: Array = number(np.nan)
+    if (finite := settled(np.isfinite(grad))) is not True and unknown is not False:
+        codes = np.where(unknown, number(np.inf), codes)
+    codes = number(1) if finite is True else np.where(finite, number(1), codes)
+    return _spread(codes if live is True else np.where(live, codes, number(0)), grad)
+
+
+def _spread(codes: Array, like: Array) -> Array:
+    """Real codes as the shadow of `like`. Both parts of a complex entry get the code."""
+    if codes.shape != like.shape:
+        codes = np.broadcast_to(codes, like.shape)
+    return make_complex(codes, codes) if like.dtype.kind == "c" else codes
+
+
+def _codes(shadow: Array) -> Array:
+    return np.real(shadow) + np.imag(shadow) if shadow.dtype.kind == "c" else shadow
+
+
+def _signs(x: Array) -> Array:
+    """The signs of the infinite entries."""
+    return np.where(np.isinf(x), np.sign(detached(x)), 0)
+
+
+def _removed(result: Array, where: Mask) -> Array:
+    """Zeros for unknown numbers times zero slopes. Their own slopes remain unknown."""
+    if where is False:
+        return result
+    if is_watched(result):
+        return revalue(result, np.where(where, 0, detached(result))[()])
+    return np.where(where, 0, result)[()]
