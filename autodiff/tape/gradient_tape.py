@@ -11,6 +11,7 @@ from autodiff.tape import nests
 from autodiff.tape.adoption import see
 from autodiff.tape.backward import backward, with_values
 from autodiff.tape.context import context, enter, leave
+from autodiff.tape.doubts import refuse_doubts
 from autodiff.tape.forward import as_operand
 from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.linearity import can_transpose
@@ -333,6 +334,7 @@ class GradientTape:
                 _refuse_target(leaf)
             check_differentiable(leaf, "target")
             self._nodes(leaf, as_source=False)
+        refuse_doubts(self._recording, [x._node for x in targets if type(x) is Tensor])
         return targets, structure
 
     def _sources(self, sources: Any, unconnected: str) -> tuple[list[Tensor], Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence, Set
 from sys import _getframe
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -11,6 +11,7 @@ from numpy import ndarray
 from autodiff.tape.context import context, monitoring
 from autodiff.tape.node import DOUBLE, Node, Recorder
 from autodiff.tape.tensor import Tensor, address
+from autodiff.tape.ties import COMPARISONS, Comparisons
 from gradients.errors import NUMERIC, Site, author_of, calling_site, calling_sites
 from gradients.operation import Array, ForwardOperation, Unused
 from gradients.primitive import Primitive
@@ -28,6 +29,17 @@ class Missed(Recorder):
     """Marks values that depend on a tape's sources but were computed where it could not record."""
 
     differentiates = True
+
+
+class Doubt(NamedTuple):
+    """A place where the result may depend on the sources unseen; see `doubts`."""
+
+    sites: list[Site]
+    reason: str
+    way_out: str
+    width: float = 0.0  # the relative step below which the function may look flat
+    isolated: bool = False  # it is gone a small step away
+    scales: Mapping[Node, Array] | None = None  # the size of a step of each source; None for all
 
 
 class Recording(Recorder):
@@ -48,6 +60,8 @@ class Recording(Recorder):
         self.missed.stand_in = self.missed
         # The full whereabouts of operations that had no rule, for the refusal.
         self.ruleless: dict[Site, list[Site]] = {}
+        self.comparisons = Comparisons()
+        self.doubts: list[Doubt] = []
         self._copies: dict[Any, ndarray] = {}
         self._last_caller: CodeType | None = None
         self.alone = (self,)
@@ -63,6 +77,8 @@ class Recording(Recorder):
     ) -> bool:
         count = len(outputs)
         if count == 1 and self not in outputs[0].tapes:
+            if primitive.name in COMPARISONS:
+                self.comparisons.note(self, primitive.name, inputs, values)
             return False
         site = calling_site()
         rule = self.rules.get(primitive.name)
@@ -195,6 +211,7 @@ class Recording(Recorder):
         self.alone = self.stand_in = self.missed.stand_in = None
         self.operations = []
         self.refusal = None
+        self.comparisons.clear()
         self._copies.clear()
         self.watched.clear()
         self.roots.clear()

@@ -17,6 +17,7 @@ from autodiff.tape.linking import duplicate
 from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import dtype_of
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
+from autodiff.transforms.probing import evaluate
 from autodiff.wrapper import transformed
 from gradients import default_registry
 from gradients.errors import Line, calling_site, refusal
@@ -96,7 +97,7 @@ def value_and_grad(
 def _value_and_grad(
     f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
 ) -> tuple[Any, Any]:
-    run = Evaluation(f, argnums, args, kwargs, has_aux)
+    run = evaluate(f, argnums, args, kwargs, has_aux)
     value = run.output
     if issubclass(type(value), (tuple, list, dict)) or getattr(value, "shape", ()) != ():
         _refuse_result(value)
@@ -137,7 +138,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
         >>> pullback(np.array([1.0, 2.0]))
         (array([1., 2.]),)
     """
-    run = Evaluation(f, range(len(primals)), primals, {}, persistent=True)
+    run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
     targets, nesting, value = _results(run)
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
@@ -172,7 +173,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
             "Write ad.jvp(f, (x,), (v,)).",
             also=TypeError,
         )
-    run = Evaluation(f, range(len(primals)), primals, {}, persistent=True)
+    run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
     targets, nesting, value = _results(run)
     directions = _directions(run, tuple(tangents), "A tangent")
     pullback = partial(run.tape._pullback, targets, run.sources)
@@ -212,7 +213,7 @@ def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -
 
 
 def _jacobian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
-    run = Evaluation(f, argnums, args, kwargs, has_aux, persistent=True)
+    run = evaluate(f, argnums, args, kwargs, has_aux, persistent=True)
     run.tape._recording.stand_in = None
     targets, nesting = nests.flatten(run.output)
     for target in targets:
@@ -269,7 +270,7 @@ def _hvp(f: Any, args: Any, kwargs: Any) -> Any:
             also=TypeError,
         )
     x, v, *rest = args
-    run = Evaluation(transformed(_grad, f, 0, False), 0, (x, *rest), kwargs)
+    run = evaluate(transformed(_grad, f, 0, False), 0, (x, *rest), kwargs)
     seeds = _directions(run, v, "The vector")
     with run.tape._answering():
         targets = nests.flatten(run.output)[0]

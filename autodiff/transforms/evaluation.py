@@ -1,6 +1,6 @@
 """One call of a function under a tape of its own, which every transform starts with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,19 @@ from autodiff.follow import follow
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import nests
 from autodiff.tape.context import context, placing
+from autodiff.tape.doubts import doubts_of
 from autodiff.tape.forward import as_operand
 from autodiff.tape.gradient_tape import GradientTape
 from autodiff.tape.indexing import assign
 from autodiff.tape.linking import duplicate
 from autodiff.tape.node import Node
-from autodiff.tape.recording import same_bytes
+from autodiff.tape.recording import Doubt, same_bytes
 from autodiff.tape.seeds import check_differentiable
 from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, kind_of, node_of, numbers_of
 from autodiff.tape.variable import Variable
 from gradients.errors import refusal
 from gradients.operation import Array
-from gradients.rules.arithmetic import astype
+from gradients.rules.arithmetic import astype, cast
 
 Argnums = int | Sequence[int]
 _NUMBERS = (Tensor, np.ndarray, np.generic, float, complex, int)
@@ -31,6 +32,7 @@ class Evaluation:
 
     Attributes:
         sources, nesting: The watched leaves, and how to nest their gradients.
+        roots: The node of each source before any write.
         output, aux: What the function returned.
     """
 
@@ -43,20 +45,19 @@ class Evaluation:
         has_aux: bool = False,
         persistent: bool = False,
     ) -> None:
-        positions = _positions(argnums, len(args))
-        chosen = [args[position] for position in positions]
-        single = isinstance(argnums, (int, np.integer))
-        given, self.nesting = nests.flatten(chosen[0] if single else tuple(chosen))
-        self._from_host = Tensor not in map(type, given)
+        self.function, self.argnums, self.args, self.kwargs = function, argnums, args, kwargs
+        self.has_aux, self._persistent = has_aux, persistent
+        self._positions = _positions(argnums, len(args))
+        chosen = [args[position] for position in self._positions]
+        self._single = isinstance(argnums, (int, np.integer))
+        self._given, self.nesting = nests.flatten(chosen[0] if self._single else tuple(chosen))
+        self._from_host = Tensor not in map(type, self._given)
         # Copies with nodes of their own, so that nested derivatives stay apart.
-        self.sources = list(map(duplicate, map(_checked, given)))
+        self.sources = list(map(duplicate, map(_checked, self._given)))
         self.tape = GradientTape(persistent, watch_accessed_variables=False)
         with self.tape:
-            watched = self.nesting.unflatten(map(self.tape._watch, self.sources))
-            before = [source._node for source in self.sources]
-            args = list(args)
-            for position, value in zip(positions, [watched] if single else watched):
-                args[position] = value
+            args = self._with_leaves(map(self.tape._watch, self.sources))
+            self.roots = [source._node for source in self.sources]
             self.output = follow(function)(*args, **kwargs)
             if self.output is None:
                 raise refusal(
@@ -68,29 +69,81 @@ class Evaluation:
             if has_aux:
                 self.output, self.aux = _pair(self.output)
             self.output = nests.map_leaves(_settled, self.output)
-            edited = [i for i, x in enumerate(self.sources) if _was_written(x, before[i])]
-        for i, leaf in enumerate(given):
-            if i not in edited:
+            self._edited = {
+                i: x for i, x in enumerate(self.sources) if _was_written(x, self.roots[i])
+            }
+        for i, leaf in enumerate(self._given):
+            if i not in self._edited:
                 _check_unchanged(leaf, self.sources[i])
-        if edited:
-            others = [arg for i, arg in enumerate(args) if i not in positions], kwargs
-            self._hand_back(given, edited, nests.flatten(others)[0])
 
-    def _hand_back(self, given: list[Any], edited: list[int], others: list[Any]) -> None:
+    def _with_leaves(self, leaves: Iterable[Any]) -> list[Any]:
+        """The arguments, with `leaves` in the place of the sources."""
+        args, nest = list(self.args), self.nesting.unflatten(leaves)
+        for position, value in zip(self._positions, [nest] if self._single else nest):
+            args[position] = value
+        return args
+
+    @property
+    def point(self) -> list[np.ndarray]:
+        """The numbers of the sources as they were given."""
+        return [np.asarray(numbers_of(as_operand(leaf))) for leaf in self._given]
+
+    def doubts(self) -> list[Doubt]:
+        recording = self.tape._recording
+        if recording.refusal is not None:
+            raise recording.refusal
+        return doubts_of(recording, lambda: dict(zip(self.roots, self.point)))
+
+    def moved(self, offsets: Sequence[Array], plain: bool = False) -> list[Any]:
+        """The arguments with each source moved; with `plain`, unknown to outer tapes."""
+        leaves = self._given
+        return self._with_leaves(
+            map(shifted, map(numbers_of, leaves) if plain else leaves, offsets)
+        )
+
+    def again(self, offsets: Sequence[Array] | None = None) -> "Evaluation":
+        args = self.args if offsets is None else self.moved(offsets)
+        options = self.kwargs, self.has_aux, self._persistent
+        return Evaluation(self.function, self.argnums, args, *options)
+
+    def with_results_of(self, other: "Evaluation") -> "Evaluation":
+        """This tape's slopes, with the values and edits of a call that is a rounding error away."""
+
+        def corrected(mine: Array, theirs: Array) -> Array:
+            gap = np.subtract(numbers_of(theirs), numbers_of(mine))
+            return mine + np.where(np.isfinite(gap), gap, 0)[()] if np.any(gap) else mine
+
+        mine, nesting = nests.flatten(self.output)
+        with self.tape:
+            self.output = nesting.unflatten(map(corrected, mine, nests.flatten(other.output)[0]))
+        self.aux, self._given, self._edited = other.aux, other._given, other._edited
+        return self
+
+    def pullback(self, weights: Sequence[Array]) -> list[Array | None]:
+        """The gradient of the weighted results. The tape stays as it is."""
+        targets = nests.flatten(self.output)[0]
+        seeds = [cast(w[()], dtype_of(x)) for x, w in zip(targets, weights)]
+        return self.tape._pullback(targets, self.sources, seeds)
+
+    def hand_back(self) -> None:
         """An argument that the function edited is edited for the caller too."""
-        for i in edited:
+        if not self._edited:
+            return
+        given = self._given
+        others = [arg for i, arg in enumerate(self.args) if i not in self._positions], self.kwargs
+        for i in self._edited:
             mine = data_of(given[i])
-            for other in map(data_of, [*given[:i], *given[i + 1 :], *others]):
+            for other in map(data_of, [*given[:i], *given[i + 1 :], *nests.flatten(others)[0]]):
                 if type(other) is np.ndarray and np.shares_memory(mine, other):
                     raise refusal(
                         "The function writes to an argument that overlaps another argument.",
                         "Pass a copy of one of them.",
                     )
-        for i in edited:
+        for i, edited in self._edited.items():
             if isinstance(given[i], Variable):
-                given[i].assign(self.sources[i])
+                given[i].assign(edited)
             else:
-                assign(given[i], ..., self.sources[i])
+                assign(given[i], ..., edited)
 
     def gradients(self, grads: Sequence[Array | None]) -> Any:
         """Gradients nested like the sources, and of their kind. None stands for zeros."""
@@ -101,6 +154,14 @@ class Evaluation:
         if placing and self._from_host:
             return replace_tensors(result, context.devices.brought_back)
         return result
+
+
+def shifted(value: Array, offset: Array) -> Array:
+    """`value + offset` in new memory, with the type and dtype of `value`."""
+    offset = np.asarray(offset, dtype_of(value))
+    if kind_of(value) is np.ndarray:
+        return value + offset if value.ndim else np.copy(value + offset)
+    return value + (offset.item() if kind_of(value) in (float, complex) else offset[()])
 
 
 def like(value: Array | None, model: Array) -> Array:

@@ -1,8 +1,16 @@
 """Functions that describe an array, or find indices and truths in it. They lose no gradient."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from autodiff.overloads.opaque import descriptive, discrete
+from autodiff.overloads.arguments import Holds, replace_tensors, scan
+from autodiff.overloads.opaque import call_discrete, descriptive, discrete
+from autodiff.overloads.table import overload
+from autodiff.tape.doubts import note_equality
+from autodiff.tape.tensor import numbers_of
 
 descriptive(
     np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj,
@@ -11,9 +19,47 @@ descriptive(
     np.einsum_path,
 )  # fmt: skip
 discrete(
-    np.all, np.any, np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition,
-    np.lexsort, np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero, np.searchsorted,
-    np.digitize, np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isin, np.isneginf,
+    np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition,
+    np.lexsort, np.searchsorted, np.digitize, np.isin, np.isneginf,
     np.isposinf, np.iscomplex, np.isreal, np.linalg.matrix_rank, np.array2string, np.array_repr,
     np.array_str, np.min_scalar_type, np.format_float_positional, np.format_float_scientific,
 )  # fmt: skip
+
+
+def _testing_for_zero(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:
+    result = call_discrete(function, a, *args, **kwargs)
+    note_equality(a, 0.0)
+    return result
+
+
+for _function in (np.all, np.any, np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero):
+    overload(_function)(partial(_testing_for_zero, _function))
+
+
+def _testing_equality(function: Callable[..., Any], a1: Any, a2: Any, *args: Any, **kw: Any) -> Any:
+    result = call_discrete(function, a1, a2, *args, **kw)
+    if numbers_of(result):
+        note_equality(a1, a2)
+    return result
+
+
+for _function in (np.array_equal, np.array_equiv):
+    overload(_function)(partial(_testing_equality, _function))
+
+
+def _testing_closeness(
+    function: Callable[..., Any],
+    a: Any,
+    b: Any,
+    rtol: Any = 1e-05,
+    atol: Any = 1e-08,
+    equal_nan: bool = False,
+) -> Any:
+    result = call_discrete(function, a, b, rtol, atol, equal_nan)
+    if scan((a, b)) is Holds.WATCHED and (function is np.isclose or numbers_of(result)):
+        note_equality(a, b, *replace_tensors((rtol, atol), numbers_of))
+    return result
+
+
+for _function in (np.isclose, np.allclose):
+    overload(_function)(partial(_testing_closeness, _function))

@@ -1,0 +1,225 @@
+"""Doubts: places where the result may depend on the sources in a way that the tape cannot see.
+
+A tie (see `ties`) is a doubt if a tiny step of the sources would undo it. A cache's test is one,
+and so is the last test of a bisection. The test of a converged iteration is not, since the slope
+of its residual has vanished too. Other code raises doubts of its own with `raise_doubt`. The
+transforms settle a doubt by calling the function again; a bare tape can only refuse.
+"""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from autodiff.tape.backward import backward
+from autodiff.tape.context import context
+from autodiff.tape.cotangents import fit
+from autodiff.tape.forward import unpack
+from autodiff.tape.node import Node, Recorder
+from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.tensor import numbers_of
+from autodiff.tape.ties import Kind, Tie
+from gradients.errors import INSTALLED, USER, AutodiffError, Site, author_of, calling_sites, refusal
+from gradients.operation import Array, ForwardOperation
+from gradients.registry import Rule
+
+THIN = 2e-3
+"""A tie is a doubt if a step of this size, relative to the sources, would undo it."""
+
+_TINY = 1e-7  # a source below this may stand for zero, and not for a small unit
+_EVEN = """absolute fabs hypot reduce_hypot sqrt square power float_power multiply
+    matmul""".split()  # noqa: SIM905
+_BESIDE_ZERO = 1e-4
+
+_REASONS = {
+    Kind.POINT: (
+        "This test holds only at the present arguments, or very near them, so the result depends "
+        "on them in a way that the tape cannot see.",
+        "If it guards a special case, give that case the right slope, as a Taylor series does. If "
+        "it skips a computation, clear the cache, or take at least one step of the iteration.",
+    ),
+    Kind.SEARCH: (
+        "This test narrows in on a value, as bisection does, so the result depends on the "
+        "arguments in a way that the tape cannot see.",
+        "Use a SciPy solver such as brentq, end with one step of Newton's method, or give the "
+        "search a derivative with ad.custom_gradient.",
+    ),
+}
+
+
+def raise_doubt(tapes: Sequence[Recorder], reason: str, way_out: str, width: float = 0.0) -> None:
+    """The present line may have lost a dependence on the sources of `tapes`."""
+    for tape in tapes if context.escapes is None else ():
+        if isinstance(tape, Recording) and tape.recording:
+            if all(reason != doubt.reason or width > doubt.width for doubt in tape.doubts):
+                tape.doubts.append(Doubt(calling_sites(), reason, way_out, width))
+
+
+def note_equality(a: Any, b: Any, rtol: Any = 0.0, atol: Any = 0.0) -> None:
+    """A function that is not recorded has tested whether `a` is `b`, to within a tolerance."""
+    nodes, values, tapes = unpack((a, b))
+    for tape in tapes:
+        if isinstance(tape, Recording) and tape.recording:
+            tape.comparisons.note(tape, "equal", nodes, values, (rtol, atol))
+
+
+def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> list[Doubt]:
+    """The doubts of a finished recording. `sources` gives the plain value of each root."""
+    groups: dict[tuple[Site, Kind], list[Tie]] = defaultdict(list)
+    for tie in tape.comparisons.found(tape.operations):
+        groups[tie.site, tie.kind].append(tie)
+    if not groups:
+        return tape.doubts
+    with unrecorded(), np.errstate(all="ignore"):
+        values = sources()
+        found = [_doubt(tape, values, ties) for ties in groups.values()]
+    return [*tape.doubts, *filter(None, found)]
+
+
+def refuse_doubts(tape: Recording, targets: Collection[Node | None]) -> None:
+    """A bare tape cannot run its block again. A test of a target, to stop a loop, does no harm."""
+    ties = tape.comparisons.ties
+    results = set(targets) - tape.roots - {None}
+    ties[:] = [tie for tie in ties if tie.left not in results]
+
+    def sources() -> dict[Node, Array]:
+        read = ((node, x) for x, nodes in tape.watched.values() for node in nodes)
+        return {node: np.broadcast_to(numbers_of(x), node.shape) for node, x in read}
+
+    for doubt in doubts_of(tape, sources)[:1]:
+        raise refusal_of(doubt, "A bare tape cannot check that, but ad.grad can.")
+
+
+def refusal_of(doubt: Doubt, finding: str = "") -> AutodiffError:
+    sites = doubt.sites
+    if len(sites) == 1 and author_of[sites[0][0].co_filename] <= INSTALLED:
+        callers = calling_sites()
+        sites = [callers[0], *sites] if author_of[callers[0][0].co_filename] == USER else sites
+    return refusal(f"{doubt.reason} {finding}".strip(), doubt.way_out, sites=sites)
+
+
+def scale_of(value: Array) -> Array:
+    """The size by which a step of each entry is measured: its own, or 1 for zero."""
+    size = np.abs(value, dtype=np.result_type(np.real(value), float))
+    return np.where((size > 0) & np.isfinite(size), size, 1.0)
+
+
+def doubt_eraser() -> Callable[[], None]:
+    """A function that drops what the open tapes doubt from now on: for calls that are discarded."""
+    lists = [
+        (notes, len(notes))
+        for tape in context.recorders
+        if isinstance(tape, Recording)
+        for notes in (tape.doubts, tape.comparisons.ties)
+    ]
+
+    def forget() -> None:
+        for notes, length in lists:
+            del notes[length:]
+
+    return forget
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """A block in which no tape, tracer or monitor of this thread sees anything."""
+    paused = [r for r in context.recorders if r.recording and r.device is None]
+    tracer, monitors = context.tracer, context.monitors
+    try:
+        context.tracer, context.monitors = None, []
+        for recorder in paused:
+            recorder.recording = False
+        yield
+    finally:
+        context.tracer, context.monitors = tracer, monitors
+        for recorder in paused:
+            recorder.recording = True
+
+
+def _doubt(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> Doubt | None:
+    """The doubt that the ties of one line amount to, if they move with the sources."""
+    site, kind = ties[0][:2]
+    doubt = Doubt([site], *_REASONS.get(kind, _REASONS[Kind.POINT]), isolated=kind != Kind.SEARCH)
+    scales = {node: scale_of(value) for node, value in sources.items()}
+    try:
+        slopes = _slopes(_beside_kinks(tape), sources, ties)
+        rate = _rate(slopes, scales)
+        if rate * THIN <= 1 and any(tie.central for tie in ties):
+            scales = {node: np.where(scale < _TINY, 1, scale) for node, scale in scales.items()}
+            rate = _rate(_slopes(_beside_kinks(tape), sources, _central(ties)), scales)
+        if rate * THIN <= 1:
+            return None
+        if kind is Kind.EDGE and _rate(_slopes(tape, sources, ties), scales) * THIN > 1:
+            return None  # the value can pass through zero, so this is a kink
+    except AutodiffError:
+        return doubt  # the compared value has no derivative
+    if not np.isfinite(rate):
+        return doubt
+    moving = {node: scales[node] * (slope != 0) for node, slope in slopes.items()}
+    return doubt._replace(width=1 / rate, scales=moving)
+
+
+def _central(ties: list[Tie]) -> list[Tie]:
+    return [tie for tie in ties if tie.central]
+
+
+def _slopes(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> dict[Node, Array]:
+    """The typical gradient of a tied entry, in units of its margin. One backward pass."""
+    noise = np.random.default_rng(0)  # unrelated weights, so that entries cannot cancel
+    count = sum(np.count_nonzero(tie.where) for tie in ties)
+    least = min(np.min(tie.margin, where=tie.where, initial=np.inf) for tie in map(_spread, ties))
+    seeds = []
+    for tie in map(_spread, ties):
+        shape = np.shape(tie.where)
+        weights = noise.uniform(0.5, 1.5, shape) * noise.choice([-1, 1], shape)
+        weights = np.where(tie.where, weights * (least / tie.margin), 0)
+        for node, sign in ((tie.left, 1), (tie.right, -1)):
+            if node is not None:
+                turn = 1 + 0.7j if node.dtype.kind == "c" else 1
+                seeds.append((node, fit(sign * turn * weights, node)))
+    found = backward(tape, seeds, list(sources), release=False)
+    unit = np.float64(least) * np.sqrt(count)
+    return {node: numbers_of(slope) / unit for node, slope in found.items()}
+
+
+def _spread(tie: Tie) -> Tie:
+    return tie._replace(margin=np.broadcast_to(tie.margin, np.shape(tie.where)))
+
+
+def _rate(slopes: Mapping[Node, Array], scales: Mapping[Node, Array]) -> float:
+    """How many margins a relative step of 1 crosses. NaN counts as infinitely many."""
+    rate = np.sqrt(sum(np.sum(np.abs(slope * scales[node]) ** 2) for node, slope in slopes.items()))
+    return np.inf if np.isnan(rate) else float(rate)
+
+
+def _beside_kinks(tape: Recording) -> Recording:
+    """`tape`, with rules that take a magnitude's slope just beside zero, where it does not vanish.
+
+    A zero that stays zero nearby still has no slope, since the slope of its operand is zero.
+    """
+    twin = copy.copy(tape)
+    twin.rules = dict(tape.rules)
+    for name in _EVEN:
+        rule = tape.rules[name]
+        if rule.function is not None:
+            twin.rules[name] = replace(rule, function=partial(_beside_zero, rule), formulas=None)
+    return twin
+
+
+def _beside_zero(rule: Rule, op: ForwardOperation, grad: Array) -> Any:
+    assert rule.function is not None
+    if op.op_name in ("multiply", "matmul"):
+        a, b = op.inputs
+        if op.skip_input_indices or a is None or not np.array_equal(np.ravel(a), np.ravel(b)):
+            return rule.function(op, grad)  # not a square
+    inputs = [x if i in op.skip_input_indices else _off_zero(x) for i, x in enumerate(op.inputs)]
+    return rule.function(replace(op, inputs=inputs, outputs=list(map(_off_zero, op.outputs))), grad)
+
+
+def _off_zero(value: Array) -> Array:
+    return value if type(value) is Node else np.where(value == 0, _BESIDE_ZERO, value)[()]

@@ -1,0 +1,307 @@
+"""The comparisons of watched values that a tape has seen, and the ties among them.
+
+A comparison has no slope, so the tape cannot see what depends on a value through one. That is
+harmless unless the outcome holds only in a thin region around the sources. This module picks such
+comparisons by their numbers alone, which is cheap. `doubts` then asks whether they move.
+"""
+
+import ast
+import dis
+import linecache
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.tape.context import context, placing
+from autodiff.tape.linking import detached
+from autodiff.tape.node import Node, Recorder
+from autodiff.tape.tensor import look, wrap
+from gradients.errors import ENGINE, Line, Site, author_of
+from gradients.operation import Array, ForwardOperation
+
+# On which side of a tie the outcome of `left ? right` is the one that it has at the tie.
+_SIDES = {"less": 1, "greater_equal": 1, "greater": -1, "less_equal": -1, "signbit": 1}
+COMPARISONS = frozenset({*_SIDES, "equal", "not_equal", "logical_not"})
+
+_LOOSEST = 1e-2  # a larger bound is a tolerance only for a value far within it
+_TIGHT = 1e-7  # no entry of an array falls within this by chance
+_FAR_WITHIN = 1e-3
+_ROUNDING = 1e-12  # the margin of an exact tie, relative to the numbers that were compared
+_PINCH = 1e-4  # two bounds this close, relative to their size, enclose a point
+_SAMPLES = 16  # the entries of an array in which a search is looked for
+# A search: `_STREAK` margins in a row lie below `_DROP` of an earlier one, which fades by `_FADE`.
+_STREAK, _DROP, _FADE = 3, 1e-2, 0.9
+
+_HOME = os.path.dirname(os.path.dirname(__file__))
+_DISPATCH = tuple(
+    os.path.join(_HOME, *name.split("/"))
+    for name in """follow/ tape/ties tape/doubts tape/recording tape/forward tape/direct tape/tensor
+    overloads/operators overloads/ufuncs overloads/methods overloads/table overloads/standins/
+    overloads/numpy/inspection overloads/python/""".split()  # noqa: SIM905
+)
+"""The parts of the engine that only pass on a comparison that their caller asked for."""
+
+
+class Kind(Enum):
+    POINT = auto()  # equal, or within a tolerance
+    EDGE = auto()  # `x > 0` at zero: a kink, unless x is a magnitude such as a norm
+    SEARCH = auto()  # the end of a run of ever closer comparisons, as in bisection
+
+
+class Tie(NamedTuple):
+    """The entries `where` of `left - right` keep their outcome only within `margin`."""
+
+    site: Site
+    kind: Kind
+    left: Node | None
+    right: Node | None
+    where: Any
+    margin: Any
+    central: bool = False  # a single number, well inside its tolerance
+
+
+class _Ordering(NamedTuple):
+    left: Node | None
+    right: Node | None
+    shape: tuple[int, ...]
+    margins: Any  # of a sample of the entries
+
+
+class Comparisons:
+    """What one tape has noted of comparisons."""
+
+    def __init__(self) -> None:
+        self.ties: list[Tie] = []
+        self.orderings: dict[Site, list[_Ordering]] = defaultdict(list)
+        self._last: tuple[Any, ...] | None = None  # the last bound that was nearly met
+
+    def clear(self) -> None:
+        self.ties.clear()
+        self.orderings.clear()
+        self._last = None
+
+    def note(
+        self,
+        tape: Recorder,
+        name: str,
+        nodes: Sequence[Node | None],
+        values: Sequence[Array],
+        tolerances: tuple[Any, Any] = (0.0, 0.0),
+    ) -> None:
+        """`values` are being compared. Equality may have a relative and an absolute tolerance."""
+        site = _asking_site()
+        if site is None or context.escapes is not None:
+            return  # an overload's own decision, or one under a custom gradient
+        nodes, values = [*nodes, None][:2], [*values, 0.0][:2]
+        if nodes[0] is nodes[1]:
+            return
+        left, right = (node if node and tape in node.tapes else None for node in nodes)
+        a, b = values
+        for value in values if placing else ():
+            context.devices.fetch(value)
+        if isinstance(a, float) and isinstance(b, float | int) and name in _SIDES:
+            self._order_numbers(site, left, right, float(a), float(b), _SIDES[name])
+        elif np.result_type(a, b).kind in "fc":
+            with np.errstate(all="ignore"):
+                if name not in _SIDES:
+                    self._equate(site, left, right, a, b, *tolerances)
+                elif np.ndim(a) or np.ndim(b):
+                    self._order_arrays(site, left, right, a, b, _SIDES[name])
+                elif not np.iscomplexobj(a - b):
+                    self._order_numbers(site, left, right, float(a), float(b), _SIDES[name])
+        if context.tracer is not None and not _is_branched_on(*site):
+            _guard_ties(name, nodes, values, *tolerances)
+
+    def _equate(
+        self, site: Site, left: Any, right: Any, a: Array, b: Array, rtol: Any, atol: Any
+    ) -> None:
+        where, allowed = _within(a, b, rtol, atol)
+        if where.any() and (where := where & np.isfinite(a)).any():
+            margin = np.maximum(allowed, _exact_margin(a, b))
+            self.ties.append(Tie(site, Kind.POINT, left, right, where, margin))
+
+    def _order_numbers(
+        self, site: Site, left: Any, right: Any, a: float, b: float, side: int
+    ) -> None:
+        gap = a - b
+        self.orderings[site].append(_Ordering(left, right, (), abs(gap)))
+        if gap:
+            side = 1 if gap > 0 else -1
+        if abs(gap) <= _PINCH * abs(a) < np.inf:
+            self._pinch(Tie(site, Kind.EDGE, left, right, np.True_, abs(gap)), side, a, b)
+        size, bound, node = (abs(a), b, left) if gap < 0 else (abs(b), a, right)
+        if node and size < bound < np.inf and (bound <= _LOOSEST or size <= _FAR_WITHIN * bound):
+            tie = Tie(site, Kind.POINT, node, None, np.True_, bound, size <= bound / 10)
+            self.ties.append(tie)
+
+    def _order_arrays(
+        self, site: Site, left: Any, right: Any, a: Array, b: Array, side: int
+    ) -> None:
+        shape = np.broadcast(a, b).shape
+        if 0 in shape or np.iscomplexobj(a) or np.iscomplexobj(b):
+            return
+        some_a, some_b = _sample(a, shape), _sample(b, shape)
+        self.orderings[site].append(_Ordering(left, right, shape, np.abs(some_a - some_b)))
+        for node, value, bound, some, sign in ((left, a, b, some_b, 1), (right, b, a, some_a, -1)):
+            if node is None or not 0 <= np.min(some) <= np.max(some) <= _LOOSEST:
+                continue
+            if np.max(some) > 0:
+                where = np.abs(value) < bound
+                if not where.all() and np.max(some) > _TIGHT:
+                    where = np.abs(value) <= _FAR_WITHIN * bound
+                if where.any():
+                    self.ties.append(Tie(site, Kind.POINT, node, None, where, np.copy(bound)))
+            elif not np.ndim(bound) and (where := value == 0).any():
+                tie = Tie(site, Kind.EDGE, node, None, where, 0.0)
+                self._pinch(tie, sign * side, value, 0.0)
+
+    def _pinch(self, tie: Tie, side: int, a: Array, b: float) -> None:
+        """A bound is met, or nearly. After one on the other side, the two test for equality."""
+        last, self._last = self._last, (tie, side, b, a if not np.ndim(a) else None)
+        exact = _exact_margin(a, b)
+        if last is not None and last[0].site != tie.site and _encloses(last, self._last):
+            margin = tie.margin + last[0].margin + exact
+            self.ties.append(tie._replace(kind=Kind.POINT, margin=margin))
+        elif not tie.margin and b == 0 and np.min(a) == 0:
+            self.ties.append(tie._replace(margin=exact))
+
+    def found(self, operations: Sequence[ForwardOperation]) -> list[Tie]:
+        """The ties, searches included. Taking a sign is a comparison too."""
+        orderings = {site: list(run) for site, run in self.orderings.items()}
+        for op in [op for op in operations if op.op_name == "sign"]:
+            (node,) = op.inputs
+            if op._site and node.value is not None and node.size and node.dtype.kind == "f":
+                if placing:
+                    context.devices.fetch(node.value)
+                margins = np.abs(_sample(node.value, node.shape))
+                orderings.setdefault(op._site, []).append(
+                    _Ordering(node, None, node.shape, margins)
+                )
+        searches = (tie for site, run in orderings.items() for tie in _searches(site, run))
+        return [tie for tie in (*self.ties, *searches) if not _only_validates(*tie.site)]
+
+
+def _within(a: Array, b: Array, rtol: Any, atol: Any) -> tuple[Array, Array]:
+    """Where `a` counts as equal to `b`, and how far apart they may be."""
+    if not (np.any(rtol) or np.any(atol)):
+        return np.equal(a, b), 0.0
+    allowed = atol + rtol * np.abs(b)
+    return np.abs(a - b) <= allowed, allowed
+
+
+def _encloses(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """Whether two nearly met bounds hold one value from both sides."""
+    (one, side, b, a), (other, other_side, other_b, other_a) = first, second
+    if not np.array_equal(one.where, other.where):
+        return False
+    straight = side != other_side and (a == other_a or b == other_b)
+    crossed = side == other_side and (a == other_b or b == other_a) and one.left is not other.left
+    return bool(straight or (crossed and (one.left is None) != (other.left is None)))
+
+
+def _exact_margin(a: Array, b: Array) -> float:
+    sizes = np.abs(np.append(a, b))
+    precision = np.finfo(np.result_type(a, b, 0.0)).eps / np.finfo(float).eps
+    largest = float(np.max(sizes, where=np.isfinite(sizes), initial=0))
+    return max(min(_ROUNDING * float(precision), 1e-7) * largest, 1e-100)
+
+
+def _sample(value: Array, shape: tuple[int, ...]) -> Array:
+    if not np.ndim(value):
+        return value
+    entries = value if value.shape == shape else np.broadcast_to(value, shape)
+    return entries.flat[:: _stride(entries.size)]
+
+
+def _stride(size: int) -> int:
+    return size // _SAMPLES | 1  # odd, so that it does not stay in one column
+
+
+def _searches(site: Site, run: list[_Ordering]) -> Iterator[Tie]:
+    """The last comparison of each streak whose margins have shrunk geometrically."""
+    by_shape = defaultdict(list)
+    for ordering in run if len(run) > 2 * _STREAK else ():
+        by_shape[ordering.shape].append(ordering)
+    for shape, orderings in by_shape.items():
+        count = len(orderings)
+        if count <= 2 * _STREAK:
+            continue
+        margins = np.array([ordering.margins for ordering in orderings], float).reshape(count, -1)
+        fading = np.arange(count)[:, None] * np.log(_FADE)
+        with np.errstate(all="ignore"):
+            peaks = np.exp(np.fmax.accumulate(np.log(margins) - fading) + fading)
+        recent = np.lib.stride_tricks.sliding_window_view(margins, _STREAK, axis=0).max(axis=-1)
+        close = (recent > 0) & (recent < _DROP * peaks[: len(recent)]) & np.isfinite(recent)
+        ends = close & ~np.vstack([close[1:], np.zeros_like(close[:1])])
+        for row in np.flatnonzero(ends.any(axis=1)):
+            left, right, *_ = orderings[row + _STREAK - 1]
+            where, margin = np.zeros(shape, bool), np.ones(shape)
+            where.flat[:: _stride(where.size)] = ends[row]
+            margin.flat[:: _stride(where.size)] = np.maximum(recent[row], _ROUNDING * peaks[row])
+            yield Tie(site, Kind.SEARCH, left, right, where, margin)
+
+
+def _guard_ties(
+    name: str, nodes: Sequence[Node | None], values: Sequence[Array], rtol: Any, atol: Any
+) -> None:
+    """Compiled code selects without a guard, so it has to be recorded again if new ties appear."""
+    a, b = (x if node is None else detached(wrap(x, node)) for node, x in zip(nodes, values))
+    if name not in _SIDES:
+        tied = _within(a, b, rtol, atol)[0]
+    else:
+        position = 0 if nodes[1] is None else 1
+        value, bound = (a, b)[position], values[1 - position]
+        if nodes[1 - position] or np.ndim(bound) or not 0 <= bound <= _LOOSEST:
+            return
+        if bound == 0 and not np.all(values[position] >= 0):
+            return
+        tied = np.abs(value) <= (bound if bound <= _TIGHT else _FAR_WITHIN * bound)
+    count = np.count_nonzero(
+        getattr(tied, "_plain", tied)
+    )  # ties that never move may come and go, as zeros of ReLU
+    look(np.sum(tied) <= count + count // 2 if tied.ndim else tied)
+
+
+def _asking_site() -> Site | None:
+    """Where the comparison was written, unless that is inside the engine."""
+    frame = sys._getframe(2)
+    while author_of[frame.f_code.co_filename] == ENGINE:
+        if not frame.f_code.co_filename.startswith(_DISPATCH) or frame.f_back is None:
+            return None
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
+
+
+@lru_cache(maxsize=1024)
+def _is_branched_on(code: CodeType, offset: int) -> bool:
+    following = next((step for step in dis.get_instructions(code) if step.offset > offset), None)
+    return following is not None and following.opname.startswith(("POP_JUMP", "TO_BOOL"))
+
+
+@lru_cache(maxsize=1024)
+def _only_validates(code: CodeType, offset: int) -> bool:
+    """Whether the comparison is that of an `assert`, or of an `if` that only raises."""
+    line = Line.at((code, offset))
+    return line.number in _validating_lines("".join(linecache.getlines(line.filename)))
+
+
+@lru_cache(maxsize=32)
+def _validating_lines(source: str) -> set[int]:
+    try:
+        statements = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    tests = [
+        node.test
+        for node in statements
+        if isinstance(node, ast.Assert)
+        or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
+    ]
+    return {line for test in tests for line in range(test.lineno, (test.end_lineno or 0) + 1)}

@@ -1,0 +1,307 @@
+"""Settling the doubts of a call (see `tape.doubts`) by calling the function again.
+
+1. A call some way off evicts a cache or a warm start. The function is recorded again, and if that
+   recording has no doubt, it is exact.
+2. Otherwise its slope is compared with differences of the plain function, on both sides.
+3. If they disagree, it is recorded a rounding error away, where a cache of many entries misses.
+4. If that does not help either, the gradient is refused.
+"""
+
+import copy
+import random
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.follow import follow
+from autodiff.follow.reach import users_parts
+from autodiff.tape import nests, walker
+from autodiff.tape.context import context
+from autodiff.tape.doubts import doubt_eraser, refusal_of, scale_of, unrecorded
+from autodiff.tape.forward import as_operand
+from autodiff.tape.recording import Doubt
+from autodiff.tape.tensor import numbers_of
+from autodiff.transforms.evaluation import Argnums, Evaluation
+from gradients.operation import Array
+
+EVICTING_STEP = 0.03
+"""Far enough that a warm start iterates until its slope has converged too."""
+
+_SHORTEST_STEP, _LONGEST_STEP = 1e-4, 0.02
+_STEP_RATIO = 3
+_AGREEMENT = 1e-4
+
+_nudges = count(1)  # an earlier nudge may be in the cache by now
+
+Offsets = list[Array]
+"""How far to move each source."""
+
+
+def evaluate(
+    function: Callable[..., Any],
+    argnums: Argnums,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    has_aux: bool = False,
+    persistent: bool = False,
+) -> Evaluation:
+    """An Evaluation whose tape has missed nothing, with its edits of arguments handed back."""
+    forget = doubt_eraser()
+    run = Evaluation(function, argnums, args, kwargs, has_aux, persistent)
+    if doubts := run.doubts():
+        if context.tracer is not None:
+            context.tracer.effect("its gradient has to be checked here", doubts[0].sites[0])
+        run = _Probe(run, forget).settle(doubts)
+    run.hand_back()
+    return run
+
+
+class _Slope(NamedTuple):
+    value: float
+    error: float
+
+    def agrees_with(self, slope: float) -> bool:
+        allowed = 3 * self.error + _AGREEMENT * max(abs(slope), abs(self.value))
+        return abs(slope - self.value) <= allowed
+
+
+class _Probe:
+    """Further calls of the function that `first` recorded. `forget` drops outer tapes' doubts."""
+
+    def __init__(self, first: Evaluation, forget: Callable[[], None]) -> None:
+        self.first, self.forget = first, forget
+        self.values = _numbers(first.output)
+        self.draws = _Draws(first.function, first.args, first.kwargs)
+        self.noise = np.random.default_rng(0)
+        # One number that is sensitive to every entry of the results, whatever its unit.
+        self.weights = [self._random(x) / _size(x) for x in self.values]
+
+    def settle(self, doubts: list[Doubt]) -> Evaluation:
+        first = self.first
+        away = self.direction()
+        far = self.at(away, EVICTING_STEP)
+        if far is None:
+            far = self.at(away, -EVICTING_STEP)
+        second = self.record()
+        values = _numbers(second.output)
+        before = self.at(away, 0) if self.draws.were_made() else self.total(self.values)
+        now = self.total(values)
+        if not _repeats(before, now, far):
+            raise refusal_of(
+                doubts[0], "The function does not repeat itself, so it cannot be checked."
+            )
+        remaining = second.doubts()
+        if not remaining:
+            return second
+        self.values = values
+        try:
+            settled = self.verified(second, remaining)
+        finally:
+            self.at(away, 0)  # whatever the function stores is that of the true point
+        if settled is second and self.draws.were_made() and _lines(doubts) == _lines(remaining):
+            self.draws.rewind()
+            return first  # it had the random numbers that a single call would have
+        return settled
+
+    def verified(self, run: Evaluation, doubts: list[Doubt]) -> Evaluation:
+        """`run` if differences confirm it, or else a recording beside it that they do."""
+        checks = [_Check(self, doubt, run) for doubt in doubts]
+        failed = next((check for check in checks if not check.passes(run)), None)
+        if failed is None:
+            return run
+        if all(doubt.isolated for doubt in doubts):
+            nudged = [self.nudged(), self.nudged()]
+            if nudged[0] and nudged[1] and all(check.confirms(*nudged) for check in checks):
+                return nudged[1].with_results_of(run)
+        raise refusal_of(failed.doubt, failed.finding())
+
+    def direction(self, scales: Sequence[Array] | None = None) -> Offsets:
+        """Toward zero, or up from it: the steps that leave a domain least often."""
+        offsets = []
+        for point, scale in zip(self.first.point, scales or map(scale_of, self.first.point)):
+            sign = np.where(np.real(point) > 0, -1, 1)
+            offsets.append(sign * scale * self._random(point, signed=False))
+        return offsets
+
+    def _random(self, like: Array, signed: bool = True) -> Array:
+        parts = self.noise.uniform(0.5, 1.5, (2, *np.shape(like)))
+        if signed:
+            parts *= self.noise.choice([-1, 1], parts.shape)
+        return parts[0] + 1j * parts[1] if np.iscomplexobj(like) else parts[0]
+
+    def record(self, offsets: Offsets | None = None) -> Evaluation:
+        self.draws.rewind()
+        self.forget()
+        return self.first.again(offsets)
+
+    def nudged(self) -> Evaluation | None:
+        noise = np.random.default_rng(next(_nudges))
+        offsets = [
+            max(1e-12, 16 * np.finfo(x.dtype).eps) * noise.uniform(1, 2, x.shape) * step
+            for x, step in zip(self.first.point, self.direction())
+        ]
+        try:
+            with np.errstate(all="ignore"):
+                return self.record(offsets)
+        except Exception:
+            return None
+
+    def at(self, direction: Offsets, step: float) -> float | None:
+        """The weighted result of the plain function. None where it has none."""
+        first = self.first
+        function = follow(first.function) if context.recorders else first.function
+        args = first.moved([step * offset for offset in direction], plain=True)
+        self.draws.rewind()
+        forget = doubt_eraser()
+        try:
+            with np.errstate(all="ignore"):
+                output = function(*args, **first.kwargs)
+                return self.total(_numbers(output[0] if first.has_aux else output))
+        except Exception:
+            return None
+        finally:
+            forget()
+
+    def total(self, values: list[Array]) -> float | None:
+        if list(map(np.shape, values)) != list(map(np.shape, self.values)):
+            return None
+        total = 0.0
+        for value, weight, model in zip(values, self.weights, self.values):
+            total += np.sum(np.real(np.conj(weight) * value), where=np.isfinite(model))
+        return float(total) if np.isfinite(total) else None
+
+    def slope(self, run: Evaluation, direction: Offsets) -> float:
+        """That of the weighted result, as the tape of `run` gives it."""
+        seeds = [np.where(np.isfinite(x), w, 0) for x, w in zip(self.values, self.weights)]
+        with unrecorded():
+            grads = run.pullback(seeds)
+        terms = (np.conj(numbers_of(g)) * d for g, d in zip(grads, direction) if g is not None)
+        return float(sum(np.sum(np.real(term)) for term in terms))
+
+
+class _Check:
+    """Differences along the sources that one doubt concerns."""
+
+    def __init__(self, probe: _Probe, doubt: Doubt, run: Evaluation) -> None:
+        self.probe, self.doubt = probe, doubt
+        scales = doubt.scales and [doubt.scales.get(node, 0.0) for node in run.roots]
+        self.direction = probe.direction(scales)
+        self.sides: dict[int, _Slope | None] = {}
+
+    def passes(self, run: Evaluation) -> bool:
+        slope = self.probe.slope(run, self.direction)
+        if not np.isfinite(slope):
+            return True  # it does not pass for a right number
+        if self._matches(slope):
+            return True
+        up, down = self.sides.values()
+        if up is None or down is None:
+            return False
+        middle = _Slope((up.value + down.value) / 2, up.error + down.error)
+        if middle.agrees_with(slope):
+            return True
+        # At a kink, either slope will do. Kinks in several sources may add up in any way.
+        bend = abs(up.value - down.value) - 3 * middle.error
+        several = sum(map(np.count_nonzero, self.direction)) > 1
+        return self.doubt.isolated and abs(slope - middle.value) <= bend * (100 if several else 0.5)
+
+    def confirms(self, first: Evaluation, second: Evaluation) -> bool:
+        """Whether two nudged recordings have one slope, unspoilt by cancellation, and the true."""
+        one, other = (self.probe.slope(run, self.direction) for run in (first, second))
+        precision = max(np.finfo(x.dtype).eps for x in self.probe.first.point)
+        stable = abs(one - other) <= max(1e-9, 1e3 * precision) * abs(one)
+        return stable and self._matches(other)
+
+    def finding(self) -> str:
+        if not any(self.sides.values()):
+            return "The function has no value nearby, so its gradient cannot be checked."
+        return "Differences of the function disagree with its gradient."
+
+    def _matches(self, slope: float) -> bool:
+        for side in (1, -1):
+            if side not in self.sides:
+                self.sides[side] = min(self._estimates(side), key=_by_error, default=None)
+            if (found := self.sides[side]) is not None and found.agrees_with(slope):
+                return True
+        return False
+
+    def _estimates(self, side: int) -> Iterator[_Slope]:
+        """One-sided slopes of second order, from each three steps in a row."""
+        probe, ratio = self.probe, _STEP_RATIO
+        precision = max(np.finfo(x.dtype).eps for x in (*probe.first.point, *probe.values))
+        shortest = max(_SHORTEST_STEP, 10 * np.sqrt(precision), 50 * self.doubt.width)
+        step, here = side * min(shortest, _LONGEST_STEP), probe.total(probe.values)
+        secants: list[float] = []
+        while here is not None and (len(secants) < 3 or abs(step) < _LONGEST_STEP):
+            there = probe.at(self.direction, step)
+            if there is None:
+                return
+            secants.append((there - here) / step)
+            if len(secants) >= 3:
+                near, middle, far = secants[-3:]
+                fine, coarse = (
+                    (ratio * a - b) / (ratio - 1) for a, b in ((near, middle), (middle, far))
+                )
+                rounding = 100 * precision * sum(x.size for x in probe.values) ** 0.5 / abs(step)
+                estimate = _Slope(fine, abs(fine - coarse) + rounding)
+                yield estimate
+                if estimate.error < _AGREEMENT * abs(fine):
+                    return
+            step *= ratio
+
+
+class _Draws:
+    """The random generators that a function can reach, so that every probe draws alike."""
+
+    def __init__(self, *roots: Any) -> None:
+        kinds = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
+        reached = [x for x in walker.walk(roots, users_parts) if issubclass(type(x), kinds)]
+        own = [x for x in reached if not isinstance(x, random.SystemRandom)]
+        self.generators = [np.random, random, *(getattr(x, "bit_generator", x) for x in own)]
+        self.states = list(map(_state, self.generators))
+        self._drawn = False
+
+    def were_made(self) -> bool:
+        pairs = zip(map(_state, self.generators), self.states)
+        self._drawn = self._drawn or any(repr(now) != repr(before) for now, before in pairs)
+        return self._drawn
+
+    def rewind(self) -> None:
+        if self.were_made():
+            for generator, state in zip(self.generators, self.states):
+                if isinstance(generator, np.random.BitGenerator):
+                    generator.state = state
+                else:
+                    (getattr(generator, "set_state", None) or generator.setstate)(state)
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.BitGenerator):
+        return copy.deepcopy(generator.state)
+    return generator.get_state(False) if hasattr(generator, "get_state") else generator.getstate()
+
+
+def _numbers(output: Any) -> list[Array]:
+    arrays = (np.array(numbers_of(as_operand(leaf))) for leaf in nests.flatten(output)[0])
+    return [x if x.dtype.kind in "fc" else x.astype(float) for x in arrays]
+
+
+def _size(value: Array) -> float:
+    return float(np.max(np.abs(value), where=np.isfinite(value), initial=0)) or 1.0
+
+
+def _repeats(first: float | None, second: float | None, far: float | None) -> bool:
+    """Whether two calls at one point differ by no more than a solver's tolerance explains."""
+    if first is None or second is None:
+        return first is second
+    return abs(second - first) <= 1e-6 + (0 if far is None else 0.1 * abs(far - first))
+
+
+def _lines(doubts: list[Doubt]) -> list[Any]:
+    return [doubt.sites for doubt in doubts]
+
+
+def _by_error(slope: _Slope) -> float:
+    return slope.error

@@ -1,0 +1,381 @@
+"""A value that reaches the result by a test alone: the gradient is right, or refused."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import autodiff as ad
+
+pytestmark = pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+
+POINT = np.array([0.7, -1.3, 2.1])
+
+
+@pytest.fixture(params=["eager", "jit"])
+def prepare(request):
+    return ad.jit if request.param == "jit" else lambda function: function
+
+
+def counted(function):
+    def call(*args):
+        call.calls.append(None)
+        return function(*args)
+
+    call.calls = []
+    return call
+
+
+SAME = {
+    "array_equal": np.array_equal,
+    "allclose": np.allclose,
+    "isclose": lambda a, b: np.isclose(a, b, rtol=0, atol=1e-12).all(),
+    "all": lambda a, b: (a == b).all(),
+    "not any": lambda a, b: not np.any(b != a),
+    "any of a difference": lambda a, b: not (a - b).any(),
+    "tuples": lambda a, b: tuple(a) == tuple(b),
+    "lists": lambda a, b: a.tolist() == b.tolist(),
+    "norm": lambda a, b: np.linalg.norm(a - b) < 1e-14,
+    "positive norm": lambda a, b: not np.linalg.norm(a - b) > 0,
+    "largest gap": lambda a, b: np.max(np.abs(a - b)) <= 1e-9,
+    "sum of squares": lambda a, b: np.sum((a - b) ** 2) == 0,
+    "dot": lambda a, b: (a - b) @ (a - b) < 1e-20,
+    "math.isclose": lambda a, b: all(map(math.isclose, a, b)),
+    "between": lambda a, b: all(v - 1e-9 < u < v + 1e-9 for u, v in zip(a, b)),
+    "neither side": lambda a, b: not any(u < v or u > v for u, v in zip(a, b)),
+    "truth": lambda a, b: not any(a - b),
+}
+
+
+class Calculator:
+    def __init__(self, same):
+        self.same, self.last = same, None
+
+    def energy(self, x):
+        if self.last is None or not self.same(x, self.last):
+            self.last, self.result = x.copy(), np.sum(x**3)
+        return self.result + x[0]
+
+
+@pytest.mark.parametrize("earlier", [lambda f: f, ad.grad], ids=["plain call", "gradient"])
+@pytest.mark.parametrize("same", SAME.values(), ids=SAME)
+def test_a_cache_of_the_last_point(same, earlier):
+    calculator = Calculator(same)
+    earlier(calculator.energy)(POINT)
+    with warnings.catch_warnings(action="error"):
+        value, gradient = ad.value_and_grad(calculator.energy)(POINT)
+    assert value == np.sum(POINT**3) + POINT[0]
+    assert_allclose(gradient, 3 * POINT**2 + [1, 0, 0], rtol=1e-14)
+    assert_array_equal(calculator.last, POINT)
+
+
+TRANSFORMS = {
+    "jit": (lambda f: ad.jit(ad.grad(f)), 3 * POINT**2 + [1, 0, 0]),
+    "jacobian": (ad.jacobian, 3 * POINT**2 + [1, 0, 0]),
+    "hessian": (ad.hessian, np.diag(6 * POINT)),
+    "jit of hessian": (lambda f: ad.jit(ad.hessian(f)), np.diag(6 * POINT)),
+    "hvp": (lambda f: lambda x: ad.hvp(f)(x, np.ones(3)), 6 * POINT),
+    "jvp": (lambda f: lambda x: ad.jvp(f, (x,), (np.eye(3)[1],))[1], 3 * POINT[1] ** 2),
+    "vjp": (lambda f: lambda x: ad.vjp(f, x)[1](1.0)[0], 3 * POINT**2 + [1, 0, 0]),
+}
+
+
+@pytest.mark.parametrize(("transform", "expected"), TRANSFORMS.values(), ids=TRANSFORMS)
+def test_every_transform_sees_past_a_cache(transform, expected):
+    energy = Calculator(np.array_equal).energy
+    derivative = transform(energy)
+    for _ in range(3):
+        energy(POINT)
+        assert_allclose(derivative(POINT), expected, rtol=1e-13)
+
+
+def test_a_cache_of_many_points(prepare):
+    seen = []
+
+    def energy(x):
+        for point, result in seen:
+            if np.array_equal(point, x):
+                return result + x[0]
+        seen.append((x.copy(), np.sum(x**3)))
+        return seen[-1][1] + x[0]
+
+    both = prepare(ad.value_and_grad(energy))
+    for _ in range(3):
+        expected = energy(POINT)
+        value, gradient = both(POINT)
+        assert_allclose(value, expected, rtol=1e-15)
+        assert_allclose(gradient, 3 * POINT**2 + [1, 0, 0], rtol=1e-10)
+
+
+@pytest.mark.parametrize("tolerance", [1e-13, 1e-8, 1e-5])
+@pytest.mark.parametrize("rate", [1.0, 0.3], ids=["Newton", "relaxation"])
+def test_a_warm_start(tolerance, rate, prepare):
+    class Model:
+        y = 1.0
+
+        def root(self, a):
+            while abs(self.y * self.y - a) > tolerance:
+                self.y = self.y - rate * (self.y * self.y - a) / (2 * self.y)
+            return self.y + a
+
+    root = Model().root
+    gradient = prepare(ad.grad(root))
+    for a in (4.0, 4.0, 4.0 + 1e-7, 9.0):
+        root(a)
+        assert_allclose(gradient(a), 1 + 0.5 / math.sqrt(a), rtol=20 * tolerance)
+
+
+def bisection(c, tolerance=1e-13):
+    low, high = 0.0, 3.0
+    while high - low > tolerance:
+        middle = (low + high) / 2
+        low, high = (low, middle) if middle**3 > c else (middle, high)
+    return c * low
+
+
+def bisection_by_signs(c):
+    low, high = 0.0, 3.0
+    for _ in range(60):
+        middle = (low + high) / 2
+        if np.sign(middle**3 - c) == np.sign(low**3 - c):
+            low = middle
+        else:
+            high = middle
+    return c * low
+
+
+def bisection_of_arrays(c):
+    targets = c * np.linspace(0.5, 1.5, 100)
+    low, high = np.zeros(100), np.full(100, 3.0)
+    for _ in range(40):
+        middle = (low + high) / 2
+        above = middle**3 > targets
+        low, high = np.where(above, low, middle), np.where(above, middle, high)
+    return c * low.sum()
+
+
+def golden_section(c):
+    low, high = 0.0, 9.0
+    while high - low > 1e-6:
+        left, right = high - 0.618 * (high - low), low + 0.618 * (high - low)
+        low, high = (low, right) if (left - c) ** 2 < (right - c) ** 2 else (left, high)
+    return c * low
+
+
+def box_cox(exponent):
+    return exponent + (math.log(3.0) if exponent == 0 else (3.0**exponent - 1) / exponent)
+
+
+def rotated(angle):
+    axis = angle * np.array([1.0, 2.0, 2.0])
+    if np.linalg.norm(axis) < 1e-8:
+        return 1.0 + angle
+    return np.cos(axis[0]) + np.sin(axis[1]) + angle
+
+
+def three_ways(x):
+    if x > 0 or x < 0:
+        return math.expm1(x) / x + x
+    return 1.0 + x
+
+
+def kepler(eccentricity):
+    angle = 1.0
+    while abs(miss := angle - eccentricity * np.sin(angle) - 1.0) > 1e-12:
+        angle = angle - miss / (1 - eccentricity * np.cos(angle))
+    return np.cos(angle) - eccentricity
+
+
+def selected(x):
+    rates = x * np.array([1.0, 2.0])
+    return np.sum(np.where(rates == 0, 1.0, np.expm1(rates) / np.where(rates == 0, 1, rates))) + x
+
+
+LOST = {
+    "bisection": (bisection, 5.0),
+    "coarse bisection": (lambda c: bisection(c, 1e-4), 5.0),
+    "bisection onto its root": (bisection, 1.5**3),
+    "bisection by signs": (bisection_by_signs, 5.0),
+    "bisection of arrays": (bisection_of_arrays, 5.0),
+    "bisection beside a kink": (lambda c: bisection(c) + abs(c - 5), 5.0),
+    "golden section": (golden_section, 5.0),
+    "removable singularity": (box_cox, 0.0),
+    "small rotation": (rotated, 0.0),
+    "tiny rotation": (rotated, 1e-11),
+    "neither positive nor negative": (three_ways, 0.0),
+    "selection": (selected, 0.0),
+}
+
+
+@pytest.mark.parametrize(("function", "x"), LOST.values(), ids=LOST)
+def test_a_lost_term_is_refused_with_its_line(function, x, prepare):
+    with pytest.raises(ad.AutodiffError, match=r"cannot see[^\n]*\n  test_doubts\.py"):
+        prepare(ad.grad(function))(x)
+
+
+def test_compiled_code_notices_a_tie_that_its_recording_did_not_have():
+    gradient = ad.jit(ad.grad(selected))
+    assert_allclose(gradient(0.5), ad.grad(selected)(0.5))
+    with pytest.raises(ad.AutodiffError, match="cannot see"):
+        gradient(0.0)
+
+
+def test_newtons_method_started_at_its_root(prepare):
+    try:
+        assert_allclose(prepare(ad.grad(kepler))(0.0), -1 - np.sin(1.0) ** 2, rtol=1e-8)
+    except ad.AutodiffError as error:
+        assert "while abs(miss" in str(error)
+
+
+def test_a_guard_with_the_right_slope_but_the_wrong_curvature():
+    sinc = lambda x: 1.0 + 0 * x if x == 0 else math.sin(x) / x
+    assert ad.grad(sinc)(0.0) == 0
+    with pytest.raises(ad.AutodiffError, match="cannot see"):
+        ad.grad(ad.grad(sinc))(0.0)
+
+
+def test_a_skipped_zero_keeps_its_slope(prepare):
+    x = np.array([0.0, 2.0, 3.0])
+    assert_allclose(prepare(ad.grad(lambda x: np.sum(np.trim_zeros(x))))(x), 1)
+    assert_allclose(prepare(ad.grad(lambda x: sum(3 * v for v in x if v)))(x), 3)
+    assert_allclose(prepare(ad.grad(lambda x: x[np.nonzero(x)].sum()))(x), 1)
+
+
+def test_a_series_near_zero_is_confirmed(prepare):
+    exprel = lambda x: 1 + x / 2 + x * x / 6 if abs(x) < 1e-5 else math.expm1(x) / x
+    assert prepare(ad.grad(exprel))(0.0) == 0.5
+    assert_allclose(prepare(ad.grad(ad.grad(exprel)))(0.0), 1 / 3)
+
+
+KINKS = {
+    "one side": lambda x: sum(v if v > 0 else 0.0 * v for v in x),
+    "both sides": lambda x: sum(v if v > 0 else -v if v < 0 else 0.0 * v for v in x),
+    "equality": lambda x: sum(0.0 * v if v == 0 else abs(v) for v in x),
+    "norm": lambda x: np.linalg.norm(x) if np.linalg.norm(x) > 0 else 0.0 * x[0],
+    "jump": lambda x: 0.0 * x[0] + np.sum(x != 0),
+}
+
+
+@pytest.mark.parametrize("function", KINKS.values(), ids=KINKS)
+@pytest.mark.parametrize("size", [1, 7])
+def test_a_true_kink_is_no_error(function, size, prepare):
+    assert_array_equal(prepare(ad.grad(function))(np.zeros(size)), 0)
+
+
+def newton(a, tolerance=1e-13):
+    y = 1.0
+    while abs(y * y - a) > tolerance:
+        y = (y + a / y) / 2
+    return y
+
+
+def relaxed(a):
+    y, change = 0.0, 1.0
+    while change > 1e-9:
+        change, y = abs(np.cos(a * y) - y), np.cos(a * y)
+    return y
+
+
+def distances(a):
+    points = a * np.arange(12.0).reshape(4, 3)
+    squares = np.sum((points[:, None] - points) ** 2, axis=-1)
+    return np.sum(np.where(squares > 0, np.sqrt(np.where(squares == 0, 1, squares)), 0))
+
+
+def spreading(a):
+    field = np.zeros(20)
+    field[0] = 1
+    for _ in range(10):
+        field[1:] += a / 10 * np.where(field[:-1] > 0, field[:-1] - field[1:], 0)
+    return field.sum()
+
+
+def validated(a):
+    assert a == 1.0
+    if abs(a - 1) > 1e-9:
+        raise ValueError
+    return a
+
+
+NO_DOUBT = {
+    "Newton": (newton, 2.0),
+    "Newton onto its root": (newton, 4.0),
+    "loose Newton": (lambda a: newton(a, 1e-4), 2.0),
+    "fixed point": (relaxed, 0.9),
+    "zero diagonal": (distances, 0.5),
+    "zeros that stay": (spreading, 0.5),
+    "validation": (validated, 1.0),
+    "largest entry": (lambda a: np.sum(a * POINT * (a * POINT == np.max(a * POINT))), 2.0),
+    "kink": (lambda a: a if a > 0 else 0.1 * a, 0.0),
+    "many signs": (lambda a: np.sum(np.sin(a * np.arange(1e5)) > 0) * a, 0.3),
+    "long loop": (lambda a: sum(a for t in range(3000) if np.sin(a * t * t) > 0.2), 0.3),
+    "small units": (lambda a: a if a < 5e-9 else 2 * a, 1e-9),
+}
+
+
+@pytest.mark.parametrize(("function", "x"), NO_DOUBT.values(), ids=NO_DOUBT)
+def test_a_function_without_a_doubt_is_called_once(function, x):
+    function = counted(function)
+    assert np.isfinite(ad.grad(function)(x))
+    assert len(function.calls) == 1
+
+
+def test_a_search_under_a_custom_gradient_is_no_doubt():
+    root = ad.custom_gradient(lambda c: (bisection(c), lambda g: g * 4 / 3 * np.cbrt(c)))
+    assert_allclose(ad.grad(root)(5.0), 4 / 3 * np.cbrt(5.0))
+
+
+def test_probes_leave_random_numbers_as_one_call_would():
+    def loss(w, rng):
+        penalty = np.linalg.norm(w) if np.linalg.norm(w) > 0 else 0.0
+        return w @ rng.normal(size=3) + penalty
+
+    rng, twin = np.random.default_rng(1), np.random.default_rng(1)
+    assert_array_equal(ad.grad(loss)(np.zeros(3), rng), twin.normal(size=3))
+    assert rng.random() == twin.random()
+
+
+def test_a_function_that_does_not_repeat_itself_is_refused():
+    state = {"time": 0.0}
+
+    def step(x):
+        state["time"] += 1
+        return state["time"] + box_cox(x)
+
+    with pytest.raises(ad.AutodiffError, match="does not repeat itself"):
+        ad.grad(step)(0.0)
+
+
+def test_an_argument_is_edited_once():
+    calculator = Calculator(np.array_equal)
+
+    def loss(x):
+        energy = calculator.energy(x)
+        x *= 2
+        return energy
+
+    calculator.energy(POINT)
+    x = POINT.copy()
+    assert_allclose(ad.grad(loss)(x), 3 * POINT**2 + [1, 0, 0])
+    assert_array_equal(x, 2 * POINT)
+
+
+def test_a_bare_tape_refuses_a_doubt():
+    energy = Calculator(np.array_equal).energy
+    energy(POINT)
+    with ad.GradientTape() as tape:
+        x = tape.watch(POINT)
+        y = energy(x)
+    with pytest.raises(ad.AutodiffError, match="if self"):
+        tape.gradient(y, x)
+
+
+def test_a_bare_tape_may_test_its_target():
+    with ad.GradientTape() as tape:
+        x = tape.watch(1e-5)
+        y = (x - 2e-5) ** 2
+        done = y < 1e-9 or y == 1e-10
+    assert done
+    assert_allclose(tape.gradient(y, x).numpy(), -2e-5)
