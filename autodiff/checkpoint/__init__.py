@@ -1,7 +1,8 @@
 """Save and load nests of arrays, numbers and Variables as safetensors files.
 
 `saving` holds the public functions, `trees` turns a nest into named arrays and back, `reader` and
-`header` read a file, and `files` opens and replaces one. docs/checkpoints.md gives the format.
+`header` read a file, `files` opens and replaces one, and `ties` finds targets that share memory.
+docs/checkpoints.md gives the format.
 """
 
 from autodiff.checkpoint.reader import CheckpointReader

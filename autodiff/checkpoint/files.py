@@ -2,22 +2,30 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from autodiff.checkpoint.header import fingerprint
 from autodiff.extras import require
 from gradients.errors import refusal
 
 Location = str | os.PathLike[str]
+_CACHES = "fsspec.implementations.cached"  # imported once a URL has named a cache
 
 
 @contextmanager
 def reading(path: Location) -> Iterator[BinaryIO]:
     """The open file. Its file system lives as long, since an archive's closes when collected."""
     filesystem, name = _locate(path)
+    caches, store = _layers(filesystem)
+    # A cache of blocks would mix those of two checkpoints, and cannot be made to forget them.
+    if caches and (not all(map(_keeps_whole_files, caches)) or _is_stale(filesystem, store, name)):
+        _evict(caches, name)
+        filesystem = store
     with filesystem.open(name, "rb") as file:
         yield file
 
@@ -26,6 +34,14 @@ def reading(path: Location) -> Iterator[BinaryIO]:
 def replacing(path: Location) -> Iterator[Path]:
     """A local file to fill. If the block ends well, it takes the place of `path`."""
     filesystem, name = _locate(path)
+    caches, store = _layers(filesystem)
+    with _replacing(store, name) as draft:
+        yield draft
+    _evict(caches, name)
+
+
+@contextmanager
+def _replacing(filesystem: Any, name: str) -> Iterator[Path]:
     local = require("fsspec.implementations.local", "checkpoint").LocalFileSystem
     if not isinstance(filesystem, local):
         with tempfile.TemporaryDirectory() as folder:
@@ -45,6 +61,40 @@ def replacing(path: Location) -> Iterator[Path]:
         new_file.touch()  # has the permissions that the umask gives; safetensors ignores it
         shutil.copymode(target if target.exists() else new_file, draft)
         os.replace(draft, target)
+
+
+def _layers(filesystem: Any) -> tuple[list[Any], Any]:
+    """The caches of a URL such as `simplecache::s3://...`, and the store behind them."""
+    caches = []
+    cached = sys.modules.get(_CACHES)
+    while cached and isinstance(filesystem, cached.CachingFileSystem):
+        if filesystem.compression:  # then it is more than a cache
+            break
+        caches.append(filesystem)
+        filesystem = filesystem.fs
+    return caches, filesystem
+
+
+def _is_stale(cache: Any, store: Any, name: str) -> bool:
+    """fsspec keeps a cached copy whatever is written to the store, even through the cache."""
+    try:
+        with store.open(name, "rb", block_size=2**16) as file:
+            current = fingerprint(file)
+    except OSError:  # out of reach, which is one reason to have a cache
+        return False
+    with cache.open(name, "rb") as file:
+        return fingerprint(file) != current
+
+
+def _keeps_whole_files(cache: Any) -> bool:
+    return isinstance(cache, sys.modules[_CACHES].WholeFileCacheFileSystem)
+
+
+def _evict(caches: list[Any], name: str) -> None:
+    """`pop_from_cache` would miss the files of a simplecache."""
+    for cache in filter(_keeps_whole_files, caches):
+        with suppress(OSError):
+            Path(cache.storage[-1], cache.hash_name(name)).unlink()
 
 
 def _locate(path: Location) -> tuple[Any, str]:

@@ -6,6 +6,8 @@ A file is eight bytes that hold the header's length, the header in JSON, and the
 
 import json
 import os
+import re
+import zlib
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,6 +17,7 @@ from gradients.errors import AutodiffError, refusal
 
 FORMAT_VERSION = 1
 VERSION_KEY, TREE_KEY, DTYPES_KEY = "autodiff.version", "autodiff.tree", "autodiff.dtypes"
+TENSOR_SUMS_KEY, HEADER_SUM_KEY = "autodiff.tensor_checksums", "autodiff.header_checksum"
 
 _LONGEST_HEADER = 100_000_000  # the limit of safetensors itself
 _STORED_AS = {
@@ -25,6 +28,7 @@ _STORED_AS = {
     **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
     **{f"U{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
 }
+_CODE_OF = {np.dtype(dtype): code for code, dtype in _STORED_AS.items() if code != "BF16"}
 
 
 class Entry(NamedTuple):
@@ -35,6 +39,7 @@ class Entry(NamedTuple):
     shape: tuple[int, ...]
     start: int
     stop: int
+    checksum: str | None  # None in a file that has none
 
     def decode(self, raw: np.ndarray) -> np.ndarray:
         assert self.dtype is not None
@@ -55,11 +60,45 @@ def encode(arrays: dict[str, np.ndarray], tree: Any) -> tuple[dict[str, Any], di
         if stored.dtype != array.dtype:
             dtypes[name] = array.dtype.str
         tensors[name] = stored
-    return tensors, {
+    metadata = {
         VERSION_KEY: str(FORMAT_VERSION),
-        TREE_KEY: json.dumps(tree, separators=(",", ":")),
-        DTYPES_KEY: json.dumps(dtypes, separators=(",", ":")),
+        TREE_KEY: _compact(tree),
+        DTYPES_KEY: _compact(dtypes),
+        TENSOR_SUMS_KEY: _compact({name: checksum(x.reshape(-1)) for name, x in tensors.items()}),
     }
+    layout = {name: [_CODE_OF[x.dtype], x.shape] for name, x in tensors.items()}
+    return tensors, metadata | {HEADER_SUM_KEY: _header_checksum(layout, metadata)}
+
+
+def checksum(data: Any) -> str:
+    return f"{zlib.crc32(data):08x}"
+
+
+def _header_checksum(layout: dict[str, Any], metadata: dict[str, str]) -> str:
+    """Of what the header says, whatever its order. A tensor's own checksum covers its offsets."""
+    strings = [metadata.get(key) for key in (VERSION_KEY, TREE_KEY, DTYPES_KEY, TENSOR_SUMS_KEY)]
+    return checksum(_compact([sorted(layout.items()), *strings]).encode())
+
+
+def _tensor_checksums(header: dict[str, Any], metadata: dict[str, str], path: str) -> Any:
+    """By name, once the header has passed its own. Damage to one key leaves the other."""
+    if TENSOR_SUMS_KEY not in metadata and HEADER_SUM_KEY not in metadata:
+        return {}
+    layout = {name: [fields["dtype"], fields["shape"]] for name, fields in header.items()}
+    if _header_checksum(layout, metadata) != metadata.get(HEADER_SUM_KEY):
+        raise damaged(path, "its header does not match its checksum")
+    return json.loads(metadata[TENSOR_SUMS_KEY])
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def fingerprint(file: BinaryIO) -> tuple[int, bytes]:
+    """The size and the header. Since that holds checksums, it changes with any tensor."""
+    length = int.from_bytes(file.read(8), "little")
+    header = file.read(length if length <= _LONGEST_HEADER else 0)
+    return file.seek(0, os.SEEK_END), header
 
 
 def read_header(file: BinaryIO, path: str) -> tuple[dict[str, Entry], Any]:
@@ -83,9 +122,10 @@ def read_header(file: BinaryIO, path: str) -> tuple[dict[str, Entry], Any]:
         header = json.loads(text)
         metadata = header.pop("__metadata__", None) or {}
         _check_version(int(metadata.get(VERSION_KEY, FORMAT_VERSION)), path)
+        sums = _tensor_checksums(header, metadata, path)
         dtypes = json.loads(metadata.get(DTYPES_KEY, "{}"))
         entries = {
-            name: _entry(name, fields, dtypes.get(name), 8 + length)
+            name: _entry(name, fields, dtypes.get(name), sums.get(name), 8 + length)
             for name, fields in header.items()
         }
         end = _end_of(entries, 8 + length)
@@ -108,20 +148,31 @@ def _check_version(version: int, path: str) -> None:
         )
 
 
-def _entry(name: str, fields: dict[str, Any], original: str | None, data_start: int) -> Entry:
+def _entry(
+    name: str, fields: dict[str, Any], original: str | None, crc: str | None, data_start: int
+) -> Entry:
     code, shape, (start, stop) = fields["dtype"], tuple(fields["shape"]), fields["data_offsets"]
     if not all(type(n) is int and n >= 0 for n in (*shape, start, stop, stop - start)):
         raise ValueError(f"{name} has the shape {shape} at bytes {start} to {stop}")
     dtype = None
     if code in _STORED_AS:
-        dtype = np.dtype(original or _STORED_AS[code])
+        dtype = np.dtype(_STORED_AS[code]) if original is None else _original_dtype(original, code)
         if original and dtype.kind == "c":
             shape = shape[:-1]
-        if dtype.kind not in "biufc" or prod(shape) * dtype.itemsize != stop - start:
+        if prod(shape) * dtype.itemsize != stop - start:
             raise ValueError(f"{name}, {dtype} of shape {shape}, has {stop - start} bytes")
         if code == "BF16":
             dtype = np.dtype(np.float32)
-    return Entry(code, dtype, shape, data_start + start, data_start + stop)
+    return Entry(code, dtype, shape, data_start + start, data_start + stop, crc)
+
+
+def _original_dtype(text: str, code: str) -> np.dtype:
+    """The complex or big-endian dtype of a tensor that is stored as `code`."""
+    if re.fullmatch(r"[<>][iufc]\d\d?", text):  # np.dtype would parse much else
+        dtype = np.dtype(text)
+        if np.empty(0, dtype).real.dtype.newbyteorder("<") == _STORED_AS[code]:
+            return dtype
+    raise ValueError(f"{text!r} is not a dtype that is stored as {code}")
 
 
 def _end_of(entries: dict[str, Entry], position: int) -> int:

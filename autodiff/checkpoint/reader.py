@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.checkpoint.files import Location, reading
-from autodiff.checkpoint.header import cut_short, read_header
+from autodiff.checkpoint.header import checksum, cut_short, damaged, read_header
 from gradients.errors import refusal
 
 
@@ -56,7 +56,7 @@ class CheckpointReader:
         return name in self._entries
 
     def get_tensor(self, name: str) -> np.ndarray:
-        """Read one tensor into a new array."""
+        """Read one tensor into a new array. It is refused if it does not match its checksum."""
         if name not in self._entries:
             near = difflib.get_close_matches(str(name), self._entries)
             raise refusal(
@@ -76,6 +76,8 @@ class CheckpointReader:
             count = self._file.readinto(raw.data)  # type: ignore[attr-defined]
         if count != raw.size:
             raise cut_short(self._path, entry.start + count, entry.stop)
+        if entry.checksum is not None and checksum(raw) != entry.checksum:
+            raise damaged(self._path, f"the tensor {name!r} does not match its checksum")
         return entry.decode(raw)
 
     def close(self) -> None:

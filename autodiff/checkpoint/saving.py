@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.checkpoint import trees
+from autodiff.checkpoint import ties, trees
 from autodiff.checkpoint.files import Location, replacing
 from autodiff.checkpoint.header import damaged, encode
 from autodiff.checkpoint.reader import CheckpointReader
@@ -48,16 +48,26 @@ def load(path: Location) -> Any:
     with CheckpointReader(path) as reader:
         if reader._tree is None:
             return {name: reader.get_tensor(name) for name in reader.names()}
+        unread = set(reader.names())
+
+        def read(name: str) -> np.ndarray:
+            unread.discard(name)
+            return reader.get_tensor(name)
+
         try:
-            return trees.rebuild(reader._tree, reader.get_tensor)
+            nest = trees.rebuild(reader._tree, read)
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(str(path), f"its nest does not fit its tensors ({error!r})") from error
+        for name in sorted(unread):  # the copies of a tied Variable, which are checked too
+            reader.get_tensor(name)
+        return nest
 
 
 def restore(path: Location, variables: Any) -> Any:
     """Set the Variables and arrays of a nest, in place, to the values of the same names in a file.
 
-    Names and shapes must match, and a dtype may only widen. Otherwise nothing is changed.
+    Names and shapes must match, and a dtype may only widen. Names that share a Variable or memory
+    must have equal values in the file. Otherwise nothing is changed.
 
     The result is a nest like `variables`. It holds the same Variables and arrays, and the saved
     values in the place of numbers, strings and None, which cannot change in place.
@@ -77,6 +87,10 @@ def restore(path: Location, variables: Any) -> Any:
     for name, target in targets.items():
         if name in saved and (misfit := _misfit(target, saved[name])):
             problems.append(f"{name!r} {misfit}")
+    problems = problems or [
+        f"{name!r} is tied to another name here, and they differ in the file"
+        for name in ties.conflicts(targets, saved)
+    ]
     if problems:
         if len(problems) > _MOST_LISTED:
             problems[_MOST_LISTED:] = [f"and {len(problems) - _MOST_LISTED} more"]

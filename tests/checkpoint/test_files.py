@@ -11,6 +11,7 @@ import tracemalloc
 import zipfile
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -33,6 +34,11 @@ def file_of(header, data=b""):
 
 def tensor(dtype, shape, start, stop):
     return {"dtype": dtype, "shape": shape, "data_offsets": [start, stop]}
+
+
+def complex_as(dtype):
+    metadata = {"autodiff.dtypes": json.dumps({"z": dtype})}
+    return {"__metadata__": metadata, "z": tensor("F64", [2], 0, 16)}
 
 
 def test_a_file_from_another_program_loads_as_a_dict(path):
@@ -103,6 +109,10 @@ def test_a_file_cut_anywhere_is_refused_and_changes_nothing(path):
         (file_of({"w": tensor("F32", [3], 0, 4)}, bytes(4)), "has 4 bytes"),
         (file_of({"w": tensor("F32", [-1, -1], 0, 4)}, bytes(4)), "has the shape"),
         (file_of(dict.fromkeys("vw", tensor("U8", [1], 0, 1)), bytes(1)), "overlap"),
+        *[
+            (file_of(complex_as(dtype), bytes(16)), "is not a dtype")
+            for dtype in (",c16", "<f16", "<c8", "<a16")
+        ],
         (file_of({}, bytes(4)), "4 bytes after its last tensor"),
         (file_of({"__metadata__": {"autodiff.tree": "[1]"}}), "nest does not fit"),
         (file_of({"__metadata__": {"autodiff.version": "2"}, "w": 3}), "version 2, which is newer"),
@@ -115,6 +125,64 @@ def test_a_bad_file_is_refused_with_the_cause(path, content, cause):
         load(path)
     assert path.name in str(caught.value)
     assert "load(path)" in str(caught.value)
+
+
+@pytest.mark.parametrize("flip", [1, 3, 0x20, 0xFF])
+def test_a_change_to_any_byte_is_refused_and_changes_nothing(flip):
+    def nest(number):
+        tied = ad.Variable(np.full(2, number))
+        return {"a": tied, "b": tied, "z": np.array([number * 1j]), "on": True, "note": "é"}
+
+    url, variables = "memory://flipped.safetensors", nest(0.0)
+    save(url, nest(1.5))
+    store = fsspec.filesystem("memory")
+    whole = store.cat_file(url)
+    for place, byte in enumerate(whole):
+        store.pipe_file(url, whole[:place] + bytes([byte ^ flip]) + whole[place + 1 :])
+        with pytest.raises(ad.AutodiffError):
+            restore(url, variables)
+    assert not variables["a"].numpy().any() and not variables["z"].any()
+
+
+def test_a_reader_refuses_only_the_damaged_tensor(path):
+    save(path, {"v": np.full(3, 2.0), "w": np.ones(3)})
+    path.write_bytes(path.read_bytes().replace(np.ones(3).tobytes(), np.zeros(3).tobytes()))
+    with CheckpointReader(path) as reader:
+        assert reader.get_tensor("v").tolist() == [2, 2, 2]
+        with pytest.raises(ad.AutodiffError, match="'w' does not match its checksum"):
+            reader.get_tensor("w")
+
+
+def test_names_that_are_tied_here_need_equal_values(path):
+    save(path, {"a": np.ones(2), "b": np.full(2, 2.0), "c": np.ones(2)})
+    tied, free, memory = ad.Variable(np.zeros(2)), np.zeros(2), np.zeros(4)
+    for a, b in [(tied, tied), (memory[:2], memory[:2]), (memory[:2], memory[2:0:-1])]:
+        with pytest.raises(ad.AutodiffError, match="is tied to another name"):
+            restore(path, {"c": free, "a": a, "b": b})
+    assert not tied.numpy().any() and not free.any() and not memory.any()
+    restore(path, {"a": tied, "b": free, "c": tied})
+    assert tied.numpy().tolist() == [1, 1]
+    restore(path, {"a": memory[::2], "b": memory[1::2], "c": memory[2::-2]})
+    assert memory.tolist() == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache", "blockcache"])
+@pytest.mark.parametrize("saved_through_it", [True, False])
+def test_a_cache_gives_the_latest_checkpoint(path, cache, saved_through_it):
+    url = f"{cache}::{path.as_uri()}"
+    for step, size in enumerate([3, 3, 10_000, 2]):
+        save(url if saved_through_it else path, np.full(size, step))
+        for _ in range(2):
+            assert load(url).tolist() == [step] * size
+
+
+def test_a_cache_serves_its_copy_when_the_store_is_out_of_reach(path):
+    url = f"simplecache::{path.as_uri()}"
+    for step in (1, 2):
+        save(url, step)
+        load(url)
+    path.unlink()
+    assert load(url) == 2
 
 
 def test_a_missing_file_raises_what_open_raises(path):

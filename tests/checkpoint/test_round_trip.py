@@ -37,7 +37,7 @@ def assert_identical(found, expected):
 
 
 def everything():
-    """What version_1.safetensors holds. Neither may ever change."""
+    """What the stored files hold. Neither it nor they may ever change."""
     grid = np.arange(12.0).reshape(3, 4)
     tied = ad.Variable(np.float32([1.5, -2.5]))
     return {
@@ -67,8 +67,9 @@ def test_everything_comes_back_bit_for_bit(path):
     assert loaded["views"][0].flags.writeable
 
 
-def test_a_version_1_file_still_opens():
-    assert_identical(load(Path(__file__).with_name("version_1.safetensors")), everything())
+@pytest.mark.parametrize("name", ["version_1", "version_1_with_checksums"])
+def test_a_stored_file_still_opens(name):
+    assert_identical(load(Path(__file__).with_name(f"{name}.safetensors")), everything())
 
 
 numeric = hnp.boolean_dtypes() | hnp.integer_dtypes() | hnp.unsigned_integer_dtypes()
