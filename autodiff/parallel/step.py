@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from autodiff.extras import require
 from autodiff.parallel import worker
+from autodiff.parallel.cluster import local_cluster
 from autodiff.parallel.shards import Data, place, plain_leaves
 from autodiff.parallel.shipping import Shipment, pack, users_rules
 from autodiff.parallel.tasks import Batch, completed, live_workers, submit, unpin
@@ -74,7 +75,7 @@ class Step:
             if client is None:
                 cores = require("dask.system", "parallel").CPU_COUNT
                 count = workers or min(cores, len(data.sizes(shards, cores)))
-                cluster = stack.enter_context(_local_cluster(count))
+                cluster = stack.enter_context(local_cluster(count))
                 connect = require("distributed", "parallel").Client
                 client = stack.enter_context(connect(cluster, set_as_default=False))
             self._client, self._token = client, uuid.uuid4().hex
@@ -141,36 +142,6 @@ class Step:
         self._shards, self._program = [], None  # Dask frees a value with its last future
         if self._client.status == "running":
             self._client.run(worker.forget, self._token, on_error="ignore")
-
-
-# Dask samples each process hundreds of times a second for its dashboard, on the workers' cores.
-_WITHOUT_MONITORING = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
-}
-
-
-def _local_cluster(workers: int) -> Any:
-    dask, distributed = require("dask", "parallel"), require("distributed", "parallel")
-    try:
-        with dask.config.set(_WITHOUT_MONITORING):
-            return distributed.LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                processes=True,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,  # near Dask's limit a worker pauses, and the step would hang
-            )
-    except RuntimeError as error:
-        raise refusal(
-            f"The worker processes did not start: {error}",
-            'Each imports your script, so put its work under `if __name__ == "__main__":`.',
-            also=RuntimeError,
-        ) from error
 
 
 @contextmanager

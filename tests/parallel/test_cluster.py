@@ -10,6 +10,7 @@ import traceback
 import warnings
 from collections import namedtuple
 from pathlib import Path
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -37,6 +38,7 @@ PARAMS = Params({"w": rng.normal(size=3), "scale": np.array(1.5)}, 0.25)
 def client():
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
+        mock.patch.dict(os.environ),  # Dask writes its workers' settings here
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **loopback) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -295,7 +297,7 @@ def test_losing_every_worker_during_the_first_send_is_refused(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
-def test_a_cluster_of_its_own_is_on_loopback_outlives_its_worker_and_stops(tmp_path):
+def test_a_cluster_of_its_own_is_on_loopback_outlives_its_worker_and_stops(tmp_path, monkeypatch):
     def dies_once(w, x):
         if not any(tmp_path.iterdir()):
             Path(tmp_path, "died").touch()
@@ -306,13 +308,19 @@ def test_a_cluster_of_its_own_is_on_loopback_outlives_its_worker_and_stops(tmp_p
         sockets = [socket for process in processes for socket in process.net_connections()]
         return {socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN}
 
-    before = listening([psutil.Process()])
+    for name in ("OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED"):
+        monkeypatch.delenv(name, raising=False)
+    environment, before = dict(os.environ), listening([psutil.Process()])
     with ad.parallel.value_and_grad(dies_once, np.ones(4), workers=1) as step:
         (victim,) = map(psutil.Process, step._client.run(os.getpid).values())
         assert step(2.0) == (8, 4)
         (process,) = map(psutil.Process, step._client.run(os.getpid).values())
         assert process.pid not in (os.getpid(), victim.pid)
+        assert process.environ()["OMP_NUM_THREADS"] == "1"
+        assert "MALLOC_TRIM_THRESHOLD_" not in process.environ()
+        eventually(lambda: os.environ == environment)
         opened = listening([psutil.Process(), process]) - before
         assert {address.ip for address in opened} == {"127.0.0.1"}
     eventually(lambda: not process.is_running())
     assert listening([psutil.Process()]) == before
+    assert os.environ == environment
