@@ -37,12 +37,26 @@ def gradient_property(
         for name in ("__module__", "__name__", "__qualname__", "__doc__", "pytestmark"):
             if getattr(f, name, None) is not None:
                 setattr(test, name, getattr(f, name))
+        test.__name__ = test.__name__.strip("<>")  # or Hypothesis looks for a lambda's source
+        # Hypothesis keys its database by source and signature, which every `test` here shares.
+        identity = f"{test.__module__}.{test.__qualname__} {_source_of(f)} {order} {rtol} {jit}"
+        own = inspect.Parameter(
+            "args", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=identity
+        )
+        test.__signature__ = inspect.Signature([own])  # type: ignore[attr-defined]
         # The explain phase is slow, and would point at the checker's lines, not at the rule's.
         phases = [x for x in hypothesis.settings().phases if x is not hypothesis.Phase.explain]
         options = {"deadline": None, "report_multiple_bugs": False, "phases": phases} | settings
         return hypothesis.settings(**options)(hypothesis.given(args=drawn)(test))
 
     return decorate
+
+
+def _source_of(f: Callable[..., Any]) -> str:
+    try:
+        return inspect.getsource(f)
+    except (OSError, TypeError):
+        return ""
 
 
 def _takes_one_argument(f: Callable[..., Any]) -> bool:

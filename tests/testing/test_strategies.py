@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.database import InMemoryExampleDatabase
 
 import autodiff as ad
 from autodiff.testing import gradient_property, strategies
@@ -66,6 +67,19 @@ def test_a_failure_shrinks_to_a_small_input():
     with pytest.raises(AssertionError, match="'custom_gradient' is wrong"):
         test()
     assert failing[-1] == (2,)
+
+
+def test_a_passing_property_keeps_the_saved_failure_of_another():
+    database = InMemoryExampleDatabase()
+    options = {"database": database, "max_examples": 3, "derandomize": False}
+    as_property = gradient_property(strategies.arrays(1), **options)
+    wrong = as_property(lambda x: x * ad.stop_gradient(x))
+    right = as_property(lambda x: x * x)
+    with pytest.raises(AssertionError):
+        wrong()
+    saved = {key: set(examples) for key, examples in database.data.items() if examples}
+    right()
+    assert saved and all(database.data[key] == examples for key, examples in saved.items())
 
 
 def test_only_the_strategies_need_hypothesis():
