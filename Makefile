@@ -1,14 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist loadgroup
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist loadgroup
+SUITE := --ignore=tests/sweep
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.15
 
-.PHONY: demo test lint fuzz notebooks docs bench
+.PHONY: demo test test-oldest test-newest sweep lint fuzz notebooks docs bench
 
 demo: .venv/installed
 	$(BIN)/python examples/lynx_hare.py
 
 test: .venv/installed-dev
-	$(PYTEST)
+	$(PYTEST) $(SUITE)
+
+test-oldest test-newest: test-%: .venv-%/installed
+	$(PYTEST) $(SUITE)
+
+test-oldest: BIN := .venv-oldest/bin
+test-newest: BIN := .venv-newest/bin
+
+sweep: .venv/installed-dev
+	$(PYTEST) tests/sweep
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -16,7 +28,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 fuzz: .venv/installed-dev
-	FUZZ_PROGRAMS=100000 $(PYTEST) tests/fuzz/test_programs.py
+	FUZZ_PROGRAMS=100000 $(PYTEST) tests/fuzz
 
 notebooks: .venv/installed-notebooks
 	$(BIN)/python notebooks/run.py
@@ -37,4 +49,16 @@ $(BIN)/python:
 # One marker for each extra of pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@
+
+# Each lower bound in pyproject.toml becomes a pin.
+.venv-oldest/installed: pyproject.toml
+	.ci/environment $(OLDEST_PYTHON) $(@D)
+	grep -oE '"[][a-z0-9_,-]+>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/pins.txt
+	$(@D)/bin/python -m pip install -q -c $(@D)/pins.txt -e ".[test]"
+	touch $@
+
+.venv-newest/installed: pyproject.toml
+	.ci/environment $(NEWEST_PYTHON) $(@D)
+	$(@D)/bin/python -m pip install -q --prefer-binary -e ".[test]"
 	touch $@
