@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.numbers import current, varying
+from autodiff.follow.reach import hides_tensors
 from autodiff.overloads.arguments import ATOMS, claimed, replace_tensors, scan
-from autodiff.overloads.operators import BINARY, operator_primitive
-from autodiff.overloads.standins.base import STAND_INS, is_array, operate, seen
+from autodiff.overloads.dispatch import FOREIGN, call_special, reflects_first
+from autodiff.overloads.operators import BINARY, operate_with, operator_primitive, update
+from autodiff.overloads.standins.base import STAND_INS, is_array, is_needed, lifted, operate, seen
+from autodiff.overloads.standins.subclasses import original
 from autodiff.tape import direct
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
@@ -45,9 +48,18 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         if STAND_INS[type(left)] or STAND_INS[type(right)]:
             left, right = seen(left), seen(right)
             if is_array(left) and is_array(right):
+                if not in_place and reflects_first(left, right, f"__r{name}__"):
+                    if is_needed((left, right), scan((left, right))):
+                        result = call_special(lifted(right), f"__r{name}__", left)
+                        if result is not NotImplemented:
+                            return result
                 if in_place and follower.tracer is not None and STAND_INS[type(left)]:
                     follower.tracer.captures.edit(left)
-                return operate(plain, left, right)
+                return (
+                    original(operate(plain, left, right))
+                    if in_place
+                    else operate(plain, left, right)
+                )
         if type(left) is np.ndarray and type(right) in _SEQUENCES and scan(right):
             right = as_operand(right)
         elif type(right) is np.ndarray and type(left) in _SEQUENCES and not in_place and scan(left):
@@ -56,7 +68,10 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
             result = _by_library(follower, left, right, own_methods, f"__r{name}__")
             if result is not NotImplemented:
                 return result
-            if _is_array(left) and not _outranks_arrays(right):
+            if FOREIGN[type(left)] or FOREIGN[type(right)]:
+                if isinstance(left, np.ndarray | np.generic) and hides_tensors([right]):
+                    return _with_foreign(name, in_place, left, right)
+            elif _is_array(left) and not _outranks_arrays(right):
                 right = follower.as_array(right)
             elif _is_array(right) and not any(hasattr(type(left), m) for m in own_methods):
                 left = follower.as_array(left)
@@ -65,6 +80,18 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         return claimed([plain(left, right)])
 
     return hook
+
+
+def _with_foreign(name: str, in_place: bool, left: Any, right: Any) -> Any:
+    """NumPy would convert `right` unfollowed, unless it overrides the ufunc."""
+    result = NotImplemented
+    if in_place and type(left) in (np.ndarray, Tensor) and isinstance(left, np.ndarray):
+        result = update(BINARY[name], left, right)
+    if result is NotImplemented:
+        result = operate_with(name, left, right)
+    return (
+        getattr(operator, f"__{name}__")(left, right) if result is NotImplemented else unsee(result)
+    )
 
 
 def _by_library(follower: Any, left: Any, right: Any, own: list[str], reflected: str) -> Any:
@@ -104,11 +131,11 @@ def _hooks(name: str) -> dict[str, Callable[[Any, Any], Any]]:
     in_place = _operator(name, in_place=True)
     rebinding = direct.binary(primitive, in_place)
 
-    def update(left: Any, right: Any, /) -> Any:
+    def updating(left: Any, right: Any, /) -> Any:
         writes = type(left._plain if type(left) is Tensor else left) is np.ndarray
         return in_place(left, right) if writes else rebinding(left, right)
 
-    return {name: direct.binary(primitive, _operator(name, in_place=False)), f"i{name}": update}
+    return {name: direct.binary(primitive, _operator(name, in_place=False)), f"i{name}": updating}
 
 
 OPERATORS = {name: hook for operation in BINARY for name, hook in _hooks(operation).items()}

@@ -13,6 +13,8 @@ from autodiff.follow.caches import call_cached
 from autodiff.follow.leftovers import Leftovers
 from autodiff.follow.reach import guard_adopted
 from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
+from autodiff.overloads.standins.base import STAND_INS
+from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
 from autodiff.tape.adoption import lend, see
 from autodiff.tape.context import adopting, context, release_adopted
@@ -137,7 +139,7 @@ class Follower:
         """A Python function or class, running its own source."""
         if isinstance(callee, type):
             self.meet(callee)
-            return callee
+            return partial(construct, callee) if STAND_INS[callee] is Subclass else callee
         twin = self._twin(callee)
         if isinstance(twin, str):
             return callee if is_generated(callee) else partial(_call_sourceless, callee, twin)

@@ -21,7 +21,8 @@ from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.reach import guard_adopted
 from autodiff.overloads.arguments import ATOMS
 from autodiff.overloads.python.functional import steppable
-from autodiff.overloads.standins.base import seen
+from autodiff.overloads.standins.base import STAND_INS, seen
+from autodiff.overloads.standins.subclasses import Subclass, Super, original
 from autodiff.tape import adoption
 from autodiff.tape.context import adopting, context, mark_iteration
 from autodiff.tape.tensor import Tensor
@@ -51,7 +52,7 @@ def see(value: Any) -> Any:
     if kind not in follower.classes:
         follower.meet(kind)
     if adopting:
-        if kind is np.matrix:
+        if kind is np.matrix or (STAND_INS[kind] is Subclass and kind is not Subclass):
             return seen(value)
         if issubclass(kind, np.ndarray):
             guard_adopted(kind, "has its own arithmetic", value)
@@ -75,6 +76,8 @@ def attributes(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is Tensor or (kind in _WITHOUT_PROPERTIES and not adopting):
         return owner
+    if kind is super and type(owner.__self__) is Subclass:
+        return Super(owner)
     follower = context.follower
     if follower is None:
         return owner
@@ -169,6 +172,7 @@ def compared(value: Any) -> Any:
 
 
 def identity(value: Any) -> Any:
+    value = original(value) if adopting else value
     if (
         context.tracer is not None
         and (given := context.tracer.captures.identity(value)) is not None

@@ -23,15 +23,19 @@ from autodiff.follow.authors import Author, author, has_python_constructor
 from autodiff.follow.caches import COMPARISONS, comparing
 from autodiff.follow.reach import guard_adopted, hides_tensors
 from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
+from autodiff.overloads.dispatch import FOREIGN, is_followed, override_function
 from autodiff.overloads.opaque import call_plain, call_traced
+from autodiff.overloads.probes import call_foreign
 from autodiff.overloads.python.replacements import REPLACEMENTS
 from autodiff.overloads.standins import masked
 from autodiff.overloads.standins.base import STAND_INS, is_needed
+from autodiff.overloads.standins.subclasses import Subclass
 from autodiff.overloads.table import Overload, invoke, lookup, name_of
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import direct, nests
 from autodiff.tape.adoption import see
 from autodiff.tape.context import adopting, context, remembered, unfollowed
+from autodiff.tape.forward import as_entry
 from autodiff.tape.indexing import assign
 from autodiff.tape.linking import link
 from autodiff.tape.recording import same_bytes
@@ -52,7 +56,9 @@ def stand_in(callee: Any, who: Author) -> Callable[..., Any]:
         return REPLACEMENTS[id(callee)]
     entry = lookup(callee)
     if entry is None and who is Author.STANDARD:
-        return standard.stand_in(callee)
+        usual = standard.stand_in(callee)
+        of_object = type(callee) is WrapperDescriptorType and callee.__objclass__ is object
+        return partial(_call_slot, callee.__name__, usual) if of_object else usual
     found: Callable[..., Any] = partial(_call, callee, who, entry)
     is_ufunc = isinstance(callee, np.ufunc)
     if is_ufunc:
@@ -64,6 +70,13 @@ def stand_in(callee: Any, who: Author) -> Callable[..., Any]:
     if entry is not None or (is_ufunc and callee.__name__ in default_registry):
         SETTLED[id(callee)] = callee, found
     return found
+
+
+def _call_slot(name: str, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A special method of `object`, which would see a stand-in's own class."""
+    if args and type(args[0]) is Subclass:
+        return Subclass._call_method(name, *args, **kwargs)
+    return usual(*args, **kwargs)
 
 
 def source_of(callee: Any) -> Callable[..., Any]:
@@ -97,7 +110,7 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
         return call_ufunc(ufunc, method, *args)
     objects: list[Any] = []
     holds = scan((*args, *kwargs.values()), objects)
-    if _stand_in_among(objects) is not None and is_needed(objects, holds):
+    if _meets_foreign(objects, holds):
         return call_ufunc(ufunc, method, *args, **kwargs)
     if objects and hides_tensors(objects):
         if len(args) == 1 and method == "__call__" and not kwargs and _is_one_object(args[0]):
@@ -111,6 +124,14 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
     if adopting and ufunc.ntypes == 1 and "O" in ufunc.types[0]:  # made by np.frompyfunc
         _before_unfollowed(ufunc, args, kwargs, calls_back=True)
     return call_plain(getattr(ufunc, method), args, kwargs)
+
+
+def _meets_foreign(objects: list[Any], holds: Holds) -> bool:
+    """Whether a foreign array is among `objects`, and the call involves a Tensor that matters."""
+    foreign = [x for x in objects if FOREIGN[type(x)]]
+    if not foreign:
+        return False
+    return is_needed(foreign, holds) or hides_tensors(filter(is_followed, foreign))
 
 
 def _stand_in_among(values: Any) -> Any:
@@ -128,14 +149,16 @@ def _is_one_object(value: Any) -> bool:
 
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    owner, args = see(method.__self__), _arrays_for(args)
-    kind = _stand_in_among((owner, *args))
-    if kind is not None and is_needed((owner, *args), scan((owner, args))):
+    owner = see(method.__self__)
+    objects: list[Any] = []
+    holds = scan((owner, *args, *kwargs.values()), objects)
+    if objects and _meets_foreign(objects, holds):
+        kind = _stand_in_among(objects) or Subclass
         return kind._call_method(method.__name__, owner, *args, **kwargs)
     if type(owner) is np.ndarray and owner.dtype.hasobject:
         if method.__name__ != "astype" or not scan((owner,)):
             return see(method(*args, **kwargs))
-    elif not isinstance(owner, Tensor) and scan((args, kwargs)) < Holds.TRACED:
+    elif not isinstance(owner, Tensor) and holds < Holds.TRACED:
         return call_plain(method, args, kwargs)
     return getattr(Tensor, method.__name__)(owner, *args, **kwargs)
 
@@ -178,9 +201,17 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
     elif tracer is not None and (entry is None or holds < Holds.TRACED):
         tracer.captures.call(callee, args, kwargs)
     if who is Author.STANDARD:
+        if objects and entry and callee.__module__ in ("math", "cmath") and hides_tensors(objects):
+            args = tuple(map(as_entry, args))
+            holds = scan(args)
         result = invoke(entry, args, kwargs) if holds and entry else NotImplemented
         return callee(*args, **kwargs) if result is NotImplemented else result
 
+    if who is Author.NUMERIC and objects and any(map(is_followed, objects)):
+        if _meets_foreign(objects, holds):
+            result = _call_on_foreign(callee, args, kwargs)
+            if result is not NotImplemented:
+                return result
     if who is Author.NUMERIC and (objects or holds >= Holds.TRACED):
         result = _call_with_stand_ins(callee, args, kwargs, objects, holds)
         if result is not NotImplemented:
@@ -212,6 +243,16 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
     if holds < Holds.TRACED:
         return call_plain(callee, args, kwargs)
     return _call_compiled(callee, args, kwargs)
+
+
+def _call_on_foreign(callee: Any, args: Any, kwargs: Any) -> Any:
+    """An override; or the overload, if only the numbers matter; or else the library's source."""
+    result = override_function(callee, args, kwargs)
+    if result is not NotImplemented:
+        return result
+    if getattr(callee, "__objclass__", None) is np.ndarray:
+        return Subclass._call_method(callee.__name__, *args, **kwargs)
+    return call_foreign(callee, args, kwargs)
 
 
 def _call_with_stand_ins(callee: Any, args: Any, kwargs: Any, objects: Any, holds: Holds) -> Any:

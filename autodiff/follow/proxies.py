@@ -8,8 +8,9 @@ import numpy as np
 
 from autodiff.follow.arithmetic import OPERATORS
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
+from autodiff.overloads.dispatch import is_followed
 from autodiff.overloads.numpy.iterators import Flat
-from autodiff.overloads.standins.base import STAND_INS, is_needed, lifted, unwrapped
+from autodiff.overloads.standins.base import STAND_INS, is_needed, is_subclass, lifted, unwrapped
 from autodiff.overloads.tools import peek
 from autodiff.tape.adoption import lend, unsee
 from autodiff.tape.context import context
@@ -75,12 +76,19 @@ class Items:
             owner, index = owner[index], ...
             if owner.dtype.kind != "f":
                 value = peek(value)
-        if type(owner) is np.matrix:
-            if not is_needed([value], scan((index, value))):
+        if type(owner) is np.matrix or is_subclass(owner):
+            objects = [owner]
+            if not is_needed(objects, scan((index, value), objects)):
                 index, value = replace_tensors((index, value), lend)
             else:
                 owner = lifted(owner)
-        elif STAND_INS[type(value)] and type(owner) in (np.ndarray, Tensor):
+        elif is_followed(value) and type(owner) is np.ndarray and owner.dtype.kind in "biufc":
+            return assign(owner, index, value)
+        elif (
+            STAND_INS[type(value)]
+            and not is_subclass(value)
+            and type(owner) in (np.ndarray, Tensor)
+        ):
             value = unwrapped(value)
         if type(owner) is np.ndarray and owner.dtype.kind in "biufc":
             if context.follower is not None:

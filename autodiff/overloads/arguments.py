@@ -8,6 +8,7 @@ import numpy as np
 
 from autodiff.tape import walker
 from autodiff.tape.adoption import see
+from autodiff.tape.forward import see_numbers
 from autodiff.tape.memory import is_unshared
 from autodiff.tape.tensor import Tensor, node_of, wrap
 from autodiff.tape.walker import ATOMS
@@ -67,8 +68,9 @@ def _held_by_object(value: Any, objects: list[Any] | None) -> Holds:
         return _held_by(value)
     if objects is not None and not issubclass(kind, (np.generic, np.dtype)):
         objects.append(value)
-    # Watched values may have been written into a matrix.
-    return scan((np.asarray(value),)) if kind is np.matrix else _PLAIN
+    # Watched values may have been written into an instance of a subclass.
+    is_written = issubclass(kind, np.ndarray) and type(numbers := see_numbers(value)) is Tensor
+    return _held_by(numbers) if is_written else _PLAIN
 
 
 def replace_tensors(value: Any, replace: Callable[[Tensor], Any]) -> Any:

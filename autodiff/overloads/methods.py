@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.overloads.dispatch import FOREIGN
 from autodiff.overloads.numpy.iterators import Flat
 from autodiff.overloads.numpy.memory import base_of, raw_memory, set_dtype, set_shape
 from autodiff.overloads.numpy.shapes import matrix_transpose, transpose
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
-from autodiff.overloads.standins.base import STAND_INS, lifted
+from autodiff.overloads.standins.base import STAND_INS, is_subclass, unwrapped
+from autodiff.overloads.standins.subclasses import Subclass
 from autodiff.overloads.table import OVERLOADS, invoke, lookup, unsupported
 from autodiff.overloads.tools import as_array, peek
 from autodiff.overloads.ufuncs import call_ufunc
@@ -102,10 +104,14 @@ def _setitem(self: Tensor, index: Any, value: Any) -> None:
         value = value if isinstance(self, Tensor) else peek(value)
     elif self.dtype.names:
         unsupported("Writing whole records beside watched fields", "Write each field by its name.")
+    elif STAND_INS[type(value)] and not is_subclass(value):
+        value = unwrapped(value)
     assign(self, index, value)
 
 
 def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if len(types) > 1 and any(map(FOREIGN.__getitem__, types)):
+        return context.follow(function)(*args, **kwargs)
     entry = lookup(function)
     result = NotImplemented if entry is None else invoke(entry, args, kwargs)
     if result is NotImplemented:
@@ -121,9 +127,11 @@ def _method(name: str, original: Any) -> Callable[..., Any]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
         if name in _IN_PLACE and isinstance(self, np.generic):
             self = wrap(np.array(data_of(self)))  # a NumPy scalar edits a copy, and drops it
-        for value in args:
-            if STAND_INS[type(value)]:
-                return lifted(value)._call_method(name, self, *args, **kwargs)
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            if FOREIGN[type(value)]:
+                return (STAND_INS[type(value)] or Subclass)._call_method(
+                    name, self, *args, **kwargs
+                )
         result = NotImplemented if entry is None else invoke(entry, (self, *args), kwargs)
         if result is NotImplemented:
             unbound = getattr(type(data_of(self)), name)

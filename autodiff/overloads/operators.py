@@ -2,14 +2,27 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.standins.base import COMPARISONS, STAND_INS, is_stand_in, operate, unwrapped
+from autodiff.overloads.dispatch import FOREIGN, call_special, defers, is_followed, reflects_first
+from autodiff.overloads.standins.base import (
+    COMPARISONS,
+    STAND_INS,
+    class_of,
+    is_stand_in,
+    is_subclass,
+    lifted,
+    operate,
+    unwrapped,
+)
 from autodiff.overloads.table import lookup
-from autodiff.overloads.ufuncs import call_ufunc
+from autodiff.overloads.ufuncs import boxed, call_ufunc
 from autodiff.tape import direct
+from autodiff.tape.context import context
 from autodiff.tape.forward import apply, as_operand
 from autodiff.tape.indexing import accumulate
 from autodiff.tape.node import PYTHON_DTYPES
@@ -33,7 +46,12 @@ BINARY = {
     "rshift": np.right_shift,
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-_KNOWN = frozenset({Tensor, Variable, np.ndarray, np.float64, *PYTHON_DTYPES})
+_KNOWN = frozenset({Tensor, Variable, np.float64, *PYTHON_DTYPES})
+_NUMBERS, _SEQUENCES = (Tensor, np.generic, np.ndarray, float, int, complex), (list, tuple, range)
+_REFLECTIONS = {
+    name: f"__{mirror}__" for name, mirror in zip(COMPARISONS, ("gt", "ge", "lt", "le", "eq", "ne"))
+}
+_POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}  # as NumPy has
 
 
 def special_methods() -> dict[str, Callable[..., Any]]:
@@ -69,43 +87,104 @@ def _swapped(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _binary(primitive: Primitive, name: str) -> Callable[..., Any]:
     def method(self: Tensor, other: Any) -> Any:
-        if type(other) in _KNOWN or _takes_part(self, other):
+        if type(other) in _KNOWN or _is_plain(self, other):
             return apply(primitive, (self, other))
-        if STAND_INS[type(other)]:
-            return (
-                NotImplemented if is_stand_in(other) else operate(primitive.function, self, other)
-            )
         if name in ("eq", "ne") and (other is None or isinstance(other, str)):
             return primitive.function(self._plain, other)
-        # A sparse matrix, say: its overloaded operator serves where calls are not followed too.
-        theirs = lookup(getattr(type(other), f"__r{name}__", None))
-        return NotImplemented if theirs is None else theirs.function(other, self)
+        return operate_with(name, self, other)
 
     return method
 
 
 def _reflected(primitive: Primitive, name: str) -> Callable[..., Any]:
     def method(other: Any, self: Tensor) -> Any:
-        if type(other) in _KNOWN or _takes_part(self, other):
+        if type(other) in _KNOWN or _is_plain(self, other):
             return apply(primitive, (other, self))
         if STAND_INS[type(other)] and not is_stand_in(other):
             return operate(primitive.function, other, self)
+        # A sparse matrix, say: its overloaded operator serves where calls are not followed too.
         theirs = lookup(getattr(type(other), f"__{name}__", None))
-        return NotImplemented if theirs is None else theirs.function(other, self)
+        if theirs is not None:
+            return theirs.function(other, self)
+        return _array_operator(name, self, other, reflected=True)
 
     return method
 
 
-def _takes_part(tensor: Tensor, other: Any) -> bool:
-    """Whether NumPy would treat `other` as an array here, or leave the operation to it."""
-    if STAND_INS[type(other)]:
+def _is_plain(tensor: Tensor, other: Any) -> bool:
+    """Whether only the numbers in `other` matter here."""
+    if type(other) is np.ndarray:
+        return other.dtype.kind != "O" or all(isinstance(x, _NUMBERS) for x in other.flat)
+    if FOREIGN[type(other)]:
         return False
     if isinstance(other, list | tuple | range):
         return type(tensor._plain) is np.ndarray or tensor.dtype.kind in "fc"  # [0] * n repeats
-    if isinstance(other, np.generic | np.ndarray | float | int | complex):
-        return True
-    defers = getattr(other, "__array_ufunc__", True) is None
-    return hasattr(other, "__array__") and not defers and not hasattr(other, "__array_priority__")
+    if isinstance(other, float | int | complex) and not isinstance(other, np.generic):
+        # Beside a Python number, a subclass may have the say.
+        return type(other) in PYTHON_DTYPES or type(tensor._plain) not in PYTHON_DTYPES
+    return isinstance(other, np.generic | np.ndarray)
+
+
+def operate_with(name: str, left: Any, right: Any) -> Any:
+    """Python's protocol for `left <name> right`, where `left` is NumPy's and `right` is not."""
+    if STAND_INS[type(right)] and not is_followed(right):
+        function = getattr(operator, f"__{name}__")
+        return NotImplemented if is_stand_in(right) else operate(function, left, right)
+    reflected = _REFLECTIONS.get(name, f"__r{name}__")
+    first = reflects_first(left, right, reflected)
+    result = _reflect(right, reflected, left) if first else NotImplemented
+    if result is NotImplemented and is_subclass(left):
+        result = call_special(left, f"__{name}__", right)
+    elif result is NotImplemented:
+        result = _array_operator(name, left, right)
+    return _reflect(right, reflected, left) if result is NotImplemented and not first else result
+
+
+def _reflect(right: Any, reflected: str, left: Any) -> Any:
+    theirs = lookup(getattr(type(right), reflected, None))
+    if theirs is not None:
+        return theirs.function(right, left)
+    if type(getattr(class_of(right), reflected, None)) is FunctionType or is_subclass(right):
+        return call_special(right, reflected, left)
+    return NotImplemented  # Python asks a compiled class itself
+
+
+def _array_operator(name: str, self: Any, other: Any, reflected: bool = False) -> Any:
+    """What the operator of a number or an array does: defer, or call its ufunc."""
+    operands = (other, self) if reflected else (self, other)
+    ufunc, kind = (BINARY | COMPARISONS)[name], class_of(self)
+    if kind in PYTHON_DTYPES and type(other) is not np.ndarray:
+        if not isinstance(other, float | int | complex):
+            return NotImplemented
+        return apply(operator_primitive(name, ufunc), operands)
+    if not reflected and defers(self, other):
+        return NotImplemented
+    if name == "pow" and not reflected and type(other) in (int, float) and self.dtype.kind in "fc":
+        if (special := _POWERS.get((type(other), other))) is not None:
+            return call_ufunc(special, "__call__", self)
+    if type(other) is np.ndarray and other.dtype.kind == "O" and type(self) is Tensor:
+        return context.follow(_entry_by_entry)(ufunc, *operands)
+    if _is_array_like(other):
+        return call_ufunc(ufunc, "__call__", *operands)
+    if reflected or not issubclass(kind, np.ndarray) or is_subclass(self):
+        return NotImplemented
+    # Any other object, such as a number with an uncertainty, meets each entry in turn.
+    return context.follow(_entry_by_entry)(ufunc, self, other)
+
+
+def _is_array_like(value: Any) -> bool:
+    return (
+        FOREIGN[type(value)]
+        or hasattr(value, "__array__")
+        or isinstance(value, _SEQUENCES + _NUMBERS)
+    )
+
+
+def _entry_by_entry(ufunc: np.ufunc, *operands: Any) -> Any:
+    arrays = [boxed(x) if type(x) is Tensor else np.asarray(x) for x in operands]
+    for kind in {type(entry) for array in arrays for entry in array.flat}:
+        context.follower.meet(kind)
+    return ufunc(*arrays)
 
 
 def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,10 +193,10 @@ def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
             return self.assign(plain(self._unwatched(), other))
         if type(self._plain) is not np.ndarray:
             return plain(self, other)  # a scalar is immutable: the name is rebound
-        if STAND_INS[type(other)]:
-            other = unwrapped(other)
-        if type(other) not in _KNOWN and not _takes_part(self, other):
-            return NotImplemented
+        if type(other) not in _KNOWN and not _is_plain(self, other):
+            if not STAND_INS[type(other)] or is_followed(other):
+                return update(ufunc, self, other)
+            return lifted(other)._updated(method(self, unwrapped(other)))
         other = as_operand(other)
         if ufunc is np.add and _fits(data_of(other), self._plain):
             accumulate(self, ..., other)
@@ -125,6 +204,26 @@ def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
         return call_ufunc(ufunc, "__call__", self, other, out=self)
 
     return method
+
+
+def update(ufunc: np.ufunc, self: Any, other: Any) -> Any:
+    if not _is_array_like(other) or defers(self, other, in_place=True):
+        return NotImplemented
+    return call_ufunc(ufunc, "__call__", self, other, out=(self,))
+
+
+def array_methods() -> dict[str, Callable[..., Any]]:
+    """The operators of ndarray, for an instance of a subclass or its stand-in."""
+    methods: dict[str, Callable[..., Any]] = {}
+    for name in BINARY | COMPARISONS:
+        methods[f"__{name}__"] = partial(_array_operator, name)
+    for name, ufunc in BINARY.items():
+        methods[f"__r{name}__"] = partial(_array_operator, name, reflected=True)
+        methods[f"__i{name}__"] = partial(update, ufunc)
+    for name, ufunc in (_UNARY | {"divmod": np.divmod}).items():
+        methods[f"__{name}__"] = partial(call_ufunc, ufunc, "__call__")
+    methods["__rdivmod__"] = _swapped(methods["__divmod__"])
+    return methods
 
 
 def _fits(value: Any, target: np.ndarray) -> bool:

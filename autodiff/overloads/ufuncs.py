@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.arguments import scan
-from autodiff.overloads.standins.base import STAND_INS, lifted
+from autodiff.overloads.dispatch import FOREIGN, find_wrapper, is_followed, override_ufunc, wrapped
+from autodiff.overloads.standins.base import is_subclass, lifted
 from autodiff.overloads.table import OVERLOADS, catch_up, invoke, unsupported
-from autodiff.overloads.tools import followed, operand, scalar_if_0d
+from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand, scalar_if_0d
 from autodiff.tape.forward import apply, as_operand
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import Tensor, data_of
@@ -22,13 +23,20 @@ from gradients.rules.arithmetic import where as choose
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 """`reduce`, `at` and so on. Each takes the ufunc, then that method's arguments."""
 
+# The parameters of each method that are inputs, and the options that may follow them by position.
+_POSITIONAL = {
+    "reduce": (1, ("axis", "dtype", "out", "keepdims", "initial", "where")),
+    "accumulate": (1, ("axis", "dtype", "out")),
+    "reduceat": (2, ("axis", "dtype", "out")),
+}
+
 
 def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    for value in (*inputs, *_outs(kwargs), kwargs.get("where")) if kwargs else inputs:
+        if FOREIGN[type(value)]:
+            return _call_on_foreign(ufunc, method, *_normalised(ufunc, method, inputs, kwargs))
     if ufunc.ntypes == 1 and ufunc.types[0].endswith("O"):
         return _call_on_objects(ufunc, method, inputs, kwargs)
-    for value in inputs:
-        if STAND_INS[type(value)]:
-            return lifted(value).__array_ufunc__(ufunc, method, *inputs, **kwargs)
     if method != "__call__":
         if method not in UFUNC_METHODS:
             unsupported(f"{ufunc.__name__}.{method}")
@@ -41,6 +49,63 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any
     return apply(ufunc_primitive(ufunc), inputs) if result is NotImplemented else result
 
 
+def _outs(kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    out = kwargs.get("out")
+    return out if type(out) is tuple else (out,)
+
+
+def _normalised(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    """The inputs and keywords as NumPy hands them to `__array_ufunc__`."""
+    count, names = _POSITIONAL.get(method, (len(args), ()))
+    kwargs = dict(zip(names, args[count:])) | kwargs
+    if method == "__call__" and len(args) > ufunc.nin:
+        count, kwargs["out"] = ufunc.nin, (*args, *[None] * ufunc.nout)[ufunc.nin : ufunc.nargs]
+    if kwargs.get("initial") is NO_VALUE:
+        del kwargs["initial"]
+    outs = _outs(kwargs)
+    kwargs.pop("out", None)
+    given = any(out is not None and out is not ... for out in outs)
+    return args[:count], kwargs | {"out": outs} if given else kwargs
+
+
+def _call_on_foreign(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    """Overrides come first. Without one, the numbers are computed and then wrapped."""
+    result = override_ufunc(ufunc, method, inputs, kwargs)
+    if result is not NotImplemented:
+        return result
+    outs = kwargs.pop("out", (None,) * ufunc.nout)
+    operands = [*inputs, *outs, kwargs.get("where")]
+    imitated = [x for x in operands if FOREIGN[type(x)] and not is_followed(x)]
+    if any(out is not None for out in outs):
+        kwargs["out"] = tuple(_numbers(out) if is_subclass(out) else out for out in outs)
+        if any(map(is_followed, kwargs["out"])):
+            raise TypeError("return arrays must be of ArrayType")
+    if "where" in kwargs:
+        kwargs["where"] = _numbers(kwargs["where"])
+    if imitated:
+        return lifted(imitated[0]).__array_ufunc__(ufunc, method, *map(_numbers, inputs), **kwargs)
+    result = call_ufunc(ufunc, method, *map(_numbers, inputs), **kwargs)
+    if method == "at":
+        return None
+    reduces = method in _POSITIONAL
+    wrapper = find_wrapper(inputs[:1] if reduces else inputs) if kwargs.get("subok", True) else None
+    arguments = (*inputs, *outs) if "out" in kwargs else tuple(inputs)
+
+    def finish(position: int, value: Any) -> Any:
+        call, out = None if reduces else (ufunc, arguments, position), outs[position]
+        if out is not None:
+            return wrapped(out, out, call) if is_subclass(out) and not reduces else out
+        return value if wrapper is None else wrapped(wrapper, as_array(value), call)
+
+    return tuple(map(finish, range(ufunc.nout), result)) if ufunc.nout > 1 else finish(0, result)
+
+
+def _numbers(value: Any) -> Any:
+    if is_subclass(value):
+        return lifted(value)._as_array()
+    return as_operand(value) if is_followed(value) else value
+
+
 def _call_on_objects(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     """What `np.frompyfunc` makes. Its results are arrays of objects, here of scalar Tensors."""
     if method == "at" or scan(kwargs.values()) or len(inputs) > ufunc.nin:
@@ -48,10 +113,11 @@ def _call_on_objects(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str
     function = followed(gc.get_referents(ufunc)[0])  # no attribute leads to it
     identity = {} if ufunc.identity is None else {"identity": ufunc.identity}
     twin = np.frompyfunc(function, ufunc.nin, ufunc.nout, **identity)
-    return getattr(twin, method)(*map(_boxed, inputs), **kwargs)
+    return getattr(twin, method)(*map(boxed, inputs), **kwargs)
 
 
-def _boxed(value: Any) -> Any:
+def boxed(value: Any) -> Any:
+    """A Tensor as an array of objects, which NumPy's loops treat as Python numbers."""
     array = as_operand(value)
     if not isinstance(array, Tensor):
         return value

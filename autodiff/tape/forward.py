@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any
 from weakref import ref
 
@@ -186,6 +187,23 @@ def _look_at_all(tensors: Sequence[Any]) -> None:
         look(tensor)
 
 
+def as_entry(value: Any) -> Any:
+    """`value` for one entry of an array. NumPy converts it with `float`, which may scale a unit."""
+    method = getattr(value.__class__, "__float__", None)
+    if type(method) is FunctionType or hasattr(type(value), "_as_array"):
+        if not getattr(value, "shape", ()):
+            is_complex = getattr(getattr(value, "dtype", None), "kind", "") == "c"
+            return context.follow(complex if is_complex else float)(value)
+    return value
+
+
+def see_numbers(value: Any) -> Any:
+    """`see`, through the class of an ndarray's subclass or of its stand-in."""
+    if issubclass(type(value), ndarray):
+        return see(np.asarray(value)) if adopting else value
+    return value._as_array() if getattr(type(value), "_follows_class", False) else value
+
+
 def as_operand(value: Any) -> Array:
     """`value` as a Tensor, an ndarray or a scalar. Lists may hold Tensors at any depth."""
     kind = type(value)
@@ -198,7 +216,7 @@ def as_operand(value: Any) -> Array:
     if kind in PYTHON_DTYPES:
         return value
     if isinstance(value, _NESTS) and _holds_tensor(value):
-        return apply(stack, value)
+        return apply(stack, [x if type(x) is Tensor else as_entry(x) for x in value])
     if isinstance(value, Tensor):
         return value._read()
     if isinstance(value, np.generic):
@@ -208,6 +226,9 @@ def as_operand(value: Any) -> Array:
             f"A numpy {kind.__name__} has its own arithmetic, which is not differentiated.",
             "Use a plain array: np.asarray(matrix), or masked.filled(...) with np.where.",
         )
+    if isinstance(value, ndarray):
+        numbers = see_numbers(value)
+        return np.asarray(value) if numbers is value else as_operand(numbers)
     if context.follower is not None and (held := context.follower.as_array(value)) is not value:
         return as_operand(held)
     if hasattr(kind, "__array__") and _holds_tensor(walker.attributes(value).values()):
@@ -217,6 +238,6 @@ def as_operand(value: Any) -> Array:
 
 def _holds_tensor(items: Any) -> bool:
     for item in walker.leaves(items):
-        if isinstance(see(np.asarray(item) if type(item) is np.matrix else item), Tensor):
+        if type(item) is Tensor or isinstance(see_numbers(item), Tensor):
             return True
     return False

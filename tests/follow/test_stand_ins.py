@@ -35,6 +35,8 @@ def updated(x):
 CASES = {
     "matrix products": lambda x: (np.matrix(x) * MATRIX * x[:, None] + x[0] * MATRIX).sum(),
     "array times matrix": lambda x: (np.outer(x, x) * MATRIX)[0, 1] + (x @ MATRIX)[0, 2],
+    "plain array times matrix": lambda x: (SQUARE * (MATRIX + x))[0, 1],
+    "masked entry": lambda x: np.sum(x) * (x[0] + MASKED[0, 1] is np.ma.masked),
     "matrix ufuncs": lambda x: np.sum(np.sin(np.multiply(x, MATRIX)) * MATRIX),
     "matrix axes": lambda x: (np.sum(MATRIX + x, 0) * (MATRIX / x).mean(1)).item(),
     "matrix dot": lambda x: (x.dot(MATRIX) * MATRIX.dot(x).T + SQUARE.dot(MATRIX - x))[0, 0],

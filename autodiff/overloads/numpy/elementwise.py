@@ -70,7 +70,7 @@ def clip(
     return clip_method(a, a_min, a_max, out, **options)
 
 
-@overload(np.ndarray.clip)
+@overload(np.ndarray.clip, getattr(np._core.umath, "clip", None))  # type: ignore[attr-defined]
 def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
     """An entry on a bound ties with that bound."""
     a = operand(a)

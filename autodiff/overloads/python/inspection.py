@@ -3,6 +3,7 @@
 from typing import Any
 
 from autodiff.overloads.python.replacements import replacement
+from autodiff.overloads.standins.base import class_of, is_stand_in
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
 from autodiff.tape.tensor import Tensor
@@ -26,7 +27,9 @@ def type_of(*args: Any, **kwargs: Any) -> type:
     if len(args) == 3 and isinstance(args[2], dict):  # a new class, in the caller's module
         module = calling_frame(ENGINE).f_globals.get("__name__")
         return type(args[0], args[1], {"__module__": module} | args[2], **kwargs)
-    return type(*map(_plain, args), **kwargs)
+    if len(args) == 1 and not kwargs:
+        return class_of(args[0]) if is_stand_in(args[0]) else type(_plain(args[0]))
+    return type(*args, **kwargs)
 
 
 @replacement(isinstance)

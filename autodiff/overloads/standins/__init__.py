@@ -1,6 +1,7 @@
-"""Arrays with an arithmetic of their own: np.matrix, masked arrays and pandas Series.
+"""Stand-ins for arrays that cannot hold a Tensor: subclasses of ndarray, and pandas Series.
 
 A Tensor behaves as a plain array, so it cannot take their place. When one of them meets a watched
-value, a StandIn does. It offers the common operations, and refuses the others by name. Start with
-`base`.
+value, a StandIn does. Those for np.matrix, masked arrays and Series imitate the common operations,
+and refuse the others by name. `subclasses` serves any other subclass by following its methods.
+Start with `base`.
 """

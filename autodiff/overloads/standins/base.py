@@ -1,7 +1,9 @@
 """What all stand-ins share, and the ways into them."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterable
+from dis import opmap
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -11,7 +13,7 @@ from autodiff.overloads.opaque import call_plain
 from autodiff.overloads.table import name_of, unsupported
 from autodiff.tape import nests
 from autodiff.tape.adoption import owner_of, see
-from autodiff.tape.context import context
+from autodiff.tape.context import context, unfollowed
 from autodiff.tape.tensor import Tensor
 from gradients.operation import Array
 
@@ -20,6 +22,8 @@ _ARITHMETIC = {
     "sub": np.subtract,
     "mul": np.multiply,
     "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
     "pow": np.power,
 }
 COMPARISONS = {
@@ -38,8 +42,14 @@ class StandIn:
 
     _imitates: ClassVar[tuple[str, str]]  # its package and its name
     _way_out: ClassVar[str]
+    _follows_class: ClassVar[bool] = False  # it runs that class's methods, and imitates none
     _array: Array
     __array_priority__ = 1000.0
+
+    @classmethod
+    def _serves(cls, kind: type) -> bool:
+        """Whether it stands in for the instances of `kind`."""
+        return cls._imitates == (str(kind.__module__).partition(".")[0], kind.__name__)
 
     @classmethod
     def _of(cls, value: Any) -> "StandIn":
@@ -72,6 +82,10 @@ class StandIn:
     def _refuse(cls, what: str) -> NoReturn:
         unsupported(f"{what} of a {' '.join(cls._imitates)} with watched values", cls._way_out)
 
+    def _unlifted(self) -> Any:
+        """A real instance of the imitated class, for when nothing tracks the numbers any more."""
+        raise NotImplementedError
+
     def _as_array(self) -> Array:
         """What np.asarray makes of it."""
         return self._array
@@ -94,6 +108,8 @@ class StandIn:
         if method != "__call__" or kwargs or ufunc.signature or ufunc.nout > 1:
             function = ufunc if method == "__call__" else getattr(ufunc, method)
             return self.__array_function__(function, (), inputs, kwargs)
+        if (name := passed_over(ufunc, inputs)) is not None:
+            return getattr(self, f"__r{name}__")(inputs[0])
         return self._elementwise(ufunc, *map(lifted, inputs))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -109,6 +125,10 @@ class StandIn:
         if any(hasattr(x, "__array_priority__") and not is_array(x) for x in operands):
             return NotImplemented  # a sparse matrix or a data frame has the say
         return self._elementwise(ufunc, *map(lifted, operands))
+
+    def _updated(self, array: Array) -> Any:
+        """What `array += self` evaluates to, once the numbers are written."""
+        return array
 
     def _update(self, name: str, other: Any) -> Any:
         self[...] = getattr(operator, name)(self, other)  # type: ignore[index]
@@ -126,8 +146,7 @@ for _name, _ufunc in _UNARY.items():
 
 class _Kinds(dict[type, type[StandIn] | None]):
     def __missing__(self, kind: type) -> type[StandIn] | None:
-        name = str(kind.__module__).partition(".")[0], kind.__name__
-        matches = (x for x in StandIn.__subclasses__() if x is kind or x._imitates == name)
+        matches = (x for x in StandIn.__subclasses__() if x is kind or x._serves(kind))
         return self.setdefault(kind, next(matches, None))
 
 
@@ -137,6 +156,30 @@ STAND_INS = _Kinds()
 
 def is_stand_in(value: Any) -> bool:
     return issubclass(type(value), StandIn)
+
+
+def is_subclass(value: Any) -> bool:
+    """Whether it is of a subclass of ndarray whose methods are followed, or stands in for one."""
+    kind = STAND_INS[type(value)]
+    return kind is not None and kind._follows_class
+
+
+def class_of(value: Any) -> Any:
+    """The class that `value` has in plain NumPy."""
+    return value.__class__ if issubclass(type(value), Tensor | StandIn) else type(value)
+
+
+def passed_over(ufunc: np.ufunc, inputs: Any) -> str | None:
+    """For `__array_ufunc__`: the operator's name, if its caller is `array <operator> stand_in`.
+
+    Python would have asked an instance of a real subclass first.
+    """
+    if len(inputs) != 2 or type(inputs[0]) is not np.ndarray:
+        return None
+    frame = sys._getframe(2)
+    if frame.f_code.co_code[frame.f_lasti] != opmap["BINARY_OP"]:
+        return None
+    return next((name for name, known in _ARITHMETIC.items() if known is ufunc), None)
 
 
 def is_array(value: Any) -> bool:
@@ -157,13 +200,18 @@ def lifted(value: Any) -> Any:
 
 def seen(value: Any) -> Any:
     """`lifted(value)` if a watched value was written into its memory. Else `value`."""
-    written = type(value) is np.matrix and id(owner_of(value)) in context.adopted
-    return lifted(value) if written else see(value)
+    if type(value) is np.matrix or (is_subclass(value) and not is_stand_in(value)):
+        owner = unfollowed(owner_of, value)  # the class may have its own `__getattribute__`
+        return lifted(value) if id(owner) in context.adopted else value
+    return see(value)
 
 
 def is_needed(values: Iterable[Any], holds: Holds) -> bool:
     """Whether plain NumPy cannot do a call on `values`, whose Tensors are `holds`."""
-    return holds >= Holds.TRACED or any(is_stand_in(seen(value)) for value in values)
+    return holds >= Holds.TRACED or any(
+        is_stand_in(seen(x)) or (is_subclass(x) and scan(getattr(x, "__dict__", {}).values()))
+        for x in values
+    )
 
 
 def operate(function: Callable[..., Any], *operands: Any) -> Any:

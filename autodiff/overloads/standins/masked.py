@@ -10,11 +10,12 @@ from autodiff.overloads.standins.base import STAND_INS, StandIn, call_on_arrays,
 from autodiff.overloads.standins.gaps import REDUCTIONS, reduce_present
 from autodiff.overloads.tools import as_array, operand, peek
 from autodiff.tape.indexing import read
-from autodiff.tape.tensor import Tensor
+from autodiff.tape.tensor import Tensor, numbers_of
 from gradients.operation import Array
 
 _REARRANGING = ("copy", "flatten", "ravel", "reshape", "squeeze", "swapaxes", "transpose")
 _BLIND_TO_MASKS = ("dot", "matmul", "inner", "outer", "einsum", "where", "interp", "solve")
+_CLASSES = ("MaskedArray", "MaskedConstant")
 _ALIASES = {"amin": "min", "amax": "max"}
 
 
@@ -27,6 +28,10 @@ class Masked(StandIn):
         self._gaps.flags.writeable = False
 
     __class__ = property(lambda self: np.ma.MaskedArray)  # type: ignore[assignment]
+
+    @classmethod
+    def _serves(cls, kind: type) -> bool:
+        return str(kind.__module__).startswith("numpy.ma") and kind.__name__ in _CLASSES
 
     @classmethod
     def _of(cls, value: Any) -> "Masked":
@@ -63,6 +68,9 @@ class Masked(StandIn):
                 return call_on_arrays(function, *args, **kwargs)  # refused if there are gaps
         return cls._refuse(f"The function {name}")
 
+    def _unlifted(self) -> Any:
+        return np.ma.array(numbers_of(self._array), mask=self._gaps.copy())
+
     def _as_array(self) -> Array:
         return self._refuse("What is under the mask") if self._gaps.any() else self._array
 
@@ -95,7 +103,7 @@ def _parts(value: Any) -> tuple[Array, Any]:
     value = lifted(value)
     if type(value) is Masked:
         return value._array, value._gaps
-    if STAND_INS[type(value)] or value is np.ma.masked:
+    if STAND_INS[type(value)]:
         Masked._refuse("This operation")
     return value, False
 

@@ -19,7 +19,7 @@ from autodiff.tape import nests
 from autodiff.tape.adoption import see
 from autodiff.tape.context import unfollowed
 from autodiff.tape.indexing import assign, read
-from autodiff.tape.tensor import Tensor, data_of
+from autodiff.tape.tensor import Tensor, data_of, numbers_of
 from gradients.operation import Array
 
 _METHODS = """all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum diagonal
@@ -70,6 +70,9 @@ class Matrix(StandIn):
         if hasattr(model, "_make"):
             return result._make(map(like, model, result))
         return like(model, result)
+
+    def _unlifted(self) -> Any:
+        return numbers_of(self._array).view(np.matrix)
 
     A = property(StandIn._as_array)
     A1 = property(lambda self: self._array.ravel())

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.overloads.probes import call_foreign
 from autodiff.overloads.standins.base import STAND_INS, StandIn, call_on_arrays, lifted, unwrapped
 from autodiff.overloads.standins.gaps import REDUCTIONS, reduce_present
 from autodiff.overloads.tools import peek
 from autodiff.tape import nests
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.indexing import read
-from autodiff.tape.tensor import Tensor
+from autodiff.tape.tensor import Tensor, numbers_of
 from gradients.operation import Array
 
 # These take a Series as the array of its values, and return no Series.
@@ -53,13 +54,22 @@ class Series(StandIn):
     def _call(cls, function: Any, args: Any, kwargs: Any) -> Any:
         name = getattr(function, "__name__", "")
         if name in REDUCTIONS and function is getattr(np, name) and len(args) == 1:
+            if not STAND_INS[type(args[0])]:  # a list of them
+                return call_on_arrays(function, *args, **kwargs)
             options = {"ddof": 0} if name in ("var", "std") else {}
             return getattr(lifted(args[0]), name)(**options | kwargs)
         if name in _IGNORE_LABELS or str(getattr(function, "__module__", "")).startswith("scipy"):
             return call_on_arrays(function, *args, **kwargs)
         if any(type(leaf) is cls for leaf in nests.flatten((args, kwargs))[0]):
             cls._refuse(f"The function {name}")
-        return NotImplemented
+        of_numpy = str(getattr(function, "__module__", "")).startswith("numpy")
+        return call_foreign(function, args, kwargs) if of_numpy else NotImplemented
+
+    def _unlifted(self) -> Any:
+        return unfollowed(self.__class__, numbers_of(self._array), self.index, copy=False)
+
+    def _updated(self, array: Array) -> Any:
+        return _dressed(array, self._like)
 
     def _update(self, name: str, other: Any) -> Any:
         if not isinstance(self._array, Tensor):  # a copy of a real one, which others may hold

@@ -1,0 +1,231 @@
+"""Calling a library function on foreign arrays that do not override it.
+
+Many functions use such an argument for its numbers alone, and perhaps give the result its class.
+Others call its methods and operators, and then only their source says what happens. A first call
+on *probes* tells which. A probe holds a copy of the numbers, and stops the call as soon as the
+library uses a member that the foreign class defines.
+"""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.overloads.dispatch import FOREIGN, is_followed, wrapped
+from autodiff.overloads.standins.base import (
+    STAND_INS,
+    StandIn,
+    class_of,
+    is_subclass,
+    lifted,
+    unwrapped,
+)
+from autodiff.overloads.table import lookup, name_of, unsupported
+from autodiff.overloads.tools import NO_VALUE, as_array
+from autodiff.tape import nests
+from autodiff.tape.adoption import see
+from autodiff.tape.context import context, unfollowed
+from autodiff.tape.tensor import Tensor, numbers_of
+from gradients.errors import AutodiffError
+from gradients.operation import Array
+
+_OPTIONS = (
+    type(None),
+    type(...),
+    type(NO_VALUE),
+    str,
+    int,
+    float,
+    complex,
+    slice,
+    range,
+    type,
+    np.dtype,
+)
+_DESCRIPTIONS = ("shape", "ndim", "size", "dtype", "__array_priority__")
+# Members that decide nothing about a result, or that a probe imitates.
+_PASSED = frozenset(
+    """__class__ __dict__ __weakref__ __slots__ __getattribute__ __getattr__ __setattr__ __delattr__
+    __del__ __dir__ __hash__ __repr__ __len__ __new__ __init__ __array__ __array_finalize__
+    __array_interface__ __array_struct__ __buffer__ __init_subclass__ __class_getitem__
+    __subclasshook__""".split()  # noqa: SIM905
+).union(_DESCRIPTIONS)
+
+
+class _Consulted(BaseException):
+    """The library has used a member that a foreign class defines."""
+
+
+def call_foreign(function: Any, args: Any, kwargs: Any) -> Any:
+    """By its overload if only the numbers matter, or else by its source. Or NotImplemented."""
+    source = getattr(function, "_implementation", function)
+    result = NotImplemented if lookup(function) is None else call_on_numbers(source, args, kwargs)
+    if result is NotImplemented and type(source) is FunctionType and context.follower is not None:
+        return context.follower.source(source)(*args, **kwargs)
+    return result
+
+
+def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
+    """The result of `function`, or NotImplemented if it runs code of a foreign argument."""
+    leaves, structure = nests.flatten((tuple(args), kwargs))
+    trial = _Trial()
+    try:
+        numbers = [trial.numbers(x) if _is_probed(x) else see(x) for x in leaves]
+    except _Consulted:
+        return NotImplemented
+
+    def run() -> Any:
+        args, kwargs = structure.unflatten(numbers)
+        if getattr(function, "__objclass__", None) is np.ndarray:
+            return context.follow(getattr(args[0], function.__name__))(*args[1:], **kwargs)
+        return context.follow(function)(*args, **kwargs)
+
+    if not all(map(_can_be_used_twice, numbers)):
+        # NumPy's Python may keep a class. Solvers, generators and SciPy's objects convert at once.
+        keeps = type(function) is FunctionType and function.__module__.startswith("numpy")
+        return NotImplemented if keeps else run()
+    probes = [
+        trial.probe(x, _copy(n)) if _is_probed(x) else _copy(n) for x, n in zip(leaves, numbers)
+    ]
+    plain_args, plain_kwargs = structure.unflatten(probes)
+    try:
+        with np.errstate(all="ignore"):
+            models = nests.flatten(unfollowed(function, *plain_args, **plain_kwargs))[0]
+    except (_Consulted, Exception):
+        if trial.consulted:
+            return NotImplemented
+        run()  # the library's own error
+        unsupported(f"This call of {name_of(function)}", "Pass it plain arrays.")
+    if trial.consulted or not trial.wraps.keys() <= set(map(id, models)):
+        return NotImplemented
+    for i, leaf in enumerate(leaves):
+        if id(leaf) in trial.conversions:
+            numbers[i] = context.follow(trial.conversions[id(leaf)])(leaf)
+    result = run()
+    given = {id(probe): x for probe, x in zip(probes, leaves) if _is_probed(x)}
+    if not any(id(x) in given or id(x) in trial.wraps or isinstance(x, _Probe) for x in models):
+        return result
+
+    def like(model: Any, found: Any) -> Any:
+        if id(model) in given:
+            return given[id(model)]
+        if id(model) in trial.wraps:
+            return wrapped(trial.wraps[id(model)][0], as_array(found))
+        if not isinstance(model, _Probe):
+            return found
+        return STAND_INS[model.kind]._new(model.kind, found, model.parent)  # type: ignore[union-attr]
+
+    parts, nesting = nests.flatten(result)
+    return nesting.unflatten([like(*pair) for pair in zip(models, parts, strict=True)])
+
+
+def _is_probed(value: Any) -> bool:
+    """Imitated classes have their own ways, but for a real Series, which is a duck array too."""
+    return is_followed(value) or (
+        FOREIGN[type(value)] and not isinstance(value, np.ndarray | StandIn)
+    )
+
+
+def _can_be_used_twice(value: Any) -> bool:
+    if STAND_INS[type(value)]:
+        return class_of(value) is np.matrix
+    return isinstance(value, (Tensor, np.ndarray, np.generic, *_OPTIONS))
+
+
+def _copy(value: Any) -> Any:
+    if class_of(value) is np.matrix:
+        return _copy(unwrapped(value)).view(np.matrix)
+    data = numbers_of(value)
+    return data.copy("K") if type(data) is np.ndarray else data
+
+
+class _Probe(np.ndarray):
+    """Stands for an instance of `kind`. `parent` is the argument that it was derived from."""
+
+    kind: type
+    parent: Any
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.parent = source.parent if isinstance(source, _Probe) else source
+
+
+class _Trial:
+    """The probes of one call, and what the library did with them."""
+
+    def __init__(self) -> None:
+        self.consulted = False  # compiled code may swallow the exception
+        self.conversions: dict[int, type] = {}  # by an argument's id: float or complex
+        self.wraps: dict[int, tuple[Any, Any]] = {}  # by a result's id: its wrapper, and itself
+        self._classes: dict[type, type] = {}
+
+    def numbers(self, value: Any) -> Array:
+        """What np.asarray makes of a foreign value."""
+        if is_subclass(value):
+            return lifted(value)._as_array()
+        if not hasattr(type(value), "__array__"):
+            self._stop()
+        try:
+            array = context.follow(value.__array__)()
+        except AutodiffError:
+            raise
+        except Exception:  # it may yet have the method that the library asks for
+            self._stop()
+        return self.numbers(array) if _is_probed(array) else array
+
+    def probe(self, value: Any, data: np.ndarray) -> Any:
+        kind = class_of(value)
+        if kind not in self._classes:
+            self._classes[kind] = self._probe_class(kind)
+        probe = data.view(self._classes[kind]) if is_subclass(value) else self._classes[kind]()
+        vars(probe).update(parent=value, _numbers=data)
+        return probe
+
+    def _probe_class(self, kind: type) -> type:
+        derived = issubclass(kind, np.ndarray)
+        names = {
+            name for base in kind.__mro__ if base not in (np.ndarray, object) for name in vars(base)
+        }
+        members: dict[str, Any] = {"kind": kind}
+        for name in names - _PASSED:
+            if name.startswith("__"):
+                if callable(getattr(kind, name, None)) or name == "__array_ufunc__":
+                    members[name] = self._stop
+            elif hasattr(np.ndarray, name):
+                members[name] = property(self._stop)
+        for convert in (float, complex):
+            if f"__{convert.__name__}__" in names:
+                members[f"__{convert.__name__}__"] = self._conversion(convert)
+        if "__array_wrap__" in names:
+            members["__array_wrap__"] = lambda probe, array, *_: self._wrap(probe, array)
+        if isinstance(getattr(kind, "__array_priority__", None), int | float):
+            members["__array_priority__"] = kind.__array_priority__  # type: ignore[attr-defined]
+        if derived:
+            return type(kind.__name__, (_Probe,), members | {"__new__": self._stop})
+        members["__array__"] = lambda probe, *args, **kwargs: probe._numbers.__array__(
+            *args, **kwargs
+        )
+        for name in (*_DESCRIPTIONS[:-1], "__len__"):
+            if hasattr(kind, name):
+                members[name] = property(lambda probe, name=name: getattr(probe._numbers, name))  # type: ignore[misc]
+        return type(kind.__name__, (), members)
+
+    def _stop(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.consulted = True
+        raise _Consulted
+
+    def _conversion(self, convert: type) -> Callable[[Any], Any]:
+        """NumPy converts the scalars in a list through `float`."""
+
+        def method(probe: Any) -> Any:
+            if "_numbers" not in vars(probe):
+                self._stop()
+            self.conversions[id(probe.parent)] = convert
+            return convert(probe._numbers)
+
+        return method
+
+    def _wrap(self, probe: Any, array: np.ndarray) -> np.ndarray:
+        array = np.asarray(array)
+        self.wraps[id(array)] = probe.parent, array
+        return array
