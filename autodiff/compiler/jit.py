@@ -111,17 +111,20 @@ class Jitted(Transformed):
             return call.result
         self._numbers = self._numbers | call.numbers
         replay = unfollowed(Replay, call)
-        # Replaying gives the first call the very bits that later ones will have.
-        result = Miss() if replay.commits else replay(args, kwargs)
-        if type(result) is Miss and result.site is not None:
-            self._fail("its path depends on how numbers are rounded", result.site, may_settle=True)
+        result = unfollowed(replay.repeat, call)
+        if type(result) is Miss:
+            if result.site is None:
+                reason = "its compiled code gives other numbers than NumPy (please report this)"
+            else:
+                reason = "its path depends on how numbers are rounded"
+            self._fail(reason, result.site or call.start, may_settle=result.site is not None)
             return call.result
         self._recordings += 1
         self._failures, self.eager_reason = 0, None
         if miss is not None:
             self.history.append(miss.reason + (f", at {Line.at(miss.site)}" if miss.site else ""))
         self.replays = [replay, *self.replays[: _KEPT - 1]]
-        return call.result if type(result) is Miss else result
+        return result
 
     def _fail(self, reason: str, site: Site, may_settle: bool) -> None:
         """A recording was of no use. A later one may be: a cache fills, `verbose` is turned off."""

@@ -6,7 +6,10 @@ from gradients.errors import Site
 
 
 class Miss(NamedTuple):
-    """A `guard` on the arguments or on outside state failed, or a check in the table at `site`."""
+    """A `guard` on the arguments or on outside state failed, or a check in the table at `site`.
+
+    With neither, the first replay disagreed with its recording.
+    """
 
     guard: str | None = None
     site: Site | None = None

@@ -1,6 +1,6 @@
 """Replaying one recording: check the guards, run the table, commit the writes, build the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,19 +8,25 @@ import numpy as np
 
 from autodiff.compiler.build import compile_call
 from autodiff.compiler.miss import Miss
+from autodiff.compiler.runtime.table import Call
 from autodiff.compiler.tracing.call import RecordedCall
+from autodiff.compiler.tracing.results import Constant, Results
 from autodiff.compiler.tracing.trace import Layout
+from autodiff.compiler.verification import agrees
 
 
 class Replay:
+    """A compiled recording. Calling it gives the function's result, or a Miss."""
+
     def __init__(self, call: RecordedCall) -> None:
+        assert call.results is not None
         self.executable = compile_call(call)
         self.check, self.guard_texts = call.check, call.guard_texts
         self.example = call.example
-        self.written, self.assigned = call.written, call.assigned
-        self.commits = bool(call.written or call.assigned)
-        self._first_origin = len(call.inputs)
-        self.allocate, self._result = _result_functions(call)
+        self.written, self.assigned = call.written, call.results.assigned
+        self.commits = bool(self.written or self.assigned)
+        self._first_origin, self._regions = len(call.inputs), call.regions
+        self.allocate, self._result = _result_functions(call.results)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = self.check(args, kwargs)
@@ -29,31 +35,59 @@ class Replay:
         outputs = self.allocate()
         failed = self.executable.run(inputs + outputs)
         if failed is not None:
-            return Miss(site=failed.sites[0], length=failed.name in ("nonzero", "flatnonzero"))
+            return _miss(failed)
         if self.commits:
-            for position, origin in zip(self.written, inputs[self._first_origin :]):
-                origin[...] = inputs[position]
+            for i, region, origin in zip(self.written, self._regions, inputs[self._first_origin :]):
+                origin[...] = inputs[i][region]
             for variable, value in zip(self.assigned, outputs[len(outputs) - len(self.assigned) :]):
                 variable._replace(value if isinstance(variable._plain, np.ndarray) else value[()])
-        return self._result(outputs)
+        return self._result(inputs, outputs)
+
+    def repeat(self, call: RecordedCall) -> Any:
+        """Make the recorded call again, writing nothing. Returns the result to give, or a Miss."""
+        found = self._run(call.before)
+        if isinstance(found, Miss):
+            return found
+        inexact = {x.dtype for x in call.trace.layouts.values() if x.dtype.kind in "fc"}
+        epsilon = max(float(np.finfo(dtype).eps) for dtype in {np.dtype(float), *inexact})
+        if not agrees(self._run, call.before, found, call.after, epsilon):
+            return Miss()
+        # The replay's own result has the very bits that later calls will get.
+        return call.result if self.commits else self._result(self.example, found)
+
+    def _run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray] | Miss:
+        """The outputs, and then the new values of the written inputs."""
+        inputs = [x.copy("K") if i in self.written else x for i, x in enumerate(inputs)]
+        written, outputs = [inputs[i] for i in self.written], self.allocate()
+        failed = self.executable.run((*inputs, *written, *outputs))
+        return (*outputs, *written) if failed is None else _miss(failed)
 
 
-def _result_functions(call: RecordedCall) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+def _miss(failed: Call) -> Miss:
+    return Miss(site=failed.sites[0], length=failed.name in ("nonzero", "flatnonzero"))
+
+
+def _result_functions(results: Results) -> tuple[Callable[[], Any], Callable[[Any, Any], Any]]:
     """One function that makes the output arrays, and one that nests them. Generated, for speed."""
-    names: dict[str, Any] = {"unflatten": call.nesting.unflatten}
-    makers, leaves, outputs = [], [], iter(enumerate(call.outputs))
-    for i, (_, _, layout) in enumerate(call.outputs):
+    names: dict[str, Any] = {"unflatten": results.nesting.unflatten}
+    makers, leaves = [], []
+    for i, (_, _, layout) in enumerate(results.outputs):
         names[f"make{i}"] = _maker(layout)
         makers.append(f"make{i}(), ")
-    for position, leaf in enumerate(call.leaves):
-        if leaf is None:
-            i, (_, _, layout) = next(outputs)
-            suffix = "" if layout.kind is np.ndarray else "[()]"
-            leaves.append(f"o[{i}]" + (suffix if hasattr(layout.kind, "dtype") else ".item()"))
-        else:
-            names[f"leaf{position}"] = leaf[0]
-            leaves.append(f"leaf{position}")
-    source = f"lambda: ({''.join(makers)}), lambda o: unflatten([{', '.join(leaves)}])"
+    for i, leaf in enumerate(results.leaves):
+        if isinstance(leaf, Constant):
+            names[f"leaf{i}"] = leaf.value
+            leaves.append(f"leaf{i}")
+            continue
+        text = f"{'i' if leaf.is_input else 'o'}[{leaf.position}]"
+        if leaf.view is not None:
+            names[f"view{i}"], text = leaf.view.of, f"view{i}({text})"
+        elif (
+            not leaf.is_input and (kind := results.outputs[leaf.position][2].kind) is not np.ndarray
+        ):
+            text += "[()]" if hasattr(kind, "dtype") else ".item()"
+        leaves.append(text)
+    source = f"lambda: ({''.join(makers)}), lambda i, o: unflatten([{', '.join(leaves)}])"
     return eval(source, names)  # type: ignore[no-any-return]
 
 

@@ -29,6 +29,8 @@ def call_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         lent[id(tensor._plain)] = tensor
         return lend(tensor)
 
+    if context.tracer is not None:
+        context.tracer.captures.read([*args, *kwargs.values()])
     args, kwargs = replace_tensors((args, kwargs), unwrap)
     holder = [unfollowed(function, *args, **kwargs)]
     if type(holder[0]) is np.ndarray and id(holder[0]) in lent:

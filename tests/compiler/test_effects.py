@@ -80,7 +80,6 @@ EFFECTS = [
     lambda w, x: x * w.legacy.rand(),
     lambda w, x: x * w.python_rng.gauss(0, 1),
     lambda w, x: x * w.draw(),
-    lambda w, x: x * copy.deepcopy(w.rng).normal(),
     lambda w, x: x * np.random.rand(),
     lambda w, x: x * random.random(),
     lambda w, x: x * scipy.stats.norm.rvs(),
@@ -286,21 +285,6 @@ def test_writes_to_read_only_and_overlapping_arguments():
     x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         f(x[:2], np.ones(2))
-
-
-def test_results_share_no_memory():
-    kept = np.ones(3)
-
-    def f(x):
-        y = x * 2
-        return x, x[::-1], kept, y, y, y[1:], np.zeros(3), np.arange(3), np.broadcast_to(y, (2, 3))
-
-    jitted = compiled(f)
-    arrays = [X, kept, *jitted(X), *jitted(X)]
-    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(arrays, 2))
-    for array in arrays[2:]:
-        array[...] = 7
-    assert_same(jitted(X), f(X))
 
 
 def test_suppressed_exceptions_and_raised_floating_point_errors():

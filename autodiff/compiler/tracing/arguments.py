@@ -5,13 +5,18 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.tracing.guards import Path
-from autodiff.compiler.tracing.older import Older, is_number, is_numeric
+from autodiff.compiler.tracing.older import Input, Older, is_number, is_numeric
+from autodiff.compiler.tracing.strided import Padding, View
+from autodiff.tape.adoption import owner_of
 from autodiff.tape.tensor import Tensor, wrap
+from autodiff.tape.variable import Variable
 from gradients.errors import refusal
 from gradients.regions import is_compact
 
 
 class Arguments:
+    """What the function gets in the place of each argument, and the way back."""
+
     def __init__(self, older: Older) -> None:
         self.older = older
         self.arrays: list[tuple[np.ndarray, Tensor, int]] = []
@@ -21,13 +26,7 @@ class Arguments:
     def traced(self, value: Any, path: Path) -> Any:
         older, guards, v, kind = self.older, self.older.guards, path.name, type(value)
         if is_numeric(value):
-            compact = is_compact(value)
-            guards.like(path, value, strides=compact)
-            data = value if compact else np.array(value, order="C")
-            node = older.add_input(v if compact else f"array({v}, order='C')", data, v)
-            self.arrays.append((value, wrap(data, node), node.place[0][0]))
-            older.arguments[id(self.arrays[-1][1])] = value, path
-            return self.arrays[-1][1]
+            return self._array(value, path)
         # A known integer makes better code, so it is an input only once it has changed.
         if older.varies(value, path.text) if kind is int else is_number(value):
             return older.number(value, path)
@@ -48,6 +47,42 @@ class Arguments:
         if v != "kwargs":
             self.containers.append((value, twin, _entries(twin), path.text))
         return twin
+
+    def _array(self, array: np.ndarray, path: Path) -> Tensor:
+        older, v = self.older, path.name
+        older.guards.like(path, array)
+        if is_compact(array):
+            node = older.add_input(v, array, v)
+            tensor = wrap(array, node)
+        else:
+            padding = Padding(array)
+            block = padding(array)
+            node = older.add_input(f"{older.guards.name(padding)}({v})", block, v, padding)
+            tensor = wrap(block, node)[padding.index]
+        self.arrays.append((array, tensor, node.place[0][0]))
+        older.arguments[id(tensor)] = array, path
+        return tensor
+
+    def located(self, item: Input, data: np.ndarray) -> tuple[np.ndarray, View | None]:
+        """The caller's array for an input, and where in it `data` lies unless they are the same."""
+        if item.padding is None:
+            return item.data, None if data is item.data else View.between(item.data, data)
+        given, tensor = next(entry[:2] for entry in self.arrays if entry[2] == item.place[0])
+        return given, None if data is tensor._plain else item.padding.view(item.data, data)
+
+    def plain(self, tensor: Tensor) -> Any:
+        """What the caller gets for a Tensor in the result."""
+        data = tensor._plain
+        if isinstance(tensor, Variable) or type(data) is not np.ndarray:
+            return tensor if isinstance(tensor, Variable) else data
+        owner = owner_of(data)
+        for item in self.older.inputs:
+            if item.padding is not None and owner_of(item.data) is owner:
+                given, view = self.located(item, data)
+                return given if view is None else view.of(given)
+            if item.origin is None and item.data is owner:
+                return data.copy("K")  # a Variable's own memory
+        return data
 
     def hand_back(self) -> None:
         """What the function did to its copies of the arguments, it did for the caller."""

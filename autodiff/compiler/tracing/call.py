@@ -7,23 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import objects
+from autodiff.compiler.tracing import effects, objects
 from autodiff.compiler.tracing.arguments import Arguments
 from autodiff.compiler.tracing.captures import Captures
 from autodiff.compiler.tracing.guards import Check, Path, listed
 from autodiff.compiler.tracing.leftovers import Leftovers
 from autodiff.compiler.tracing.older import Numbers, Older
+from autodiff.compiler.tracing.results import Results
 from autodiff.compiler.tracing.trace import Place, Trace
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow import follow
-from autodiff.overloads.arguments import ATOMS, replace_tensors
-from autodiff.tape import nests
-from autodiff.tape.adoption import see
+from autodiff.overloads.arguments import replace_tensors
+from autodiff.tape import walker
 from autodiff.tape.context import context, enter, leave, selecting
-from autodiff.tape.tensor import Tensor, data_of
-from autodiff.tape.variable import Variable
 from gradients.errors import INSTALLED, Site, calling_site
-from gradients.regions import is_compact
 
 
 @dataclass
@@ -31,6 +28,7 @@ class RecordedCall:
     """One call, and unless it had an `effect`, what it takes to replay it."""
 
     result: Any
+    start: Site  # the function's first line
     effect: tuple[str, Site] | None = None
     may_settle: bool = False  # the effect looks like the filling of a cache
     numbers: Numbers = field(default_factory=dict)
@@ -41,11 +39,15 @@ class RecordedCall:
     inputs: list[Place] = field(default_factory=list)
     # Inputs that the function writes. `check` returns the caller's arrays for them at the end.
     written: list[int] = field(default_factory=list)
-    outputs: list[Place] = field(default_factory=list)
-    # The leaves of the result, with None for each output; then the Variables that take the rest.
-    leaves: list[tuple[Any] | None] = field(default_factory=list)
-    nesting: Any = None
-    assigned: list[Variable] = field(default_factory=list)
+    regions: list[Any] = field(default_factory=list)  # the index of the caller's array in each
+    results: Results | None = None
+    # The inputs as they were before the call; and after it, the outputs and the written inputs.
+    before: list[np.ndarray] = field(default_factory=list)
+    after: list[np.ndarray] = field(default_factory=list)
+
+    @property
+    def outputs(self) -> list[Place]:
+        return self.results.outputs if self.results else []
 
 
 def record_call(
@@ -62,12 +64,15 @@ def record_call(
     start = _first_line(function)
 
     def run() -> RecordedCall:
+        captures.older.draws.open()
+        _guard_error_state(captures, start)
         traced_args = arguments.traced(tuple(args), Path("args", "args"))
         traced_kwargs = arguments.traced(kwargs, Path("kwargs", "kwargs"))
         captures.older.root(function, getattr(function, "__name__", "self"))
         result = follow(function)(*traced_args, **traced_kwargs)
-        call = RecordedCall(replace_tensors(result, _untraced), numbers=captures.older.numbers)
-        _collect_outputs(call, tracer, result, start)
+        call = RecordedCall(replace_tensors(result, arguments.plain), start)
+        call.numbers = captures.older.numbers
+        call.results = Results(result, captures, arguments, start)
         if not tracer.effects and any(map(captures.imports, captures.older.functions[:])):
             tracer.effect("it imports a module", start)
             call.may_settle = True
@@ -97,6 +102,15 @@ def record_call(
     if tracer.effects:
         call.effect, call.result = tracer.effects[0], Leftovers(captures).plain(call.result)
     return call
+
+
+def _guard_error_state(captures: Captures, start: Site) -> None:
+    guards, state, stops = captures.guards, effects.error_state, effects.stops_at_errors
+    if stops():
+        captures.tracer.effect("NumPy is set to raise or report floating-point errors", start)
+    else:
+        same = f"{guards.name(state)}() is {guards.name(state())}"
+        guards.require(f"{same} or not {guards.name(stops)}()", Path("", "np.geterr()"))
 
 
 def _find_changes(
@@ -133,52 +147,11 @@ def _replaced(older: Older, fetched: dict[str, Any], again: Any) -> str | None:
     return None
 
 
-def _untraced(tensor: Tensor) -> Any:
-    if isinstance(tensor, Variable):
-        return tensor
-    data = tensor._plain
-    return data.copy("K") if type(data) is np.ndarray else data
-
-
 def _first_line(function: Any) -> Site:
-    while type(function) is MethodType or "_function" in objects.own_attributes(function):
+    while type(function) is MethodType or "_function" in walker.instance_dict(function):
         function = function.__func__ if type(function) is MethodType else function._function
     code = getattr(function, "__code__", None)
     return calling_site(INSTALLED) if code is None else (code, 0)
-
-
-def _can_be_returned_again(leaf: Any, captures: Captures) -> bool:
-    if type(leaf) is Variable:
-        return captures.older.path(leaf) is not None
-    return type(leaf) in ATOMS or (isinstance(leaf, np.generic) and type(leaf) is not np.void)
-
-
-def _collect_outputs(call: RecordedCall, tracer: Tracer, result: Any, site: Site) -> None:
-    leaves, call.nesting = nests.flatten(result)
-    places = []
-    for leaf in map(see, leaves):
-        if type(leaf) is Tensor or (type(leaf) is np.ndarray and leaf.dtype.kind in "biufc"):
-            call.leaves.append(None)
-            places.append((tracer.place_of(leaf), data_of(leaf)))
-        else:
-            call.leaves.append((leaf,))
-            if not _can_be_returned_again(leaf, tracer.captures):
-                tracer.effect(f"it returns a {type(leaf).__name__}, not arrays and numbers", site)
-    for variable, place in tracer.assigned.items():
-        if variable in tracer.captures.variables:
-            call.assigned.append(variable)
-            places.append((place, variable._plain))
-    taken = {item.place[0] for item in tracer.captures.older.inputs} | tracer.trace.constants.keys()
-    for place, data in places:
-        # An output is a whole buffer of its own, so that the caller's array can be that buffer.
-        array = np.asarray(data)
-        whole = array.nbytes == tracer.trace.sizes[place[0]] and is_compact(array)
-        if place[0] in taken or not whole or place[2].strides != array.strides:
-            place = tracer.copied(place, np.empty_like(array))
-        taken.add(place[0])
-        layout = tracer.trace.layout(place[2].shape, place[2].strides, array.dtype, type(data))
-        call.outputs.append((place[0], 0, layout))
-    tracer.cut()
 
 
 def _collect_inputs(call: RecordedCall, tracer: Tracer, older: Older) -> None:
@@ -186,6 +159,12 @@ def _collect_inputs(call: RecordedCall, tracer: Tracer, older: Older) -> None:
     call.trace = tracer.trace
     call.inputs = [item.place for item in inputs]
     call.written = [i for i, item in enumerate(inputs) if item.place[0] in tracer.written]
+    call.regions = [padding.index if (padding := inputs[i].padding) else ... for i in call.written]
+    call.before = [np.asarray(tracer.inputs[item.place[0]]) for item in inputs]
+    call.after = [
+        *(call.results.values if call.results else ()),
+        *(inputs[i].data for i in call.written),
+    ]
     expressions = [item.expression for item in inputs]
     origins = [str(inputs[i].origin) for i in call.written]
     if origins:

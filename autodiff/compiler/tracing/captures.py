@@ -4,34 +4,42 @@ Call following and the tracer tell `Captures` of each load, store and unfollowed
 concern an object that existed before the call (see `older`) become guards, inputs or effects.
 """
 
+import copy
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.util import resolve_name
 from inspect import getattr_static
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from autodiff.compiler.tracing import effects, objects
+from autodiff.compiler.tracing.draws import GENERATORS
 from autodiff.compiler.tracing.guards import ABSENT, Path
-from autodiff.compiler.tracing.older import IMMUTABLE, Numbers, Older, needs_plain
+from autodiff.compiler.tracing.older import Numbers, Older, needs_plain
 from autodiff.compiler.tracing.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
-from autodiff.follow.authors import Author, author
+from autodiff.follow.authors import Author, author, is_generated
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import variable as variables
-from autodiff.tape.adoption import unsee
-from autodiff.tape.tensor import Tensor
+from autodiff.tape import walker
+from autodiff.tape.adoption import owner_of, see, unsee
+from autodiff.tape.context import context, unfollowed
+from autodiff.tape.tensor import Tensor, look
 from autodiff.tape.variable import Variable
 from gradients.errors import INSTALLED, Site, calling_site
 
-_DEEPEST = 8
+_SIMPLE = walker.ATOMS | {Tensor}
 
 
 class Captures:
+    """Turns notices of loads, stores and calls into guards, inputs and effects."""
+
     def __init__(self, tracer: Tracer, earlier: Numbers) -> None:
         self.tracer, self.older = tracer, Older(tracer, earlier)
         self.guards = self.older.guards
@@ -40,6 +48,7 @@ class Captures:
         self.variables: dict[Variable, Place] = {}  # the older ones
         self._numbers: dict[tuple[int, str], Tensor | None] = {}
         self._identified: dict[Path, np.ndarray] = {}
+        self._kept: list[Any] = []  # so that the ids of what may run stay their own
         self._first_birth = next(variables._births)
 
     def variable(self, variable: Variable) -> Place:
@@ -68,6 +77,48 @@ class Captures:
             self.older.function(function)
             if self.older.once(id(function), "imports"):
                 self.imports(function)
+                if is_generated(function):  # a dataclass's __init__ calls its default factories
+                    for cell in filter(objects.is_filled, function.__closure__ or ()):
+                        self._may_run(cell.cell_contents)
+
+    def constructor(self, cls: type) -> None:
+        """An instance of `cls` is about to be made."""
+        initialiser = cls.__init__  # type: ignore[misc]
+        if type(initialiser) is FunctionType and is_generated(initialiser):
+            self.function(initialiser)
+
+    def engine(self, callee: Any) -> None:
+        """One of our own functions is about to run."""
+        if (reason := effects.of_call(callee, (), {})) is not None:
+            self.tracer.effect(reason)
+
+    def entropy(self) -> None:
+        self.older.draws.entropy()
+
+    def _may_run(self, callee: Any, *args: Any) -> None:
+        """Code that we do not follow may call `callee`."""
+        kind, follower = type(callee), context.follower
+        if not callable(callee) or follower is None or not self.older.once(id(callee), "runs"):
+            return
+        self._kept.append(callee)
+        if issubclass(kind, partial):
+            self._may_run(callee.func, *callee.args, *callee.keywords.values())
+        elif kind is MethodType:
+            self._may_run(callee.__func__, callee.__self__, *args)
+        elif kind is FunctionType and author(callee) is Author.PYTHON:
+            if not is_rewritten(callee.__code__):
+                follower.source(callee)
+        elif issubclass(kind, type) and author(callee) is Author.PYTHON:
+            follower.source(callee)
+        elif issubclass(kind, type) and issubclass(callee, BaseException):
+            pass
+        elif author(kind) is Author.PYTHON:
+            follower.meet(kind)
+        else:
+            owner = getattr(callee, "__self__", None)
+            args = args if issubclass(type(owner), ModuleType | type | None) else (owner, *args)
+            self.call(callee, args, {})
+            self.read(list(args))
 
     def imports(self, function: FunctionType) -> bool:
         """Guard what `from ... import` loads in `function`. Returns whether any of it is new."""
@@ -103,7 +154,7 @@ class Captures:
         path = self.older.path(owner)
         if path is None or type(owner) in (np.ndarray, Tensor, Variable):
             return
-        if isinstance(owner, ModuleType | type) and objects.is_fixed(owner, name):
+        if issubclass(type(owner), ModuleType | type) and objects.is_fixed(owner, name):
             return
         if (id(owner), name) not in self.attributes:
             self.attributes[id(owner), name] = owner
@@ -111,11 +162,12 @@ class Captures:
 
     def _holder(self, owner: Any, name: str) -> Any:
         """For an object without a path: the older class or module that has `name`, if any."""
-        holder = owner if isinstance(owner, type | ModuleType) else type(owner)
+        holder = owner if issubclass(type(owner), type | ModuleType) else type(owner)
         if not objects.is_users(holder):
             return None
         if holder is not owner and (
-            name in objects.own_attributes(owner)
+            name in walker.instance_dict(owner)
+            or type(getattr_static(holder, name, None)) is GetSetDescriptorType
             or objects.is_slot(getattr_static(holder, name, None))
         ):
             return None
@@ -135,9 +187,11 @@ class Captures:
             self.older.capture(
                 getattr(owner, name, ABSENT), f"getattr({v}, {name!r}, ABSENT)", text
             )
-        elif author(type(owner)) is not Author.STANDARD or isinstance(owner, type):
+        elif objects.is_unfollowed_getter(static) and self._guard_getter(owner, name, path):
+            pass
+        elif author(type(owner)) is not Author.STANDARD or issubclass(type(owner), type):
             # A method or a property. What its code loads is captured when it runs.
-            cls = owner if isinstance(owner, type) else type(owner)
+            cls = owner if issubclass(type(owner), type) else type(owner)
             found = getattr(cls, name, ABSENT)
             if found is getattr(cls, name, ABSENT) or type(found) is MethodType:
                 fetch = f"getattr({self.guards.name(cls)}, {name!r}, ABSENT)"
@@ -146,9 +200,27 @@ class Captures:
                 self.older.blank.add(text)
                 self.guards.require(f"{name!r} not in {v}.__dict__", Path(v, text))
 
+    def _guard_getter(self, owner: Any, name: str, path: Path) -> bool:
+        """Each replay runs the getter again. False if it only makes a method."""
+        if issubclass(type(owner), np.ndarray) and hasattr(np.ndarray, name):
+            return True  # the array itself is compared
+        expression, text = f"getattr({path.name}, {name!r}, ABSENT)", f"{path.text}.{name}"
+        try:
+            first, second = (unfollowed(getattr, owner, name, ABSENT) for _ in range(2))
+        except Exception:
+            self.tracer.effect(f"reading {text} fails")
+            return True
+        if type(first) is FunctionType and first is not second:
+            return False
+        if all(map(_is_same_state, walker.leaves([first]), walker.leaves([second]))):
+            self.older.capture(first, expression, text)
+        else:  # the function will get yet another copy, which no path leads to
+            self.older.compare(first, self.guards.fetch(expression, text))
+        return True
+
     def store(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be set. If that changes it, the guards will show it."""
-        if isinstance(owner, type | ModuleType) or self.older.path(owner):
+        if issubclass(type(owner), type | ModuleType) or self.older.path(owner):
             self.attribute(owner, name)
         path = self.older.path(owner)
         if path is not None:
@@ -159,18 +231,22 @@ class Captures:
         if path is not None:
             self.stores.setdefault(path.text, calling_site(INSTALLED))
 
-    def pin(self, value: Any, depth: int = 0) -> None:
+    def pin(self, value: Any) -> None:
         """The identity or the whole state of `value` is about to matter."""
+        if type(value) not in _SIMPLE:
+            for _ in walker.walk([value], self._pinned):
+                pass
+
+    def _pinned(self, value: Any) -> Any:
         path = self.older.path(value)
-        if type(value) in (tuple, list, set):
-            if depth < _DEEPEST and (path is None or self.older.once(id(value), "is")):
-                for part in value:
-                    if type(part) not in IMMUTABLE:
-                        self.pin(part, depth + 1)
-        elif path is not None and (type(value) is np.ndarray or objects.has_state(value)):
-            if self.older.once(id(value), "is"):
+        if path is not None and not self.older.once(id(value), "is"):
+            return None
+        if type(value) is np.ndarray or objects.has_state(value):
+            if path is not None:
                 self.guards.same(path, value)
-                self.whole(value)
+            self.whole(value)
+            return None
+        return walker.items(value)
 
     def identity(self, value: Any) -> np.ndarray | None:
         """`value` is an operand of `is`. If it stands for an older array, that array."""
@@ -186,33 +262,47 @@ class Captures:
 
     def stepped(self, iterable: Any) -> None:
         path = self.older.path(iterable)
-        if path is not None and isinstance(iterable, Iterator):
+        if path is not None and issubclass(type(iterable), Iterator):
             self.tracer.effect(f"it advances the iterator {path.text}")
 
-    def whole(self, value: Any, depth: int = 0) -> None:
+    def whole(self, value: Any) -> None:
         """Code that we do not follow may read anything in `value`."""
-        if type(value) in IMMUTABLE or isinstance(value, Tensor) or depth > _DEEPEST:
-            return
-        if isinstance(value, list | tuple | dict):
-            for item in value.values() if isinstance(value, dict) else value:
-                self.whole(item, depth + 1)
-        elif self.older.path(value):
+        if type(value) is not list or not _SIMPLE.issuperset(map(type, value)):
+            for _ in walker.walk([value], self._opened):
+                pass
+
+    def _opened(self, value: Any) -> Any:
+        """What `value` holds, now that each part has a path if `value` has one."""
+        if self.older.path(value):
+            if not self.older.once(id(value), "whole"):
+                return None
             self.stepped(value)
-            if objects.has_state(value) and self.older.once(id(value), "whole"):
-                for name in objects.state_names(value):
-                    self.attribute(value, name)
-                    self.whole(getattr(value, name, None), depth + 1)
+            for name in _state(value):
+                self.attribute(value, name)
+        return _held(value)
+
+    def read(self, values: Any) -> None:
+        """Code is about to compute with the plain numbers in `values`, which must then stay."""
+        if not _SIMPLE.issuperset(map(type, values)):
+            self.whole(values)
+            for part in walker.walk(values, _held):
+                if type(part) is np.ndarray and see(part) is not part:
+                    look(see(part))
 
     def cached(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         """A look-up, as in an `lru_cache`, has given `result`. Each replay looks again."""
-        if self.older.once(function, args, *kwargs.items()):
+        try:
+            is_new = self.older.once(function, args, *kwargs.items())
+        except TypeError:  # an argument has no hash
+            is_new = True
+        if is_new:
             self.older.result(function, args, kwargs, result)
 
     def call(self, callee: Any, args: Any, kwargs: Any) -> None:
         """Code that we do not follow is about to be called."""
         query = effects.deciding_query(callee, args, kwargs)
         if query is not None:
-            self.cached(query[0], query[1], {}, query[0](*query[1]))
+            self._ask(*query)
             return
         reason = effects.of_call(callee, args, kwargs)
         if reason is not None:
@@ -220,11 +310,57 @@ class Captures:
         self.older.draws.called(callee, args)
         if args and effects.edits_its_owner(callee):
             self.edit(args[0])
-        elif not effects.ignores_contents(callee):
-            self.whole([*args, *kwargs.values()])
-            path = self.older.path(args[0]) if args and hasattr(callee, "__objclass__") else None
-            if path and effects.has_hidden_state(args[0]):
-                self.tracer.effect(f"it uses {path.text}, whose state is hidden")
+        elif reason is None and not effects.ignores_contents(callee):
+            given = [x for x in (*args, *kwargs.values()) if type(x) not in _SIMPLE]
+            if given:
+                self._hand_over(callee, given)
+
+    def _ask(self, query: Any, args: Any) -> None:
+        try:
+            answer = query(*args)
+        except Exception as error:
+            self.tracer.effect(f"it goes on after a {type(error).__name__}")
+        else:
+            self.cached(query, args, {}, answer)
+
+    def _hand_over(self, callee: Any, given: list[Any]) -> None:
+        self.whole(given)
+        if effects.may_call_back(callee):
+            for value in given:
+                self._may_run(value)
+        for value in walker.walk(given, _held) if callee is copy.deepcopy else given:
+            if (text := self.older.draws.text(value)) is not None:
+                self.older.root(value, text)
+            path = self.older.path(value)
+            if path is not None and _has_hidden_state(value):
+                self.older.compare(value, path)
+
+
+def _state(value: Any) -> dict[str, Any]:
+    is_open = not issubclass(type(value), Tensor) and objects.has_state(value)
+    return walker.attributes(value) if is_open else {}
+
+
+def _held(value: Any) -> list[Any]:
+    """The items and the attributes of `value`."""
+    return [*(walker.items(value) or ()), *_state(value).values()]
+
+
+def _has_hidden_state(value: Any) -> bool:
+    """Whether a method of this older object may depend on something that is not guarded yet."""
+    kind = type(value)
+    if issubclass(kind, np.ndarray | Tensor | weakref.ref) or walker.items(value) is not None:
+        return False
+    if issubclass(kind, GENERATORS):
+        return True
+    return objects.is_opaque(value) and not objects.exports_memory(value)
+
+
+def _is_same_state(first: Any, second: Any) -> bool:
+    """Whether two results of one getter lead to the same older objects."""
+    if type(first) is np.ndarray and type(second) is np.ndarray:
+        return owner_of(first) is owner_of(second)
+    return first is second or callable(first) or issubclass(type(first), np.generic | np.dtype)
 
 
 def _is_stored(owner: Any, name: str) -> bool:
@@ -232,5 +368,6 @@ def _is_stored(owner: Any, name: str) -> bool:
     static = getattr_static(owner, name, ABSENT)
     if static is ABSENT:
         return not hasattr(type(owner), "__getattr__")
-    own = not isinstance(owner, type) and objects.own_attributes(owner).get(name, ABSENT) is static
+    is_class = issubclass(type(owner), type)
+    own = not is_class and walker.instance_dict(owner).get(name, ABSENT) is static
     return own or not hasattr(type(static), "__get__") or objects.is_slot(static)

@@ -1,11 +1,20 @@
-"""Which calls, among those that are not followed, a replay may leave out; and random draws."""
+"""Which calls, among those that are not followed, a replay may leave out.
 
+Only those that are known to compute from their arguments alone. Anyone else's Python is followed,
+so these are in NumPy, SciPy, the engine, or a few modules of the standard library.
+"""
+
+import inspect
+import io
 import logging
-import pickle
+import os
+import pprint
 import random
+import re
 import warnings
-import weakref
-from collections import deque
+from collections import defaultdict, deque
+from contextvars import ContextVar
+from functools import lru_cache, partial
 from pathlib import PurePath
 from types import FunctionType
 from typing import Any
@@ -13,64 +22,103 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.authors import Author, author, package_of
+from autodiff.overloads.private import private
 from autodiff.overloads.table import name_of
-from gradients.errors import (
-    ENGINE,
-    INSTALLED,
-    NUMERIC,
-    Site,
-    author_of,
-    calling_frame,
-    calling_site,
-)
+from gradients.errors import ENGINE, NUMERIC, author_of, calling_frame
 
 _PURE_MODULES = frozenset(
     """builtins math cmath operator _operator itertools functools _functools collections
     _collections copy copyreg dataclasses typing numbers abc _abc enum re contextlib string inspect
     types textwrap fractions decimal statistics bisect _bisect heapq _heapq weakref _weakref json
     struct _struct hashlib _hashlib zlib array pprint reprlib keyword unicodedata posixpath
-    contextvars _contextvars warnings importlib random _random""".split()  # noqa: SIM905
+    contextvars _contextvars warnings _warnings importlib random _random""".split()  # noqa: SIM905
 )
-_IMPURE_NAMES = frozenset(
-    """print input open exec eval globals breakpoint warn warn_explicit load loadtxt genfromtxt
-    fromfile fromregex memmap save savez savez_compressed savetxt tofile dump loadmat savemat
-    seterr""".split()  # noqa: SIM905
+_EXCEPTIONS = frozenset(
+    map(id, (print, input, exec, eval, globals, breakpoint, warnings.warn, warnings.warn_explicit))
+) | frozenset(map(id, (pprint.pprint, pprint.pp, random.SystemRandom, np.seterr, np.random.seed)))
+_PURE_ROOMS = (
+    "tape",
+    "transforms",
+    "overloads",
+    "follow",
+    "compiler",
+    "devices",
+    "debug",
+    "wrapper",
 )
+_FILE_MODULES = ("scipy.io", "scipy.datasets", "numpy.lib.npyio", "numpy.lib.format")
+_FILE_WORDS = re.compile(r"file|fname|^fid$|^dump$")
 _EDITS = frozenset(
     """append appendleft extend extendleft insert pop popleft popitem remove clear sort reverse
     rotate update setdefault add discard""".split()  # noqa: SIM905
 )
-_SEEDED = (np.random.default_rng, np.random.RandomState, np.random.SeedSequence, random.Random)
-_GUARDED = (list, tuple, dict, set, deque, np.ndarray, np.generic, np.dtype, np.ufunc, weakref.ref)
 _LEVELS = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}
+_PATH_TEXT = ("join", "split", "splitext", "basename", "dirname", "normpath", "isabs")
 
-GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_error_state = private("numpy._core.umath._extobj_contextvar")
+error_state = _error_state.get if _error_state else object
+"""Returns the same object for as long as `np.geterr()` stays, in a twentieth of the time."""
+
+
+def stops_at_errors() -> bool:
+    """Whether NumPy is set to act on floating-point errors, which compiled code does not notice."""
+    return not {"ignore", "warn"}.issuperset(np.geterr().values())
 
 
 def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     """Why this call has to be made every time, if it has to."""
-    who, name = author(callee), getattr(callee, "__name__", "")
+    who, given = author(callee), (*args, *kwargs.values())
     is_container_method = getattr(callee, "__objclass__", None) in (list, dict, set, deque)
     if is_container_method or callee is logging.getLogger or _only_names_a_file(callee):
         return None
     if callee is warnings.warn and author_of[calling_frame(ENGINE).f_code.co_filename] == NUMERIC:
         return None  # NumPy's and SciPy's own, such as a deprecation: the recording issues it
-    if name in _IMPURE_NAMES or who is Author.COMPILED:
+    if id(callee) in _EXCEPTIONS or not _is_pure(callee, who, given):
         return f"it calls {name_of(callee)}"
-    if who is Author.STANDARD and package_of(callee) not in _PURE_MODULES:
-        return f"it calls {name_of(callee)}"
-    seeds = callee in _SEEDED or (
-        isinstance(callee, type) and issubclass(callee, np.random.BitGenerator)
-    )
-    if seeds and all(seed is None for seed in (*args, *kwargs.values())):
-        return f"it calls {name_of(callee)} without a seed"
-    if callee is np.errstate and "raise" in kwargs.values():
+    # These read the system's entropy where `draws` does not see it.
+    reseeds = getattr(callee, "__name__", "") == "seed"
+    if reseeds or callee is random.Random or callee is np.random.RandomState:
+        if all(seed is None for seed in given[reseeds:]):
+            return f"it calls {name_of(callee)} without a seed"
+    if callee is np.errstate and _asks_to_stop(given):
         return "it asks NumPy to raise floating-point errors"
-    if name == "seed" and not isinstance(
-        next(iter(args), None), np.random.RandomState | random.Random
-    ):
-        return "it seeds a global random generator"
     return None
+
+
+def _is_pure(callee: Any, who: Author, given: tuple[Any, ...]) -> bool:
+    if who is Author.STANDARD:
+        return package_of(callee) in _PURE_MODULES
+    if who is Author.NUMERIC:
+        named = any(issubclass(type(x), str | bytes | os.PathLike | io.IOBase) for x in given)
+        return not (named and takes_a_file(callee))
+    if who is Author.ENGINE:
+        package, _, rest = str(getattr(callee, "__module__", "")).partition(".")
+        if type(callee) is FunctionType:  # a public name hides its room
+            package, _, rest = callee.__globals__["__name__"].partition(".")
+        return package != "autodiff" or not rest or rest.startswith(_PURE_ROOMS)
+    return who is Author.PYTHON
+
+
+@lru_cache(maxsize=1024)
+def takes_a_file(callee: Any) -> bool:
+    """Whether a callable of NumPy's or SciPy's is for files, by its module, name or parameters."""
+    if str(getattr(callee, "__module__", "")).startswith(_FILE_MODULES):
+        return True
+    source = inspect.unwrap(callee.__new__ if isinstance(callee, type) else callee)
+    code = getattr(source, "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    return any(map(_FILE_WORDS.search, (getattr(callee, "__name__", ""), *names)))
+
+
+def _asks_to_stop(modes: Any) -> bool:
+    return any(type(mode) is str and mode not in ("ignore", "warn") for mode in modes)
+
+
+def may_call_back(callee: Any) -> bool:
+    """Whether this callable of the standard library may call a function that it is given."""
+    if author(callee) is not Author.STANDARD or callee is partial:
+        return False
+    return callee is defaultdict or package_of(callee) not in ("builtins", "collections")
 
 
 def edits_its_owner(callee: Any) -> bool:
@@ -82,68 +130,35 @@ def ignores_contents(callee: Any) -> bool:
     return callee in (len, id, callable, isinstance, issubclass, type, super, range)
 
 
-def has_hidden_state(owner: Any) -> bool:
-    """Whether a compiled method of this older object may depend on something unguarded."""
-    if isinstance(owner, _GUARDED + GENERATORS) or package_of(type(owner)) in ("re", "builtins"):
-        return hasattr(owner, "__next__")
-    return not hasattr(owner, "__dict__") or author(type(owner)) is not Author.PYTHON
-
-
 def deciding_query(callee: Any, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
     """A function and its arguments, such that while its answer stays the call may be left out."""
-    if callee is np.geterr or (callee is np.seterr and "raise" not in (*args, *kwargs.values())):
+    if callee is np.geterr or (
+        callee is np.seterr and not _asks_to_stop((*args, *kwargs.values()))
+    ):
         return np.geterr, ()
-    if callee is logging.Logger.getEffectiveLevel or callee is logging.Logger.isEnabledFor:
-        return callee, (*args, *kwargs.values())
+    if _only_looks_up(callee):
+        return partial(callee, **kwargs) if kwargs else callee, args
     level = _LEVELS.get(callee) if type(callee) is FunctionType else None
     if level is not None and not args[0].isEnabledFor(level):
         return logging.Logger.isEnabledFor, (args[0], level)
     return None
 
 
+def _only_looks_up(callee: Any) -> bool:
+    """Whether it is a cheap question about the state of the process."""
+    if type(callee) is not FunctionType:
+        return callee is ContextVar.get
+    if callee.__globals__ is vars(os.path):
+        return callee.__name__ not in _PATH_TEXT
+    return callee.__code__.co_qualname == "singledispatch.<locals>.dispatch" or callee in (
+        os.getenv,
+        logging.Logger.getEffectiveLevel,
+        logging.Logger.isEnabledFor,
+        np.get_printoptions,
+    )
+
+
 def _only_names_a_file(callee: Any) -> bool:
     if isinstance(callee, type):
         return issubclass(callee, PurePath)
     return getattr(callee, "__qualname__", "").startswith("PurePath")
-
-
-class Draws:
-    """Older random generators. A draw shows as a change of state, whatever code made it."""
-
-    def __init__(self) -> None:
-        self._watched: dict[int, tuple[Any, str, bytes | None]] = {}
-        self._sites: dict[int | None, Site] = {}  # where each was first used; None for any
-        self.watch(np.random.mtrand._rand, "np.random")
-
-    def watch(self, generator: Any, text: str) -> None:
-        if id(generator) not in self._watched:
-            self._watched[id(generator)] = generator, text, _state_of(generator)
-
-    def touched(self, owner: Any, name: str) -> None:
-        if id(owner) in self._watched:
-            self._sites.setdefault(id(owner), calling_site(INSTALLED))
-        elif owner is np.random or owner is random or name == "rvs":
-            self._sites.setdefault(None, calling_site(INSTALLED))
-
-    def called(self, callee: Any, args: Any) -> None:
-        package = package_of(callee)
-        if package in ("random", "_random"):
-            # Not watched from the start: other threads, such as Dask's, draw from it all the time.
-            self.watch(random._inst, "random")  # type: ignore[attr-defined]
-        if args and id(args[0]) in self._watched:
-            self.touched(args[0], "")
-            if package == "copy":  # draws from the copy depend on a state that no guard sees
-                self._watched[id(args[0])] = (*self._watched[id(args[0])][:2], None)
-
-    def first(self) -> tuple[str, Site | None] | None:
-        """A generator that has been drawn from, and where, if that is known."""
-        for generator, text, state in self._watched.values():
-            if state is None or _state_of(generator) != state:
-                return text, self._sites.get(id(generator)) or self._sites.get(None)
-        return None
-
-
-def _state_of(generator: Any) -> bytes | None:
-    if isinstance(generator, random.SystemRandom):
-        return None
-    return pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)

@@ -1,12 +1,15 @@
 """Guards: one generated function that checks a call against a recording and fetches its arrays."""
 
+import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.follow.swaps import unswapped_code
+from autodiff.tape import walker
 from autodiff.tape.adoption import owner_of
+from autodiff.tape.context import unfollowed
 from autodiff.tape.tensor import address
 
 ABSENT = object()
@@ -34,6 +37,8 @@ class Guards:
             "address": address,
             "array": np.array,
             "can_write": _can_write,
+            "items": walker.items,
+            "keys": walker.keys,
             "ndarray": np.ndarray,
             "owner_of": owner_of,
             "unswapped_code": unswapped_code,
@@ -66,10 +71,14 @@ class Guards:
         equal = f"{v} == {c}" if is_known_by_equality(value) else f"repr({v}) == repr({c})"
         self.require(f"{v} is {c} or type({v}) is type({c}) and {equal}", path)
 
-    def like(self, path: Path, array: np.ndarray, strides: bool = True) -> None:
+    def like(self, path: Path, array: np.ndarray) -> None:
         v, dtype = path.name, self.name(array.dtype)
         condition = f"type({v}) is ndarray and {v}.shape == {array.shape} and {v}.dtype == {dtype}"
-        self.require(condition + f" and {v}.strides == {array.strides}" * strides, path)
+        self.require(f"{condition} and {v}.strides == {array.strides}", path)
+
+    def unchanged(self, path: Path, value: Any, snapshot: Callable[[Any], Any]) -> None:
+        taken = self.name(snapshot(value))
+        self.require(f"{self.name(snapshot)}({path.name}) == {taken}", path)
 
     def compile(self, inputs: list[str]) -> Check:
         body = "".join(f"        {line}\n" for line in self._lines)
@@ -86,6 +95,16 @@ class Guards:
 
 def listed(expressions: Any) -> str:
     return "".join(f"{expression}, " for expression in expressions)
+
+
+def pickled(value: Any) -> bytes:
+    return unfollowed(pickle.dumps, value)  # type: ignore[no-any-return]
+
+
+def exported(value: Any) -> Any:
+    """What NumPy finds behind a buffer or an array interface."""
+    array = unfollowed(np.asarray, value)
+    return array.shape, array.dtype, array.tobytes()
 
 
 def is_known_by_equality(value: Any) -> bool:

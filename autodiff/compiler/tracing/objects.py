@@ -5,57 +5,103 @@ import os
 import sys
 from collections.abc import Iterator
 from enum import Enum
-from functools import lru_cache
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from functools import cached_property, lru_cache
+from logging import Logger
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, Generic
 
-from autodiff.follow.authors import Author, author
+from autodiff.follow.authors import Author, author, is_generated
+from autodiff.tape import walker
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _GLOBAL_USES = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+# The special methods through which Python gets at an object's contents, with no load or call.
+_READERS = tuple(
+    f"__{name}__"
+    for name in """getitem iter len contains bool float int index complex neg abs lt gt add radd sub
+    rsub mul rmul truediv rtruediv pow matmul rmatmul and or""".split()  # noqa: SIM905
+)
+_INTERFACES = ("__array_interface__", "__array_struct__")
+# Compiled classes whose instances never change in a way that a computation could see.
+_UNCHANGING = frozenset({"SuperLU", "cKDTree", "Match", "Struct", "lock", "RLock", "ellipsis"})
 
 
 def has_state(value: Any) -> bool:
-    """Whether `value` is an instance with attributes of its own."""
-    if isinstance(value, type | ModuleType | FunctionType | Enum):
+    """Whether `value` is an instance with attributes of its own that a computation may read."""
+    kind = type(value)
+    if issubclass(kind, type | ModuleType | FunctionType | Enum | Logger):
         return False
-    return type(value) is SimpleNamespace or bool(
-        type(value).__flags__ & _HEAP_TYPE and state_names(value)
-    )
+    if kind is SimpleNamespace or walker.instance_dict(value):
+        return True
+    return _is_python_class(kind) and bool(walker.attributes(value))
+
+
+def _is_python_class(cls: type) -> bool:
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def _compiled_bases(kind: type) -> list[type]:
+    plain = (object, Generic, SimpleNamespace)
+    return [cls for cls in kind.__mro__ if cls not in plain and not _is_python_class(cls)]
 
 
 def is_record(value: Any) -> bool:
     """Whether `value` is known by its class and attributes, so that an equal one may replace it."""
-    bases = [cls for cls in type(value).__mro__ if cls not in (object, Generic, SimpleNamespace)]
-    return has_state(value) and not any(cls.__flags__ & _IMMUTABLE_TYPE for cls in bases)
+    return has_state(value) and not _compiled_bases(type(value))
 
 
-def state_names(value: Any) -> list[str]:
-    slots = [
-        name
-        for cls in type(value).__mro__
-        if "__slots__" in vars(cls)
-        for name, member in vars(cls).items()
-        if type(member).__name__ == "member_descriptor"
-    ]
-    return [*own_attributes(value), *slots]
+def is_opaque(value: Any) -> bool:
+    """Whether `value` may have changing state that is neither an attribute nor an item."""
+    kind = type(value)
+    if issubclass(kind, type | ModuleType | Enum) or callable(value):
+        return False
+    bases = _compiled_bases(kind)
+    if not bases or any(cls.__name__ in _UNCHANGING for cls in bases):
+        return False
+    # By Python's convention, what is hashed by its value does not change.
+    return kind.__hash__ is None or kind.__eq__ is object.__eq__
 
 
-def own_attributes(value: Any) -> Any:
+@lru_cache(maxsize=256)
+def unfollowed_readers(kind: type) -> tuple[Any, ...]:
+    """The special methods of `kind` that read an instance in code which is not followed."""
+    methods = (vars(cls).get(name) for cls in kind.__mro__[:-1] for name in _READERS)
+    return tuple(method for method in methods if method is not None and not _is_followed(method))
+
+
+def _is_followed(function: Any) -> bool:
+    if type(function) is not FunctionType:
+        return False
+    return author(function) is not Author.STANDARD and not is_generated(function)
+
+
+def exports_memory(value: Any) -> bool:
+    """Whether NumPy can get numbers out of `value` without running code that is followed."""
+    kind = type(value)
+    if issubclass(kind, type | ModuleType | FunctionType):
+        return False
+    if any(hasattr(kind, name) or name in walker.instance_dict(value) for name in _INTERFACES):
+        return True
+    if hasattr(kind, "__array__"):
+        return not _is_followed(kind.__array__)
     try:
-        return object.__getattribute__(value, "__dict__")  # not through __getattr__
-    except AttributeError:
-        return {}
+        memoryview(value).release()
+    except (TypeError, ValueError, BufferError):
+        return False
+    return True
 
 
 def is_slot(member: Any) -> bool:
-    return type(member).__name__ in ("member_descriptor", "getset_descriptor", "_tuplegetter")
+    return type(member) is MemberDescriptorType or type(member).__name__ == "_tuplegetter"
 
 
-def is_standard_collection(value: Any) -> bool:
-    """Whether Python code that is not followed serves the items of `value`, as in a UserDict."""
-    method = getattr(type(value), "__getitem__", None)
-    return type(method) is FunctionType and author(method) is Author.STANDARD
+def is_unfollowed_getter(member: Any) -> bool:
+    """Whether this member of a class computes an attribute in code that is not followed."""
+    kind = type(member)
+    if callable(member) or is_slot(member) or issubclass(kind, classmethod | cached_property):
+        return False
+    getter = member.fget if issubclass(kind, property) else getattr(kind, "__get__", None)
+    return getter is not None and not _is_followed(getter)
 
 
 def is_users(holder: type | ModuleType) -> bool:
@@ -102,3 +148,6 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _steps(constant)
+
+
+own_attributes, state_names = walker.instance_dict, walker.attributes

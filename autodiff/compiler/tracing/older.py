@@ -2,42 +2,49 @@
 
 Each *older* object is reached by a path from an argument, a global or a closure cell. An array at
 the end of a path becomes an input; any other value is guarded. Containers and functions are walked
-at once, other objects as `captures` hears of loads of their attributes.
+at once, other objects as `captures` hears of loads of their attributes. What cannot be walked is
+compared as a whole at each call, and what cannot even be compared makes the function run eagerly.
 """
 
-import array as typed_array
 import os
 import sys
 import weakref
-from collections import Counter, deque
-from collections.abc import Callable, MappingView
+from collections import Counter
+from collections.abc import Callable, Iterator
+from enum import Enum
 from functools import partial
 from traceback import walk_stack
-from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.compiler.tracing import objects
-from autodiff.compiler.tracing.effects import GENERATORS, Draws
-from autodiff.compiler.tracing.guards import ABSENT, Guards, Path, is_known_by_equality
+from autodiff.compiler.tracing.draws import GENERATORS, Draws
+from autodiff.compiler.tracing.guards import (
+    ABSENT,
+    Guards,
+    Path,
+    exported,
+    is_known_by_equality,
+    pickled,
+)
+from autodiff.compiler.tracing.strided import Padding
 from autodiff.compiler.tracing.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.authors import Author, author, is_generated
 from autodiff.follow.numbers import varying
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
+from autodiff.tape import walker
 from autodiff.tape.adoption import adopt, lend, owner_of
 from autodiff.tape.context import context
 from autodiff.tape.node import Node
 from autodiff.tape.tensor import Tensor, address, wrap
 from gradients.regions import is_compact
 
-IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range, frozenset})
+IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range})
 _VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype, slice, os.PathLike)
-_MAPPINGS = (dict, MappingProxyType)
-_CONTAINERS = (list, tuple, deque, set, MappingView, *_MAPPINGS)
-_BUFFERS = (bytearray, memoryview, typed_array.array, np.void)
 _FEW = 8  # more atoms than this are compared as one list
 _CONVERSIONS = ("__bool__", "__index__", "__int__", "__hash__", "__float__", "__complex__")
 _VARIES = object()
@@ -51,7 +58,9 @@ class Input(NamedTuple):
 
     expression: str
     place: Place
+    data: Any  # in the recorded call
     origin: str | None  # the expression of the caller's own array, which a write has to reach
+    padding: Padding | None = None  # how that array lies in this one, unless they are the same
 
 
 class Older:
@@ -77,12 +86,20 @@ class Older:
         self._done.add(key)
         return new
 
-    def add_input(self, expression: str, data: Any, origin: str | None = None) -> Node:
+    def add_input(
+        self, expression: str, data: Any, origin: str | None = None, padding: Padding | None = None
+    ) -> Node:
         node = Node(data, (self.tracer,))
         place = self.tracer.fresh(data)
         self.tracer.settle(node, place)
-        self.inputs.append(Input(expression, place, origin))
+        self.tracer.inputs[place[0]] = data
+        self.inputs.append(Input(expression, place, data, origin, padding))
         return node
+
+    def pass_on(self, expression: str) -> int:
+        """The position among the inputs of an array that compiled code does not touch."""
+        self.add_input(expression, np.empty(0, np.uint8))
+        return len(self.inputs) - 1
 
     def varies(self, value: Any, text: str) -> bool:
         """Whether this is a number that has differed from one recording to another."""
@@ -122,7 +139,16 @@ class Older:
     def result(self, function: Callable[..., Any], args: Any, kwargs: Any, value: Any) -> None:
         """Guard the `value` of a cheap call, by making it again."""
         call = partial(function, *args, **kwargs)
-        self.capture(value, f"{self.guards.name(call)}()", f"{function.__name__}(...)")
+        name = getattr(call.func, "__name__", "a look-up")
+        self.capture(value, f"{self.guards.name(call)}()", f"{name}(...)")
+
+    def compare(self, value: Any, path: Path, snapshot: Callable[[Any], Any] = pickled) -> None:
+        """Guard the whole state of a value whose parts cannot be inputs."""
+        try:
+            if self.once(path, snapshot):
+                self.guards.unchanged(path, value, snapshot)
+        except Exception:
+            self.tracer.effect(f"it uses {path.text}, whose state is hidden")
 
     def _describe(self, value: Any, path: Path) -> None:
         guards, v, kind = self.guards, path.name, type(value)
@@ -135,19 +161,17 @@ class Older:
                 self.capture(lend(value), f"{v}._plain", path.text)
         elif issubclass(kind, np.ndarray):
             self._array(value, path)
-        elif objects.is_standard_collection(value):
-            self._members(value, path, *objects.state_names(value))
-        elif issubclass(kind, _CONTAINERS):
+        elif walker.items(value) is not None:
             self._container(value, path)
-        elif issubclass(kind, _BUFFERS):
-            guards.same(path, value)
-            self._bytes(value, path)
         elif kind is MethodType:
             self._members(value, path, "__func__", "__self__")
         elif kind is partial:
             self._members(value, path, "func", "args", "keywords")
         elif _is_compiled_method(value):
             self._members(value, path, "__name__", "__self__")
+        elif kind in weakref.ProxyTypes:
+            guards.same(path, value)
+            self.capture(value.__repr__.__self__, f"{v}.__repr__.__self__", path.text)
         elif objects.is_record(value):
             guards.same_type(path, value)
             if context.follower is not None:
@@ -155,9 +179,22 @@ class Older:
             if author(kind) is Author.ENGINE:
                 self._members(value, path, *[n for n in ("_function",) if hasattr(value, n)])
                 guards.same(path, value)
+            else:
+                self._contents(value, path)
         else:
             guards.same(path, value)
             self._singular(value, path)
+
+    def _contents(self, value: Any, path: Path) -> None:
+        """What operators, indexing and NumPy's conversions read without our hearing of it."""
+        readers = objects.unfollowed_readers(type(value))
+        if objects.exports_memory(value):
+            self.compare(value, path, exported)
+        elif any(type(reader) is not FunctionType for reader in readers):
+            if objects.is_opaque(value) and not issubclass(type(value), Iterator):
+                self.compare(value, path)
+        elif readers:  # the standard library's Python, as in a UserDict or a Fraction
+            self._members(value, path, *walker.attributes(value))
 
     def _singular(self, value: Any, path: Path) -> None:
         """What can change about an object that is known by its identity."""
@@ -172,6 +209,8 @@ class Older:
             self.draws.watch(value, path.text)
         elif issubclass(kind, weakref.ref):
             self.capture(value(), f"{path.name}()", f"{path.text}()")
+        elif not issubclass(kind, ModuleType | Enum):
+            self._contents(value, path)
 
     def _class(self, cls: type, path: Path) -> None:
         """Python finds special methods without a load that we would hear of."""
@@ -181,6 +220,8 @@ class Older:
                 self.guards.same(method, getattr(cls, name))
         for base in filter(objects.is_users, cls.__bases__):
             self.root(base, base.__name__)
+        for member in cls if issubclass(cls, Enum) else ():  # found by `Mode(1)`, or in a loop
+            self.root(member, f"{cls.__name__}.{member._name_}")
 
     def _members(self, owner: Any, path: Path, *names: str) -> None:
         self.guards.same_type(path, owner)
@@ -188,39 +229,37 @@ class Older:
             self.capture(getattr(owner, name), f"{path.name}.{name}", path.text)
 
     def _container(self, value: Any, path: Path) -> None:
-        guards, v, is_mapping = self.guards, path.name, isinstance(value, _MAPPINGS)
+        guards, v, kind = self.guards, path.name, type(value)
+        keys, items = walker.keys(value), list(walker.items(value) or ())
+        is_plain = kind in (list, tuple, dict)
+        row = path if is_plain else guards.fetch(f"list(items({v}))", path.text)
         guards.require(
-            f"type({v}) is {guards.name(type(value))} and len({v}) == {len(value)}", path
+            f"type({v}) is {guards.name(kind)} and len({row.name}) == {len(items)}", path
         )
-        if is_mapping:
-            guards.require(f"list({v}) == {guards.name(list(value))}", path)
-        labels = list(value) if is_mapping else range(len(value))
-        items = list(value.values() if is_mapping else value)
+        if keys is not None:
+            guards.require(f"{'list' if is_plain else 'keys'}({v}) == {guards.name(keys)}", path)
+            for key in filter(objects.has_state, walker.leaves(keys)):
+                self.root(key, f"a key of {path.text}")
         if not items or value is sys.modules:
             return
+        labels = range(len(items)) if keys is None else keys
         alike = len(items) > _FEW and all(
-            type(item) in IMMUTABLE or isinstance(item, np.number) for item in items
+            type(item) in IMMUTABLE or issubclass(type(item), np.number) for item in items
         )
-        row = path
-        if type(value) is not list and (alike or type(value) is not tuple):
-            row = guards.fetch(f"list({v}.values())" if is_mapping else f"list({v})", path.text)
+        if kind is dict or (alike and kind is tuple):
+            row = guards.fetch(f"list({v}.values())" if kind is dict else f"list({v})", path.text)
         if alike:
             kinds = guards.name(list(map(type, items)))
             same = f"{row.name} == {guards.name(items)} and list(map(type, {row.name})) == {kinds}"
             guards.require(same, path)
         for position, (label, item) in enumerate(zip(labels, items)):
             if not (alike and is_known_by_equality(item)):
-                self.capture(item, f"{row.name}[{position}]", f"{path.text}[{label!r}]")
+                self.capture(item, f"{row.name}[{position}]", f"{path.text}[{_shown(label)}]")
 
     def _array(self, array: np.ndarray, path: Path) -> None:
         guards, v, owner = self.guards, path.name, owner_of(array)
         if not (is_numeric(array) and is_numeric(owner) and is_compact(owner)):
-            self._members(array, path, "shape", "dtype", *objects.own_attributes(array))
-            guards.require(
-                f"ndarray.tobytes({v}) == {guards.name(np.ndarray.tobytes(array))}", path
-            )
-            for position, item in enumerate(array.flat if array.dtype == object else ()):
-                self.capture(item, f"{v}.flat[{position}]", path.text)
+            self._constant_array(array, path)
             return
         guards.like(path, array)
         if owner is not array:
@@ -232,9 +271,18 @@ class Older:
             storage.node = self.add_input(v, array, v)
             self.arrays.append((array, storage.node.place[0][0]))
 
-    def _bytes(self, buffer: Any, path: Path) -> None:
-        content = self.guards.name(bytes(memoryview(buffer)))
-        self.guards.require(f"bytes(memoryview({path.name})) == {content}", path)
+    def _constant_array(self, array: np.ndarray, path: Path) -> None:
+        """An array that cannot be an input is compared, with those that it holds: a mask, say."""
+        self.guards.same_type(path, array)
+        self.guards.unchanged(path, array, exported)
+        for position, item in enumerate(walker.items(array) or ()):
+            self.capture(item, f"{path.name}.flat[{position}]", path.text)
+        for name, held in walker.attributes(array).items():
+            expression = f"getattr({path.name}, {name!r})"
+            if type(held) is np.ndarray:
+                self._constant_array(held, self.guards.fetch(expression, path.text))
+            else:
+                self.capture(held, expression, path.text)
 
     def function(self, function: FunctionType) -> None:
         """The code of a function, its defaults, and what it names outside itself."""
@@ -284,6 +332,7 @@ class Older:
         self.objects[id(value)], varying[id(value)] = (value, path), current
 
     def close(self) -> None:
+        self.draws.close()
         for key in varying.keys() & self.objects.keys():
             del varying[key]
 
@@ -292,6 +341,10 @@ def needs_plain() -> bool:
     """Whether the running code is not followed, or owes Python a result of an exact type."""
     frames = (frame for frame, _ in walk_stack(sys._getframe()))
     return context.follower is None or any(f.f_code.co_name in _CONVERSIONS for f in frames)
+
+
+def _shown(key: Any) -> str:
+    return repr(key) if type(key) in IMMUTABLE or type(key) is tuple else "..."
 
 
 def _fill(cell: Any, value: Any) -> None:
@@ -313,4 +366,4 @@ def is_number(value: Any) -> bool:
 def _is_compiled_method(value: Any) -> bool:
     if type(value).__name__ not in ("builtin_function_or_method", "method-wrapper"):
         return False
-    return not isinstance(value.__self__, ModuleType | type | None)
+    return not issubclass(type(value.__self__), ModuleType | type | None)

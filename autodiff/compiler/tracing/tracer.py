@@ -41,6 +41,7 @@ class Tracer(Recorder):
         self.short_ways: ShortWays | None = None if selections else ShortWays(self)
         self.effects: list[tuple[str, Site]] = []
         self.written: set[int] = set()
+        self.inputs: dict[int, Array] = {}  # by buffer: the numbers that the call started from
         self.assigned: dict[Any, Place] = {}  # by Variable
         self.loop_depth = 0
         self.recording, self.alone = True, (self,)
@@ -106,6 +107,8 @@ class Tracer(Recorder):
                 self._make_copy(copy)
                 if len(copies) > _FEW:
                     self.trace.cut()
+        if buffer in self.inputs and buffer not in self.written:
+            self.inputs[buffer] = data.copy("K")
         self.written.add(buffer)
 
     def moved(self, node: Node) -> None:

@@ -1,0 +1,138 @@
+"""The result of a recorded call, and how a replay makes it again.
+
+As in plain Python, an array in it may be an argument, a captured array, another part of the
+result, or a view of one of those.
+"""
+
+from collections import defaultdict
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from autodiff.compiler.tracing.arguments import Arguments
+from autodiff.compiler.tracing.captures import Captures
+from autodiff.compiler.tracing.older import is_numeric
+from autodiff.compiler.tracing.selections import selected
+from autodiff.compiler.tracing.strided import View
+from autodiff.compiler.tracing.trace import Place
+from autodiff.tape import nests
+from autodiff.tape.adoption import owner_of, see
+from autodiff.tape.tensor import Tensor, data_of, node_of
+from autodiff.tape.variable import Variable
+from autodiff.tape.walker import ATOMS
+from gradients.errors import Site
+from gradients.regions import is_compact
+
+
+class Source(NamedTuple):
+    """A leaf of the result: one of a replay's outputs or inputs, or a view of it."""
+
+    is_input: bool
+    position: int
+    view: View | None = None
+
+
+class Constant(NamedTuple):
+    """A leaf that every replay returns as it is."""
+
+    value: Any
+
+
+class Results:
+    """The outputs of a recording. The last ones are the new values of the `assigned` Variables."""
+
+    def __init__(self, result: Any, captures: Captures, arguments: Arguments, site: Site) -> None:
+        self.outputs: list[Place] = []
+        self.values: list[Any] = []  # of the outputs, in the recorded call
+        self._tracer, self._older, self._arguments = captures.tracer, captures.older, arguments
+        self._taken = {item.place[0] for item in self._older.inputs}
+        self._callers = {item.place[0]: item for item in self._older.inputs if item.origin}
+        self._captured = {buffer for _, buffer in self._older.arrays}
+        leaves, self.nesting = nests.flatten(result)
+        leaves = list(map(see, leaves))
+        arrays = {id(x): x for x in leaves if type(x) is Tensor or is_numeric(x)}
+        sources = self._sources(list(arrays.values()))
+        self.leaves = [sources.get(id(leaf)) or self._constant(leaf, site) for leaf in leaves]
+        self.assigned = [each for each in self._tracer.assigned if each in captures.variables]
+        for variable in self.assigned:
+            self._output(self._tracer.assigned[variable], variable._plain)
+        self._tracer.cut()
+
+    def _constant(self, leaf: Any, site: Site) -> Constant:
+        is_older_variable = type(leaf) is Variable and self._older.path(leaf) is not None
+        is_scalar = issubclass(type(leaf), np.generic) and type(leaf) is not np.void
+        if not (type(leaf) in ATOMS or is_scalar or is_older_variable):
+            self._tracer.effect(f"it returns a {type(leaf).__name__}, not arrays and numbers", site)
+        return Constant(leaf)
+
+    def _sources(self, leaves: list[Any]) -> dict[int, Source]:
+        sources, by_owner = {}, defaultdict(list)
+        for leaf in leaves:
+            data = data_of(leaf)
+            if (source := self._of_the_caller(leaf, data)) is not None:
+                sources[id(leaf)] = source
+            else:
+                by_owner[id(owner_of(data) if type(data) is np.ndarray else leaf)].append(leaf)
+        for group in by_owner.values():
+            sources |= self._overlapping(group) or {
+                id(leaf): self._output(self._tracer.place_of(leaf), data_of(leaf)) for leaf in group
+            }
+        return sources
+
+    def _buffer(self, leaf: Any) -> int | None:
+        """The buffer that mirrors the memory of `leaf`. None for a constant."""
+        node = node_of(leaf) if type(leaf) is Tensor else None
+        if node is None or self._tracer not in node.tapes:
+            return None
+        return -1 if selected(node) else int(node.place[0][0])
+
+    def _of_the_caller(self, leaf: Any, data: Any) -> Source | None:
+        if type(data) is not np.ndarray:
+            return None
+        path, buffer = self._older.path(data), self._buffer(leaf)
+        if path is not None and (buffer is None or buffer in self._captured):
+            return Source(True, self._older.pass_on(path.name))
+        if buffer not in self._callers:
+            return None
+        item = self._callers[buffer]
+        _, view = self._arguments.located(item, data)
+        return Source(True, self._older.pass_on(str(item.origin)), view)
+
+    def _overlapping(self, group: list[Any]) -> dict[int, Source] | None:
+        """Leaves in one block of memory, if some of them overlap: views of one output."""
+        if len(group) == 1:
+            return None
+        first, data = group[0], data_of(group[0])
+        owner, buffers = owner_of(data), set(map(self._buffer, group))
+        bounds = sorted(byte_bounds(data_of(leaf)) for leaf in group)
+        if len(buffers) > 1 or all(low >= high for (_, high), (low, _) in pairwise(bounds)):
+            return None
+        if not (is_numeric(owner) and is_compact(owner)):
+            return None
+        if (buffer := buffers.pop()) is None:
+            place = self._tracer.trace.constant(owner)
+        elif buffer >= 0 and self._tracer.trace.sizes[buffer] == owner.nbytes:
+            place = self._tracer.part(self._tracer.place_of(first), data, owner)
+        else:
+            return None
+        whole = self._output(place, owner)
+        views = {id(leaf): data_of(leaf) for leaf in group}
+        return {
+            key: whole if view is owner else whole._replace(view=View.between(owner, view))
+            for key, view in views.items()
+        }
+
+    def _output(self, place: Place, data: Any) -> Source:
+        """An output is a whole buffer of its own, so that the caller's array can be that buffer."""
+        trace, array = self._tracer.trace, np.asarray(data)
+        whole = array.nbytes == trace.sizes[place[0]] and is_compact(array)
+        is_taken = place[0] in self._taken or place[0] in trace.constants
+        if is_taken or not whole or place[2].strides != array.strides:
+            place = self._tracer.copied(place, np.empty_like(array))
+        self._taken.add(place[0])
+        layout = trace.layout(place[2].shape, place[2].strides, array.dtype, type(data))
+        self.outputs.append((place[0], 0, layout))
+        self.values.append(array)
+        return Source(False, len(self.outputs) - 1)
