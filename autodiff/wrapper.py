@@ -6,6 +6,7 @@ from functools import update_wrapper
 from types import MethodType
 from typing import Any
 
+from autodiff.follow.scope import scoped
 from gradients.errors import refusal
 
 
@@ -23,7 +24,7 @@ class Transformed:
         self._run, self._function, self._options = run, function, options
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run(self._function, *self._options, args, kwargs)
+        return scoped(self._run, self._function, *self._options, args, kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)

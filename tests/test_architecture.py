@@ -14,10 +14,11 @@ import autodiff as ad
 ROOT = Path(__file__).parent.parent
 ROOMS = [
     ["gradients"],
-    ["autodiff.extras", "autodiff.wrapper"],
+    ["autodiff.extras"],
     ["autodiff.tape"],
     ["autodiff.overloads"],
     ["autodiff.follow"],
+    ["autodiff.wrapper"],
     ["autodiff.compiler"],
     ["autodiff.transforms"],
     [f"autodiff.{tool}" for tool in ("testing", "debug", "checkpoint", "devices", "parallel")],

@@ -1,7 +1,7 @@
 """The Follower: what each callee becomes during one outermost followed call."""
 
 from collections.abc import Callable
-from functools import _lru_cache_wrapper, cached_property, partial
+from functools import _lru_cache_wrapper, partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from autodiff.follow import hooks, library, swaps
 from autodiff.follow.authors import Author, author, constructor_author, is_generated
 from autodiff.follow.caches import call_cached
-from autodiff.follow.leftovers import Leftovers
 from autodiff.follow.reach import guard_adopted
 from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
 from autodiff.overloads.standins.base import STAND_INS
@@ -35,10 +34,7 @@ def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[...
         follower = Follower()
         try:
             context.follower = follower
-            result = run(follower, args, kwargs)
-            if outer is None:
-                follower.leftovers.clear_up()
-            return result
+            return run(follower, args, kwargs)
         except Exception as error:
             hidden = _refusal_behind(error)
             if hidden is None:
@@ -46,7 +42,11 @@ def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[...
             raise hidden from None
         finally:
             context.follower = outer
-            follower.finish()
+            try:
+                follower.finish()
+            except KeyboardInterrupt:
+                follower.finish()
+                raise
 
     return followed
 
@@ -75,8 +75,6 @@ class Follower:
             library.SETTLED.copy(),
             library.SETTLED.copy(),
         )
-        self.leftovers = Leftovers()
-        self.cached_properties: set[str] = set()
         self._swapped: list[FunctionType] = []
         self._memos: dict[Any, dict[Any, Any]] = {}
         if self.tracer is not None:
@@ -151,6 +149,8 @@ class Follower:
 
     def _twin(self, function: FunctionType) -> Any:
         twin = twin_of(swaps.unswapped_code(function), function.__globals__)
+        if context.scope is not None:
+            context.scope.called[function] = None
         if self.tracer is not None:
             self.tracer.captures.function(function)
             if isinstance(twin, str) and not is_generated(function):
@@ -168,8 +168,6 @@ class Follower:
             self.meet(related)
             if related in self.sourceless:
                 self.sourceless[cls] = self.sourceless[related]
-        members = list(vars(cls).items())
-        self.cached_properties.update(name for name, x in members if type(x) is cached_property)
         for function in swaps.implicit_methods(cls):
             if author(function) in (Author.PYTHON, Author.NUMERIC) and not is_generated(function):
                 twin = self._twin(function)

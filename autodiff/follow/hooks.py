@@ -83,24 +83,7 @@ def attributes(owner: Any, name: str) -> Any:
         return owner
     if kind not in follower.classes:
         follower.meet(kind)
-    if name in follower.cached_properties:
-        follower.leftovers.note_attribute(owner, name)
     return Attributes(owner, see) if adopting else owner
-
-
-def storing(owner: Any, name: str) -> Any:
-    """The owner in `owner.name = value`."""
-    if context.follower is not None:
-        context.follower.leftovers.note_attribute(owner, name)
-    return attributes(owner, name)
-
-
-def storing_item(container: Any) -> Any:
-    if type(container) is Tensor:
-        return container
-    if type(container) is dict and context.follower is not None:
-        context.follower.leftovers.note_dict(container)
-    return items(container)
 
 
 def private(owner: Any, name: str) -> Any:

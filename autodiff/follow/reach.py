@@ -71,7 +71,7 @@ def users_parts(value: Any) -> Iterable[Any] | None:
     """The parts of `value`, and the globals of a function, that are the user's and not ours."""
     kind = type(value)
     if kind is FunctionType and author(value) is Author.PYTHON:
-        return walker.parts(value) + _named(value.__code__, value.__globals__)
+        return walker.parts(value) + [space[name] for space, name in globals_named(value)]
     if issubclass(kind, type):
         is_open = author(value) is Author.PYTHON and _is_users(value)
     else:
@@ -84,19 +84,19 @@ def _is_users(cls: type) -> bool:
     return not files or any(author_of[file] == USER for file in files)
 
 
-def _named(code: CodeType, namespace: dict[str, Any]) -> list[Any]:
-    """The globals that `code` names, and the attributes that it may take of modules among them."""
+def globals_named(function: FunctionType) -> list[tuple[dict[str, Any], str]]:
+    """The globals that `function` names, and the attributes that it may take of modules there."""
     names: set[str] = set()
-    codes = [code]
+    codes = [function.__code__]
     while codes:
         names.update(codes[-1].co_names)
         codes += [inner for inner in codes.pop().co_consts if type(inner) is CodeType]
-    found, spaces, modules = [], [namespace], set()
+    found, spaces, modules = [], [function.__globals__], set()
     while spaces:
         space = spaces.pop()
-        for value in (space[name] for name in names if name in space):
-            found.append(value)
-            if type(value) is ModuleType and value not in modules:
+        for name in filter(space.__contains__, names):
+            found.append((space, name))
+            if type(value := space[name]) is ModuleType and value not in modules:
                 modules.add(value)
                 spaces.append(vars(value))
     return found

@@ -4,7 +4,7 @@
     a + b       ->  hooks.op_add(a, b)
     a += b      ->  a = hooks.op_iadd(a, b)
     a.b, a[i]   ->  hooks.attributes(a, "b").b, hooks.items(a)[i]
-    a.b += c    ->  hooks.updating(hooks.storing(a, "b")).b += c
+    a.b += c    ->  hooks.updating(hooks.attributes(a, "b")).b += c
     a           ->  hooks.see(a), once some plain array stands for a Tensor
     for x in a  ->  for x in hooks.loop(a)
     x, y = a    ->  x, y = hooks.unpacked(a, pattern)
@@ -160,14 +160,13 @@ class Rewriter(ast.NodeVisitor):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         hook = "private" if node.attr in _PRIVATE else "attributes"
-        hook = "storing" if isinstance(node.ctx, ast.Store) else hook
+        hook = "attributes" if isinstance(node.ctx, ast.Store) else hook
         name = _at(node.value, ast.Constant(node.attr))
         owner = _call(node.value, hook, self._operand(node.value), name)
         return _at(node, ast.Attribute(owner, node.attr, node.ctx))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        hook = "storing_item" if isinstance(node.ctx, ast.Store) else "items"
-        owner = _call(node.value, hook, self._operand(node.value))
+        owner = _call(node.value, "items", self._operand(node.value))
         return _at(node, ast.Subscript(owner, self.visit(node.slice), node.ctx))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:

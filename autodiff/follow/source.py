@@ -15,7 +15,6 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -25,6 +24,8 @@ from autodiff.follow.rewrite import PLACEHOLDER, Rewriter
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _SCRATCH = "<autodiff.follow.source>"  # the file name of our compiles; equality ignores it
+# The import has shown any SyntaxWarning already.
+_QUIET = ("ignore", None, Warning, re.compile(re.escape(_SCRATCH)), 0)
 
 # By the id of a code object, while it lives.
 _twins: dict[int, CodeType | str] = {}
@@ -37,9 +38,14 @@ def twin_of(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
         return code
     found = _twins.get(id(code))
     if found is None:
-        with _quietly():
-            found = _twins.setdefault(id(code), _find_twin(code, namespace))
         finalize(code, _twins.pop, id(code), None).atexit = False
+        filters: Any = warnings.filters  # catch_warnings would mute other threads
+        try:
+            filters.insert(0, _QUIET)
+            found = _twins.setdefault(id(code), _find_twin(code, namespace))
+        finally:
+            if _QUIET in filters:
+                filters.remove(_QUIET)
     return found
 
 
@@ -50,19 +56,6 @@ def is_rewritten(code: CodeType) -> bool:
 def original_of(code: CodeType) -> CodeType:
     """The code as its author compiled it, or an equal of it."""
     return REWRITTEN.get(id(code)) or code
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The import has shown any SyntaxWarning already. catch_warnings would mute other threads."""
-    filters: Any = warnings.filters
-    ours = ("ignore", None, Warning, re.compile(re.escape(_SCRATCH)), 0)
-    filters.insert(0, ours)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):
-            filters.remove(ours)
 
 
 def _find_twin(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
@@ -173,8 +166,8 @@ def _pair(
             constant = _pair(matches.get(id(constant)), constant, filename, pairs)
         constants.append(hooks if type(constant) is str and constant == PLACEHOLDER else constant)
     twin = after.replace(co_consts=tuple(constants), co_filename=filename)
-    REWRITTEN[id(twin)] = before and before.replace(co_filename=filename)
     finalize(twin, REWRITTEN.pop, id(twin), None).atexit = False
+    REWRITTEN[id(twin)] = before and before.replace(co_filename=filename)
     if before is not None and before.co_freevars == twin.co_freevars:
         pairs[before] = twin
     return twin

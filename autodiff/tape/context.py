@@ -2,12 +2,16 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from functools import wraps
+from typing import Any, ParamSpec, Self, TypeVar
 
 from autodiff.tape import memory
 from autodiff.tape.node import Recorder
 from gradients.errors import AutodiffError
 from gradients.operation import ForwardOperation
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Monitor:
@@ -42,6 +46,9 @@ class _Context(threading.local):
         # Set by the layers above: the call follower, and the compiler's tracer.
         self.follower: Any = None
         self.tracer: Any = None
+        # The outermost call of a transform, and what its Tensors refer to: see `follow.scope`.
+        self.scope: Any = None
+        self.mark: object = None
         # Plain arrays that stand for Tensors, by the id of the array that owns their memory.
         self.adopted: dict[int, Any] = {}
         # Storages whose plain memory was handed to library code, by the same key.
@@ -74,16 +81,65 @@ adopting: set[int] = set()
 def enter(recorder: Recorder) -> None:
     memory.keep_freed_memory()
     memory.collect_rarely()
+    recorder.mark = context.mark
     context.recorders.append(recorder)
     open_recorders.append(recorder)
 
 
 def leave(recorder: Recorder) -> None:
-    context.recorders.remove(recorder)
-    open_recorders.remove(recorder)
+    """The reverse of `enter`. It may be repeated, if it was interrupted."""
+    recorder.mark = None
+    for recorders in (selecting, open_recorders, context.recorders):
+        if recorder in recorders:
+            recorders.remove(recorder)
+    _settle()
+
+
+def _settle() -> None:
     if not open_recorders:
         memory.collect_as_usual()
     release_adopted()
+
+
+def state() -> tuple[Any, ...]:
+    """What `restore` needs."""
+    c = context
+    return c.recorders[:], c.monitors[:], c.follower, c.tracer, c.escapes
+
+
+def restore(before: tuple[Any, ...]) -> None:
+    """Go back to an earlier `state` of this thread, after an exception.
+
+    Ctrl-C can cut any `finally` short, so the calls that users make end with this as well.
+    """
+    recorders, monitors, context.follower, context.tracer, context.escapes = before
+    for recorder in [r for r in context.recorders if r not in recorders]:
+        recorder.recording = False
+        leave(recorder)
+    for monitor in [m for m in context.monitors if m not in monitors]:
+        Monitor.__exit__(monitor)
+    _settle()
+
+
+def restoring(function: Callable[P, R]) -> Callable[P, R]:
+    """Decorator: if the call raises, the thread's state is as it was."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        before = state()
+        try:
+            return function(*args, **kwargs)
+        except BaseException:
+            restore(before)
+            raise
+
+    return call
+
+
+def will_call_back() -> None:
+    """A rule may run the user's code again, so the Tensors that it closes over have to stay."""
+    for recorder in context.recorders:
+        recorder.calls_back = True
 
 
 def release_adopted() -> None:

@@ -1,16 +1,17 @@
 """GradientTape: the public face of a recording."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Literal, NoReturn, Self
+from weakref import ref
 
 import numpy as np
 
 from autodiff.tape import nests
 from autodiff.tape.adoption import see
 from autodiff.tape.backward import backward, with_values
-from autodiff.tape.context import context, enter, leave
+from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts import refuse_doubts
 from autodiff.tape.forward import as_operand
 from autodiff.tape.jacobians import jacobian_blocks
@@ -28,6 +29,30 @@ from gradients.rules.arithmetic import cast
 from gradients.rules.shapes import copy
 
 Unconnected = Literal["none", "zero"]
+
+
+class _SureExit:
+    """The `__exit__` of a tape. The tape is left even if Ctrl-C comes just as that call starts.
+
+    A `with` statement looks the method up before it enters, and drops it when it is over.
+    """
+
+    def __init__(self, method: Callable[..., None]) -> None:
+        self.method = method
+
+    def __get__(self, tape: Any, owner: Any = None) -> Callable[..., None]:
+        if tape is None:
+            return self.method
+        bound = partial(self.method, tape)
+        if not tape._open and context.scope is None:  # a scope restores the state by itself
+            tape._when_dropped = ref(bound, partial(_leave_if_open, ref(tape)))
+        return bound
+
+
+def _leave_if_open(reference: "ref[GradientTape]", dropped: Any) -> None:
+    tape = reference()
+    if tape is not None and tape._open:
+        tape._leave()
 
 
 class GradientTape:
@@ -80,11 +105,19 @@ class GradientTape:
             context.tracer.uses_rules(self._registry)
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def _leave(self) -> None:
         recording = self._recording
-        self._open = recording.recording = False
+        recording.recording = False
         recording.stand_in = None if self._spent else recording.missed
         leave(recording)
+        self._open, self._when_dropped = False, None
+
+    @_SureExit
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        recording = self._recording
+        self._leave()
+        while self._persistent and recording.on_pause:
+            recording.on_pause.pop()()
         if isinstance(error, Exception) and not isinstance(error, AutodiffError):
             if isinstance(error.__cause__, AutodiffError):
                 raise error.__cause__ from None  # NumPy wrapped our refusal in its ValueError
@@ -126,6 +159,7 @@ class GradientTape:
         recording.watched[id(tensor)] = tensor, [node]
         return tensor
 
+    @restoring
     def gradient(
         self,
         target: Any,
@@ -153,6 +187,7 @@ class GradientTape:
         results = map(partial(_result, unconnected_gradients), grads, blanks)
         return nesting.unflatten(_missed_by(absent, result) for result in results)
 
+    @restoring
     def jacobian(
         self, target: Any, sources: Any, unconnected_gradients: Unconnected = "none"
     ) -> Any:
@@ -168,6 +203,7 @@ class GradientTape:
         results = map(partial(_result, unconnected_gradients), blocks, blanks)
         return nesting.unflatten(_missed_by(absent, result) for result in results)
 
+    @restoring
     def batch_jacobian(
         self, target: Any, source: Any, unconnected_gradients: Unconnected = "none"
     ) -> Any:

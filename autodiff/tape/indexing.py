@@ -191,7 +191,7 @@ def write(
     for tape in tapes:
         tape.before_write(nodes[0], storage.data)
     if nodes[0] is not None:
-        _rescue_saved_values(nodes[0])
+        rescue_saved_values(nodes[0])
     if tapes and context.lent:
         adopt_if_lent(storage)
     attrs = {"index": index, "window": window}
@@ -208,7 +208,7 @@ def write(
     storage.node = written._node if type(written) is Tensor else None
 
 
-def _rescue_saved_values(version: Node) -> None:
+def rescue_saved_values(version: Node) -> None:
     """Give each saved value that lies in this memory a copy of its own."""
     views = [alias() for alias in version.aliases] if version.aliases else ()
     for node in dict.fromkeys([version, *views]) if views else (version,):

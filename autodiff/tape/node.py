@@ -1,6 +1,6 @@
 """Nodes, the immutable values of the recorded graph, and the recorders that watch them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import ref
 
@@ -60,6 +60,11 @@ class Recorder:
 
     def __init__(self) -> None:
         self.recording = False
+        self.mark: object = None  # what the Tensors that it makes get: see `follow.leaks`
+        self.calls_back = False  # its backward pass may run the user's function again
+        # For tapes: what to call when the block is left, and when no more answers will be given.
+        self.on_pause: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[], None]] = []
         # What a result carries instead of this recorder while this one is not recording.
         self.stand_in: Recorder | None = None
         self.refusal: AutodiffError | None = None

@@ -178,6 +178,7 @@ class Recording(Recorder):
         self.operations.append(op)
         tensor = _new(Tensor)
         tensor._plain, tensor._node, tensor._storage = result, node, None
+        tensor._mark = self.mark
         return tensor
 
     def constant(self, value: Array, kept: bool) -> Array:
@@ -215,6 +216,9 @@ class Recording(Recorder):
         self._copies.clear()
         self.watched.clear()
         self.roots.clear()
+        self.on_pause.clear()
+        while self.on_close:
+            self.on_close.pop()()
 
 
 def same_bytes(a: ndarray, b: ndarray) -> bool:

@@ -81,11 +81,12 @@ class Tensor:
         np.float64(5.0)
     """
 
-    __slots__ = ("__weakref__", "_node", "_plain", "_seen", "_storage")
+    __slots__ = ("__weakref__", "_mark", "_node", "_plain", "_seen", "_storage")
     __module__ = "autodiff"
 
     _plain: Array  # an ndarray, a NumPy scalar or a Python number
     _node: Node | None  # None for a constant; read it through `node_of`
+    _mark: object  # that of the transform under which it was made, or None: see `follow.leaks`
     _storage: Any
     _seen: Any  # the storage's node when `_node` was right
 
@@ -99,6 +100,7 @@ class Tensor:
             )
         self._plain = data if data.ndim or isinstance(value, np.ndarray) else data[()]
         self._node = self._storage = self._seen = None
+        self._mark = context.mark if type(self) is Tensor else None
 
     def numpy(self) -> Any:
         """A copy of the value as a plain NumPy array or scalar. No gradient flows through it."""
@@ -213,7 +215,18 @@ def wrap(data: Array, node: Node | None = None) -> Tensor:
     tensor._plain = data
     tensor._node = node
     tensor._storage = None
+    # A thread that the user's function started has no mark, but the tape has.
+    tensor._mark = context.mark or (node.tapes[0].mark if node and node.tapes else None)
     return tensor
+
+
+def alias(tensor: Tensor) -> Tensor:
+    """Another Tensor for the same value and memory, which belongs to no transform."""
+    twin = wrap(tensor._plain, tensor._node)
+    if type(tensor._plain) is np.ndarray:
+        twin._storage, twin._seen = storage_of(tensor), tensor._seen
+    twin._mark = None
+    return twin
 
 
 def dtype_of(data: Array) -> np.dtype:

@@ -36,7 +36,9 @@ _FROZEN_DICTS = (builtins.frozendict,) if hasattr(builtins, "frozendict") else (
 _MAPPINGS = (OrderedDict, dict, *_FROZEN_DICTS)
 _VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 _CONTAINERS = (list, tuple, deque, set, frozenset, slice, np.ndarray, MappingProxyType)
-_IMMUTABLE = (tuple, frozenset, slice, *_FROZEN_DICTS)
+FIXED = (tuple, frozenset, slice, MethodType, *_FROZEN_DICTS)
+"""Holders that cannot be edited. To change what one holds, it is `rebuilt`."""
+
 # Attributes that compiled getters serve, and that only find a value.
 _GETTERS: dict[type, tuple[str, ...]] = {
     FunctionType: ("__defaults__", "__kwdefaults__"),
@@ -103,6 +105,13 @@ def items(value: Any) -> Collection[Any] | None:
     if base in _MAPPINGS:
         return list(base.values(value))
     return list(value if base in _VIEWS else base.__iter__(value))
+
+
+def fixed_items(value: Any) -> Collection[Any] | None:
+    """What one of the `FIXED` holders holds. None for any other object."""
+    if type(value) is MethodType:
+        return value.__func__, value.__self__
+    return items(value) if issubclass(type(value), FIXED) else None
 
 
 def keys(value: Any) -> list[Any] | None:
@@ -251,12 +260,12 @@ def rebuilt(container: Any, new: list[Any]) -> Any:
         twin = np.ndarray.copy(container)
     else:
         try:
-            twin = base.__new__(kind, content) if base in _IMMUTABLE else base.__new__(kind)
+            twin = base.__new__(kind, content) if base in FIXED else base.__new__(kind)
         except TypeError:  # a compiled subclass, such as os.stat_result
             return kind(content)
     if base is deque:
         deque.__init__(twin, (), vars(deque)["maxlen"].__get__(container))
-    if base not in _IMMUTABLE:
+    if base not in FIXED:
         _fill(twin, base, content)
     if instance_dict(container) is container:  # a dict whose keys are its attributes
         _layout(kind).dictionary.__set__(twin, twin)
@@ -264,6 +273,26 @@ def rebuilt(container: Any, new: list[Any]) -> Any:
         for name, held in attributes(container).items():
             set_attribute(twin, name, held)
     return twin
+
+
+def replace_parts(holder: Any, change: Callable[[Any], Any]) -> None:
+    """Apply `change` to the items, keys and attributes of `holder`, in place where that can be."""
+    base = _layout(type(holder)).base
+    if base in (list, deque, set, np.ndarray, dict, OrderedDict):
+        labels, old = keys(holder) or [], list(items(holder) or ())
+        new_labels, new = list(map(change, labels)), list(map(change, old))
+        if not all(map(is_, new_labels, labels)):
+            _fill(holder, base, list(zip(new_labels, new)))
+        elif base in (set, np.ndarray):
+            if not all(map(is_, new, old)):
+                _fill(holder, base, new)
+        else:
+            for place, before, after in zip(labels or range(len(old)), old, new):
+                if after is not before:
+                    base.__setitem__(holder, place, after)
+    for name, before in attributes(holder).items():
+        if (after := change(before)) is not before:
+            set_attribute(holder, name, after)
 
 
 def _fill(container: Any, base: Any, content: list[Any]) -> None:

@@ -10,7 +10,9 @@ import numpy as np
 
 from autodiff.follow import follow
 from autodiff.follow.reach import warn_of_later_reads
+from autodiff.follow.scope import outlive, scoped
 from autodiff.tape import nests
+from autodiff.tape.context import restoring
 from autodiff.tape.jacobians import transposed
 from autodiff.tape.linearity import can_transpose
 from autodiff.tape.linking import duplicate
@@ -138,9 +140,15 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
         >>> pullback(np.array([1.0, 2.0]))
         (array([1., 2.]),)
     """
+    return scoped(_vjp, f, primals)
+
+
+def _vjp(f: Any, primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
     targets, nesting, value = _results(run)
+    outlive(run.tape._recording)
 
+    @restoring
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         weights = nests.leaves_like(nesting, cotangent, "The cotangent")
         seeds = [
@@ -173,6 +181,10 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
             "Write ad.jvp(f, (x,), (v,)).",
             also=TypeError,
         )
+    return scoped(_jvp, f, primals, tangents)
+
+
+def _jvp(f: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
     targets, nesting, value = _results(run)
     directions = _directions(run, tuple(tangents), "A tangent")

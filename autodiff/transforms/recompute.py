@@ -2,14 +2,16 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ParamSpec
 
 import numpy as np
 
+from autodiff.follow.scope import scoped
 from autodiff.overloads.arguments import scan
 from autodiff.tape import nests
 from autodiff.tape.backward import backward
-from autodiff.tape.context import context, enter, leave
+from autodiff.tape.context import context, enter, leave, will_call_back
 from autodiff.tape.forward import as_operand
 from autodiff.tape.linking import detached
 from autodiff.tape.node import Node, merge
@@ -40,6 +42,7 @@ def recompute_grad(f: Callable[P, Any]) -> Callable[P, Any]:
 def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     if not context.recorders and not scan((args, kwargs)):
         return f(*args, **kwargs)
+    will_call_back()
     block = Block(args, kwargs)
     results, nesting = nests.flatten(block.call(f))
     outside = block.closed_over(results)
@@ -53,7 +56,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     traits = _traits(whole[0]) if whole else None
     registry = block.tapes[-1].registry if block.tapes else None
 
-    def pullback(*cotangents: Array) -> list[Array]:
+    def pullback(f: Any, *cotangents: Array) -> list[Array]:
         assert registry is not None
         again = Recording(registry, watch_accessed_variables=False)
         for node in sources:
@@ -95,7 +98,8 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         for node in (node for op in operations for node in op.outputs):
             # If one of these values got out of f by another way, using it is refused.
             node.tapes = tuple(tape.missed if other is tape else other for other in node.tapes)
-    return nesting.unflatten(block.link("recompute_grad", list(outside), frozen, pullback))
+    rule = partial(scoped, pullback, f)
+    return nesting.unflatten(block.link("recompute_grad", list(outside), frozen, rule))
 
 
 def _leading_to(ends: Any, operations: Sequence[ForwardOperation]) -> list[ForwardOperation]:

@@ -1,0 +1,222 @@
+"""Leaked Tensors: those that a transform made and the user's objects still hold when it ends.
+
+Each Tensor refers to the `mark` of the transform under which it was made, so the mark's reference
+count says how many are alive. While any is, ever wider searches put plain values in their places.
+"""
+
+import ctypes
+import gc
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import _lru_cache_wrapper
+from itertools import islice
+from types import FunctionType, GeneratorType
+from typing import Any
+
+from autodiff.follow.authors import Author, author
+from autodiff.follow.reach import globals_named, users_parts
+from autodiff.tape import walker
+from autodiff.tape.adoption import lend
+from autodiff.tape.indexing import rescue_saved_values
+from autodiff.tape.node import Recorder
+from autodiff.tape.tensor import Tensor
+
+_NEAR = 500  # objects that the quick search visits
+_NEWEST = 16  # items at the end of a long list or dict that it looks at, at least
+_HEAP_ROUNDS, _AT_ONCE = 12, 64
+
+# Holders that only a search of the heap found. They are likely to be used again.
+_remote: deque[Any] = deque(maxlen=16)
+# The code of the functions after which the heap was searched in vain.
+_in_vain: deque[Any] = deque(maxlen=256)
+
+
+class Leaks:
+    """The Tensors of one outermost transform, and where to look for them.
+
+    Attributes:
+        roots: What the call was given and returned.
+        called: The user's functions that it ran.
+    """
+
+    def __init__(self) -> None:
+        self.mark = object()
+        self.roots: list[Any] = []
+        self.called: dict[FunctionType, None] = {}
+        self._needs: Callable[[Recorder], bool] = needs_tensors
+        self._newest = sys.maxsize
+
+    def count(self) -> int:
+        return sys.getrefcount(self.mark) - _UNUSED
+
+    def owns(self, value: Any) -> bool:
+        return type(value) is Tensor and value._mark is self.mark
+
+    def disown(self, result: Any) -> None:
+        """The Tensors that `result` leads to are the caller's to keep."""
+        for value in walker.walk([result], _parts):
+            if self.owns(value):
+                value._mark = None
+
+    def search_nearby(self) -> None:
+        """Look where a model keeps its results, at a cost that does not grow with its data."""
+        self._search(self.roots, needs_tensors, _NEAR, _NEWEST + self.count())
+
+    def search_reachable(self, needs: Callable[[Recorder], bool]) -> None:
+        """Look at all that the call could reach. Tensors stay if a recorder of theirs `needs`."""
+        self._search([*self.roots, *self.called, *_remote], needs)
+
+    def search_everywhere(self) -> None:
+        """Go on until none is left. For when nothing of ours holds one any longer."""
+        self.search_nearby()
+        self._search([*_remote, *self.called], needs_tensors, _NEAR, _NEWEST + self.count())
+        for generation in (0, 1):  # a cycle that is garbage may be all that holds them
+            if self.count():
+                gc.collect(generation)
+        self.search_reachable(needs_tensors)
+        code = next((function.__code__ for function in self.called), None)
+        if self.count() and code not in _in_vain:
+            gc.collect()
+            self._search_heap()
+            if self.count():
+                _in_vain.append(code)
+
+    def _search(
+        self,
+        roots: Iterable[Any],
+        needs: Callable[[Recorder], bool],
+        most: int | None = None,
+        newest: int = sys.maxsize,
+    ) -> None:
+        self._needs, self._newest = needs, newest
+        if self.count():
+            for _ in islice(walker.walk(roots, self._clear), most):
+                if not self.count():
+                    break
+
+    def _search_heap(self) -> None:
+        """Ask the garbage collector who holds them, which takes tens of milliseconds each time."""
+        tensors = [x for x in gc.get_referrers(self.mark) if self.owns(x)]
+        held = [x for x in tensors if not self._is_needed(x)]
+        ours = {id(tensors), id(held)}
+        del tensors
+        for _ in range(_HEAP_ROUNDS):
+            some = tuple(held[-_AT_ONCE:])
+            del held[-_AT_ONCE:]
+            for holder in gc.get_referrers(*some) if some else ():
+                if holder is some or id(holder) in ours:
+                    continue
+                if _is_replaced_whole(holder):
+                    held.append(holder)
+                else:
+                    _remote.append(holder)
+                    self._clear(holder)
+            held[:] = [x for x in held if sys.getrefcount(x) > _UNUSED + 1]
+
+    def _clear(self, holder: Any) -> Iterable[Any] | None:
+        """Replace the Tensors that `holder` itself holds. Returns where to look next."""
+        kind = type(holder)
+        if (kind is list or kind is dict) and len(holder) > self._newest:
+            places = reversed(holder if kind is dict else range(len(holder)))
+            newest = list(islice(places, self._newest))
+            for place in newest:
+                holder[place] = self._replaced(holder[place])
+            return [holder[place] for place in newest]
+        if kind is FunctionType and author(holder) is Author.PYTHON:
+            for space, name in globals_named(holder):
+                if (plain := self._replaced(space[name])) is not space[name]:
+                    space[name] = plain
+        parts = _parts(holder)
+        if not parts or not any(map(_may_be_replaced, set(map(type, parts)))):
+            return parts
+        del parts
+        if kind is GeneratorType:
+            self._clear_frame(holder.gi_frame)
+        elif kind is dict and "__module__" in holder and "__doc__" in holder:
+            walker.replace_parts(_class_behind(holder), self._replaced)
+        else:
+            walker.replace_parts(holder, self._replaced)
+        if kind is _lru_cache_wrapper:
+            if any(self._replaced(part) is not part for part in walker.parts(holder)):
+                holder.cache_clear()  # its entries cannot be edited
+        return _parts(holder)
+
+    def _clear_frame(self, frame: Any) -> None:
+        """The locals of a suspended generator."""
+        if frame is not None and frame.f_back is None:
+            names = frame.f_locals
+            names.update({name: self._replaced(value) for name, value in names.items()})
+            if sys.version_info < (3, 13):
+                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+    def _replaced(self, value: Any) -> Any:
+        if type(value) is Tensor:
+            return self._plain(value)
+        if not _may_be_replaced(type(value)):
+            return value
+        return walker.mapped(value, self._plain, walker.fixed_items)
+
+    def _plain(self, value: Any) -> Any:
+        if _is_stand_in(type(value)):
+            walker.replace_parts(value, self._replaced)
+            waits = Tensor in map(type, walker.attributes(value).values())
+            return value if waits else value._unlifted()
+        if not self.owns(value) or self._is_needed(value):
+            return value
+        node = _latest_node(value)
+        if node is not None and any(map(needs_tensors, node.tapes)):
+            rescue_saved_values(node)  # the user may write to this memory, and then use a pullback
+        return lend(value)
+
+    def _is_needed(self, tensor: Tensor) -> bool:
+        node = _latest_node(tensor)
+        return node is not None and any(map(self._needs, node.tapes))
+
+
+def needs_tensors(recorder: Recorder) -> bool:
+    """Whether it is a tracer at work, or a tape that may yet be asked for a gradient."""
+    return recorder.device is None and (recorder.recording or recorder.alone is not None)
+
+
+def _latest_node(tensor: Tensor) -> Any:
+    return (tensor._storage and tensor._storage.node) or tensor._node
+
+
+def _parts(value: Any) -> Iterable[Any] | None:
+    """The user's parts of `value`. The state of our transforms and tapes is left as it is."""
+    kind = type(value)
+    if kind in (list, tuple, dict):
+        return walker.parts(value)
+    if issubclass(kind, Tensor):
+        return None
+    if author(value if kind is FunctionType else kind) is not Author.ENGINE:
+        return users_parts(value)
+    if kind.__module__.startswith("autodiff.overloads"):  # in the place of one of SciPy's objects
+        return walker.parts(value)
+    return [walker.instance_dict(value).get("__wrapped__")]
+
+
+def _is_stand_in(kind: type) -> bool:
+    return type(kind) is type and type(getattr(kind, "_unlifted", None)) is FunctionType
+
+
+def _may_be_replaced(kind: type) -> bool:
+    if kind in walker.ATOMS:
+        return False
+    return kind is Tensor or issubclass(kind, walker.FIXED) or _is_stand_in(kind)
+
+
+def _is_replaced_whole(value: Any) -> bool:
+    return issubclass(type(value), walker.FIXED) or _is_stand_in(type(value))
+
+
+def _class_behind(namespace: dict[str, Any]) -> Any:
+    """The class whose dict this is, since Python must hear of changes to it. Else the dict."""
+    if not any(type(value) is Tensor for value in walker.leaves(namespace.values())):
+        return None
+    owners = (x for x in gc.get_referrers(namespace) if issubclass(type(x), type))
+    return next(owners, namespace)
+
+
+_UNUSED = (lambda leaks: sys.getrefcount(leaks.mark))(Leaks())
