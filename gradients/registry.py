@@ -32,6 +32,8 @@ class Rule:
     # Of a built-in elementwise rule: each input's position, its formula, and what that reads.
     formulas: Any = None
     plans: dict[Any, Plan] = field(default_factory=dict)
+    # Of a user's rule: the definition of the primitive that it was written for, once that is known.
+    serves: list[str] = field(default_factory=list)
 
     def plan(self, inputs: int, outputs: int, skips: tuple[int, ...]) -> Plan:
         key = inputs, outputs, skips

@@ -23,7 +23,8 @@ from autodiff.tape.context import context
 from autodiff.tape.forward import as_operand
 from autodiff.tape.tensor import Tensor, look
 
-_NUMBERS = (ATOMS | {Tensor, np.int64, np.complex128}) - {str}
+_NUMBERS = (ATOMS | {Tensor, np.int64, np.complex128}) - {str, bytes}
+_FORMATTERS = (str.__mod__, bytes.__mod__)
 _SEQUENCES = (list, tuple)
 _BUILTIN = ATOMS | {list, tuple, dict, set}
 
@@ -40,7 +41,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         follower = context.follower
         if follower is None:
             return plain(left, right)
-        if type(left) is str and name == "mod":
+        if name == "mod" and getattr(type(left), "__mod__", None) in _FORMATTERS:
             return plain(left, replace_tensors(right, look))
         left, right = see(left), see(right)
         if in_place and follower.tracer is not None and isinstance(left, list | dict | set):

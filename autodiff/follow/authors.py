@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape.walker import instance_dict
 from gradients.errors import ENGINE, NUMERIC, USER, author_of
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_module_of = vars(type)["__module__"].__get__
 # Parts of the standard library that compute, and so are followed like anyone's Python.
 _COMPUTING = ("statistics", "colorsys")
 
@@ -27,8 +29,12 @@ def package_of(callee: Any) -> str:
     """The top-level package that defines `callee`, or its class. Empty if it does not say."""
     if type(callee) is FunctionType:
         name = callee.__globals__.get("__name__")
-    elif isinstance(callee, ModuleType):
-        name = callee.__name__
+    elif issubclass(type(callee), ModuleType):
+        name = instance_dict(callee).get("__name__")  # a lazy module stays unloaded
+    elif issubclass(type(callee), type):
+        name = _module_of(callee)
+    elif _intercepts_attributes(type(callee)):
+        name = _module_of(type(callee))
     else:
         name = getattr(getattr(callee, "__objclass__", callee), "__module__", None)
         if not isinstance(name, str):
@@ -41,8 +47,15 @@ def package_of(callee: Any) -> str:
     return str(name).partition(".")[0]
 
 
+def _intercepts_attributes(kind: type) -> bool:
+    """Whether asking an instance for an attribute may run Python code, and give any answer."""
+    spaces = [instance_dict(cls) for cls in kind.__mro__]
+    names = "__getattr__", "__getattribute__"
+    return any(type(space.get(name)) is FunctionType for space in spaces for name in names)
+
+
 def author(callee: Any) -> Author:
-    if isinstance(callee, np.ufunc):
+    if type(callee) is np.ufunc:
         return Author.NUMERIC
     if type(callee) is FunctionType:
         by_file = author_of[callee.__code__.co_filename]
@@ -61,7 +74,7 @@ def author(callee: Any) -> Author:
         # A decorator's wrapper, such as contextmanager's, leads to the user's own function.
         wraps = type(callee) is FunctionType and hasattr(callee, "__wrapped__")
         return Author.PYTHON if wraps else Author.STANDARD
-    if isinstance(callee, type):
+    if issubclass(type(callee), type):
         in_python = callee.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
         return Author.PYTHON if in_python else Author.COMPILED
     return Author.PYTHON if type(callee) is FunctionType else Author.COMPILED

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import _lru_cache_wrapper, partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
+from weakref import CallableProxyType
 
 import numpy as np
 
@@ -75,6 +76,10 @@ class Follower:
             library.SETTLED.copy(),
             library.SETTLED.copy(),
         )
+        # Classes with a `__getattribute__` of their own, and that method.
+        self.intercepting: dict[type, FunctionType] = {}
+        # By id: a function, its code and defaults as they were, and its clone.
+        self._clones: dict[int, tuple[Any, ...]] = {}
         self._swapped: list[FunctionType] = []
         self._memos: dict[Any, dict[Any, Any]] = {}
         if self.tracer is not None:
@@ -97,7 +102,9 @@ class Follower:
             self.meet(owner if isinstance(owner, type) else type(owner))
             return MethodType(self.resolve(callee.__func__), owner)
         if kind is FunctionType:
-            code = callee.__code__
+            code, known = callee.__code__, self._clones.get(id(callee))
+            if known and known[1] is code and known[2] is callee.__defaults__:
+                return known[3]  # networkx replaces a function's code at its first call
             if id(code) in REWRITTEN and callee not in swaps.SWAPPED and callee.__code__ is code:
                 if self.tracer is not None:
                     self.tracer.captures.function(callee)
@@ -108,13 +115,17 @@ class Follower:
             return partial(self.resolve(callee.func), *callee.args, **callee.keywords)
         elif kind is staticmethod:
             return self.resolve(callee.__func__)
+        elif kind is CallableProxyType:
+            return self.resolve(callee.__call__)
         elif not callable(callee):
             return callee  # Python raises its own error
         elif type(kind.__call__) is FunctionType and not isinstance(callee, type):
             if author(callee) is not Author.ENGINE and lookup(callee) is None:
                 return self.resolve(MethodType(kind.__call__, callee))
         found = self._resolve(callee)
-        if callee is not eval and callee is not exec:  # what they can reach is checked each time
+        if kind is FunctionType and author(callee) is Author.PYTHON:
+            self._clones[id(callee)] = callee, callee.__code__, callee.__defaults__, found
+        elif callee is not eval and callee is not exec:  # what they can reach is checked each time
             resolved[id(callee)] = callee, found
         return found
 
@@ -168,6 +179,9 @@ class Follower:
             self.meet(related)
             if related in self.sourceless:
                 self.sourceless[cls] = self.sourceless[related]
+        load = next(x for base in cls.__mro__ if (x := vars(base).get("__getattribute__")))
+        if type(load) is FunctionType and author(load) is Author.PYTHON:
+            self.intercepting[cls] = load
         for function in swaps.implicit_methods(cls):
             if author(function) in (Author.PYTHON, Author.NUMERIC) and not is_generated(function):
                 twin = self._twin(function)
@@ -176,6 +190,15 @@ class Follower:
                 else:
                     self._swapped.append(function)
                     swaps.swap(function, twin, self)
+
+    def load(self, owner: Any, name: str) -> Any:
+        """`owner.name`, with its class's own `__getattribute__` followed."""
+        try:
+            return self.resolve(self.intercepting[type(owner)])(owner, name)
+        except AttributeError:
+            if not hasattr(type(owner), "__getattr__"):
+                raise
+        return type(owner).__getattr__(owner, name)
 
     def operate(self, owner: Any, special: str, *args: Any) -> Any:
         """Run a special method of a library's class. NotImplemented leaves it to Python."""

@@ -83,7 +83,7 @@ def attributes(owner: Any, name: str) -> Any:
         return owner
     if kind not in follower.classes:
         follower.meet(kind)
-    return Attributes(owner, see) if adopting else owner
+    return Attributes(owner, see) if adopting or kind in follower.intercepting else owner
 
 
 def private(owner: Any, name: str) -> Any:

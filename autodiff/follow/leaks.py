@@ -53,11 +53,12 @@ class Leaks:
     def owns(self, value: Any) -> bool:
         return type(value) is Tensor and value._mark is self.mark
 
-    def disown(self, result: Any) -> None:
+    def disown(self, result: Any) -> Any:
         """The Tensors that `result` leads to are the caller's to keep."""
         for value in walker.walk([result], _parts):
             if self.owns(value):
                 value._mark = None
+        return result
 
     def search_nearby(self) -> None:
         """Look where a model keeps its results, at a cost that does not grow with its data."""

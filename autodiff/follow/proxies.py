@@ -35,6 +35,9 @@ class Attributes:
             if (number := context.tracer.captures.number(owner, name)) is not None:
                 return number
             context.tracer.captures.attribute(owner, name)
+        follower = context.follower
+        if follower is not None and type(owner) in follower.intercepting:
+            return see(follower.load(owner, name))
         return see(getattr(owner, name))
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 
 from autodiff.follow.leaks import Leaks, needs_tensors
+from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import walker
 from autodiff.tape.context import context, restore, state
 from autodiff.tape.node import Recorder
-from autodiff.tape.tensor import Tensor, alias
+from autodiff.tape.tensor import alias
 
 
 class Scope(Leaks):
@@ -47,7 +48,7 @@ class Scope(Leaks):
         if any(map(needs_tensors, self.tapes)):
             self.disown(result if self.count() else None)
         elif self.count():
-            self.disown([leaf for leaf in walker.leaves([result]) if type(leaf) is Tensor])
+            replace_tensors(result, self.disown)
             self.roots.append(result)
         return result
 

@@ -23,7 +23,7 @@ from autodiff.overloads.table import name_of
 from autodiff.tape.adoption import lend, see, unsee
 from autodiff.tape.context import adopting, context
 from autodiff.tape.linking import duplicate
-from autodiff.tape.tensor import Tensor, escape
+from autodiff.tape.tensor import Tensor, escape, numbers_of
 from gradients.errors import ENGINE, calling_frame
 
 # These read the bytes of an array or a float, and so cannot take even a constant Tensor.
@@ -35,6 +35,7 @@ _READ_MEMORY = frozenset(
 _SEND = frozenset(
     "_pickle _thread concurrent multiprocessing pickle shelve threading".split()  # noqa: SIM905
 )
+_LOG = ("debug", "info", "warning", "warn", "error", "exception", "critical", "fatal", "log")
 _COPY_RECORDS = (id(dataclasses.asdict), id(dataclasses.astuple))
 _READ_THEIR_CALLER = frozenset(
     map(id, (super, locals, globals, vars, dir, eval, exec, breakpoint, sys._getframe))
@@ -53,6 +54,8 @@ def stand_in(callee: Any) -> Callable[..., Any]:
             frame = calling_frame(ENGINE)
             guard_adopted(callee, "is not followed", frame.f_globals, dict(frame.f_locals))
         return callee
+    if package == "logging" and getattr(callee, "__name__", "") in _LOG:
+        return partial(_log, callee)
     if package in _READ_MEMORY or any(callee is x for x in (memoryview, bytes, bytearray)):
         return partial(_call_reading_memory, callee)
     if callee == itertools.chain.from_iterable:
@@ -75,6 +78,15 @@ def _call(callee: Any, may_call_back: bool, /, *args: Any, **kwargs: Any) -> Any
     if callee is dict and args and type(args[0]) in (list, tuple):
         args = (list(map(see, args[0])), *args[1:])  # each pair may be an adopted array
     return see(callee(*args, **kwargs))
+
+
+def _log(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Handlers keep records and send them away, so those get plain values."""
+    if context.tracer is not None:
+        context.tracer.captures.call(callee, args, kwargs)
+    args, kwargs = replace_tensors((args, kwargs), numbers_of)
+    kwargs = kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + 1}  # past this frame
+    return callee(*args, **kwargs)
 
 
 def _vars(*args: Any) -> Any:

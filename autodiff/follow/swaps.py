@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from types import CodeType, FunctionType
 
+# The engine's own `isinstance` runs the first two, so their hooks would call themselves.
+_LEFT_ALONE = ("__getattribute__", "__class__", "__del__")
+
 _lock = threading.RLock()
 SWAPPED: dict[FunctionType, tuple[CodeType, CodeType, set[object]]] = {}
 """For each function: its own code, the twin that it runs now, and who needs that."""
@@ -24,11 +27,13 @@ def implicit_methods(cls: type) -> Iterator[FunctionType]:
     for name, member in list(vars(cls).items()):
         kind = type(member)
         candidates: tuple[object, ...] = ()
+        if name in _LEFT_ALONE:
+            continue
         if issubclass(kind, property):
             candidates = member.fget, member.fset, member.fdel
         elif issubclass(kind, cached_property):
             candidates = (member.func,)
-        elif name.startswith("__") and name.endswith("__") and name != "__del__":
+        elif name.startswith("__") and name.endswith("__"):
             candidates = (member.__func__ if kind in (staticmethod, classmethod) else member,)
         yield from (function for function in candidates if type(function) is FunctionType)
 

@@ -45,6 +45,9 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None, _levels: int =
             holds = _held_by_object(value, objects)
         else:  # recursion is quicker than the walker, for the first few levels
             holds = scan(items if _levels else walker.leaves(items), objects, _levels - 1)
+            if kind is not tuple and kind is not list and kind is not dict and _levels > 0:
+                # A subclass may serve its items from an attribute, as SciPy's dok_array does.
+                holds = max(holds, scan(walker.instance_dict(value).values(), objects, _levels - 1))
         if holds > found:
             if holds is _WATCHED and objects is None:
                 return holds

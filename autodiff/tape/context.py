@@ -81,6 +81,7 @@ adopting: set[int] = set()
 def enter(recorder: Recorder) -> None:
     memory.keep_freed_memory()
     memory.collect_rarely()
+    memory.recurse_deeper()
     recorder.mark = context.mark
     context.recorders.append(recorder)
     open_recorders.append(recorder)
@@ -98,6 +99,7 @@ def leave(recorder: Recorder) -> None:
 def _settle() -> None:
     if not open_recorders:
         memory.collect_as_usual()
+        memory.recurse_as_usual()
     release_adopted()
 
 

@@ -1,14 +1,16 @@
-"""What the tape asks of Python's memory management: two settings, and who holds an array."""
+"""What the tape asks of Python's memory management: three settings, and who holds an array."""
 
 import gc
 from functools import cache
-from sys import getrefcount
+from sys import getrecursionlimit, getrefcount, setrecursionlimit
 from typing import Any
 
 import numpy as np
 
 _RARELY = 2003, 200, 100  # the first is odd, to tell it from a user's own choice
 _usual: tuple[int, int, int] | None = None
+_DEEPER = 4003  # odd for the same reason
+_usual_depth = 0
 
 
 @cache
@@ -37,6 +39,20 @@ def collect_rarely() -> None:
 def collect_as_usual() -> None:
     if _usual is not None and gc.get_threshold()[0] == _RARELY[0]:
         gc.set_threshold(*_usual)
+
+
+def recurse_deeper() -> None:
+    """Followed code has up to three frames of ours between each two of its own."""
+    global _usual_depth
+    limit = getrecursionlimit()
+    if limit < _DEEPER:
+        _usual_depth = limit
+        setrecursionlimit(_DEEPER)
+
+
+def recurse_as_usual() -> None:
+    if _usual_depth and getrecursionlimit() == _DEEPER:
+        setrecursionlimit(_usual_depth)
 
 
 def is_unshared(holder: Any, key: Any) -> bool:

@@ -4,9 +4,12 @@ The arithmetic and the array methods of Tensor are attached by `autodiff.overloa
 """
 
 import ctypes
+import dis
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from math import prod
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -180,6 +183,8 @@ class Tensor:
         return np.array(data, dtype, copy=copy)
 
     def __float__(self) -> float:
+        if self._node is not None and _is_formatting(sys._getframe().f_back):
+            return float(look(self))
         return float(escape(self, "converted to a plain float"))
 
     def __complex__(self) -> complex:
@@ -207,6 +212,16 @@ class Tensor:
 
 
 _new = object.__new__
+_PERCENT = {  # the instructions of `a % b` and `a %= b`
+    bytes([step.opcode, step.arg or 0])
+    for step in dis.get_instructions(compile("a % b; a %= b", "", "exec"))
+    if step.opname == "BINARY_OP"
+}
+
+
+def _is_formatting(frame: FrameType | None) -> bool:
+    """Whether `frame` is at a `%`. Of its uses, only `"%f" % x` asks for a float."""
+    return frame is not None and frame.f_code.co_code[frame.f_lasti :][:2] in _PERCENT
 
 
 def wrap(data: Array, node: Node | None = None) -> Tensor:

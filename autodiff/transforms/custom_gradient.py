@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ParamSpec
 
 from autodiff.follow import follow
+from autodiff.follow.scope import scoped
 from autodiff.overloads.arguments import scan
 from autodiff.tape import nests
 from autodiff.tape.context import context
@@ -68,7 +70,7 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
         )
     arguments = nests.flatten(tuple(args))[1]
 
-    def pullback(*cotangents: Array) -> list[Array]:
+    def pullback(f: Any, grad_fn: Any, *cotangents: Array) -> list[Array]:
         extra = {"variables": variables} if variables else {}
         seen = len(escapes)
         outer, context.escapes = context.escapes, escapes
@@ -90,7 +92,8 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
         name = f"derivative of {getattr(f, '__name__', 'custom_gradient')}"
         return [plain(g) if g is None or not lost else link(name, lost, [g], {})[0] for g in grads]
 
-    return nesting.unflatten(block.link("custom_gradient", list(outside), results, pullback))
+    rule = partial(scoped, pullback, f, grad_fn)
+    return nesting.unflatten(block.link("custom_gradient", list(outside), results, rule))
 
 
 def _value_and_function(result: Any) -> tuple[Any, Callable[..., Any]]:

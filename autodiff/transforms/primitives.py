@@ -1,22 +1,29 @@
 """Operations that the user defines, and `stop_gradient`."""
 
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from autodiff.follow import follow
+from autodiff.follow.authors import Author, author
 from autodiff.follow.reach import arrays_within, guard_adopted
-from autodiff.overloads.arguments import replace_tensors, scan
-from autodiff.tape import nests
-from autodiff.tape.context import context
+from autodiff.follow.source import original_of
+from autodiff.overloads.arguments import Holds, replace_tensors, scan
+from autodiff.tape import nests, walker
+from autodiff.tape.context import context, remembered
 from autodiff.tape.forward import apply
 from autodiff.tape.linking import detached
 from autodiff.tape.tensor import escape, is_watched
-from gradients.errors import refusal
+from gradients import default_registry
+from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array
 from gradients.primitive import Primitive
+
+_BUILT_IN = frozenset(default_registry)
+_without_rule: dict[str, str] = {}  # by name: the definition of a primitive whose rule is to come
 
 
 def stop_gradient(x: Any) -> Any:
@@ -41,7 +48,8 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Decorator: the tape records a call as one operation, whose rule is registered as `name`.
 
     The function gets plain NumPy values and returns an array or a tuple of them. Positional
-    arguments are the operation's inputs; keywords are its `attrs` and have no gradient.
+    arguments are the operation's inputs; keywords are its `attrs` and have no gradient. A name that
+    belongs to another operation is refused.
 
     Examples:
         >>> @ad.primitive("cube")
@@ -56,23 +64,34 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     if not isinstance(name, str):
         raise refusal("A primitive needs a name.", 'Write @ad.primitive("name").', also=TypeError)
 
+    if name in _BUILT_IN:
+        raise _taken(name, "a built-in operation")
+
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         def isolated(*inputs: Array, **attrs: Any) -> Any:
             result = function(*map(_read_only, inputs), **attrs)
             return tuple(map(_owned, result)) if isinstance(result, tuple) else _owned(result)
 
         operation = Primitive(name, isolated, builtin=False)
+        definition = _definition(function)
+        # A rule that waits for its primitive is this one's, unless an earlier one waits for a rule.
+        rule = default_registry._rules.get(name)
+        if rule is not None and not rule.serves:
+            rule.serves.append(_without_rule.get(name, definition))
+        _without_rule.pop(name, None)
+        if rule is None or rule.serves != [definition]:
+            _without_rule[name] = definition
 
         @wraps(function)
         def call(*inputs: Any, **attrs: Any) -> Any:
-            return _call(operation, function, inputs, attrs)
+            return _call(operation, function, definition, inputs, attrs)
 
         return call
 
     return decorate
 
 
-def _call(operation: Primitive, function: Any, inputs: Any, attrs: dict[str, Any]) -> Any:
+def _call(operation: Primitive, function: Any, definition: str, inputs: Any, attrs: Any) -> Any:
     """Not a closure, which would take the engine's state along when it is sent to a worker."""
     attrs = replace_tensors(attrs, lambda x: escape(x, f"passed to {operation.name} by keyword"))
     objects = [function, attrs]
@@ -81,8 +100,55 @@ def _call(operation: Primitive, function: Any, inputs: Any, attrs: dict[str, Any
     if not holds:
         # Under jit, what it reads from outside has to be guarded.
         return (function if context.tracer is None else follow(function))(*inputs, **attrs)
+    if holds is Holds.WATCHED:
+        _check_rules(operation.name, definition)
     kept = nests.map_leaves(lambda x: x.copy() if type(x) is np.ndarray else x, attrs)
     return apply(operation, inputs, kept)  # the rule reads them later
+
+
+def _definition(function: Any) -> str:
+    """What tells a primitive from another of its name, and stays when a cell is run again."""
+    settings = walker.walk([function], _settings)
+    numbers = [x for part in settings for x in _settings(part) or () if type(x) in (int, float)]
+    while type(function) is partial:
+        function = function.func
+    name = getattr(function, "__qualname__", getattr(function, "__name__", type(function).__name__))
+    if name.endswith("<lambda>") and type(function) is FunctionType:
+        code = original_of(function.__code__)
+        constants = [x for x in code.co_consts if type(x) is not CodeType]
+        name = f"lambda {code.co_code.hex()} {constants} {code.co_names}"
+    return f"{name} {numbers}"
+
+
+def _settings(value: Any) -> Iterable[Any] | None:
+    """What a factory of functions has bound, or leads to it."""
+    if type(value) is FunctionType:
+        return value.__closure__
+    if type(value) is partial:
+        return [*value.args, *value.keywords.values()]
+    return walker.parts(value) if type(value) is CellType else None
+
+
+def _check_rules(name: str, definition: str) -> None:
+    """Refuse to record a primitive if a tape would give it the rule of another operation."""
+    for tape in context.recorders:
+        rule = tape.rules.get(name)
+        if rule is None:
+            continue
+        if not rule.serves:
+            rule.serves.append(_without_rule.pop(name, definition))
+        if rule.serves[0] != definition:
+            raise remembered(_taken(name, "another primitive"))
+        if type(rule.function) is FunctionType and author(rule.function) is Author.ENGINE:
+            raise remembered(_taken(name, "a built-in operation"))
+
+
+def _taken(name: str, owner: str) -> AutodiffError:
+    return refusal(
+        f"The name {name!r} and its gradient rule belong to {owner}.",
+        "Give this primitive a name of its own, and register its rule under that name.",
+        also=ValueError,
+    )
 
 
 def _read_only(value: Array) -> Array:
