@@ -17,6 +17,7 @@ _SETTINGS = {
     # With this set, glibc hands each large temporary back to the system and faults in the next.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
+_PARENT_MARKS = ("DASK_PARENT", "__DASK_PARENT_PID")  # the name depends on the release
 
 
 class _Environment:
@@ -57,7 +58,7 @@ def local_cluster(workers: int) -> Any:
     class Nanny(distributed.Nanny):  # type: ignore[name-defined]
         async def instantiate(self) -> Any:
             """Starts a worker: at first, and again whenever one has died."""
-            with _environment.restoring([*self.pre_spawn_env, "__DASK_PARENT_PID"]):
+            with _environment.restoring([*self.pre_spawn_env, *_PARENT_MARKS]):
                 return await super().instantiate()
 
     try:

@@ -37,7 +37,8 @@ def gradient_property(
         for name in ("__module__", "__name__", "__qualname__", "__doc__", "pytestmark"):
             if getattr(f, name, None) is not None:
                 setattr(test, name, getattr(f, name))
-        test.__name__ = test.__name__.strip("<>")  # or Hypothesis looks for a lambda's source
+        if test.__name__ == "<lambda>":  # Hypothesis would look for a lambda in its source
+            test.__name__ = "test"
         # Hypothesis keys its database by source and signature, which every `test` here shares.
         identity = f"{test.__module__}.{test.__qualname__} {_source_of(f)} {order} {rtol} {jit}"
         own = inspect.Parameter(
