@@ -2,6 +2,10 @@
 
 import pkgutil
 
+import scipy
+
+SCIPY = tuple(map(int, scipy.__version__.split(".")[:2]))
+
 
 def in_this_release(cases):
     def exists(case):

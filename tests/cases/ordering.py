@@ -57,3 +57,9 @@ CASES = [
     Case("np.histogram2d", lambda x, w: np.histogram2d(*x, 2, weights=w), real(2, 5), real(5)),
     Case("np.histogramdd", lambda x: np.histogramdd(x, (2, 3), density=True), real(5, 2)),
 ]
+
+if hasattr(np, "minmax"):
+    CASES += [
+        Case("np.minmax", lambda x: np.minmax(x, axis=1, initial=0.1), real(3, 4)),
+        Case("np.sort descending", lambda x: np.sort(x, descending=True), real(3, 4)),
+    ]

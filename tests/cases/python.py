@@ -97,3 +97,12 @@ if hasattr(math, "sumprod"):
     CASES.append(case("math.sumprod", math.sumprod, real(3), real(3)))
 if hasattr(math, "fma"):
     CASES.append(case("math.fma", math.fma, real(), real(), real()))
+if hasattr(math, "fmax"):
+    CASES.append(case("math.fmax", lambda x, y: math.fmax(x, y) / math.fmin(x, 3), real(), real()))
+    CASES.append(
+        case(
+            "math.signbit",
+            lambda x: x * (math.signbit(x) + 2 * math.isnormal(x) + 4 * math.issubnormal(x)),
+            real(),
+        )
+    )

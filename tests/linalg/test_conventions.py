@@ -7,6 +7,7 @@ from scipy import linalg
 from scipy.sparse import linalg as sla
 
 import autodiff as ad
+from tests.releases import SCIPY
 
 WEIGHTS = np.array([[1.0, 2, -1], [0.5, 5, 3], [4, -2, 1.5]])
 EYE = np.eye(3)
@@ -120,3 +121,31 @@ def test_a_long_banded_system_stays_banded():
     n = 200_000
     gradient = ad.grad(lambda ab: np.sum(linalg.solve_banded((1, 1), ab, np.ones(n))))
     assert_allclose(gradient(np.outer([1.0, 3, 1], np.ones(n)))[:, n // 2], -0.04)
+
+
+TALL, DEFICIENT = np.array([[1.0, 2], [3, 5], [7, 1]]), np.ones((3, 2))
+POSITIVE = np.array([[4.0, 1], [2, 3]])
+
+
+@pytest.mark.parametrize(
+    ("function", "a"),
+    [
+        (linalg.cho_factor, POSITIVE),
+        (lambda a: linalg.cho_factor(a, lower=True), POSITIVE),
+        (lambda a: [linalg.eigvals(a, None, False, False, True)], POSITIVE),
+        (lambda a: linalg.lstsq(a, np.arange(3.0)), TALL),
+        (lambda a: linalg.lstsq(a, np.arange(3.0)), DEFICIENT),
+        (lambda a: linalg.lstsq(a, TALL), DEFICIENT),
+        (lambda a: linalg.lstsq(a, np.arange(2.0)), TALL.T),
+        pytest.param(
+            lambda a: [linalg.inv(a, assume_a="diagonal")],
+            POSITIVE,
+            marks=pytest.mark.skipif(SCIPY < (1, 17), reason="inv has no assume_a yet"),
+        ),
+    ],
+)
+def test_results_that_differ_between_releases_are_those_of_the_installed_one(function, a):
+    (_, parts), _ = ad.value_and_grad(lambda a: (a.sum(), function(a)), has_aux=True)(a)
+    for ours, theirs in zip(parts, function(a), strict=True):
+        assert type(ours) is type(theirs)
+        np.testing.assert_allclose(ours, theirs, atol=1e-12, strict=True)

@@ -5,15 +5,13 @@ import inspect
 
 import numpy as np
 import pytest
-import scipy
 
 import autodiff as ad
 from autodiff.overloads import table
 from autodiff.overloads.private import BOUND, Missing, is_private, private
 from autodiff.overloads.signatures import Signatures
+from tests.releases import SCIPY
 from tests.scripts import run_script
-
-SCIPY = tuple(map(int, scipy.__version__.split(".")[:2]))
 
 # One overload serves every release and several callables, so these get their arguments by name.
 KNOWN_DIFFERENCES = {

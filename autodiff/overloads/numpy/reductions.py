@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import NO_VALUE, axes_of, operand
+from autodiff.overloads.tools import NO_VALUE, axes_of, followed, operand
 from autodiff.tape.tensor import count_along
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -158,3 +158,21 @@ def among_numbers(
 overload(np.nansum)(partial(with_nan_as, 0, total))
 overload(np.nanprod)(partial(with_nan_as, 1, product))
 overload(np.nanmean)(partial(among_numbers, mean))
+
+
+@overload(getattr(np, "minmax", None))
+def minmax(
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> tuple[Array, Array]:
+    outs = (None, None) if out is None else out
+    initials = initial if isinstance(initial, tuple) else (initial, initial)
+    low, high = (
+        followed(reduce)(a, axis, target, keepdims, first, where)
+        for reduce, target, first in zip((np.min, np.max), outs, initials, strict=True)
+    )
+    return low, high

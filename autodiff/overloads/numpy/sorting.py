@@ -1,5 +1,6 @@
 """Sorting, and the distinct values of an array."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, setting
+from autodiff.overloads.tools import NO_VALUE, as_array, setting
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
@@ -21,10 +22,20 @@ def _with_axis(a: Any, axis: Any) -> tuple[Array, int]:
 
 @overload(np.sort)
 def sort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Array:
     a, axis = _with_axis(a, axis)
-    return sorting.sort(a, axis=axis, kind=kind, order=order, stable=stable)
+    ascending = partial(sorting.sort, axis=axis, kind=kind, order=order, stable=stable)
+    if descending is NO_VALUE or not descending:
+        return ascending(a)
+    reverse = np.negative if a.dtype.kind in "fc" else np.invert  # NaN stays last
+    return reverse(ascending(reverse(a)))
 
 
 @overload(np.partition)

@@ -3,6 +3,7 @@
 import cmath
 import math
 import operator
+import sys
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -104,9 +105,28 @@ _define("log", logarithm)
 _define("hypot", _norm)
 _define("remainder", _remainder)
 _define("fma", lambda x, y, z: x * y + z)
+_define("fmax", np.fmax)
+_define("fmin", np.fmin)
 
-for _name in ("isnan", "isinf", "isfinite"):
-    overload(getattr(math, _name))(lambda x, /, *, name=_name: bool(getattr(np, name)(to_float(x))))
+
+def _is_normal(x: Array) -> Array:
+    return np.isfinite(x) & (np.absolute(x) >= sys.float_info.min)
+
+
+def _is_subnormal(x: Array) -> Array:
+    return np.not_equal(x, 0) & (np.absolute(x) < sys.float_info.min)
+
+
+def _test(predicate: Callable[[Array], Array], x: Any, /) -> bool:
+    return bool(predicate(to_float(x)))
+
+
+for _name, _predicate in {
+    **{name: getattr(np, name) for name in ("isnan", "isinf", "isfinite", "signbit")},
+    "isnormal": _is_normal,
+    "issubnormal": _is_subnormal,
+}.items():
+    overload(getattr(math, _name, None))(partial(_test, _predicate))
 
 
 @overload(math.isclose)

@@ -60,6 +60,6 @@ for _original, _formula in {
     replacement(_original)(partial(_summary, _original, _formula))
 
 
-@overload(statistics._normal_dist_inv_cdf)  # type: ignore[attr-defined]
+@overload("statistics._normal_dist_inv_cdf")
 def normal_quantile(p: Any, mu: Any, sigma: Any, /) -> Array:
     return item(mu + sigma * scipy.special.ndtri(to_float(p)))

@@ -1,6 +1,6 @@
 """Triangular and orthogonal factorisations."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,19 @@ def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
     a = square(a, check_finite, promote=True)
-    filled = np.tri(len(a), dtype=bool)
-    # LAPACK leaves the other triangle as it was.
-    return np.where(filled if lower else filled.T, cholesky(a, lower, check_finite=False), a), lower
+    factor = cholesky(a, lower, check_finite=False)
+    keeps_other_triangle, flag_is_array = _cho_factor_conventions()
+    if keeps_other_triangle:
+        filled = np.tri(len(a), dtype=bool)
+        factor = np.where(filled if lower else filled.T, factor, a)
+    return factor, np.array(lower) if flag_is_array else lower
+
+
+@cache
+def _cho_factor_conventions() -> tuple[bool, bool]:
+    """From SciPy 1.18, the other triangle is zeroed and `lower` comes back as an array."""
+    factor, flag = linalg.cho_factor(np.eye(2) + 1)
+    return bool(factor.all()), isinstance(flag, np.ndarray)
 
 
 @overload(linalg.lu_factor)

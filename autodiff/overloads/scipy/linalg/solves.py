@@ -1,6 +1,6 @@
 """Linear systems with dense matrices, determinants and norms."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from autodiff.overloads.numpy import linalg as numpy_linalg
 from autodiff.overloads.opaque import discrete
 from autodiff.overloads.scipy.linalg.arguments import batched, by_columns, checked, matrix, square
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import operand, peek
+from autodiff.overloads.tools import as_array, operand, peek
 from gradients.operation import Array
 from gradients.rules import determinants, factors, solves, structured
 from gradients.rules.arithmetic import cast, item
@@ -84,7 +84,11 @@ def inv(
     a = square(a, check_finite)
     if assume_a is None:
         return solves.inv(a)
-    return _solve_as(assume_a, a, bool(lower), False, np.eye(a.shape[-1], dtype=a.dtype))
+    identity = np.eye(a.shape[-1], dtype=a.dtype)
+    inverse = _solve_as(assume_a, a, bool(lower), False, identity)
+    if assume_a == "diagonal" and linalg.inv(np.ones((2, 2)), assume_a="diagonal").all():
+        return np.where(identity == 0, a, inverse)  # this release leaves the rest as it was
+    return inverse
 
 
 @overload(linalg.det)
@@ -171,9 +175,21 @@ def lstsq(
         unsupported("scipy.linalg.lstsq with cond and the driver 'gelsy'", "Use 'gelsd'.")
     cond = np.finfo(np.result_type(a.dtype, b.dtype)).eps if cond is None else cond
     x, residues, rank, s = decompositions.least_squares(a, b, cond)
-    if residues is None or lapack_driver == "gelsy":
+    s = None if lapack_driver == "gelsy" else s
+    if not _lstsq_keeps_shapes():
+        is_empty = residues is None or s is None
+        return x, np.empty(0, x.dtype) if is_empty else residues, item(rank), s
+    if len(a) <= a.shape[1] or s is None:
         residues = np.empty(0, x.dtype)
-    return x, residues, item(rank), None if lapack_driver == "gelsy" else s
+    elif residues is None:
+        residues = np.full(b.shape[1:], np.nan, x.dtype)
+    return x, as_array(residues, x.dtype), cast(rank, np.dtype(np.int64)), s
+
+
+@cache
+def _lstsq_keeps_shapes() -> bool:
+    """From SciPy 1.18, a matrix of deficient rank has NaN for its residues instead of none."""
+    return bool(linalg.lstsq(np.zeros((2, 1)), np.ones(2))[1].size)
 
 
 @overload(linalg.pinv)

@@ -190,4 +190,6 @@ def _as_method(formula: Callable[..., Array], dist: Any, *args: Array) -> Array:
 for _dist, _methods in _FORMULAS.items():
     for _name, _formula in _methods.items():
         overload(vars(type(_dist)).get(_name))(partial(_as_method, _formula))
-overload(stats._continuous_distns._log_gauss_mass)(partial(_as_method, _log_normal_mass, None))
+overload("scipy.stats._continuous_distns._log_gauss_mass")(
+    partial(_as_method, _log_normal_mass, None)
+)
