@@ -53,6 +53,10 @@ class CuPy(Device):
             "copy": lambda x: x.copy(),
             "astype": _astype,
             "where": self._where,
+            "tanh_slope": _only("f", lambda x, value: cupy.square(cupy.reciprocal(cupy.cosh(x)))),
+            "expit_slope": _only(
+                "f", lambda x, y: cupy.multiply(y, special.expit(cupy.negative(x)))
+            ),
             "cone_root": _only("f", cupy.sqrt),
             "stack": _only("fc", lambda *parts: cupy.stack(parts)),
             "concatenate": _only("fc", lambda *parts, axis: cupy.concatenate(parts, axis)),

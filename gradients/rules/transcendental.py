@@ -7,6 +7,8 @@ import numpy as np
 from gradients.formulas import elementwise
 from gradients.operation import Array
 from gradients.rules.arithmetic import make_complex
+from gradients.rules.edges import patched
+from gradients.rules.logistic import expit
 
 
 def _slope_of_arcsin(x: Array) -> Array:
@@ -22,6 +24,12 @@ def _slope_of_arcsinh(x: Array) -> Array:
     return 1 / np.hypot(x, 1)  # x * x may overflow
 
 
+def _arctan_grad(g: Array, x: Array) -> Array:
+    usual = g / (1 + x * x)
+    # Far out, the slope of that quotient underflows on the way.
+    return usual if type(x) is np.ndarray else patched(usual, np.abs(x) > 1e9, lambda: g / x / x)
+
+
 _HOLOMORPHIC = {
     "exp": lambda g, out: g * out,
     "exp2": lambda g, out: g * (log(2) * out),
@@ -35,10 +43,9 @@ _HOLOMORPHIC = {
     "tan": lambda g, out: g * (1 + out * out),
     "sinh": lambda g, x: g * np.cosh(x),
     "cosh": lambda g, x: g * np.sinh(x),
-    "tanh": lambda g, out: g * (1 - out * out),
     "arcsin": lambda g, x: g * _slope_of_arcsin(x),
     "arccos": lambda g, x: -g * _slope_of_arcsin(x),
-    "arctan": lambda g, x: g / (1 + x * x),
+    "arctan": _arctan_grad,
     "arcsinh": lambda g, x: g * _slope_of_arcsinh(x),
     "arccosh": lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x - -1)),
     "arctanh": lambda g, x: g / ((1 - x) * (1 + x)),
@@ -62,7 +69,19 @@ def _turn(g: Array, along: Array, across: Array) -> Array:
     return g * np.where((radius == 0) | np.isinf(radius), 0, across / radius / radius)
 
 
-elementwise("hypot", lambda g, x, out: g * over(x, out), lambda g, y, out: g * over(y, out))
+def cosine(along: Array, across: Array, radius: Array) -> Array:
+    """along / radius, in a form whose own slope does not cancel beside the axis."""
+    if type(radius) in (np.ndarray, np.float64):
+        return over(along, radius)
+    beside_axis = lambda: np.sign(along) / np.sqrt(1 + np.square(across / along))
+    return patched(over(along, radius), np.abs(across) < 0.01 * radius, beside_axis)
+
+
+elementwise(
+    "hypot",
+    lambda g, x, y, out: g * cosine(x, y, out),
+    lambda g, x, y, out: g * cosine(y, x, out),
+)
 elementwise("arctan2", lambda g, x, y: _turn(g, x, y), lambda g, x, y: -_turn(g, y, x))
 
 
@@ -74,9 +93,16 @@ def lead(x: Array, y: Array) -> Array:
     return np.where(np.isinf(x) & (x == y), 0, difference)
 
 
-for _name, _exp in (("logaddexp", np.exp), ("logaddexp2", np.exp2)):
-    elementwise(
-        _name,
-        lambda g, x, y, *, exp=_exp: g / (1 + exp(lead(y, x))),
-        lambda g, x, y, *, exp=_exp: g / (1 + exp(lead(x, y))),
-    )
+def _share(g: Array, behind: Array) -> Array:
+    """What a term gets whose logarithm is that far `behind` the other's."""
+    return g / (1 + np.exp(behind)) if type(behind) is np.ndarray else g * expit(-behind)
+
+
+elementwise(
+    "logaddexp", lambda g, x, y: _share(g, lead(y, x)), lambda g, x, y: _share(g, lead(x, y))
+)
+elementwise(
+    "logaddexp2",
+    lambda g, x, y: _share(g, log(2) * lead(y, x)),
+    lambda g, x, y: _share(g, log(2) * lead(x, y)),
+)

@@ -59,6 +59,7 @@ CASES = [
     called("diric", lambda x: special.diric(4 * x, 4), R),
     *each("gammaincinv gammainccinv chdtri stdtrit", ABOVE_ONE, U),
     *each("betainc betaincc betaincinv betainccinv fdtri gdtrix", ABOVE_ONE, ABOVE_ONE, U),
+    called("gammainc at zero", lambda a: special.gammainc(a, [0.0, 0.5, 2.0]), ABOVE_ONE),
     case("stdtr", P, R),
     *each("chdtr chdtrc", P, P),
     *each("gdtr gdtrc fdtr fdtrc", P, P, P),

@@ -86,6 +86,27 @@ def _logaddexp(x: Expression, y: Expression) -> Expression:
     return x.apply("maximum", y) + gap.apply("exp").apply("log1p")
 
 
+def _tanh_slope(x: Expression, value: Expression) -> Expression:
+    """1 - |tanh x| is also exp(-2 |x|) (1 + |tanh x|), which keeps its digits in the tails.
+
+    A double has digits to spare until far out, so it gets the exponential only there.
+    """
+    size, exponent = abs(value), -2 * abs(x)
+    if x.dtype != DOUBLE:
+        return exponent.apply("exp") * (1 + size) * (1 + size)
+    tail = exponent < -8
+    return (1 - size).apply("rarely exp", tail, exponent) * tail.choose(1 + size, 1) * (1 + size)
+
+
+def _expit_slope(x: Expression, value: Expression) -> Expression:
+    """Likewise, 1 - expit(x) is exp(-x) expit(x)."""
+    if x.dtype != DOUBLE:
+        larger = value.apply("maximum", 1 - value)
+        return (-abs(x)).apply("exp") * larger * larger
+    tail = x > 7
+    return (1 - value).apply("rarely exp", tail, -x) * tail.choose(value, 1) * value
+
+
 def hypot(x: Expression, y: Expression) -> Expression:
     a, b = abs(x), abs(y)
     large, small = a.apply("maximum", b), a.apply("minimum", b)
@@ -129,6 +150,8 @@ _define("fmin", lambda x, y: ((x <= y) | y.differs(y)).choose(x, y), "fiu")
 _define("hypot", hypot)
 _define("logaddexp", _logaddexp)
 _define("expit", lambda x: 1 / (1 + (-x).apply("exp")))
+_define("expit_slope", _expit_slope)
+_define("tanh_slope", _tanh_slope)
 _define("revalue", lambda formula, value: value)
 _define("cone_root", _call("sqrt"))
 

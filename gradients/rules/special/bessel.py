@@ -10,8 +10,9 @@ from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import register
+from gradients.rules.edges import patched
 from gradients.rules.special.incomplete import log_gamma_density
-from gradients.rules.special.tools import partly, ratio, refuse_if, several, sp, summed
+from gradients.rules.special.tools import partly, polynomial, refuse_if, several, sp, summed
 
 _ORDER = "its order"
 
@@ -21,12 +22,44 @@ elementwise("y0", lambda g, x: -g * sp.y1(x))
 elementwise("y1", lambda g, x, out: g * (sp.y0(x) - out / x))
 elementwise("i0", lambda g, x: g * sp.i1(x))
 elementwise("i1", lambda g, x: g * (0.5 * (sp.i0(x) + sp.iv(2.0, x))))
-elementwise("i0e", lambda g, x, out: g * (sp.i1e(x) - np.sign(x) * out))
-elementwise("i1e", lambda g, x, out: g * (0.5 * (sp.i0e(x) + sp.ive(2.0, x)) - np.sign(x) * out))
 elementwise("k0", lambda g, x: -g * sp.k1(x))
 elementwise("k1", lambda g, x, out: -g * (sp.k0(x) + out / x))
-elementwise("k0e", lambda g, x, out: g * (out - sp.k1e(x)))
-elementwise("k1e", lambda g, x, out: g * (out - sp.k0e(x) - out / x))
+
+
+def _is_far(v: Array, x: Array) -> Array:
+    return np.real(x) > 200 + 2.0 * v * v
+
+
+def _expansion(v: Array, x: Array, turn: complex) -> tuple[Array, Array]:
+    """The slopes by v and by x of the logarithm of a scaled function at large x (DLMF 10.40).
+
+    The function is a multiple of the sum of a_k(v) turn**k / x**(k + 1/2).
+    """
+    term, term_by_v, total, by_v, weighted = 1, 0, 1, 0, 0.5
+    for k in range(1, 12):
+        step, factor = turn / (8 * k) / x, 4.0 * v * v - (2 * k - 1) ** 2
+        term, term_by_v = term * factor * step, (term_by_v * factor + 8.0 * v * term) * step
+        total, by_v, weighted = total + term, by_v + term_by_v, weighted + (k + 0.5) * term
+    return by_v / total, -weighted / total / x
+
+
+def _far_out(slope: Array, v: Array, x: Array, out: Array, turn: complex) -> Array:
+    """The `slope` of a scaled function, whose terms cancel at large x."""
+    return patched(slope, _is_far(v, x), lambda: out * _expansion(v, x, turn)[1])
+
+
+def _slope_of_scaled_i(slope: Array, v: Array, x: Array, out: Array) -> Array:
+    """`slope` is that of the function before scaling, scaled."""
+    side = np.sign(x)
+    return _far_out(slope - side * out, v, side * x, side * out, -1)
+
+
+elementwise("i0e", lambda g, x, out: g * _slope_of_scaled_i(sp.i1e(x), 0, x, out))
+elementwise(
+    "i1e", lambda g, x, out: g * _slope_of_scaled_i(0.5 * (sp.i0e(x) + sp.ive(2.0, x)), 1, x, out)
+)
+elementwise("k0e", lambda g, x, out: g * _far_out(out - sp.k1e(x), 0, x, out, 1))
+elementwise("k1e", lambda g, x, out: g * _far_out(out - sp.k0e(x) - out / x, 1, x, out, 1))
 
 
 def _difference(name: str, v: Array, x: Array) -> Array:
@@ -42,6 +75,12 @@ def _rescaled(g: Array, out: Array, slope: Array, decay: Array) -> Array:
     if not np.iscomplexobj(out):
         return g * (slope - np.real(decay) * out)
     return g * np.conjugate(slope) - decay * np.real(np.conjugate(out) * g)
+
+
+def _ive_by_argument(g: Array, x: Array, y: Array, out: Array) -> Array:
+    if np.iscomplexobj(out):
+        return _rescaled(g, out, _mean("ive", x, y), np.sign(np.real(y)))
+    return g * _slope_of_scaled_i(_mean("ive", x, y), x, y, out)
 
 
 @primitive("kve_by_order")
@@ -115,8 +154,10 @@ elementwise(
 )
 elementwise(
     "ive",
-    lambda g, x, y: g * _ive_derivative(x, y, 1),
-    lambda g, x, y, out: _rescaled(g, out, _mean("ive", x, y), np.sign(np.real(y))),
+    lambda g, x, y, out: (
+        g * patched(_ive_derivative(x, y, 1), _is_far(x, y), lambda: out * _expansion(x, y, -1)[0])
+    ),
+    _ive_by_argument,
 )
 elementwise(
     "kv",
@@ -127,7 +168,7 @@ elementwise(
 elementwise(
     "kve",
     lambda g, x, y: g * _kve_derivative(x, y, 1),
-    lambda g, x, y, out: g * (out - _mean("kve", x, y)),
+    lambda g, x, y, out: g * _far_out(out - _mean("kve", x, y), x, y, out, 1),
     holomorphic=True,
 )
 elementwise("kn", None, lambda g, x, y: -g * _mean("kv", np.trunc(x), y))
@@ -147,7 +188,9 @@ for _name, _phase in (("hankel1e", -1j), ("hankel2e", 1j)):
     partly(
         _name,
         _ORDER,
-        lambda g, x, y, out, *, f=_name, phase=_phase: g * (_difference(f, x, y) + phase * out),
+        lambda g, x, y, out, *, f=_name, phase=_phase: (
+            g * _far_out(_difference(f, x, y) + phase * out, x, y, out, -phase)
+        ),
         holomorphic=True,
     )
 
@@ -175,16 +218,28 @@ def spherical_bessel_grad(op: ForwardOperation, grad: Array) -> tuple[None, Arra
 several("airy", lambda x, ai, aip, bi, bip: (aip, x * ai, bip, x * bi))
 
 
-def _struve_source(v: Array, x: Array) -> Array:
-    return np.power(x / 2, v * 1.0) * sp.rgamma(v + 1.5) / (2 * sqrt(pi))
+def _slope_of_struve(name: str, v: Array, x: Array) -> Array:
+    """DLMF 11.4.24 and 11.4.26. At the order 0 their own slopes would cancel near x = 0."""
+    neighbours, sign = (_difference, -1) if name == "struve" else (_mean, 1)
+    source = np.power(x / 2, v * 1.0) * sp.rgamma(v + 1.5) / (2 * sqrt(pi))
+    at_order_zero = lambda: 2 / pi + sign * getattr(sp, name)(1.0, x)
+    return patched(neighbours(name, v, x) + source, v == 0, at_order_zero)
 
 
-partly("struve", _ORDER, lambda g, x, y: g * (_difference("struve", x, y) + _struve_source(x, y)))
-partly("modstruve", _ORDER, lambda g, x, y: g * (_mean("modstruve", x, y) + _struve_source(x, y)))
+for _name in ("struve", "modstruve"):
+    partly(_name, _ORDER, lambda g, x, y, *, f=_name: g * _slope_of_struve(f, x, y))
+
+
+def _over_x(out: Array, x: Array, series: tuple[float, ...]) -> Array:
+    """out / x, which near 0 is that `series` in x²."""
+    return patched(out / x, np.abs(x) < 0.1, lambda: polynomial(x * x, series))
+
+
+_BERP, _BEIP = (0, -1 / 16, 0, 1 / 18432), (1 / 2, 0, -1 / 384, 0, 1 / 1474560)
 
 for _name in ("ber", "bei", "ker", "kei"):
     elementwise(_name, lambda g, x, *, f=f"{_name}p": g * getattr(sp, f)(x))
-elementwise("berp", lambda g, x, out: -g * (sp.bei(x) + ratio(out, x)))
-elementwise("beip", lambda g, x, out: g * (sp.ber(x) - np.where(x == 0, 0.5, ratio(out, x))))
+elementwise("berp", lambda g, x, out: -g * (sp.bei(x) + _over_x(out, x, _BERP)))
+elementwise("beip", lambda g, x, out: g * (sp.ber(x) - _over_x(out, x, _BEIP)))
 elementwise("kerp", lambda g, x, out: -g * (sp.kei(x) + out / x))
 elementwise("keip", lambda g, x, out: g * (sp.ker(x) - out / x))

@@ -8,6 +8,8 @@ from gradients.formulas import constant, elementwise
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register
+from gradients.rules.edges import patched
+from gradients.rules.special.elementary import slope_of_exprel
 from gradients.rules.special.tools import refuse_if, sp
 
 # The Bernoulli numbers B(2k) over (2k)!, from k = 1.
@@ -56,15 +58,17 @@ def _slope_of_rgamma(x: Array) -> Array:
     return np.where(left, reflected, -sp.rgamma(y) * sp.psi(y))
 
 
-def _psi_step(x: Array, step: Array) -> Array:
-    """psi(x + step) - psi(x), without the cancellation at large x."""
-    large = (x > 1e3) & (x + step > 1e3)
-    start, end = np.where(large, x, 1), np.where(large, x + step, 1)
-    change = step / start / end
-    inverses = 1 / start + 1 / end
-    series = 0.5 + inverses / 12 * (1 - (start**-2.0 + end**-2.0) / 10)
-    expansion = np.log1p(np.where(large, step, 0) / start) + change * series
-    return np.where(large, expansion, sp.psi(x + step) - sp.psi(x))
+def psi_step(x: Array, step: Array, order: int = 0) -> Array:
+    """psi(x + step) - psi(x), or a derivative by x. A short step goes by the midpoint's series."""
+
+    def series() -> Array:
+        middle = x + step / 2
+        return step * (
+            polygamma(order + 1, middle) + step * step / 24 * polygamma(order + 3, middle)
+        )
+
+    usual = polygamma(order, x + step) - polygamma(order, x)
+    return patched(usual, np.abs(step) < 1e-3 * x, series)
 
 
 def _poch_by_start(x: Array, y: Array, out: Array) -> Array:
@@ -73,7 +77,7 @@ def _poch_by_start(x: Array, y: Array, out: Array) -> Array:
     flipped = pole & (x + y <= 0) & (y == np.floor(y))
     vanishing = pole & ~flipped
     start, step = np.where(flipped, 1 - x, x), np.where(flipped, -y, y)
-    regular = out * _psi_step(np.where(vanishing, 1, start), step)
+    regular = out * psi_step(np.where(vanishing, 1, start), step)
     crossing = sp.gamma(x + y) * (_slope_of_rgamma(x) + sp.rgamma(x) * sp.psi(x + y))
     return np.where(vanishing, crossing, regular)
 
@@ -82,7 +86,7 @@ def _binom_by_n(g: Array, x: Array, y: Array, out: Array) -> Array:
     start = x - y + 1
     small = start < 0.5  # where Γ(start) has poles; elsewhere Γ(n + 1) may overflow
     crossing = _poch_by_start(start, y, sp.poch(start, y)) * sp.rgamma(y + 1)
-    return g * np.where(small, crossing, out * _psi_step(np.where(small, 1, start), y))
+    return g * np.where(small, crossing, out * psi_step(np.where(small, 1, start), y))
 
 
 def _binom_by_k(g: Array, x: Array, y: Array, out: Array) -> Array:
@@ -100,11 +104,11 @@ elementwise("gamma", lambda g, x, out: g * (out * sp.psi(x)), holomorphic=True)
 elementwise("rgamma", lambda g, x: g * _slope_of_rgamma(x), holomorphic=True)
 elementwise("psi", lambda g, x: g * polygamma(1, x), holomorphic=True)
 constant("gammasgn")
-elementwise("betaln", lambda g, x, y: -g * _psi_step(x, y), lambda g, x, y: -g * _psi_step(y, x))
+elementwise("betaln", lambda g, x, y: -g * psi_step(x, y), lambda g, x, y: -g * psi_step(y, x))
 elementwise(
     "beta",
-    lambda g, x, y, out: -g * (out * _psi_step(x, y)),
-    lambda g, x, y, out: -g * (out * _psi_step(y, x)),
+    lambda g, x, y, out: -g * (out * psi_step(x, y)),
+    lambda g, x, y, out: -g * (out * psi_step(y, x)),
 )
 elementwise(
     "poch",
@@ -120,14 +124,21 @@ def _zeta_by_power(s: Array, q: Array) -> Array:
     s, q = s * np.float64(1), q * np.float64(1)
     head = sum(-np.log(q + n) * (q + n) ** -s for n in range(_TERMS))
     end = q + _TERMS
-    tail, tail_slope = end / (s - 1) + 0.5, -end / (s - 1) ** 2
+    tail, tail_slope = 0.5, 0.0
     rising, rising_slope = s / end, 1 / end
     for k, coefficient in enumerate(_BERNOULLI):
         tail, tail_slope = tail + coefficient * rising, tail_slope + coefficient * rising_slope
         factor = (s + 2 * k + 1) * (s + 2 * k + 2) / end**2
         rising_slope = rising_slope * factor + rising * (2 * s + 4 * k + 3) / end**2
         rising = rising * factor
-    return head + end**-s * (tail_slope - np.log(end) * tail)
+    # The integral, end ** (1 - s) / (s - 1). Beside the pole its slope by q would cancel.
+    logarithm = np.log(end)
+    integral = patched(
+        -(end ** (1 - s)) / (s - 1) * (logarithm + 1 / (s - 1)),
+        np.abs(s - 1) < 0.01,
+        lambda: logarithm**2 * slope_of_exprel((1 - s) * logarithm) - 1 / (s - 1) ** 2,
+    )
+    return head + integral + end**-s * (tail_slope - logarithm * tail)
 
 
 def _slope_of_riemann_zeta(s: Array) -> Array:

@@ -8,6 +8,7 @@ from gradients.formulas import elementwise
 from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.primitive import primitive
+from gradients.rules.edges import patched
 from gradients.rules.special.tools import partly, several, sp
 
 _DEGREE, _PARAMETER = "its degree", "its parameters"
@@ -108,9 +109,25 @@ _by_argument(
 )
 
 
+def _slope_of_lpmv_at_pole(m: Array, v: Array, x: Array) -> Array:
+    """DLMF 14.3.4 and 14.3.5: a power of 1 - x² times a series that starts at x = 1."""
+    order, v = np.abs(m) * 1.0, np.where(v <= -1, -v - 1, v) * 1.0
+    factor = np.where(m < 0, 1, sp._cospi(order) * sp.poch(v - order + 1, 2 * order))
+    factor = factor * sp.rgamma(order + 1) / 2**order
+    factor = np.where(x < 0, -factor * sp._cospi(v + order), factor)  # by parity
+    x, a, b, c = np.where(x < 0, -x, x), order - v, order + v + 1, order + 1
+    gap, half = (1 - x) * (1 + x), (1 - x) / 2
+    by_power = order * x * np.power(gap, order / 2 - 1) * sp.hyp2f1(a, b, c, half)
+    by_series = np.power(gap, order / 2) * (a * b / (2 * c)) * sp.hyp2f1(a + 1, b + 1, c + 1, half)
+    return _times(factor, -by_power - by_series)
+
+
 def _slope_of_lpmv(m: Array, v: Array, x: Array, out: Array) -> Array:
     """DLMF 14.10.4. The order 0 is a plain Legendre function, which is smooth at the ends too."""
-    general = ((v + 1) * x * out - (v - m + 1) * sp.lpmv(m, v + 1.0, x)) / ((1 - x) * (1 + x))
+    gap = (1 - x) * (1 + x)
+    general = ((v + 1) * x * out - (v - m + 1) * sp.lpmv(m, v + 1.0, x)) / gap
+    near_pole = (gap * (1 + v * v) < 0.1) & ((x > 0) | (v == np.floor(v)))
+    general = patched(general, near_pole, lambda: _slope_of_lpmv_at_pole(m, v, x))
     return np.where(m == 0, _slope_of_legendre(v, x), general)
 
 

@@ -9,7 +9,7 @@ tails. The integral over the whole line is zero, which gives the other side.
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import product
-from math import comb, pi, prod
+from math import comb, log, pi, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +18,11 @@ from gradients.formulas import elementwise
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register
+from gradients.rules.edges import patched, power_at_zero, power_law
+from gradients.rules.special.elementary import slope_of_log1p_ratio
 from gradients.rules.special.error import normal_density
-from gradients.rules.special.gamma import polygamma
-from gradients.rules.special.tools import raised, sp, summed
+from gradients.rules.special.gamma import polygamma, psi_step
+from gradients.rules.special.tools import polynomial, raised, sp, summed
 
 Orders = tuple[int, ...]
 """How many times to differentiate by each shape."""
@@ -46,10 +48,9 @@ def _gamma_by_shapes(orders: Orders, u: Array, a: Array) -> Array:
 
 def _beta_by_shapes(orders: Orders, u: Array, a: Array, b: Array) -> Array:
     order = sum(orders) - 1
-    found = polygamma(order, a + b)
     if all(orders):
-        return found
-    found = found - polygamma(order, a if orders[0] else b)
+        return polygamma(order, a + b)
+    found = psi_step(a, b, order) if orders[0] else psi_step(b, a, order)
     return found if order else found + sp.log_expit(u if orders[0] else -u)
 
 
@@ -127,24 +128,43 @@ def cdf_by_shapes_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     return [None if i in op.skip_input_indices else grad * slope(i) for i in range(len(op.inputs))]
 
 
-def _gamma_density(a: Array, x: Array) -> Array:
-    return np.where(x == np.inf, 0, np.exp(sp.xlogy(a - 1.0, x) - x - sp.gammaln(a)))
+def gamma_density(a: Array, x: Array) -> Array:
+    return patched(power_law(x, a - 1.0, -x - sp.gammaln(a)), x == np.inf, lambda: 0)
+
+
+def _at_end(by_shape: Array, gap: Array, shape: Array) -> Array:
+    """At an end of the support a tail goes like gap ** shape, whose mixed slope may be inf."""
+    return patched(by_shape, gap == 0, lambda: power_at_zero(gap, shape, by_power=1))
 
 
 def _gamma_by_a(a: Array, x: Array) -> Array:
-    return cdf_by_shapes(np.log(x), a, family="gamma", orders=(1,))
+    return _at_end(cdf_by_shapes(np.log(x), a, family="gamma", orders=(1,)), x, a)
+
+
+def beta_law(x: Array, first: Array, second: Array, log_factor: Array) -> Array:
+    """exp(log_factor) * x ** first * (1 - x) ** second."""
+    one = x == 1
+    usual = power_law(x, first, log_factor + second * np.log1p(-patched(x, one, lambda: 0)))
+    return patched(usual, one, lambda: power_law(1 - x, second, log_factor + first * np.log(x)))
 
 
 def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    return np.exp(sp.xlogy(a - 1.0, x) + sp.xlog1py(b - 1.0, -x) - sp.betaln(a, b))
+    return beta_law(x, a - 1.0, b - 1.0, -sp.betaln(a, b))
+
+
+def _beta_by_first(a: Array, b: Array, x: Array, rest: Array, u: Array) -> Array:
+    """betainc by a, where `rest` is 1 - x and `u` the logit of x."""
+    inside = _at_end(cdf_by_shapes(u, a, b, family="beta", orders=(1, 0)), x, a)
+    by_factor = lambda: psi_step(a, b) / (b * sp.beta(a, np.minimum(b, 8)))  # as in power_law
+    return patched(inside, rest == 0, lambda: -power_at_zero(rest, b) * by_factor())
 
 
 def _beta_by_a(a: Array, b: Array, x: Array) -> Array:
-    return cdf_by_shapes(sp.logit(x), a, b, family="beta", orders=(1, 0))
+    return _beta_by_first(a, b, x, 1 - x, sp.logit(x))
 
 
 def _beta_by_b(a: Array, b: Array, x: Array) -> Array:
-    return cdf_by_shapes(sp.logit(x), a, b, family="beta", orders=(0, 1))
+    return -_beta_by_first(b, a, 1 - x, x, -sp.logit(x))
 
 
 def _per(change: Array, density: Array) -> Array:
@@ -156,12 +176,12 @@ def _register_tail(suffix: str, sign: int) -> None:
     elementwise(
         f"gammainc{suffix}",
         lambda g, x, y: sign * g * _gamma_by_a(x, y),
-        lambda g, x, y: sign * g * _gamma_density(x, y),
+        lambda g, x, y: sign * g * gamma_density(x, y),
     )
     elementwise(
         f"gammainc{suffix}inv",
-        lambda g, x, out: g * _per(_gamma_by_a(x, out), _gamma_density(x, out)),
-        lambda g, x, out: sign * g / _gamma_density(x, out),
+        lambda g, x, out: g * _per(_gamma_by_a(x, out), gamma_density(x, out)),
+        lambda g, x, out: sign * g / gamma_density(x, out),
     )
     elementwise(
         f"betainc{suffix}",
@@ -181,24 +201,58 @@ _register_tail("", 1)
 _register_tail("c", -1)
 
 
+_LOG1P_RATIO = [(-1) ** k / (k + 1) for k in range(10)]
+
+
+def student_log_density(df: Array, t: Array) -> Array:
+    """With many degrees of freedom it goes by series in 1 / df, or its slope by df would cancel."""
+    many, inverse = df > 100, np.divide(1, df)
+    constant = patched(
+        np.log(sp.poch(df / 2, 0.5)) - np.log(pi * df) / 2,
+        many,
+        lambda: (
+            inverse * polynomial(inverse**2, (-1 / 4, 1 / 24, -1 / 20, 17 / 112)) - log(2 * pi) / 2
+        ),
+    )
+    y = patched(t * t / df, df == np.inf, lambda: 0)
+    series = lambda: (1 + inverse) * t * t * polynomial(y, _LOG1P_RATIO)
+    return constant - patched((df + 1) * np.log1p(y), many & (y < 0.01), series) / 2
+
+
 def _student_density(df: Array, t: Array) -> Array:
-    normal = df == np.inf
-    df = np.where(normal, 1, df)
-    density = sp.poch(df / 2, 0.5) / np.sqrt(pi * df) * np.exp(-(df + 1) / 2 * np.log1p(t * t / df))
-    return np.where(normal, normal_density(t), density)
+    return np.exp(student_log_density(df, t))
+
+
+def _nearly_normal_by_df(df: Array, t: Array) -> Array:
+    """From Hill's series for the normal deviate z with the same tail (CACM algorithm 395, 1970)."""
+    inverse = np.divide(1, df)
+    y, shrink = t * t * inverse, 1 - inverse / 2
+    ratio = patched(np.log1p(y) / y, y < 0.01, lambda: polynomial(y, _LOG1P_RATIO))
+    w = t * np.sqrt(shrink * ratio)
+    w_by_df = w * inverse * (inverse / (2 * shrink) - y * slope_of_log1p_ratio(y) / ratio) / 2
+    e, square = (inverse / shrink) ** 2 / 48, w * w
+    first, second = w * (square + 3), w * polynomial(square, (85.5, 24, 3.3, 0.4))
+    by_w = 1 + e * (3 * square + 3 - e * polynomial(square, (85.5, 72, 16.5, 2.8)))
+    z_by_df = by_w * w_by_df - 2 * e * inverse / shrink * (first - 2 * e * second)
+    return normal_density(w + e * (first - e * second)) * z_by_df
 
 
 def _student_by_df(df: Array, t: Array) -> Array:
     """The tail beyond t is half of betainc(df / 2, 1 / 2, df / (df + t²))."""
-    centre, end = t == 0, np.isinf(t)
+    centre, end = np.abs(t) < 1e-3 * np.sqrt(np.minimum(df, 1)), np.isinf(t)
     away = np.where(centre | end, 1, t)
     u = np.log(df) - 2 * np.log(np.abs(away))
     by_shape = cdf_by_shapes(u, df / 2, 0.5, family="beta", orders=(1, 0))
     slope = -np.sign(away) * by_shape / 4 - away * _student_density(df, away) / (2 * df)
-    # The first term of the power series in t, for the sake of the mixed derivative.
-    growth = (sp.psi((df + 1) / 2) - sp.psi(df / 2) - 1 / df) / 2
-    linear = np.where(centre, t, 0) * _student_density(df, 0.0) * growth
-    return np.where(centre | end, linear, slope)
+
+    def series() -> Array:
+        """Two terms of the power series in t."""
+        near, growth = np.where(centre, t, 0), (psi_step(df / 2, 0.5) - 1 / df) / 2
+        cubic = (1 / df**2 - growth * (1 + 1 / df)) / 6
+        return near * _student_density(df, 0.0) * (growth + cubic * near * near)
+
+    slope = patched(slope, centre | end, series)
+    return patched(slope, (df > 300) & (t * t < 0.03 * df), lambda: _nearly_normal_by_df(df, t))
 
 
 elementwise(

@@ -8,8 +8,10 @@ from gradients.formulas import elementwise
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
 from gradients.registry import register
+from gradients.rules.edges import patched
 from gradients.rules.special.tools import (
     near_zero,
+    polynomial,
     raised,
     refuse_if,
     several,
@@ -21,10 +23,19 @@ from gradients.rules.special.tools import (
 _SINH_RATIO = [0 if k % 2 else 1 / factorial(k + 1) for k in range(13)]
 _SIN_RATIO = [(-1) ** (k // 2) * term for k, term in enumerate(_SINH_RATIO)]
 _LOG_RATIO = [-1 / (k + 1) for k in range(14)]
+_SCALED_EXP1_SLOPE = [
+    0,
+    *[(-1) ** k * (k - 1) * factorial(k - 1) for k in range(1, 16)],
+]  # in 1 / x
 
 elementwise("exp1", lambda g, x: -g * (np.exp(-x) / x), holomorphic=True)
 elementwise("expi", lambda g, x: g * (np.exp(x) / x), holomorphic=True)
-elementwise("_scaled_exp1", lambda g, x, out: g * (out - 1 + out / x))
+elementwise(
+    "_scaled_exp1",
+    lambda g, x, out: (
+        g * patched(out - 1 + out / x, x > 100, lambda: polynomial(1 / x, _SCALED_EXP1_SLOPE))
+    ),
+)
 elementwise(
     "expn",
     None,
@@ -113,11 +124,17 @@ def _slope_of_ellipe(m: Array) -> Array:
     return sp.elliprd(0.0, 1 - m, 1.0) / -6
 
 
+def _delta(phi: Array, m: Array) -> Array:
+    """1 - m sin²(phi), also where both factors are close to 1."""
+    square = np.sin(phi) ** 2
+    return patched(1 - m * square, m > 0.5, lambda: np.cos(phi) ** 2 + (1 - m) * square)
+
+
 def _by_parameter(phi: Array, m: Array, first_kind: bool) -> Array:
     """Whole half turns of the amplitude add complete integrals."""
     turns = np.rint(phi / pi)
     sine, cosine = np.sin(phi - pi * turns), np.cos(phi - pi * turns)
-    delta, complete = 1 - m * sine * sine, np.where(turns == 0, 0, m)
+    delta, complete = _delta(phi, m), np.where(turns == 0, 0, m)
     if first_kind:
         return sine**3 * sp.elliprd(cosine**2, 1.0, delta) / 6 + 2 * turns * _slope_of_ellipk(
             complete
@@ -134,12 +151,12 @@ elementwise("ellipkm1", lambda g, x: g * (sp.elliprd(0.0, 1.0, x) / -6))
 elementwise("ellipe", lambda g, x: g * _slope_of_ellipe(x))
 elementwise(
     "ellipkinc",
-    lambda g, x, y: g / np.sqrt(1 - y * np.sin(x) ** 2),
+    lambda g, x, y: g / np.sqrt(_delta(x, y)),
     lambda g, x, y: g * _by_parameter(x, y, first_kind=True),
 )
 elementwise(
     "ellipeinc",
-    lambda g, x, y: g * np.sqrt(1 - y * np.sin(x) ** 2),
+    lambda g, x, y: g * np.sqrt(_delta(x, y)),
     lambda g, x, y: g * _by_parameter(x, y, first_kind=False),
 )
 elementwise(

@@ -5,7 +5,7 @@ Each keeps SciPy's value, and takes its derivatives from a formula with the same
 
 from collections.abc import Callable
 from functools import partial
-from math import pi, sqrt
+from math import log, pi, sqrt
 from typing import Any
 
 import numpy as np
@@ -19,22 +19,13 @@ from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.primitive import ufunc_primitive
 from gradients.rules.arithmetic import cast
-from gradients.rules.special.tools import revalue, sp
+from gradients.rules.edges import patched, power_law
+from gradients.rules.special.incomplete import beta_law
+from gradients.rules.special.tools import polynomial, revalue, sp
 
 
 def _log_choose(n: Array, k: Array) -> Array:
     return -np.log1p(n) - sp.betaln(n - k + 1, k + 1)
-
-
-def _powers(p: Array, successes: Array, failures: Array, log_factor: Array) -> Array:
-    """exp(log_factor) p^successes (1 - p)^failures, with the right slopes at p = 0 and 1."""
-    end = (p == 0) | (p == 1)
-    inner = np.where(end, 0.5, p)
-    inside = np.exp(log_factor + successes * np.log(inner) + failures * np.log1p(-inner))
-    corner = np.where(end, p, 0)
-    at_end = corner**successes * (1 - corner) ** failures
-    few = end & (np.where(p == 0, successes, failures) < 8)  # elsewhere the factor may overflow
-    return np.where(end, np.exp(np.where(few, log_factor, 0)) * at_end, inside)
 
 
 def _binom_sf(k: Array, n: Array, p: Array) -> Array:
@@ -42,20 +33,24 @@ def _binom_sf(k: Array, n: Array, p: Array) -> Array:
     return np.where((k < 0) | (k >= n), 0, sp.betainc(k + 1, n - k, p))
 
 
-def _f_ratio(first: Array, second: Array, x: Array) -> Array:
-    return first * x / (first * x + second)
+def _f_cdf(m: Array, n: Array, x: Array) -> Array:
+    """Up to a constant. The argument of betainc is kept below 1/2, where it has all its digits."""
+    low = m * x < n
+    a, b = np.where(low, m, n) / 2, np.where(low, n, m) / 2
+    return np.where(low, 1, -1) * sp.betainc(a, b, np.where(low, m * x, n) / (m * x + n))
 
 
-def _f_quantile(first: Array, second: Array, p: Array) -> Array:
-    fraction = sp.betaincinv(first / 2, second / 2, p)
-    return second * fraction / (first * (1 - fraction))
+def _f_quantile(m: Array, n: Array, p: Array) -> Array:
+    return n * sp.betaincinv(m / 2, n / 2, p) / (m * sp.betainccinv(n / 2, m / 2, p))
 
 
 def _voigt(x: Array, sigma: Array, gamma: Array) -> Array:
-    sharp = sigma == 0
+    """Far from the centre, in units of sigma, it is a Lorentzian times a series."""
+    sharp = 40 * sigma <= np.hypot(x, gamma)
     width = np.where(sharp, 1, sigma) * sqrt(2)
     pole = np.where(sharp, x + 1j * gamma, 1)
-    lorentzian = np.real(1j / pole * (1 + (sigma / pole) ** 2)) / pi
+    series = polynomial((sigma / pole) ** 2, (1, 1, 3, 15, 105, 945, 10395, 135135))
+    lorentzian = np.real(1j / pole * series) / pi
     return np.where(
         sharp, lorentzian, np.real(sp.wofz((x + 1j * gamma) / width)) / width / sqrt(pi)
     )
@@ -63,8 +58,15 @@ def _voigt(x: Array, sigma: Array, gamma: Array) -> Array:
 
 def _ncx2_pdf(x: Array, df: Array, nc: Array) -> Array:
     order = df / 2 - 1
+
+    def series() -> Array:
+        total = 1
+        for k in range(7, 0, -1):
+            total = 1 + total * x * nc / (4 * k * (order + k))
+        return total * power_law(x, order, -(x + nc + df * log(2)) / 2 - sp.gammaln(df / 2))
+
     exponent = order / 2 * np.log(x / nc) - (np.sqrt(x) - np.sqrt(nc)) ** 2 / 2
-    return np.exp(exponent) * sp.ive(order, np.sqrt(x * nc)) / 2
+    return patched(np.exp(exponent) * sp.ive(order, np.sqrt(x * nc)) / 2, x * nc < 0.1, series)
 
 
 def _skewnorm_cdf(x: Array, loc: Array, scale: Array, a: Array) -> Array:
@@ -82,8 +84,8 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "pdtr": lambda k, m: sp.gammaincc(np.floor(k) + 1, m),
     "pdtrc": lambda k, m: sp.gammainc(np.floor(k) + 1, m),
     "pdtri": lambda k, y: sp.gammainccinv(np.floor(k) + 1, y),
-    "fdtr": lambda m, n, x: sp.betainc(m / 2, n / 2, _f_ratio(m, n, x)),
-    "fdtrc": lambda m, n, x: sp.betainc(n / 2, m / 2, n / (m * x + n)),
+    "fdtr": _f_cdf,
+    "fdtrc": lambda m, n, x: -_f_cdf(m, n, x),
     "fdtri": _f_quantile,
     "bdtr": lambda k, n, p: -_binom_sf(k, np.floor(n), p),
     "bdtrc": lambda k, n, p: _binom_sf(k, np.floor(n), p),
@@ -94,12 +96,12 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "nrdtrimn": lambda p, std, x: x - std * sp.ndtri(p),
     "nrdtrisd": lambda mean, p, x: (x - mean) / sp.ndtri(p),
     "voigt_profile": _voigt,
-    "_beta_pdf": lambda x, a, b: _powers(x, a - 1, b - 1, -sp.betaln(a, b)),
+    "_beta_pdf": lambda x, a, b: beta_law(x, a - 1, b - 1, -sp.betaln(a, b)),
     "_beta_ppf": lambda q, a, b: sp.betaincinv(a, b, q),
-    "_binom_pmf": lambda k, n, p: _powers(p, k, n - k, _log_choose(n, k)),
+    "_binom_pmf": lambda k, n, p: beta_law(p, k, n - k, _log_choose(n, k)),
     "_binom_cdf": lambda k, n, p: -_binom_sf(k, n, p),
     "_binom_sf": _binom_sf,
-    "_nbinom_pmf": lambda k, n, p: _powers(p, n, k, -np.log(n + k) - sp.betaln(n, k + 1)),
+    "_nbinom_pmf": lambda k, n, p: beta_law(p, n, k, -np.log(n + k) - sp.betaln(n, k + 1)),
     "_nbinom_cdf": lambda k, n, p: sp.betainc(n, k + 1, p),
     "_nbinom_sf": lambda k, n, p: sp.betaincc(n, k + 1, p),
     "_nbinom_mean": lambda n, p: n * (1 - p) / p,

@@ -8,7 +8,7 @@ from scipy import special
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, operand, scalar_if_0d
 from autodiff.tape.linking import detached
-from autodiff.tape.tensor import data_of, is_tracked
+from autodiff.tape.tensor import Tensor, data_of, is_tracked, node_of
 from gradients.operation import Array
 
 
@@ -19,6 +19,26 @@ def _peak(x: Array, axis: Any) -> Array:
     return np.where(np.isfinite(peak), peak, 0)
 
 
+def _from_leader(shifted: Array, axis: Any, counted: Array = True) -> tuple[Array, Array]:
+    """`shifted` less an entry that dominates its slice, and that entry, whose value is 0.
+
+    The leader's slope is then the sum of the others' small ones, not 1 minus a number close to 1.
+    """
+    if shifted.dtype.kind == "c":
+        return shifted, 0
+    close = (shifted > -7) & counted
+    leads = close & (shifted == 0) & (np.sum(close, axis, keepdims=True) == 1)
+    if type(leads) is np.ndarray and not leads.any():
+        return shifted, 0
+    leader = np.sum(np.where(leads, shifted, 0), axis, keepdims=True)
+    return np.where(leads, 0, shifted - leader), leader
+
+
+def _is_watched_twice(x: Array) -> bool:
+    node = node_of(x) if isinstance(x, Tensor) else None
+    return node is not None and sum(t.recording and t.differentiates for t in node.tapes) > 1
+
+
 @overload(special.logsumexp)
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
@@ -26,14 +46,15 @@ def logsumexp(
     a = inexact(a)
     if not a.size or not a.ndim:
         return NotImplemented
-    if b is None:
-        peak = _peak(a, axis)
-        terms = np.exp(a - peak)
-    else:
-        b = operand(b)
-        peak = _peak(np.where(b == 0, -np.inf, a), axis)
-        scaled = np.exp(a - peak)
-        terms = b * np.where((b == 0) & ~np.isfinite(scaled), 0, scaled)
+    b = b if b is None else operand(b)
+    peak = _peak(a if b is None else np.where(b == 0, -np.inf, a), axis)
+    shifted = a - peak
+    if _is_watched_twice(a):  # the first derivative has no subtraction in it
+        shifted, leader = _from_leader(shifted, axis, b is None or b != 0)
+        peak = peak + leader
+    terms = np.exp(shifted)
+    if b is not None:
+        terms = b * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
     total = np.sum(terms, axis, keepdims=keepdims)
     peak = peak.reshape(np.shape(total))
     with np.errstate(divide="ignore"):
@@ -44,14 +65,14 @@ def logsumexp(
 @overload(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Array:
     x = inexact(x)
-    terms = np.exp(x - np.max(detached(x), axis, keepdims=True))
+    terms = np.exp(_from_leader(x - np.max(detached(x), axis, keepdims=True), axis)[0])
     return terms / np.sum(terms, axis, keepdims=True)
 
 
 @overload(special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Array:
     x = inexact(x)
-    shifted = x - _peak(x, axis)
+    shifted, _ = _from_leader(x - _peak(x, axis), axis)
     with np.errstate(divide="ignore"):
         return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
