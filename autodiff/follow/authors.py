@@ -15,6 +15,8 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _module_of = vars(type)["__module__"].__get__
 # Parts of the standard library that compute, and so are followed like anyone's Python.
 _COMPUTING = ("statistics", "colorsys")
+# What a singledispatchmethod binds to, where that is an object and not a function.
+_DISPATCHERS = ("_singledispatchmethod_get.__call__",)
 
 
 class Author(Enum):
@@ -73,6 +75,7 @@ def author(callee: Any) -> Author:
     if _is_standard(package):
         # A decorator's wrapper, such as contextmanager's, leads to the user's own function.
         wraps = type(callee) is FunctionType and hasattr(callee, "__wrapped__")
+        wraps = wraps or (type(callee) is FunctionType and callee.__qualname__ in _DISPATCHERS)
         return Author.PYTHON if wraps else Author.STANDARD
     if issubclass(type(callee), type):
         in_python = callee.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autodiff.overloads.numpy.reductions import in_working_dtype, is_given, with_nan_as
+from autodiff.overloads.private import private
 from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import NO_VALUE, inexact, operand, setting
+from autodiff.overloads.tools import NO_VALUE, as_array, followed, inexact, operand, setting
 from autodiff.tape.tensor import data_of, is_watched
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -117,3 +118,15 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
         first, last = first - widths[0] * bends[..., :1], last + widths[-1] * bends[..., -1:]
     slopes = np.concatenate([first, chords[..., :-1] + widths[:-1] * bends, last], axis=-1)
     return np.moveaxis(cast(slopes, f.dtype), -1, axis)
+
+
+_unwrap_in_python = private("numpy.lib._function_base_impl._unwrap_fallback")
+
+
+@overload(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+    """NumPy 2.6 compiles it, and keeps the earlier source for other types of array."""
+    if not _unwrap_in_python:
+        return NotImplemented
+    discont = period / 2 if discont is None else discont
+    return followed(_unwrap_in_python)(as_array(p), discont, period, axis)

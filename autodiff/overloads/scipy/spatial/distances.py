@@ -242,14 +242,15 @@ def directed_hausdorff(u: Any, v: Any, rng: Any = 0) -> tuple[Array, int, int]:
     return np.max(np.min(cdist(u, v), axis=1)), i, j
 
 
-@overload(spatial.minkowski_distance)
+# SciPy has announced the removal of these two.
+@overload(getattr(spatial, "minkowski_distance", None))
 def minkowski_distance(x: Any, y: Any, p: Any = 2) -> Array:
     x, y = inexact(x), inexact(y)
     dtype = np.result_type(x.dtype, y.dtype, float)
     return minkowski(as_array(x, dtype), as_array(y, dtype), p)
 
 
-@overload(spatial.distance_matrix)
+@overload(getattr(spatial, "distance_matrix", None))
 def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: int = 1000000) -> Array:
     """`threshold` only bounds SciPy's work space."""
     x, y = inexact(x), inexact(y)
