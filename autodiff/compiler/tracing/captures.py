@@ -156,6 +156,10 @@ class Captures:
             return
         if issubclass(type(owner), ModuleType | type) and objects.is_fixed(owner, name):
             return
+        if name == "__dict__" and issubclass(type(owner), type):
+            for member in [x for x in vars(owner) if not x.startswith("__")]:
+                self.attribute(owner, member)
+            return
         if (id(owner), name) not in self.attributes:
             self.attributes[id(owner), name] = owner
             self._guard_attribute(owner, name, path)
@@ -196,7 +200,9 @@ class Captures:
             if found is getattr(cls, name, ABSENT) or type(found) is MethodType:
                 fetch = f"getattr({self.guards.name(cls)}, {name!r}, ABSENT)"
                 self.older.capture(found, fetch, text)
-            if cls is not owner and hasattr(owner, "__dict__"):
+            if cls is not owner and name in (own := walker.instance_dict(owner)):
+                self.older.capture(own[name], f"{v}.__dict__[{name!r}]", text)  # behind a property
+            elif cls is not owner and hasattr(owner, "__dict__"):
                 self.older.blank.add(text)
                 self.guards.require(f"{name!r} not in {v}.__dict__", Path(v, text))
 
@@ -264,6 +270,8 @@ class Captures:
         path = self.older.path(iterable)
         if path is not None and issubclass(type(iterable), Iterator):
             self.tracer.effect(f"it advances the iterator {path.text}")
+        elif type(iterable) in (FunctionType, MethodType, partial):
+            self._may_run(iterable)  # iter(function, sentinel)
 
     def whole(self, value: Any) -> None:
         """Code that we do not follow may read anything in `value`."""
@@ -276,7 +284,8 @@ class Captures:
         if self.older.path(value):
             if not self.older.once(id(value), "whole"):
                 return None
-            self.stepped(value)
+            if issubclass(type(value), Iterator):
+                self.stepped(value)
             for name in _state(value):
                 self.attribute(value, name)
         return _held(value)

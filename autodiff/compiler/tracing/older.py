@@ -10,7 +10,7 @@ import os
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import partial
 from traceback import walk_stack
@@ -195,6 +195,9 @@ class Older:
                 self.compare(value, path)
         elif readers:  # the standard library's Python, as in a UserDict or a Fraction
             self._members(value, path, *walker.attributes(value))
+            held = walker.leaves(walker.attributes(value).values())
+            if issubclass(type(value), Sequence) and any(map(is_numeric, held)):
+                self.compare(value, path)  # NumPy converts it, and meets no Tensor on the way
 
     def _singular(self, value: Any, path: Path) -> None:
         """What can change about an object that is known by its identity."""
