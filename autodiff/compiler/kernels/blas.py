@@ -19,12 +19,21 @@ _INT_MAX = 2**31 - 1
 
 
 @cache
-def _address(library: str, name: str) -> int:
+def _routine(library: str, name: str) -> tuple[int, bytes]:
+    """The address of a routine, and its signature in C."""
     capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
+    return int(
+        get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)
+    ), signature
+
+
+def integer() -> np.dtype:
+    """The type of sizes and pivots. SciPy can be built for 64-bit ones."""
+    is_int = _routine("lapack", "dgetrf")[1].startswith(b"void (int *")
+    return np.dtype(np.int32 if is_int else np.int64)
 
 
 def _columns(a: Ref) -> int | None:
@@ -46,7 +55,7 @@ def _call(out: Writer, library: str, name: str, dtype: np.dtype, *arguments: Any
     pointers = []
     for argument in arguments:
         if type(argument) is int:
-            argument = out.variable("i32", str(argument))
+            argument = out.variable(type_of(integer()), str(argument))
         elif type(argument) is float:
             part = np.finfo(dtype).dtype
             kind = type_of(part)
@@ -56,7 +65,8 @@ def _call(out: Writer, library: str, name: str, dtype: np.dtype, *arguments: Any
         elif len(argument) == 1:
             argument = out.variable("i8", str(ord(argument)))
         pointers.append(f"ptr {argument}")
-    function = out.let(f"inttoptr i64 {_address(library, _PREFIXES[dtype.char] + name)} to ptr")
+    address, _ = _routine(library, _PREFIXES[dtype.char] + name)
+    function = out.let(f"inttoptr i64 {address} to ptr")
     out.do(f"call void {function}({', '.join(pointers)})")
 
 
@@ -88,14 +98,15 @@ def trsm(a: Ref, x: Ref, lower: bool, unit: bool) -> str:
 
 
 def _succeeded(out: Writer, info: str) -> str:
-    return out.let(f"icmp eq i32 {out.load('i32', info)}, 0")
+    kind = type_of(integer())
+    return out.let(f"icmp eq {kind} {out.load(kind, info)}, 0")
 
 
 def potrf(a: Ref) -> str:
     """The lower Cholesky factor of the column-major `a` in its place, with zeros above."""
     out, n, step = Writer(), a.shape[-1], a.dtype.itemsize
     with out.each(a.shape[:-2], [a]) as (pa,):
-        info = out.variable("i32", "0")
+        info = out.variable(type_of(integer()), "0")
         _call(out, "lapack", "potrf", a.dtype, "L", n, pa, n, info)
         out.fail_unless(_succeeded(out, info))
         with out.loop(n, 1) as j, out.loop(j) as i:
@@ -108,7 +119,7 @@ def gesv(a: Ref, x: Ref, pivots: Ref) -> str:
     """x = a⁻¹ x, overwriting the column-major `a`. The operands are a, x, a, x and pivots."""
     out, (n, count) = Writer(), x.shape[-2:]
     with out.each(x.shape[:-2], [a, x, a, x, pivots]) as (pa, px, _, _, swaps):
-        info = out.variable("i32", "0")
+        info = out.variable(type_of(integer()), "0")
         _call(out, "lapack", "gesv", a.dtype, n, count, pa, n, swaps, px, n, info)
         out.fail_unless(_succeeded(out, info))
     return out.function()
@@ -118,11 +129,12 @@ def getrf(a: Ref, pivots: Ref, signs: Ref) -> str:
     """LU factors in the place of `a`, and the determinant's sign. Operands: a, a, pivots, signs."""
     out, n, kind = Writer(), a.shape[-1], type_of(a.dtype)
     with out.each(a.shape[:-2], [a, a, pivots, signs]) as (pa, _, swaps, result):
-        info = out.variable("i32", "0")
+        info = out.variable(type_of(integer()), "0")
         _call(out, "lapack", "getrf", a.dtype, n, n, pa, n, swaps, info)
         sign = out.variable(kind, out.let(f"uitofp i1 {_succeeded(out, info)} to {kind}"))
         with out.loop(n) as i:
-            row = out.let(f"sext i32 {out.load('i32', out.stepped(swaps, i, 4))} to i64")
+            row = out.load(type_of(pivots.dtype), out.stepped(swaps, i, pivots.dtype.itemsize))
+            row = out.let(f"sext i32 {row} to i64") if pivots.dtype == np.int32 else row
             swapped = out.let(f"icmp ne i64 {row}, {out.let(f'add i64 {i}, 1')}")
             pivot = out.load(kind, out.stepped(pa, i, (n + 1) * a.dtype.itemsize))
             flips = out.let(f"xor i1 {swapped}, {out.let(f'fcmp olt {kind} {pivot}, 0.0')}")

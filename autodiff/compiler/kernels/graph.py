@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.compiler.expressions import Expression
-from autodiff.compiler.ir import Constant, Memory
+from autodiff.compiler.ir import Constant, Loop, Memory
 from autodiff.compiler.kernels.functions import OUR_OWN
 from autodiff.compiler.passes.fusion import Fused
 from autodiff.compiler.passes.rows import Access, Rows, collapsed
@@ -107,9 +107,9 @@ class Graph:
                 op = "add into" if loop.combine else "store"
                 self._effect(Scalar(op, target.dtype, tuple(values), target))
             elif loop.op == "gather":
-                self._store(target, self._fetch(values[0], values[1]), loop.combine)
+                self._store(target, self._fetch(values[0], values[1]), loop)
             else:
-                self._store(target, self.operation(loop.op, target.dtype, *values), loop.combine)
+                self._store(target, self.operation(loop.op, target.dtype, *values), loop)
 
     def _addresses(self, access: Access) -> list[Address]:
         ref, strides = access.ref, tuple(access.strides[axis] for axis in self._merge)
@@ -127,7 +127,8 @@ class Graph:
             held[address] = self._fetch(address)
         return held[address]
 
-    def _store(self, address: Address, value: int, combine: str | None) -> None:
+    def _store(self, address: Address, value: int, loop: Loop) -> None:
+        combine = loop.combine
         if combine and 0 in address.strides:
             earlier = self._reductions.get((address, combine))
             if earlier is not None:
@@ -137,7 +138,9 @@ class Graph:
         if combine:
             so_far = self._load(address)
             start = self.scalars[so_far].detail
-            if not (combine == "add" and type(start) is Constant and start.value == 0):
+            from_zero = combine == "add" and type(start) is Constant and start.value == 0
+            # A sum keeps its first 0, which makes that of negative zeros positive, as in NumPy.
+            if not from_zero or _reduces(loop):
                 value = self.operation(combine, address.dtype, so_far, value)
         held, unread = self._held[address.memory], self._unread[address.memory]
         if len(address.memory.anchors) > 1:  # another anchor may be the same place
@@ -158,3 +161,8 @@ class Graph:
             if position in needed:
                 needed.update(self.scalars[position].operands)
         return sorted(needed)
+
+
+def _reduces(loop: Loop) -> bool:
+    target = loop.target
+    return target is not None and any(n > 1 and not s for n, s in zip(target.shape, target.strides))

@@ -25,6 +25,8 @@ _PLAIN = {
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "lshr", "lshr"),
 }
+with np.errstate(invalid="ignore"):
+    SATURATES = bool(np.array(np.inf).astype(np.int64) > 0)
 _INTRINSICS = {"absolute": "fabs", "fma": "fmuladd"} | {
     name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 }
@@ -96,7 +98,7 @@ class Instructions:
         if source == BOOL:
             return self._apply("select", dtype, x, self.constant(1, dtype), self.constant(0, dtype))
         if source.kind == "f" and dtype.kind != "f":
-            return self._cast(self._truncated(x, unsigned=dtype == np.uint64), dtype)
+            return self._cast(self._truncated(x, dtype), dtype)
         if source.kind == "f":
             op = "fpext" if dtype.itemsize > source.itemsize else "fptrunc"
         elif dtype.kind == "f":
@@ -109,16 +111,34 @@ class Instructions:
             return x.text
         return self.out.let(f"{op} {self.typed(x)} to {self.type(dtype)}")
 
-    def _truncated(self, x: Value, unsigned: bool) -> Value:
-        """As 64 bits. Out of range, LLVM leaves the result undefined, and NumPy gives -2**63."""
-        if unsigned:  # the upper half of its range has the bits of the negative integers
-            upper = self.apply("less_equal", BOOL, self.constant(2.0**63, x.dtype), x)
+    def _truncated(self, x: Value, dtype: np.dtype) -> Value:
+        """As 64 bits. Out of range, LLVM leaves the result undefined; we give what NumPy does.
+
+        That is what the processor does for 32 or 64 bits: x86 gives the lowest signed integer,
+        and AArch64 saturates.
+        """
+
+        def choose(condition: Value, number: int, otherwise: Value) -> Value:
+            bits = self.constant(number - 2**64 * (number >= 2**63), INDEX)
+            return self.apply("select", INDEX, condition, bits, otherwise)
+
+        def at_least(bound: float) -> Value:
+            return self.apply("less_equal", BOOL, self.constant(bound, x.dtype), x)
+
+        signed = x
+        if dtype == np.uint64:  # the upper half of its range has the bits of the negative integers
             lowered = self.apply("subtract", x.dtype, x, self.constant(2.0**64, x.dtype))
-            x = self.apply("select", x.dtype, upper, lowered, x)
-        whole = Value(self.out.let(f"fptosi {self.typed(x)} to {self.type(INDEX)}"), INDEX)
-        size = self.apply("absolute", x.dtype, x)
-        fits = self.apply("less", BOOL, size, self.constant(2.0**63, x.dtype))
-        return self.apply("select", INDEX, fits, whole, self.constant(-(2**63), INDEX))
+            signed = self.apply("select", x.dtype, at_least(2.0**63), lowered, x)
+        whole = Value(self.out.let(f"fptosi {self.typed(signed)} to {self.type(INDEX)}"), INDEX)
+        if SATURATES:
+            limits = np.iinfo(f"{dtype.kind}{max(dtype.itemsize, 4)}")
+            below = self.apply("less", BOOL, x, self.constant(float(limits.min), x.dtype))
+            whole = choose(at_least(limits.max + 1.0), limits.max, choose(below, limits.min, whole))
+            return choose(self.apply("not_equal", BOOL, x, x), 0, whole)
+        lowest = -(2**63 if dtype.itemsize == 8 or dtype == np.uint32 else 2**31)
+        size = self.apply("absolute", x.dtype, signed)
+        fits = self.apply("less", BOOL, size, self.constant(-float(lowest), x.dtype))
+        return self.apply("select", INDEX, fits, whole, self.constant(lowest, INDEX))
 
     def _from_libm(self, name: str, *operands: Value) -> str:
         columns = [self.lanes(self.apply("cast", DOUBLE, x)) for x in operands]

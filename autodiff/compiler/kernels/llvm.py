@@ -25,12 +25,16 @@ class Processor:
     def __init__(self, without: Iterable[str] = ()) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self.features = llvm.get_host_cpu_features()
+        try:
+            self.features = llvm.get_host_cpu_features()
+        except RuntimeError:  # as on some AArch64 systems: the processor's name then decides
+            self.features = llvm.FeatureMap()
         prefixes = tuple(without)
         self.features.update({name: False for name in self.features if name.startswith(prefixes)})
         has = self.features.get
         self.vector_bytes = 64 if has("avx512f") else 32 if has("avx") else 16
-        self.registers = 32 if has("avx512f") or has("neon") else 16
+        is_aarch64 = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+        self.registers = 32 if has("avx512f") or is_aarch64 else 16
         self._kernels: OrderedDict[str, Native] = OrderedDict()
 
     def compile(self, codes: list[str]) -> list[Native]:

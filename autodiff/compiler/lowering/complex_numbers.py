@@ -40,8 +40,15 @@ def _divide(a: Expression, b: Expression, c: Expression, d: Expression) -> Pair:
 
 
 def _exp(a: Expression, b: Expression) -> Pair:
-    size = a.apply("exp")
-    return size * b.apply("cos"), b.equals(0).choose(b, size * b.apply("sin"))
+    """In two factors near overflow, where a part may be finite although the modulus is not."""
+    large = a > float(np.log(np.finfo(a.dtype).max)) - 1
+    first = large.choose(a * 0.5, a).apply("exp")
+    second = large.choose(first, 1)
+    # With an infinite real part, the angle does not matter, even if it is not finite.
+    aimless = abs(a).equals(np.inf) & ~(abs(b) < np.inf)
+    real = aimless.choose(first, first * b.apply("cos") * second)
+    imag = (aimless & (a < 0)).choose(0, first * b.apply("sin") * second)
+    return real, b.equals(0).choose(b, imag)
 
 
 def _sign(a: Expression, b: Expression) -> Pair:

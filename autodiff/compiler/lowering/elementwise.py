@@ -40,7 +40,15 @@ def _define(name: str, formula: Formula, kinds: str = "f", on: str = "result") -
         operands = list(map(program.read, op.inputs))
         if op.outputs[0].kind is int and name in _GROWING:  # Python's integers never wrap around
             program.check(abs(formula(*[x.to(DOUBLE) for x in operands])) < 2.0**62)
-        program.finish(target, formula(*[x.to(dtype) for x in operands]))
+        chosen = (lambda x, _: x.apply("sqrt")) if _is_square_root(op) else formula
+        program.finish(target, chosen(*[x.to(dtype) for x in operands]))
+
+
+def _is_square_root(op: Bound) -> bool:
+    """Whether NumPy takes this power by `sqrt`, which differs from `pow` at -inf and -0.0."""
+    if op.primitive.name != "power" or op.inputs[1].ref.shape or op.inputs[1].known != 0.5:
+        return False
+    return op.primitive.function is np.power or op.inputs[0].kind is np.ndarray
 
 
 def converts(value: Value, dtype: np.dtype) -> bool:
@@ -60,11 +68,9 @@ def _call(name: str) -> Formula:
 
 def _power(x: Expression, y: Expression) -> Expression:
     exponent = float(y.value.value) if type(y.value) is Constant else None
-    if exponent == 0.5:
-        return x.apply("sqrt")
     if exponent is not None and abs(exponent) < 4 and exponent % 1 == 0.5:
         root = x.equals(-np.inf).choose(np.inf, abs(x.apply("sqrt")))  # as pow has -inf and -0.0
-        size = _power(abs(x), x.like(abs(exponent) // 1)) * root
+        size = root if abs(exponent) < 1 else _power(abs(x), x.like(abs(exponent) // 1)) * root
         return size if exponent > 0 else 1 / size
     if exponent is None or not exponent.is_integer() or abs(exponent) > 16:
         return x.apply("pow", y)
@@ -185,7 +191,10 @@ def reduce(program: Program, op: Bound) -> Any:
         for axis in () if op.attrs["keepdims"] else op.attrs["axis"]:
             target = target.expand(axis)
         combine = {"sum": "add", "max": "maximum", "min": "minimum"}[name]
-        reduce_into(program, target, program.read(part), part.shape, combine)
+        terms = program.read(part)
+        if name == "sum" and part.size == target.size:
+            terms = terms + 0  # even one negative zero sums to 0.0
+        reduce_into(program, target, terms, part.shape, combine)
 
 
 def reduce_into(

@@ -8,8 +8,6 @@ from functools import reduce
 from operator import add, mul
 from typing import Any
 
-import numpy as np
-
 from autodiff.compiler.expressions import Expression
 from autodiff.compiler.ir import Ref, temporary
 from autodiff.compiler.kernels import blas
@@ -90,7 +88,7 @@ def _column_major(program: Program, a: Ref, batch: tuple[int, ...]) -> Ref:
 
 def _solve_by_lapack(program: Program, a: Ref, b: Ref, x: Ref) -> None:
     factors, work = (_column_major(program, m, x.shape[:-2]) for m in (a, b))
-    pivots = temporary(factors.shape[:-1], np.dtype(np.int32))
+    pivots = temporary(factors.shape[:-1], blas.integer())
     code = blas.gesv(factors, work, pivots)
     program.routine("solve (LAPACK)", code, [factors, work], [factors, work, pivots], True)
     program.write(x, program.read(work))
@@ -131,7 +129,7 @@ def slogdet(program: Program, a: Ref, signs: Ref, logs: Ref) -> None:
         program.finish(logs, reduce(add, [abs(pivot).apply("log") for pivot in pivots]))
         return
     factors = _column_major(program, a, a.shape[:-2])
-    swaps = temporary(factors.shape[:-1], np.dtype(np.int32))
+    swaps = temporary(factors.shape[:-1], blas.integer())
     code = blas.getrf(factors, swaps, signs)
     program.routine("slogdet (LAPACK)", code, [factors], [factors, swaps, signs], True)
     diagonal = _diagonal(factors)
