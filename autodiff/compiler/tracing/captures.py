@@ -297,6 +297,8 @@ class Captures:
             for part in walker.walk(values, _held):
                 if type(part) is np.ndarray and see(part) is not part:
                     look(see(part))
+                elif not issubclass(type(part), GENERATORS):
+                    self._compare_hidden(part)
 
     def cached(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         """A look-up, as in an `lru_cache`, has given `result`. Each replay looks again."""
@@ -340,9 +342,12 @@ class Captures:
         for value in walker.walk(given, _held) if callee is copy.deepcopy else given:
             if (text := self.older.draws.text(value)) is not None:
                 self.older.root(value, text)
-            path = self.older.path(value)
-            if path is not None and _has_hidden_state(value):
-                self.older.compare(value, path)
+            self._compare_hidden(value)
+
+    def _compare_hidden(self, value: Any) -> None:
+        path = self.older.path(value)
+        if path is not None and _has_hidden_state(value):
+            self.older.compare(value, path)
 
 
 def _state(value: Any) -> dict[str, Any]:

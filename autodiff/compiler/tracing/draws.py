@@ -96,6 +96,8 @@ def getrandbits(source: random.SystemRandom, count: int) -> int:
 def _discards_entropy(frame: FrameType) -> bool:
     """Whether this function is known to make a generator whose first state does not matter."""
     name = frame.f_code.co_qualname
+    if frame.f_globals.get("__name__", "").startswith("scipy.sparse.linalg._eigen"):
+        return True  # any start vector leads to the same spectrum
     if name == "check_random_state":
         return frame.f_locals.get("seed") is not None
     if name in ("Sobol.__init__", "Halton.__init__"):

@@ -45,6 +45,7 @@ from gradients.regions import is_compact
 
 IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range})
 _VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype, slice, os.PathLike)
+_DEEPEST = 150  # Python's stack has room for this many descriptions within each other
 _FEW = 8  # more atoms than this are compared as one list
 _CONVERSIONS = ("__bool__", "__index__", "__int__", "__hash__", "__float__", "__complex__")
 _VARIES = object()
@@ -75,6 +76,7 @@ class Older:
         self.blank: set[str] = set()  # the texts of what may be a cache that is yet to be filled
         self.numbers: Numbers = {}
         self._earlier, self._counts = earlier, Counter[str]()
+        self._depth = 0
         self._done: set[Any] = set()
 
     def path(self, value: Any) -> Path | None:
@@ -133,8 +135,14 @@ class Older:
             self.guards.equal(path, value)
         elif id(value) in self.objects:
             self.guards.require(f"{path.name} is {self.objects[id(value)][1].name}", path)
+        elif self._depth == _DEEPEST:
+            self.tracer.effect(f"it can reach containers that are nested {_DEEPEST} deep")
         else:
-            self._describe(value, path)
+            self._depth += 1
+            try:
+                self._describe(value, path)
+            finally:
+                self._depth -= 1
 
     def result(self, function: Callable[..., Any], args: Any, kwargs: Any, value: Any) -> None:
         """Guard the `value` of a cheap call, by making it again."""
