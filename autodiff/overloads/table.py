@@ -25,6 +25,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from autodiff.overloads import scipy
+from autodiff.overloads.orders import ASKED, in_order_of
 from autodiff.overloads.private import Missing, is_private, private, refuse_without
 from autodiff.overloads.signatures import Arguments, translator
 from autodiff.tape.context import remembered, unfollowed
@@ -45,6 +46,10 @@ class Overload:
     @cached_property
     def translate(self) -> Callable[..., Arguments] | None:
         return translator(self.original, self.function, not is_private(self.original))
+
+    @cached_property
+    def asks_order(self) -> bool:
+        return name_of(self.original) in ASKED
 
 
 OVERLOADS: dict[int, Overload] = {}
@@ -128,9 +133,10 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         return deliver(invoke(entry, args, kwargs), out)
     try:
         if entry.translate is None:
-            return function(*args, **kwargs)
-        own_args, own_kwargs = entry.translate(args, kwargs)
-        return function(*own_args, **own_kwargs)
+            result = function(*args, **kwargs)
+        else:
+            own_args, own_kwargs = entry.translate(args, kwargs)
+            result = function(*own_args, **own_kwargs)
     except AttributeError as error:
         if _is_of_private_attribute(error):
             refuse_without(f"SciPy's private {error.name}")
@@ -141,6 +147,7 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         with suppress(ValueError):  # a compiled function may have no signature
             inspect.signature(entry.original).bind(*args, **kwargs)  # the caller's own mistake
         unsupported(f"This form of {name_of(entry.original)} ({str(error).partition('() ')[2]})")
+    return in_order_of(entry.original, args, kwargs, result) if entry.asks_order else result
 
 
 def _is_of_private_attribute(error: AttributeError) -> bool:

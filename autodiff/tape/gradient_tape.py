@@ -15,6 +15,7 @@ from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts import refuse_doubts
 from autodiff.tape.forward import as_operand
 from autodiff.tape.jacobians import jacobian_blocks
+from autodiff.tape.layouts import laid_out_like
 from autodiff.tape.linearity import can_transpose
 from autodiff.tape.linking import duplicate
 from autodiff.tape.node import Node, Recorder, merge
@@ -132,7 +133,22 @@ class GradientTape:
         self._check_not_spent()
         if not self._open:
             self._recording.stand_in = self._recording.missed
-        return nests.map_leaves(self._watch, value)
+        return nests.map_leaves(self._watch_leaf, value)
+
+    def _watch_leaf(self, value: Any) -> Tensor:
+        if not isinstance(value, Tensor) and type(value) not in (np.ndarray, np.memmap):
+            if hasattr(type(value), "__array_ufunc__"):
+                raise refusal(
+                    f"A {value.__class__.__name__} has an arithmetic of its own, unlike a Tensor.",
+                    "Watch its plain numbers, and build it from those.",
+                    also=TypeError,
+                )
+        tensor = self._watch(value)
+        if not self._recording.recording or isinstance(see(value), Tensor):
+            return tensor
+        copy, watched = laid_out_like(tensor, value, writeable=True), self._recording.watched
+        watched[id(copy)] = copy, watched.pop(id(tensor))[1]
+        return copy
 
     def _watch(self, value: Any) -> Tensor:
         recording, value = self._recording, see(value)

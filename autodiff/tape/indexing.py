@@ -14,7 +14,7 @@ from numpy import ndarray
 from autodiff.tape import direct
 from autodiff.tape.adoption import adopt, adopt_if_lent, see
 from autodiff.tape.context import context, placing
-from autodiff.tape.forward import apply, as_operand, record_one, unpack
+from autodiff.tape.forward import apply, as_entry, as_operand, record_one, unpack
 from autodiff.tape.node import Node
 from autodiff.tape.tensor import (
     Tensor,
@@ -109,6 +109,8 @@ def accumulate(target: Array, index: Any, value: Any) -> None:
 
 def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> None:
     index, arrays = split_index(index)
+    if type(value) is not Tensor and len(index) == target.ndim and {*map(type, index)} <= {int}:
+        value = as_entry(value)
     value, target = as_operand(value), see(target)
     if not isinstance(target, Tensor):
         operands = value, *arrays

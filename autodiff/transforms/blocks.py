@@ -11,6 +11,7 @@ from autodiff.tape import nests
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context
 from autodiff.tape.forward import as_operand
+from autodiff.tape.layouts import laid_out_like
 from autodiff.tape.linking import duplicate, link_nodes
 from autodiff.tape.node import Node
 from autodiff.tape.recording import Recording, same_bytes
@@ -25,6 +26,7 @@ class Block:
 
     def __init__(self, args: Any, kwargs: Any) -> None:
         self.leaves, self.nesting = nests.flatten((tuple(args), kwargs))
+        self.layouts = [x._plain if type(x) is Tensor else x for x in self.leaves]
         self.leaves = [_snapshot(see(leaf)) for leaf in self.leaves]
         self.tapes = [t for t in context.recorders if isinstance(t, Recording) and t.recording]
         for leaf in self.leaves:
@@ -35,7 +37,7 @@ class Block:
 
     def call(self, function: Callable[..., Any]) -> Any:
         """Call `function` on further copies, which it cannot edit unnoticed."""
-        given = [duplicate(x) if isinstance(x, Tensor) else _snapshot(x) for x in self.leaves]
+        given = list(map(_argument, self.leaves, self.layouts))
         before = [node_of(x) if isinstance(x, Tensor) else None for x in given]
         args, kwargs = self.nesting.unflatten(given)
         result = follow(function)(*args, **kwargs)
@@ -87,6 +89,11 @@ def _was_written(given: Any, original: Any, node: Node | None) -> bool:
     elif type(now) is not np.ndarray or now.dtype.hasobject:
         return False
     return not same_bytes(np.asarray(numbers_of(now)), np.asarray(numbers_of(original)))
+
+
+def _argument(snapshot: Any, layout: Any) -> Any:
+    copy = _snapshot(snapshot)
+    return laid_out_like(copy, layout) if type(copy) is Tensor else copy
 
 
 def _snapshot(value: Any) -> Any:

@@ -7,12 +7,15 @@ import numpy as np
 
 from autodiff.follow import follow
 from autodiff.overloads.arguments import replace_tensors
+from autodiff.overloads.standins.base import is_subclass
+from autodiff.overloads.standins.subclasses import with_class_of
 from autodiff.tape import nests
 from autodiff.tape.context import context, placing
 from autodiff.tape.doubts import doubts_of
 from autodiff.tape.forward import as_operand
 from autodiff.tape.gradient_tape import GradientTape
 from autodiff.tape.indexing import assign
+from autodiff.tape.layouts import laid_out_like
 from autodiff.tape.linking import duplicate
 from autodiff.tape.node import Node
 from autodiff.tape.recording import Doubt, same_bytes
@@ -56,8 +59,10 @@ class Evaluation:
         self.sources = list(map(duplicate, map(_checked, self._given)))
         self.tape = GradientTape(persistent, watch_accessed_variables=False)
         with self.tape:
-            args = self._with_leaves(map(self.tape._watch, self.sources))
-            self.roots = [source._node for source in self.sources]
+            self.roots = [self.tape._watch(source)._node for source in self.sources]
+            arrays = list(map(_in_place_of, self.sources, self._given))
+            versions = [x._storage.node if x._storage else x._node for x in arrays]
+            args = self._with_leaves(map(with_class_of, arrays, self._given))
             self.output = follow(function)(*args, **kwargs)
             if self.output is None:
                 raise refusal(
@@ -68,9 +73,10 @@ class Evaluation:
             self.aux = None
             if has_aux:
                 self.output, self.aux = _pair(self.output)
+            self._typed_output = self.output
             self.output = nests.map_leaves(_settled, self.output)
             self._edited = {
-                i: x for i, x in enumerate(self.sources) if _was_written(x, self.roots[i])
+                i: _settled(x) for i, x in enumerate(arrays) if _was_written(x, versions[i])
             }
         for i, leaf in enumerate(self._given):
             if i not in self._edited:
@@ -132,7 +138,7 @@ class Evaluation:
         given = self._given
         others = [arg for i, arg in enumerate(self.args) if i not in self._positions], self.kwargs
         for i in self._edited:
-            mine = data_of(given[i])
+            mine = data_of(as_operand(given[i]))
             for other in map(data_of, [*given[:i], *given[i + 1 :], *nests.flatten(others)[0]]):
                 if type(other) is np.ndarray and np.shares_memory(mine, other):
                     raise refusal(
@@ -143,11 +149,18 @@ class Evaluation:
             if isinstance(given[i], Variable):
                 given[i].assign(edited)
             else:
-                assign(given[i], ..., edited)
+                assign(as_operand(given[i]), ..., edited)
 
     def gradients(self, grads: Sequence[Array | None]) -> Any:
         """Gradients nested like the sources, and of their kind. None stands for zeros."""
         return self.returned(self.nesting.unflatten(map(like, grads, self.sources)))
+
+    def typed(self, value: Any) -> Any:
+        """`value`, a copy of `output`, with the subclasses of ndarray that were returned."""
+        if type(self._typed_output) is Tensor:
+            return value
+        leaves, nesting = nests.flatten(value)
+        return nesting.unflatten(map(with_class_of, leaves, nests.flatten(self._typed_output)[0]))
 
     def returned(self, result: Any) -> Any:
         """`result`, copied out of a device if the arguments came from the host."""
@@ -158,6 +171,8 @@ class Evaluation:
 
 def shifted(value: Array, offset: Array) -> Array:
     """`value + offset` in new memory, with the type and dtype of `value`."""
+    if is_subclass(value):
+        return with_class_of(shifted(as_operand(value), offset), value)
     offset = np.asarray(offset, dtype_of(value))
     if kind_of(value) is np.ndarray:
         return value + offset if value.ndim else np.copy(value + offset)
@@ -225,6 +240,15 @@ def _checked(leaf: Any) -> Array:
     leaf = as_operand(leaf)
     check_differentiable(leaf, "source")
     return leaf
+
+
+def _in_place_of(source: Tensor, leaf: Any) -> Tensor:
+    """What the function gets for the argument `leaf`, whose copy is `source`."""
+    if type(leaf) is not np.ndarray:
+        if isinstance(leaf, Variable) or not isinstance(leaf, np.ndarray):
+            return source
+        leaf = as_operand(leaf)
+    return laid_out_like(source, leaf._plain if type(leaf) is Tensor else leaf)
 
 
 def _check_unchanged(argument: Any, source: Tensor) -> None:

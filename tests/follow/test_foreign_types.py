@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -224,6 +225,12 @@ CASES = {
 }
 
 
+@pytest.fixture(params=["eager", "jit"])
+def prepare(request):
+    with warnings.catch_warnings(action="ignore", category=ad.EagerWarning):
+        yield ad.jit if request.param == "jit" else lambda function: function
+
+
 def total(function):
     return lambda x: np.sum(np.cos(np.asarray(function(x)) / 50))
 
@@ -270,3 +277,71 @@ def test_errors_are_those_of_numpy(function):
         with pytest.raises(TypeError) as raised:
             call(POINT)
         assert not isinstance(raised.value, ad.AutodiffError)
+
+
+def test_an_argument_keeps_its_class(prepare):
+    gradient = prepare(ad.grad(lambda x: np.sum(x.amplified**2)))
+    for gain in (2.0, 2.0, 3.0):
+        assert_allclose(gradient(Tagged(POINT * gain, gain)), 2 * gain**3 * POINT)
+    assert_allclose(prepare(ad.grad(lambda x: np.sum(x * 3)))(RATES), 0.03)
+
+
+def test_a_write_to_an_argument_reaches_it():
+    def double(x):
+        x *= 2
+        return x.amplified.sum()
+
+    x = Tagged(POINT.copy(), 3.0)
+    assert_allclose(ad.grad(double)(x), 6)
+    assert_allclose(x, 2 * POINT)
+
+
+@pytest.mark.parametrize("value", [RATES, DOUBLED, np.ma.array(DATA)], ids=type)
+def test_a_tape_does_not_drop_a_class(value):
+    with ad.GradientTape() as tape, pytest.raises(ad.AutodiffError, match="arithmetic of its own"):
+        tape.watch(value)
+
+
+def test_compiled_code_sees_changes(prepare):
+    held, rates, duck = Tagged(DATA.copy(), 2.0), DATA.copy().view(Percent), Doubled(DATA.copy())
+
+    def function(x):
+        return np.sum((x * held).amplified * held[1] + x * rates + (x * duck).halves)
+
+    gradient = prepare(ad.grad(function))
+    for change in (
+        lambda: None,
+        lambda: held.fill(3.0),
+        lambda: setattr(held, "gain", 4.0),
+        lambda: rates.fill(7.0),
+        lambda: duck.halves.fill(1.0),
+    ):
+        change()
+        for _ in range(2):
+            assert_allclose(gradient(POINT), ad.grad(function)(POINT))
+
+
+def units_of(package):
+    module = pytest.importorskip(package)
+    return module.UnitRegistry() if package == "pint" else module
+
+
+@pytest.mark.parametrize("package", ["astropy.units", "pint"])
+def test_quantities(package):
+    u = units_of(package)
+    lengths = DATA * u.km
+
+    def function(x):
+        ratios = np.zeros(3)
+        ratios[0] = x[0] * u.m / lengths[1]
+        total = np.concatenate([x * u.m, lengths]).mean() + np.hypot(x * lengths, lengths).sum()
+        return float(total / u.m) * math.sin(x[1] * u.m / lengths[0]) * ratios.sum()
+
+    check(function)
+
+
+def test_labels():
+    xarray = pytest.importorskip("xarray")
+    field = xarray.DataArray([1.0, np.nan, 3.0], coords={"lat": [-30, 0, 30]})
+    weights = xarray.DataArray([5.0, 2.0, 1.0], coords={"lat": [30, 0, -30]})
+    check(lambda x: float(np.sum(np.exp(x * field.fillna(0)) * weights) + np.mean(x[0] + field)))

@@ -43,6 +43,7 @@ def write_program(seed, statement_seeds):
     statements = []
     with warnings.catch_warnings():
         warnings.simplefilter("error")
+        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
         names = _replayed(seed, statements)
         for number, statement_seed in enumerate(statement_seeds):
             writer = Writer(Random(f"{seed} {number} {statement_seed}"), names)
@@ -163,6 +164,7 @@ class Writer:
             options += ["np.squeeze({})", "{}.real", "np.asarray({})", "np.expand_dims({}, -1)"]
             options += ["{}.reshape(-1, order='F')", "np.broadcast_to({0}, (2, *{0}.shape))"]
             options += ["np.flip({})", "{}.ravel('K')", "np.atleast_2d({})"]
+            options += ["np.ascontiguousarray({})", "np.asarray({}, float)"]
             options += ["{}.imag"] * 3 * np.iscomplexobj(self.value(text))
             options += ["np.swapaxes({}, 0, -1)", "np.diagonal({})"] * (len(shape) > 1)
             text = self.pick(*options).format(text)
@@ -214,6 +216,7 @@ class Writer:
             "np.stack([{u}, {u} * {v}], -1)", "np.concatenate([{u}, {u}])", "np.array([{u}, {u}])",
             "{u}.copy()", "np.copy({u})", "np.array({u}, order='F')", "np.ascontiguousarray({u})",
             "{r}.astype(single)", "{u} * (0.6 + 0.8j)", "{u}.astype(complex)",
+            "{u}.astype(float)", "np.array({u}, float)", "np.asfortranarray({u})",
             "(3.3 * {r}).astype(int)", "{u}[{index}]", "{u}[{index}]", "{u}[{index}]",
             "np.zeros_like({u})", "np.ones({shape})", "np.zeros({shape}, order='F')",
             "np.zeros({shape}, complex)", "np.ones({shape}, single)", "np.full({shape}, s)",

@@ -14,15 +14,34 @@ OUTSIDE = ["buffer", "window", "state.work", "held[0]"]
 def arguments(seed, point=0):
     """x, y and s. The seed decides their shapes, dtypes and layouts, and `point` their numbers."""
     kinds, numbers = np.random.default_rng(seed), np.random.default_rng([seed, point])
+    gaps = np.random.default_rng([seed, 0, 1])
 
     def array():
         shape = SHAPES[kinds.integers(len(SHAPES))]
         value = numbers.uniform(-1, 1, shape)
         if kinds.random() < 0.1:
             value = value + 1j * numbers.uniform(-1, 1, shape)
-        return np.array(value, order="F" if kinds.random() < 0.3 else "C")
+        value = np.array(value, order="F" if kinds.random() < 0.3 else "C")
+        if not shape or gaps.random() < 0.7:
+            return value
+        steps = gaps.choice([1, 1, -1, 2], len(shape))
+        room = np.zeros_like(value, shape=abs(steps) * shape + gaps.integers(2, size=len(shape)))
+        view = room[tuple(slice(None, None, step) for step in steps)][tuple(map(slice, shape))]
+        view[...] = value
+        return view
 
     return [array(), array(), (float if kinds.random() < 0.5 else np.float64)(numbers.random())]
+
+
+def copied(value):
+    """A copy with the same strides."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.base is None:
+        return value.copy("K")
+    room = value.base.copy("K")
+    offset = value.ctypes.data - value.base.ctypes.data
+    return np.ndarray(value.shape, value.dtype, room.ravel("K"), offset, value.strides)
 
 
 class World:

@@ -55,6 +55,8 @@ def array(
         return _of_other_kind(object, np.dtype(dtype), order=order, ndmin=ndmin)
     source = operand(object.tolist() if holds_objects else object)
     result = as_array(source, dtype)
+    if source.dtype.kind == "c" and result.dtype == source.dtype.type(0).real.dtype:
+        result = _copy(result)  # so far it is a view of the real part
     laid_out = order in (None, "K", "A") or data_of(result).flags[f"{order}_CONTIGUOUS"]
     if copy is False and not (given and result is source and laid_out):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
@@ -145,6 +147,8 @@ def astype_method(
 ) -> Array:
     np.empty(0, a.dtype).astype(dtype, casting=casting)  # NumPy's own error or warning
     if isinstance(a, np.ndarray):
+        if order == "A" and (copy or np.dtype(dtype) != a.dtype):
+            order = "F" if np.isfortran(a) else "C"
         return array(a, dtype, copy=copy or None, order=order)
     return arithmetic.cast(operand(a), np.dtype(dtype))
 
@@ -155,7 +159,8 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 
 
 def _convert(kind: type, value: Any) -> Array:
-    value = arithmetic.cast(operand(value), np.dtype(kind))
+    value = operand(value)
+    value = asarray(value, kind) if value.ndim else arithmetic.cast(value, np.dtype(kind))
     return value if value.ndim else value[()]
 
 

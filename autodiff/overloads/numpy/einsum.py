@@ -71,7 +71,8 @@ def einsum(
     arrays = [operand(array) for array in arrays]
     inputs, output, path = _plan(subscripts, tuple(array.shape for array in arrays))
     if len(arrays) == 1 and set(inputs[0]) == set(output):
-        return deliver(scalar_if_0d(_diagonal(arrays[0], inputs[0]).arranged(output)), out)
+        view = _diagonal(arrays[0], inputs[0]).arranged(output)
+        return deliver(view[()] if view is arrays[0] else scalar_if_0d(view), out)
 
     if dtype is None:
         dtype = np.result_type(*[x.dtype for x in (*arrays, out) if x is not None])

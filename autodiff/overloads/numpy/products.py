@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from autodiff.overloads.numpy.shapes import contiguous
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import operand, setting
 from gradients.operation import Array
@@ -16,7 +17,8 @@ from gradients.rules import products
 def dot(a: Any, b: Any, out: Any = None) -> Array:
     a, b = operand(a), operand(b)
     if not a.ndim or not b.ndim:
-        return deliver(a * b, out)
+        product = a * b  # BLAS scales a matrix into C order
+        return deliver(contiguous(product) if product.ndim == 2 else product, out)
     return deliver(a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2)), out)
 
 

@@ -87,7 +87,7 @@ def transpose(a: Any, axes: Any = None) -> Array:
     a = operand(a)
     ndim = a.ndim
     if not ndim:
-        return a
+        return a[...] if isinstance(a, np.ndarray) else a
     axes = range(ndim - 1, -1, -1) if axes is None else normalize_axis_tuple(setting(axes), ndim)
     return _view(shapes.transpose, a, axes=tuple(axes))
 
@@ -136,7 +136,8 @@ def expand_dims(a: Any, axis: Any) -> Array:
 @overload(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Array:
     a = operand(a)
-    return shapes.reshape(a, shape=np.squeeze(data_of(a), setting(axis)).shape) if a.ndim else a
+    shape = np.squeeze(data_of(a), setting(axis)).shape
+    return a if shape == a.shape else shapes.reshape(a, shape=shape)
 
 
 @overload(np.broadcast_to)

@@ -26,6 +26,7 @@ class Masked(StandIn):
     def __init__(self, array: Array, mask: Any) -> None:
         self._array, self._gaps = array, np.array(np.broadcast_to(peek(mask), array.shape), bool)
         self._gaps.flags.writeable = False
+        self._has_mask = bool(np.ndim(mask) or self._gaps.any())  # else it is np.ma.nomask
 
     __class__ = property(lambda self: np.ma.MaskedArray)  # type: ignore[assignment]
 
@@ -79,12 +80,12 @@ class Masked(StandIn):
     T = property(lambda self: self.transpose())
 
     def filled(self, fill_value: Any = None) -> Array:
-        if fill_value is None:
+        if fill_value is None or not self._gaps.any():
             return self._as_array()
         return np.where(self._gaps, as_array(fill_value, self.dtype), self._array)
 
     def compressed(self) -> Array:
-        return self._array[~self._gaps]
+        return self._array[~self._gaps] if self._has_mask else self._array.ravel()
 
     def count(self, axis: Any = None, keepdims: bool = False) -> Any:
         return np.sum(~self._gaps, axis, keepdims=keepdims)
@@ -144,8 +145,8 @@ def _array(data: Any, *more: Any, mask: Any = False, copy: bool = False, **optio
         Masked._refuse("This way to make the mask")
     values, own = _parts(data)
     values, mask = as_array(values), np.asarray(peek(mask), bool)
-    mask = mask.reshape(values.shape) if mask.size == values.size else mask
-    return Masked(values.copy() if copy else values, own | mask)
+    mask = mask.reshape(values.shape) if mask.ndim and mask.size == values.size else mask
+    return Masked(np.copy(values) if copy else values[...], own | mask)
 
 
 def _masked_where(condition: Any, a: Any, copy: bool = True) -> Masked:

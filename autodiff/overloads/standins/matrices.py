@@ -165,7 +165,7 @@ def matrix(data: Any, dtype: Any = None, copy: bool = True) -> Any:
     array = as_array(unwrapped(data), dtype)
     if array.ndim > 2:
         raise ValueError("matrix must be 2-dimensional")
-    return _dressed(array.copy() if copy else array)
+    return _dressed(array.copy() if copy else array[...])
 
 
 @overload(np.asmatrix)

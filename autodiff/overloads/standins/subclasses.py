@@ -145,6 +145,15 @@ def concrete(value: Any, plain: Callable[[Tensor], np.ndarray]) -> Any:
     return real
 
 
+def with_class_of(array: Array, model: Any) -> Any:
+    """`array` with the class and attributes of `model`, if that is of a subclass."""
+    if not is_subclass(model):
+        return array
+    self = Subclass(class_of(model), as_array(array))
+    self.__dict__.update(lifted(model).__dict__)
+    return self if is_tracked(array) else concrete(self, lend)
+
+
 def construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     """Call a subclass. Python would not initialise a stand-in that its `__new__` returns."""
     instance = kind(*args, **kwargs)

@@ -30,7 +30,6 @@ from autodiff.overloads.tools import operand, peek, setting
 from autodiff.tape.context import unfollowed
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
-from gradients.rules.arithmetic import cast
 
 
 def _construct(
@@ -39,6 +38,9 @@ def _construct(
     shape, options = setting(shape), setting(options)
     if isinstance(arg1, tuple) and all(map(is_scalar, arg1)):
         return unfollowed(cls, setting(arg1), shape, dtype, **options)
+    if cls._format in ("lil", "dok") and getattr(arg1, "_format", None) == cls._format:
+        source = arg1 if dtype is None else astype(arg1, dtype, copy=False)
+        return unfollowed(cls, with_values(source, np.copy) if copy else source, **options)
     if _lends_data(arg1, cls._format) and shape in (None, arg1._shape) and not options:
         arg1, shape = _stored_form(arg1, cls._format), arg1._shape
     if not isinstance(arg1, tuple):
@@ -56,6 +58,7 @@ def _construct(
         return _construct(cls, triplets, **options)
     result = unfollowed(cls, (blank, *pattern), shape, copy=True, **options)
     values = np.copy(values) if copy else values
+    values = values if cls._format in ("coo", "dia") else values[...]  # SciPy prunes the others
     return holding(result, values if values.ndim == result.data.ndim else values[None])
 
 
@@ -79,7 +82,7 @@ def _class_like(a: Any, format: str) -> Any:
 
 
 def _typed(values: Array, dtype: Any) -> Array:
-    return values if dtype is None else cast(values, np.dtype(dtype))
+    return values if dtype is None else values.astype(dtype, copy=False)
 
 
 for _class in CLASSES:
@@ -154,7 +157,8 @@ def transpose(a: Any, axes: Any = None, copy: bool = False) -> Any:
 @method("toarray")
 def toarray(a: Any, order: str | None = None) -> Array:
     result = entries(a).dense()
-    return np.asfortranarray(result) if order == "F" else result
+    by_columns = order == "F" or (order is None and a._format == "csc")
+    return np.copy(result, "F") if by_columns else result
 
 
 @method("todense")
