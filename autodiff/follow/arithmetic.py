@@ -17,6 +17,7 @@ from autodiff.overloads.dispatch import FOREIGN, call_special, reflects_first
 from autodiff.overloads.operators import BINARY, operate_with, operator_primitive, update
 from autodiff.overloads.standins.base import STAND_INS, is_array, is_needed, lifted, operate, seen
 from autodiff.overloads.standins.subclasses import original
+from autodiff.overloads.tools import spelled
 from autodiff.tape import direct
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
@@ -42,7 +43,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         if follower is None:
             return plain(left, right)
         if name == "mod" and getattr(type(left), "__mod__", None) in _FORMATTERS:
-            return plain(left, replace_tensors(right, look))
+            return spelled(right, plain(left, replace_tensors(right, look)))
         left, right = see(left), see(right)
         if in_place and follower.tracer is not None and isinstance(left, list | dict | set):
             follower.tracer.captures.edit(left)

@@ -11,8 +11,10 @@ import numpy as np
 from autodiff.follow import hooks, library, swaps
 from autodiff.follow.authors import Author, author, constructor_author, is_generated
 from autodiff.follow.caches import call_cached
+from autodiff.follow.holders import holds_memory
 from autodiff.follow.reach import guard_adopted
 from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
+from autodiff.follow.text import Spellings
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
@@ -80,6 +82,8 @@ class Follower:
         self.intercepting: dict[type, FunctionType] = {}
         # By id: a function, its code and defaults as they were, and its clone.
         self._clones: dict[int, tuple[Any, ...]] = {}
+        self.holders: set[type] = set()  # classes that may read an adopted array unseen
+        self.spellings: Spellings | None = None
         self._swapped: list[FunctionType] = []
         self._memos: dict[Any, dict[Any, Any]] = {}
         if self.tracer is not None:
@@ -89,6 +93,16 @@ class Follower:
         for function in self._swapped:
             swaps.restore(function, self)
         release_adopted()
+
+    def spell(self, tensor: Any, spelling: Any) -> None:
+        """Text or rounded numbers were made of a watched value. Watch out for their return."""
+        if self.spellings is None:
+            self.spellings, self.resolved = Spellings(), ({}, {})
+            hooks.inspect_loads()
+        self.spellings.note(tensor, spelling)
+
+    def _watching(self, callee: Any, found: Any) -> Any:
+        return found if self.spellings is None else self.spellings.watching(callee, found)
 
     def resolve(self, callee: Any) -> Any:
         """What followed code calls in the place of `callee`."""
@@ -110,7 +124,7 @@ class Follower:
                     self.tracer.captures.function(callee)
                 return callee  # made by followed code, perhaps one in each turn of a loop
         elif kind in (BuiltinMethodType, MethodWrapperType) and library.is_bound(callee):
-            return library.bound_method(callee)
+            return self._watching(callee, library.bound_method(callee))
         elif issubclass(kind, partial) and kind.__call__ is partial.__call__:
             return partial(self.resolve(callee.func), *callee.args, **callee.keywords)
         elif kind is staticmethod:
@@ -142,7 +156,7 @@ class Follower:
             who = constructor_author(callee) if isinstance(callee, type) else who
             if who is Author.PYTHON:
                 return source
-        return library.stand_in(callee, who)
+        return self._watching(callee, library.stand_in(callee, who))
 
     def source(self, callee: Any) -> Any:
         """A Python function or class, running its own source."""
@@ -173,6 +187,8 @@ class Follower:
         if cls in self.classes:
             return
         self.classes.add(cls)
+        if holds_memory(cls):
+            self.holders.add(cls)
         if cls is np.matrix or author(cls) not in (Author.PYTHON, Author.NUMERIC):
             return
         for related in (*cls.__bases__, type(cls), *swaps.descriptor_classes(cls)):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.arithmetic import OPERATORS
-from autodiff.follow.caches import warn_if_same
+from autodiff.follow.holders import doubt_holder
 from autodiff.follow.numbers import current, varying
 from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.reach import guard_adopted
@@ -31,7 +31,6 @@ __all__ = ["adopting", "mark_iteration"]
 
 _SIMPLE = ATOMS | {Tensor, list, tuple, dict}
 _WITHOUT_PROPERTIES = _SIMPLE | {ModuleType, np.ndarray}
-_ARRAYS = (Tensor, np.ndarray)
 _UNROLLED = 4  # a loop this short, inside another, is compiled as part of that one's body
 
 
@@ -52,6 +51,8 @@ def see(value: Any) -> Any:
     if kind not in follower.classes:
         follower.meet(kind)
     if adopting:
+        if kind in follower.holders:
+            doubt_holder(value)
         if kind is np.matrix or (STAND_INS[kind] is Subclass and kind is not Subclass):
             return seen(value)
         if issubclass(kind, np.ndarray):
@@ -165,10 +166,11 @@ def identity(value: Any) -> Any:
 
 
 def _equality(compare: Any, left: Any, right: Any) -> Any:
-    if context.follower is not None:
-        if type(left) in _ARRAYS and type(right) in _ARRAYS:
-            warn_if_same(left, right)
+    follower = context.follower
+    if follower is not None:
         left, right = compared(see(left)), compared(see(right))
+        if follower.spellings is not None:
+            follower.spellings.compared(left, right)
     return compare(left, right)
 
 

@@ -14,6 +14,8 @@ from itertools import islice
 from types import FunctionType, GeneratorType
 from typing import Any
 
+import numpy as np
+
 from autodiff.follow.authors import Author, author
 from autodiff.follow.reach import globals_named, users_parts
 from autodiff.tape import walker
@@ -166,7 +168,7 @@ class Leaks:
         if not self.owns(value) or self._is_needed(value):
             return value
         node = _latest_node(value)
-        if node is not None and any(map(needs_tensors, node.tapes)):
+        if type(value._plain) is np.ndarray and node and any(map(needs_tensors, node.tapes)):
             rescue_saved_values(node)  # the user may write to this memory, and then use a pullback
         return lend(value)
 

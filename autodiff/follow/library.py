@@ -20,7 +20,7 @@ import numpy as np
 
 from autodiff.follow import standard
 from autodiff.follow.authors import Author, author, has_python_constructor
-from autodiff.follow.caches import COMPARISONS, comparing
+from autodiff.follow.holders import doubt_compiled_call
 from autodiff.follow.reach import guard_adopted, hides_tensors
 from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.dispatch import FOREIGN, is_followed, override_function
@@ -65,8 +65,6 @@ def stand_in(callee: Any, who: Author) -> Callable[..., Any]:
         found = partial(_call_ufunc, callee, "__call__")
         if entry is None and not callee.signature:
             found = direct.for_ufunc(callee, found)
-    if id(callee) in COMPARISONS:
-        found = comparing(found)
     if entry is not None or (is_ufunc and callee.__name__ in default_registry):
         SETTLED[id(callee)] = callee, found
     return found
@@ -271,6 +269,8 @@ def _before_unfollowed(callee: Any, args: Any, kwargs: Any, calls_back: bool) ->
         objects = [callee]
         scan((*args, *kwargs.values()), objects)
         guard_adopted(callee, "is compiled code", objects)
+        if author(callee) is Author.COMPILED:
+            doubt_compiled_call(callee)
     if calls_back and context.tracer is not None:
         context.tracer.effect(f"{name_of(callee)} is compiled code that may call back into Python")
 

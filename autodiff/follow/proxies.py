@@ -69,7 +69,9 @@ class Items:
             return self.see(item) if owner.dtype.hasobject else item
         if context.tracer is not None:
             context.tracer.captures.pin(index)
-        return self.see(self._special("__getitem__", operator.getitem, owner, index))
+        item = self.see(self._special("__getitem__", operator.getitem, owner, index))
+        spellings = context.follower and context.follower.spellings
+        return spellings.looked_up(index, item) if spellings else item
 
     def __setitem__(self, index: Any, value: Any) -> None:
         owner = self._owner()

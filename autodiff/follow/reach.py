@@ -4,11 +4,8 @@ A Tensor defends itself in code that is not followed. An adopted plain array can
 is never given a way to one.
 """
 
-import dis
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import takewhile
 from types import (
     CellType,
     CodeType,
@@ -29,7 +26,7 @@ from autodiff.tape import walker
 from autodiff.tape.adoption import owner_of, see
 from autodiff.tape.context import context, remembered
 from autodiff.tape.tensor import Tensor, is_watched, look
-from gradients.errors import ENGINE, USER, author_of, calling_frame, refusal
+from gradients.errors import USER, author_of, refusal
 
 _WRAPPERS = (SimpleNamespace, partial, MethodType)
 
@@ -124,36 +121,3 @@ def guard_adopted(callee: Any, why: str, *roots: Any) -> None:
                 )
             context.escapes.append(tensor)
         look(tensor)
-
-
-def warn_of_later_reads() -> None:
-    """After a followed call in a tape's block: the rest of that block sees plain arrays.
-
-    Warn if it names one that holds watched values.
-    """
-    if context.follower is not None or context.tracer is not None or not context.adopted:
-        return
-    frame = calling_frame(ENGINE)
-    steps: list[Any] = list(dis.get_instructions(frame.f_code))
-    # The block ends where its `with` line, which is above this one, comes up again.
-    later = [step for step in steps if step.offset > frame.f_lasti and step.positions.lineno]
-    names: set[str] = set()
-    for step in takewhile(lambda step: step.positions.lineno >= frame.f_lineno, later):
-        if "LOAD" in step.opname and step.opname != "LOAD_CONST":
-            names.update(step.argval if type(step.argval) is tuple else [step.argval])
-    spaces, seen = [frame.f_globals, frame.f_locals], set()
-    while spaces:
-        space = spaces.pop()
-        for name in names.intersection(space):
-            value = space[name]
-            if type(value) is np.ndarray and is_watched(see(value)):
-                warnings.warn_explicit(
-                    f"{name} is a plain array into which watched values were written. Outside "
-                    "ad.differentiable it has no gradient: read it inside the function.",
-                    UserWarning,
-                    frame.f_code.co_filename,
-                    frame.f_lineno,
-                )
-            elif id(value) not in seen and author(type(value)) is not Author.ENGINE:
-                seen.add(id(value))
-                spaces.append(getattr(value, "__dict__", {}))

@@ -17,7 +17,7 @@ from autodiff.overloads.operators import special_methods
 from autodiff.overloads.standins.base import STAND_INS, is_subclass, unwrapped
 from autodiff.overloads.standins.subclasses import Subclass
 from autodiff.overloads.table import OVERLOADS, invoke, lookup, unsupported
-from autodiff.overloads.tools import as_array, peek
+from autodiff.overloads.tools import as_array, peek, rounded
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import direct
 from autodiff.tape.adoption import see
@@ -54,7 +54,7 @@ def attach() -> None:
         "base": property(base_of),
         "denominator": property(lambda self: self._plain.denominator),
         "is_integer": lambda self: call_discrete(methodcaller("is_integer"), self),
-        "__round__": lambda self, ndigits=None: call_discrete(round, self, ndigits),
+        "__round__": _round,
         "__floor__": lambda self: call_discrete(math.floor, self),
         "__ceil__": lambda self: call_discrete(math.ceil, self),
         "__trunc__": lambda self: call_discrete(math.trunc, self),
@@ -86,6 +86,10 @@ def _memory_attribute(name: str, self: Tensor) -> Any:
 def _digits_attribute(name: str, self: Tensor) -> Any:
     getattr(self._plain, name)  # an array has none
     return getattr(escape(self, f"spelled out by .{name}"), name)
+
+
+def _round(self: Tensor, ndigits: Any = None) -> Any:
+    return rounded(self, call_discrete(round, self, ndigits), ndigits or 0)
 
 
 def _flat(self: Tensor) -> Flat:

@@ -11,7 +11,7 @@ from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape.context import context
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import PYTHON_DTYPES
-from autodiff.tape.tensor import Tensor, escape, kind_of, look, wrap
+from autodiff.tape.tensor import Tensor, escape, is_watched, kind_of, look, numbers_of, spell, wrap
 from gradients.operation import Array
 from gradients.rules.arithmetic import astype, cast
 from gradients.rules.shapes import reshape
@@ -59,6 +59,19 @@ def setting(value: Any) -> Any:
 def peek(value: Any) -> Any:
     """Plain values to choose a method by, never to compute with. Compiled code guards them."""
     return replace_tensors(value, look)
+
+
+def spelled(values: Any, text: Any) -> Any:
+    """`text`, which was made of `values`."""
+    replace_tensors(values, lambda tensor: spell(tensor, text))
+    return text
+
+
+def rounded(value: Array, result: Array, decimals: int) -> Array:
+    """`result`, which is `value` rounded. With many decimals it may become the key of a cache."""
+    if decimals > 2 and is_watched(value):
+        spell(value, numbers_of(result))
+    return result
 
 
 def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:

@@ -83,7 +83,7 @@ class GradientTape:
     ) -> None:
         self._persistent = persistent
         self._registry = registry
-        self._recording = Recording(registry, watch_accessed_variables)
+        self._recording = _new_recording(registry, watch_accessed_variables)
         self._variables: list[Variable] = []  # kept when the recording is gone
         self._open = self._spent = False
 
@@ -264,7 +264,7 @@ class GradientTape:
         if not self._open:
             self._check_recording("reset")
         old = self._recording
-        self._recording = Recording(self._registry, old.watch_accessed_variables)
+        self._recording = _new_recording(self._registry, old.watch_accessed_variables)
         self._recording.recording, self._spent, self._variables = True, False, []
         enter(self._recording)
         leave(old)
@@ -429,6 +429,12 @@ class GradientTape:
                 "Call it inside the tape's `with` block.",
                 also=ValueError,
             )
+
+
+def _new_recording(registry: GradientRegistry, watch_accessed_variables: bool) -> Recording:
+    recording = Recording(registry, watch_accessed_variables)
+    recording.checks_ties = True
+    return recording
 
 
 def _result(unconnected: str, grad: Array | None, blank: tuple[tuple[int, ...], Any]) -> Any:

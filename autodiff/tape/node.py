@@ -52,6 +52,9 @@ class Recorder:
     differentiates = False
     """True for tapes. They watch only inexact values, and a value may not leave them unnoticed."""
 
+    checks_ties = False
+    """True for a tape whose doubts someone settles or refuses; see `doubts`."""
+
     rules: Mapping[str, Rule] = {}
     """For tapes: the gradient rules that decide what they keep."""
 

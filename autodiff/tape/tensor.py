@@ -161,14 +161,14 @@ class Tensor:
 
     def __repr__(self) -> str:
         if context.follower is not None and type(self) is Tensor:
-            return repr(look(self))
+            return spell(self, repr(look(self)))
         return f"{type(self).__name__}({look(self)!r})"
 
     def __str__(self) -> str:
-        return str(look(self))
+        return spell(self, str(look(self)))
 
     def __format__(self, spec: str) -> str:
-        return format(look(self), spec)
+        return spell(self, format(look(self), spec))
 
     # Taking it out as a number would.
 
@@ -193,6 +193,9 @@ class Tensor:
     def __hash__(self) -> int:
         if type(self._plain) is np.ndarray:
             raise TypeError("unhashable type: 'numpy.ndarray'")
+        node = node_of(self)
+        if node is None or all(tape.checks_ties or not tape.differentiates for tape in node.tapes):
+            return hash(look(self))  # finding an equal key is a tie, which the tape will note
         return hash(escape(self, "used as a key of a dict, a set or a cache"))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -328,6 +331,31 @@ def look(value: Any) -> Any:
             if tape.recording:
                 tape.observe(node, value._plain)
     return value._plain
+
+
+def spell(tensor: Tensor, spelling: Any) -> Any:
+    """`spelling` is text made of `tensor`, or its rounded numbers. It must not come back unseen."""
+    if not is_watched(tensor):
+        return spelling
+    if context.follower is not None:
+        context.follower.spell(tensor, spelling)
+    if type(spelling) is str and not (context.follower and context.follower.sees_caller()):
+        spelling = _Digits(spelling)
+        spelling.node = tensor._read()._node
+    return spelling
+
+
+class _Digits(str):
+    """The text of a watched value, in code that is not followed."""
+
+    node: Node
+
+    def __float__(self) -> float:
+        escape(wrap(0.0, self.node), "turned into text and parsed again")
+        return float("".join(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return str, ("".join(self),)
 
 
 def escape(tensor: Tensor, how: str) -> Array:

@@ -8,8 +8,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
-from autodiff.follow import follow
-from autodiff.follow.reach import warn_of_later_reads
+from autodiff.follow.holders import refuse_later_reads
 from autodiff.follow.scope import outlive, scoped
 from autodiff.tape import nests
 from autodiff.tape.context import restoring
@@ -19,7 +18,7 @@ from autodiff.tape.linking import duplicate
 from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import dtype_of
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
-from autodiff.transforms.probing import evaluate
+from autodiff.transforms.probing import call_past_caches, evaluate
 from autodiff.wrapper import transformed
 from gradients import default_registry
 from gradients.errors import Line, calling_site, refusal
@@ -48,8 +47,8 @@ def differentiable(f: Callable[P, R]) -> Callable[P, R]:
 
 
 def _differentiable(f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    result = follow(f)(*args, **kwargs)
-    warn_of_later_reads()
+    result = call_past_caches(f, args, kwargs)
+    refuse_later_reads()
     return result
 
 

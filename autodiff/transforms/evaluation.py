@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import follow
+from autodiff.follow.holders import doubt_foreign_memory
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.standins.base import is_subclass
 from autodiff.overloads.standins.subclasses import with_class_of
@@ -59,7 +60,7 @@ class Evaluation:
         self.sources = list(map(duplicate, map(_checked, self._given)))
         self.tape = GradientTape(persistent, watch_accessed_variables=False)
         with self.tape:
-            self.roots = [self.tape._watch(source)._node for source in self.sources]
+            self.roots: list[Any] = [self.tape._watch(source)._node for source in self.sources]
             arrays = list(map(_in_place_of, self.sources, self._given))
             versions = [x._storage.node if x._storage else x._node for x in arrays]
             args = self._with_leaves(map(with_class_of, arrays, self._given))
@@ -70,6 +71,8 @@ class Evaluation:
                     "Add the missing `return`.",
                     also=TypeError,
                 )
+            if context.adopted:
+                doubt_foreign_memory()
             self.aux = None
             if has_aux:
                 self.output, self.aux = _pair(self.output)

@@ -10,20 +10,27 @@
 import copy
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.follow import follow
+from autodiff.follow.holders import doubt_foreign_memory
 from autodiff.follow.reach import users_parts
+from autodiff.follow.scope import release
+from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import nests, walker
 from autodiff.tape.context import context
-from autodiff.tape.doubts import doubt_eraser, refusal_of, scale_of, unrecorded
+from autodiff.tape.doubts import doubt_eraser, doubts_of, refusal_of, scale_of, unrecorded
 from autodiff.tape.forward import as_operand
-from autodiff.tape.recording import Doubt
-from autodiff.tape.tensor import numbers_of
-from autodiff.transforms.evaluation import Argnums, Evaluation
+from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.tensor import Tensor, is_watched, node_of, numbers_of
+from autodiff.tape.ties import Comparisons
+from autodiff.tape.variable import Variable
+from autodiff.transforms.evaluation import Argnums, Evaluation, shifted
 from gradients.operation import Array
 
 EVICTING_STEP = 0.03
@@ -32,6 +39,7 @@ EVICTING_STEP = 0.03
 _SHORTEST_STEP, _LONGEST_STEP = 1e-4, 0.02
 _STEP_RATIO = 3
 _AGREEMENT = 1e-4
+_UNREPEATABLE = "The function does not repeat itself, so it cannot be checked."
 
 _nudges = count(1)  # an earlier nudge may be in the cache by now
 
@@ -58,6 +66,59 @@ def evaluate(
     return run
 
 
+def call_past_caches(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """A followed call in a tape's block. Of the steps above, it can take only the first."""
+    tape = next((r for r in reversed(context.recorders) if r.recording and r.checks_ties), None)
+    if context.follower is not None or not isinstance(tape, Recording):
+        return follow(function)(*args, **kwargs)
+    given = [(x, node_of(x)) for x in walker.leaves([args, kwargs]) if type(x) is Tensor]
+    forget, since = doubt_eraser(), (len(tape.operations), len(tape.comparisons.ties))
+    result = follow(function)(*args, **kwargs)
+    doubt_foreign_memory()
+    if len(tape.comparisons.ties) == since[1] or any(node_of(x) is not n for x, n in given):
+        return result
+    variables = [x for x, _ in tape.watched.values() if isinstance(x, Variable)]
+    sources = {node: numbers_of(x) for x, node in given if is_watched(x)}
+    sources |= {node: x._plain for x in variables for node in tape.watched[id(x)][1]}
+    doubts = doubts_of(_since(tape, *since), lambda: sources)
+    if not doubts:
+        return result
+
+    def moved(value: Any) -> Any:
+        point = numbers_of(value)
+        return shifted(point, EVICTING_STEP * _inward(point, scale_of(point)))
+
+    kept = [x._plain for x in variables]
+    far, far_kwargs = replace_tensors((args, kwargs), lambda x: moved(x) if is_watched(x) else x)
+    try:
+        for variable in variables:
+            variable._replace(moved(variable))
+        with np.errstate(all="ignore"), suppress(Exception):
+            follow(function)(*far, **far_kwargs)
+    finally:
+        for variable, data in zip(variables, kept):
+            variable._replace(data)
+    forget()
+    again = follow(function)(*args, **kwargs)
+    pairs = zip(_numbers(again), _numbers(result), strict=False)
+    if not all(x.shape == y.shape and np.allclose(x, y, 1e-4, 1e-6 * _size(y)) for x, y in pairs):
+        raise refusal_of(doubts[0], _UNREPEATABLE)
+    return again
+
+
+def _since(tape: Recording, operations: int, ties: int) -> Recording:
+    """The part of a recording after so many operations and ties."""
+    part = copy.copy(tape)
+    part.operations, part.doubts, part.comparisons = tape.operations[operations:], [], Comparisons()
+    part.comparisons.ties = tape.comparisons.ties[ties:]
+    return part
+
+
+def _inward(point: Array, scale: Array) -> Array:
+    """Toward zero, or up from it: the step that leaves a domain least often."""
+    return np.where(np.real(point) > 0, -1, 1) * scale
+
+
 class _Slope(NamedTuple):
     value: float
     error: float
@@ -72,6 +133,7 @@ class _Probe:
 
     def __init__(self, first: Evaluation, forget: Callable[[], None]) -> None:
         self.first, self.forget = first, forget
+        release(first.tape._recording)
         self.values = _numbers(first.output)
         self.draws = _Draws(first.function, first.args, first.kwargs)
         self.noise = np.random.default_rng(0)
@@ -89,9 +151,7 @@ class _Probe:
         before = self.at(away, 0) if self.draws.were_made() else self.total(self.values)
         now = self.total(values)
         if not _repeats(before, now, far):
-            raise refusal_of(
-                doubts[0], "The function does not repeat itself, so it cannot be checked."
-            )
+            raise refusal_of(doubts[0], _UNREPEATABLE)
         remaining = second.doubts()
         if not remaining:
             return second
@@ -112,18 +172,15 @@ class _Probe:
         if failed is None:
             return run
         if all(doubt.isolated for doubt in doubts):
-            nudged = [self.nudged(), self.nudged()]
-            if nudged[0] and nudged[1] and all(check.confirms(*nudged) for check in checks):
-                return nudged[1].with_results_of(run)
+            one, other = self.nudged(), self.nudged()
+            if one and other and all(check.confirms(one, other) for check in checks):
+                return other.with_results_of(run)
         raise refusal_of(failed.doubt, failed.finding())
 
     def direction(self, scales: Sequence[Array] | None = None) -> Offsets:
-        """Toward zero, or up from it: the steps that leave a domain least often."""
-        offsets = []
-        for point, scale in zip(self.first.point, scales or map(scale_of, self.first.point)):
-            sign = np.where(np.real(point) > 0, -1, 1)
-            offsets.append(sign * scale * self._random(point, signed=False))
-        return offsets
+        points = self.first.point
+        steps = map(_inward, points, scales or map(scale_of, points))
+        return [step * self._random(x, signed=False) for x, step in zip(points, steps)]
 
     def _random(self, like: Array, signed: bool = True) -> Array:
         parts = self.noise.uniform(0.5, 1.5, (2, *np.shape(like)))
@@ -134,7 +191,9 @@ class _Probe:
     def record(self, offsets: Offsets | None = None) -> Evaluation:
         self.draws.rewind()
         self.forget()
-        return self.first.again(offsets)
+        run = self.first.again(offsets)
+        release(run.tape._recording)
+        return run
 
     def nudged(self) -> Evaluation | None:
         noise = np.random.default_rng(next(_nudges))
@@ -186,7 +245,7 @@ class _Check:
 
     def __init__(self, probe: _Probe, doubt: Doubt, run: Evaluation) -> None:
         self.probe, self.doubt = probe, doubt
-        scales = doubt.scales and [doubt.scales.get(node, 0.0) for node in run.roots]
+        scales = [doubt.scales.get(node, 0.0) for node in run.roots] if doubt.scales else None
         self.direction = probe.direction(scales)
         self.sides: dict[int, _Slope | None] = {}
 
@@ -284,7 +343,8 @@ def _state(generator: Any) -> Any:
 
 
 def _numbers(output: Any) -> list[Array]:
-    arrays = (np.array(numbers_of(as_operand(leaf))) for leaf in nests.flatten(output)[0])
+    leaves = [x for x in nests.flatten(output)[0] if isinstance(x, Number | np.ndarray)]
+    arrays = (np.array(numbers_of(as_operand(leaf))) for leaf in leaves)
     return [x if x.dtype.kind in "fc" else x.astype(float) for x in arrays]
 
 

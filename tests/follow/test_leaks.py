@@ -29,8 +29,6 @@ EXITS = {
     "bytes": lambda x: bytes(x),
     "memoryview": lambda x: memoryview(x),
     "hash": lambda x: hash(x[0]),
-    "dict key": lambda x: {x[0]: 1},
-    "tuple key": lambda x: {tuple(x): 1},
     "hashlib": lambda x: hashlib.sha1(x),
     "hash object": lambda x: hashlib.blake2b().update(x),
     "zlib": lambda x: zlib.crc32(x),
@@ -76,7 +74,7 @@ def test_a_refusal_that_a_library_rewords_comes_through():
         except Exception:
             raise ValueError("bad input") from None
 
-    with pytest.raises(ad.AutodiffError, match="key of a dict"):
+    with pytest.raises(ad.AutodiffError, match="key of a cache"):
         ad.grad(loss)(1.0)
 
 
@@ -132,31 +130,6 @@ def test_a_function_without_source_runs_on_dispatch_and_says_so_when_refused():
     check(sourceless("def f(x):\n    return np.sum(np.sin(x) * x)"))
     with pytest.raises(ad.AutodiffError, match="f was not followed, because Python kept no source"):
         ad.grad(sourceless("def f(x):\n    return math.sin(x)", math=math))(1.0)
-
-
-class Calculator:
-    def __init__(self, same):
-        self.same, self.last = same, None
-
-    def energy(self, x):
-        if self.last is None or not self.same(x, self.last):
-            self.last, self.result = x.copy(), np.sum(x**2)
-        return self.result + x[0]
-
-
-@pytest.mark.parametrize("earlier", [lambda f: f, ad.grad], ids=["plain call", "gradient"])
-@pytest.mark.parametrize(
-    "same",
-    [np.array_equal, np.allclose, lambda a, b: (a == b).all(), lambda a, b: not np.any(b != a)],
-)
-def test_a_cache_keyed_on_values_draws_a_warning(same, earlier):
-    calculator = Calculator(same)
-    earlier(calculator.energy)(POINT)
-    with pytest.warns(UserWarning, match="clear the cache") as caught:
-        ad.grad(calculator.energy)(POINT)
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        assert_allclose(ad.grad(calculator.energy)(2 * POINT), 4 * POINT + [1, 0, 0])
 
 
 def test_ordinary_comparisons_draw_no_warning():

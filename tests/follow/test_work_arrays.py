@@ -66,6 +66,7 @@ def same_array(space):
 
 
 READS = {
+    "a dict of its rows": lambda s: list(dict(s.rows).values()),
     "a view made earlier": lambda s: s.head,
     "a dict's method": lambda s: -s.table.get("array"),
     "a builtin on a method's result": lambda s: list(s.table.get("array")),
@@ -139,7 +140,6 @@ UNSEEN = {
     "asdict": lambda s: dataclasses.asdict(s)["array"],
     "tobytes": lambda s: np.frombuffer(s.array.tobytes()),
     "memoryview": lambda s: memoryview(s.array)[0],
-    "a dict of its rows": lambda s: list(dict(s.rows).values()),
     "a thread": in_a_thread,
     "compiled code": compiled_call,
     "eval": lambda s: eval("s.array.sum()"),
@@ -288,14 +288,14 @@ def test_a_pointer_taken_earlier_is_not_handed_to_compiled_code():
         ad.grad(loss)(POINT)
 
 
-def test_a_read_later_in_a_tapes_block_draws_a_warning():
+def test_a_read_later_in_a_tapes_block_is_refused():
     space = Workspace(np.zeros(3))
     model = ad.differentiable(lambda x: space.array.fill(x) or space.array.sum())
     with warnings.catch_warnings(action="error"), ad.GradientTape() as tape:
         x = tape.watch(1.0)
         y = model(x)
     assert tape.gradient(y, x) == space.head.sum() + 1
-    with pytest.warns(UserWarning, match="head is a plain array"), ad.GradientTape() as tape:
+    with pytest.raises(ad.AutodiffError, match="rest of the tape"), ad.GradientTape() as tape:
         y = model(tape.watch(1.0)) + space.head.sum()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.opaque import call_descriptive
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, operand, peek, setting
+from autodiff.overloads.tools import as_array, operand, peek, setting, spelled
 from autodiff.tape.forward import as_operand
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import Tensor, data_of, is_tracked, wrap
@@ -69,7 +69,8 @@ def _of_other_kind(source: Any, dtype: np.dtype, **options: Any) -> np.ndarray:
     """An array of text or dates, which have no gradient, or of records, which would lose it."""
     if dtype.kind == "V" and scan([source]) == Holds.WATCHED:
         unsupported("An array with named fields", "Use a plain array for each field.")
-    return np.array(peek(source), dtype, **options)
+    result = np.array(peek(source), dtype, **options)
+    return spelled(source, result) if dtype.kind in "SU" else result
 
 
 def _boxed(source: Any) -> np.ndarray:

@@ -6,7 +6,15 @@ import numpy as np
 
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import NO_VALUE, as_array, inexact, operand, scalar_if_0d, setting
+from autodiff.overloads.tools import (
+    NO_VALUE,
+    as_array,
+    inexact,
+    operand,
+    rounded,
+    scalar_if_0d,
+    setting,
+)
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape.forward import as_operand
 from autodiff.tape.indexing import assign
@@ -99,7 +107,7 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Array:
     a, decimals = operand(a), setting(decimals)
     whole = decimals == 0 and a.dtype.kind in "fc"
     result = np.rint(a) if whole else arithmetic.round_to(a, decimals=decimals)
-    return deliver(result, out)
+    return deliver(rounded(a, result, decimals), out)
 
 
 @overload(np.angle)

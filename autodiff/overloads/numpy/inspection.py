@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.opaque import call_discrete, descriptive, discrete
 from autodiff.overloads.table import overload
+from autodiff.overloads.tools import spelled
 from autodiff.tape.doubts import note_equality
 from autodiff.tape.tensor import numbers_of
 
@@ -21,9 +22,19 @@ descriptive(
 discrete(
     np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition,
     np.lexsort, np.searchsorted, np.digitize, np.isin, np.isneginf,
-    np.isposinf, np.iscomplex, np.isreal, np.linalg.matrix_rank, np.array2string, np.array_repr,
-    np.array_str, np.min_scalar_type, np.format_float_positional, np.format_float_scientific,
+    np.isposinf, np.iscomplex, np.isreal, np.linalg.matrix_rank, np.min_scalar_type,
 )  # fmt: skip
+
+
+def _spelling(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return spelled(args, call_discrete(function, *args, **kwargs))
+
+
+for _function in (
+    np.array2string, np.array_repr, np.array_str, np.format_float_positional,
+    np.format_float_scientific,
+):  # fmt: skip
+    overload(_function)(partial(_spelling, _function))
 
 
 def _testing_for_zero(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.standins.base import class_of, is_stand_in
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
-from autodiff.tape.tensor import Tensor
+from autodiff.tape.tensor import Tensor, escape
 from gradients.errors import ENGINE, calling_frame
 
 _ABSENT = object()
@@ -43,6 +44,13 @@ def is_instance(value: Any, kinds: Any, /) -> bool:
 @replacement(id)
 def identity(value: Any, /) -> int:
     return id(_pinned(unsee(value)))
+
+
+@replacement(hash)
+def hash_of(value: Any, /) -> int:
+    """A dict tests keys for equality, which a tape notices. A bare hash gives it no such chance."""
+    replace_tensors(value, lambda tensor: escape(tensor, "hashed, as for the key of a cache"))
+    return hash(value)
 
 
 @replacement(getattr)
