@@ -19,7 +19,7 @@ from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
 from autodiff.tape.adoption import lend, see
-from autodiff.tape.context import adopting, context, release_adopted
+from autodiff.tape.context import adopting, context, release_adopted, unfollowed
 from gradients.errors import ENGINE, AutodiffError, calling_frame
 
 
@@ -146,6 +146,8 @@ class Follower:
     def _resolve(self, callee: Any) -> Any:
         who = author(callee)
         if who is Author.ENGINE:
+            if self.tracer is not None:
+                self.tracer.captures.engine(callee)
             return callee
         if id(callee) in hooks.OPERATOR_FUNCTIONS:
             return hooks.OPERATOR_FUNCTIONS[id(callee)]
@@ -162,6 +164,8 @@ class Follower:
         """A Python function or class, running its own source."""
         if isinstance(callee, type):
             self.meet(callee)
+            if self.tracer is not None:
+                self.tracer.captures.constructor(callee)
             return partial(construct, callee) if STAND_INS[callee] is Subclass else callee
         twin = self._twin(callee)
         if isinstance(twin, str):
@@ -200,21 +204,17 @@ class Follower:
             self.intercepting[cls] = load
         for function in swaps.implicit_methods(cls):
             if author(function) in (Author.PYTHON, Author.NUMERIC) and not is_generated(function):
-                twin = self._twin(function)
-                if isinstance(twin, str):
-                    self.sourceless[cls] = function, twin
-                else:
-                    self._swapped.append(function)
-                    swaps.swap(function, twin, self)
+                if (why := self.instrument(function)) is not None:
+                    self.sourceless[cls] = function, why
 
-    def load(self, owner: Any, name: str) -> Any:
-        """`owner.name`, with its class's own `__getattribute__` followed."""
-        try:
-            return self.resolve(self.intercepting[type(owner)])(owner, name)
-        except AttributeError:
-            if not hasattr(type(owner), "__getattr__"):
-                raise
-        return type(owner).__getattr__(owner, name)
+    def instrument(self, function: FunctionType) -> str | None:
+        """From now on, follow `function` whoever calls it. Returns why not, if it cannot be."""
+        twin = self._twin(function)
+        if isinstance(twin, str):
+            return twin
+        self._swapped.append(function)
+        swaps.swap(function, twin, self)
+        return None
 
     def operate(self, owner: Any, special: str, *args: Any) -> Any:
         """Run a special method of a library's class. NotImplemented leaves it to Python."""
@@ -230,6 +230,8 @@ class Follower:
         if type(method) is FunctionType and author(method) is not Author.ENGINE:
             if library.hides_tensors([value]) or self.tracer is not None:
                 return see(self.source(method)(value))
+            if method in swaps.SWAPPED:  # called by NumPy, it could return a Tensor
+                return unfollowed(np.asarray, value)
         return value
 
     def sees_caller(self) -> bool:

@@ -20,6 +20,7 @@ from autodiff.follow.numbers import current, varying
 from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.reach import guard_adopted
 from autodiff.overloads.arguments import ATOMS
+from autodiff.overloads.numpy.memory import raw_memory
 from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.standins.base import STAND_INS, seen
 from autodiff.overloads.standins.subclasses import Subclass, Super, original
@@ -58,7 +59,7 @@ def see(value: Any) -> Any:
         if issubclass(kind, np.ndarray):
             guard_adopted(kind, "has its own arithmetic", value)
         elif issubclass(kind, np.void):  # a record, which is a view of its array
-            guard_adopted(kind, "is not followed", value.base)
+            guard_adopted(kind, "is not followed", np.generic.base.__get__(value))
         elif kind in follower.sourceless:
             method, why = follower.sourceless[kind]
             guard_adopted(method, f"was not followed, because {why}", value)
@@ -90,6 +91,13 @@ def attributes(owner: Any, name: str) -> Any:
 def private(owner: Any, name: str) -> Any:
     """The owner in `owner.name`, for a name that a Tensor keeps to itself, as `_plain`."""
     return see(owner)._plain if type(see(owner)) is Tensor else attributes(owner, name)
+
+
+def exposing(owner: Any, name: str) -> Any:
+    """The owner in `owner.__array_interface__`, which gives away the address of its memory."""
+    if type(see(owner)) is Tensor:
+        return raw_memory(see(owner), "handed out by its address")
+    return attributes(owner, name)
 
 
 def items(container: Any) -> Any:

@@ -223,6 +223,8 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
         if who is Author.COMPILED:
             _before_unfollowed(callee, args, kwargs, calls_back=False)
         if holds is Holds.PLAIN:
+            if objects and tracer is not None:
+                tracer.captures.read(objects)
             return claimed([unfollowed(callee, *args, **kwargs)])
         return call_plain(callee, args, kwargs)
 

@@ -21,6 +21,7 @@ import numpy as np
 
 from autodiff.follow.authors import Author, author
 from autodiff.follow.source import is_rewritten
+from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.table import name_of
 from autodiff.tape import walker
 from autodiff.tape.adoption import owner_of, see
@@ -28,6 +29,7 @@ from autodiff.tape.context import context, remembered
 from autodiff.tape.tensor import Tensor, is_watched, look
 from gradients.errors import USER, author_of, refusal
 
+_CONVERSIONS = ("__array__", "__float__", "__getitem__", "__iter__")
 _WRAPPERS = (SimpleNamespace, partial, MethodType)
 
 
@@ -44,7 +46,10 @@ def _may_give_tensors(value: Any) -> bool:
         return author(value) is not Author.NUMERIC
     if kind is GeneratorType or kind is map:
         return True
-    return callable(value) and not issubclass(kind, type) and author(kind) is Author.PYTHON
+    # The compiler has to hear of whatever a conversion reads, even if that is no Tensor.
+    converts = context.tracer is not None and any(hasattr(kind, name) for name in _CONVERSIONS)
+    runs_code = callable(value) or (converts and not STAND_INS[kind])
+    return runs_code and not issubclass(kind, type) and author(kind) is Author.PYTHON
 
 
 def _parts_for_library(value: Any) -> Iterable[Any] | None:

@@ -34,7 +34,8 @@ _OPERATORS = {
     ast.RShift: "rshift",
 }
 _UNTOUCHED = {"annotation", "returns", "pattern", "type_params"}
-_PRIVATE = {"_plain", "_node", "_seen", "_storage"}
+_SPECIAL_ATTRIBUTES = dict.fromkeys(("_plain", "_node", "_seen", "_storage"), "private")
+_SPECIAL_ATTRIBUTES |= dict.fromkeys(("__array_interface__", "__array_struct__"), "exposing")
 _PLACE = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 N = TypeVar("N", bound=ast.AST)
@@ -159,7 +160,7 @@ class Rewriter(ast.NodeVisitor):
         return changed
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        hook = "private" if node.attr in _PRIVATE else "attributes"
+        hook = _SPECIAL_ATTRIBUTES.get(node.attr, "attributes")
         hook = "attributes" if isinstance(node.ctx, ast.Store) else hook
         name = _at(node.value, ast.Constant(node.attr))
         owner = _call(node.value, hook, self._operand(node.value), name)

@@ -107,7 +107,7 @@ class Captures:
             self._may_run(callee.__func__, callee.__self__, *args)
         elif kind is FunctionType and author(callee) is Author.PYTHON:
             if not is_rewritten(callee.__code__):
-                follower.source(callee)
+                follower.instrument(callee)
         elif issubclass(kind, type) and author(callee) is Author.PYTHON:
             follower.source(callee)
         elif issubclass(kind, type) and issubclass(callee, BaseException):
@@ -154,11 +154,11 @@ class Captures:
         path = self.older.path(owner)
         if path is None or type(owner) in (np.ndarray, Tensor, Variable):
             return
-        if issubclass(type(owner), ModuleType | type) and objects.is_fixed(owner, name):
-            return
         if name == "__dict__" and issubclass(type(owner), type):
             for member in [x for x in vars(owner) if not x.startswith("__")]:
                 self.attribute(owner, member)
+            return
+        if issubclass(type(owner), ModuleType | type) and objects.is_fixed(owner, name):
             return
         if (id(owner), name) not in self.attributes:
             self.attributes[id(owner), name] = owner

@@ -53,6 +53,12 @@ _EDITS = frozenset(
     rotate update setdefault add discard""".split()  # noqa: SIM905
 )
 _LEVELS = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}
+_QUESTIONS = frozenset(
+    {os.getenv, np.get_printoptions, logging.Logger.getEffectiveLevel, logging.Logger.isEnabledFor}
+)
+_IGNORE_CONTENTS = frozenset(
+    map(id, (len, id, callable, isinstance, issubclass, type, super, range))
+)
 _PATH_TEXT = ("join", "split", "splitext", "basename", "dirname", "normpath", "isabs")
 
 _error_state = private("numpy._core.umath._extobj_contextvar")
@@ -127,7 +133,7 @@ def edits_its_owner(callee: Any) -> bool:
 
 
 def ignores_contents(callee: Any) -> bool:
-    return callee in (len, id, callable, isinstance, issubclass, type, super, range)
+    return id(callee) in _IGNORE_CONTENTS
 
 
 def deciding_query(callee: Any, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
@@ -150,12 +156,8 @@ def _only_looks_up(callee: Any) -> bool:
         return callee is ContextVar.get
     if callee.__globals__ is vars(os.path):
         return callee.__name__ not in _PATH_TEXT
-    return callee.__code__.co_qualname == "singledispatch.<locals>.dispatch" or callee in (
-        os.getenv,
-        logging.Logger.getEffectiveLevel,
-        logging.Logger.isEnabledFor,
-        np.get_printoptions,
-    )
+    is_dispatch = callee.__code__.co_qualname == "singledispatch.<locals>.dispatch"
+    return is_dispatch or callee in _QUESTIONS
 
 
 def _only_names_a_file(callee: Any) -> bool:
