@@ -1,24 +1,24 @@
 """The backward pass: one loop over the recorded operations, from the last to the first.
 
-The ordinary walk lets 0 * inf make NaN. If it meets an inf or a NaN, a careful walk takes its
-place; see `strong_zeros`. Compiled code checks instead, and records the careful walk when it must.
+The ordinary walk lets 0 * inf make NaN. If it meets an inf or a NaN, a more careful walk takes its
+place; see `strong_zeros`. Under `jit` that test is a guard, whose failure records the next walk.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from autodiff.tape.context import context, monitoring, placing, unfollowed
-from autodiff.tape.cotangents import Cotangents, fit
+from autodiff.tape.cotangents import LARGE, Cotangents, fit
 from autodiff.tape.elementwise import pull_back_formulas
 from autodiff.tape.kinks import KINKS, kink_terms
 from autodiff.tape.motion import Motion
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.pullback import hand_out, results_of, with_values
 from autodiff.tape.recording import Recording
-from autodiff.tape.strong_zeros import MOVES_ENTRIES, PRODUCTS, Shadows, is_finite
+from autodiff.tape.strong_zeros import MOVES_ENTRIES, PRODUCTS, ExactShadows, Shadows, is_finite
 from autodiff.tape.tensor import data_of
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import default_registry
@@ -29,12 +29,13 @@ READ = default_registry._rules["getitem"]
 # Any other rule without formulas, such as a solver's or the user's, is spared a passing NaN.
 _PASS_NAN_ON = MOVES_ENTRIES | PRODUCTS | {"solve", "solve_triangular", "inv", "slogdet"}
 
-_singular: WeakSet[Recording] = WeakSet()
-"""Those on which a walk has met an inf or a NaN. Their later walks are careful at once."""
+_WALKS = (None, Shadows, ExactShadows)
+_first_walk: WeakKeyDictionary[Recording, int] = WeakKeyDictionary()
+"""Where to start on a recording that an earlier walk has found singular, as for a Jacobian."""
 
 
 class _NotFinite(Exception):
-    """The ordinary walk has met an inf or a NaN."""
+    """A walk has met an inf or a NaN that it cannot judge."""
 
 
 def backward(
@@ -54,12 +55,12 @@ def backward(
     if placing:
         seeds = [(node, context.devices.seed(node, seed)) for node, seed in seeds]
     with np.errstate(all="ignore"):
-        if recording not in _singular:
+        care = _first_walk.get(recording, 0) if _first_walk else 0
+        while True:
             try:
-                return unfollowed(_Walk(recording, operations, wanted, careful=False).run, seeds)
+                return unfollowed(_Walk(recording, operations, wanted, _WALKS[care]).run, seeds)
             except _NotFinite:
-                _singular.add(recording)
-        return unfollowed(_Walk(recording, operations, wanted, careful=True).run, seeds)
+                care = _first_walk[recording] = care + 1
 
 
 class _Walk:
@@ -70,13 +71,14 @@ class _Walk:
         recording: Recording,
         operations: list[ForwardOperation],
         wanted: Collection[Node],
-        careful: bool,
+        shadows: type[Shadows] | None,
     ) -> None:
         self.recording, self.operations, self.wanted = recording, operations, wanted
         through_views = all(_is_whole(node, recording) for node in wanted)
         self.cotangents = Cotangents(through_views)
         self.motion = Motion(recording, operations)
-        self.shadows = Shadows(recording, self.motion, through_views) if careful else None
+        self.shadows = shadows and shadows(recording, self.motion, through_views)
+        self.checks = shadows is not ExactShadows
         self.found: dict[Node, Array] = {}
 
     def run(self, seeds: Sequence[tuple[Node, Array]]) -> dict[Node, Array]:
@@ -100,9 +102,18 @@ class _Walk:
                     cotangents.owns(node) and pending[node].flags.c_contiguous
                 )
                 found[node] = pending[node] if as_is else _own(pending[node])
-        if self.shadows is None and not all(map(is_finite, found.values())):
+        if self.checks and not all(map(self._is_finite, found)):
             raise _NotFinite
         return found
+
+    def _is_finite(self, node: Node) -> bool:
+        grad = self.found[node]
+        if len(node.shape) == 2 and node.size > LARGE * (1 + len(self.operations) // 16):
+            readers = (op for op in self.operations for x in op.inputs if x is node)
+            if all(op.op_name == "matmul" for op in readers):
+                # An inf or a NaN in a factor fills a whole row or column of the product.
+                return is_finite(grad[0]) and is_finite(grad[:, 0])
+        return is_finite(grad)
 
     def _hurry(self) -> None:
         """What `_step` does for each operation, by fast paths where they serve."""
@@ -162,15 +173,15 @@ class _Walk:
                     self.shadows.add(node, term, tips)
 
     def _pull_back(self, op: ForwardOperation, grads: list[Array]) -> None:
-        if self.shadows is not None:
-            self.shadows.pull_back(op, grads, self.cotangents)
-            return
         rule = self.recording.rules.get(op.op_name)
-        if rule is not None and rule.formulas is None and op.op_name not in _PASS_NAN_ON:
+        if self.checks and rule and rule.formulas is None and op.op_name not in _PASS_NAN_ON:
             if not all(grad is None or is_finite(grad) for grad in grads):
                 raise _NotFinite
-        results = results_of(self.recording, op, grads)
-        hand_out(self.recording, op, results, grads[0], self.cotangents)
+        if self.shadows is not None:
+            self.shadows.pull_back(op, grads, self.cotangents)
+        else:
+            results = results_of(self.recording, op, grads)
+            hand_out(self.recording, op, results, grads[0], self.cotangents)
 
 
 def _is_whole(node: Node, recording: Recording) -> bool:

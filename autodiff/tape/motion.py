@@ -98,17 +98,22 @@ class Motion:
         return True if mask is None else settled(mask != 0)
 
     def of_input(self, op: ForwardOperation, position: int) -> Mask:
-        operand = op.inputs[position]
+        """The moving entries of an operand."""
+        if position in op.skip_input_indices:
+            return not self.is_constant(op, position)
+        return self.of(op.inputs[position])
+
+    def is_constant(self, op: ForwardOperation, position: int) -> bool:
+        """Whether neither this tape nor one around it watches the operand."""
+        operand, own = op.inputs[position], self._recording
         if position not in op.skip_input_indices:
-            return self.of(operand)
+            return False
         if type(operand) is Node and operand.dtype.kind in "fc":
-            others = (tape for tape in operand.tapes if tape is not self._recording)
-            if any(tape.differentiates and tape.recording for tape in others):
-                return True
-        tape = self._recording
-        return isinstance(tape, LinearRecording) and (
-            op.op_name != "matmul" or tape.has_weak_factor
-        )
+            if any(t is not own and t.differentiates and t.recording for t in operand.tapes):
+                return False
+        if isinstance(own, LinearRecording):
+            return op.op_name == "matmul" and not own.has_weak_factor
+        return True
 
     def flat(self, rule: Rule, op: ForwardOperation, position: int, vanishes: Mask) -> Mask:
         """Of the entries where the slope by one input vanishes, those where it does nearby too."""

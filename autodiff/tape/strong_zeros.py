@@ -36,7 +36,7 @@ from autodiff.tape.motion import (
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import hand_out, refuse_results, results_of, run_rule, saved_values
 from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor, is_tracked, is_watched
+from autodiff.tape.tensor import Tensor, is_tracked, is_watched, look
 from gradients.operation import Array, ForwardOperation, Unused
 from gradients.regions import Cleared, Scattered
 from gradients.registry import Rule
@@ -63,12 +63,15 @@ def is_finite(grad: Array) -> bool:
     if not isfinite(abs(data)):
         return False
     if context.tracer is not None and is_tracked(grad):
-        return bool(np.isfinite(np.sum(detached(grad))))
+        return bool(np.all(look(np.isfinite(grad))))
     return True
 
 
 class Shadows:
-    """The shadows of one walk's cotangents."""
+    """The shadows of one walk's cotangents. They know only the zeros that selections make.
+
+    That is cheap, and enough for most programs. The walk still has to check for inf and NaN.
+    """
 
     def __init__(self, recording: Recording, motion: Motion, through_views: bool) -> None:
         self._recording, self._motion = recording, motion
@@ -76,10 +79,11 @@ class Shadows:
 
     def seed(self, node: Node, grad: Array) -> None:
         """The zeros of a seed are a selection, unless another tape watches it."""
-        self.add(node, grad, is_watched(grad) or grad != 0)
+        self.add(node, grad, is_watched(grad) or np.not_equal(grad, 0))
 
     def add(self, node: Node, grad: Array, live: Mask) -> None:
-        self._store.add(node, fit(_shadow(grad, live, False), node))
+        ones = indicator(settled(live), Unused(grad.shape, np.finfo(grad.dtype).dtype))
+        self._store.add(node, fit(_spread(ones, grad), node))
 
     def pull_back(self, op: ForwardOperation, grads: list[Array], cotangents: Cotangents) -> None:
         """The backward step of `op`, for both the cotangents and their shadows."""
@@ -96,12 +100,18 @@ class Shadows:
             for i, result in enumerate(results):
                 if result is None or i in op.skip_input_indices:
                     continue
-                if is_elementwise(rule) and len(grads) == 1 and not isinstance(result, tuple):
+                if type(result) is Cleared:
+                    passed[i] = result
+                elif type(result) is Scattered:
+                    values = self._guess(op, _inexact(result.values), grads, shadows)
+                    passed[i] = result._replace(values=values)
+                elif is_elementwise(rule) and len(grads) == 1:
+                    result = _inexact(result)
                     results[i], passed[i] = self._scale(rule, op, i, result, *grads, *shadows)
                 elif op.op_name in PRODUCTS:
                     results[i], passed[i] = self._contract(rule, op, i, result, *grads, *shadows)
                 else:
-                    passed[i] = self._guess(op, result, grads, shadows)
+                    passed[i] = self._guess(op, _inexact(result), grads, shadows)
         hand_out(recording, op, results, grads[0], cotangents)
         hand_out(recording, op, passed, shadows[0], store)
         store.owned.difference_update(op.outputs)
@@ -110,6 +120,41 @@ class Shadows:
         self, rule: Rule, op: ForwardOperation, i: int, result: Array, grad: Array, shadow: Array
     ) -> tuple[Array, Array]:
         """Mend `result`, which is `grad` times the slope by input `i`, and find its shadow."""
+        if not rule.elementwise:
+            selects = result.dtype.kind == "f" and any(rule.reads or ())
+            passed = _slope(rule, op, i, shadow) if selects else _spread(_codes(shadow), result)
+            return result, passed
+        if op.op_name == "multiply" and self._motion.is_constant(op, 1 - i):
+            (factor,) = saved_values([op.inputs[1 - i]])
+            if (counts := settled(factor != 0)) is not True:
+                shadow = np.where(counts, shadow, 0)[()]
+        if not (type(result) is np.ndarray and is_finite(result)):
+            if (live := settled(shadow != 0)) is not True:
+                result = np.where(live, result, 0)[()]
+        return result, _spread(_codes(shadow), result)
+
+    def _contract(
+        self, rule: Rule, op: ForwardOperation, i: int, result: Array, grad: Array, shadow: Array
+    ) -> tuple[Array, Array]:
+        """The same for a product, each of whose entries is a sum of terms `grad * other`."""
+        return result, _shadow_of_numbers(result)
+
+    def _guess(
+        self, op: ForwardOperation, result: Array, grads: Sequence[Array], shadows: Sequence[Array]
+    ) -> Array:
+        """The shadow of any other rule's result."""
+        return _shadow_of_numbers(result)
+
+
+class ExactShadows(Shadows):
+    """Shadows that know every kind of strong zero, and unknown numbers."""
+
+    def add(self, node: Node, grad: Array, live: Mask) -> None:
+        self._store.add(node, fit(_shadow(grad, live, False), node))
+
+    def _scale(
+        self, rule: Rule, op: ForwardOperation, i: int, result: Array, grad: Array, shadow: Array
+    ) -> tuple[Array, Array]:
         shadow = _codes(shadow)
         live = settled(shadow != 0)
         if op.op_name == "subtract" and not op.skip_input_indices:
@@ -122,8 +167,7 @@ class Shadows:
             if settled(both(live, ~np.isfinite(result) | (result == 0))) is False:
                 return result, _shadow(result, live, False)
 
-        only = replace(op, skip_input_indices=frozenset(range(len(op.inputs))) - {i})
-        slope = run_rule(rule, only, [cast(shadow != 0, op.outputs[0].dtype)])[i]
+        slope = _slope(rule, op, i, cast(shadow != 0, op.outputs[0].dtype))
         vanishes = settled(both(live, slope == 0))
         strong = self._motion.flat(rule, op, i, vanishes)
         unknown = was_unknown = settled(np.isinf(shadow))
@@ -142,7 +186,6 @@ class Shadows:
     def _contract(
         self, rule: Rule, op: ForwardOperation, i: int, result: Array, grad: Array, shadow: Array
     ) -> tuple[Array, Array]:
-        """The same for a product, each of whose entries is a sum of terms `grad * other`."""
         (other,), shadow = saved_values([op.inputs[1 - i]]), _codes(shadow)
         real = np.finfo(result.dtype).dtype
 
@@ -182,15 +225,9 @@ class Shadows:
         return value, _shadow(value, reached, true == 0)
 
     def _guess(
-        self, op: ForwardOperation, result: Any, grads: Sequence[Array], shadows: Sequence[Array]
-    ) -> Any:
-        """The shadow of any other rule's result, whose zeros are strong if no weak one went in."""
-        if type(result) is Cleared:
-            return result
-        if type(result) is Scattered:
-            return result._replace(values=self._guess(op, result.values, grads, shadows))
-        if not isinstance(result, Tensor | np.ndarray | np.generic):
-            result = np.asarray(result)
+        self, op: ForwardOperation, result: Array, grads: Sequence[Array], shadows: Sequence[Array]
+    ) -> Array:
+        """Its zeros are strong if no other kind of zero went into the rule."""
         live = settled(result != 0)
         if live is not True:
             weak = [(g == 0) & (s != 0) for g, s in zip(grads, shadows) if g is not None]
@@ -200,7 +237,23 @@ class Shadows:
                         weak.append(both(zeros, self._motion.of_input(op, position)))
             for mask in weak:
                 live = either(live, settled(np.sum(mask) != 0))
-        return _shadow(result if result.dtype.kind in "fc" else result * 1.0, live, False)
+        return _shadow(result, live, False)
+
+
+def _inexact(result: Any) -> Array:
+    """A user's rule may return integers, Python numbers or a list."""
+    result = result if type(result) is Tensor else np.asarray(result)[()]
+    return result if result.dtype.kind in "fc" else result * 1.0
+
+
+def _slope(rule: Rule, op: ForwardOperation, i: int, weights: Array) -> Array:
+    """`weights` times the slope by input `i` alone."""
+    others = frozenset(range(len(op.inputs))) - {i}
+    return run_rule(rule, replace(op, skip_input_indices=others), [weights])[i]
+
+
+def _shadow_of_numbers(like: Array) -> Array:
+    return _spread(np.finfo(like.dtype).dtype.type(1), like)
 
 
 def _shadow(grad: Array, live: Mask, unknown: Mask) -> Array:

@@ -91,7 +91,7 @@ def test_compiled_zeros_may_come_and_go():
     for _ in range(40):
         x, data = noise.integers(-1, 2, 6) * 4.0, noise.integers(0, 2, 6) * 1.0
         assert_allclose(calls(x, data), (x > 0) * data / 4)
-    assert len(calls.replays) <= 2
+    assert len(calls.replays) <= 3
 
 
 def test_a_users_rule_never_sees_a_nan_that_a_strong_zero_removes():
@@ -159,3 +159,11 @@ def compiled_hessian(f):
 def test_curvature(function, point, expected, mode):
     hessian = mode(lambda x: np.sum(function(x)))
     assert_allclose(hessian(np.array(point, float)), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["eager", "compiled"])
+def test_a_nan_in_one_column_of_a_large_product_is_noticed(wrap):
+    data, mask = np.ones((3, 100)), np.arange(100) != 57
+    slope = wrap(ad.grad(lambda w: np.sum(mask * np.sqrt(data @ w))))
+    slope(np.ones((100, 100)))
+    assert_allclose(slope(np.ones((100, 100)) * mask), np.tile(0.15 * mask, (100, 1)))
