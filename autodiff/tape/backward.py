@@ -13,7 +13,7 @@ import numpy as np
 from autodiff.tape.context import context, monitoring, placing, unfollowed
 from autodiff.tape.cotangents import LARGE, Cotangents, fit
 from autodiff.tape.elementwise import pull_back_formulas
-from autodiff.tape.kinks import KINKS, kink_terms
+from autodiff.tape.kinks import KINKS, Curvature
 from autodiff.tape.motion import Motion
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.pullback import hand_out, results_of, with_values
@@ -28,6 +28,7 @@ READ = default_registry._rules["getitem"]
 
 # Any other rule without formulas, such as a solver's or the user's, is spared a passing NaN.
 _PASS_NAN_ON = MOVES_ENTRIES | PRODUCTS | {"solve", "solve_triangular", "inv", "slogdet"}
+_POLYNOMIAL = frozenset({"add", "subtract", "negative", "multiply", "square", "sum", "matmul"})
 
 _WALKS = (None, Shadows, ExactShadows)
 _first_walk: WeakKeyDictionary[Recording, int] = WeakKeyDictionary()
@@ -77,6 +78,7 @@ class _Walk:
         through_views = all(_is_whole(node, recording) for node in wanted)
         self.cotangents = Cotangents(through_views)
         self.motion = Motion(recording, operations)
+        self.curvature = Curvature(recording, self.motion, backward)
         self.shadows = shadows and shadows(recording, self.motion, through_views)
         self.checks = shadows is not ExactShadows
         self.found: dict[Node, Array] = {}
@@ -102,18 +104,30 @@ class _Walk:
                     cotangents.owns(node) and pending[node].flags.c_contiguous
                 )
                 found[node] = pending[node] if as_is else _own(pending[node])
-        if self.checks and not all(map(self._is_finite, found)):
+        if self.checks and not all(self._is_finite(node, seeds) for node in found):
             raise _NotFinite
+        self.curvature.finish()
         return found
 
-    def _is_finite(self, node: Node) -> bool:
-        grad = self.found[node]
-        if len(node.shape) == 2 and node.size > LARGE * (1 + len(self.operations) // 16):
-            readers = (op for op in self.operations for x in op.inputs if x is node)
-            if all(op.op_name == "matmul" for op in readers):
+    def _is_finite(self, node: Node, seeds: Sequence[tuple[Node, Array]]) -> bool:
+        """Whether the gradient of `node` needs no more care. A large one is read only if it must."""
+        grad, operations = self.found[node], self.operations
+        if grad.size > LARGE * (1 + len(operations) // 16):
+            if len(seeds) == 1 and not seeds[0][0].shape and all(map(self._is_tame, operations)):
+                return True
+            readers = (op for op in operations for x in op.inputs if x is node)
+            if grad.ndim == 2 and all(op.op_name == "matmul" for op in readers):
                 # An inf or a NaN in a factor fills a whole row or column of the product.
                 return is_finite(grad[0]) and is_finite(grad[:, 0])
         return is_finite(grad)
+
+    def _is_tame(self, op: ForwardOperation) -> bool:
+        """Whether `op` is part of a polynomial, whose slopes are finite wherever its value is."""
+        if op.op_name == "power":
+            return type(exponent := op.inputs[1]) is int and exponent > 0
+        if op.op_name == "getitem":
+            return op.inputs[0] in self.recording.roots  # any other read may drop a NaN
+        return op.op_name in _POLYNOMIAL
 
     def _hurry(self) -> None:
         """What `_step` does for each operation, by fast paths where they serve."""
@@ -164,10 +178,7 @@ class _Walk:
         self._pull_back(op, grads)
         cotangents.owned.difference_update(op.outputs)
         if op.op_name in KINKS and not cotangents.plain:
-            for position, term, tips in kink_terms(
-                self.recording, op, grads[0], self.motion, backward
-            ):
-                node = op.inputs[position]
+            for node, term, tips in self.curvature.terms(op, grads[0]):
                 cotangents.add(node, fit(term, node))
                 if self.shadows is not None:
                     self.shadows.add(node, term, tips)

@@ -22,6 +22,7 @@ from autodiff.tape.cotangents import fit
 from autodiff.tape.forward import unpack
 from autodiff.tape.node import Node, Recorder
 from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.signs import sign_doubts
 from autodiff.tape.tensor import numbers_of
 from autodiff.tape.ties import Kind, Tie
 from gradients.errors import INSTALLED, USER, AutodiffError, Site, author_of, calling_sites, refusal
@@ -32,8 +33,8 @@ THIN = 2e-3
 """A tie is a doubt if a step of this size, relative to the sources, would undo it."""
 
 _TINY = 1e-7  # a source below this may stand for zero, and not for a small unit
-_EVEN = """absolute fabs hypot reduce_hypot sqrt square power float_power multiply
-    matmul""".split()  # noqa: SIM905
+_EVEN = """absolute fabs hypot reduce_hypot cone_root sqrt square power float_power
+    multiply matmul""".split()  # noqa: SIM905
 _BESIDE_ZERO = 1e-4
 
 _REASONS = {
@@ -73,12 +74,13 @@ def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> l
     groups: dict[tuple[Site, Kind], list[Tie]] = defaultdict(list)
     for tie in tape.comparisons.found(tape.operations):
         groups[tie.site, tie.kind].append(tie)
+    raised = [*tape.doubts, *sign_doubts(tape)]
     if not groups:
-        return tape.doubts
+        return raised
     with unrecorded(), np.errstate(all="ignore"):
         values = sources()
         found = [_doubt(tape, values, ties) for ties in groups.values()]
-    return [*tape.doubts, *filter(None, found)]
+    return [*raised, *filter(None, found)]
 
 
 def refuse_doubts(tape: Recording, targets: Collection[Node | None]) -> None:

@@ -2,77 +2,248 @@
 
 At the tip of a cone r = |x|, the gradient of L(r) is L'(r) x / r. Its rule says 0, but where L is
 smooth the limit is L''(0) x, whose slope is not 0. So a backward pass that an outer tape records
-adds that term, and asks the outer tape for L''.
+adds that term, and asks the outer tape for L''. A tie of `maximum` or `sort` is treated alike.
+The second derivative is then the mean of the one-sided ones.
+
+That takes each tip alone. Tips that act on each other, as in `abs(x) * abs(x)`, raise a doubt.
+So does a value that only touches its kink, as in `maximum(x * x, 0)`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autodiff.tape.context import context
 from autodiff.tape.linking import detached
-from autodiff.tape.motion import Mask, Motion, both
+from autodiff.tape.motion import Mask, Motion, both, indicator
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import with_values
-from autodiff.tape.recording import Recording
+from autodiff.tape.recording import Doubt, Recording
 from autodiff.tape.tensor import Tensor, node_of
 from gradients.operation import Array, ForwardOperation, Unused
+from gradients.rules.arithmetic import cast
 from gradients.rules.reductions import with_reduced_axes
+from gradients.rules.sorting import match_entries
 from gradients.rules.special.tools import revalue
 
 Backward = Callable[[Recording, Any, Any, bool], dict[Node, Array]]
 
-# For each cone: `scale` times the slope of r**2 / 2 by an input `x`.
-_CONES: dict[str, Callable[[ForwardOperation, Array, Array], Array]] = {
-    **dict.fromkeys(["absolute", "fabs", "hypot"], lambda op, scale, x: scale * x),
-    "reduce_hypot": lambda op, scale, x: with_reduced_axes(scale, op) * x,
-    "cone_root": lambda op, scale, x: scale / 2,
+_NOISE = 1e-11  # what rounding leaves of slopes that cancel
+_REASON = "This kink meets another, or is only touched, so the second derivative is unknown."
+_WAY_OUT = "Compute an absolute value only once, and leave out a bound that cannot be crossed."
+
+
+class Kink(NamedTuple):
+    """One kind of kink. The functions get the operation with its values."""
+
+    tips: Callable[[ForwardOperation], Array]
+    """The entries of the result that are at a kink."""
+
+    spread: Callable[[ForwardOperation, Array], Array]
+    """Numbers for the entries of the result, passed to the entries of the inputs that made them."""
+
+    offset: Callable[[ForwardOperation, int], Array]
+    """What L'' multiplies in the gradient of that input."""
+
+
+def _same(op: ForwardOperation, values: Array) -> Array:
+    return values
+
+
+def _tied(op: ForwardOperation) -> Array:
+    """Ones at the entries that equal the extreme."""
+    (x,), (extreme,) = op.inputs, op.outputs
+    return cast(x == with_reduced_axes(extreme, op), x.dtype)
+
+
+def _tie_count(op: ForwardOperation) -> Array:
+    return np.sum(_tied(op), op.attrs["axis"], keepdims=op.attrs["keepdims"])
+
+
+def _unsorted(op: ForwardOperation, values: Array) -> Array:
+    return match_entries(values, op.outputs[0], op.inputs[0], axis=op.attrs["axis"])
+
+
+def _has_equal(op: ForwardOperation) -> Array:
+    ordered = detached(op.outputs[0])
+    labels = np.random.default_rng(0).uniform(size=ordered.shape)
+    return match_entries(labels, ordered, ordered, axis=op.attrs["axis"]) != labels
+
+
+def _from_equals(op: ForwardOperation, position: int) -> Array:
+    (x,) = op.inputs
+    return x - match_entries(x, x, x, axis=op.attrs["axis"])
+
+
+def _is_zero(op: ForwardOperation) -> Array:
+    return op.outputs[0] == 0
+
+
+def _own(op: ForwardOperation, position: int) -> Array:
+    return op.inputs[position]
+
+
+_ABSOLUTE = Kink(lambda op: op.inputs[0] == 0, _same, _own)
+_CHOICE = Kink(
+    lambda op: op.inputs[0] == op.inputs[1],
+    _same,
+    lambda op, i: (op.inputs[i] - op.inputs[1 - i]) / 4,
+)
+_EXTREME = Kink(
+    lambda op: _tie_count(op) > 1,
+    lambda op, values: with_reduced_axes(values / np.maximum(_tie_count(op), 1), op) * _tied(op),
+    lambda op, i: op.inputs[0] - with_reduced_axes(op.outputs[0], op),
+)
+CONES = {
+    **dict.fromkeys(["absolute", "fabs"], _ABSOLUTE),
+    "hypot": Kink(_is_zero, _same, _own),
+    "reduce_hypot": Kink(_is_zero, lambda op, values: with_reduced_axes(values, op), _own),
+    "cone_root": Kink(_is_zero, _same, lambda op, i: 0.5),
 }
-KINKS = frozenset(_CONES)
+KINKS = {
+    **CONES,
+    "copysign": _ABSOLUTE._replace(offset=lambda op, i: 0 if i else op.inputs[0]),
+    **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], _CHOICE),
+    **dict.fromkeys(["max", "min", "nanmax", "nanmin"], _EXTREME),
+    **dict.fromkeys(["sort", "partition"], Kink(_has_equal, _unsorted, _from_equals)),
+}
 
 
-def kink_terms(
-    recording: Recording, op: ForwardOperation, grad: Array, motion: Motion, backward: Backward
-) -> list[tuple[int, Array, Mask]]:
-    """For the inputs of `op`: the position, a term to add to its gradient, and where it counts."""
-    output = op.outputs[0]
-    outer = _outer_tape(recording, output)
-    if outer is None:
-        return []
-    seen = with_values(op)
-    (radius,) = seen.outputs
-    tips = (seen.inputs[0] if isinstance(radius, Unused) else radius) == 0
-    if not motion.has_run and not np.sum(tips):
-        return []
-    tips = both(tips, motion.of(output))
-    node = node_of(grad) if type(grad) is Tensor else None
-    if not np.sum(tips) or node is None or outer not in node.tapes:
-        return []
+class Curvature:
+    """The kinks of one walk."""
 
-    def curvature(seed: int) -> Array:
-        weights = np.random.default_rng(seed).uniform(1, 2, output.shape).astype(output.dtype)
-        found = backward(outer, [(node, np.where(tips, weights, 0)[()])], [output], False)
-        return np.where(tips, found.get(output, 0) / weights, 0)[()]
+    def __init__(self, recording: Recording, motion: Motion, backward: Backward) -> None:
+        self._recording, self._motion, self._backward = recording, motion, backward
+        self._tips: dict[Node, Array] = {}  # of the results passed so far
+        # Offsets from a kink, all zero, and the entries whose cotangent is not.
+        self._pressed: list[tuple[ForwardOperation, Array, Array]] = []
+        self._doubted = False
 
-    scale = curvature(0)
-    if output.size > 1:  # tips that act on each other make a true kink, which has no such term
-        tolerance = np.sqrt(np.finfo(output.dtype).eps) * np.abs(detached(scale))
-        scale = np.where(np.abs(detached(scale - curvature(1))) > tolerance, 0, scale)
-    where = with_reduced_axes(tips, seen) if op.op_name == "reduce_hypot" else tips
-    terms = []
-    for position, x in enumerate(seen.inputs):
-        if position not in op.skip_input_indices:
-            term = np.where(where, _CONES[op.op_name](seen, scale, x), 0)[()]
-            value = np.where(np.isfinite(term), detached(term), 0)[()]
-            terms.append((position, revalue(term, value), where))
-    return terms
+    def terms(self, op: ForwardOperation, grad: Array) -> Iterator[tuple[Node, Array, Mask]]:
+        """For the inputs of `op`: the node, a term to add to its gradient, and where it counts."""
+        output, kink = op.outputs[0], KINKS[op.op_name]
+        outer = self._outer_tapes(output)
+        if self._doubted or not outer or output.dtype.kind != "f":
+            return
+        seen = with_values(op)
+        tips = kink.tips(seen)
+        # Under jit each of these tests is a guard. Ties that are steady may come and go.
+        if not self._motion.has_run and not np.sum(tips):
+            return
+        tips = both(tips, self._moving(op, seen, kink))
+        if tips is False or not np.sum(tips):
+            return
+        pressed = kink.spread(seen, indicator(tips & (grad != 0), output)) != 0
+        for position in set(range(len(op.inputs))) - op.skip_input_indices:
+            offset = seen.inputs[0] if op.op_name == "cone_root" else kink.offset(seen, position)
+            if type(offset) is Tensor:
+                self._pressed.append((op, np.where(pressed, offset, 0)[()], pressed))
+        node = node_of(grad) if type(grad) is Tensor else None
+        if node is None or not (outer := self._outer_tapes(output, node)):
+            return
+        scale = self._second_derivative(op, outer, node, tips)
+        scale, counts = kink.spread(seen, scale), kink.spread(seen, indicator(tips, output)) != 0
+        for position, operand in enumerate(op.inputs):
+            if position not in op.skip_input_indices:
+                term = np.where(counts, scale * np.where(counts, kink.offset(seen, position), 0), 0)
+                value = np.where(np.isfinite(term), detached(term), 0)
+                yield operand, revalue(term, value)[()], counts
+
+    def _moving(self, op: ForwardOperation, seen: ForwardOperation, kink: Kink) -> Mask:
+        if kink.spread is _same:
+            return self._motion.of(op.outputs[0])
+        if (moves := self._motion.of_input(op, 0)) is True or moves is False:
+            return moves
+        moves = indicator(moves, op.inputs[0])
+        if kink.spread is _unsorted:
+            return match_entries(moves, *seen.inputs, *seen.outputs, axis=op.attrs["axis"]) != 0
+        moves = moves * _tied(seen) if kink is _EXTREME else moves
+        return np.sum(moves, op.attrs["axis"], keepdims=op.attrs["keepdims"]) != 0
+
+    def _second_derivative(
+        self, op: ForwardOperation, outer: list[Recording], grad: Any, tips: Array
+    ) -> Array:
+        """The slope of each tip's cotangent by that tip."""
+        output, noise = op.outputs[0], np.random.default_rng(0)
+
+        def slopes(others: dict[Node, Array]) -> list[Array]:
+            weights = noise.uniform(1, 2, output.shape).astype(output.dtype)
+            seeds = [(grad, np.where(tips, weights, 0)[()])]
+            found = self._backward(outer[0], seeds, [output, *others], False)
+            own = np.where(tips, found.get(output, 0) / weights, 0)[()]
+            return [own, *[np.where(others[n], found[n], 0) for n in others if n in found]]
+
+        scale, *across = slopes(self._tips)
+        self._tips[output] = tips
+        size = np.abs(detached(scale))
+        noise_level = np.sqrt(np.finfo(output.dtype).eps) * np.max(size)
+        if output.size > 1:
+            across.append(scale - slopes({})[0])
+        if any(np.sum(np.abs(detached(slope)) > noise_level) for slope in across):
+            self._doubt(op)
+            return np.zeros(output.shape, output.dtype)
+        return scale
+
+    def finish(self) -> None:
+        """Doubt a kink whose offset has no slope but has curvature: it stays on one side."""
+        if self._doubted or not self._pressed:
+            return
+        tape = self._outer_tapes(self._pressed[0][0].outputs[0])[0]
+        pressed = [entry for entry in self._pressed if tape in entry[0].outputs[0].tapes]
+        speeds = self._along(tape, [offset for _, offset, _ in pressed])
+        for (op, offset, entries), speed in zip(pressed, speeds):
+            is_root = op.op_name == "cone_root"  # its offset is a square, which always stands still
+            still = entries if is_root or speed is None else entries & (np.abs(speed) <= _NOISE)
+            if np.sum(still) and self._curves(tape, np.where(still, offset, 0)[()]) != is_root:
+                self._doubt(op)
+                return
+
+    def _along(self, tape: Recording, values: list[Array]) -> list[Array | None]:
+        """The derivatives of `values` along a random direction of the sources."""
+        from autodiff.tape.jacobians import transposed  # it is built on this walk
+
+        roots = _roots(tape)
+        shapes = [Unused(value.shape, value.dtype) for value in values]
+        pushforward, recording = transposed(
+            partial(self._pull, tape, values), shapes, tape.registry
+        )
+        try:
+            return pushforward(_random(roots))
+        finally:
+            recording.close()
+
+    def _curves(self, tape: Recording, value: Array) -> bool:
+        slopes = [s for s in self._pull(tape, [value], _random([value])) if s is not None]
+        bends = self._pull(tape, slopes, _random(slopes))
+        return bool(sum(np.sum(~(np.abs(bend) <= _NOISE)) for bend in bends if bend is not None))
+
+    def _pull(self, tape: Recording, values: list[Array], seeds: Any) -> list[Array | None]:
+        nodes = [node_of(value) if type(value) is Tensor else None for value in values]
+        pairs = [(node, seed) for node, seed in zip(nodes, seeds) if node and tape in node.tapes]
+        found = self._backward(tape, pairs, _roots(tape), False)
+        return list(map(found.get, _roots(tape)))
+
+    def _doubt(self, op: ForwardOperation) -> None:
+        self._doubted = True
+        for tape in self._outer_tapes(op.outputs[0]):
+            tape.doubts.append(Doubt([op._site], _REASON, _WAY_OUT, isolated=True))  # type: ignore[list-item]
+
+    def _outer_tapes(self, *nodes: Node) -> list[Recording]:
+        """The tapes around this one that watch these nodes, and so will differentiate this walk."""
+        around = takewhile(lambda tape: tape is not self._recording, context.recorders)
+        tapes = (tape for tape in around if isinstance(tape, Recording) and tape.recording)
+        return [tape for tape in tapes if all(tape in node.tapes for node in nodes)]
 
 
-def _outer_tape(recording: Recording, node: Node) -> Recording | None:
-    """A tape around this one that watches `node`, and so will differentiate this walk."""
-    for tape in takewhile(lambda tape: tape is not recording, context.recorders):
-        if isinstance(tape, Recording) and tape.recording and tape in node.tapes:
-            return tape
-    return None
+def _roots(tape: Recording) -> list[Node]:
+    """In a fixed order, so that a recording for `jit` repeats itself."""
+    return [node for _, nodes in tape.watched.values() for node in nodes if node in tape.roots]
+
+
+def _random(likes: list[Any]) -> list[Array]:
+    noise = np.random.default_rng(0)
+    turns = [1 + 0.7j if like.dtype.kind == "c" else 1 for like in likes]
+    return [np.asarray(t * noise.uniform(1, 2, x.shape), x.dtype)[()] for t, x in zip(turns, likes)]

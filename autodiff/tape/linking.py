@@ -11,19 +11,16 @@ from autodiff.tape.node import Node, Recorder, merge
 from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
 from gradients.operation import Array
 from gradients.primitive import Primitive, primitive
+from gradients.rules.arithmetic import stop_gradient
 
 
-def _duplicate(x: Array) -> Array:
-    return x.copy("K") if type(x) is np.ndarray else x
-
-
-_stop_gradient = primitive("stop_gradient")(_duplicate)
+_duplicate = stop_gradient.function
 _identity = primitive("copy")(_duplicate)
 
 
 def detached(value: Array) -> Tensor:
     """A copy that no tape watches. The compiler still knows where it came from."""
-    result = apply(_stop_gradient, (value,))
+    result = apply(stop_gradient, (value,))
     if not isinstance(result, Tensor):
         return wrap(result)
     if result._node is not None:

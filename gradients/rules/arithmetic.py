@@ -112,8 +112,21 @@ def _cone_slope(g: Array, out: Array) -> Array:
 elementwise("cone_root", _cone_slope, finite=True)
 
 elementwise("conjugate", lambda g: np.conjugate(g), finite=True)
+
+
+@primitive("stop_gradient")
+def stop_gradient(x: Array) -> Array:
+    return x.copy("K") if type(x) is np.ndarray else x
+
+
+def _slope_of_absolute(g: Array, x: Array) -> Array:
+    # To an outer tape the real slope is a constant. The engine sees to its jump at 0.
+    is_tracked_real = hasattr(type(x), "_record_primitive") and x.dtype.kind == "f"
+    return g * np.sign(stop_gradient(x) if is_tracked_real else x)
+
+
 for _name in ("absolute", "fabs"):
-    elementwise(_name, lambda g, x: g * np.sign(x))
+    elementwise(_name, _slope_of_absolute)
 
 
 @register("sign", unused_outputs=(0,), elementwise=True)

@@ -1,5 +1,7 @@
 """0 * inf in both orders, and curvature at kinks, in every mode of differentiation."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -136,6 +138,9 @@ CURVATURES = {
     "where": (lambda x: np.where(x > 0, np.log(x), 0), [0, 1], np.diag([0, -1])),
     "constant factor": (lambda x: np.sqrt(TIMES * x[0]) + x[1], [1, 1], np.diag([-0.75, 0])),
     "zero row": (lambda x: np.sqrt(DESIGN[:2] @ x), [1, 1], np.diag([-0.25, 0])),
+    "two halves": (lambda x: np.maximum(x, 0) ** 2 + np.minimum(x, 0) ** 2, [0, 1], 2 * EYE),
+    "sort": (lambda x: np.sort(x) ** 3, [1, 1], 6 * EYE),
+    "max and min": (lambda x: np.max(x) ** 2 + np.min(x) ** 2, [1, 1], 2 * EYE),
     "infinite": (lambda x: x**1.5, [0, 1], np.diag([INF, 0.75])),
 }
 
@@ -167,3 +172,48 @@ def test_a_nan_in_one_column_of_a_large_product_is_noticed(wrap):
     slope = wrap(ad.grad(lambda w: np.sum(mask * np.sqrt(data @ w))))
     slope(np.ones((100, 100)))
     assert_allclose(slope(np.ones((100, 100)) * mask), np.tile(0.15 * mask, (100, 1)))
+
+
+# Smooth functions whose kinks cancel only together, with their two derivatives at 0.
+TOGETHER = {
+    "sign times abs": (lambda x: np.sign(x) * np.abs(x), 1, 0),
+    "signed logarithm": (lambda x: 2 * np.sign(x - 0) * np.sin(np.abs(x - 0)), 2, 0),
+    "copysign": (lambda x: np.copysign(np.tanh(np.abs(x)), x), 1, 0),
+    "abs twice": (lambda x: np.abs(x) * np.abs(x), 0, 2),
+    "Matern with abs twice": (lambda x: (1 + np.abs(x)) * np.exp(-np.abs(x)), 0, -1),
+    "two halves": (lambda x: np.exp(np.maximum(x, 0) - np.maximum(-x, 0)), 1, 1),
+    "abs of a square": (lambda x: np.abs(np.cos(x) - 1), 0, 1),
+    "needless bound": (lambda x: np.maximum(x * x, 0), 0, 2),
+    "polar": (lambda x: np.hypot(x, 2 * x) * np.sin(np.arctan2(2 * x, x)), 2, 0),
+    "product of sorted": (lambda x: np.prod(np.sort(np.stack([x, -x]))), 0, -2),
+}
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ad.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize(("function", "slope", "curvature"), TOGETHER.values(), ids=TOGETHER)
+def test_kinks_that_cancel_together(function, slope, curvature, wrap):
+    for derivative, expected in [(ad.grad(function), slope), (ad.hessian(function), curvature)]:
+        derivative = wrap(derivative)
+        derivative(0.5)
+        with warnings.catch_warnings(action="ignore", category=ad.EagerWarning):
+            assert_allclose(derivative(0.0), expected, atol=1e-9)
+
+
+def test_true_kinks_that_act_on_each_other_are_no_error():
+    assert np.all(np.isfinite(ad.hessian(lambda x: np.sum(np.abs(x)) ** 2)(np.zeros(3))))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sign(x) * np.maximum(np.abs(x) - 1, 0),
+        lambda x: np.sign(x) * np.abs(x) ** 2,
+        lambda x: np.sign(TIMES * x[1]) * np.abs(TIMES * x[1]) - TIMES * x[1],
+    ],
+)
+def test_a_harmless_sign_of_zero_stays_compiled(function):
+    slope = ad.jit(ad.grad(lambda x: np.sum(function(x))))
+    for point in [0.0, 2.0], [0.5, 2.0], [0.0, 3.0]:
+        point = np.array(point)
+        moved = [np.sum(function(point + step)) for step in ([0, 1e-6], [0, -1e-6])]
+        assert_allclose(slope(point)[1], (moved[0] - moved[1]) / 2e-6, atol=1e-6)
