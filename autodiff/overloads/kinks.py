@@ -1,8 +1,11 @@
-"""The convention at the corners of a piecewise linear interpolant."""
+"""Kinks that an overload makes itself: corners of an interpolant, and tips of cones."""
 
 import numpy as np
 
+from autodiff.tape.context import context
+from autodiff.tape.doubts import raise_doubt
 from autodiff.tape.linking import detached
+from autodiff.tape.tensor import Tensor, node_of
 from gradients.operation import Array
 
 
@@ -15,3 +18,15 @@ def corner_term(past: Array, left: Array, right: Array) -> Array:
     corner = (past == 0) & (jump != 0) & np.isfinite(jump)
     share = -np.real(slope / np.where(corner, jump, 1))
     return np.where(corner, past * np.clip(share, 0, 1) * (left - right), 0)
+
+
+def doubt_tips(size: Array) -> None:
+    """`size` is the height of a cone that the tape does not know, so it has no curvature at 0."""
+    node = node_of(size) if isinstance(size, Tensor) else None
+    tapes = [t for t in context.recorders if node and t.differentiates and t in node.tapes]
+    if len(tapes) > 1 and np.sum(size == 0):
+        raise_doubt(
+            tapes[:-1],
+            "This norm or singular value is 0, where its second derivative is unknown.",
+            "Write a sum of squares or powers without the root.",
+        )

@@ -14,12 +14,12 @@ from autodiff.tape.context import context, monitoring, placing, unfollowed
 from autodiff.tape.cotangents import LARGE, Cotangents, fit
 from autodiff.tape.elementwise import pull_back_formulas
 from autodiff.tape.kinks import KINKS, Curvature
-from autodiff.tape.motion import Motion
+from autodiff.tape.motion import Mask, Motion
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.pullback import hand_out, results_of, with_values
 from autodiff.tape.recording import Recording
 from autodiff.tape.strong_zeros import MOVES_ENTRIES, PRODUCTS, ExactShadows, Shadows, is_finite
-from autodiff.tape.tensor import data_of
+from autodiff.tape.tensor import data_of, is_watched
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import default_registry
 from gradients.rules.shapes import copy
@@ -44,10 +44,12 @@ def backward(
     seeds: Sequence[tuple[Node, Array]],
     sources: Sequence[Node],
     release: bool,
+    live: Sequence[Mask] | None = None,
 ) -> dict[Node, Array]:
     """The cotangent of each source that the seeds reach, each in memory of its own.
 
-    With `release`, the recording is emptied.
+    With `release`, the recording is emptied. The zeros of a seed are a selection, unless `live`
+    gives the entries of each seed that are not strong zeros.
     """
     wanted = dict.fromkeys(sources)
     operations = _downstream(recording, set(wanted))
@@ -59,7 +61,9 @@ def backward(
         care = _first_walk.get(recording, 0) if _first_walk else 0
         while True:
             try:
-                return unfollowed(_Walk(recording, operations, wanted, _WALKS[care]).run, seeds)
+                return unfollowed(
+                    _Walk(recording, operations, wanted, _WALKS[care]).run, seeds, live
+                )
             except _NotFinite:
                 care = _first_walk[recording] = care + 1
 
@@ -83,12 +87,16 @@ class _Walk:
         self.checks = shadows is not ExactShadows
         self.found: dict[Node, Array] = {}
 
-    def run(self, seeds: Sequence[tuple[Node, Array]]) -> dict[Node, Array]:
+    def run(
+        self, seeds: Sequence[tuple[Node, Array]], live: Sequence[Mask] | None
+    ) -> dict[Node, Array]:
         cotangents, found, pending = self.cotangents, self.found, self.cotangents.of
-        for node, seed in seeds:
+        for i, (node, seed) in enumerate(seeds):
             cotangents.add(node, seed)
             if self.shadows is not None:
-                self.shadows.seed(node, seed)
+                # A seed that another tape watches may move.
+                counts = live[i] if live else is_watched(seed) or np.not_equal(seed, 0)
+                self.shadows.add(node, seed, counts)
         try:
             if self.shadows is None:
                 self._hurry()
@@ -110,7 +118,7 @@ class _Walk:
         return found
 
     def _is_finite(self, node: Node, seeds: Sequence[tuple[Node, Array]]) -> bool:
-        """Whether the gradient of `node` needs no more care. A large one is read only if it must."""
+        """Whether the gradient of `node` needs no more care. Reading a large one comes last."""
         grad, operations = self.found[node], self.operations
         if grad.size > LARGE * (1 + len(operations) // 16):
             if len(seeds) == 1 and not seeds[0][0].shape and all(map(self._is_tame, operations)):

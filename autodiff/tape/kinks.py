@@ -18,11 +18,11 @@ import numpy as np
 
 from autodiff.tape.context import context
 from autodiff.tape.linking import detached
-from autodiff.tape.motion import Mask, Motion, both, indicator
+from autodiff.tape.motion import Mask, Motion, both, indicator, negated
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import with_values
 from autodiff.tape.recording import Doubt, Recording
-from autodiff.tape.tensor import Tensor, node_of
+from autodiff.tape.tensor import Tensor, node_of, wrap
 from gradients.operation import Array, ForwardOperation, Unused
 from gradients.rules.arithmetic import cast
 from gradients.rules.reductions import with_reduced_axes
@@ -112,21 +112,28 @@ KINKS = {
 }
 
 
+class _Offset(NamedTuple):
+    """How far an input of `op` is from its kink: zeros, whose derivatives tell how it gets away."""
+
+    op: ForwardOperation
+    value: Array
+    pressed: Array  # the entries at a kink whose cotangent is not zero
+
+
 class Curvature:
     """The kinks of one walk."""
 
     def __init__(self, recording: Recording, motion: Motion, backward: Backward) -> None:
         self._recording, self._motion, self._backward = recording, motion, backward
         self._tips: dict[Node, Array] = {}  # of the results passed so far
-        # Offsets from a kink, all zero, and the entries whose cotangent is not.
-        self._pressed: list[tuple[ForwardOperation, Array, Array]] = []
-        self._doubted = False
+        self._offsets: list[_Offset] = []
+        self._coupled: set[ForwardOperation] = set()  # those whose tips act on other tips
 
     def terms(self, op: ForwardOperation, grad: Array) -> Iterator[tuple[Node, Array, Mask]]:
         """For the inputs of `op`: the node, a term to add to its gradient, and where it counts."""
         output, kink = op.outputs[0], KINKS[op.op_name]
         outer = self._outer_tapes(output)
-        if self._doubted or not outer or output.dtype.kind != "f":
+        if not outer or output.dtype.kind != "f":
             return
         seen = with_values(op)
         tips = kink.tips(seen)
@@ -136,21 +143,49 @@ class Curvature:
         tips = both(tips, self._moving(op, seen, kink))
         if tips is False or not np.sum(tips):
             return
-        pressed = kink.spread(seen, indicator(tips & (grad != 0), output)) != 0
-        for position in set(range(len(op.inputs))) - op.skip_input_indices:
-            offset = seen.inputs[0] if op.op_name == "cone_root" else kink.offset(seen, position)
-            if type(offset) is Tensor:
-                self._pressed.append((op, np.where(pressed, offset, 0)[()], pressed))
+        if len(outer) > 2:  # the term is right up to the third derivative
+            self._doubt(op)
+        counts, pressed = (
+            kink.spread(seen, indicator(entries, output)) != 0
+            for entries in (tips, tips & (grad != 0))
+        )
         node = node_of(grad) if type(grad) is Tensor else None
-        if node is None or not (outer := self._outer_tapes(output, node)):
-            return
-        scale = self._second_derivative(op, outer, node, tips)
-        scale, counts = kink.spread(seen, scale), kink.spread(seen, indicator(tips, output)) != 0
+        outer = [] if node is None else self._outer_tapes(output, node)
+        scale = kink.spread(seen, self._second_derivative(op, outer[0], node, tips)) if outer else 0
         for position, operand in enumerate(op.inputs):
-            if position not in op.skip_input_indices:
-                term = np.where(counts, scale * np.where(counts, kink.offset(seen, position), 0), 0)
+            if position in op.skip_input_indices:
+                continue
+            away = offset = np.where(counts, kink.offset(seen, position), 0)[()]
+            if op.op_name == "cone_root":  # the tape has not kept the squares, which are 0 here
+                squares = wrap(np.zeros(operand.shape, operand.dtype)[()], operand)
+                away = np.where(counts, squares, 0)[()]
+            self._offsets.append(_Offset(op, away, pressed))
+            if outer:
+                term = np.where(counts, scale * offset, 0)
                 value = np.where(np.isfinite(term), detached(term), 0)
                 yield operand, revalue(term, value)[()], counts
+
+    def finish(self) -> None:
+        """Raise the doubts, which depend on whether the offsets cross their kinks."""
+        if not self._offsets:
+            return
+        tape = self._outer_tapes(self._offsets[0].op.outputs[0])[0]
+        speeds = self._along(tape, [offset.value for offset in self._offsets])
+        # The offset of a root is a square, which has no slope and ought to have curvature.
+        crossing = [
+            True if op.op_name == "cone_root" else speed is not None and ~(np.abs(speed) <= _NOISE)
+            for (op, *_), speed in zip(self._offsets, speeds)
+        ]
+        crossed = {op for (op, *_), entries in zip(self._offsets, crossing) if np.sum(entries)}
+        for (op, value, pressed), entries in zip(self._offsets, crossing):
+            is_root = op.op_name == "cone_root"
+            still = pressed if is_root else both(pressed, negated(entries))
+            if op in self._coupled and crossed:
+                self._doubt(op)
+            elif np.sum(still):
+                hidden = not is_root and bool(crossed - {op})  # behind another kink
+                if hidden or self._curves(tape, np.where(still, value, 0)[()]) != is_root:
+                    self._doubt(op)
 
     def _moving(self, op: ForwardOperation, seen: ForwardOperation, kink: Kink) -> Mask:
         if kink.spread is _same:
@@ -164,7 +199,7 @@ class Curvature:
         return np.sum(moves, op.attrs["axis"], keepdims=op.attrs["keepdims"]) != 0
 
     def _second_derivative(
-        self, op: ForwardOperation, outer: list[Recording], grad: Any, tips: Array
+        self, op: ForwardOperation, outer: Recording, grad: Any, tips: Array
     ) -> Array:
         """The slope of each tip's cotangent by that tip."""
         output, noise = op.outputs[0], np.random.default_rng(0)
@@ -172,34 +207,21 @@ class Curvature:
         def slopes(others: dict[Node, Array]) -> list[Array]:
             weights = noise.uniform(1, 2, output.shape).astype(output.dtype)
             seeds = [(grad, np.where(tips, weights, 0)[()])]
-            found = self._backward(outer[0], seeds, [output, *others], False)
+            found = self._backward(outer, seeds, [output, *others], False)
             own = np.where(tips, found.get(output, 0) / weights, 0)[()]
             return [own, *[np.where(others[n], found[n], 0) for n in others if n in found]]
 
         scale, *across = slopes(self._tips)
         self._tips[output] = tips
         size = np.abs(detached(scale))
-        noise_level = np.sqrt(np.finfo(output.dtype).eps) * np.max(size)
+        precision = np.finfo(output.dtype).eps
+        noise_level = np.sqrt(precision) * np.max(size) + 100 * precision
         if output.size > 1:
             across.append(scale - slopes({})[0])
         if any(np.sum(np.abs(detached(slope)) > noise_level) for slope in across):
-            self._doubt(op)
+            self._coupled.add(op)
             return np.zeros(output.shape, output.dtype)
         return scale
-
-    def finish(self) -> None:
-        """Doubt a kink whose offset has no slope but has curvature: it stays on one side."""
-        if self._doubted or not self._pressed:
-            return
-        tape = self._outer_tapes(self._pressed[0][0].outputs[0])[0]
-        pressed = [entry for entry in self._pressed if tape in entry[0].outputs[0].tapes]
-        speeds = self._along(tape, [offset for _, offset, _ in pressed])
-        for (op, offset, entries), speed in zip(pressed, speeds):
-            is_root = op.op_name == "cone_root"  # its offset is a square, which always stands still
-            still = entries if is_root or speed is None else entries & (np.abs(speed) <= _NOISE)
-            if np.sum(still) and self._curves(tape, np.where(still, offset, 0)[()]) != is_root:
-                self._doubt(op)
-                return
 
     def _along(self, tape: Recording, values: list[Array]) -> list[Array | None]:
         """The derivatives of `values` along a random direction of the sources."""
@@ -227,9 +249,9 @@ class Curvature:
         return list(map(found.get, _roots(tape)))
 
     def _doubt(self, op: ForwardOperation) -> None:
-        self._doubted = True
         for tape in self._outer_tapes(op.outputs[0]):
-            tape.doubts.append(Doubt([op._site], _REASON, _WAY_OUT, isolated=True))  # type: ignore[list-item]
+            if op._site and all(doubt.reason != _REASON for doubt in tape.doubts):
+                tape.doubts.append(Doubt([op._site], _REASON, _WAY_OUT, isolated=True))
 
     def _outer_tapes(self, *nodes: Node) -> list[Recording]:
         """The tapes around this one that watch these nodes, and so will differentiate this walk."""

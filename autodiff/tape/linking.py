@@ -13,7 +13,6 @@ from gradients.operation import Array
 from gradients.primitive import Primitive, primitive
 from gradients.rules.arithmetic import stop_gradient
 
-
 _duplicate = stop_gradient.function
 _identity = primitive("copy")(_duplicate)
 

@@ -14,6 +14,7 @@ for shadows as it is.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -77,10 +78,6 @@ class Shadows:
         self._recording, self._motion = recording, motion
         self._store = Cotangents(through_views)
 
-    def seed(self, node: Node, grad: Array) -> None:
-        """The zeros of a seed are a selection, unless another tape watches it."""
-        self.add(node, grad, is_watched(grad) or np.not_equal(grad, 0))
-
     def add(self, node: Node, grad: Array, live: Mask) -> None:
         ones = indicator(settled(live), Unused(grad.shape, np.finfo(grad.dtype).dtype))
         self._store.add(node, fit(_spread(ones, grad), node))
@@ -89,6 +86,9 @@ class Shadows:
         """The backward step of `op`, for both the cotangents and their shadows."""
         recording, store = self._recording, self._store
         shadows = [store.of.pop(node, None) for node in op.outputs]
+        if op.op_name == "recompute_grad":  # it has a walk of its own
+            live = [shadow is not None and shadow != 0 for shadow in shadows]
+            op = replace(op, attrs={"pullback": partial(op.attrs["pullback"], live=live)})
         results = results_of(recording, op, grads)
         if not isinstance(results, tuple | list) or len(results) != len(op.inputs):
             refuse_results(recording, op)

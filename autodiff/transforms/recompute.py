@@ -56,7 +56,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     traits = _traits(whole[0]) if whole else None
     registry = block.tapes[-1].registry if block.tapes else None
 
-    def pullback(f: Any, *cotangents: Array) -> list[Array]:
+    def pullback(f: Any, *cotangents: Array, live: Any = None) -> list[Array]:
         assert registry is not None
         again = Recording(registry, watch_accessed_variables=False)
         for node in sources:
@@ -82,8 +82,10 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
                 )
             groups: list[Any] = [[node] for node in arguments]
             groups += [[n] if v is None else again.watched[id(v)][1] for n, v in outside.items()]
-            seeds = [(end, g) for end, g in zip(ends, cotangents) if end and again in end.tapes]
-            found = backward(again, seeds, [n for group in groups for n in group if n], True)
+            reached = [i for i, end in enumerate(ends) if end and again in end.tapes]
+            seeds: list[Any] = [(ends[i], cotangents[i]) for i in reached]
+            wanted = [n for group in groups for n in group if n]
+            found = backward(again, seeds, wanted, True, [not live or live[i] for i in reached])
         finally:
             leave(again)
             again.close()
@@ -98,7 +100,10 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         for node in (node for op in operations for node in op.outputs):
             # If one of these values got out of f by another way, using it is refused.
             node.tapes = tuple(tape.missed if other is tape else other for other in node.tapes)
-    rule = partial(scoped, pullback, f)
+
+    def rule(*cotangents: Array, live: Any = None) -> Any:
+        return scoped(partial(pullback, live=live), f, *cotangents)
+
     return nesting.unflatten(block.link("recompute_grad", list(outside), frozen, rule))
 
 

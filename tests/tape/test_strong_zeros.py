@@ -61,6 +61,8 @@ SLOPES = {
     "cosine of a root": (lambda x: np.cos(np.sqrt(x)), [0], [NAN]),
     "root of a cube": (lambda x: np.cbrt(x**3), [0], [NAN]),
     "two roots": (lambda x: np.cbrt(np.cbrt(x**3)) ** 3, [0], [NAN]),
+    "recomputed root": (lambda x: ad.recompute_grad(np.sqrt)(x) ** 2, [0], [NAN]),
+    "recomputed and masked": (lambda x: TIMES * ad.recompute_grad(np.sqrt)(x), TIMES, [0, 0.5, 1]),
     "arccos squared": (lambda x: np.arccos(x) ** 2, [1], [NAN]),
 }
 
@@ -182,9 +184,8 @@ TOGETHER = {
     "abs twice": (lambda x: np.abs(x) * np.abs(x), 0, 2),
     "Matern with abs twice": (lambda x: (1 + np.abs(x)) * np.exp(-np.abs(x)), 0, -1),
     "two halves": (lambda x: np.exp(np.maximum(x, 0) - np.maximum(-x, 0)), 1, 1),
-    "abs of a square": (lambda x: np.abs(np.cos(x) - 1), 0, 1),
+    "abs of a square": (lambda x: np.abs(-x * x), 0, 2),
     "needless bound": (lambda x: np.maximum(x * x, 0), 0, 2),
-    "polar": (lambda x: np.hypot(x, 2 * x) * np.sin(np.arctan2(2 * x, x)), 2, 0),
     "product of sorted": (lambda x: np.prod(np.sort(np.stack([x, -x]))), 0, -2),
 }
 
@@ -197,6 +198,18 @@ def test_kinks_that_cancel_together(function, slope, curvature, wrap):
         derivative(0.5)
         with warnings.catch_warnings(action="ignore", category=ad.EagerWarning):
             assert_allclose(derivative(0.0), expected, atol=1e-9)
+
+
+def test_polar_coordinates_at_the_origin():
+    def height(x):
+        return np.hypot(x, 2 * x) * np.sin(np.arctan2(2 * x, x))
+
+    assert_allclose(ad.grad(height)(0.0), 2)
+
+
+def test_curvature_that_rounding_hides_nearby_is_refused():
+    with pytest.raises(ad.AutodiffError, match="only touched"):
+        ad.hessian(lambda x: np.abs(np.cos(x) - 1))(0.0)
 
 
 def test_true_kinks_that_act_on_each_other_are_no_error():

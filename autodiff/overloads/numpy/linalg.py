@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from autodiff.overloads.kinks import doubt_tips
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, setting
 from autodiff.tape.linking import detached
@@ -94,6 +95,7 @@ def _vector_norm(x: Array, ord: Any, axis: int, keepdims: bool) -> Array:
     ord = cast(ord, size.dtype) if is_watched(ord) else float(ord)
     powers = np.where(size == 0, 0 if ord > 0 else np.inf, np.where(size == 0, 1, size) ** ord)
     total = np.sum(powers, axis, keepdims=keepdims)
+    doubt_tips(total)
     at_tip = total == (0 if ord > 0 else np.inf)
     return np.where(at_tip, 0, np.where(at_tip, 1, total) ** (1 / ord))[()]
 
@@ -135,7 +137,9 @@ def cond(x: Any, p: Any = None) -> Array:
 
 
 def singular_values(a: Array) -> Array:
-    return spectra.svd(a, full_matrices=False)[1]
+    sizes = spectra.svd(a, full_matrices=False)[1]
+    doubt_tips(sizes)
+    return sizes
 
 
 def squared(x: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import spatial
 from scipy.spatial import distance
 
+from autodiff.overloads.kinks import doubt_tips
 from autodiff.overloads.opaque import call_discrete, discrete
 from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
@@ -25,6 +26,7 @@ def root(powers: Array, p: Any = None) -> Array:
     """The p-th root of a sum of powers, with the subgradient 0 at the tip."""
     if p is None:
         return cone_root(powers)
+    doubt_tips(powers)
     tip = powers == 0
     away = np.where(tip, 1, powers)
     return scalar_if_0d(np.where(tip, 0, away ** (1 / p)))
