@@ -36,7 +36,7 @@ _WRITES = {p.name: p for p in (indexing.setitem, indexing.add_at)}
 # A slope of these vanishes only by underflow, or on a whole interval.
 _SATURATING = frozenset(
     "exp exp2 exp10 expm1 tanh expit log_expit erf erfc ndtr log_ndtr logaddexp logaddexp2 "  # noqa: SIM905
-    "gammainc gammaincc".split()
+    "normal_orthant skewnorm_cdf".split()
 )
 # A slope of these vanishes only because of the other operand.
 _FACTORS = frozenset({"multiply", "divide", "xlogy", "xlog1py", "arctan2"})

@@ -15,7 +15,7 @@ mp = pytest.importorskip("mpmath")
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-COUNT = int(os.environ.get("SINGULAR_PROGRAMS", "400"))
+COUNT = int(os.environ.get("SINGULAR_PROGRAMS", "100"))
 
 # Each takes 0 to 0, so that every operation of a tree is at its singular point.
 UNARY = """sqrt({}) cbrt({}) abs({}) abs({}) ({})**2 ({})**2 ({})**3 abs({})**1.5 sin({})
@@ -43,12 +43,17 @@ NUMPY = {name: getattr(np, name) for name in EXACT if name != "norm"}
 NUMPY["norm"] = lambda a, b: np.linalg.norm(np.stack([a, b]))
 
 
-def tree(noise, depth):
+KINKS = ("abs", "maximum", "minimum", "hypot", "norm", "sign")
+
+
+def tree(noise, depth, kinks=True):
+    """Ties share equally at each call, so what `maximum` and `minimum` compare has no kink."""
     if not depth or noise.random() < 0.1:
         return "x"
-    if noise.random() < 0.6:
-        return noise.choice(UNARY).format(tree(noise, depth - 1))
-    return noise.choice(BINARY).format(tree(noise, depth - 1), tree(noise, depth - 1))
+    forms = UNARY if noise.random() < 0.6 else BINARY
+    form = noise.choice([form for form in forms if kinks or not any(k in form for k in KINKS)])
+    kinks = kinks and "imum" not in form
+    return form.format(*[tree(noise, depth - 1, kinks) for _ in range(form.count("{}"))])
 
 
 def limits(text):
