@@ -5,7 +5,9 @@ from math import pi, sqrt
 import numpy as np
 
 from gradients.formulas import constant, elementwise
+from gradients.lazy import scipy
 from gradients.operation import Array
+from gradients.primitive import primitive
 from gradients.rules.special.error import normal_density
 from gradients.rules.special.tools import partly, sp
 
@@ -17,6 +19,19 @@ elementwise("_cosine_invcdf", lambda g, out: g * pi / np.cos(out / 2) ** 2)
 
 def _skewnorm_density(z: Array, a: Array) -> Array:
     return 2 * normal_density(z) * sp.ndtr(a * z)
+
+
+@primitive("skewnorm_cdf")
+def skewnorm_cdf(z: Array, a: Array) -> Array:
+    """SciPy's source clips this at 1 and integrates the short tail, which both spoil its slope."""
+    return scipy.stats.skewnorm.cdf(z, a)
+
+
+elementwise(
+    "skewnorm_cdf",
+    lambda g, x, y: g * _skewnorm_density(x, y),
+    lambda g, x, y: g * (np.exp(-0.5 * x * x * (1 + y * y)) / (-pi * (1 + y * y))),
+)
 
 
 def _skewnorm_quantile_by_a(z: Array, a: Array) -> Array:

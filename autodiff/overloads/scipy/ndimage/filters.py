@@ -9,12 +9,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import ndimage
 
+from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.ndimage.borders import delivered, extended, on_axes, per_axis
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, inexact, peek, setting
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules.filters import sliding_dot, window_at
+from gradients.rules.special.tools import revalue
 
 _UNROLLED = 9  # up to this many weights, a sum of shifted images, which the compiler can fuse
 
@@ -96,9 +98,30 @@ overload(ndimage.convolve1d)(partial(_correlate1d, flipped=True))
 
 
 @overload(ndimage.uniform_filter1d)
-def uniform_filter1d(input: Any, size: int, *args: Any, **kwargs: Any) -> Array:
-    size = setting(size)
-    return _correlate1d(input, np.full(size, 1 / size), *args, **kwargs, flipped=False)
+def uniform_filter1d(
+    input: Any,
+    size: int,
+    axis: int = -1,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: Array = 0.0,
+    origin: int = 0,
+) -> Array:
+    image, size = as_array(input), setting(size)
+    weights, options = np.full(size, 1 / size), (mode, cval, origin)
+    mean = _correlate1d(inexact(image), weights, axis, None, *options, flipped=False)
+    if not np.all(np.isfinite(mean)):  # SciPy's running sum carries a NaN to the end of the line
+        mean = revalue(
+            mean, call_discrete(ndimage.uniform_filter1d, image, size, axis, None, *options)
+        )
+    return delivered(mean, output, image)
+
+
+def _samples_equal(windows: Array, value: Array) -> Array:
+    """`value`, with its slope shared among the samples of each window that are equal to it."""
+    chosen = windows == value
+    total = np.sum(np.where(chosen, windows, 0), axis=0)
+    return revalue(total / np.maximum(np.sum(chosen, axis=0), 1), value)
 
 
 def _ranked(
@@ -113,10 +136,12 @@ def _ranked(
     *,
     axes: Any = None,
     separable: bool = False,
+    like: Callable[..., Array] | None = None,
 ) -> Array:
     """`pick` chooses among the samples of each window, which lie along its first axis.
 
     With `separable`, SciPy filters a full window axis by axis, in the order of `axes`.
+    Which sample it picks beside a NaN depends on its algorithm, so the filter `like` is then asked.
     """
     image = as_array(input)
     axes = _axes(axes, image.ndim)
@@ -125,6 +150,7 @@ def _ranked(
     if footprint is None:
         footprint = np.ones(per_axis(setting(size), len(axes)))
     footprint = np.asarray(peek(footprint), bool)
+    options = {"footprint": footprint, "mode": mode, "cval": cval, "origin": origin, "axes": axes}
     if separable and footprint.all():
         footprint = np.ones(on_axes(footprint.shape, axes, image.ndim, 1), bool)
         origins = on_axes(origin, axes, image.ndim, 0)
@@ -135,6 +161,8 @@ def _ranked(
         )
     modes = on_axes(mode, axes, image.ndim, "wrap")
     wide = _surrounded(image, footprint.shape, origins, modes, cval)
+    if like is not None and np.any(np.isnan(wide)):
+        pick = partial(_samples_equal, value=call_discrete(like, image, **options))
     windows = np.stack([wide[window_at(at, image.shape)] for at in np.argwhere(footprint)])
     return delivered(pick(windows), output, image)
 
@@ -146,16 +174,24 @@ def _ranked1d(
 
 
 _least, _greatest = partial(np.min, axis=0), partial(np.max, axis=0)
-overload(ndimage.minimum_filter)(partial(_ranked, _least, separable=True))
-overload(ndimage.maximum_filter)(partial(_ranked, _greatest, separable=True))
-overload(ndimage.minimum_filter1d)(partial(_ranked1d, _least))
-overload(ndimage.maximum_filter1d)(partial(_ranked1d, _greatest))
-overload(ndimage.median_filter)(partial(_ranked, lambda x: np.sort(x, axis=0)[len(x) // 2]))
+overload(ndimage.minimum_filter)(
+    partial(_ranked, _least, separable=True, like=ndimage.minimum_filter)
+)
+overload(ndimage.maximum_filter)(
+    partial(_ranked, _greatest, separable=True, like=ndimage.maximum_filter)
+)
+overload(ndimage.minimum_filter1d)(partial(_ranked1d, _least, like=ndimage.minimum_filter))
+overload(ndimage.maximum_filter1d)(partial(_ranked1d, _greatest, like=ndimage.maximum_filter))
+overload(ndimage.median_filter)(
+    partial(_ranked, lambda x: np.sort(x, axis=0)[len(x) // 2], like=ndimage.median_filter)
+)
 
 
 @overload(ndimage.rank_filter)
 def rank_filter(input: Any, rank: int, *args: Any, **kwargs: Any) -> Array:
-    return _ranked(lambda x: np.sort(x, axis=0)[setting(rank)], input, *args, **kwargs)
+    rank = setting(rank)
+    like = partial(ndimage.rank_filter, rank=rank)
+    return _ranked(lambda x: np.sort(x, axis=0)[rank], input, *args, **kwargs, like=like)
 
 
 @overload(ndimage.percentile_filter)
@@ -165,7 +201,8 @@ def percentile_filter(input: Any, percentile: float, *args: Any, **kwargs: Any) 
     if not 0 <= share <= 100:
         raise RuntimeError("invalid percentile")
     pick = lambda x: np.sort(x, axis=0)[min(int(len(x) * share / 100.0), len(x) - 1)]
-    return _ranked(pick, input, *args, **kwargs)
+    like = partial(ndimage.percentile_filter, percentile=share)
+    return _ranked(pick, input, *args, **kwargs, like=like)
 
 
 @overload(ndimage.generic_filter)
@@ -214,7 +251,8 @@ def _grey(
         origin = [-o - (1 - n % 2) for o, n in zip(per_axis(origin, count), footprint.shape)]
     heights = np.reshape(heights[footprint], (-1, *[1] * image.ndim))
     pick = (lambda x: _greatest(x + heights)) if dilates else (lambda x: _least(x - heights))
-    options = {"axes": axes, "separable": structure is None}
+    flat = ndimage.maximum_filter if dilates else ndimage.minimum_filter
+    options = {"axes": axes} | ({"separable": True, "like": flat} if structure is None else {})
     return _ranked(pick, image, None, footprint, output, mode, cval, origin, **options)
 
 

@@ -69,10 +69,6 @@ def _ncx2_pdf(x: Array, df: Array, nc: Array) -> Array:
     return patched(np.exp(exponent) * sp.ive(order, np.sqrt(x * nc)) / 2, x * nc < 0.1, series)
 
 
-def _skewnorm_cdf(x: Array, loc: Array, scale: Array, a: Array) -> Array:
-    return sp.ndtr((x - loc) / scale) - 2 * sp.owens_t((x - loc) / scale, a)
-
-
 _FORMULAS: dict[str, Callable[..., Array]] = {
     "chdtr": lambda v, x: sp.gammainc(v / 2, x / 2),
     "chdtrc": lambda v, x: sp.gammaincc(v / 2, x / 2),
@@ -111,7 +107,6 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "_cauchy_ppf": lambda q, loc, scale: loc - scale * sp._cospi(q) / sp._sinpi(q),
     "_cauchy_isf": lambda q, loc, scale: loc + scale * sp._cospi(q) / sp._sinpi(q),
     "_cosine_cdf": lambda x: (x + np.sin(x)) / (2 * pi),
-    "_skewnorm_cdf": _skewnorm_cdf,
     "_ncx2_pdf": _ncx2_pdf,
     "_ncx2_cdf": sp.chndtr,
     "_ncx2_ppf": sp.chndtrix,

@@ -142,6 +142,7 @@ def sph_legendre_p(n: Any, m: Any, theta: Any, *, diff_n: int = 0) -> Array:
 def legendre_p(n: Any, z: Any, *, diff_n: int = 0) -> Array:
     """The k-th derivative is (2k - 1)!! times a Gegenbauer polynomial of degree n - k."""
     n, z = _whole(n), inexact(z)
+    n = np.where(n < 0, 1, n)  # SciPy's recurrence then stops where it starts
     factors = np.cumprod([1, *range(1, 2 * diff_n, 2)])
     return np.stack([f * sp.eval_gegenbauer(n - k, k + 0.5, z) for k, f in enumerate(factors)])
 

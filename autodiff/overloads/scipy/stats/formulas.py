@@ -17,7 +17,10 @@ from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload, unsupported
 from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
+from gradients.rules.edges import patched
 from gradients.rules.special.error import normal_density
+from gradients.rules.special.incomplete import student_log_density
+from gradients.rules.special.probability import skewnorm_cdf
 from gradients.rules.special.tools import near_zero, revalue, sp
 
 _LOG1P_RATIO = [(-1) ** k / (k + 1) for k in range(9)]
@@ -107,12 +110,17 @@ def _laplace_asymmetric_logpdf(x: Array, kappa: Array) -> Array:
     return x * np.where(x > 0, -kappa, np.where(x < 0, 1 / kappa, 0)) - np.log(kappa + 1 / kappa)
 
 
-def _t_logpdf(x: Array, df: Array) -> Array:
-    normal = df == inf
-    df = np.where(normal, 1, df)
-    constant = np.log(sp.poch(df / 2, 0.5)) - np.log(pi * df) / 2
-    student = constant - (df + 1) / 2 * np.log1p(x * x / df)
-    return np.where(normal, -_LOG_ROOT_TWO_PI - x * x / 2, student) if np.any(normal) else student
+def _scaled_i0(x: Array) -> Array:
+    """i0e for x >= 0, where it has no kink."""
+    return patched(sp.i0e(x), x == 0, lambda: sp.i0(x) * np.exp(-x))
+
+
+def _vonmises_logpdf(x: Array, kappa: Array) -> Array:
+    return kappa * sp.cosm1(x) - np.log(2 * pi * _scaled_i0(kappa))
+
+
+def _vonmises_entropy(kappa: Array) -> Array:
+    return kappa * (1 - sp.i1e(kappa) / sp.i0e(kappa)) + np.log(2 * pi * _scaled_i0(kappa))
 
 
 def _log_normal_mass(low: Array, high: Array) -> Array:
@@ -163,6 +171,7 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
         "_logsf": lambda x, c: -_generalized_log(x, c),
     },
     stats.skewnorm: {
+        "_cdf": skewnorm_cdf,
         "_logpdf": _skewnorm_logpdf,
         "_pdf": lambda x, a: np.exp(_skewnorm_logpdf(x, a)),
     },
@@ -171,14 +180,23 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
         "_logpdf": _genhyperbolic_logpdf,
         "_pdf": lambda *args: np.exp(_genhyperbolic_logpdf(*args)),
     },
-    stats.vonmises: {"_cdf": _vonmises_cdf},
+    stats.vonmises: {
+        "_cdf": _vonmises_cdf,
+        "_logpdf": _vonmises_logpdf,
+        "_pdf": lambda x, kappa: np.exp(_vonmises_logpdf(x, kappa)),
+        "_entropy": _vonmises_entropy,
+    },
+    stats.rice: {"_pdf": lambda x, b: x * np.exp(-np.square(x - b) / 2) * _scaled_i0(x * b)},
     stats.genlogistic: {"_logpdf": lambda x, c: np.log(c) + c * sp.log_expit(x) + sp.log_expit(-x)},
     stats.gennorm: {"_logpdf": _gennorm_logpdf, "_cdf": _gennorm_cdf, "_ppf": _gennorm_ppf},
     stats.dweibull: {"_cdf": _dweibull_cdf, "_sf": lambda x, c: _dweibull_cdf(-x, c)},
     stats.laplace_asymmetric: {"_logpdf": _laplace_asymmetric_logpdf},
     stats.cauchy: {"_logpdf": _cauchy_logpdf},
     stats.logistic: {"_logpdf": lambda x: sp.log_expit(x) + sp.log_expit(-x)},
-    stats.t: {"_logpdf": _t_logpdf, "_pdf": lambda x, df: np.exp(_t_logpdf(x, df))},
+    stats.t: {
+        "_logpdf": lambda x, df: student_log_density(df, x),
+        "_pdf": lambda x, df: np.exp(student_log_density(df, x)),
+    },
 }
 
 

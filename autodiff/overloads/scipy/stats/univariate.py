@@ -14,6 +14,7 @@ import numpy as np
 from scipy.stats import rv_continuous, rv_discrete
 
 from autodiff.overloads.scipy.stats.branches import on_vectors
+from autodiff.overloads.scipy.stats.edges import with_edges
 from autodiff.overloads.scipy.stats.formulas import refuse_at_seams
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import followed, operand, scalar_if_0d
@@ -65,7 +66,8 @@ class Parameters(NamedTuple):
     def call(self, name: str, x: Array) -> Array:
         """The private method of that name, at standardized points."""
         method, broadcasts = getattr(self.dist, name), self.dist.name in _BROADCASTING
-        return cast(on_vectors(method, x, *self.shapes, broadcasts=broadcasts), DOUBLE)
+        value = cast(on_vectors(method, x, *self.shapes, broadcasts=broadcasts), DOUBLE)
+        return with_edges(self.dist, name, value, x, *self.shapes)
 
 
 def is_plain(value: Any, number: Any) -> bool:
@@ -149,6 +151,13 @@ def _log_tail(own: str, other: str, dist: Any, x: Array, *shapes: Array) -> Arra
     return np.where(tail < 0.5, np.log(tail), np.log1p(-rest))
 
 
+def _of_counts(
+    method: Callable[..., Array], dist: Any, /, k: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """A discrete distribution calls its point `k`."""
+    return method(dist, k, *args, **kwargs)
+
+
 overload(vars(rv_continuous).get("_logcdf"))(partial(_log_tail, "_cdf", "_sf"))
 overload(vars(rv_continuous).get("_logsf"))(partial(_log_tail, "_sf", "_cdf"))
 
@@ -159,10 +168,11 @@ _METHODS: dict[str, Callable[..., Array]] = {
     "logsf": partial(_tail, "_logsf", 0.0, -inf),
 }
 for _name, _method in _METHODS.items():
-    overload(getattr(rv_continuous, _name), getattr(rv_discrete, _name))(_method)
+    overload(getattr(rv_continuous, _name))(_method)
+    overload(getattr(rv_discrete, _name))(partial(_of_counts, _method))
 for _name in ("pdf", "logpdf"):
     overload(getattr(rv_continuous, _name))(partial(_density, f"_{_name}"))
 for _name in ("pmf", "logpmf"):
-    overload(getattr(rv_discrete, _name))(partial(_density, f"_{_name}"))
+    overload(getattr(rv_discrete, _name))(partial(_of_counts, partial(_density, f"_{_name}")))
 for _name in ("ppf", "isf"):
     overload(getattr(rv_continuous, _name))(partial(_quantile, f"_{_name}"))

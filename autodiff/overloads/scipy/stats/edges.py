@@ -1,0 +1,114 @@
+"""Derivatives of distributions where SciPy's source has the right value but not its slope.
+
+A density written as exp(logpdf) has no slope where it is 0, at the end of its support or of a
+parameter's range. A tail written as 1 - cdf has none where it has rounded. Values stay SciPy's.
+"""
+
+from collections.abc import Callable
+from math import log
+from typing import Any
+
+import numpy as np
+
+from gradients.operation import Array
+from gradients.rules.edges import patched, power_law
+from gradients.rules.special.tools import revalue, sp
+
+Formula = Callable[..., Array]
+
+# A density as x ** power * exp(log_factor): the pair, from x and the shapes.
+_POWER_LAWS: dict[str, Formula] = {
+    "gamma": lambda x, a: (a - 1, -x - sp.gammaln(a)),
+    "chi2": lambda x, df: (df / 2 - 1, -(x + df * log(2)) / 2 - sp.gammaln(df / 2)),
+    "chi": lambda x, df: (df - 1, (1 - df / 2) * log(2) - x * x / 2 - sp.gammaln(df / 2)),
+    "nakagami": lambda x, nu: (2 * nu - 1, log(2) + nu * (np.log(nu) - x * x) - sp.gammaln(nu)),
+    "gengamma": lambda x, a, c: (a * c - 1, np.log(np.abs(c)) - x**c - sp.gammaln(a)),
+    "weibull_min": lambda x, c: (c - 1, np.log(c) - x**c),
+    "exponpow": lambda x, b: (b - 1, np.log(b) + x**b - np.expm1(x**b)),
+    "burr12": lambda x, c, d: (c - 1, np.log(c * d) - (d + 1) * np.log1p(x**c)),
+    "powerlaw": lambda x, a: (a - 1, np.log(a)),
+    "f": lambda x, m, n: (
+        m / 2 - 1,
+        (m * np.log(m / n) - (m + n) * np.log1p(m * x / n)) / 2 - sp.betaln(m / 2, n / 2),
+    ),
+}
+_POWER_LAWS["erlang"] = _POWER_LAWS["gamma"]
+
+
+def _log_complement(x: Array) -> Array:
+    """log(1 - exp(x))."""
+    return np.where(x < -log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def _from_log(side: str, log_tail: Formula) -> dict[str, Formula]:
+    """Both tails and their logarithms, from the logarithm of the "cdf" or the "sf"."""
+    other = "sf" if side == "cdf" else "cdf"
+    return {
+        f"_log{side}": log_tail,
+        f"_{side}": lambda *args: np.exp(log_tail(*args)),
+        f"_{other}": lambda *args: -np.expm1(log_tail(*args)),
+        f"_log{other}": lambda *args: _log_complement(log_tail(*args)),
+    }
+
+
+def _dagum(exponents: Formula) -> dict[str, Formula]:
+    """The cdf x ** k / (1 + x ** s) ** d, where k = s d. `exponents` gives k, s and d."""
+
+    def logcdf(x: Array, *shapes: Array) -> Array:
+        k, s, d = exponents(*shapes)
+        return np.where(x < 1, k * np.log(x) - d * np.log1p(x**s), -d * np.log1p(x**-s))
+
+    def factors(x: Array, *shapes: Array) -> tuple[Array, Array]:
+        k, s, d = exponents(*shapes)
+        small = x ** np.where(x < 1, s, -s)
+        return np.where(x < 1, k - 1, -s - 1), np.log(k) - (d + 1) * np.log1p(small)
+
+    def logpdf(x: Array, *shapes: Array) -> Array:
+        power, log_factor = factors(x, *shapes)
+        return sp.xlogy(power, x) + log_factor
+
+    pdf = lambda x, *shapes: power_law(x, *factors(x, *shapes))
+    return _from_log("cdf", logcdf) | {"_pdf": pdf, "_logpdf": logpdf}
+
+
+def _truncexpon_sf(x: Array, b: Array) -> Array:
+    return np.where(
+        x < np.minimum(b / 2, 1), -np.expm1(-x), np.exp(-x) * np.expm1(x - b)
+    ) / np.expm1(-b)
+
+
+def _geom_sf(k: Array, p: Array) -> Array:
+    return patched(np.exp(k * np.log1p(-p)), p > 0.5, lambda: (1 - p) ** k)
+
+
+# Each may differ from SciPy's method by a constant.
+_FORMULAS: dict[str, dict[str, Formula]] = {
+    "burr": _dagum(lambda c, d: (c * d, c, d)),
+    "fisk": _dagum(lambda c: (c, c, 1)),
+    "mielke": _dagum(lambda k, s: (k, s, k / s)),
+    "genlogistic": _from_log("cdf", lambda x, c: c * sp.log_expit(x)),
+    "exponweib": _from_log("cdf", lambda x, a, c: a * _log_complement(-(x**c))),
+    "truncexpon": {"_sf": _truncexpon_sf},
+    "geom": {
+        "_sf": _geom_sf,
+        "_cdf": lambda k, p: -_geom_sf(k, p),
+        "_logcdf": lambda k, p: patched(
+            _log_complement(k * np.log1p(-p)), p > 0.5, lambda: np.log1p(-_geom_sf(k, p))
+        ),
+    },
+}
+
+
+def with_edges(dist: Any, name: str, value: Array, x: Array, *shapes: Array) -> Array:
+    """`value`, which is SciPy's private method `name` at `x`, with its derivatives mended."""
+    formula = _FORMULAS.get(dist.name, {}).get(name)
+    with np.errstate(all="ignore"):
+        if formula is not None:
+            return revalue(formula(x, *shapes), value)
+        if name == "_pdf" and dist.name in _POWER_LAWS:
+            law = lambda: power_law(x, *_POWER_LAWS[dist.name](x, *shapes))
+            return patched(value, x == 0, lambda: revalue(law(), value))
+        if name == "_pmf" and dist.name == "poisson":
+            (mu,) = shapes
+            return patched(value, mu == 0, lambda: power_law(mu, x, -mu - sp.gammaln(x + 1)))
+    return value
