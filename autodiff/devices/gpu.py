@@ -15,10 +15,15 @@ _UFUNCS = {
     "biuf": "less less_equal greater greater_equal maximum minimum",
     "fc": "divide conjugate absolute square exp isnan isfinite",
     "b": "logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor invert",
-    "f": "power reciprocal sqrt cbrt hypot sign floor ceil trunc rint isinf expm1 log log1p log2 "
+    "f": "power reciprocal sqrt cbrt hypot floor ceil trunc rint isinf expm1 log log1p log2 "
     "log10 logaddexp sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh "
     "arctanh",
 }
+# CuPy reads a subnormal float32 as zero. For these, that changes more than the last digits.
+_MAGNIFYING = frozenset(
+    """divide reciprocal power sqrt cbrt log log2 log10 sign floor ceil arctan2
+    equal not_equal less less_equal greater greater_equal""".split()  # noqa: SIM905
+)
 _SPECIAL = ("erf", "erfc", "expit")
 
 
@@ -52,6 +57,7 @@ class CuPy(Device):
             "matmul": _only("fc", cupy.matmul),
             "copy": lambda x: x.copy(),
             "astype": _astype,
+            "sign": partial(self._ufunc, np.sign, self._sign, "f"),
             "where": self._where,
             "tanh_slope": _only("f", lambda x, value: cupy.square(cupy.reciprocal(cupy.cosh(x)))),
             "expit_slope": _only(
@@ -100,7 +106,25 @@ class CuPy(Device):
             type(x) is int and not _fits(x, dtypes[0]) for x in inputs
         ):
             return NotImplemented
+        if ufunc.__name__ in _MAGNIFYING and any(
+            self._has_subnormals(x, d) for x, d in zip(inputs, dtypes)
+        ):
+            return NotImplemented
         return function(*map(_cast, inputs, dtypes))
+
+    def _has_subnormals(self, x: Any, dtype: np.dtype) -> bool:
+        """In single precision. An array is asked by its bits, which the GPU does not flush."""
+        if not _is_array(x):
+            return dtype == np.float32 and 0 < abs(x) < np.finfo(np.float32).smallest_normal
+        if x.dtype != np.float32:
+            return False
+        cupy = self._cupy
+        bits = cupy.bitwise_and(x.view(np.int32), np.int32(2**31 - 1))
+        return not cupy.all(cupy.logical_or(cupy.equal(bits, 0), cupy.greater_equal(bits, 2**23)))
+
+    def _sign(self, x: Any) -> Any:
+        """CuPy 13 gives 0 for NaN."""
+        return self._cupy.where(self._cupy.isnan(x), x, self._cupy.sign(x))
 
     def _where(self, condition: Any, x: Any, y: Any) -> Any:
         dtype = np.result_type(*[v.dtype if _is_array(v) else v for v in (x, y)])

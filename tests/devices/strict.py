@@ -99,7 +99,7 @@ class GpuArray(Strict):
         return Pointer(self.numbers)
 
     def __getattr__(self, name):
-        if name not in ("astype", "copy", "diagonal", "ravel", "transpose"):
+        if name not in ("astype", "copy", "diagonal", "ravel", "transpose", "view"):
             raise AttributeError(name)
         return lifted(getattr(self.numbers, name), GpuArray)
 
@@ -135,6 +135,11 @@ def assign_first(target, index, value):
     target[index] = value
 
 
+def flushed(x):
+    """As CuPy's kernels read it."""
+    return np.where(abs(x) < np.finfo("f").smallest_normal, 0, x) if x.dtype == np.float32 else x
+
+
 def cupy_modules():
     """What stands in for CuPy in `sys.modules`."""
 
@@ -167,6 +172,8 @@ def cupy_modules():
         asnumpy=lambda array: array.numbers.copy(),
         linalg=module(np.linalg, ["cholesky", "inv", "slogdet", "solve"]),
     )
+    cupy.sign = lifted(lambda x: np.nan_to_num(np.sign(flushed(x))), GpuArray)
+    cupy.log = lifted(lambda x: np.log(flushed(x)), GpuArray)
     cupy.add.at = lifted(wrapping(np.add.at))
     return {
         "cupy": cupy,

@@ -251,6 +251,15 @@ def test_cupy_raises_what_numpy_raises(stand_in):
             np.linalg.inv(put(np.ones((2, 2))))
 
 
+@pytest.mark.parametrize("function", [np.sign, np.log])
+@pytest.mark.parametrize("odd", [np.nan, 1e-40])
+def test_cupy_gives_numpys_answer_for_nan_and_subnormals(stand_in, function, odd):
+    x = np.float32([odd, 2.0])
+    with use(stand_in):
+        found = function(put(x))
+    np.testing.assert_array_equal(np.asarray(found), function(x))
+
+
 def test_cupy_keeps_the_last_of_repeated_writes(stand_in):
     with use(stand_in):
         w = put(W) + 0
