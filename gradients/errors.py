@@ -181,3 +181,12 @@ def refusal(
     """
     lines = [f"  {Line.at(site)}" for site in sites or calling_sites()]
     return _ALSO[also]("\n".join([reason, *lines, way_out]))
+
+
+def lacking(name: str) -> AutodiffError:
+    """The refusal of a call that needs a name which this release of NumPy or SciPy has dropped."""
+    return refusal(
+        f"The derivative of this call needs {name}, which the installed release lacks.",
+        "Upgrade autodiff-tape, install an earlier release of that library, "
+        "or give the call a derivative with ad.custom_gradient.",
+    )

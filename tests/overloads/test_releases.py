@@ -36,6 +36,8 @@ KNOWN_ABSENCES = {
     "numpy.lib._function_base_impl._unwrap_fallback": np.lib.NumpyVersion(np.__version__) < "2.6.0",
     "scipy._lib._util._lazywhere": SCIPY >= (1, 16),
     "scipy.stats._continuous_distns.xpx": SCIPY < (1, 16),
+    "scipy.special._ufuncs._ncx2_cdf": SCIPY >= (1, 17),
+    "scipy.special._ufuncs._ncx2_ppf": SCIPY >= (1, 17),
     "scipy.stats._qmvnt._bvnu": SCIPY < (1, 17),
     "scipy.spatial.transform._r": SCIPY < (1, 17),
 }

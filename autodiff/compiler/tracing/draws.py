@@ -30,7 +30,7 @@ class Draws:
         self._sites: dict[int | None, Site] = {}  # where each was first used; None for any
         self._unseeded: Site | None = None
         self._seeding_legacy = False
-        self.watch(np.random.mtrand._rand, "np.random")
+        self.watch(np.random.rand.__self__, "np.random")
 
     def open(self) -> None:
         swaps.swap(_ENTROPY, _noticed_getrandbits.__code__, self)

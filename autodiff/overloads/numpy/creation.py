@@ -9,6 +9,7 @@ import numpy as np
 
 from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.opaque import call_descriptive
+from autodiff.overloads.private import private
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, operand, peek, setting, spelled
 from autodiff.tape.forward import as_operand
@@ -19,8 +20,8 @@ from gradients.regions import memory_order
 from gradients.rules import arithmetic, shapes
 
 _COPY_MODES: dict[Any, bool | None] = {
-    getattr(np._CopyMode, name): copy  # type: ignore[attr-defined]
-    for name, copy in (("ALWAYS", True), ("NEVER", False), ("IF_NEEDED", None))
+    mode: {"ALWAYS": True, "NEVER": False}.get(mode.name)
+    for mode in private("numpy._CopyMode") or ()
 }
 
 
@@ -127,7 +128,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
 def _copy(a: Any, order: str = "K", subok: bool = False) -> Array:
     a, order = as_array(a), (order or "K").upper()
     data = data_of(a)
-    if order == "F" or (order == "A" and np.isfortran(data)):
+    if order == "F" or (order == "A" and data.flags.fnc):
         return shapes.copy(a, order=tuple(reversed(range(a.ndim))))
     return shapes.copy(a, order=memory_order(data) if order == "K" else None)
 
@@ -149,7 +150,7 @@ def astype_method(
     np.empty(0, a.dtype).astype(dtype, casting=casting)  # NumPy's own error or warning
     if isinstance(a, np.ndarray):
         if order == "A" and (copy or np.dtype(dtype) != a.dtype):
-            order = "F" if np.isfortran(a) else "C"
+            order = "F" if data_of(a).flags.fnc else "C"
         return array(a, dtype, copy=copy or None, order=order)
     return arithmetic.cast(operand(a), np.dtype(dtype))
 

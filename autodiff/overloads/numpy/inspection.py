@@ -15,9 +15,9 @@ from autodiff.tape.tensor import numbers_of
 
 descriptive(
     np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj,
-    np.isfortran, np.result_type, np.can_cast, np.common_type, np.finfo, np.may_share_memory,
+    np.result_type, np.can_cast, np.common_type, np.finfo, np.may_share_memory,
     np.shares_memory, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from,
-    np.einsum_path,
+    np.einsum_path, getattr(np, "isfortran", None),
 )  # fmt: skip
 discrete(
     np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition,

@@ -41,7 +41,7 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
 @overload(np.reshape)
 def reshape(a: Any, shape: Any = None, order: str = "C", *, copy: bool | None = None) -> Array:
     a, shape, order = as_operand(a), as_shape(shape), (order or "C").upper()
-    if order == "F" or (order == "A" and np.isfortran(np.asarray(data_of(a)))):
+    if order == "F" or (order == "A" and np.asarray(data_of(a)).flags.fnc):
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
     if copy is False:
         np.reshape(data_of(a), shape, copy=False)  # NumPy's own error
@@ -68,7 +68,7 @@ def reshape_method(a: Any, *shape: Any, order: str = "C", copy: bool | None = No
 @overload(np.ravel)
 def ravel(a: Any, order: str = "C") -> Array:
     a, order = as_array(a), (order or "C").upper()
-    if order == "F" or (order == "A" and np.isfortran(data_of(a))):
+    if order == "F" or (order == "A" and data_of(a).flags.fnc):
         a = transpose(a)
     elif order == "K":
         # The iterator lays out its own result in the order in which it walks.

@@ -1,11 +1,12 @@
 """What the rules of special functions share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
-from gradients.errors import refusal
+from gradients.errors import lacking, refusal
 from gradients.formulas import elementwise
 from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
@@ -24,8 +25,16 @@ class _Ufuncs:
     """SciPy's bare ufuncs, loaded on first use. SCIPY_ARRAY_API wraps the public ones."""
 
     def __getattr__(self, name: str) -> Any:
-        found = self.__dict__[name] = getattr(scipy.special._ufuncs, name)
-        return found
+        if name.startswith("__"):
+            raise AttributeError(name)
+        bare = getattr(scipy.special, "_ufuncs", None)
+        found = getattr(bare, name, None) or getattr(scipy.special, name, None)
+        self.__dict__[name] = found or partial(_refuse, f"scipy.special's {name}")
+        return self.__dict__[name]
+
+
+def _refuse(name: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise lacking(name)
 
 
 sp = _Ufuncs()

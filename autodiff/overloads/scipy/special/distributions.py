@@ -9,8 +9,8 @@ from math import log, pi, sqrt
 from typing import Any
 
 import numpy as np
-from scipy.special import _ufuncs
 
+from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand
 from autodiff.tape.forward import apply
@@ -124,5 +124,5 @@ def _by_formula(ufunc: np.ufunc, formula: Callable[..., Array], *args: Any) -> A
 
 
 for _name, _formula in _FORMULAS.items():
-    if (_ufunc := getattr(_ufuncs, _name, None)) is not None:  # private names vary by version
+    if _ufunc := private(f"scipy.special._ufuncs.{_name}"):
         overload(_ufunc)(partial(_by_formula, _ufunc, _formula))
