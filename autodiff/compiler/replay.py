@@ -69,7 +69,7 @@ def _miss(failed: Call) -> Miss:
 
 def _result_functions(results: Results) -> tuple[Callable[[], Any], Callable[[Any, Any], Any]]:
     """One function that makes the output arrays, and one that nests them. Generated, for speed."""
-    names: dict[str, Any] = {"unflatten": results.nesting.unflatten}
+    names: dict[str, Any] = {"unflatten": results.unflatten}
     makers, leaves = [], []
     for i, (_, _, layout) in enumerate(results.outputs):
         names[f"make{i}"] = _maker(layout)

@@ -13,7 +13,7 @@ from autodiff.tape.adoption import see
 from autodiff.tape.backward import backward, with_values
 from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts import refuse_doubts
-from autodiff.tape.forward import as_operand
+from autodiff.tape.forward import as_operand, see_numbers
 from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.layouts import laid_out_like
 from autodiff.tape.linearity import can_transpose
@@ -208,6 +208,7 @@ class GradientTape:
         self, target: Any, sources: Any, unconnected_gradients: Unconnected = "none"
     ) -> Any:
         """The Jacobian of one target by each source: the target's axes, then the source's."""
+        target = _numbers_in(target)
         if not isinstance(target, Tensor):
             _refuse_target(target)
         self._targets(target)
@@ -227,6 +228,7 @@ class GradientTape:
 
         Rows may depend on each other, so this costs a backward pass for each entry of `target`.
         """
+        target = _numbers_in(target)
         self._targets(target)
         if not (target.ndim and np.ndim(source) and len(target) == len(source)):
             raise refusal(
@@ -380,7 +382,7 @@ class GradientTape:
     def _targets(self, target: Any) -> tuple[list[Tensor], Any]:
         self._check_not_spent()
         targets, structure = nests.flatten(target, none_is_leaf=True)
-        targets = [see(leaf) for leaf in targets]
+        targets = list(map(_numbers_in, targets))
         for leaf in targets:
             if not isinstance(leaf, Tensor | np.ndarray | np.generic | float | int):
                 _refuse_target(leaf)
@@ -452,6 +454,11 @@ def _missed_by(stand_ins: tuple[Recorder, ...], grad: Tensor | None) -> Tensor |
     node = grad._node = node_of(grad) or Node(grad._plain, ())
     node.tapes = merge(node.tapes, stand_ins)
     return grad
+
+
+def _numbers_in(target: Any) -> Any:
+    """A stand-in, as for a matrix or a quantity, is differentiated by its numbers."""
+    return target._as_array() if hasattr(type(target), "_as_array") else see_numbers(target)
 
 
 def _refuse_target(target: Any) -> NoReturn:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import follow
+from autodiff.overloads.standins.base import is_subclass
+from autodiff.overloads.standins.subclasses import with_class_of, without_class
 from autodiff.tape import nests
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context
@@ -25,7 +27,9 @@ class Block:
     """A call of a function on private copies of its arguments, and what the tapes saw of it."""
 
     def __init__(self, args: Any, kwargs: Any) -> None:
-        self.leaves, self.nesting = nests.flatten((tuple(args), kwargs))
+        self.given, self.nesting = nests.flatten((tuple(args), kwargs))
+        self.leaves = list(map(without_class, self.given))
+        self.returned: list[Any] = []  # the results that are of a subclass of ndarray, or None
         self.layouts = [x._plain if type(x) is Tensor else x for x in self.leaves]
         self.leaves = [_snapshot(see(leaf)) for leaf in self.leaves]
         self.tapes = [t for t in context.recorders if isinstance(t, Recording) and t.recording]
@@ -39,17 +43,22 @@ class Block:
         """Call `function` on further copies, which it cannot edit unnoticed."""
         given = list(map(_argument, self.leaves, self.layouts))
         before = [node_of(x) if isinstance(x, Tensor) else None for x in given]
-        args, kwargs = self.nesting.unflatten(given)
+        typed = list(map(with_class_of, given, self.given))
+        args, kwargs = self.nesting.unflatten(typed)
         result = follow(function)(*args, **kwargs)
         after, nesting = nests.flatten((args, kwargs))
-        rearranged = nesting != self.nesting or any(map(is_not, after, given))
+        rearranged = nesting != self.nesting or any(map(is_not, after, typed))
         if rearranged or any(map(_was_written, given, self.leaves, before)):
             raise refusal(
                 f"{getattr(function, '__name__', function)} writes to one of its arguments, "
                 "which custom_gradient and recompute_grad do not pass on.",
                 "Write into a copy, and return that.",
             )
-        return result
+        leaves, nesting = nests.flatten(result)
+        if not any(map(is_subclass, leaves)):
+            return result
+        self.returned = [x if is_subclass(x) else None for x in leaves]
+        return nesting.unflatten(map(without_class, leaves))
 
     def operations(self) -> list[tuple[Recording, list[ForwardOperation]]]:
         return [(tape, tape.operations[start:]) for tape, start in zip(self.tapes, self.starts)]
@@ -76,7 +85,8 @@ class Block:
         nodes += outside
         tapes = tuple(dict.fromkeys(tape for node in nodes if node for tape in node.tapes))
         values = [None] * len(nodes)
-        return link_nodes(name, nodes, values, tapes, results, {"pullback": pullback})
+        linked = link_nodes(name, nodes, values, tapes, results, {"pullback": pullback})
+        return list(map(with_class_of, linked, self.returned)) if self.returned else linked
 
 
 def _was_written(given: Any, original: Any, node: Node | None) -> bool:

@@ -112,7 +112,8 @@ def _value_and_grad(
         line = Line.at(calling_site())
         message = "The result does not depend on the arguments, so the gradient is zero."
         warnings.warn_explicit(message, UserWarning, line.filename, line.number)
-    value = (plain(value), plain(run.aux)) if has_aux else plain(value)
+    value = run.typed(plain(value))
+    value = (value, plain(run.aux)) if has_aux else value
     return run.returned(value), run.gradients(grads)
 
 
@@ -164,7 +165,11 @@ def _results(run: Evaluation) -> tuple[list[Array], Any, Any]:
     """The targets, their nesting, and a copy of them that the caller may edit."""
     run.tape._recording.stand_in = None  # the caller holds nothing that could miss the tape
     targets, nesting = nests.flatten(run.output)
-    return targets, nesting, run.returned(plain(nesting.unflatten(map(duplicate, targets))))
+    return (
+        targets,
+        nesting,
+        run.returned(run.typed(plain(nesting.unflatten(map(duplicate, targets))))),
+    )
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:

@@ -8,9 +8,9 @@ import numpy as np
 from autodiff.follow import follow
 from autodiff.follow.holders import doubt_foreign_memory
 from autodiff.overloads.arguments import replace_tensors
-from autodiff.overloads.standins.base import is_subclass
+from autodiff.overloads.standins.base import is_stand_in, is_subclass
 from autodiff.overloads.standins.subclasses import with_class_of
-from autodiff.tape import nests
+from autodiff.tape import nests, walker
 from autodiff.tape.context import context, placing
 from autodiff.tape.doubts import doubts_of
 from autodiff.tape.forward import as_operand
@@ -198,7 +198,15 @@ def plain(value: Any) -> Any:
     """`value` with plain NumPy values for its Tensors, unless something outside is recording."""
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value
-    return _plain(value) if type(value) is Tensor else replace_tensors(value, _plain)
+    if type(value) is Tensor:
+        return _plain(value)
+    return walker.mapped(replace_tensors(value, _plain), _unlifted)
+
+
+def _unlifted(leaf: Any) -> Any:
+    if is_stand_in(leaf) and not any(map(is_tracked, walker.attributes(leaf).values())):
+        return leaf._unlifted()
+    return leaf
 
 
 def _plain(tensor: Tensor) -> Array:

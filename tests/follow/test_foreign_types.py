@@ -174,6 +174,11 @@ def by_fields(x):
     return table.a * table["b"] + table.b
 
 
+@ad.custom_gradient
+def amplify(x):
+    return x * x.gain, lambda grad: grad * x.gain
+
+
 def with_slot(x):
     y = x.view(Contrary)
     y.offset = x[0]
@@ -197,6 +202,8 @@ CASES = {
     "scalars": lambda x: float((x * TAGGED).sum()) + math.sin((x * TAGGED).mean()),
     "list of scalars": lambda x: x * [(x * TAGGED).sum(), np.max(x / TAGGED), 1.0],
     "filled": filled,
+    "recomputed": lambda x: ad.recompute_grad(np.sin)(x * TAGGED).amplified,
+    "custom gradient": lambda x: amplify(x * TAGGED).amplified,
     "out": into_subclass,
     "override, operators": lambda x: x * RATES + RATES / x[0] + float(x[1]) ** RATES + x @ RATES,
     "override, in place": updated_by(RATES),
@@ -249,6 +256,7 @@ def test_record_array():
     "function",
     [
         lambda x: (x * TAGGED).amplified + (TAGGED - x).sum().amplified,
+        lambda x: np.sum(x * TAGGED),
         lambda x: x * RATES + RATES * x + np.hypot(RATES, x),
         lambda x: x * CONTRARY + x.view(Contrary)[0] + DATA * x.view(Contrary),
         lambda x: (np.outer(DATA, DATA) * x[:, None].view(np.matrix)).A1,
@@ -260,6 +268,7 @@ def test_in_a_block_that_is_not_followed(function):
     with ad.GradientTape() as tape:
         x = tape.watch(POINT)
         y = function(x)
+    assert type(y.numpy()) is type(function(POINT))
     assert_allclose(y.numpy(), function(POINT))
     assert_allclose(tape.gradient(y, x).numpy(), ad.grad(lambda x: function(x).sum())(POINT))
 
@@ -294,6 +303,17 @@ def test_a_write_to_an_argument_reaches_it():
     x = Tagged(POINT.copy(), 3.0)
     assert_allclose(ad.grad(double)(x), 6)
     assert_allclose(x, 2 * POINT)
+
+
+def test_results_keep_their_class(prepare):
+    function = prepare(ad.value_and_grad(lambda x: (np.sum(x * TAGGED), x / TAGGED), has_aux=True))
+    for x in (POINT, 2 * POINT):
+        (value, aux), gradient = function(x)
+        assert (type(value), type(aux), type(gradient)) == (Tagged, Tagged, np.ndarray)
+        assert_allclose(value.amplified, 3 * x @ DATA)
+        assert_allclose(aux.amplified, 3 * x / DATA)
+        assert_allclose(gradient, DATA)
+    assert ad.vjp(lambda x: [x, x * TAGGED], POINT)[0][1].gain == 3
 
 
 @pytest.mark.parametrize("value", [RATES, DOUBLED, np.ma.array(DATA)], ids=type)
@@ -338,6 +358,13 @@ def test_quantities(package):
         return float(total / u.m) * math.sin(x[1] * u.m / lengths[0]) * ratios.sum()
 
     check(function)
+
+
+def test_columns_of_a_table():
+    table = pytest.importorskip("astropy.table")
+    column, gaps = table.Column(DATA), table.MaskedColumn(DATA, mask=[0, 1, 0])
+    check(lambda x: (x * column)[1] + np.exp(x / column)[1:].mean())
+    check(lambda x: np.sum((gaps * x) ** 2))
 
 
 def test_labels():

@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 import autodiff as ad
-from tests.fuzz.world import World, arguments
+from tests.fuzz.world import World, arguments, copied
 
 _numbers = count()
 
@@ -69,7 +69,7 @@ class _Runner:
     def run(self, function, args):
         """What `function` returns for copies of `args`, and each array that it could write."""
         self.world.reset()
-        args = [x.copy("K") if isinstance(x, np.ndarray) else x for x in args]
+        args = list(map(copied, args))
         return function(args), [*args[:2], *map(np.copy, self.world.arrays)]
 
     def on_numpy(self, args):
@@ -177,6 +177,6 @@ class _Trial:
 def _like(value, model):
     if not isinstance(model, np.ndarray):
         return type(model)(value)
-    result = np.empty_like(model)
+    result = copied(model)
     result[...] = value
     return result

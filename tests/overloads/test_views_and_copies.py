@@ -61,7 +61,7 @@ CALLS = [
     lambda a: [np.ma.array(a).data, np.ma.array(a, copy=True).data, np.ma.array(a).filled(0.0)],
     lambda a: np.ma.array(a).compressed(),
     # Parts of complex numbers
-    lambda a: [a.real, np.real(a)],
+    lambda a: [a.real, a.imag, np.real(a), np.imag(a)],
     lambda a: [a.conj(), a.conjugate(), np.conj(a), +a, np.real_if_close(a)],
     lambda a: [np.nan_to_num(a), np.nan_to_num(a, copy=False)],
     # Shapes

@@ -5,6 +5,7 @@ result, or a view of one of those.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from autodiff.compiler.tracing.older import is_numeric
 from autodiff.compiler.tracing.selections import selected
 from autodiff.compiler.tracing.strided import View
 from autodiff.compiler.tracing.trace import Place
+from autodiff.overloads.standins.subclasses import Subclass, original, with_class_of
 from autodiff.tape import nests
 from autodiff.tape.adoption import owner_of, see
 from autodiff.tape.tensor import Tensor, data_of, node_of
@@ -50,7 +52,14 @@ class Results:
         self._taken = {item.place[0] for item in self._older.inputs}
         self._callers = {item.place[0]: item for item in self._older.inputs if item.origin}
         self._captured = {buffer for _, buffer in self._older.arrays}
-        leaves, self.nesting = nests.flatten(result)
+        leaves, nesting = nests.flatten(result)
+        self.unflatten: Callable[[Any], Any] = nesting.unflatten
+        if any(map(_has_fixed_class, leaves)):
+            models = [
+                with_class_of(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves
+            ]
+            leaves = [x if model is None else x._as_array() for x, model in zip(leaves, models)]
+            self.unflatten = lambda leaves: nesting.unflatten(map(with_class_of, leaves, models))
         leaves = list(map(see, leaves))
         arrays = {id(x): x for x in leaves if type(x) is Tensor or is_numeric(x)}
         sources = self._sources(list(arrays.values()))
@@ -136,3 +145,9 @@ class Results:
         self.outputs.append((place[0], 0, layout))
         self.values.append(array)
         return Source(False, len(self.outputs) - 1)
+
+
+def _has_fixed_class(leaf: Any) -> bool:
+    """Whether it is a new instance of a subclass of ndarray, with constants for attributes."""
+    is_new = type(leaf) is Subclass and original(leaf) is leaf
+    return is_new and ATOMS.issuperset(map(type, vars(leaf).values()))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.opaque import call_discrete
+from autodiff.overloads.opaque import call_descriptive, call_discrete
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import (
     NO_VALUE,
@@ -44,7 +44,9 @@ def real(val: Any) -> Array:
 @overload(np.imag)
 def imag(val: Any) -> Array:
     val = as_operand(val)
-    return arithmetic.imag(val) if np.iscomplexobj(val) else np.zeros_like(val)[()]
+    if np.iscomplexobj(val):
+        return arithmetic.imag(val)
+    return call_descriptive(np.imag, val)  # read-only zeros
 
 
 @overload(np.ndarray.conj, np.ndarray.conjugate)
@@ -78,7 +80,7 @@ def clip(
     return clip_method(a, a_min, a_max, out, **options)
 
 
-@overload(np.ndarray.clip, getattr(np._core.umath, "clip", None))  # type: ignore[attr-defined]
+@overload(np.ndarray.clip, "numpy._core.umath.clip")
 def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
     """An entry on a bound ties with that bound."""
     a = operand(a)

@@ -120,6 +120,8 @@ class Subclass(StandIn):
         return call_special(self, "__getattribute__", name)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "numpy" and context.follower is None:  # in a tape's block, as of a Tensor
+            return lambda: with_class_of(self._as_array().numpy(), self)
         if _find(self._stand_in_class, "__getattr__")[1] is _ABSENT:
             raise AttributeError(
                 f"{self._stand_in_class.__name__!r} object has no attribute {name!r}"
@@ -143,6 +145,11 @@ def concrete(value: Any, plain: Callable[[Tensor], np.ndarray]) -> Any:
     for name, item in value.__dict__.items():
         walker.set_attribute(real, name, item)
     return real
+
+
+def without_class(value: Any) -> Any:
+    """The numbers of an instance of a subclass. Any other value stays itself."""
+    return lifted(value)._as_array() if is_subclass(value) else value
 
 
 def with_class_of(array: Array, model: Any) -> Any:
@@ -188,6 +195,8 @@ def _bound(self: Subclass, name: str, base: type, member: Any) -> Any:
             context.tracer.captures.attribute(self._stand_in_class, name)
         if type(member) is FunctionType:
             return MethodType(partial(_run, member), self)
+        if getattr(member, "__objclass__", None) is base:
+            return _compiled(self, name, member)
         if hasattr(type(member), "__get__"):
             return _run(lambda self: member.__get__(self, self._stand_in_class), self)
         return member
@@ -199,6 +208,24 @@ def _bound(self: Subclass, name: str, base: type, member: Any) -> Any:
     if name == "real" and found.dtype == self._as_array().dtype:
         return self
     return _from_template(self, found) if name in _VIEWS else found
+
+
+def _compiled(self: Subclass, name: str, member: Any) -> Any:
+    """A member of a compiled subclass. Indexing serves if it only chooses the result's class."""
+    refuse = partial(
+        unsupported,
+        f"{member.__objclass__.__name__}.{name}, which is compiled code,",
+        "Make it a plain array first, with np.asarray(...).",
+    )
+
+    def getitem(index: Any) -> Any:
+        model = unfollowed(member, concrete(self, numbers_of), peek(unwrapped(index)))
+        part = without_class(_getitem(self, index))
+        if not np.array_equal(np.asarray(model), numbers_of(part), equal_nan=True):
+            refuse()
+        return with_class_of(part, model)
+
+    return getitem if name == "__getitem__" else refuse()
 
 
 def _run(function: Any, self: Subclass, /, *args: Any, **kwargs: Any) -> Any:
@@ -261,10 +288,6 @@ class Super:
 # The methods of ndarray
 
 
-def _numbers(value: Any) -> Any:
-    return lifted(value)._as_array() if is_subclass(value) else value
-
-
 def _from_template(parent: Any, array: Array) -> Any:
     return Subclass._new(class_of(parent), array, parent) if is_subclass(parent) else array
 
@@ -273,7 +296,7 @@ def view_as_class(self: Any, dtype: Any = _ABSENT, type: Any = None) -> Any:
     """`ndarray.view`, where the array or the view is of a subclass."""
     if isinstance(dtype, _CLASS) and issubclass(dtype, np.ndarray):
         dtype, type = _ABSENT, dtype
-    array = _numbers(self)
+    array = without_class(self)
     array = array.view() if dtype is _ABSENT else array.view(dtype)
     kind = type or class_of(self)
     if Subclass._serves(kind):
@@ -285,20 +308,20 @@ _CLASS = type
 
 
 def _getitem(self: Any, index: Any) -> Any:
-    array, index = _numbers(self), unwrapped(index)
+    array, index = without_class(self), unwrapped(index)
     part = array[index] if type(index) is str else read(array, index)
     return _from_template(self, part) if isinstance(part, np.ndarray) else part
 
 
 def _getfield(self: Any, *args: Any, **kwargs: Any) -> Any:
-    array = _numbers(self)
+    array = without_class(self)
     if array.dtype.names:  # only an adopted array has fields, and those are adopted too
         return _from_template(self, see(data_of(array).getfield(*args, **kwargs)))
     return _from_template(self, array.getfield(*args, **kwargs))
 
 
 def _setitem(self: Any, index: Any, value: Any) -> None:
-    array = _numbers(self)
+    array = without_class(self)
     if type(index) is str:
         array, index = array[index], ...
     assign(array, unwrapped(index), value if is_followed(value) else unwrapped(value))
@@ -320,11 +343,13 @@ def _array_function(self: Any, func: Any, types: Any, args: Any, kwargs: Any) ->
 def _array_wrap(self: Any, array: Any, call: Any = None, return_scalar: bool = False) -> Any:
     if return_scalar and not array.ndim and not is_subclass(self):
         return array[()]
-    return array if class_of(array) is class_of(self) else _from_template(self, _numbers(array))
+    return (
+        array if class_of(array) is class_of(self) else _from_template(self, without_class(array))
+    )
 
 
 def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: context.follow(function)(_numbers(self), *args)
+    return lambda self, *args: context.follow(function)(without_class(self), *args)
 
 
 def _as_text(name: str) -> Callable[..., Any]:
@@ -362,11 +387,11 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__getitem__": _getitem,
     "__setitem__": _setitem,
     "__iter__": lambda self: map(partial(call_method, self, "__getitem__"), range(len(self))),
-    "__len__": lambda self: len(_numbers(self)),
+    "__len__": lambda self: len(without_class(self)),
     "__contains__": lambda self, value: bool(peek(unwrapped(self == value)).any()),
     "__index__": _on_numbers(operator.index),
-    "__copy__": lambda self: _from_template(self, copy.copy(_numbers(self))),
-    "__deepcopy__": lambda self, memo: _from_template(self, copy.copy(_numbers(self))),
+    "__copy__": lambda self: _from_template(self, copy.copy(without_class(self))),
+    "__deepcopy__": lambda self, memo: _from_template(self, copy.copy(without_class(self))),
     "__reduce_ex__": lambda self, protocol: concrete(lifted(self), np.asarray).__reduce_ex__(
         protocol
     ),
