@@ -89,3 +89,13 @@ def test_filters_treat_nan_as_scipy_does(function):
     differences = [(total(image + step) - total(image)) / 1e-3 for step in steps]
     assert_allclose(ad.vjp(function, image)[0], function(image))
     assert_allclose(ad.grad(total)(image).ravel(), differences, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [(lambda x: math.hypot(x, 1.0), 0.0), (lambda x: special.ive(1, float(x)), 0.5)],
+)
+def test_compiled_rules_divide_python_floats_by_zero(function, slope):
+    """Compiled code evaluates each form of a rule at each point."""
+    compiled = ad.jit(ad.grad(function))
+    assert_allclose([compiled(0.0), compiled(0.0)], slope)

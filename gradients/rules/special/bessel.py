@@ -37,7 +37,7 @@ def _expansion(v: Array, x: Array, turn: complex) -> tuple[Array, Array]:
     """
     term, term_by_v, total, by_v, weighted = 1, 0, 1, 0, 0.5
     for k in range(1, 12):
-        step, factor = turn / (8 * k) / x, 4.0 * v * v - (2 * k - 1) ** 2
+        step, factor = np.divide(turn / (8 * k), x), 4.0 * v * v - (2 * k - 1) ** 2
         term, term_by_v = term * factor * step, (term_by_v * factor + 8.0 * v * term) * step
         total, by_v, weighted = total + term, by_v + term_by_v, weighted + (k + 0.5) * term
     return by_v / total, -weighted / total / x

@@ -214,7 +214,7 @@ def student_log_density(df: Array, t: Array) -> Array:
             inverse * polynomial(inverse**2, (-1 / 4, 1 / 24, -1 / 20, 17 / 112)) - log(2 * pi) / 2
         ),
     )
-    y = patched(t * t / df, df == np.inf, lambda: 0)
+    y = patched(t * t * inverse, df == np.inf, lambda: 0)
     series = lambda: (1 + inverse) * t * t * polynomial(y, _LOG1P_RATIO)
     return constant - patched((df + 1) * np.log1p(y), many & (y < 0.01), series) / 2
 
@@ -247,8 +247,9 @@ def _student_by_df(df: Array, t: Array) -> Array:
 
     def series() -> Array:
         """Two terms of the power series in t."""
-        near, growth = np.where(centre, t, 0), (psi_step(df / 2, 0.5) - 1 / df) / 2
-        cubic = (1 / df**2 - growth * (1 + 1 / df)) / 6
+        near, inverse = np.where(centre, t, 0), np.divide(1, df)
+        growth = (psi_step(df / 2, 0.5) - inverse) / 2
+        cubic = (inverse**2 - growth * (1 + inverse)) / 6
         return near * _student_density(df, 0.0) * (growth + cubic * near * near)
 
     slope = patched(slope, centre | end, series)

@@ -33,7 +33,10 @@ elementwise("expi", lambda g, x: g * (np.exp(x) / x), holomorphic=True)
 elementwise(
     "_scaled_exp1",
     lambda g, x, out: (
-        g * patched(out - 1 + out / x, x > 100, lambda: polynomial(1 / x, _SCALED_EXP1_SLOPE))
+        g
+        * patched(
+            out - 1 + out / x, x > 100, lambda: polynomial(np.divide(1, x), _SCALED_EXP1_SLOPE)
+        )
     ),
 )
 elementwise(
