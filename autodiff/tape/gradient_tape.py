@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.tape import nests
 from autodiff.tape.adoption import see
-from autodiff.tape.backward import backward, with_values
+from autodiff.tape.backward import backward
 from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts import refuse_doubts
 from autodiff.tape.forward import as_operand, see_numbers
@@ -19,6 +19,7 @@ from autodiff.tape.layouts import laid_out_like
 from autodiff.tape.linearity import can_transpose
 from autodiff.tape.linking import duplicate
 from autodiff.tape.node import Node, Recorder, merge
+from autodiff.tape.pullback import with_values
 from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
@@ -61,7 +62,7 @@ class GradientTape:
 
     Args:
         persistent: Answer any number of times. Otherwise the tape answers once and frees
-            its values as it does.
+            its values.
         watch_accessed_variables: Watch each trainable Variable that is read.
         registry: The gradient rules to use.
 
