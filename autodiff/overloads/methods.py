@@ -114,7 +114,8 @@ def _setitem(self: Tensor, index: Any, value: Any) -> None:
 
 
 def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    if len(types) > 1 and any(map(FOREIGN.__getitem__, types)):
+    kinds = types if context.follower is not None else (*types, *map(type, args))
+    if len(kinds) > 1 and any(map(FOREIGN.__getitem__, kinds)):
         return context.follow(function)(*args, **kwargs)
     entry = lookup(function)
     result = NotImplemented if entry is None else invoke(entry, args, kwargs)

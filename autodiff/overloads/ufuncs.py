@@ -10,6 +10,7 @@ import numpy as np
 from autodiff.overloads.arguments import scan
 from autodiff.overloads.dispatch import FOREIGN, find_wrapper, is_followed, override_ufunc, wrapped
 from autodiff.overloads.standins.base import is_subclass, lifted
+from autodiff.overloads.standins.series import frame_product
 from autodiff.overloads.table import OVERLOADS, catch_up, invoke, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand, scalar_if_0d
 from autodiff.tape.forward import apply, as_operand
@@ -70,7 +71,9 @@ def _normalised(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> tuple[A
 
 def _call_on_foreign(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     """Overrides come first. Without one, the numbers are computed and then wrapped."""
-    result = override_ufunc(ufunc, method, inputs, kwargs)
+    result = frame_product(*inputs) if ufunc is np.matmul and not kwargs else NotImplemented
+    if result is NotImplemented:
+        result = override_ufunc(ufunc, method, inputs, kwargs)
     if result is not NotImplemented:
         return result
     outs = kwargs.pop("out", (None,) * ufunc.nout)

@@ -44,10 +44,11 @@ def _room_like(model: np.ndarray) -> Tensor:
         if length == 1:
             continue
         shape[place] = length
-        if sizes[axis] != filled and inner is None:
-            shape[place], step = 2 * length, 2 * step
-        elif sizes[axis] != filled:
-            shape[inner] += 1  # type: ignore[index]
+        if sizes[axis] != filled:
+            if inner is None:
+                shape[place], step = 2 * length, 2 * step
+            else:
+                shape[inner] += 1
         last = abs(step) * (length - 1)
         index[place] = slice(0, last + 1, step) if step > 0 else slice(last, None, step)
         inner, filled = place, abs(model.strides[axis]) * length

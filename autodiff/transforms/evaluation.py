@@ -8,6 +8,7 @@ import numpy as np
 from autodiff.follow import follow
 from autodiff.follow.holders import doubt_foreign_memory
 from autodiff.overloads.arguments import replace_tensors
+from autodiff.overloads.dispatch import is_followed
 from autodiff.overloads.standins.base import is_stand_in, is_subclass
 from autodiff.overloads.standins.subclasses import with_class_of
 from autodiff.tape import nests, walker
@@ -159,11 +160,11 @@ class Evaluation:
         return self.returned(self.nesting.unflatten(map(like, grads, self.sources)))
 
     def typed(self, value: Any) -> Any:
-        """`value`, a copy of `output`, with the subclasses of ndarray that were returned."""
+        """`value`, a copy of `output`, with the foreign array types that were returned."""
         if type(self._typed_output) is Tensor:
             return value
         leaves, nesting = nests.flatten(value)
-        return nesting.unflatten(map(with_class_of, leaves, nests.flatten(self._typed_output)[0]))
+        return nesting.unflatten(map(_typed, leaves, nests.flatten(self._typed_output)[0]))
 
     def returned(self, result: Any) -> Any:
         """`result`, copied out of a device if the arguments came from the host."""
@@ -285,6 +286,8 @@ def _pair(output: Any) -> tuple[Any, Any]:
 
 def _settled(leaf: Any) -> Array:
     """One result, up to date with all writes while the tape can still record that."""
+    if not isinstance(leaf, _NUMBERS) and _is_duck_array(leaf):
+        leaf = follow(np.asarray)(leaf)
     if not isinstance(leaf, _NUMBERS):
         raise refusal(
             f"The function returned a {type(leaf).__name__}, which has no derivative.",
@@ -295,6 +298,15 @@ def _settled(leaf: Any) -> Array:
     if isinstance(leaf, Tensor):
         node_of(leaf)
     return leaf
+
+
+def _is_duck_array(value: Any) -> bool:
+    speaks = hasattr(type(value), "__array__") and hasattr(type(value), "__array_ufunc__")
+    return speaks and is_followed(value) and not is_subclass(value)
+
+
+def _typed(value: Array, returned: Any) -> Any:
+    return returned if _is_duck_array(returned) else with_class_of(value, returned)
 
 
 def _was_written(source: Tensor, first: Node | None) -> bool:

@@ -257,6 +257,7 @@ def test_record_array():
     [
         lambda x: (x * TAGGED).amplified + (TAGGED - x).sum().amplified,
         lambda x: np.sum(x * TAGGED),
+        lambda x: np.clip(x, 1, Labelled(DATA)).values,
         lambda x: x * RATES + RATES * x + np.hypot(RATES, x),
         lambda x: x * CONTRARY + x.view(Contrary)[0] + DATA * x.view(Contrary),
         lambda x: (np.outer(DATA, DATA) * x[:, None].view(np.matrix)).A1,
@@ -314,6 +315,13 @@ def test_results_keep_their_class(prepare):
         assert_allclose(aux.amplified, 3 * x / DATA)
         assert_allclose(gradient, DATA)
     assert ad.vjp(lambda x: [x, x * TAGGED], POINT)[0][1].gain == 3
+
+
+def test_a_duck_array_as_the_result(prepare):
+    value, gradient = prepare(ad.value_and_grad(lambda x: np.add.reduce(x * DOUBLED)))(POINT)
+    assert (type(value), type(value.halves)) == (Doubled, np.float64)
+    assert_allclose(value.halves, POINT @ DATA)
+    assert_allclose(gradient, 2 * DATA)
 
 
 @pytest.mark.parametrize("value", [RATES, DOUBLED, np.ma.array(DATA)], ids=type)

@@ -104,6 +104,7 @@ def test_series():
         return (model**2).mean() + model[2] * model.iloc[2] + np.std(model[table.b > 1])
 
     check(misfit)
+    check(lambda x: (np.matmul(table, x[:2]) * table.b).mean() + (x @ table.fillna(1.0))["a"])
     with pytest.raises(ad.AutodiffError, match="Aligning"):
         ad.grad(lambda x: (x[0] * table.a + table.b.sort_index()).sum())(POINT)
 

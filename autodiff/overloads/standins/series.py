@@ -127,6 +127,19 @@ class _Selector:
         return _dressed(read(series._array, unfollowed(np.array, chosen)), chosen)
 
 
+def frame_product(left: Any, right: Any) -> Any:
+    """`np.matmul` of a DataFrame and a vector, which is a Series. Otherwise NotImplemented."""
+    frame, vector = (right, left) if isinstance(left, Tensor) else (left, right)
+    kind = type(frame)
+    if (kind.__module__.partition(".")[0], kind.__name__) != ("pandas", "DataFrame"):
+        return NotImplemented
+    if not isinstance(vector, Tensor) or vector.ndim != 1:
+        return NotImplemented
+    like = lifted(unfollowed(np.matmul, numbers_of(left), numbers_of(right)))._like
+    numbers = unfollowed(np.array, frame)
+    return _dressed(numbers @ vector if frame is left else vector @ numbers, like)
+
+
 def _dressed(array: Array, like: Any) -> Any:
     if isinstance(array, Tensor) and array.dtype.kind in "fc":
         return Series(array, like)
