@@ -58,7 +58,7 @@ def stand_in(callee: Any) -> Callable[..., Any]:
         return partial(_log, callee)
     if package in _READ_MEMORY or any(callee is x for x in (memoryview, bytes, bytearray)):
         return partial(_call_reading_memory, callee)
-    if callee == itertools.chain.from_iterable:
+    if type(callee) is type(len) and callee == itertools.chain.from_iterable:
         return chain_from_iterable
     if callee is copy.deepcopy:
         return _deepcopy

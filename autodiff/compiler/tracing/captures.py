@@ -23,7 +23,7 @@ from autodiff.compiler.tracing.guards import ABSENT, Path
 from autodiff.compiler.tracing.older import Numbers, Older, needs_plain
 from autodiff.compiler.tracing.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
-from autodiff.follow.authors import Author, author, is_generated
+from autodiff.follow.authors import Author, author, is_generated, package_of
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import variable as variables
@@ -252,7 +252,7 @@ class Captures:
                 self.guards.same(path, value)
             self.whole(value)
             return None
-        return walker.items(value)
+        return walker.keys(value) or walker.items(value)  # `in` does not read a mapping's values
 
     def identity(self, value: Any) -> np.ndarray | None:
         """`value` is an operand of `is`. If it stands for an older array, that array."""
@@ -315,10 +315,14 @@ class Captures:
         if query is not None:
             self._ask(*query)
             return
+        if package_of(callee) == "decimal":
+            self._ask(effects.decimal_settings, ())
         reason = effects.of_call(callee, args, kwargs)
         if reason is not None:
             self.tracer.effect(reason)
         self.older.draws.called(callee, args)
+        if self.older.path(callee) and objects.is_record(callee):
+            self.read([callee])  # its `__call__` is compiled
         if args and effects.edits_its_owner(callee):
             self.edit(args[0])
         elif reason is None and not effects.ignores_contents(callee):
@@ -340,6 +344,8 @@ class Captures:
             for value in given:
                 self._may_run(value)
         for value in walker.walk(given, _held) if callee is copy.deepcopy else given:
+            if package_of(callee) == "copy" and walker.instance_dict(value):
+                self.attribute(value, "__dict__")  # the copy gets attributes that appear later
             if (text := self.older.draws.text(value)) is not None:
                 self.older.root(value, text)
             self._compare_hidden(value)

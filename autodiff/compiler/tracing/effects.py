@@ -4,6 +4,7 @@ Only those that are known to compute from their arguments alone. Anyone else's P
 so these are in NumPy, SciPy, the engine, or a few modules of the standard library.
 """
 
+import decimal
 import inspect
 import io
 import logging
@@ -69,6 +70,11 @@ error_state = _error_state.get if _error_state else object
 def stops_at_errors() -> bool:
     """Whether NumPy is set to act on floating-point errors, which compiled code does not notice."""
     return not {"ignore", "warn"}.issuperset(np.geterr().values())
+
+
+def decimal_settings() -> tuple[int, str]:
+    settings = decimal.getcontext()
+    return settings.prec, settings.rounding
 
 
 def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:

@@ -6,6 +6,7 @@ at once, other objects as `captures` hears of loads of their attributes. What ca
 compared as a whole at each call, and what cannot even be compared makes the function run eagerly.
 """
 
+import builtins
 import os
 import sys
 import weakref
@@ -320,6 +321,9 @@ class Older:
                 fetch = f"{guards.name(namespace)}.get({name!r}, ABSENT)"
                 store = partial(namespace.__setitem__, name)
                 self._named(namespace.get(name, ABSENT), fetch, name, store)
+                if name not in namespace and _is_added_builtin(name):
+                    fetch = f"getattr({guards.name(builtins)}, {name!r})"
+                    self.capture(getattr(builtins, name), fetch, name)
 
     def _named(self, value: Any, expression: str, name: str, store: Any) -> None:
         """A global or a cell. A changing float becomes an input: see `follow.numbers`."""
@@ -352,6 +356,12 @@ def needs_plain() -> bool:
     """Whether the running code is not followed, or owes Python a result of an exact type."""
     frames = (frame for frame, _ in walk_stack(sys._getframe()))
     return context.follower is None or any(f.f_code.co_name in _CONVERSIONS for f in frames)
+
+
+def _is_added_builtin(name: str) -> bool:
+    """Whether someone has put this name among the builtins, as a prompt does with `_`."""
+    value = getattr(builtins, name, len)
+    return not callable(value) or author(value) is not Author.STANDARD
 
 
 def _shown(key: Any) -> str:

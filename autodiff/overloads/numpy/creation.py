@@ -12,7 +12,8 @@ from autodiff.overloads.opaque import call_descriptive
 from autodiff.overloads.private import private
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, operand, peek, setting, spelled
-from autodiff.tape.forward import as_operand
+from autodiff.tape import walker
+from autodiff.tape.forward import as_entry, as_operand
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import Tensor, data_of, is_tracked, wrap
 from gradients.operation import Array
@@ -55,6 +56,8 @@ def array(
     if dtype is not None and np.dtype(dtype).kind not in "biufc":
         return _of_other_kind(object, np.dtype(dtype), order=order, ndmin=ndmin)
     source = operand(object.tolist() if holds_objects else object)
+    if dtype is not None and source.dtype.kind == "O":  # their `__float__` may give a Tensor
+        source = operand(walker.mapped(source.tolist(), as_entry))
     result = as_array(source, dtype)
     if source.dtype.kind == "c" and result.dtype == source.dtype.type(0).real.dtype:
         result = _copy(result)  # so far it is a view of the real part
@@ -161,7 +164,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> A
 
 
 def _convert(kind: type, value: Any) -> Array:
-    value = operand(value)
+    value = operand(as_entry(value) if issubclass(kind, np.inexact) else value)
     value = asarray(value, kind) if value.ndim else arithmetic.cast(value, np.dtype(kind))
     return value if value.ndim else value[()]
 

@@ -130,7 +130,7 @@ def multivariate_normal(
         noise = _draw(rng, "multivariate_normal", np.zeros(mean.shape), cov, size, *args, **kwargs)
         return mean + noise
     # NumPy's own errors and warnings, from a generator that nobody else uses.
-    spare = np.random.default_rng(0) if isinstance(rng, Generator) else RandomState(0)
+    spare = (Generator if isinstance(rng, Generator) else RandomState)(np.random.PCG64(0))
     spare.multivariate_normal(np.zeros(mean.shape), peek(cov), 0, *args, **kwargs)
     shape = () if size is None else np.broadcast_shapes(size)
     noise = _draw(rng, "standard_normal", (*shape, len(mean)))
