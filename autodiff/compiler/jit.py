@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from autodiff.compiler.miss import Miss
 from autodiff.follow import follow
+from autodiff.follow.scope import scoped
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.tape.context import context, monitoring, open_recorders, placing, unfollowed
 from autodiff.wrapper import Transformed
@@ -68,7 +69,7 @@ class Jitted(Transformed):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if open_recorders or monitoring or placing:
             if placing or _is_observed(args, kwargs):
-                return follow(self._function)(*args, **kwargs)
+                return scoped(_run_followed, self._function, args, kwargs)
         miss = None
         for replay in self.replays:
             result = replay(args, kwargs)
@@ -95,7 +96,7 @@ class Jitted(Transformed):
         collecting = gc.isenabled()
         try:
             gc.disable()
-            return self._record(miss, args, kwargs)
+            return scoped(self._record, miss, args, kwargs)
         finally:
             if collecting:
                 gc.enable()
@@ -109,6 +110,7 @@ class Jitted(Transformed):
         if call.effect is not None:
             self._fail(*call.effect, may_settle=call.may_settle)
             return call.result
+        context.scope.exact = False  # the replay may keep Tensors
         self._numbers = self._numbers | call.numbers
         replay = unfollowed(Replay, call)
         result = unfollowed(replay.repeat, call)
@@ -141,6 +143,10 @@ class Jitted(Transformed):
             self._warned = True
             message = f"{self!r} runs eagerly, because {self.eager_reason}"
             warnings.warn_explicit(message, EagerWarning, line.filename, line.number)
+
+
+def _run_followed(function: Any, args: Any, kwargs: Any) -> Any:
+    return follow(function)(*args, **kwargs)
 
 
 def _is_observed(args: Any, kwargs: Any) -> bool:

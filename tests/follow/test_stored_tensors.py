@@ -167,6 +167,12 @@ def by_vjp(f):
     return ad.vjp(f, POINT)
 
 
+def by_jit(f):
+    with pytest.warns(ad.EagerWarning):
+        gradient = ad.jit(ad.grad(f))
+        gradient(POINT), gradient(POINT)
+
+
 def by_refusal(f):
     with pytest.raises(ad.AutodiffError) as caught:
         ad.grad(lambda p: {f(p): 1})(POINT)

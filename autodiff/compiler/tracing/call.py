@@ -11,7 +11,6 @@ from autodiff.compiler.tracing import effects, objects
 from autodiff.compiler.tracing.arguments import Arguments
 from autodiff.compiler.tracing.captures import Captures
 from autodiff.compiler.tracing.guards import Check, Path, listed
-from autodiff.compiler.tracing.leftovers import Leftovers
 from autodiff.compiler.tracing.older import Numbers, Older
 from autodiff.compiler.tracing.results import Results
 from autodiff.compiler.tracing.trace import Place, Trace
@@ -78,29 +77,29 @@ def record_call(
             call.may_settle = True
         return call
 
-    call = None
+    def stop() -> None:
+        tracer.recording, context.tracer, tracer.captures = False, None, None
+        tracer.alone = tracer.short_ways = None
+        captures.older.close()
+        leave(tracer)
+
     try:
-        try:
-            context.tracer = tracer
-            enter(tracer)
-            selecting.extend([tracer] * selections)
-            call = follow(run)()
-        finally:
-            tracer.recording, context.tracer, tracer.captures = False, None, None
-            tracer.alone = tracer.short_ways = None
-            if selections:
-                selecting.remove(tracer)
-            captures.older.close()
-            leave(tracer)
-            arguments.hand_back()
-        arguments.refuse_overlaps()
-        _collect_inputs(call, tracer, captures.older)
-        _find_changes(call, captures, args, kwargs, start)
+        context.tracer = tracer
+        enter(tracer)
+        selecting.extend([tracer] * selections)
+        call = follow(run)()
     finally:
-        if call is None or tracer.effects:
-            Leftovers(captures).clear(arguments)
+        try:
+            stop()
+        except KeyboardInterrupt:
+            stop()
+            raise
+        arguments.hand_back()
+    arguments.refuse_overlaps()
+    _collect_inputs(call, tracer, captures.older)
+    _find_changes(call, captures, args, kwargs, start)
     if tracer.effects:
-        call.effect, call.result = tracer.effects[0], Leftovers(captures).plain(call.result)
+        call.effect = tracer.effects[0]
     return call
 
 

@@ -148,6 +148,3 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _steps(constant)
-
-
-own_attributes, state_names = walker.instance_dict, walker.attributes
