@@ -42,9 +42,9 @@ class Leaks:
         called: The user's functions that it ran.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, roots: list[Any]) -> None:
         self.mark = object()
-        self.roots: list[Any] = []
+        self.roots = roots
         self.called: dict[FunctionType, None] = {}
         self._needs: Callable[[Recorder], bool] = needs_tensors
         self._newest = sys.maxsize
@@ -62,9 +62,9 @@ class Leaks:
                 value._mark = None
         return result
 
-    def search_nearby(self) -> None:
+    def search_nearby(self, needs: Callable[[Recorder], bool]) -> None:
         """Look where a model keeps its results, at a cost that does not grow with its data."""
-        self._search(self.roots, needs_tensors, _NEAR, _NEWEST + self.count())
+        self._search(self.roots, needs, _NEAR, _NEWEST + self.count())
 
     def search_reachable(self, needs: Callable[[Recorder], bool]) -> None:
         """Look at all that the call could reach. Tensors stay if a recorder of theirs `needs`."""
@@ -72,17 +72,16 @@ class Leaks:
 
     def search_everywhere(self) -> None:
         """Go on until none is left. For when nothing of ours holds one any longer."""
-        self.search_nearby()
-        self._search([*_remote, *self.called], needs_tensors, _NEAR, _NEWEST + self.count())
+        self.search_nearby(is_at_work)
+        self._search([*_remote, *self.called], is_at_work, _NEAR, _NEWEST + self.count())
         for generation in (0, 1):  # a cycle that is garbage may be all that holds them
             if self.count():
                 gc.collect(generation)
-        self.search_reachable(needs_tensors)
+        self.search_reachable(is_at_work)
         code = next((function.__code__ for function in self.called), None)
         if self.count() and code not in _in_vain:
             gc.collect()
-            self._search_heap()
-            if self.count():
+            if not (self.count() and self._search_heap()):
                 _in_vain.append(code)
 
     def _search(
@@ -98,8 +97,9 @@ class Leaks:
                 if not self.count():
                     break
 
-    def _search_heap(self) -> None:
-        """Ask the garbage collector who holds them, which takes tens of milliseconds each time."""
+    def _search_heap(self) -> bool:
+        """Ask the garbage collector who holds them, which is slow. Returns whether all are gone."""
+        self._needs = needs_tensors  # the holder may be a pullback that the user has kept
         tensors = [x for x in gc.get_referrers(self.mark) if self.owns(x)]
         held = [x for x in tensors if not self._is_needed(x)]
         ours = {id(tensors), id(held)}
@@ -116,6 +116,9 @@ class Leaks:
                     _remote.append(holder)
                     self._clear(holder)
             held[:] = [x for x in held if sys.getrefcount(x) > _UNUSED + 1]
+        some = holder = ()
+        held.clear()
+        return not self.count()
 
     def _clear(self, holder: Any) -> Iterable[Any] | None:
         """Replace the Tensors that `holder` itself holds. Returns where to look next."""
@@ -182,6 +185,10 @@ def needs_tensors(recorder: Recorder) -> bool:
     return recorder.device is None and (recorder.recording or recorder.alone is not None)
 
 
+def is_at_work(recorder: Recorder) -> bool:
+    return recorder.recording and recorder.device is None
+
+
 def _latest_node(tensor: Tensor) -> Any:
     return (tensor._storage and tensor._storage.node) or tensor._node
 
@@ -222,4 +229,4 @@ def _class_behind(namespace: dict[str, Any]) -> Any:
     return next(owners, namespace)
 
 
-_UNUSED = (lambda leaks: sys.getrefcount(leaks.mark))(Leaks())
+_UNUSED = (lambda leaks: sys.getrefcount(leaks.mark))(Leaks([]))

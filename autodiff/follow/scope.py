@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from autodiff.follow.leaks import Leaks, needs_tensors
+from autodiff.follow.leaks import Leaks, is_at_work, needs_tensors
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import walker
 from autodiff.tape.context import context, restore, state
@@ -26,9 +26,8 @@ class Scope(Leaks):
             a pullback or a compiled recording may hold it, and the heap is not searched.
     """
 
-    def __init__(self, roots: Any) -> None:
-        super().__init__()
-        self.roots.append(roots)
+    def __init__(self, roots: list[Any]) -> None:
+        super().__init__(roots)
         self.tapes: list[Recorder] = [*context.recorders]
         self.exact = True
 
@@ -60,18 +59,18 @@ class Scope(Leaks):
         if not self.count():
             return
         if tape is not None:
-            tape.on_pause.append(self.search_nearby)
+            tape.on_pause.append(partial(self.search_nearby, needs_tensors))
             tape.on_close.append(self.finish)
         elif self.exact:
             self.search_everywhere()
         else:
-            self.search_reachable(_is_at_work)
+            self.search_reachable(is_at_work)
 
 
 def scoped(function: Callable[..., Any], /, *args: Any) -> Any:
-    """`function(*args)`, where `args` lead to the user's function and to its arguments."""
+    """`function(*args)`, which lead to the user's function and to its arguments."""
     before = state()
-    scope = Scope(args) if context.scope is None else None
+    scope = Scope([*args, function]) if context.scope is None else None
     try:
         if scope is None:
             return function(*args)
@@ -92,7 +91,7 @@ def scoped(function: Callable[..., Any], /, *args: Any) -> Any:
 
 
 def _abandon(scope: Scope | None, before: Any, error: BaseException) -> None:
-    restore(before)
+    restore(before, error)
     if scope is not None:
         scope.close()
         scope.exact = False
@@ -121,7 +120,3 @@ def outlive(tape: Recorder) -> None:
 
 def _is_another(tape: Recorder, recorder: Recorder) -> bool:
     return recorder is not tape and needs_tensors(recorder)
-
-
-def _is_at_work(recorder: Recorder) -> bool:
-    return recorder.recording and needs_tensors(recorder)

@@ -2,8 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import copy_context
 from functools import wraps
 from typing import Any, ParamSpec, Self, TypeVar
+
+import numpy as np
 
 from autodiff.tape import memory
 from autodiff.tape.node import Recorder
@@ -106,15 +109,17 @@ def _settle() -> None:
 def state() -> tuple[Any, ...]:
     """What `restore` needs."""
     c = context
-    return c.recorders[:], c.monitors[:], c.follower, c.tracer, c.escapes
+    return c.recorders[:], c.monitors[:], c.follower, c.tracer, c.escapes, copy_context()
 
 
-def restore(before: tuple[Any, ...]) -> None:
+def restore(before: tuple[Any, ...], error: BaseException) -> None:
     """Go back to an earlier `state` of this thread, after an exception.
 
     Ctrl-C can cut any `finally` short, so the calls that users make end with this as well.
     """
-    recorders, monitors, context.follower, context.tracer, context.escapes = before
+    recorders, monitors, context.follower, context.tracer, context.escapes, variables = before
+    if not isinstance(error, Exception):  # it may have cut an `np.errstate` short
+        np.seterr(**variables.run(np.geterr))
     for recorder in [r for r in context.recorders if r not in recorders]:
         recorder.recording = False
         leave(recorder)
@@ -131,8 +136,8 @@ def restoring(function: Callable[P, R]) -> Callable[P, R]:
         before = state()
         try:
             return function(*args, **kwargs)
-        except BaseException:
-            restore(before)
+        except BaseException as error:
+            restore(before, error)
             raise
 
     return call

@@ -193,7 +193,9 @@ CALLS = [value for name, value in list(globals().items()) if name.startswith("by
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("place", PLACES)
-def test_a_stored_value_is_plain_afterwards(place, call):
+def test_a_stored_value_is_plain_afterwards(place, call, monkeypatch):
+    if place is not in_class:
+        monkeypatch.setattr(gc, "get_referrers", None)  # no search of the heap
     store, load = place()
 
     def loss(p):
