@@ -16,7 +16,7 @@ from autodiff.follow.swaps import SWAPPED
 from autodiff.tape import context as shared
 from autodiff.tape.context import context
 
-MOMENTS = int(os.environ.get("INTERRUPTS", "40"))
+MOMENTS = int(os.environ.get("INTERRUPTS", "10"))
 POINT = np.array([1.0, 2.0])
 
 

@@ -1,0 +1,63 @@
+"""A primitive gets the rule that was written for it, or is refused."""
+
+import pytest
+
+import autodiff as ad
+from gradients import default_registry
+
+
+@pytest.fixture
+def name(request):
+    yield request.node.name
+    default_registry._rules.pop(request.node.name, None)
+
+
+def define(name, n):
+    @ad.primitive(name)
+    def power(x):
+        return x**n
+
+    return power
+
+
+def register(name, n):
+    default_registry.register(name, lambda op, g: (g * n * op.inputs[0] ** (n - 1),), override=True)
+
+
+@pytest.mark.parametrize("taken", ["square", "floor", "getitem"])
+def test_the_name_of_a_built_in_operation(taken):
+    with pytest.raises(ad.AutodiffError, match="belong to a built-in operation"):
+        ad.primitive(taken)
+
+
+def test_the_name_of_another_primitive(name):
+    cube = ad.primitive(name)(lambda x: x**3)
+    register(name, 3)
+    square = ad.primitive(name)(lambda x: x**2)
+    with pytest.raises(ad.AutodiffError, match="belong to another primitive"):
+        ad.grad(square)(2.0)
+    assert ad.grad(cube)(2.0) == 12
+
+
+@pytest.mark.parametrize("rule_first", [False, True])
+def test_a_new_rule_is_not_that_of_the_old_primitive(name, rule_first):
+    made = []
+    for n in (3, 2):
+        if rule_first:
+            register(name, n)
+        made.append(define(name, n))
+        if not rule_first:
+            register(name, n)
+    with pytest.raises(ad.AutodiffError, match="belong to another primitive"):
+        ad.grad(made[0])(2.0)
+    assert ad.grad(made[1])(2.0) == 4
+
+
+def test_running_cells_again(name):
+    first = define(name, 3)
+    register(name, 3)
+    assert ad.grad(first)(2.0) == 12
+    second = define(name, 3)
+    assert ad.grad(second)(2.0) == 12
+    register(name, 3)
+    assert ad.grad(first)(2.0) == ad.grad(second)(2.0) == ad.grad(define(name, 3))(2.0) == 12
