@@ -7,11 +7,11 @@ count says how many are alive. While any is, ever wider searches put plain value
 import ctypes
 import gc
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable
-from functools import _lru_cache_wrapper
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import _lru_cache_wrapper, lru_cache
 from itertools import islice
-from types import FunctionType, GeneratorType
+from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from autodiff.tape.tensor import Tensor
 
 _NEAR = 500  # objects that the quick search visits
 _NEWEST = 16  # items at the end of a long list or dict that it looks at, at least
+_GROWING = (list, deque, dict, defaultdict, OrderedDict)
 _HEAP_ROUNDS, _AT_ONCE = 12, 64
 
 # Holders that only a search of the heap found. They are likely to be used again.
@@ -123,18 +124,18 @@ class Leaks:
     def _clear(self, holder: Any) -> Iterable[Any] | None:
         """Replace the Tensors that `holder` itself holds. Returns where to look next."""
         kind = type(holder)
-        if (kind is list or kind is dict) and len(holder) > self._newest:
-            places = reversed(holder if kind is dict else range(len(holder)))
+        if kind in _GROWING and len(holder) > self._newest:
+            places = reversed(holder if issubclass(kind, dict) else range(len(holder)))
             newest = list(islice(places, self._newest))
             for place in newest:
                 holder[place] = self._replaced(holder[place])
             return [holder[place] for place in newest]
         if kind is FunctionType and author(holder) is Author.PYTHON:
-            for space, name in globals_named(holder):
-                if (plain := self._replaced(space[name])) is not space[name]:
-                    space[name] = plain
+            return self._clear_function(holder)
         parts = _parts(holder)
-        if not parts or not any(map(_may_be_replaced, set(map(type, parts)))):
+        if not parts or kind is tuple or kind is MethodType:  # their own holders rebuild them
+            return parts
+        if not any(map(_may_be_replaced, set(map(type, parts)))):
             return parts
         del parts
         if kind is GeneratorType:
@@ -147,6 +148,16 @@ class Leaks:
             if any(self._replaced(part) is not part for part in walker.parts(holder)):
                 holder.cache_clear()  # its entries cannot be edited
         return _parts(holder)
+
+    def _clear_function(self, function: FunctionType) -> Iterator[Any]:
+        """A generator, so that the walk pays for the globals only if it gets that far."""
+        if function.__defaults__:
+            walker.replace_parts(function, self._replaced)
+        yield from filter(None, walker.parts(function))
+        for space, name in globals_named(function):
+            if (plain := self._replaced(space[name])) is not space[name]:
+                space[name] = plain
+            yield plain
 
     def _clear_frame(self, frame: Any) -> None:
         """The locals of a suspended generator."""
@@ -196,14 +207,25 @@ def _latest_node(tensor: Tensor) -> Any:
 def _parts(value: Any) -> Iterable[Any] | None:
     """The user's parts of `value`. The state of our transforms and tapes is left as it is."""
     kind = type(value)
-    if kind in (list, tuple, dict):
-        return walker.parts(value)
-    if issubclass(kind, Tensor):
-        return None
-    if author(value if kind is FunctionType else kind) is not Author.ENGINE:
-        return users_parts(value)
-    if kind.__module__.startswith("autodiff.overloads"):  # in the place of one of SciPy's objects
-        return walker.parts(value)
+    if kind is FunctionType and author(value) is Author.ENGINE:
+        return _wrapped(value)
+    return _way_into(kind)(value)
+
+
+@lru_cache(maxsize=1024)
+def _way_into(kind: type) -> Callable[[Any], Iterable[Any] | None]:
+    if issubclass(kind, Tensor | ModuleType | np.ufunc) or kind is type(np.sum):
+        return lambda value: None
+    if kind is np.ndarray:
+        return walker.items
+    if kind is FunctionType or issubclass(kind, type):
+        return users_parts
+    # An overload's object is in the place of one of SciPy's.
+    is_ours = author(kind) is Author.ENGINE and not kind.__module__.startswith("autodiff.overloads")
+    return _wrapped if is_ours else walker.parts
+
+
+def _wrapped(value: Any) -> list[Any]:
     return [walker.instance_dict(value).get("__wrapped__")]
 
 
@@ -211,9 +233,8 @@ def _is_stand_in(kind: type) -> bool:
     return type(kind) is type and type(getattr(kind, "_unlifted", None)) is FunctionType
 
 
+@lru_cache(maxsize=1024)
 def _may_be_replaced(kind: type) -> bool:
-    if kind in walker.ATOMS:
-        return False
     return kind is Tensor or issubclass(kind, walker.FIXED) or _is_stand_in(kind)
 
 

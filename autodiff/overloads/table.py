@@ -30,6 +30,7 @@ from autodiff.overloads.private import Missing, is_private, private, refuse_with
 from autodiff.overloads.signatures import Arguments, translator
 from autodiff.tape.context import remembered, unfollowed
 from autodiff.tape.indexing import assign
+from gradients import default_registry
 from gradients.errors import refusal
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -98,11 +99,29 @@ def catch_up() -> bool:
         return False
     for library, family in list(_unloaded.items()):
         if library in sys.modules:
-            unfollowed(load_package, unfollowed(importlib.import_module, family))
+            unfollowed(_load_family, family)
             _unloaded.pop(library, None)  # another thread may have been faster
     if not any(library in sys.modules for library in list(_unloaded)):
         _modules_when_checked = len(sys.modules)
     return True
+
+
+def _load_family(name: str) -> None:
+    """All of it or, after Ctrl-C, nothing: a module that runs twice would register twice."""
+    tables: list[dict[Any, Any]] = [OVERLOADS, default_registry._rules]
+    before, modules = list(map(set, tables)), set(sys.modules)
+    try:
+        load_package(importlib.import_module(name))
+    except BaseException:
+        for table, known in zip(tables, before):
+            for key in table.keys() - known:
+                del table[key]
+        for module in sorted(sys.modules.keys() - modules, reverse=True):
+            if module.startswith(("autodiff.overloads.", "gradients.")):
+                package, _, attribute = module.rpartition(".")
+                vars(sys.modules[package]).pop(attribute, None)
+                del sys.modules[module]
+        raise
 
 
 def load_package(package: ModuleType) -> None:

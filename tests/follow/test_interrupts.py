@@ -3,8 +3,10 @@
 import gc
 import itertools
 import os
+import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,3 +120,28 @@ def test_an_interrupted_call_leaves_nothing_behind(name):
         assert type(model.work) is np.ndarray
         assert type(model.last) is not ad.Tensor, moment
         assert_allclose(ad.grad(model.loss)(POINT), 4 * POINT)
+
+
+def test_an_interrupt_while_overloads_are_loading(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        """
+import sys
+import numpy as np, scipy.linalg
+import autodiff as ad
+
+def interrupt(frame, event, arg):
+    if frame.f_code.co_name == "add" and "expm" in str(frame.f_locals.get("present")):
+        raise KeyboardInterrupt
+
+gradient = ad.grad(lambda x: scipy.linalg.expm(x * np.ones((1, 1)))[0, 0])
+sys.settrace(interrupt)
+try:
+    gradient(0.0)
+except KeyboardInterrupt:
+    print(round(gradient(0.0), 9))
+"""
+    )
+    root = {"PYTHONPATH": str(Path(ad.__file__).parent.parent)}
+    done = subprocess.run([sys.executable, script], env=os.environ | root, capture_output=True)
+    assert done.stdout.split() == [b"1.0"], done.stderr.decode()
