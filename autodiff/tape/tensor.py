@@ -184,6 +184,7 @@ class Tensor:
 
     def __float__(self) -> float:
         if self._node is not None and _is_formatting(sys._getframe().f_back):
+            spell(self, str(look(self)))
             return float(look(self))
         return float(escape(self, "converted to a plain float"))
 
@@ -220,11 +221,23 @@ _PERCENT = {  # the instructions of `a % b` and `a %= b`
     for step in dis.get_instructions(compile("a % b; a %= b", "", "exec"))
     if step.opname == "BINARY_OP"
 }
+_PARSERS = frozenset({"float", "float32", "float64", "complex", "eval", "literal_eval", "loads"})
 
 
 def _is_formatting(frame: FrameType | None) -> bool:
-    """Whether `frame` is at a `%`. Of its uses, only `"%f" % x` asks for a float."""
-    return frame is not None and frame.f_code.co_code[frame.f_lasti :][:2] in _PERCENT
+    """Whether `frame` is at a `%`, of whose uses only `"%f" % x` asks for a float.
+
+    Where no follower would notice the text being parsed, the rest of that code must not parse.
+    """
+    if frame is None or frame.f_code.co_code[frame.f_lasti :][:2] not in _PERCENT:
+        return False
+    if context.follower is not None or _PARSERS.isdisjoint(frame.f_code.co_names):
+        return True
+    return not any(
+        step.positions.lineno >= frame.f_lineno  # type: ignore[union-attr, operator]
+        for step in dis.get_instructions(frame.f_code)
+        if step.opcode in dis.hasname and step.argval in _PARSERS
+    )
 
 
 def wrap(data: Array, node: Node | None = None) -> Tensor:

@@ -1,12 +1,13 @@
 """`recompute_grad`: running a function again instead of keeping its values."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, ParamSpec
 
 import numpy as np
 
+from autodiff.follow.reach import arrays_within
 from autodiff.follow.scope import scoped
 from autodiff.overloads.arguments import scan
 from autodiff.tape import nests
@@ -54,6 +55,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     # Only a tape that watches every source has seen all that the second run will record.
     whole = [ops for tape, ops in block.operations() if all(tape in n.tapes for n in sources)]
     traits = _traits(whole[0]) if whole else None
+    views = _views_refreshed(f, block, outside)
     registry = block.tapes[-1].registry if block.tapes else None
 
     def pullback(f: Any, *cotangents: Array, live: Any = None) -> list[Array]:
@@ -63,6 +65,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
             node.tapes = merge(node.tapes, (again,))
         again.watched = {id(v): (v, []) for v in variables}
         again.recording = True
+        _make_stale(views)
         enter(again)
         try:
             redone = [as_operand(x) for x in nests.flatten(block.call(f))[0]]
@@ -89,6 +92,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         finally:
             leave(again)
             again.close()
+            _make_stale(views)
             for node in sources:
                 node.tapes = tuple(tape for tape in node.tapes if tape is not again)
         parts = [[found.pop(node) for node in group if node in found] for group in groups]
@@ -100,11 +104,28 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         for node in (node for op in operations for node in op.outputs):
             # If one of these values got out of f by another way, using it is refused.
             node.tapes = tuple(tape.missed if other is tape else other for other in node.tapes)
+    _make_stale(views)
 
     def rule(*cotangents: Array, live: Any = None) -> Any:
         return scoped(partial(pullback, live=live), f, *cotangents)
 
     return nesting.unflatten(block.link("recompute_grad", list(outside), frozen, rule))
+
+
+def _views_refreshed(f: Any, block: Block, outside: Collection[Node]) -> list[Tensor]:
+    """The views that `f` closes over, and read anew because their base had been written."""
+    operations = (op for _, recorded in block.operations() for op in recorded)
+    reads = {
+        op.outputs[0] for op in operations if op.op_name == "as_strided" and op.inputs[0] in outside
+    }
+    found = arrays_within([f, block.leaves]) if reads else ()
+    return [x for x in found if type(x) is Tensor and x._node in reads]
+
+
+def _make_stale(views: list[Tensor]) -> None:
+    """Each run has to record those reads for itself, and so has any use outside."""
+    for view in views:
+        view._seen = object()
 
 
 def _leading_to(ends: Any, operations: Sequence[ForwardOperation]) -> list[ForwardOperation]:

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import struct
 import subprocess
 import sys
 import warnings
@@ -50,7 +51,7 @@ def in_a_block(model):
 
 def after_a_refusal(model):
     with pytest.raises(ad.AutodiffError):
-        ad.grad(lambda x: {model.loss(x)})(POINT)
+        ad.grad(lambda x: struct.pack("d", model.loss(x)))(POINT)
 
 
 def by_columns(model):

@@ -158,3 +158,12 @@ def test_percent_formatting_where_calls_are_not_followed(caplog):
         y = x * x
     assert [*texts, *caplog.messages] == ["0.50"] * 4
     assert tape.gradient(y, x) == 1
+
+
+def test_such_text_may_not_be_parsed_again():
+    with ad.GradientTape() as tape:
+        x = tape.watch(0.5)
+        with pytest.raises(ad.AutodiffError, match="plain float"):
+            float("%.17f" % x)  # noqa: UP031
+    with pytest.raises(ad.AutodiffError, match="text"):
+        ad.grad(lambda x: x * float(locale.format_string("%.17f", x)))(0.5)

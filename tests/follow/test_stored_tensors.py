@@ -4,6 +4,7 @@ import contextlib
 import gc
 import heapq
 import math
+import struct
 import sys
 import threading
 from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
@@ -175,7 +176,7 @@ def by_jit(f):
 
 def by_refusal(f):
     with pytest.raises(ad.AutodiffError) as caught:
-        ad.grad(lambda p: {f(p): 1})(POINT)
+        ad.grad(lambda p: struct.pack("d", f(p)))(POINT)
     return caught
 
 
