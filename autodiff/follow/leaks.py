@@ -11,6 +11,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import _lru_cache_wrapper, lru_cache
 from itertools import islice
+from operator import is_not
 from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
@@ -125,11 +126,7 @@ class Leaks:
         """Replace the Tensors that `holder` itself holds. Returns where to look next."""
         kind = type(holder)
         if kind in _GROWING and len(holder) > self._newest:
-            places = reversed(holder if issubclass(kind, dict) else range(len(holder)))
-            newest = list(islice(places, self._newest))
-            for place in newest:
-                holder[place] = self._replaced(holder[place])
-            return [holder[place] for place in newest]
+            return self._clear_newest(holder)
         if kind is FunctionType and author(holder) is Author.PYTHON:
             return self._clear_function(holder)
         parts = _parts(holder)
@@ -148,6 +145,17 @@ class Leaks:
             if any(self._replaced(part) is not part for part in walker.parts(holder)):
                 holder.cache_clear()  # its entries cannot be edited
         return _parts(holder)
+
+    def _clear_newest(self, holder: Any) -> list[Any]:
+        """The end of a long history or cache."""
+        is_dict = issubclass(type(holder), dict)
+        places = list(islice(reversed(holder if is_dict else range(len(holder))), self._newest))
+        old, new = places[::-1], [self._replaced(place) for place in reversed(places)]
+        if any(map(is_not, old, new)):
+            holder.update(zip(new, list(map(holder.pop, old))))
+        for place in new:
+            holder[place] = self._replaced(holder[place])
+        return [holder[place] for place in new]
 
     def _clear_function(self, function: FunctionType) -> Iterator[Any]:
         """A generator, so that the walk pays for the globals only if it gets that far."""
@@ -170,7 +178,8 @@ class Leaks:
     def _replaced(self, value: Any) -> Any:
         if type(value) is Tensor:
             return self._plain(value)
-        if not _may_be_replaced(type(value)):
+        kind: type = type(value)
+        if not _may_be_replaced(kind):
             return value
         return walker.mapped(value, self._plain, walker.fixed_items)
 
@@ -206,7 +215,7 @@ def _latest_node(tensor: Tensor) -> Any:
 
 def _parts(value: Any) -> Iterable[Any] | None:
     """The user's parts of `value`. The state of our transforms and tapes is left as it is."""
-    kind = type(value)
+    kind: type = type(value)
     if kind is FunctionType and author(value) is Author.ENGINE:
         return _wrapped(value)
     return _way_into(kind)(value)

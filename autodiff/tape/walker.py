@@ -34,7 +34,7 @@ ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), type(...),
 
 _FROZEN_DICTS = (builtins.frozendict,) if hasattr(builtins, "frozendict") else ()
 _MAPPINGS = (OrderedDict, dict, *_FROZEN_DICTS)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _CONTAINERS = (list, tuple, deque, set, frozenset, slice, np.ndarray, MappingProxyType)
 FIXED = (tuple, frozenset, slice, MethodType, *_FROZEN_DICTS)
 """Holders that cannot be edited. To change what one holds, it is `rebuilt`."""
@@ -200,7 +200,7 @@ def mapped(
     value: Any,
     change: Callable[[Any], Any],
     inside: Callable[[Any], Collection[Any] | None] = items,
-    skip: Collection[type] = ATOMS,
+    skip: Collection[object] = ATOMS,
 ) -> Any:
     """`value` with `change` applied to each leaf, from left to right, but for the types to `skip`.
 

@@ -165,5 +165,10 @@ def test_such_text_may_not_be_parsed_again():
         x = tape.watch(0.5)
         with pytest.raises(ad.AutodiffError, match="plain float"):
             float("%.17f" % x)  # noqa: UP031
+
+    def round_trip(x):
+        text = locale.format_string("%.17f", x)
+        return x * float(text)
+
     with pytest.raises(ad.AutodiffError, match="text"):
-        ad.grad(lambda x: x * float(locale.format_string("%.17f", x)))(0.5)
+        ad.grad(round_trip)(0.5)

@@ -259,6 +259,34 @@ def test_a_place_that_no_name_leads_to(monkeypatch):
     assert type(sys.modules["far_away"].held[0]) is np.ndarray
 
 
+@pytest.mark.parametrize("older", [0, 100])
+def test_keys_are_plain_and_keep_their_order(older):
+    cache, seen = dict.fromkeys(range(10, 10 + older), 0.0), set()
+
+    def loss(a):
+        cache[a], cache["last"], cache[a, 1] = 2 * a, 0.0, a
+        seen.add(a)
+        return 3 * a
+
+    assert ad.grad(loss)(0.5) == 3
+    assert list(cache.items())[older:] == [(0.5, 1.0), ("last", 0.0), ((0.5, 1), 0.5)]
+    assert {type(x) for x in (list(cache)[-3], list(cache)[-1][0], cache[0.5], *seen)} == {float}
+
+
+def test_stand_ins_become_what_they_stand_for():
+    pandas = pytest.importorskip("pandas")
+    box = SimpleNamespace()
+    given = pandas.Series(POINT), np.ma.array(POINT, mask=[0, 1])
+
+    def loss(p):
+        box.held = [x * p for x in given]
+        return np.sum(box.held[0])
+
+    ad.grad(loss)(POINT)
+    assert list(map(type, box.held)) == list(map(type, given))
+    assert box.held[0].tolist() == [1, 4]
+
+
 def test_caches_hold_plain_arrays():
     class Grid:
         @cached_property
