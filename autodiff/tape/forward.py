@@ -12,7 +12,8 @@ from numpy import ndarray
 
 from autodiff.tape import walker
 from autodiff.tape.adoption import see
-from autodiff.tape.context import adopting, context, placing, remembered, unfollowed
+from autodiff.tape.context import adopting, context, monitoring, placing, remembered, unfollowed
+from autodiff.tape.listeners import announce
 from autodiff.tape.node import NO_ATTRS, PYTHON_DTYPES, Node, Recorder, carried, merge
 from autodiff.tape.tensor import Tensor, look, storage_of, wrap
 from gradients.errors import refusal
@@ -81,6 +82,8 @@ def unpack(inputs: Sequence[Any]) -> tuple[list[Node | None], list[Array], tuple
         values.append(operand._plain)
         if node is not None and node.tapes is not tapes:
             tapes = merge(tapes, node.tapes) if tapes else node.tapes
+    if monitoring:
+        tapes = announce(tapes)
     for tape in tapes:
         if not tape.recording:
             return nodes, values, carried(tapes)

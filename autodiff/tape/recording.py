@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from autodiff.tape.context import context, monitoring
+from autodiff.tape.listeners import announce
 from autodiff.tape.node import DOUBLE, Node, Recorder
 from autodiff.tape.tensor import Tensor, address
 from autodiff.tape.ties import COMPARISONS, Comparisons
@@ -196,6 +197,10 @@ class Recording(Recorder):
         if known is None or not same_bytes(known, array):
             known = self._copies[key] = array.copy("K")
         return known
+
+    def observe(self, node: Node, data: Array) -> None:
+        if monitoring:
+            announce(node.tapes)
 
     def reads(self, variable: Any) -> bool:
         return id(variable) in self.watched or (

@@ -2,7 +2,8 @@
 
 A solver calls the user's function thousands of times, and its derivative calls it again in the
 backward pass. So `transcriber` writes a call down as a `program` whose inputs include everything
-tracked that the function closes over, and `callbacks` replays those programs at NumPy's speed.
-`calls` runs SciPy's own solver on them. `roots`, `integrals` and `trajectories` attach the
-derivative to what it found.
+tracked that the function closes over, and `functions` replays those programs at NumPy's speed.
+`callbacks` makes the calls that are written down, without a trace in the function's `state` and
+without `outputs`. `calls` runs SciPy's own solver, and `runs` decides whether a program or the
+function answers it. `roots`, `integrals` and `trajectories` attach the derivative to what it found.
 """

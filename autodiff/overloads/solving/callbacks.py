@@ -1,94 +1,39 @@
-"""Functions of explicit inputs, made from a solver's callbacks, and their derivatives."""
+"""A solver's callback as a pure Function: what it returns from the state that the solve began with.
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeVar
+It is transcribed in *rehearsals*: calls that make no output, and whose changes to its captured
+state are undone. They also show what a real call would do to that state.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.overloads.solving.functions import Function, new_path, refuse_unrepeatable
+from autodiff.overloads.solving.outputs import skip_outputs
 from autodiff.overloads.solving.program import Program, same
+from autodiff.overloads.solving.state import CapturedState
 from autodiff.overloads.solving.transcriber import Capture, Transcriber, snapshot
-from autodiff.overloads.table import unsupported
-from autodiff.tape.gradient_tape import GradientTape
-from autodiff.tape.jacobians import transposed
-from autodiff.tape.linking import duplicate
-from autodiff.tape.seeds import seed_for
-from autodiff.tape.tensor import Tensor, dtype_of, is_tracked, numbers_of, wrap
-from gradients.errors import AutodiffError, refusal
-from gradients.operation import Array, Unused
-from gradients.registry import default_registry
-
-T = TypeVar("T")
-_PATHS = 128  # programs kept for one function
+from autodiff.tape.context import context
+from autodiff.tape.tensor import Tensor, dtype_of, is_watched, numbers_of, wrap
+from gradients.operation import Array
 
 
-class NewPath(AutodiffError):
-    """A callback takes a path that was never written down, and cannot be called to find it."""
+class Effects(IntEnum):
+    """What the calls of a callback do besides returning a result."""
+
+    NONE = 0
+    OVERWRITE = 1  # as with a work array: only the last call leaves a trace
+    ACCUMULATE = 2  # as with a counter, a cache or a print: each call has to be made
 
 
-def new_path() -> NewPath:
-    error = refusal(
-        "The derivative of a solver has to call its callback again, "
-        "but what that callback refers to has changed since the solve.",
-        "Pass what changes, such as a loop variable, through the solver's `args`.",
-    )
-    return NewPath(*error.args)
-
-
-def confirm(replayed: Array) -> None:
-    """Go on only if a solver's primitive found every path. Compiled code guards this."""
-    if not replayed:
-        raise new_path()
-
-
-class Function:
-    """A pure function from arrays to a list of arrays, kept as one program for each path."""
-
-    def __init__(self, source: "Callback") -> None:
-        self.source = source
-        self.programs: list[tuple[Any, Program]] = []
-
-    def __call__(self, *inputs: Array) -> list[Array]:
-        """The results for plain inputs. They may share memory with inputs and constants."""
-        program, slots = self.find(inputs)
-        return [slots[slot] for slot in program.outputs]
-
-    def inline(self, *inputs: Array) -> Sequence[Array]:
-        """The results for inputs that may be Tensors."""
-        raise NotImplementedError
-
-    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
-        """The program for these inputs, and the inputs, with any newly captured ones."""
-        raise NotImplementedError
-
-    def _form(self, inputs: Sequence[Array]) -> Any:
-        return None
-
-    def find(self, inputs: Sequence[Array], afresh: bool = False) -> tuple[Program, list[Array]]:
-        """The program that these plain inputs take, and the values of its slots."""
-        form, programs = self._form(inputs), self.programs
-        for rank, (its_form, program) in enumerate(() if afresh else programs):
-            try:
-                slots = program.run(inputs) if its_form == form else None
-            except Exception:  # the function itself may catch this, or else raises it again
-                slots = None
-            if slots is not None:
-                if rank:
-                    programs.insert(0, programs.pop(rank))
-                return program, slots
-        program, inputs = self._transcribe(inputs)
-        self.programs = [(form, program), *programs[:_PATHS]]
-        slots = program.run(inputs)
-        if slots is None:
-            _refuse_unrepeatable()
-        return program, slots  # type: ignore[return-value]
-
-    def retrying(self, work: Callable[[], T]) -> T:
-        """Do work that inlines this function. A solver inside it may need a new transcript."""
-        try:
-            return work()
-        except NewPath:
-            self.source.find(self.source.last_inlined, afresh=True)
-            return work()
+class _Rehearsal(NamedTuple):
+    args: Sequence[Array]
+    program: Program
+    outcome: list[Any]  # the results and the changed state, as plain values
+    changed: set[Any]  # the places of that state
 
 
 class Callback(Function):
@@ -96,7 +41,13 @@ class Callback(Function):
 
     While it is `open`, new captures may turn up. Afterwards, the function can be called again
     only for the values that it captured then.
+
+    Attributes:
+        repeatable: False once a real call has differed from its program.
+        reuses_result: Each call returns the same array, with new numbers in it.
     """
+
+    state: CapturedState  # set when the solve turns out to be tracked
 
     def __init__(
         self, function: Callable[..., Sequence[Array]], count: int, watched: Collection[int]
@@ -104,9 +55,10 @@ class Callback(Function):
         super().__init__(self)
         self.function, self.count, self.watched = function, count, watched
         self.captures: list[Capture] = []
-        self.open = True
-        self.last_inlined: Sequence[Array] = ()
-        self._first: tuple[Sequence[Array], Program] | None = None
+        self.effects = Effects.NONE
+        self.open = self.repeatable = True
+        self.reuses_result = False
+        self._first: _Rehearsal | None = None
 
     def values(self) -> list[Array]:
         return [capture.value for capture in self.captures]
@@ -115,8 +67,25 @@ class Callback(Function):
         return [wrap(snapshot(capture.value), capture.node) for capture in self.captures]
 
     def inline(self, *inputs: Array) -> Sequence[Array]:
+        program, slots = self._inline(inputs)
+        return [slots[slot] for slot in program.outputs]
+
+    def rewrites(self, position: int) -> bool:
+        """Whether any path known so far changes that argument in place."""
+        return any(position in program.rewritten for _, program in self.programs)
+
+    def argument_after(self, position: int, *inputs: Array) -> Array:
+        """Like `inline`, for what the call leaves in that argument."""
+        program, slots = self._inline(inputs)
+        slot = program.rewritten.get(position)
+        return inputs[position] if slot is None else slots[slot]
+
+    def _inline(self, inputs: Sequence[Array]) -> tuple[Program, list[Array]]:
+        if not self.repeatable and any(map(is_watched, inputs)):
+            refuse_unrepeatable()
         self.last_inlined = [snapshot(numbers_of(x)) for x in inputs]
-        return self.find(self.last_inlined)[0].inline(inputs)
+        program, _ = self.find(self.last_inlined)
+        return program, program.inline(inputs)
 
     def _form(self, inputs: Sequence[Array]) -> Any:
         return [(getattr(x, "shape", ()), dtype_of(x)) for x in inputs[: self.count]]
@@ -125,32 +94,103 @@ class Callback(Function):
         args = [snapshot(x) for x in inputs[: self.count]]
         if not self.open:
             self._check_unchanged(inputs[self.count :])
-            return self._call(args), inputs
-        known = len(self.captures)
-        program = self._call(args)
-        if self._first is None or len(self.captures) > known:
-            # Only now is the work on the captured values seen from its start.
-            earlier, program = program, self._call(args)
-            if not self._agree(earlier, program, args):
-                _refuse_unrepeatable()
-            self._first = self._first or (args, program)
+        made = self._rehearse(args)
+        if self._first is None:  # chance, or a state that cannot be put back, shows the second time
+            earlier, made = made, self._rehearse(args)
+            if not self._agree(earlier.program, made.program, args):
+                refuse_unrepeatable()
+            self._first = made
+        if self.state.changed and self.effects < Effects.ACCUMULATE:
+            self.effects = Effects.OVERWRITE if self._overwrites(made) else Effects.ACCUMULATE
+        program = self._past_caches(made) if self.state.may_write else made.program
+        if self.open and self.effects is Effects.ACCUMULATE and self.state.hold_starts():
+            # Real calls start from other numbers, and will show that those make no difference.
+            self.programs.clear()
+            self._first = None
+            return self._transcribe(inputs)
         return program, [*args, *self.values()]
 
-    def _call(self, args: Sequence[Array]) -> Program:
-        transcriber = Transcriber(self.captures, self.watched, discovers=self.open)
+    def _rehearse(
+        self, args: Sequence[Array], before: Sequence[Array] = (), probing: bool = False
+    ) -> _Rehearsal:
+        """Transcribe a call. It may come after one with the arguments `before`.
+
+        When `probing`, those are the program's first inputs, and the changed state is among its
+        results. Otherwise they are constants.
+        """
+        transcriber = Transcriber(self.captures, () if probing else self.watched, self.open)
+        outcome: list[Any] = []
+        changed: set[Any] = set()
 
         def call(*tensors: Array) -> Sequence[Array]:
+            skip_outputs()
             if not self.open:
                 transcriber.pin_captures()
-            return self.function(*tensors)
+            earlier: Sequence[Array] = ()
+            if probing:
+                earlier = self.function(*tensors[: self.count])
+                transcriber.drop_guards()
+            elif before:
+                self.function(*[wrap(x.copy()) if type(x) is np.ndarray else x for x in before])
+            results = self.function(*tensors[-self.count :])
+            if earlier and np.may_share_memory(numbers_of(earlier[0]), numbers_of(results[0])):
+                self.reuses_result = True
+            changed.update(self.state.differing() if self.state.may_write else ())
+            kept = self.state.contents() if changed else []
+            outcome.extend(snapshot(numbers_of(x)) for x in (*results, *kept))
+            return [*results, *[x for x in kept if probing and type(x) is Tensor]]
 
-        return transcriber.transcribe(call, args)
+        # Once the solve is over, the compiler must not take these writes for the function's own.
+        with _paused() if self.effects and not self.open else nullcontext(), self.state.rewound():
+            program = transcriber.transcribe(
+                context.follow(call), [*before, *args] if probing else args
+            )
+        if transcriber.skipped_output:
+            self.effects = Effects.ACCUMULATE
+        return _Rehearsal(args, program, outcome, changed)
+
+    def _overwrites(self, new: _Rehearsal) -> bool:
+        """Whether a call on this path hides every trace of the call before, and the reverse."""
+        first = self._first or new
+        pairs = [(new, new)] if new is first else [(new, new), (first, new), (new, first)]
+        for earlier, later in pairs:
+            try:
+                both = self._rehearse(later.args, earlier.args, probing=True)
+            except Exception:  # SciPy may never make these two calls in a row
+                return False
+            inputs = [*earlier.args, *later.args, *self.values()]
+            if (
+                len(both.outcome) != len(later.outcome)
+                or not all(map(same, both.outcome, later.outcome))
+                or both.program.reads(inputs, range(self.count))
+            ):
+                return False
+        return True
+
+    def _past_caches(self, made: _Rehearsal) -> Program:
+        """A path that ends a small step away may be a cache's hit, which hides how the result was
+        computed. A call from there evicts the cache, and becomes part of the program."""
+        program = made.program
+        if not program.has_guards() or self.effects is Effects.OVERWRITE:
+            return program
+        beside = list(map(nudged, made.args))
+        try:
+            with np.errstate(all="ignore"):
+                if program.run([*beside, *self.values()]) is not None:
+                    return program
+                primed = self._rehearse(made.args, beside)
+        except Exception:  # that point is outside the function's domain
+            return program
+        if primed.changed <= made.changed:  # a hit would have stored less
+            return program
+        self.effects = Effects.ACCUMULATE
+        return primed.program
 
     def _check_unchanged(self, captured: Sequence[Array]) -> None:
         if self._first is None or not all(map(same, captured, self.values())):
             raise new_path()
-        args, first = self._first
-        again = self._call(args)
+        args, first = self._first[:2]
+        again = self._rehearse(args).program
         if not self._agree(first, again, args) or _used(first) - _used(again):
             raise new_path()
 
@@ -162,80 +202,28 @@ class Callback(Function):
         )
 
 
+def nudged(x: Array, sign: int = 1) -> Array:
+    """A point near `x` that differs from it in each entry, by more than a cache would overlook."""
+    if dtype_of(x).kind not in "fc":
+        return x
+    step = sign * 6e-4 * (abs(x) + (np.max(np.abs(x), initial=0) or 1))
+    return np.asarray(x + step, x.dtype) if type(x) is np.ndarray else type(x)(x + step)
+
+
+@contextmanager
+def _paused() -> Iterator[None]:
+    recorders = [each for each in context.recorders if each.recording and each.device is None]
+    try:
+        for recorder in recorders:
+            recorder.recording = False
+        yield
+    finally:
+        for recorder in recorders:
+            recorder.recording = True
+
+
 def _used(program: Program) -> set[int]:
     """The watched inputs that a program computes with."""
     slots = {slot for step in program.steps if step.primitive for slot in step.inputs}
     slots.update(program.outputs)
     return {i for i, slot in program.inputs.items() if slot in slots} - program.unwatched
-
-
-def _refuse_unrepeatable() -> None:
-    unsupported(
-        "A solver's callback that gives different results for the same arguments",
-        "Draw random numbers before the solve, and keep no state between calls.",
-    )
-
-
-class Derived(Function):
-    """A composition of ours that inlines `base`. Its inputs always have the same shapes."""
-
-    def __init__(self, base: Function, composition: Callable[..., Sequence[Array]]) -> None:
-        super().__init__(base.source)
-        self.composition = composition
-
-    def inline(self, *inputs: Array) -> Sequence[Array]:
-        return self.composition(*inputs)
-
-    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
-        def transcribe() -> Program:
-            program = Transcriber([], (), discovers=False).transcribe(self.composition, inputs)
-            program.unwatched.clear()
-            return program
-
-        return self.retrying(transcribe), inputs
-
-
-class Linearized:
-    """A call of `function`, recorded so that it can be differentiated by the `wanted` inputs."""
-
-    def __init__(
-        self, function: Callable[..., Any], inputs: Sequence[Array], wanted: Sequence[int]
-    ) -> None:
-        self._tape = GradientTape(persistent=True, watch_accessed_variables=False)
-        with self._tape:
-            self._sources = {i: self._tape._watch(duplicate(inputs[i])) for i in wanted}
-            self._targets = list(
-                function(*[self._sources.get(*item) for item in enumerate(inputs)])
-            )
-            self._targets = [duplicate(target) for target in self._targets]
-        self._tape._recording.stand_in = None
-        self.outputs = list(map(_released, self._targets))
-
-    def _pull(self, seeds: Sequence[Array], positions: Collection[int]) -> list[Array]:
-        with self._tape._answering():
-            return self._tape._pullback(self._targets, [self._sources[i] for i in positions], seeds)
-
-    def pull(self, cotangents: Sequence[Array], positions: Collection[int]) -> list[Array]:
-        """The gradients of those inputs."""
-        grads = self._pull(list(map(seed_for, self._targets, cotangents)), positions)
-        return list(map(_or_zeros, grads, [self._sources[i] for i in positions]))
-
-    def push(self, tangents: Sequence[Array]) -> list[Array]:
-        """The derivatives of the outputs along tangents of all the wanted inputs."""
-        shapes = [Unused(target.shape, target.dtype) for target in self._targets]
-        pushforward, recording = transposed(
-            lambda seeds: self._pull(seeds, self._sources), shapes, default_registry
-        )
-        try:
-            found = pushforward(list(map(seed_for, self._sources.values(), tangents)))
-        finally:
-            recording.close()
-        return list(map(_or_zeros, found, self._targets))
-
-
-def _or_zeros(value: Array | None, like: Tensor) -> Array:
-    return np.zeros(like.shape, like.dtype) if value is None else _released(value)
-
-
-def _released(value: Array) -> Array:
-    return value if is_tracked(value) else numbers_of(value)

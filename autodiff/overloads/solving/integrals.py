@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from autodiff.overloads.solving.callbacks import Derived, Function, Linearized, NewPath, confirm
+from autodiff.overloads.solving.functions import Derived, Function, Linearized, NewPath, confirm
 from autodiff.overloads.solving.jumps import can_jump, refuse_moving_jumps
-from autodiff.overloads.solving.transcriber import snapshot
+from autodiff.overloads.solving.transcriber import attaching
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
 from gradients.formulas import constant
@@ -19,7 +19,7 @@ from gradients.registry import register
 
 _SEPARATELY = 64  # up to this many components, each gets QUADPACK's care for singular ends
 
-_integral = Primitive("integral", lambda value, *operands, **_: snapshot(value), builtin=False)
+_integral = attaching("solver.integral")
 
 
 def as_integral(
@@ -33,7 +33,7 @@ def as_integral(
     return _integral(value, *limits, *parameters, integrand=integrand, options=options)
 
 
-@register("integral", unused_inputs=(0,), unused_outputs=(0,))
+@register("solver.integral", unused_inputs=(0,), unused_outputs=(0,))
 def integral_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     integrand, options = op.attrs["integrand"], op.attrs["options"]
     _, lower, upper, *parameters = op.inputs
@@ -112,8 +112,8 @@ def _gradient_integral(
     return np.True_, total.view(blank.dtype)
 
 
-_integrate_gradient = Primitive("integrate_gradient", _gradient_integral, builtin=False)
-constant("integrate_gradient")
+_integrate_gradient = Primitive("solver.integrate_gradient", _gradient_integral, builtin=False)
+constant("solver.integrate_gradient")
 
 
 def _integrate(

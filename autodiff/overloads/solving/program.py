@@ -1,7 +1,7 @@
 """One path through a callback, as a list of primitives that can be run again."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from gradients.primitive import Primitive
 from gradients.rules.indexing import add_at, setitem
 
 WRITES = (setitem, add_at)
+_MOVES = ("copy", "getitem", "as_strided", "reshape", "transpose")
 HELD = ("stop_gradient", "solver_call")
 
 
@@ -36,6 +37,7 @@ class Program:
         inputs: The slot of each input that is used, by position.
         inexact: The slots that hold floats or complex numbers.
         unwatched: The inputs that no tape watched, whose values may have left as plain numbers.
+        rewritten: For each argument that the callback changes in place, the slot of what it leaves.
     """
 
     slots: list[Array]
@@ -44,9 +46,10 @@ class Program:
     outputs: list[int]
     inexact: set[int]
     unwatched: set[int]
+    rewritten: dict[int, int]
 
     def __post_init__(self) -> None:
-        needed, kept = set(self.outputs), []
+        needed, kept = {*self.outputs, *self.rewritten.values()}, []
         for step in reversed(self.steps):
             if step.primitive is None or not needed.isdisjoint(step.outputs):
                 needed.update(step.inputs)
@@ -77,7 +80,7 @@ class Program:
         return slots
 
     def inline(self, inputs: Sequence[Array]) -> list[Array]:
-        """The results for inputs that take this path, recorded by whoever watches them."""
+        """The value of every slot for inputs that take this path, recorded by their watchers."""
         suspects = [position for position in self.unwatched if is_watched(inputs[position])]
         if suspects and self._loses_gradient(suspects):
             unsupported(
@@ -97,7 +100,40 @@ class Program:
                 result = primitive(*values, **attrs)
             for slot, part in zip(outputs, result if type(result) is tuple else (result,)):
                 slots[slot] = part
-        return [slots[slot] for slot in self.outputs]
+        return slots
+
+    def unpinned(self) -> "Program":
+        """Without the guards that hold an input to the very numbers that it had."""
+        given = set(self.inputs.values())
+        steps = [step for step in self.steps if step.primitive or step.inputs[0] not in given]
+        return replace(self, steps=steps)
+
+    def has_guards(self) -> bool:
+        return any(step.primitive is None for step in self.steps)
+
+    def reads(self, inputs: Sequence[Array], positions: Collection[int]) -> bool:
+        """Whether a result or a guard depends on those inputs. Overwritten entries do not."""
+        slots = self.run(inputs)
+        if slots is None:
+            return True
+        # Ones where an entry depends on them. Steps that only move entries also move these.
+        marks = {slot: _marked(slots[slot]) for i, slot in self.inputs.items() if i in positions}
+        for primitive, operands, attrs, outputs, _ in self.steps:
+            if marks.keys().isdisjoint(operands):
+                continue
+            if primitive is None:
+                return True
+            moved = 2 if primitive in WRITES else int(primitive.name in _MOVES)
+            if moved and marks.keys().isdisjoint(operands[moved:]):
+                data = [
+                    marks[i] if i in marks else np.zeros_like(slots[i]) for i in operands[:moved]
+                ]
+                found = primitive.function(*data, *[slots[i] for i in operands[moved:]], **attrs)
+                if np.any(found):
+                    marks[outputs[0]] = found
+            else:
+                marks.update({slot: _marked(slots[slot]) for slot in outputs})
+        return not marks.keys().isdisjoint(self.outputs)
 
     def dependents(self, positions: Collection[int]) -> set[int]:
         """The slots whose values change with those inputs, other than through a held value."""
@@ -118,8 +154,12 @@ class Program:
         )
 
 
+def _marked(like: Array) -> np.ndarray:
+    return np.full_like(like, 1 + 1j if np.iscomplexobj(like) else 1)
+
+
 def same(a: Array, b: Array) -> bool:
     """Equality in which a NaN equals a NaN."""
     if type(a) is np.ndarray or type(b) is np.ndarray:
-        return np.array_equal(a, b, equal_nan=True)
+        return np.array_equal(a, b, equal_nan=np.asarray(a).dtype.kind in "fc")
     return bool(a == b or (a != a and b != b))

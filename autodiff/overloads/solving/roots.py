@@ -8,17 +8,17 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from autodiff.overloads.solving.callbacks import Derived, Function, Linearized
-from autodiff.overloads.solving.transcriber import snapshot
+from autodiff.overloads.solving.functions import Derived, Function, Linearized
+from autodiff.overloads.solving.transcriber import attaching
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
 from autodiff.tape.context import mark_iteration
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array, ForwardOperation
-from gradients.primitive import Primitive
 from gradients.registry import register
 from gradients.rules.solves import solve
 
-_root = Primitive("root", lambda value, scale, *parameters, **_: snapshot(value), builtin=False)
+_root = attaching("solver.root")
 
 
 class Composed(NamedTuple):
@@ -36,13 +36,18 @@ def as_root(
     parameters: Sequence[Array],
     scale: Array,
     limits: Sequence[Array] = (),
+    doubtful: bool = False,
 ) -> Array:
     """`value`, which moves with the parameters so that `residual(value, *parameters)` stays zero.
 
     `scale` is a size for the unknowns, beside their own. Convergence is judged against both.
-    `limits` are the lower and upper bounds, if the solver had any.
+    If it is watched, it stands for a starting point, which only a root does not move with.
+    `limits` are the lower and upper bounds, if the solver had any. A `doubtful` solver may have
+    stopped before its tolerance was met.
     """
-    return _root(value, scale, *parameters, *limits, residual=residual, count=len(parameters))
+    tolerance = 1e-7 if doubtful and is_watched(scale) else 1e-3
+    attrs = {"residual": residual, "count": len(parameters), "tolerance": tolerance}
+    return _root(value, scale, *parameters, *limits, **attrs)
 
 
 def gradient_of(objective: Function) -> Function:
@@ -55,13 +60,13 @@ def gradient_of(objective: Function) -> Function:
     return Derived(objective, gradient)
 
 
-@register("root", unused_inputs=(0,))
+@register("solver.root", unused_inputs=(0,))
 def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     residual, count = op.attrs["residual"], op.attrs["count"]
     x, (_, scale, *others) = operand(op.outputs[0]), op.inputs
     parameters, limits = others[:count], others[count:]
-    moving = [i - 1 for i in range(2, len(op.inputs)) if i not in op.skip_input_indices]
-    wanted = [i for i in moving if i <= count]
+    moving = [i - 1 for i in range(1, len(op.inputs)) if i not in op.skip_input_indices]
+    wanted = [i for i in moving if 0 < i <= count]
 
     def gradients() -> list[Array]:
         call = Linearized(residual.inline, [x, *parameters], [0, *wanted])
@@ -72,7 +77,7 @@ def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
         else:
             weights, step = _solve_both_ways(call, value, grad)
         # One more Newton step tells whether this is a simple root at all.
-        if not np.all(np.abs(step) <= 1e-3 * (np.max(np.abs(x)) + scale) + 1e-7):
+        if not np.all(np.abs(step) <= op.attrs["tolerance"] * (np.max(np.abs(x)) + scale) + 1e-7):
             _refuse()
         if limits:  # a solver may stop short of the bound that holds it
             reached = np.ravel(x) - np.ravel(step)

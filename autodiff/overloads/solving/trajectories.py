@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import scipy
 
-from autodiff.overloads.solving.callbacks import Derived, Function, Linearized, NewPath, confirm
+from autodiff.overloads.solving.callbacks import nudged
+from autodiff.overloads.solving.functions import Derived, Function, Linearized, NewPath, confirm
 from autodiff.overloads.solving.jumps import can_jump, refuse_moving_jumps
-from autodiff.overloads.solving.transcriber import snapshot
+from autodiff.overloads.solving.program import same
+from autodiff.overloads.solving.transcriber import attaching
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
 from autodiff.tape.context import mark_iteration
@@ -29,13 +31,17 @@ _LOOSEST, _TIGHTEST = 1e-7, 1e-12
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """An equation `rates(t, y, *parameters)`, and how to solve it for a derivative."""
+    """An equation `rates(t, y, *parameters)`, and how to solve it for a derivative.
+
+    `edits`, with the same inputs, gives what a right-hand side that writes to `y` leaves there.
+    """
 
     rates: Function
     method: Any
     rtol: float
     atol: float
     max_step: float
+    edits: Function | None = None
 
     @classmethod
     def like(cls, rates: Function, method: Any, rtol: Any, atol: Any, max_step: float) -> "System":
@@ -68,7 +74,7 @@ def _solve_ivp(*args: Any, **options: Any) -> Any:
     return solution
 
 
-_trajectory = Primitive("trajectory", lambda value, *operands, **_: snapshot(value), builtin=False)
+_trajectory = attaching("solver.trajectory")
 
 
 def as_trajectory(
@@ -103,11 +109,11 @@ def _states(
     return np.True_, states
 
 
-_solve_states = Primitive("solve_states", _states, builtin=False)
-constant("solve_states")
+_solve_states = Primitive("solver.solve_states", _states, builtin=False)
+constant("solver.solve_states")
 
 
-@register("trajectory", unused_inputs=(0,))
+@register("solver.trajectory", unused_inputs=(0,))
 def trajectory_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     system, skipped = op.attrs["system"], op.skip_input_indices
     _, y0, t0, times, *parameters = op.inputs
@@ -164,6 +170,7 @@ def _solve_adjoint(
             if _farthest(t0, times) != t0:
                 forward = system.solve(y0, t0, _farthest(t0, times), parameters)
                 _check_continuous(system.rates, forward, parameters, [1, *wanted])
+                _check_edits(system, forward, parameters)
 
                 def rates(t: float, values: np.ndarray) -> np.ndarray:
                     weights = values.view(state.dtype)[: y0.size]
@@ -188,6 +195,30 @@ def _check_continuous(
     if can_jump(rates, moving):
         inputs_at = lambda t: (np.float64(t), forward.sol(t), *parameters)
         refuse_moving_jumps(rates, inputs_at, forward.t, moving)
+
+
+def boundary_of(edits: Function, t: float, y: np.ndarray, parameters: Sequence[Array]) -> Array:
+    """Which entries of `y` the right-hand side overwrites, whatever they hold."""
+    up, down = (edits(np.float64(t), z, *parameters)[0] != z for z in (nudged(y), nudged(y, -1)))
+    return up & down
+
+
+def _check_edits(system: System, forward: Any, parameters: Sequence[Array]) -> None:
+    """Solvers go on from an edited `y` after some calls and not after others. That changes
+    nothing only if the same entries are always overwritten, and never read."""
+    if system.edits is None:
+        return
+    boundary = boundary_of(system.edits, forward.t[0], forward.y[:, 0].copy(), parameters)
+    slack = 1e3 * (system.atol + system.rtol * np.max(np.abs(forward.y), axis=1))
+    for t, y in zip(forward.t, forward.y.T):
+        left, other = (
+            system.edits(t, z, *parameters)[0] for z in (y.copy(), np.where(boundary, nudged(y), y))
+        )
+        if np.any((np.abs(left - y) > slack) & ~boundary) or not same(left, other):
+            unsupported(
+                "A right-hand side that changes `y` in place, other than to set boundary values,",
+                "Change a copy of `y`: what a solver makes of the change depends on its steps.",
+            )
 
 
 def _run_backward(
@@ -243,10 +274,10 @@ def _stretches(steps: np.ndarray, times: np.ndarray) -> Iterator[tuple[float, fl
         yield sign * high, sign * low, lengths[first : np.searchsorted(sign * steps, high)].max()
 
 
-_adjoint = Primitive("adjoint_trajectory", _solve_adjoint, builtin=False)
+_adjoint = Primitive("solver.adjoint_trajectory", _solve_adjoint, builtin=False)
 
 
-@register("adjoint_trajectory", unused_outputs=ALL)
+@register("solver.adjoint_trajectory", unused_outputs=ALL)
 def adjoint_trajectory_grad(
     op: ForwardOperation, _: Array, along_y0: Array, *directions: Array
 ) -> list[Array]:
@@ -262,7 +293,7 @@ def adjoint_trajectory_grad(
 
     # Radau and BDF take differences too small to resolve a tangent that starts at zero.
     method = system.method if system.method in _EXPLICIT or y0.dtype.kind == "c" else "LSODA"
-    tangent = replace(system, rates=Derived(system.rates, with_tangent), method=method)
+    tangent = replace(system, rates=Derived(system.rates, with_tangent), method=method, edits=None)
 
     def product(y0: Array, t0: Array, times: Array, grad: Array, *inputs: Array) -> list[Array]:
         start = np.concatenate([y0, along_y0])

@@ -7,11 +7,12 @@ import numpy as np
 
 from autodiff.overloads.solving.program import WRITES, Program, Step
 from autodiff.overloads.table import unsupported
-from autodiff.tape.context import Monitor, context, enter, leave, selecting
+from autodiff.tape.context import context, enter, leave, selecting
 from autodiff.tape.forward import unpack
+from autodiff.tape.listeners import Listener
 from autodiff.tape.node import Node, Recorder, merge
 from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import dtype_of, wrap
+from autodiff.tape.tensor import dtype_of, node_of, wrap
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.regions import memory_order
@@ -45,7 +46,7 @@ class _NoTracer:
     assign = cut = effect = retrace = uses_rules = staticmethod(_ignore)
 
 
-class Transcriber(Recorder, Monitor):
+class Transcriber(Recorder, Listener):
     """Records one call. It stands in for the compiler's tracer, so nothing takes a shortcut that
     holds only for the present numbers.
 
@@ -68,8 +69,8 @@ class Transcriber(Recorder, Monitor):
         self.steps: list[Step] = []
         self.arguments: list[tuple[Node, Array]] = []
         self.variables: dict[Node, int] = {}
-        self.unseen: set[Node] = set()  # made by operations that only the tapes were told of
         self.overwritten: Array = None
+        self.skipped_output = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.outer, name)
@@ -83,25 +84,30 @@ class Transcriber(Recorder, Monitor):
             self.arguments.append((node, value))
             self.inputs[position] = self._new_slot(node)
         known = [capture.node for capture in self.found]
-        for capture in self.found:
-            capture.node.tapes += (self, watcher) if capture.watched else (self,)
-        tracer, context.tracer = context.tracer, self
-        if tracer in selecting:
-            selecting.append(self)
-        for recorder in (self, watcher):
-            recorder.recording = True
-            enter(recorder)
+        tensors = [wrap(snapshot(value), node) for node, value in self.arguments]
+        tracer = context.tracer
         try:
+            for capture in self.found:
+                capture.node.tapes += (self, watcher) if capture.watched else (self,)
+            context.tracer = self
+            if tracer in selecting:
+                selecting.append(self)
+            for recorder in (self, watcher):
+                recorder.recording = True
+                enter(recorder)
             with self:
-                results = function(*[wrap(value, node) for node, value in self.arguments])
-                nodes, values, _ = unpack(results)
+                nodes, values, _ = unpack(function(*tensors))
                 outputs = list(map(self._slot, nodes, values))
+                rewritten = {
+                    position: self._slot(node_of(tensor), tensor._plain)
+                    for position, tensor in enumerate(tensors)
+                    if node_of(tensor) is not self.arguments[position][0]
+                }
             if watcher.refusal is not None:
                 raise watcher.refusal
         finally:
-            context.tracer, self.recording = tracer, False
-            if self in selecting:
-                selecting.remove(self)
+            # After these, a node that still names either recorder comes to no harm.
+            context.tracer, self.recording, watcher.recording = tracer, False, False
             watcher.close()
             leave(watcher)
             leave(self)
@@ -111,7 +117,12 @@ class Transcriber(Recorder, Monitor):
         count = len(args)
         watched_inputs = {count + i for i, capture in enumerate(self.found) if capture.watched}
         unwatched = set(self.inputs) - watched_inputs - set(self.watched)
-        return Program(self.slots, self.inputs, self.steps, outputs, self.inexact, unwatched)
+        return Program(
+            self.slots, self.inputs, self.steps, outputs, self.inexact, unwatched, rewritten
+        )
+
+    def drop_guards(self) -> None:
+        self.steps[:] = [step for step in self.steps if step.primitive is not None]
 
     def _disown(self) -> None:
         """What the function kept of this call belongs to no solution, so using it is refused."""
@@ -204,21 +215,18 @@ class Transcriber(Recorder, Monitor):
     def has_read(self, variable: Any, node: Node) -> None:
         self.variables[node] = id(variable)
 
+    def hear(self, tapes: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
+        """Join in the work on values from outside, which is how captures are discovered."""
+        if self.discovers and self not in tapes and any(tape in self.outside for tape in tapes):
+            return (*tapes, self)
+        return tapes
+
     def forward(self, op: ForwardOperation, values: Sequence[Any], results: Sequence[Any]) -> None:
-        """Notice what only the tapes see: work on captured values alone, and linked results."""
-        operands = [
-            (node, value)
-            for position, (node, value) in enumerate(zip(op.inputs, values))
-            if position not in op.skip_input_indices
-        ]
-        if self not in op.outputs[0].tapes:
-            for node, value in operands:
-                if node not in self.unseen and value is not None:
-                    self._capture(node, value)
-            self.unseen.update(op.outputs)
-        elif op.outputs[0] in self.slot_of and self._is_link(op):
-            ruleless = Primitive(f"{op.op_name} in a solver's callback", _first, builtin=False)
-            sources = [self.slot_of[node] for node, _ in operands if node in self.slot_of]
+        """Notice linked results, which only the tapes are told of."""
+        if op.outputs[0] in self.slot_of and self._is_link(op):
+            operands = [x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices]
+            ruleless = attaching(f"{op.op_name} in a solver's callback")
+            sources = [self.slot_of[node] for node in operands if node in self.slot_of]
             for node in op.outputs:
                 slots = (self.slot_of[node], *sources)
                 self.steps.append(Step(ruleless, slots, {}, (self._new_slot(node),)))
@@ -239,7 +247,12 @@ class Transcriber(Recorder, Monitor):
             self.observe(capture.node, capture.value)
 
 
-def _first(value: Array, *sources: Array) -> Array:
+def attaching(name: str) -> Primitive:
+    """A primitive that copies its first operand, and so gives it the derivative of a rule."""
+    return Primitive(name, _first, builtin=False)
+
+
+def _first(value: Array, *sources: Array, **attrs: Any) -> Array:
     return snapshot(value)
 
 

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import integrate, interpolate
 
-from autodiff.overloads.solving.calls import UserFunction, by_product, note_effect, solve
+from autodiff.overloads.solving.calls import by_product, solve
 from autodiff.overloads.solving.roots import Composed, as_root
+from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, operand
+from autodiff.tape.context import context
 from autodiff.tape.linking import detached
 from gradients.operation import Array
 
@@ -38,10 +40,11 @@ def solve_bvp(
     slope = UserFunction(fun, count=count, watched=range(count))
     ends = UserFunction(bc, count=count, watched=range(count))
     jacobians = (
-        fun_jac and UserFunction(fun_jac, count=count, several=p is not None),
-        bc_jac and UserFunction(bc_jac, count=count, several=True),
+        fun_jac and UserFunction(fun_jac, count=count, watched=None, several=p is not None),
+        bc_jac and UserFunction(bc_jac, count=count, watched=None, several=True),
     )
-    note_effect("solve_bvp", verbose or None)
+    if verbose and context.tracer is not None:
+        context.tracer.effect("solve_bvp reports its progress")
     result, tracked = solve(
         _without_spline, slope, ends, x, y, p, S, *jacobians, tol, max_nodes, verbose, bc_tol
     )
@@ -54,7 +57,8 @@ def solve_bvp(
         # SciPy stops within about `tol` of the root, and `as_root` allows a thousandth of this.
         scale = 1e3 * tol * (1 + np.max(np.abs(result.y))) * result.success
         result.y, result.p = _collocated(slope, ends, mesh, result.y, result.p, scale)
-        result.x, result.yp = mesh, operand(slope(*(mesh, result.y, result.p)[:count]))
+        inputs = *(mesh, result.y, result.p)[:count], *slope.callback.tensors()
+        result.x, result.yp = mesh, operand(slope.callback.inline(*inputs)[0])
         result.rms_residuals = by_product("solve_bvp's residuals", result.rms_residuals, result.y)
     result.sol = followed(interpolate.CubicHermiteSpline)(result.x, result.y, result.yp, axis=1)
     return result

@@ -2,19 +2,25 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
-from autodiff.overloads.solving.callbacks import Derived, Function
-from autodiff.overloads.solving.calls import UserFunction, solve
+from autodiff.overloads.scipy.linalg.arguments import with_slope_of
+from autodiff.overloads.solving.callbacks import Callback
+from autodiff.overloads.solving.calls import solve
+from autodiff.overloads.solving.functions import Derived
+from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.roots import as_root
-from autodiff.overloads.solving.trajectories import System, as_trajectory, trajectory
+from autodiff.overloads.solving.runs import UserFunction
+from autodiff.overloads.solving.trajectories import System, as_trajectory, boundary_of, trajectory
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, inexact, operand, peek, setting
-from autodiff.tape.tensor import is_watched
+from autodiff.tape.indexing import assign
+from autodiff.tape.linking import detached
+from autodiff.tape.tensor import is_watched, kind_of, numbers_of
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 
@@ -24,13 +30,24 @@ def _state(y0: Any) -> Array:
     return cast(y0, np.result_type(y0.dtype, float))
 
 
-def _rates(callback: Function, time_first: bool = True, column: bool = False) -> Function:
+def _system(callback: Callback, time_first: bool, column: bool, *options: Any) -> System:
+    """The equation, with the time first and a flat state. `options` are those of `System.like`."""
+
+    def ordered(t: Array, y: Array) -> tuple[Array, Array]:
+        y = y[:, None] if column else y
+        return (t, y) if time_first else (y, t)
+
     def rates(t: Array, y: Array, *parameters: Array) -> list[Array]:
-        given = y[:, None] if column else y
-        (found,) = callback.inline(*((t, given) if time_first else (given, t)), *parameters)
+        (found,) = callback.inline(*ordered(t, y), *parameters)
         return [cast(np.broadcast_to(np.ravel(found), y.shape), y.dtype)]
 
-    return Derived(callback, rates)
+    def edits(t: Array, y: Array, *parameters: Array) -> list[Array]:
+        return [np.ravel(callback.argument_after(int(time_first), *ordered(t, y), *parameters))]
+
+    system = System.like(Derived(callback, rates), *options)
+    if callback.rewrites(int(time_first)):
+        return replace(system, edits=Derived(callback, edits))
+    return system
 
 
 @overload(integrate.odeint, always=True)
@@ -38,19 +55,22 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(integrate.odeint).bind(*args, **kwargs)
     call.apply_defaults()
     given = call.arguments
-    extra, time_first = given.pop("args"), given["tfirst"]
-    for name in ("func", "Dfun"):
-        if given[name] is not None:
-            given[name] = UserFunction(given[name], extra, count=2, watched=[int(time_first)])
-    result, tracked = solve(integrate.odeint, **given)
+    extra, time_first = given.pop("args"), bool(given["tfirst"])
+    y0, times = _state(given["y0"]), as_array(given["t"], float)
+    # On an empty span SciPy never calls the function, but the derivative by the times will.
+    start = (times[0], y0)[:: 1 if time_first else -1] if is_watched(times) else ()
+    function = UserFunction(given["func"], extra, count=2, watched=[time_first], sample=start)
+    if given["Dfun"] is not None:
+        given["Dfun"] = UserFunction(given["Dfun"], extra, count=2, watched=None)
+    result, tracked = solve(integrate.odeint, **{**given, "func": function})
     if not tracked:
         return result
     states, *info = result if given["full_output"] else (result,)
-    callback, times = given["func"].callback, as_array(given["t"], float)
     rtol, atol = (1.49012e-8 if given[n] is None else peek(given[n]) for n in ("rtol", "atol"))
-    max_step = peek(given["hmax"]) or np.inf
-    system = System.like(_rates(callback, time_first), "LSODA", rtol, atol, max_step)
-    states = as_trajectory(states, system, _state(given["y0"]), times[0], times, callback.tensors())
+    options = "LSODA", rtol, atol, peek(given["hmax"]) or np.inf
+    system = _system(function.callback, time_first, False, *options)
+    problem = _Problem(system, y0, times[0], function.callback.tensors())
+    states = problem.through(states, times, copied_start=True)
     return (states, *info) if info else states
 
 
@@ -61,14 +81,43 @@ class _Problem:
     t0: Array
     parameters: Sequence[Array]
 
-    def through(self, states: Array, times: Array) -> Array:
-        return as_trajectory(states, self.system, self.y0, self.t0, times, self.parameters)
+    def through(self, states: Array, times: Array, copied_start: bool = False) -> Array:
+        """SciPy's `states` with their derivatives. With `copied_start`, the first row is `y0` as
+        it was before the right-hand side could write to it."""
+        states = as_trajectory(states, self.system, self.y0, self.t0, times, self.parameters)
+        if self.system.edits is None:
+            return states
+        plain = list(map(numbers_of, (self.t0, self.y0, *self.parameters)))
+        boundary = boundary_of(self.system.edits, plain[0], plain[1], plain[2:])
+        if not boundary.any():
+            return states
+        # A boundary value that the solver took over moves as the value that was written.
+        first = int(copied_start)
+        rows = [self.edited(t, y) for t, y in zip(times[first:], states[first:])]
+        written, later = np.reshape(operand(rows), states[first:].shape), states[first:]
+        taken = np.abs(detached(written - later)) <= 1e-9 * np.abs(detached(later)) + 1e-14
+        unknown = without_gradient(
+            later,
+            "The result depends on an entry of the solution that the right-hand side overwrites, "
+            "and that the solver has changed since.",
+            "Give that entry a rate of zero, or set it again in the result.",
+        )
+        edge = np.where(taken, with_slope_of(detached(later), written), unknown)
+        return np.concatenate([states[:first], np.where(boundary, edge, later)])
+
+    def edited(self, t: Array, y: Array) -> Array:
+        """`y` as the right-hand side leaves it."""
+        edits = self.system.edits
+        return (
+            y if edits is None else edits.retrying(lambda: edits.inline(t, y, *self.parameters))[0]
+        )
 
     def event_time(self, time: Array, event: UserFunction) -> Array:
         count = len(self.parameters)
 
         def residual(t: Array, y0: Array, t0: Array, *inputs: Array) -> Sequence[Array]:
             (y,) = trajectory(self.system, y0, t0, np.reshape(t, 1), inputs[:count])
+            y = replace(self, parameters=inputs[:count]).edited(t, y)
             return event.callback.inline(t, y, *inputs[count:])
 
         inputs = [self.y0, self.t0, *self.parameters, *event.callback.tensors()]
@@ -82,6 +131,9 @@ class DenseOutput:
         self._solution, self._problem = solution, problem
         self.ts, self.n_segments = solution.ts, solution.n_segments
         self.t_min, self.t_max = (problem.t0, end) if solution.ascending else (end, problem.t0)
+
+    def _unlifted(self) -> Any:
+        return self._solution
 
     def __call__(self, t: Any) -> Array:
         t, solution = as_array(t, float), self._solution
@@ -108,30 +160,41 @@ def solve_ivp(
     args: Any = None,
     **options: Any,
 ) -> Any:
-    def callback_of(function: Any) -> UserFunction:
-        return UserFunction(function, () if args is None else args, count=2, watched=[1])
+    def callback_of(function: Any, watched: Any = (1,)) -> UserFunction:
+        return UserFunction(function, () if args is None else args, count=2, watched=watched)
 
     rates = callback_of(fun)
     if events is not None:
         events = [callback_of(event) for event in ([events] if callable(events) else events)]
     if callable(options.get("jac")):
-        options["jac"] = callback_of(options["jac"])
+        options["jac"] = callback_of(options["jac"], None)
+    own = y0.copy() if type(y0) is np.ndarray else y0  # the right-hand side may write to it
     result, tracked = solve(
-        integrate.solve_ivp, rates, t_span, y0, method, t_eval, dense_output, events, vectorized,
+        integrate.solve_ivp, rates, t_span, own, method, t_eval, dense_output, events, vectorized,
         **options,
     )  # fmt: skip
+    shares_start = kind_of(y0) is np.ndarray and y0.dtype in (float, complex)
+    if not tracked and shares_start and own is not y0 and own.tobytes() != y0.tobytes():
+        y0[...] = own
     if not tracked:
         return result
 
-    system = System.like(
-        _rates(rates.callback, column=vectorized),
+    if any(event.callback.rewrites(1) for event in events or ()):
+        unsupported("An event that changes `y` in place", "Change a copy of `y`.")
+    system = _system(
+        rates.callback,
+        True,
+        vectorized,
         setting(method),
         peek(options.get("rtol", 1e-3)),
         peek(options.get("atol", 1e-6)),
         peek(options.get("max_step", np.inf)),
     )
     start, end = (cast(inexact(t), np.dtype(float)) for t in t_span)
-    problem = _Problem(system, _state(y0), start, rates.callback.tensors())
+    state = _state(y0) if system.edits is None else np.copy(_state(y0))
+    problem = _Problem(system, state, start, rates.callback.tensors())
+    if system.edits is not None and shares_start and system.method != "LSODA":
+        assign(y0, ..., problem.edited(start, state))
     for i, event in enumerate(events or ()):
         if len(result.t_events[i]):
             found = result.t_events[i]
@@ -141,7 +204,8 @@ def solve_ivp(
         end = _terminal_time(events, result.t_events)
     if len(result.t):
         result.t = _times(result, t_eval, start, end)
-        result.y = problem.through(result.y.T, cast(result.t, np.dtype(float))).T
+        copied_start = system.method == "LSODA" and t_eval is None
+        result.y = problem.through(result.y.T, cast(result.t, np.dtype(float)), copied_start).T
     if dense_output:
         result.sol = DenseOutput(result.sol, problem, end)
     return result

@@ -1,15 +1,16 @@
 """Adaptive quadrature. Rules on samples, such as `simpson`, are followed."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy import LowLevelCallable, integrate
 
 from autodiff.overloads.arguments import Holds, scan
-from autodiff.overloads.solving.calls import UserFunction, solve
+from autodiff.overloads.solving.calls import solve
 from autodiff.overloads.solving.integrals import as_integral
+from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, peek, setting
 from autodiff.tape.tensor import is_watched
@@ -48,25 +49,30 @@ def quad(
             "scipy.integrate.quad with a weight, by its limits,",
             "Multiply the weight into the integrand.",
         )
-    integrand = UserFunction(func, _as_tuple(args), watched=())
+    integrand = UserFunction(func, _as_tuple(args), watched=(), sample=_ends(a, b))
     options = {"limit": limit, "points": peek(points), **weighting}
-    solver = _quad_by_limits if is_watched(a) or is_watched(b) else integrate.quad
     result, tracked = solve(
-        solver, integrand, a, b, (), full_output, epsabs, epsrel,
+        integrate.quad, integrand, a, b, (), full_output, epsabs, epsrel,
         wopts=wopts, complex_func=complex_func, **options,
     )  # fmt: skip
     if not tracked:
         return result
     options.update(limit=max(limit, 200), epsrel=np.clip(setting(epsrel), 1e-13, 1.49e-8))
     options = {name: value for name, value in options.items() if value is not None}
+    if complex_func and _sorts_complex_limits() and b < a:
+        a, b = b, a
     return _attached(result[0], integrand, a, b, options), *result[1:]
 
 
-def _quad_by_limits(function: Any, a: float, b: float, *args: Any, **options: Any) -> Any:
-    if a == b:  # SciPy never calls the integrand, but the derivative will
-        with np.errstate(all="ignore"), suppress(ArithmeticError, ValueError):
-            function(np.float64(a))
-    return integrate.quad(function, a, b, *args, **options)
+def _ends(a: Array, b: Array) -> Sequence[Array]:
+    """Between equal limits SciPy never calls the integrand, but the derivative by them will."""
+    return [inexact(a)] if is_watched(a) or is_watched(b) else []
+
+
+@cache
+def _sorts_complex_limits() -> bool:
+    """Whether this SciPy integrates a complex function upward, whichever limit comes first."""
+    return integrate.quad(lambda x: 1 + 0j, 1, 0, complex_func=True)[0].real > 0
 
 
 def _attached(value: Array, integrand: UserFunction, a: Array, b: Array, options: Any) -> Array:
@@ -79,7 +85,8 @@ def quad_vec(f: Any, a: Array, b: Array, *rest: Any, args: Any = (), **options: 
     names = "epsabs epsrel norm cache_size limit workers points quadrature full_output".split()  # noqa: SIM905
     options.update(zip(names, rest), workers=1)
     options["points"] = peek(options.get("points"))
-    integrand = UserFunction(f, _as_tuple(args), watched=())
+    extra = _as_tuple(args) if isinstance(args, np.ndarray) or peek(args) else ()
+    integrand = UserFunction(f, extra, watched=(), sample=_ends(a, b))
     result, tracked = solve(integrate.quad_vec, integrand, a, b, **options)
     if not tracked:
         return result

@@ -1,5 +1,6 @@
 """Minimisers. An optimum is a root of the gradient, in the unknowns that no bound holds."""
 
+import copy
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,20 +9,25 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.optimize.roots import (
     arguments_of,
     half_squares,
+    has_budget,
     mark_by_products,
+    result_at,
     settled,
     size_of,
+    with_value,
     wrap_functions,
 )
-from autodiff.overloads.solving.callbacks import Derived, Function
-from autodiff.overloads.solving.calls import UserFunction, by_product, note_effect, solve
+from autodiff.overloads.solving.calls import by_product, solve
+from autodiff.overloads.solving.functions import Derived, Function
 from autodiff.overloads.solving.roots import as_root, gradient_of
+from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, operand, peek, setting
+from autodiff.tape.linking import detached
+from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 
 _LOSSES: dict[str, Callable[[Array], Array]] = {
@@ -31,11 +37,6 @@ _LOSSES: dict[str, Callable[[Array], Array]] = {
     "cauchy": np.log1p,
     "arctan": np.arctan,
 }
-
-
-def _with_value(value: Array, formula: Array) -> Array:
-    """SciPy's `value`, with the derivative of `formula`, which is the same number."""
-    return with_slope_of(value, np.reshape(operand(formula), np.shape(value))[()])
 
 
 def _interior(x: Array, limits: Sequence[Array]) -> Sequence[Array]:
@@ -59,47 +60,70 @@ def _ends(bounds: Any) -> Sequence[Array]:
     return [] if bounds is None else [inexact(end) for end in bounds]
 
 
-def _optimum(x: Array, function: UserFunction, scale: Array, limits: Sequence[Array]) -> Any:
-    """The place with its derivative, and the callback's result there."""
-    return settled(x, function, scale, gradient_of(function.callback), _interior(x, limits))
+def _start(limits: Sequence[Any], doubtful: bool, *starts: Any) -> Array:
+    """The scale for `as_root`. A bound may hold the optimum, where no slope vanishes, so the
+    solver's word is then taken that the optimum does not move with the start."""
+    return detached(size_of(*starts)) if len(limits) and not doubtful else size_of(*starts)
+
+
+def _optimum(
+    x: Array, function: UserFunction, limits: Sequence[Array], doubtful: bool, *starts: Any
+) -> Array:
+    scale, residual = _start(limits, doubtful, *starts), gradient_of(function.callback)
+    return settled(x, function, scale, residual, _interior(x, limits), doubtful)
 
 
 @overload(optimize.minimize, always=True)
 def minimize(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.minimize, args, kwargs)
     function = wrap_functions(given, ["fun", "jac", "hess", "hessp"], given.get("jac") is True)
-    constraints = given.get("constraints")
-    if constraints:
-        given["constraints"] = _wrap_constraints(constraints)
-    result, tracked = solve(optimize.minimize, **given)
+    constraints = given.pop("constraints", None) or ()
+    listed = constraints if isinstance(constraints, list | tuple) else [constraints]
+    callbacks = list(map(_callbacks_of, listed))
+    result, tracked = solve(partial(_minimize, listed), callbacks, **given)
     if not tracked:
         return result
-    note_effect("scipy.optimize.minimize", given.get("callback"))
-    if constraints:
-        _refuse_constraints(function, given["constraints"])
-    x, value = _optimum(result.x, function, size_of(given["x0"]), _limits(given.get("bounds")))
-    result.x, result.fun = x, _with_value(result.fun, value[0] if function.several else value)
-    mark_by_products(result, "minimize", x)
+    start, limits = given["x0"], _limits(given.get("bounds"))
+    if listed:
+        functions = [function, *[each["fun"] for each in callbacks if each]]
+        watched = [capture.watched for each in functions for capture in each.callback.captures]
+        if any(watched) or (not result.success and is_watched(operand(start))):
+            unsupported(
+                "scipy.optimize.minimize with constraints",
+                "Eliminate the constraints, or solve the conditions of optimality with a root "
+                "finder.",
+            )
+        start = detached(operand(start))
+    result.x = _optimum(result.x, function, limits, not result.success, start)
+    result.fun = result_at(result.x, function, result.fun)
+    mark_by_products(result, "minimize", result.x)
     return result
 
 
-def _wrap_constraints(constraints: Any) -> list[Any]:
-    listed = constraints if isinstance(constraints, list | tuple) else [constraints]
-    wrapped = [dict(each) if isinstance(each, dict) else each for each in listed]
-    for each in wrapped:
-        if isinstance(each, dict):
-            each["args"] = tuple(each.get("args", ()))
-            wrap_functions(each, ["fun", "jac"])
-    return wrapped
+def _callbacks_of(constraint: Any) -> dict[str, Any]:
+    if isinstance(constraint, optimize.NonlinearConstraint):
+        constraint = vars(constraint)
+    elif not isinstance(constraint, dict):
+        return {}
+    if "fun" not in constraint:
+        return {}  # SciPy raises its own error
+    args = tuple(constraint.get("args", ()))
+    found = {"fun": UserFunction(constraint["fun"], args)}
+    for name, count in (("jac", 1), ("hess", 2)):
+        if callable(constraint.get(name)):
+            found[name] = UserFunction(constraint[name], args, count=count, watched=None)
+    return found
 
 
-def _refuse_constraints(function: UserFunction, constraints: list[Any]) -> None:
-    functions = [function, *[each["fun"] for each in constraints if isinstance(each, dict)]]
-    if any(capture.watched for each in functions for capture in each.callback.captures):
-        unsupported(
-            "scipy.optimize.minimize with constraints",
-            "Eliminate the constraints, or solve the conditions of optimality with a root finder.",
-        )
+def _minimize(constraints: Sequence[Any], callbacks: Sequence[Any], /, **given: Any) -> Any:
+    def bound(constraint: Any, functions: dict[str, Any]) -> Any:
+        if isinstance(constraint, dict):
+            return {**constraint, **functions, "args": ()}
+        constraint = copy.copy(constraint)
+        vars(constraint).update(functions)
+        return constraint
+
+    return optimize.minimize(constraints=list(map(bound, constraints, callbacks)), **given)
 
 
 @overload(optimize.minimize_scalar, always=True)
@@ -108,31 +132,31 @@ def minimize_scalar(*args: Any, **kwargs: Any) -> Any:
     function = wrap_functions(given, ["fun"])
     result, tracked = solve(optimize.minimize_scalar, **given)
     if tracked:
-        scale = size_of(given.get("bracket"), given.get("bounds"), 1e-3)
-        result.x, value = _optimum(result.x, function, scale, _ends(given.get("bounds")))
-        result.fun = _with_value(result.fun, value)
+        starts = given.get("bracket"), given.get("bounds"), 1e-3
+        limits = _ends(given.get("bounds"))
+        result.x = _optimum(result.x, function, limits, not result.success, *starts)
+        result.fun = result_at(result.x, function, result.fun)
     return result
 
 
 def _fmin(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The older minimisers, which return a place, or a tuple that starts with place and value."""
     given = arguments_of(solver, args, kwargs)
-    function = wrap_functions(given, ["f" if "f" in given else "func", "fprime"])
+    function = wrap_functions(given, ["f" if "f" in given else "func", "fprime"], spreads=True)
     result, tracked = solve(solver, **given)
     if not tracked:
         return result
     name = f"scipy.optimize.{solver.__name__}"
-    note_effect(name, given.get("callback"))
     if given.get("retall"):
         unsupported(f"{name} with retall", "Leave retall out.")
     x, *info = result if given.get("full_output") else (result,)
-    scale = size_of(1e-3, *map(given.get, ("x0", "x1", "x2", "brack")))
+    starts = 1e-3, *map(given.get, ("x0", "x1", "x2", "brack"))
     limits = _ends((given["x1"], given["x2"]) if solver is optimize.fminbound else None)
-    x, value = _optimum(x, function, scale, limits)
+    x = _optimum(x, function, limits, False, *starts)
     if not info:
         return x
     estimates = [by_product(f"an estimate of {name}", part, x) for part in info[1:]]
-    return x, _with_value(info[0], value), *estimates
+    return x, result_at(x, function, info[0]), *estimates
 
 
 for _name in ("fminbound", "brent", "golden", "fmin", "fmin_powell", "fmin_cg", "fmin_bfgs"):
@@ -142,17 +166,16 @@ for _name in ("fminbound", "brent", "golden", "fmin", "fmin_powell", "fmin_cg", 
 
 @overload(optimize.fmin_l_bfgs_b, always=True)
 def fmin_l_bfgs_b(*args: Any, **kwargs: Any) -> Any:
-    name = "scipy.optimize.fmin_l_bfgs_b"
     given = arguments_of(optimize.fmin_l_bfgs_b, args, kwargs)
     with_slope = given.get("fprime") is None and not given.get("approx_grad")
-    function = wrap_functions(given, ["func", "fprime"], with_slope)
+    function = wrap_functions(given, ["func", "fprime"], with_slope, spreads=True)
     result, tracked = solve(optimize.fmin_l_bfgs_b, **given)
     if not tracked:
         return result
-    note_effect(name, given.get("callback"))
-    x, value = _optimum(result[0], function, size_of(given["x0"]), _limits(given.get("bounds")))
+    doubtful = bool(result[2]["warnflag"] != 0)
+    x = _optimum(result[0], function, _limits(given.get("bounds")), doubtful, given["x0"])
     mark_by_products(result[2], "fmin_l_bfgs_b", x)
-    return x, _with_value(result[1], value[0] if with_slope else value), result[2]
+    return x, result_at(x, function, result[1]), result[2]
 
 
 def _cost(residuals: Array, loss: Any, scale: float) -> Array:
@@ -169,18 +192,17 @@ def _optimality(residuals: Function, given: dict[str, Any]) -> Function:
 @overload(optimize.least_squares, always=True)
 def least_squares(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.least_squares, args, kwargs)
-    given["args"] = tuple(given.get("args", ()))
-    function = wrap_functions(given, ["fun", "jac"])
+    function = wrap_functions(given, ["fun", "jac"], spreads=True)
     result, tracked = solve(optimize.least_squares, **given)
     if not tracked:
         return result
-    note_effect("scipy.optimize.least_squares", given.get("callback"))
     residual = _optimality(function.callback, given)
     limits = _interior(result.x, _ends(given.get("bounds")))
-    x, value = settled(result.x, function, size_of(given["x0"]), residual, limits)
-    result.x, result.fun = x, _with_value(result.fun, value)
+    scale = _start(limits, not result.success, given["x0"])
+    x = settled(result.x, function, scale, residual, limits, not result.success)
+    result.x, result.fun = x, result_at(x, function, result.fun)
     cost = _cost(result.fun, given.get("loss", "linear"), given.get("f_scale", 1.0))
-    result.cost = _with_value(result.cost, cost)
+    result.cost = with_value(result.cost, cost)
     mark_by_products(result, "least_squares", x)
     return result
 
@@ -193,11 +215,11 @@ def leastsq(*args: Any, **kwargs: Any) -> Any:
     if not tracked:
         return result
     residual = gradient_of(half_squares(function.callback))
-    x, value = settled(result[0], function, size_of(given["x0"]), residual)
+    x = settled(result[0], function, size_of(given["x0"]), residual, doubtful=has_budget(given))
     if not given.get("full_output"):
         return x, result[1]
     _, covariance, info, *status = result
-    info["fvec"] = _with_value(info["fvec"], value)
+    info["fvec"] = result_at(x, function, info["fvec"])
     mark_by_products(info, "leastsq", x)
     return x, by_product("cov_x of scipy.optimize.leastsq", covariance, x), info, *status
 
@@ -210,12 +232,17 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
         xdata = inexact(xdata)
     limits = _ends(given.get("bounds"))
     if given.get("p0") is None:
-        count = len(inspect.signature(model).parameters) - 1
+        parameters = inspect.signature(model).parameters.values()
+        count = sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) - 1
+        if count < 1:
+            raise ValueError("Unable to determine number of fit parameters.")
         ends = peek(limits) or (-np.inf, np.inf)
         given["p0"] = _feasible_start(*[np.broadcast_to(end, count).astype(float) for end in ends])
     for name in ("f", "jac"):
         if callable(given.get(name)):
-            given[name] = UserFunction(_spread, (given[name], xdata))
+            given[name] = UserFunction(
+                _spread, (given[name], xdata), watched=(0,) if name == "f" else None
+            )
     function, sigma = given["f"], given.get("sigma")
     result, tracked = solve(_curve_fit, **given)
     if not tracked:
@@ -232,9 +259,15 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
 
     inputs = [ydata, inexact(1.0 if sigma is None else sigma), *function.callback.tensors()]
     optimality = _optimality(Derived(function.callback, residuals), given)
-    x = as_root(result[0], optimality, inputs, size_of(given["p0"]), _interior(result[0], limits))
+    x = as_root(
+        result[0],
+        optimality,
+        inputs,
+        _start(limits, False, given["p0"]),
+        _interior(result[0], limits),
+    )
     if given.get("full_output"):
-        result[2]["fvec"] = _with_value(result[2]["fvec"], residuals(x, *inputs)[0])
+        result[2]["fvec"] = with_value(result[2]["fvec"], residuals(x, *inputs)[0])
         mark_by_products(result[2], "curve_fit", x)
     return x, by_product("pcov of scipy.optimize.curve_fit", result[1], x), *result[2:]
 

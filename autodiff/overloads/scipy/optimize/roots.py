@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from autodiff.overloads.solving.callbacks import Derived, Function
-from autodiff.overloads.solving.calls import UserFunction, by_product, note_effect, solve
+from autodiff.overloads.scipy.linalg.arguments import with_slope_of
+from autodiff.overloads.solving.calls import by_product, solve
+from autodiff.overloads.solving.functions import Derived, Function
 from autodiff.overloads.solving.roots import as_root, gradient_of
+from autodiff.overloads.solving.runs import UserFunction
+from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand
-from autodiff.tape.linking import detached
+from autodiff.tape.tensor import numbers_of
 from gradients.operation import Array
 
 
@@ -27,23 +30,35 @@ def arguments_of(solver: Callable[..., Any], args: Any, kwargs: Any) -> dict[str
     return given
 
 
-def wrap_functions(given: dict[str, Any], names: Sequence[str], several: bool = False) -> Any:
-    """Replace the callbacks among `given` by UserFunctions, and return the first."""
+def wrap_functions(
+    given: dict[str, Any], names: Sequence[str], several: bool = False, spreads: bool = False
+) -> Any:
+    """Replace the callbacks among `given` by UserFunctions, and return the first.
+
+    A solver that `spreads` takes any sequence as `args`. To the others, only a tuple is several.
+    """
     args, kwargs = given.pop("args", ()), given.pop("kwargs", None)
-    args = args if isinstance(args, tuple) else (args,)
-    for name in names:
+    if not isinstance(args, tuple):
+        args = (args,) if not spreads else () if args is None else tuple(args)
+    for name in names[1:]:
         if callable(given.get(name)):
-            count, first = 2 if name == "hessp" else 1, name == names[0]
-            given[name] = UserFunction(
-                given[name], args, kwargs, count=count, several=several and first
-            )
+            count = 2 if name == "hessp" else 1
+            given[name] = UserFunction(given[name], args, kwargs, count=count, watched=None)
+    if callable(given.get("callback")):
+        given["callback"] = UserFunction(given["callback"], count=None)
+    given[names[0]] = UserFunction(given[names[0]], args, kwargs, several=several)
     return given[names[0]]
 
 
 def size_of(*starts: Any) -> Array:
     """The magnitude of the places where a search began."""
     sizes = [np.max(np.abs(operand(start))) for start in starts if start is not None]
-    return detached(np.max(operand([0.0, *sizes])))
+    return np.max(operand([0.0, *sizes]))
+
+
+def has_budget(given: dict[str, Any]) -> bool:
+    """Whether the caller has limited the work of a solver that may then stop without an error."""
+    return any(given.get(name) for name in ("maxiter", "maxfev", "maxfun", "max_nfev", "iter"))
 
 
 def settled(
@@ -52,16 +67,25 @@ def settled(
     scale: Array,
     residual: Function | None = None,
     limits: Sequence[Array] = (),
-) -> tuple[Array, Any]:
-    """The root with its derivative, and the callback's result there.
-
-    That last call also leaves whatever the callback stores as it is at the solution.
-    """
+    doubtful: bool = False,
+) -> Array:
+    """The root with its derivative. What the callback stored there gets one too."""
     callback = function.callback
     if residual is None:
         residual = Derived(callback, lambda *inputs: callback.inline(*inputs)[:1])
-    root = as_root(value, residual, callback.tensors(), scale, limits)
-    return root, function(np.copy(root) if np.ndim(root) else root)
+    function.iterates.root = snapshot(numbers_of(value)), residual
+    return as_root(value, residual, callback.tensors(), scale, limits, doubtful)
+
+
+def result_at(x: Array, function: UserFunction, value: Array) -> Array:
+    """SciPy's `value` of the callback at `x`, with its derivative."""
+    callback = function.callback
+    return with_value(value, callback.retrying(lambda: callback.inline(x, *callback.tensors())[0]))
+
+
+def with_value(value: Array, formula: Array) -> Array:
+    """SciPy's `value`, with the derivative of `formula`, which is the same number."""
+    return with_slope_of(value, np.reshape(operand(formula), np.shape(value))[()])
 
 
 def half_squares(callback: Function) -> Function:
@@ -70,13 +94,15 @@ def half_squares(callback: Function) -> Function:
 
 def _scalar_root(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     given = arguments_of(solver, args, kwargs)
-    function = wrap_functions(given, ["f" if "f" in given else "func", "fprime", "fprime2"])
+    names = ["f" if "f" in given else "func", "fprime", "fprime2"]
+    function = wrap_functions(given, names, spreads=solver is optimize.newton)
     result, tracked = solve(solver, **given)
     if not tracked:
         return result
     value, *info = result if given.get("full_output") else (result,)
     scale = size_of(*map(given.get, ("a", "b", "x0")))
-    root, _ = settled(value, function, scale)
+    raises = given.get("disp", True) and not np.ndim(value)
+    root = settled(value, function, scale, doubtful=has_budget(given) and not raises)
     if not info:
         return root
     if hasattr(result, "_replace"):
@@ -104,20 +130,20 @@ def root_scalar(*args: Any, **kwargs: Any) -> Any:
     result, tracked = solve(optimize.root_scalar, **given)
     if tracked:
         scale = size_of(given.get("bracket"), given.get("x0"))
-        result.root, _ = settled(result.root, function, scale)
+        result.root = settled(result.root, function, scale, doubtful=not result.converged)
     return result
 
 
 @overload(optimize.fixed_point, always=True)
 def fixed_point(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.fixed_point, args, kwargs)
-    function = wrap_functions(given, ["func"])
+    function = wrap_functions(given, ["func"], spreads=True)
     result, tracked = solve(optimize.fixed_point, **given)
     if not tracked:
         return result
     callback = function.callback
     residual = Derived(callback, lambda x, *rest: [callback.inline(x, *rest)[0] - x])
-    return settled(result, function, size_of(given["x0"]), residual)[0]
+    return settled(result, function, size_of(given["x0"]), residual)
 
 
 @overload(optimize.fsolve, always=True)
@@ -128,7 +154,7 @@ def fsolve(*args: Any, **kwargs: Any) -> Any:
     if not tracked:
         return result
     value, *info = result if given.get("full_output") else (result,)
-    root, _ = settled(value, function, size_of(given["x0"]))
+    root = settled(value, function, size_of(given["x0"]), doubtful=has_budget(given))
     if not info:
         return root
     mark_by_products(info[0], "fsolve", root)
@@ -141,12 +167,12 @@ def root(*args: Any, **kwargs: Any) -> Any:
     function = wrap_functions(given, ["fun", "jac"], several=given.get("jac") is True)
     result, tracked = solve(optimize.root, **given)
     if tracked:
-        note_effect("scipy.optimize.root", given.get("callback"))
         fitted = np.size(result.fun) > np.size(result.x)  # method="lm" takes more equations
         residual = gradient_of(half_squares(function.callback)) if fitted else None
-        result.x, value = settled(result.x, function, size_of(given["x0"]), residual)
+        scale = size_of(given["x0"])
+        result.x = settled(result.x, function, scale, residual, doubtful=not result.success)
         if fitted:
-            result.fun = np.ravel(operand(value[0] if function.several else value))
+            result.fun = result_at(result.x, function, result.fun)
         mark_by_products(result, "root", result.x)
     return result
 
@@ -157,8 +183,7 @@ def _nonlinear_root(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     result, tracked = solve(solver, **given)
     if not tracked:
         return result
-    note_effect(f"scipy.optimize.{solver.__name__}", given.get("callback"))
-    return settled(result, function, size_of(given["xin"]))[0]
+    return settled(result, function, size_of(given["xin"]), doubtful="iter" in given)
 
 
 for _solver in (optimize.newton_krylov, optimize.broyden1, optimize.broyden2, optimize.anderson):

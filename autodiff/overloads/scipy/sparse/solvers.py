@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,8 @@ from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
+from autodiff.overloads.solving.calls import solve
+from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, peek
 from autodiff.tape.context import mark_iteration, unfollowed
@@ -157,6 +159,13 @@ def inv(A: Any) -> Any:
     return entries(_solve(a, np.eye(a.shape[0], dtype=a.values.dtype))).matrix(A, "csc")
 
 
+class _Operator(NamedTuple):
+    """The products of a preconditioner, as callbacks."""
+
+    matvec: Any
+    rmatvec: Any
+
+
 def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
     """SciPy's own iterate, with the derivative of the exact solution."""
     name, options = solver.__name__, inspect.signature(solver).bind(*args, **kwargs).arguments
@@ -166,13 +175,21 @@ def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
     if "shift" in options:
         one = identity_like(a)
         a = a.plus(one._replace(values=-options.pop("shift") * one.values))
+    reports = options.get("callback") is not None
     for key in ("M", "M1", "M2"):
-        if isinstance(options.get(key), linalg.LinearOperator):
+        if isinstance(options.get(key), linalg.LinearOperator) and reports:
+            products = options[key].matvec, options[key].rmatvec
+            options[key] = _Operator(*[UserFunction(f, count=None) for f in products])
+        elif isinstance(options.get(key), linalg.LinearOperator):
             # It may close over watched values, and the solution does not depend on it.
             options[key] = options["maxiter"] = None
         elif options.get(key) is not None:
             options[key] = entries_of(options[key], name)
-    found, info = call_discrete(run_plain, solver, a, b, options)
+    if reports:
+        options["callback"] = UserFunction(options["callback"], count=None)
+        found, info = solve(run_plain, solver, a, b, options).result
+    else:
+        found, info = call_discrete(run_plain, solver, a, b, options)
     exact = _solve(a, b)
     if info != 0 or not np.max(np.abs(found - exact)) <= 0.1 * np.max(np.abs(found)):
         unsupported(
@@ -183,7 +200,12 @@ def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def run_plain(solver: Any, a: Entries, b: np.ndarray, options: dict[str, Any]) -> Any:
-    options = {k: plain_matrix(x) if isinstance(x, Entries) else x for k, x in options.items()}
+    def plain(option: Any) -> Any:
+        if isinstance(option, _Operator):
+            return linalg.LinearOperator(a.shape, *option, dtype=np.result_type(a.values, b))
+        return plain_matrix(option) if isinstance(option, Entries) else option
+
+    options = {name: plain(option) for name, option in options.items()}
     return solver(plain_matrix(a).tocsr(), b, **options)
 
 

@@ -1,0 +1,164 @@
+"""Pure functions of explicit inputs, kept as Programs, and their derivatives."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from autodiff.overloads.solving.program import Program
+from autodiff.overloads.solving.transcriber import Transcriber
+from autodiff.overloads.table import unsupported
+from autodiff.tape.gradient_tape import GradientTape
+from autodiff.tape.jacobians import transposed
+from autodiff.tape.linking import duplicate
+from autodiff.tape.seeds import seed_for
+from autodiff.tape.tensor import Tensor, is_tracked, numbers_of
+from gradients.errors import AutodiffError, refusal
+from gradients.operation import Array, Unused
+from gradients.registry import default_registry
+
+T = TypeVar("T")
+_PATHS = 128  # programs kept for one function
+
+
+class NewPath(AutodiffError):
+    """A callback takes a path that was never written down, and cannot be called to find it."""
+
+
+def new_path() -> NewPath:
+    error = refusal(
+        "The derivative of a solver has to call its callback again, "
+        "but what that callback refers to has changed since the solve.",
+        "Pass what changes, such as a loop variable, through the solver's `args`.",
+    )
+    return NewPath(*error.args)
+
+
+def confirm(replayed: Array) -> None:
+    """Go on only if a solver's primitive found every path. Compiled code guards this."""
+    if not replayed:
+        raise new_path()
+
+
+class Function:
+    """A pure function from arrays to a list of arrays, kept as one program for each path."""
+
+    def __init__(self, source: "Function") -> None:
+        self.source = source
+        self.programs: list[tuple[Any, Program]] = []
+        self.last_inlined: Sequence[Array] = ()
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        """The results for plain inputs. They may share memory with inputs and constants."""
+        program, slots = self.find(inputs)
+        return [slots[slot] for slot in program.outputs]
+
+    def inline(self, *inputs: Array) -> Sequence[Array]:
+        """The results for inputs that may be Tensors."""
+        raise NotImplementedError
+
+    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
+        """The program for these inputs, and the inputs, with any newly captured ones."""
+        raise NotImplementedError
+
+    def _form(self, inputs: Sequence[Array]) -> Any:
+        return None
+
+    def find(self, inputs: Sequence[Array], afresh: bool = False) -> tuple[Program, list[Array]]:
+        """The program that these plain inputs take, and the values of its slots."""
+        form, programs = self._form(inputs), self.programs
+        for rank, (its_form, program) in enumerate(() if afresh else programs):
+            try:
+                slots = program.run(inputs) if its_form == form else None
+            except Exception:  # the function itself may catch this, or else raises it again
+                slots = None
+            if slots is not None:
+                if rank:
+                    programs.insert(0, programs.pop(rank))
+                return program, slots
+        program, inputs = self._transcribe(inputs)
+        self.programs = [(form, program), *programs[:_PATHS]]
+        slots = program.run(inputs)
+        if slots is None:
+            refuse_unrepeatable()
+        return program, slots  # type: ignore[return-value]
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        """Do work that inlines this function. A solver inside it may need a new transcript."""
+        try:
+            return work()
+        except NewPath:
+            self.source.find(self.source.last_inlined, afresh=True)
+            return work()
+
+
+def refuse_unrepeatable() -> NoReturn:
+    unsupported(
+        "A solver's callback that gives different results for the same arguments",
+        "Draw random numbers before the solve, and let no result depend on earlier calls.",
+    )
+
+
+class Derived(Function):
+    """A composition of ours that inlines `base`. Its inputs always have the same shapes."""
+
+    def __init__(self, base: Function, composition: Callable[..., Sequence[Array]]) -> None:
+        super().__init__(base.source)
+        self.composition = composition
+
+    def inline(self, *inputs: Array) -> Sequence[Array]:
+        return self.composition(*inputs)
+
+    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
+        def transcribe() -> Program:
+            program = Transcriber([], (), discovers=False).transcribe(self.composition, inputs)
+            program.unwatched.clear()
+            return program
+
+        return self.retrying(transcribe), inputs
+
+
+class Linearized:
+    """A call of `function`, recorded so that it can be differentiated by the `wanted` inputs."""
+
+    def __init__(
+        self, function: Callable[..., Any], inputs: Sequence[Array], wanted: Sequence[int]
+    ) -> None:
+        self._tape = GradientTape(persistent=True, watch_accessed_variables=False)
+        with self._tape:
+            self._sources = {i: self._tape._watch(duplicate(inputs[i])) for i in wanted}
+            self._targets = list(
+                function(*[self._sources.get(*item) for item in enumerate(inputs)])
+            )
+            self._targets = [duplicate(target) for target in self._targets]
+        self._tape._recording.stand_in = None
+        self.outputs = list(map(_released, self._targets))
+
+    def _pull(self, seeds: Sequence[Array], positions: Collection[int]) -> list[Array]:
+        with self._tape._answering():
+            return self._tape._pullback(self._targets, [self._sources[i] for i in positions], seeds)
+
+    def pull(self, cotangents: Sequence[Array], positions: Collection[int]) -> list[Array]:
+        """The gradients of those inputs."""
+        grads = self._pull(list(map(seed_for, self._targets, cotangents)), positions)
+        return list(map(_or_zeros, grads, [self._sources[i] for i in positions]))
+
+    def push(self, tangents: Sequence[Array]) -> list[Array]:
+        """The derivatives of the outputs along tangents of all the wanted inputs."""
+        shapes = [Unused(target.shape, target.dtype) for target in self._targets]
+        pushforward, recording = transposed(
+            lambda seeds: self._pull(seeds, self._sources), shapes, default_registry
+        )
+        try:
+            found = pushforward(list(map(seed_for, self._sources.values(), tangents)))
+        finally:
+            recording.close()
+        return list(map(_or_zeros, found, self._targets))
+
+
+def _or_zeros(value: Array | None, like: Tensor) -> Array:
+    return np.zeros(like.shape, like.dtype) if value is None else _released(value)
+
+
+def _released(value: Array) -> Array:
+    return value if is_tracked(value) else numbers_of(value)

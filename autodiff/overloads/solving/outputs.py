@@ -1,0 +1,68 @@
+"""Printing, logging and writing, which only the calls that SciPy makes may do."""
+
+import csv
+import io
+import itertools
+import logging
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from autodiff.tape.context import context
+
+_LEVELS = {
+    name: getattr(logging, name.upper())
+    for name in ("debug", "info", "warning", "error", "critical")
+} | {"exception": logging.ERROR}
+
+
+def _skip(*args: Any, **kwargs: Any) -> None:
+    context.tracer.skipped_output = True
+
+
+def _log(level: int | None, logger: logging.Logger, *args: Any, **kwargs: Any) -> None:
+    if context.follow(logger.isEnabledFor)(args[0] if level is None else level):
+        _skip()
+
+
+def _open(usual: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    if "r" in mode:
+        return usual(file, mode, *args, **kwargs)
+    _skip()
+    return open(os.devnull, mode.replace("x", "w"), *args, **kwargs)
+
+
+def _next(usual: Callable[..., Any], iterator: Any, *default: Any) -> Any:
+    """A `count` cannot be put back, so it is not advanced."""
+    shown = repr(iterator)[len("count(") : -1] if type(iterator) is itertools.count else ""
+    if not shown.isdigit():
+        return usual(iterator, *default)
+    _skip()
+    return int(shown)
+
+
+def _table() -> dict[int, tuple[Any, Callable[..., Any]]]:
+    rows = type(csv.writer(io.StringIO()))
+    found: dict[Any, Callable[..., Any]] = dict.fromkeys(
+        (print, io.TextIOWrapper.write, io.BufferedWriter.write, rows.writerow, rows.writerows),
+        _skip,
+    )
+    for name, level in (*_LEVELS.items(), ("log", None)):
+        found[getattr(logging.Logger, name)] = partial(_log, level)
+        found[getattr(logging, name)] = partial(_log, level, logging.root)
+    return {id(callee): (callee, instead) for callee, instead in found.items()}
+
+
+_SKIPPED = _table()
+
+
+def skip_outputs() -> None:
+    """For the rest of this followed call, output is noted on the Transcriber and not made."""
+    follower = context.follower
+    table = _SKIPPED | {
+        id(callee): (callee, partial(instead, follower.resolve(callee)))
+        for callee, instead in ((open, _open), (next, _next))
+    }
+    for resolved in follower.resolved:
+        resolved.update(table)

@@ -1,0 +1,317 @@
+"""One run of a solver: who answers each call that SciPy makes of a callback.
+
+Until something tracked turns up, the callback itself answers. After that its programs do, which is
+faster, for as long as nobody could tell. If its calls leave traces that add up, the run goes
+*live*: the callback is called each time, and its programs only have to agree with it.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from autodiff.overloads.arguments import Holds, replace_tensors, scan
+from autodiff.overloads.solving.callbacks import Callback, Effects
+from autodiff.overloads.solving.functions import Function
+from autodiff.overloads.solving.iterates import Iterates
+from autodiff.overloads.solving.state import CapturedState
+from autodiff.overloads.solving.transcriber import snapshot
+from autodiff.overloads.tools import operand
+from autodiff.tape import walker
+from autodiff.tape.adoption import see
+from autodiff.tape.context import context, will_call_back
+from autodiff.tape.listeners import Listener
+from autodiff.tape.node import Recorder
+from autodiff.tape.tensor import Tensor, is_watched, numbers_of
+from gradients.errors import AutodiffError
+from gradients.operation import Array
+
+_CHECKED = 64  # calls before anything was tracked, which the programs have to agree with as well
+
+
+class Uses(Listener):
+    """Notices a use of a watched value, even a comparison, which leaves no mark on its result."""
+
+    def __init__(self) -> None:
+        self.tapes = [tape for tape in context.recorders if tape.differentiates and tape.recording]
+        self.found = False
+
+    def hear(self, tapes: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
+        self.found = self.found or any(tape in self.tapes for tape in tapes)
+        return tapes
+
+
+class UserFunction:
+    """A callback, with the extra arguments that the solver hands on to it.
+
+    Args:
+        count: How many arguments the solver itself passes. None for a function that only reports
+            progress, which is never transcribed.
+        watched: Those arguments by which the derivative differentiates. None if the derivative
+            does not use this function at all, as with a Jacobian.
+        several: It returns a tuple, such as a value and its gradient.
+        sample: Arguments to transcribe it with, should the solver never call it.
+    """
+
+    iterates: Iterates  # set when the solve turns out to be tracked
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Any = (),
+        kwargs: Any = None,
+        *,
+        count: int | None = 1,
+        watched: Collection[int] | None = (0,),
+        several: bool = False,
+        sample: Sequence[Array] = (),
+    ) -> None:
+        self.function, self.several, self.sample = function, several, sample
+        self.args = tuple(map(see, args))
+        self.kwargs = {name: see(value) for name, value in (kwargs or {}).items()}
+        self.reports, self.differentiated = count is None, watched is not None and bool(count)
+        self.callback = Callback(self._arrays, count or 0, watched or ())
+        self.follower = context.follower
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function itself, followed, even from inside the solver."""
+        before = context.follower
+        try:
+            context.follower = before or self.follower
+            return context.follow(self.function)(*args, *self.args, **self.kwargs, **kwargs)
+        finally:
+            context.follower = before
+
+    def _arrays(self, *args: Any) -> list[Array]:
+        result = self(*args)
+        return list(map(operand, result if self.several else [result]))
+
+    def dressed(self, plain: Callable[..., Any]) -> Callable[..., Any]:
+        """`plain`, with the signature and the attributes that a solver reads."""
+        dress = wraps(self.function, ("terminal", "direction"), ())
+        return dress(lambda *args, **kwargs: plain(*args, **kwargs))
+
+
+class Replay:
+    """Answers the calls of one callback from its programs.
+
+    Attributes:
+        last: The arguments of the last call, if the callback has yet to leave its traces.
+    """
+
+    def __init__(self, function: UserFunction, captured: Sequence[Array] | None = None) -> None:
+        self.function, self.captured = function, captured
+        self.last: list[Array] | None = None
+        self._buffer: np.ndarray | None = None
+
+    def __call__(self, *args: Any) -> Any:
+        return self.answer(args, *self.find(args))
+
+    def find(self, args: Sequence[Any]) -> Any:
+        callback = self.function.callback
+        captured = callback.values() if self.captured is None else self.captured
+        return callback.find([*_as_arrays(args), *captured])
+
+    def answer(self, args: Sequence[Any], program: Any, slots: list[Array]) -> Any:
+        callback = self.function.callback
+        results = [snapshot(slots[slot]) for slot in program.outputs]
+        if callback.effects:
+            self.last = list(map(snapshot, _as_arrays(args)))
+            if callback.reuses_result:  # the solver may still hold it, and then sees it change
+                if self._buffer is None or self._buffer.shape != results[0].shape:
+                    self._buffer = results[0]
+                self._buffer[...] = results[0]
+                results[0] = self._buffer
+        for position, slot in program.rewritten.items():
+            args[position][...] = slots[slot]
+        return tuple(results) if self.function.several else results[0]
+
+
+class Run:
+    """The callbacks of one call of a solver, and the arrays among its other arguments."""
+
+    def __init__(self, functions: Sequence[UserFunction], arrays: Sequence[Tensor]) -> None:
+        self.replays = {function: Replay(function) for function in functions}
+        self.arrays = arrays
+        self.tracked = self.live = False
+        self._earlier: list[tuple[UserFunction, Sequence[Any], Any]] = []
+        self._reviewed: dict[UserFunction, int] = {}
+        self._largest: dict[UserFunction, float] = {}
+        if scan(arrays) >= Holds.TRACED:
+            self._track()
+
+    def call(self, function: UserFunction, /, *args: Any, **kwargs: Any) -> Any:
+        """What SciPy gets from `function`."""
+        if not self.tracked:
+            return self._untracked(function, args, kwargs)
+        if function.reports:
+            return self._report(function, args, kwargs)
+        if self.live:
+            return self._checked(function, args)
+        replay = self.replays[function]
+        try:
+            found = replay.find(args)
+        except AutodiffError:
+            raise
+        except Exception:
+            found = None
+        if function.callback.effects or found is None:
+            self._review(function, failed=found is None)
+        if found is None or self.live:  # a real call raises the real exception
+            return self._checked(function, args)
+        return replay.answer(args, *found)
+
+    def really(self, function: UserFunction, args: Sequence[Any], kwargs: Any = None) -> Any:
+        """Call the function itself, on iterates that it may keep."""
+        self._iterates.calls[function.callback] = self._iterates.calls.get(function.callback, 0) + 1
+        sources: list[Array] = []
+        spans: dict[Function, range] = {}
+        for each in self.replays:
+            start = len(sources)
+            sources += each.callback.tensors()
+            spans[each.callback] = range(start, len(sources))
+        sources += self.arrays
+        moving = any(map(is_watched, sources))
+
+        def given(value: Any) -> Any:
+            if not isinstance(value, float | complex | np.inexact | np.ndarray):
+                return value
+            if moving and np.result_type(value).kind in "fc":
+                return self._iterates.watched(value, function.callback, sources, spans)
+            return snapshot(value)
+
+        copies, named = walker.mapped((args, kwargs or {}), given, skip=())
+        escapes = context.escapes
+        try:
+            context.escapes = []  # what the derivative needs has been checked in a rehearsal
+            result = function(*copies, **named)
+        finally:
+            context.escapes = escapes
+        _write_back(args, copies)
+        return replace_tensors(result, numbers_of)
+
+    def catch_up(self) -> None:
+        """Make the last call of each callback whose traces are missing."""
+        for function, replay in self.replays.items():
+            if replay.last is not None:
+                args, replay.last = replay.last, None
+                self.really(function, args)
+
+    def close(self) -> None:
+        for function in self.replays:
+            callback = function.callback
+            if self.tracked and function.sample and not callback.programs:
+                self._expected(function, list(map(numbers_of, function.sample)))
+            callback.open, function.follower = False, None
+
+    def _track(self) -> None:
+        will_call_back()
+        self.tracked, self._iterates = True, Iterates()
+        for function in self.replays:
+            roots = function.function, function.args, function.kwargs
+            function.callback.state, function.iterates = CapturedState(roots), self._iterates
+
+    def _untracked(self, function: UserFunction, args: Sequence[Any], kwargs: Any) -> Any:
+        copies = list(map(snapshot, args))  # which can take a watched value
+        with Uses() as uses:
+            result = function(*copies, **kwargs)
+        tracked = uses.found or scan((result, copies)) >= Holds.TRACED
+        result = replace_tensors(result, numbers_of)
+        if not function.reports and (
+            tracked or context.tracer is not None or len(self._earlier) < _CHECKED
+        ):
+            self._earlier.append((function, list(map(snapshot, args)), _copied(result)))
+        _write_back(args, copies)
+        if tracked:
+            self._track()
+            for each, its_args, its_result in self._earlier:
+                if each.differentiated or not self.live:
+                    self._compare(each, its_result, self._expected(each, its_args))
+                    self._review(each)
+            if not function.reports and not self.live and function.callback.effects:
+                replay = self.replays[function]
+                replay.last = _as_arrays(self._earlier[-1][1])
+                if function.callback.reuses_result and not function.several:
+                    result = replay._buffer = snapshot(result)
+        return result
+
+    def _report(self, function: UserFunction, args: Sequence[Any], kwargs: Any) -> Any:
+        _run_eagerly("a solver has a callback that reports its progress")
+        try:
+            return self.really(function, args, kwargs)
+        finally:
+            others = [each for each in self.replays if not each.reports]
+            if not self.live and any(each.callback.state.differing() for each in others):
+                self._go_live()
+
+    def _review(self, function: UserFunction, failed: bool = False) -> None:
+        """Go live, if the latest rehearsals of `function` call for it."""
+        state = function.callback.state
+        if function.callback.effects is Effects.ACCUMULATE or (failed and state.changed):
+            self._go_live()
+        elif len(state.changed) > self._reviewed.get(function, 0):
+            self._reviewed[function] = len(state.changed)
+            others = [each.callback.state for each in self.replays if each is not function]
+            if any(other.reads_changes_of(state) for other in others):
+                self._go_live()
+
+    def _go_live(self) -> None:
+        if not self.live:
+            self.live = True
+            _run_eagerly("a solver's callback keeps state between its calls, or makes output")
+            self.catch_up()
+
+    def _checked(self, function: UserFunction, args: Sequence[Any]) -> Any:
+        if not function.differentiated:
+            return self.really(function, args)
+        expected = self._expected(function, args)
+        result = self.really(function, args)
+        self._compare(function, result, expected)
+        return result
+
+    def _expected(self, function: UserFunction, args: Sequence[Any]) -> Array | None:
+        """The first result of its program, or None if the function raises."""
+        try:
+            with np.errstate(all="ignore"):
+                program, slots = self.replays[function].find(args)
+        except AutodiffError:
+            raise
+        except Exception:
+            return None
+        return snapshot(slots[program.outputs[0]])
+
+    def _compare(self, function: UserFunction, result: Any, expected: Array | None) -> None:
+        """A warm start may change the last digits. Any more, and the state decides the result."""
+        if not function.differentiated:
+            return
+        found = np.asarray(result[0] if function.several else result)
+        if expected is None or found.shape != np.shape(expected):
+            function.callback.repeatable = False
+            return
+        sizes = np.abs(found)
+        largest = float(sizes.max(initial=self._largest.get(function, 0.0), where=sizes < np.inf))
+        self._largest[function] = largest
+        if not (found == expected).all():
+            tolerance = 1e-7 * largest + 1e-5 * min(largest, 1)
+            function.callback.repeatable &= np.allclose(found, expected, 0, tolerance, True)
+
+
+def _run_eagerly(reason: str) -> None:
+    if context.tracer is not None:
+        context.tracer.effect(reason)
+
+
+def _as_arrays(args: Sequence[Any]) -> list[Array]:
+    return [np.array(x) if isinstance(x, list | tuple) else x for x in args]
+
+
+def _copied(result: Any) -> Any:
+    return snapshot(result) if type(result) is np.ndarray else walker.mapped(result, snapshot)
+
+
+def _write_back(args: Sequence[Any], copies: Sequence[Any]) -> None:
+    """A callback may change its arguments in place, and the solver may go on from there."""
+    for own, copy in zip(args, copies):
+        if type(own) is np.ndarray and own.tobytes() != (data := numbers_of(copy)).tobytes():
+            own[...] = data

@@ -1,0 +1,105 @@
+"""Solvers whose callbacks keep state, against plain SciPy and differences, in seeded batches.
+
+FUZZ_PROGRAMS sets how many run, and FUZZ_SEED the first batch's seed.
+"""
+
+import copy
+import io
+import os
+import warnings
+from collections import Counter
+from contextlib import redirect_stdout
+
+import numpy as np
+import pytest
+
+import autodiff as ad
+from tests.fuzz.callbacks import program
+from tests.fuzz.oracle import _loaded
+
+PROGRAMS = int(os.environ.get("FUZZ_PROGRAMS", 40))
+BATCH = min(PROGRAMS, 100)
+COMPILED_EVERY = 20
+FIRST = int(os.environ.get("FUZZ_SEED", 0))
+BATCHES = -(-PROGRAMS // BATCH)
+DIRECTION = np.array([0.8, -0.6])
+
+
+def printed(function, *args):
+    with redirect_stdout(io.StringIO()) as text:
+        return function(*args), text.getvalue()
+
+
+def assert_same_state(found, expected):
+    assert issubclass(type(found), type(expected))
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        found, expected = list(found.values()), list(expected.values())
+    if isinstance(expected, list):
+        assert len(found) == len(expected)
+        for pair in zip(found, expected):
+            assert_same_state(*pair)
+    elif expected is not None:
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
+
+
+def slope_by_differences(run, world, p):
+    """None where the program is too rough: a count jumps, or an iterate is part of the result."""
+    slopes = []
+    for step in (1e-3, 3e-3):
+        sides = p + step * DIRECTION, p - step * DIRECTION
+        up, down = (printed(run, copy.deepcopy(world), side)[0][0] for side in sides)
+        slopes.append((up - down) / (2 * step))
+    return slopes[0] if abs(slopes[0] - slopes[1]) < 1e-4 else None
+
+
+def check(source, seed, compiled):
+    """Returns how the program was judged, unless it is wrong."""
+    names, rng = {}, np.random.default_rng(seed)
+    with _loaded(source) as code, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        exec(code, names)
+        run, plain, ours = names["program"], names["world"](), names["world"]()
+
+        def returning_state(p):
+            value, state, calls = run(ours, p)
+            return value, ({} if state is ours else vars(state), calls)
+
+        both = ad.value_and_grad(returning_state, has_aux=True)
+        both = ad.jit(both) if compiled else both
+        points = rng.uniform(0.8, 1.2, (3 if compiled else 1, 2))
+        if seed % 3 == 0:  # an optimiser asks for the value first
+            for world in (plain, ours):
+                printed(run, world, points[0])
+        for p in points:
+            before = copy.deepcopy(plain)
+            (value, state, calls), text = printed(run, plain, p)
+            try:
+                ((found, (left, counted)), gradient), our_text = printed(both, p)
+            except ad.AutodiffError:
+                return "refused"
+            np.testing.assert_allclose(found, value, rtol=1e-9)
+            # A cache keyed on `p` raises a doubt, which is settled by calling the program again.
+            if "s.key != p[0]" not in source:
+                assert (counted, our_text) == (calls, text)
+                assert_same_state(left or vars(ours), vars(state))
+            slope = slope_by_differences(run, before, p)
+            if slope is None:
+                return "undecided"
+            np.testing.assert_allclose(gradient @ DIRECTION, slope, rtol=1e-3, atol=2e-4)
+    return "right"
+
+
+@pytest.mark.parametrize("batch", range(FIRST, FIRST + BATCHES))
+def test_callbacks_with_state_agree_with_scipy(batch):
+    tally, failed = Counter(), []
+    for seed in range(100 * batch, 100 * batch + BATCH):
+        try:
+            tally[check(program(seed), seed, seed % COMPILED_EVERY == 1)] += 1
+        except Exception as error:
+            failed.append((seed, error))
+    if failed:
+        seed, error = failed[0]
+        message = f"{len(failed)} of {BATCH} programs failed. The first, {seed}:\n{program(seed)}"
+        raise AssertionError(message) from error
+    assert tally["right"] > 0.6 * BATCH, tally
