@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.follow.holders import doubt_holder
 from autodiff.follow.numbers import current, varying
 from autodiff.follow.reach import hides_tensors
 from autodiff.overloads.arguments import ATOMS, claimed, replace_tensors, scan
@@ -45,6 +46,10 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         if name == "mod" and getattr(type(left), "__mod__", None) in _FORMATTERS:
             return spelled(right, plain(left, replace_tensors(right, look)))
         left, right = see(left), see(right)
+        for operand in (left, right) if context.adopted else ():
+            follower.meet(type(operand))
+            if type(operand) in follower.holders:
+                doubt_holder(operand)
         if in_place and follower.tracer is not None and isinstance(left, list | dict | set):
             follower.tracer.captures.edit(left)
         if STAND_INS[type(left)] or STAND_INS[type(right)]:

@@ -14,7 +14,7 @@ from autodiff.follow.caches import call_cached
 from autodiff.follow.holders import holds_memory
 from autodiff.follow.reach import guard_adopted
 from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
-from autodiff.follow.text import Spellings
+from autodiff.follow.text import Spellings, checked
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
@@ -84,6 +84,7 @@ class Follower:
         self._clones: dict[int, tuple[Any, ...]] = {}
         self.holders: set[type] = set()  # classes that may read an adopted array unseen
         self.spellings: Spellings | None = None
+        self._evaluates = False
         self._swapped: list[FunctionType] = []
         self._memos: dict[Any, dict[Any, Any]] = {}
         if self.tracer is not None:
@@ -97,12 +98,11 @@ class Follower:
     def spell(self, tensor: Any, spelling: Any) -> None:
         """Text or rounded numbers were made of a watched value. Watch out for their return."""
         if self.spellings is None:
-            self.spellings, self.resolved = Spellings(), ({}, {})
+            self.spellings = Spellings()
             hooks.inspect_loads()
         self.spellings.note(tensor, spelling)
-
-    def _watching(self, callee: Any, found: Any) -> Any:
-        return found if self.spellings is None else self.spellings.watching(callee, found)
+        if self._evaluates and self.spellings.has_text:
+            self.spellings.doubt_parsing()
 
     def resolve(self, callee: Any) -> Any:
         """What followed code calls in the place of `callee`."""
@@ -124,7 +124,7 @@ class Follower:
                     self.tracer.captures.function(callee)
                 return callee  # made by followed code, perhaps one in each turn of a loop
         elif kind in (BuiltinMethodType, MethodWrapperType) and library.is_bound(callee):
-            return self._watching(callee, library.bound_method(callee))
+            return checked(callee, library.bound_method(callee))
         elif issubclass(kind, partial) and kind.__call__ is partial.__call__:
             return partial(self.resolve(callee.func), *callee.args, **callee.keywords)
         elif kind is staticmethod:
@@ -137,6 +137,10 @@ class Follower:
             if author(callee) is not Author.ENGINE and lookup(callee) is None:
                 return self.resolve(MethodType(kind.__call__, callee))
         found = self._resolve(callee)
+        if callee is eval:  # it reads its caller's frame, so nothing can stand in for it
+            self._evaluates = True
+            if self.spellings is not None and self.spellings.has_text:
+                self.spellings.doubt_parsing()
         if kind is FunctionType and author(callee) is Author.PYTHON:
             self._clones[id(callee)] = callee, callee.__code__, callee.__defaults__, found
         elif callee is not eval and callee is not exec:  # what they can reach is checked each time
@@ -158,7 +162,7 @@ class Follower:
             who = constructor_author(callee) if isinstance(callee, type) else who
             if who is Author.PYTHON:
                 return source
-        return self._watching(callee, library.stand_in(callee, who))
+        return checked(callee, library.stand_in(callee, who))
 
     def source(self, callee: Any) -> Any:
         """A Python function or class, running its own source."""

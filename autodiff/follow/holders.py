@@ -38,7 +38,7 @@ def holds_memory(kind: type) -> bool:
 def doubt_holder(holder: Any) -> None:
     """Followed code has loaded an object that `holds_memory`."""
     if not callable(holder) and _watched_memory():
-        for _, tensor in adopted_within([holder]):
+        for _, tensor in adopted_within(holder.operands if type(holder) is np.nditer else [holder]):
             _doubt(tensor, f"a {type(holder).__name__} also holds")
 
 

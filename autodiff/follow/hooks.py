@@ -107,6 +107,11 @@ def items(container: Any) -> Any:
     return Items(container, see)
 
 
+def keyed_items(container: Any) -> Any:
+    """`items`, for a key that is computed after it, perhaps from the digits of a watched value."""
+    return Items(container, see) if type(container) is dict else items(container)
+
+
 def updating(owner: Any) -> Any:
     return owner if type(owner) is Tensor or context.follower is None else Updating(owner)
 

@@ -147,7 +147,9 @@ def _is_one_object(value: Any) -> bool:
 
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    owner = see(method.__self__)
+    owner, spellings = see(method.__self__), context.follower and context.follower.spellings
+    if spellings and spellings.may_parse(method, [owner], {}):
+        return spellings.parse(method, partial(_call_array_method, method, *args, **kwargs))
     objects: list[Any] = []
     holds = scan((owner, *args, *kwargs.values()), objects)
     if objects and _meets_foreign(objects, holds):
@@ -181,7 +183,9 @@ def _arrays_for(values: Any) -> Any:
 def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwargs: Any) -> Any:
     if context.follower is None:  # a callback of code that is not followed
         return callee(*args, **kwargs)
-    tracer = context.tracer
+    tracer, spellings = context.tracer, context.follower.spellings
+    if spellings is not None and spellings.may_parse(callee, args, kwargs):
+        return spellings.parse(callee, partial(_call, callee, who, entry, *args, **kwargs))
     if entry is not None and tracer is not None:
         tracer.captures.whole([*args, *kwargs.values()])  # overloads are not followed
     if entry is not None and entry.always:

@@ -167,7 +167,9 @@ class Rewriter(ast.NodeVisitor):
         return _at(node, ast.Attribute(owner, node.attr, node.ctx))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        owner = _call(node.value, "items", self._operand(node.value))
+        computed = any(isinstance(part, ast.Call | ast.JoinedStr) for part in ast.walk(node.slice))
+        hook = "keyed_items" if computed and isinstance(node.ctx, ast.Load) else "items"
+        owner = _call(node.value, hook, self._operand(node.value))
         return _at(node, ast.Subscript(owner, self.visit(node.slice), node.ctx))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:

@@ -1,12 +1,12 @@
 """Text and rounded numbers that were made of watched values, and the ways they can come back.
 
 Printing a value loses no gradient. Parsing that text does, and so does finding a cached result
-under it. Both raise a doubt (see `tape.doubts`). Nothing here runs until such text has been made.
+under it. Both raise a doubt (see `tape.doubts`). The checks start once such text has been made.
 """
 
-import io
 import os
 import re
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from functools import partial
 from numbers import Number
@@ -16,11 +16,13 @@ import numpy as np
 
 from autodiff.follow.authors import Author, author, package_of
 from autodiff.tape import walker
+from autodiff.tape.context import context
 from autodiff.tape.doubts import raise_doubt
 from autodiff.tape.node import Recorder
 from autodiff.tape.tensor import Tensor, is_watched, node_of
 
 _PARSING_PACKAGES = frozenset({"ast", "decimal", "fractions", "json", "locale", "tomllib"})
+_TABLES = (dict, OrderedDict, defaultdict)
 _LOOK_UPS = frozenset({"get", "pop", "setdefault", "__getitem__"})
 _NUMBER = re.compile(r"\d+\.?\d*(?:[eE][-+]?\d+)?")
 _WIDTHS = 0.0, 2e-4  # text may have all of a number's digits, or about four
@@ -32,7 +34,7 @@ class Spellings:
 
     def __init__(self) -> None:
         self.tapes: dict[Recorder, None] = {}
-        self.has_text = False
+        self.has_text = self._parsing = False
         self._digits: set[str] = set()
         self._rounded: set[float] = set()
 
@@ -46,22 +48,27 @@ class Spellings:
             self._rounded.update(np.ravel(spelling).tolist())
             self._rounded.discard(0.0)
 
-    def watching(self, callee: Any, stand_in: Callable[..., Any]) -> Callable[..., Any]:
-        """`stand_in`, which is called for `callee`, with a check if it may parse or look up."""
-        owner = getattr(callee, "__self__", None)
-        if issubclass(type(owner), dict) and callee.__name__ in _LOOK_UPS:
-            return lambda key, /, *rest: self.looked_up(key, stand_in(key, *rest))
-        if callee is eval and self.has_text:
-            self._doubt_parsing()
-        elif callee is np.array_equal or callee is np.allclose:
-            return partial(self._compare, stand_in)
-        elif _may_parse(callee):
-            return partial(self._parse, callee, stand_in)
-        return stand_in
+    def may_parse(self, callee: Any, args: Any, kwargs: Any) -> bool:
+        """Whether a call that is not followed has to go through `parse`."""
+        if (callee is np.array_equal or callee is np.allclose) and len(args) >= 2:
+            self.compared(*args[:2])
+        given = [*args, *kwargs.values()][:1]
+        return self.has_text and not self._parsing and any(map(_is_text, given))
+
+    def parse(self, callee: Any, call: Callable[[], Any]) -> Any:
+        """Make a call that was given text. Compiled code may keep the numbers to itself."""
+        try:
+            self._parsing = True
+            result = [call()]
+        finally:
+            self._parsing = False
+        if _holds_constant_numbers(result[0]) or author(callee) is Author.COMPILED:
+            self.doubt_parsing()
+        return result.pop()
 
     def looked_up(self, key: Any, found: Any) -> Any:
         """`found` is what a mapping held under `key`."""
-        if self._is_spelled(key) and _holds_constant_floats(found):
+        if self._is_spelled(key) and _holds_constant_numbers(found):
             self._doubt_key()
         return found
 
@@ -69,11 +76,6 @@ class Spellings:
         """Two values are being tested for equality."""
         if left is not right and self._is_spelled(left) and self._is_spelled(right):
             self._doubt_key()
-
-    def _compare(self, stand_in: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if len(args) >= 2:
-            self.compared(*args[:2])
-        return stand_in(*args, **kwargs)
 
     def _is_spelled(self, key: Any) -> bool:
         for part in walker.walk([[key]], walker.items):
@@ -85,16 +87,7 @@ class Spellings:
                     return True
         return False
 
-    def _parse(self, callee: Any, stand_in: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
-        owner = getattr(callee, "__self__", None)
-        given = [owner] if isinstance(owner, np.ndarray) else [*args, *kw.values()][:1]
-        reads_text = self.has_text and any(map(_is_text, given))
-        result = [stand_in(*args, **kw)]
-        if reads_text and (_holds_constant_floats(result[0]) or author(callee) is Author.COMPILED):
-            self._doubt_parsing()
-        return result.pop()
-
-    def _doubt_parsing(self) -> None:
+    def doubt_parsing(self) -> None:
         for width in _WIDTHS:
             raise_doubt(
                 list(self.tapes),
@@ -113,16 +106,32 @@ class Spellings:
                 "depends on the arguments in a way that the tape cannot see.",
                 "Use the value itself as the key, or clear the cache before differentiating.",
                 width,
+                isolated=True,
             )
 
 
-def _may_parse(callee: Any) -> bool:
-    if callee is float or callee is complex:
-        return True
-    who = author(callee)
-    if who is Author.STANDARD:
-        return package_of(callee) in _PARSING_PACKAGES
-    return who in (Author.NUMERIC, Author.COMPILED)
+def checked(callee: Any, stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    """`stand_in` for a callee of the standard library, with a check if that parses or looks up.
+
+    A callee is resolved before its arguments are, and those may make the first text.
+    """
+    if type(getattr(callee, "__self__", None)) in _TABLES:
+        return partial(_look_up, stand_in) if callee.__name__ in _LOOK_UPS else stand_in
+    if callee is float or callee is complex or package_of(callee) in _PARSING_PACKAGES:
+        return partial(_parse, callee, stand_in)
+    return stand_in
+
+
+def _look_up(method: Callable[..., Any], /, *args: Any) -> Any:
+    spellings = context.follower and context.follower.spellings
+    return spellings.looked_up(args[0], method(*args)) if spellings and args else method(*args)
+
+
+def _parse(callee: Any, stand_in: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    spellings = context.follower and context.follower.spellings
+    if spellings and spellings.may_parse(callee, args, kwargs):
+        return spellings.parse(callee, partial(stand_in, *args, **kwargs))
+    return stand_in(*args, **kwargs)
 
 
 def _is_text(value: Any) -> bool:
@@ -134,7 +143,7 @@ def _is_text(value: Any) -> bool:
         return bool(re.search(r"(?<![\w])\.?\d", text)) or os.path.isfile(text)
     if type(value) is np.ndarray:
         return value.dtype.kind in "SUT"
-    return isinstance(value, io.IOBase | os.PathLike)
+    return isinstance(value, os.PathLike) or hasattr(type(value), "read")
 
 
 def _floats_in(value: Any) -> list[float]:
@@ -145,7 +154,7 @@ def _floats_in(value: Any) -> list[float]:
     return []
 
 
-def _holds_constant_floats(value: Any) -> bool:
+def _holds_constant_numbers(value: Any) -> bool:
     """Whether there are numbers in `value`, none of them watched. Text of 3.0 may parse as 3."""
     found = False
     for part in walker.walk([[value]]):

@@ -53,12 +53,14 @@ _REASONS = {
 }
 
 
-def raise_doubt(tapes: Sequence[Recorder], reason: str, way_out: str, width: float = 0.0) -> None:
+def raise_doubt(
+    tapes: Sequence[Recorder], reason: str, way_out: str, width: float = 0.0, isolated: bool = False
+) -> None:
     """The present line may have lost a dependence on the sources of `tapes`."""
     for tape in tapes if context.escapes is None else ():
         if isinstance(tape, Recording) and tape.recording:
             if all(reason != doubt.reason or width > doubt.width for doubt in tape.doubts):
-                tape.doubts.append(Doubt(calling_sites(), reason, way_out, width))
+                tape.doubts.append(Doubt(calling_sites(), reason, way_out, width, isolated))
 
 
 def note_equality(a: Any, b: Any, rtol: Any = 0.0, atol: Any = 0.0) -> None:

@@ -139,16 +139,14 @@ class _Probe:
         self.noise = np.random.default_rng(0)
         # One number that is sensitive to every entry of the results, whatever its unit.
         self.weights = [self._random(x) / _size(x) for x in self.values]
+        self.away = self.direction()
 
     def settle(self, doubts: list[Doubt]) -> Evaluation:
         first = self.first
-        away = self.direction()
-        far = self.at(away, EVICTING_STEP)
-        if far is None:
-            far = self.at(away, -EVICTING_STEP)
+        far = self.evict()
         second = self.record()
         values = _numbers(second.output)
-        before = self.at(away, 0) if self.draws.were_made() else self.total(self.values)
+        before = self.at(self.away, 0) if self.draws.were_made() else self.total(self.values)
         now = self.total(values)
         if not _repeats(before, now, far):
             raise refusal_of(doubts[0], _UNREPEATABLE)
@@ -159,7 +157,7 @@ class _Probe:
         try:
             settled = self.verified(second, remaining)
         finally:
-            self.at(away, 0)  # whatever the function stores is that of the true point
+            self.at(self.away, 0)  # whatever the function stores is that of the true point
         if settled is second and self.draws.were_made() and _lines(doubts) == _lines(remaining):
             self.draws.rewind()
             return first  # it had the random numbers that a single call would have
@@ -176,6 +174,10 @@ class _Probe:
             if one and other and all(check.confirms(one, other) for check in checks):
                 return other.with_results_of(run)
         raise refusal_of(failed.doubt, failed.finding())
+
+    def evict(self) -> float | None:
+        far = self.at(self.away, EVICTING_STEP)
+        return self.at(self.away, -EVICTING_STEP) if far is None else far
 
     def direction(self, scales: Sequence[Array] | None = None) -> Offsets:
         points = self.first.point
@@ -201,6 +203,7 @@ class _Probe:
             max(1e-12, 16 * np.finfo(x.dtype).eps) * noise.uniform(1, 2, x.shape) * step
             for x, step in zip(self.first.point, self.direction())
         ]
+        self.evict()
         try:
             with np.errstate(all="ignore"):
                 return self.record(offsets)

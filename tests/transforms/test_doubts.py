@@ -379,3 +379,33 @@ def test_a_bare_tape_may_test_its_target():
         done = y < 1e-9 or y == 1e-10
     assert done
     assert_allclose(tape.gradient(y, x).numpy(), -2e-5)
+
+
+def test_a_followed_call_in_a_tapes_block_sees_past_a_cache():
+    energy = Calculator(np.array_equal).energy
+    energy(POINT)
+    with ad.GradientTape() as tape:
+        x = tape.watch(POINT)
+        y = ad.differentiable(energy)(x)
+    assert_allclose(tape.gradient(y, x).numpy(), 3 * POINT**2 + [1, 0, 0])
+
+    weights = ad.Variable(POINT)
+    with ad.GradientTape() as tape:
+        y = ad.differentiable(lambda: energy(1 * weights))()
+    assert_allclose(tape.gradient(y, weights).numpy(), 3 * POINT**2 + [1, 0, 0])
+    assert_array_equal(weights.numpy(), POINT)
+
+
+@pytest.mark.parametrize("key", [float, lambda x: (x, "name")], ids=["float", "tuple"])
+def test_a_dict_keyed_on_a_watched_value(key, prepare):
+    table = {}
+
+    def cube(x):
+        if key(x) not in table:
+            table[key(x)] = x**3
+        return table[key(x)]
+
+    for _ in range(3):
+        assert_allclose(prepare(ad.grad(cube))(2.0), 12, rtol=1e-10)
+        assert type(cube(2.0)) is float
+    assert ad.Tensor not in {type(k[0] if type(k) is tuple else k) for k in table}
