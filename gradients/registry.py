@@ -95,7 +95,7 @@ class GradientRegistry:
                 that its gradient reads. The rule must then honour `op.skip_input_indices`.
             holomorphic: The rule is written as for real numbers; the engine conjugates.
             elementwise: Each result entry depends on the matching input entries alone, so a
-                cotangent of zero contributes zero even against an infinite or NaN slope.
+                cotangent that stays zero gives zero even against an infinite or NaN slope.
         """
 
         def add(function: RuleFunction) -> RuleFunction:

@@ -83,7 +83,7 @@ class _Walk:
         self.cotangents = Cotangents(through_views)
         self.motion = Motion(recording, operations)
         self.curvature = Curvature(recording, self.motion, backward)
-        self.shadows = shadows and shadows(recording, self.motion, through_views)
+        self.shadows = shadows(recording, self.motion, through_views) if shadows else None
         self.checks = shadows is not ExactShadows
         self.found: dict[Node, Array] = {}
 
