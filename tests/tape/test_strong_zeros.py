@@ -230,3 +230,15 @@ def test_a_harmless_sign_of_zero_stays_compiled(function):
         point = np.array(point)
         moved = [np.sum(function(point + step)) for step in ([0, 1e-6], [0, -1e-6])]
         assert_allclose(slope(point)[1], (moved[0] - moved[1]) / 2e-6, atol=1e-6)
+
+
+def test_a_masked_logarithm_leaves_the_length_of_a_selection_free():
+    def loss(x):
+        rows = x[x[:, 0] > 0] @ EYE
+        return np.sum(np.where(rows > 0, np.log(rows), 0))
+
+    slope, noise = ad.jit(ad.grad(loss)), np.random.default_rng(0)
+    for _ in range(20):
+        x = noise.integers(0, 3, (30, 2)) * 1.0
+        assert_allclose(slope(x), (x[:, :1] > 0) * (x > 0) / np.maximum(x, 1))
+    assert len(slope.replays) <= 3
