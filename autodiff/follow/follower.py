@@ -116,9 +116,9 @@ class Follower:
             self.meet(owner if isinstance(owner, type) else type(owner))
             return MethodType(self.resolve(callee.__func__), owner)
         if kind is FunctionType:
-            code, known = callee.__code__, self._clones.get(id(callee))
-            if known and known[1] is code and known[2] is callee.__defaults__:
-                return known[3]  # networkx replaces a function's code at its first call
+            code, clone = callee.__code__, self._clones.get(id(callee))
+            if clone and clone[1] is code and clone[2] is callee.__defaults__:
+                return clone[3]  # networkx replaces a function's code at its first call
             if id(code) in REWRITTEN and callee not in swaps.SWAPPED and callee.__code__ is code:
                 if self.tracer is not None:
                     self.tracer.captures.function(callee)
@@ -219,6 +219,15 @@ class Follower:
         self._swapped.append(function)
         swaps.swap(function, twin, self)
         return None
+
+    def load(self, owner: Any, name: str) -> Any:
+        """`owner.name`, with its class's own `__getattribute__` followed."""
+        try:
+            return self.resolve(self.intercepting[type(owner)])(owner, name)
+        except AttributeError:
+            if not hasattr(type(owner), "__getattr__"):
+                raise
+        return type(owner).__getattr__(owner, name)
 
     def operate(self, owner: Any, special: str, *args: Any) -> Any:
         """Run a special method of a library's class. NotImplemented leaves it to Python."""

@@ -191,7 +191,7 @@ class Leaks:
         if not self.owns(value) or self._is_needed(value):
             return value
         node = _latest_node(value)
-        if type(value._plain) is np.ndarray and node and any(map(needs_tensors, node.tapes)):
+        if type(value._plain) is np.ndarray and node and any(tape.alone for tape in node.tapes):
             rescue_saved_values(node)  # the user may write to this memory, and then use a pullback
         return lend(value)
 
@@ -202,7 +202,7 @@ class Leaks:
 
 def needs_tensors(recorder: Recorder) -> bool:
     """Whether it is a tracer at work, or a tape that may yet be asked for a gradient."""
-    return recorder.device is None and (recorder.recording or recorder.alone is not None)
+    return is_at_work(recorder) or (recorder.alone is not None and not recorder.has_let_go)
 
 
 def is_at_work(recorder: Recorder) -> bool:

@@ -100,6 +100,13 @@ class GradientTape:
                 "To nest, make a second GradientTape.",
                 also=ValueError,
             )
+        if self._recording.has_let_go:
+            raise refusal(
+                "An exception ended this tape's block, so the values that were stored in it are "
+                "no longer watched.",
+                "Make a new GradientTape.",
+                also=RuntimeError,
+            )
         self._open = self._recording.recording = True
         self._recording.stand_in = None
         enter(self._recording)
@@ -118,6 +125,8 @@ class GradientTape:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         recording = self._recording
         self._leave()
+        if error is not None and recording.on_close and not recording.calls_back:
+            recording.let_go()
         while self._persistent and recording.on_pause:
             recording.on_pause.pop()()
         if isinstance(error, Exception) and not isinstance(error, AutodiffError):

@@ -68,6 +68,7 @@ class Recorder:
         # For tapes: what to call when the block is left, and when no more answers will be given.
         self.on_pause: list[Callable[[], None]] = []
         self.on_close: list[Callable[[], None]] = []
+        self.has_let_go = False  # `on_close` has been called
         # What a result carries instead of this recorder while this one is not recording.
         self.stand_in: Recorder | None = None
         self.refusal: AutodiffError | None = None

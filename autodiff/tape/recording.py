@@ -221,9 +221,15 @@ class Recording(Recorder):
         self._copies.clear()
         self.watched.clear()
         self.roots.clear()
+        self.let_go()
+
+    def let_go(self) -> None:
+        """The Tensors that the user's objects hold are not needed for this tape any longer."""
+        self.has_let_go = True
         self.on_pause.clear()
         while self.on_close:
-            self.on_close.pop()()
+            self.on_close[-1]()  # if Ctrl-C cuts it short, the next `close` repeats it
+            self.on_close.pop()
 
 
 def same_bytes(a: ndarray, b: ndarray) -> bool:

@@ -188,6 +188,14 @@ def by_tape(f):
     return y.numpy()
 
 
+def by_refusal_in_a_block(f):
+    with pytest.raises(ad.AutodiffError), ad.GradientTape() as tape:
+        float(ad.differentiable(f)(tape.watch(POINT)))
+    with pytest.raises(ad.AutodiffError, match="no longer watched"), tape:
+        pass
+    return tape
+
+
 PLACES = [value for name, value in list(globals().items()) if name.startswith("in_")]
 CALLS = [value for name, value in list(globals().items()) if name.startswith("by_")]
 
@@ -195,7 +203,7 @@ CALLS = [value for name, value in list(globals().items()) if name.startswith("by
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("place", PLACES)
 def test_a_stored_value_is_plain_afterwards(place, call, monkeypatch):
-    if place is not in_class:
+    if place not in (in_class, in_generator):
         monkeypatch.setattr(gc, "get_referrers", None)  # no search of the heap
     store, load = place()
 
@@ -285,6 +293,16 @@ def test_stand_ins_become_what_they_stand_for():
     ad.grad(loss)(POINT)
     assert list(map(type, box.held)) == list(map(type, given))
     assert box.held[0].tolist() == [1, 4]
+
+
+@pytest.mark.parametrize(
+    "kind", [interpolate.LinearNDInterpolator, interpolate.NearestNDInterpolator]
+)
+def test_an_interpolator_becomes_scipys_own(kind):
+    box, corners, heights = [], [[0, 0], [0, 1], [1, 0]], np.array([1.0, 2.0, 4.0])
+    ad.grad(lambda p: box.append(kind(corners, p)) or np.sum(p))(heights)
+    assert type(box[0]) is kind
+    assert box[0](0.2, 0.3) == kind(corners, heights)(0.2, 0.3)
 
 
 def test_caches_hold_plain_arrays():

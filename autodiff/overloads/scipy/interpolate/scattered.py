@@ -93,6 +93,11 @@ class _Triangulated:
         self.values, self.fill_value = widened(values), fill_value
         self.offset, self.scale = _frame(peek(self.points), rescale)
         self.tri = given or Delaunay((peek(self.points) - self.offset) / self.scale)
+        self._given, self._rescale = given, rescale
+
+    def _unlifted(self) -> LinearNDInterpolator:
+        points = self._given or self.points
+        return LinearNDInterpolator(points, self.values, self.fill_value, self._rescale)
 
     def __call__(self, *args: Any) -> Array:
         points, values = self.points, self.values
@@ -126,6 +131,10 @@ class _Nearest:
         self.points, self.values = stacked_points(x), widened(y)
         self.offset, self.scale = _frame(peek(self.points), rescale)
         self.tree = KDTree((peek(self.points) - self.offset) / self.scale)
+        self._rescale = rescale
+
+    def _unlifted(self) -> NearestNDInterpolator:
+        return NearestNDInterpolator(self.points, self.values, self._rescale)
 
     def __call__(self, *args: Any, **options: Any) -> Array:
         if options:
