@@ -73,7 +73,11 @@ def cosine(along: Array, across: Array, radius: Array) -> Array:
     """along / radius, in a form whose own slope does not cancel beside the axis."""
     if type(radius) in (np.ndarray, np.float64):
         return over(along, radius)
-    beside_axis = lambda: np.sign(along) / np.sqrt(1 + np.square(np.divide(across, along)))
+
+    def beside_axis() -> Array:
+        size = 1 / np.sqrt(1 + np.square(np.divide(across, along)))
+        return np.where(along < 0, -size, size)
+
     return patched(over(along, radius), np.abs(across) < 0.01 * radius, beside_axis)
 
 

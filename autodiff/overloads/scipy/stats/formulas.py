@@ -112,7 +112,8 @@ def _laplace_asymmetric_logpdf(x: Array, kappa: Array) -> Array:
 
 def _scaled_i0(x: Array) -> Array:
     """i0e for x >= 0, where it has no kink."""
-    return patched(sp.i0e(x), x == 0, lambda: sp.i0(x) * np.exp(-x))
+    zero = x == 0
+    return patched(sp.i0e(patched(x, zero, lambda: 1)), zero, lambda: sp.i0(x) * np.exp(-x))
 
 
 def _vonmises_logpdf(x: Array, kappa: Array) -> Array:
