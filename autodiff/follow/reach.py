@@ -21,7 +21,7 @@ import numpy as np
 
 from autodiff.follow.authors import Author, author
 from autodiff.follow.source import is_rewritten
-from autodiff.overloads.standins.base import STAND_INS
+from autodiff.overloads.standins.base import STAND_INS, StandIn
 from autodiff.overloads.table import name_of
 from autodiff.tape import walker
 from autodiff.tape.adoption import owner_of, see
@@ -35,7 +35,18 @@ _WRAPPERS = (SimpleNamespace, partial, MethodType)
 
 def hides_tensors(objects: Iterable[Any]) -> bool:
     """Whether objects hold Tensors, or are the user's callbacks, which may reach some."""
+    if context.tracer is not None:
+        # A Series has to stay one. What it holds is compared, unless a gradient passes through.
+        objects = [x for x in objects if not _is_constant_stand_in(x)]
+        if any(map(_converts_itself, objects)):
+            return True  # the compiler has to hear of all that a conversion reads
     return any(map(_may_give_tensors, walker.walk(objects, _parts_for_library)))
+
+
+def _is_constant_stand_in(value: Any) -> bool:
+    if not STAND_INS[type(value)] or issubclass(type(value), np.ndarray | StandIn):
+        return False
+    return not any(is_watched(tensor) for _, tensor in adopted_within([value]))
 
 
 def _may_give_tensors(value: Any) -> bool:
@@ -46,10 +57,18 @@ def _may_give_tensors(value: Any) -> bool:
         return author(value) is not Author.NUMERIC
     if kind is GeneratorType or kind is map:
         return True
-    # The compiler has to hear of whatever a conversion reads, even if that is no Tensor.
-    converts = context.tracer is not None and any(hasattr(kind, name) for name in _CONVERSIONS)
-    runs_code = callable(value) or (converts and not STAND_INS[kind])
-    return runs_code and not issubclass(kind, type) and author(kind) is Author.PYTHON
+    return callable(value) and not issubclass(kind, type) and author(kind) is Author.PYTHON
+
+
+def _converts_itself(value: Any) -> bool:
+    """Whether NumPy would call someone's Python to get numbers out of `value`.
+
+    Installed duck arrays only read their own state, which the compiler compares.
+    """
+    kind = type(value)
+    if author(kind) is not Author.PYTHON or not any(hasattr(kind, x) for x in _CONVERSIONS):
+        return False
+    return _is_users(kind) or not hasattr(kind, "__array_ufunc__")
 
 
 def _parts_for_library(value: Any) -> Iterable[Any] | None:

@@ -25,11 +25,13 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from autodiff.overloads import scipy
+from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.orders import ASKED, in_order_of
 from autodiff.overloads.private import Missing, is_private, private, refuse_without
 from autodiff.overloads.signatures import Arguments, translator
-from autodiff.tape.context import remembered, unfollowed
+from autodiff.tape.context import context, remembered, unfollowed
 from autodiff.tape.indexing import assign
+from autodiff.tape.tensor import look
 from gradients import default_registry
 from gradients.errors import refusal
 
@@ -156,6 +158,10 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         else:
             own_args, own_kwargs = entry.translate(args, kwargs)
             result = function(*own_args, **own_kwargs)
+    except (ArithmeticError, LookupError, RuntimeError, ValueError):
+        if context.tracer is not None:  # if the caller catches this, its path depends on them
+            replace_tensors((args, kwargs), look)
+        raise
     except AttributeError as error:
         if _is_of_private_attribute(error):
             refuse_without(f"SciPy's private {error.name}")

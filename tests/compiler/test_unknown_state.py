@@ -1,7 +1,9 @@
 """What a recording cannot guard makes the function run eagerly, and never becomes a constant."""
 
+import builtins
 import contextvars
 import dataclasses
+import decimal
 import functools
 import importlib
 import inspect
@@ -11,6 +13,8 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.constants
+import scipy.interpolate
 import scipy.io
 import scipy.sparse
 import scipy.sparse.linalg
@@ -188,4 +192,42 @@ def test_state_at_any_depth(depth):
     jitted = ad.jit(f)
     with warnings.catch_warnings(action="ignore" if depth > 100 else "error"):
         for inner[0] in (1.0, 2.0):
+            assert_same(jitted(X), f(X))
+
+
+def test_an_error_that_an_overload_raises_and_the_function_catches():
+    def f(q):
+        try:
+            return np.quantile(X, q)
+        except ValueError:
+            return -q
+
+    jitted = compiled(ad.value_and_grad(f))
+    assert [jitted(q) for q in (2.0, 0.25)] == [(-2.0, -1.0), (1.5, 2.0)]
+
+
+def test_a_series_stays_one_after_its_values_became_an_input():
+    series = pytest.importorskip("pandas").Series([1.0, np.nan, 3.0])
+    f = lambda x: x * series.values + np.mean(series) + np.exp(series).values
+    jitted = compiled(f)
+    for series.iloc[0] in (1.0, 2.0):
+        assert_same(jitted(X), f(X))
+
+
+def test_an_interpolant_whose_call_is_compiled():
+    surface = scipy.interpolate.LinearNDInterpolator([[0, 0], [1, 0], [0, 1]], X.copy())
+    f = lambda x: x * surface(0.2, 0.2)
+    jitted = compiled(f)
+    for surface.values[0] in (1.0, 2.0):
+        assert_same(jitted(X), f(X))
+
+
+def test_settings_in_libraries(monkeypatch):
+    f = lambda x: x * scipy.constants.g * ADDED * float(decimal.Decimal(1) / 3)  # noqa: F821
+    jitted = compiled(f)
+    monkeypatch.setattr(builtins, "ADDED", 1.0, raising=False)
+    with decimal.localcontext() as context:
+        for change in [(builtins, "ADDED", 2.0), (scipy.constants, "g", 1.6), (context, "prec", 2)]:
+            jitted(X)
+            monkeypatch.setattr(*change)
             assert_same(jitted(X), f(X))

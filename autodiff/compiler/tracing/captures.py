@@ -167,7 +167,8 @@ class Captures:
     def _holder(self, owner: Any, name: str) -> Any:
         """For an object without a path: the older class or module that has `name`, if any."""
         holder = owner if issubclass(type(owner), type | ModuleType) else type(owner)
-        if not objects.is_users(holder):
+        is_setting = type(owner) is ModuleType and not objects.is_fixed(owner, name)
+        if not (is_setting or objects.is_users(holder)):
             return None
         if holder is not owner and (
             name in walker.instance_dict(owner)

@@ -45,6 +45,11 @@ def _compiled_bases(kind: type) -> list[type]:
     return [cls for cls in kind.__mro__ if cls not in plain and not _is_python_class(cls)]
 
 
+def _allocates_itself(cls: type) -> bool:
+    """True of classes made by Cython or pybind11, whose flags may be those of a Python class."""
+    return cls is not SimpleNamespace and getattr(vars(cls).get("__new__"), "__self__", None) is cls
+
+
 def is_record(value: Any) -> bool:
     """Whether `value` is known by its class and attributes, so that an equal one may replace it."""
     return has_state(value) and not _compiled_bases(type(value))
@@ -55,7 +60,7 @@ def is_opaque(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, type | ModuleType | Enum) or callable(value):
         return False
-    bases = _compiled_bases(kind)
+    bases = _compiled_bases(kind) or list(filter(_allocates_itself, kind.__mro__[:-1]))
     if not bases or any(cls.__name__ in _UNCHANGING for cls in bases):
         return False
     # By Python's convention, what is hashed by its value does not change.
@@ -111,10 +116,10 @@ def is_users(holder: type | ModuleType) -> bool:
 
 def is_fixed(owner: type | ModuleType, name: str) -> bool:
     """Whether this is a name in a library that nobody changes."""
-    if name == "__dict__":
-        return isinstance(owner, type)
+    if isinstance(owner, ModuleType) and type(vars(owner).get(name)) in (float, int, bool):
+        return False  # a constant or a setting, as in `scipy.constants`
     if owner is os or owner is sys:
-        return name not in ("environ", "argv")
+        return name not in ("environ", "argv") and hasattr(owner, name)
     return not is_users(owner) and author(owner) is not Author.COMPILED
 
 
