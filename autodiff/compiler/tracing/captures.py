@@ -295,11 +295,20 @@ class Captures:
         """Code is about to compute with the plain numbers in `values`, which must then stay."""
         if not _SIMPLE.issuperset(map(type, values)):
             self.whole(values)
-            for part in walker.walk(values, _held):
-                if type(part) is np.ndarray and see(part) is not part:
-                    look(see(part))
-                elif not issubclass(type(part), GENERATORS):
-                    self._compare_hidden(part)
+            for _ in walker.walk(values, self._held_still):
+                pass
+
+    def _held_still(self, value: Any) -> Any:
+        """What `value` holds, unless it is dealt with whole."""
+        kind, path = type(value), self.older.path(value)
+        if kind is np.ndarray and see(value) is not value:
+            look(see(value))
+        elif path is not None and objects.is_pickled_duck_array(kind):
+            self.older.compare(value, path)  # its parts include caches that cannot be compared
+            return None
+        elif not issubclass(kind, GENERATORS):
+            self._compare_hidden(value)
+        return _held(value)
 
     def cached(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         """A look-up, as in an `lru_cache`, has given `result`. Each replay looks again."""

@@ -96,6 +96,12 @@ def exports_memory(value: Any) -> bool:
     return True
 
 
+def is_pickled_duck_array(kind: type) -> bool:
+    """Whether this is an array type, such as a Series, that says itself what its state is."""
+    pickles = any(_is_followed(getattr(kind, name)) for name in ("__getstate__", "__reduce__"))
+    return pickles and _is_followed(getattr(kind, "__array_ufunc__", None))
+
+
 def is_slot(member: Any) -> bool:
     return type(member) is MemberDescriptorType or type(member).__name__ == "_tuplegetter"
 
