@@ -5,10 +5,12 @@ plain array stands for a Tensor, or the compiler is recording.
 """
 
 import operator
+import sys
 import threading
 from collections.abc import Iterator
 from functools import partial
 from itertools import repeat
+from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
@@ -26,7 +28,9 @@ from autodiff.overloads.standins.base import STAND_INS, seen
 from autodiff.overloads.standins.subclasses import Subclass, Super, original
 from autodiff.tape import adoption
 from autodiff.tape.context import adopting, context, mark_iteration
+from autodiff.tape.doubts import doubt_special_case
 from autodiff.tape.tensor import Tensor
+from gradients.errors import ENGINE, author_of
 
 __all__ = ["adopting", "mark_iteration"]
 
@@ -160,6 +164,15 @@ def spread(arguments: Any) -> Any:
         return arguments
     arguments = steppable(see(arguments))
     return map(see, arguments) if hasattr(type(arguments), "__iter__") else arguments
+
+
+def caught() -> None:
+    """An `except` clause begins. Catching a division by zero is a test of the divisor."""
+    error = sys.exception()
+    if isinstance(error, ZeroDivisionError | FloatingPointError) and context.follower is not None:
+        *_, (frame, _) = walk_tb(error.__traceback__)
+        if author_of[frame.f_code.co_filename] == ENGINE:
+            doubt_special_case()
 
 
 def compared(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Stand-ins for the owner in `owner.name` and `owner[index]`, each used for one statement."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,9 @@ class Items:
             context.tracer.captures.pin(index)
         item = self.see(self._special("__getitem__", operator.getitem, owner, index))
         spellings = context.follower and context.follower.spellings
-        return spellings.looked_up(index, item) if spellings else item
+        return (
+            spellings.looked_up(index, item) if spellings and isinstance(owner, Mapping) else item
+        )
 
     def __setitem__(self, index: Any, value: Any) -> None:
         owner = self._owner()

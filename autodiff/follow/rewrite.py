@@ -211,6 +211,11 @@ class Rewriter(ast.NodeVisitor):
         changed.orelse.insert(0, turn)
         return changed
 
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        changed = self.generic_visit(node)
+        changed.body.insert(0, _at(node.body[0], ast.Expr(_call(node.body[0], "caught"))))
+        return changed
+
     def visit_Match(self, node: ast.Match) -> ast.AST:
         changed = self.generic_visit(node)
         changed.subject = _call(node.subject, "compared", changed.subject)

@@ -149,7 +149,7 @@ def _is_text(value: Any) -> bool:
 def _floats_in(value: Any) -> list[float]:
     if isinstance(value, bytes):
         return [] if len(value) % 8 else np.frombuffer(value).tolist()
-    if isinstance(value, float | np.ndarray) and not is_watched(value):
+    if isinstance(value, float | int | np.ndarray) and not is_watched(value):
         return np.ravel(value._plain if isinstance(value, Tensor) else value).tolist()
     return []
 

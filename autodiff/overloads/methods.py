@@ -22,9 +22,10 @@ from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import direct
 from autodiff.tape.adoption import see
 from autodiff.tape.context import context
+from autodiff.tape.doubts import note_equality
 from autodiff.tape.indexing import assign, read
 from autodiff.tape.linking import duplicate
-from autodiff.tape.tensor import Tensor, data_of, escape, wrap
+from autodiff.tape.tensor import Tensor, data_of, escape, numbers_of, whole, wrap
 
 # Methods that take the arguments of the NumPy function of their name.
 _LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot
@@ -53,7 +54,7 @@ def attach() -> None:
         "dtype": property(vars(Tensor)["dtype"].fget, set_dtype),
         "base": property(base_of),
         "denominator": property(lambda self: self._plain.denominator),
-        "is_integer": lambda self: call_discrete(methodcaller("is_integer"), self),
+        "is_integer": _is_integer,
         "__round__": _round,
         "__floor__": lambda self: call_discrete(math.floor, self),
         "__ceil__": lambda self: call_discrete(math.ceil, self),
@@ -88,8 +89,13 @@ def _digits_attribute(name: str, self: Tensor) -> Any:
     return getattr(escape(self, f"spelled out by .{name}"), name)
 
 
+def _is_integer(self: Tensor) -> Any:
+    note_equality(self, np.rint(numbers_of(self)))
+    return call_discrete(methodcaller("is_integer"), self)
+
+
 def _round(self: Tensor, ndigits: Any = None) -> Any:
-    return rounded(self, call_discrete(round, self, ndigits), ndigits or 0)
+    return whole(self, rounded(self, call_discrete(round, self, ndigits), ndigits or 0))
 
 
 def _flat(self: Tensor) -> Flat:

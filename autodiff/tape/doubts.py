@@ -7,6 +7,7 @@ transforms settle a doubt by calling the function again; a bare tape can only re
 """
 
 import copy
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -57,18 +58,32 @@ def raise_doubt(
     tapes: Sequence[Recorder], reason: str, way_out: str, width: float = 0.0, isolated: bool = False
 ) -> None:
     """The present line may have lost a dependence on the sources of `tapes`."""
-    for tape in tapes if context.escapes is None else ():
-        if isinstance(tape, Recording) and tape.recording:
-            if all(reason != doubt.reason or width > doubt.width for doubt in tape.doubts):
-                tape.doubts.append(Doubt(calling_sites(), reason, way_out, width, isolated))
+    for tape in _at_work(tapes) if context.escapes is None else ():
+        if all(reason != doubt.reason or width > doubt.width for doubt in tape.doubts):
+            tape.doubts.append(Doubt(calling_sites(), reason, way_out, width, isolated))
+
+
+def doubt_special_case() -> None:
+    """The present line runs only at the present point, for a reason that no tie shows."""
+    raise_doubt(context.recorders, *_REASONS[Kind.POINT], isolated=True)
 
 
 def note_equality(a: Any, b: Any, rtol: Any = 0.0, atol: Any = 0.0) -> None:
-    """A function that is not recorded has tested whether `a` is `b`, to within a tolerance."""
+    """The calling overload has tested whether `a` is `b`, to within a tolerance."""
     nodes, values, tapes = unpack((a, b))
-    for tape in tapes:
-        if isinstance(tape, Recording) and tape.recording:
-            tape.comparisons.note(tape, "equal", nodes, values, (rtol, atol))
+    for tape in _at_work(tapes):
+        tape.comparisons.note(tape, "equal", nodes, values, (rtol, atol), sys._getframe(2))
+
+
+def note_extreme(a: Any, sign: int) -> None:
+    """The calling overload has looked for the place of the least entry of `sign * a`."""
+    (node,), (value,), tapes = unpack((a,))
+    for tape in _at_work(tapes) if node and node.dtype.kind == "f" else ():
+        tape.comparisons.note_extreme(node, value, sign, sys._getframe(2))  # type: ignore[arg-type]
+
+
+def _at_work(tapes: Sequence[Recorder]) -> list[Recording]:
+    return [tape for tape in tapes if isinstance(tape, Recording) and tape.recording]
 
 
 def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> list[Doubt]:
@@ -185,7 +200,7 @@ def _slopes(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> 
         for node, sign in ((tie.left, 1), (tie.right, -1)):
             if node is not None:
                 turn = 1 + 0.7j if node.dtype.kind == "c" else 1
-                seeds.append((node, fit(sign * turn * weights, node)))
+                seeds.append((node, fit(sign * turn * weights + np.zeros(node.shape), node)))
     found = backward(tape, seeds, list(sources), release=False)
     unit = np.float64(least) * np.sqrt(count)
     return {node: numbers_of(slope) / unit for node, slope in found.items()}

@@ -154,7 +154,7 @@ class Tensor:
         return bool(look(self != 0 if self.dtype.kind != "b" else self))
 
     def __int__(self) -> int:
-        return int(look(np.trunc(self) if self.dtype.kind == "f" else self))
+        return whole(self, int(look(np.trunc(self) if self.dtype.kind == "f" else self)))
 
     def __index__(self) -> int:
         return operator.index(look(self) if self.dtype.kind in "biu" else self._plain)
@@ -356,6 +356,11 @@ def spell(tensor: Tensor, spelling: Any) -> Any:
         spelling = _Digits(spelling)
         spelling.node = tensor._read()._node
     return spelling
+
+
+def whole(tensor: Tensor, number: Any) -> Any:
+    """`number` is `tensor` as an integer. One of many digits may become the key of a cache."""
+    return spell(tensor, number) if type(number) is int and 10**5 <= abs(number) < 2**63 else number
 
 
 class _Digits(str):

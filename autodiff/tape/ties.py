@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,8 @@ from gradients.operation import Array, ForwardOperation
 
 # On which side of a tie the outcome of `left ? right` is the one that it has at the tie.
 _SIDES = {"less": 1, "greater_equal": 1, "greater": -1, "less_equal": -1, "signbit": 1}
-COMPARISONS = frozenset({*_SIDES, "equal", "not_equal", "logical_not"})
+_TESTS_FOR_NAN = ("isnan", "isfinite")
+COMPARISONS = frozenset({*_SIDES, *_TESTS_FOR_NAN, "equal", "not_equal", "logical_not"})
 
 _LOOSEST = 1e-2  # a larger bound is a tolerance only for a value far within it
 _TIGHT = 1e-7  # no entry of an array falls within this by chance
@@ -81,6 +82,7 @@ class Comparisons:
         self.ties: list[Tie] = []
         self.orderings: dict[Site, list[_Ordering]] = defaultdict(list)
         self._last: tuple[Any, ...] | None = None  # the last bound that was nearly met
+        self._saw_nan = False
 
     def clear(self) -> None:
         self.ties.clear()
@@ -94,9 +96,13 @@ class Comparisons:
         nodes: Sequence[Node | None],
         values: Sequence[Array],
         tolerances: tuple[Any, Any] = (0.0, 0.0),
+        caller: FrameType | None = None,
     ) -> None:
         """`values` are being compared. Equality may have a relative and an absolute tolerance."""
-        site = _asking_site()
+        if name in _TESTS_FOR_NAN:
+            self._saw_nan = self._saw_nan or (not placing and bool(np.isnan(values[0]).any()))
+            return
+        site = _asking_site(caller or sys._getframe(1))
         if site is None or context.escapes is not None:
             return  # an overload's own decision, or one under a custom gradient
         nodes, values = [*nodes, None][:2], [*values, 0.0][:2]
@@ -118,6 +124,13 @@ class Comparisons:
                     self._order_numbers(site, left, right, float(a), float(b), _SIDES[name])
         if context.tracer is not None and not _is_branched_on(*site):
             _guard_ties(name, nodes, values, *tolerances)
+
+    def note_extreme(self, node: Node, value: Array, sign: int, caller: FrameType) -> None:
+        """The place of the least entry of `sign * value` is being looked for."""
+        site = _asking_site(caller)
+        if site is not None and context.escapes is None and node.size > 1 and not placing:
+            least, second = np.partition(sign * np.ravel(value), 1)[:2]
+            self.orderings[site].append(_Ordering(node, None, (), second - least))
 
     def _equate(
         self, site: Site, left: Any, right: Any, a: Array, b: Array, rtol: Any, atol: Any
@@ -185,7 +198,20 @@ class Comparisons:
                     _Ordering(node, None, node.shape, margins)
                 )
         searches = (tie for site, run in orderings.items() for tie in _searches(site, run))
-        return [tie for tie in (*self.ties, *searches) if not _only_validates(*tie.site)]
+        divisions = _zeros_over_zeros(operations) if self._saw_nan else ()
+        ties = *self.ties, *searches, *divisions
+        return [tie for tie in ties if not _only_validates(*tie.site)]
+
+
+def _zeros_over_zeros(operations: Sequence[ForwardOperation]) -> Iterator[Tie]:
+    """A test for NaN may mend a 0 / 0, which makes it a test of the divisor."""
+    for op in operations:
+        if op.op_name == "divide" and op._site and 1 not in op.skip_input_indices:
+            divisor, quotient = op.inputs[1], op.outputs[0]
+            if (where := np.isnan(quotient.value) & (divisor.value == 0)).any():
+                yield Tie(
+                    op._site, Kind.POINT, divisor, None, where, _exact_margin(divisor.value, 0)
+                )
 
 
 def _within(a: Array, b: Array, rtol: Any, atol: Any) -> tuple[Array, Array]:
@@ -227,18 +253,19 @@ def _stride(size: int) -> int:
 def _searches(site: Site, run: list[_Ordering]) -> Iterator[Tie]:
     """The last comparison of each streak whose margins have shrunk geometrically."""
     by_shape = defaultdict(list)
-    for ordering in run if len(run) > 2 * _STREAK else ():
+    for ordering in run if len(run) > _STREAK else ():
         by_shape[ordering.shape].append(ordering)
     for shape, orderings in by_shape.items():
         count = len(orderings)
-        if count <= 2 * _STREAK:
+        if count <= _STREAK:
             continue
         margins = np.array([ordering.margins for ordering in orderings], float).reshape(count, -1)
+        margins[~np.isfinite(margins)] = np.nan
         fading = np.arange(count)[:, None] * np.log(_FADE)
         with np.errstate(all="ignore"):
             peaks = np.exp(np.fmax.accumulate(np.log(margins) - fading) + fading)
         recent = np.lib.stride_tricks.sliding_window_view(margins, _STREAK, axis=0).max(axis=-1)
-        close = (recent > 0) & (recent < _DROP * peaks[: len(recent)]) & np.isfinite(recent)
+        close = (recent > 0) & (recent < _DROP * peaks[: len(recent)])
         ends = close & ~np.vstack([close[1:], np.zeros_like(close[:1])])
         for row in np.flatnonzero(ends.any(axis=1)):
             left, right, *_ = orderings[row + _STREAK - 1]
@@ -269,9 +296,8 @@ def _guard_ties(
     look(np.sum(tied) <= count + count // 2 if tied.ndim else tied)
 
 
-def _asking_site() -> Site | None:
+def _asking_site(frame: FrameType) -> Site | None:
     """Where the comparison was written, unless that is inside the engine."""
-    frame = sys._getframe(2)
     while author_of[frame.f_code.co_filename] == ENGINE:
         if not frame.f_code.co_filename.startswith(_DISPATCH) or frame.f_back is None:
             return None

@@ -8,6 +8,7 @@
 """
 
 import copy
+import pickle
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -60,7 +61,8 @@ def evaluate(
     run = Evaluation(function, argnums, args, kwargs, has_aux, persistent)
     if doubts := run.doubts():
         if context.tracer is not None:
-            context.tracer.effect("its gradient has to be checked here", doubts[0].sites[0])
+            reason = "a test is at a tie, where the gradient has to be checked"
+            context.tracer.effect(reason, doubts[0].sites[0], may_settle=True)
         run = _Probe(run, forget).settle(doubts)
     run.hand_back()
     return run
@@ -170,7 +172,7 @@ class _Probe:
         if failed is None:
             return run
         if all(doubt.isolated for doubt in doubts):
-            one, other = self.nudged(), self.nudged()
+            one, other = self.nudged(30), self.nudged(1)
             if one and other and all(check.confirms(one, other) for check in checks):
                 return other.with_results_of(run)
         raise refusal_of(failed.doubt, failed.finding())
@@ -197,10 +199,10 @@ class _Probe:
         release(run.tape._recording)
         return run
 
-    def nudged(self) -> Evaluation | None:
+    def nudged(self, size: int) -> Evaluation | None:
         noise = np.random.default_rng(next(_nudges))
         offsets = [
-            max(1e-12, 16 * np.finfo(x.dtype).eps) * noise.uniform(1, 2, x.shape) * step
+            size * max(1e-12, 4 * np.finfo(x.dtype).eps) * noise.uniform(1, 2, x.shape) * step
             for x, step in zip(self.first.point, self.direction())
         ]
         self.evict()
@@ -327,7 +329,9 @@ class _Draws:
 
     def were_made(self) -> bool:
         pairs = zip(map(_state, self.generators), self.states)
-        self._drawn = self._drawn or any(repr(now) != repr(before) for now, before in pairs)
+        self._drawn = self._drawn or any(
+            pickle.dumps(now) != pickle.dumps(before) for now, before in pairs
+        )
         return self._drawn
 
     def rewind(self) -> None:
@@ -341,7 +345,7 @@ class _Draws:
 
 def _state(generator: Any) -> Any:
     if isinstance(generator, np.random.BitGenerator):
-        return copy.deepcopy(generator.state)
+        return generator.state
     return generator.get_state(False) if hasattr(generator, "get_state") else generator.getstate()
 
 

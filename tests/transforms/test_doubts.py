@@ -164,6 +164,34 @@ def golden_section(c):
     return c * low
 
 
+def zoomed_grid(c):
+    low, high = 0.0, 9.0
+    for _ in range(6):
+        grid = np.linspace(low, high, 101)
+        best = np.argmin((grid**3 - c) ** 2)
+        low, high = grid[best - 1], grid[best + 1]
+    return c * grid[best]
+
+
+def halved_steps(c):
+    x = 1.5
+    for turn in range(45):
+        x -= math.copysign(0.75 / 2**turn, x**3 - c)
+    return c * x
+
+
+def caught(x):
+    try:
+        return math.expm1(0.7 * x) / x + x
+    except ZeroDivisionError:
+        return 0.7 + x
+
+
+def mended(x):
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(np.expm1(0.7 * x) / np.float64(x), nan=0.7)
+
+
 def box_cox(exponent):
     return exponent + (math.log(3.0) if exponent == 0 else (3.0**exponent - 1) / exponent)
 
@@ -201,6 +229,10 @@ LOST = {
     "bisection of arrays": (bisection_of_arrays, 5.0),
     "bisection beside a kink": (lambda c: bisection(c) + abs(c - 5), 5.0),
     "golden section": (golden_section, 5.0),
+    "zoomed grid": (zoomed_grid, 5.0),
+    "halved steps": (halved_steps, 5.0),
+    "caught division": (caught, 0.0),
+    "mended NaN": (mended, 0.0),
     "removable singularity": (box_cox, 0.0),
     "small rotation": (rotated, 0.0),
     "tiny rotation": (rotated, 1e-11),
@@ -241,6 +273,27 @@ def test_a_skipped_zero_keeps_its_slope(prepare):
     assert_allclose(prepare(ad.grad(lambda x: np.sum(np.trim_zeros(x))))(x), 1)
     assert_allclose(prepare(ad.grad(lambda x: sum(3 * v for v in x if v)))(x), 3)
     assert_allclose(prepare(ad.grad(lambda x: x[np.nonzero(x)].sum()))(x), 1)
+
+
+@pytest.mark.parametrize(
+    "kept", [lambda x: x[x.astype(bool)], lambda x: x[np.where(x)], lambda x: np.where(x, x, 0.0)]
+)
+def test_a_zero_that_a_mask_skips_keeps_its_slope(kept):
+    assert_allclose(ad.grad(lambda x: kept(x).sum())(np.array([0.0, 2.0])), 1)
+
+
+def test_a_short_cut_for_whole_numbers_keeps_its_slope():
+    power = lambda p: 3.0 ** int(p) if p.is_integer() else 3.0**p
+    assert_allclose(ad.grad(power)(2.0), 9 * math.log(3), rtol=1e-10)
+
+
+def test_a_tie_in_the_first_call_only_delays_compiling():
+    exprel = lambda x: 1 + x / 2 if abs(x) < 1e-9 else math.expm1(x) / x
+    gradient = ad.jit(ad.grad(exprel))
+    with warnings.catch_warnings(action="error"):
+        assert gradient(0.0) == 0.5
+        assert_allclose(gradient(1.0), 1)
+    assert gradient.replays
 
 
 def test_a_series_near_zero_is_confirmed(prepare):
@@ -299,7 +352,16 @@ def validated(a):
     return a
 
 
+def nearest(a):
+    best = math.inf
+    for place in np.linspace(0, 1, 50):
+        if (distance := abs(place - a)) < best:
+            best = distance
+    return best
+
+
 NO_DOUBT = {
+    "running minimum": (nearest, 0.305),
     "Newton": (newton, 2.0),
     "Newton onto its root": (newton, 4.0),
     "loose Newton": (lambda a: newton(a, 1e-4), 2.0),

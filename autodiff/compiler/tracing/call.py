@@ -73,8 +73,7 @@ def record_call(
         call.numbers = captures.older.numbers
         call.results = Results(result, captures, arguments, start)
         if not tracer.effects and any(map(captures.imports, captures.older.functions[:])):
-            tracer.effect("it imports a module", start)
-            call.may_settle = True
+            tracer.effect("it imports a module", start, may_settle=True)
         return call
 
     def stop() -> None:
@@ -99,7 +98,7 @@ def record_call(
     _collect_inputs(call, tracer, captures.older)
     _find_changes(call, captures, args, kwargs, start)
     if tracer.effects:
-        call.effect = tracer.effects[0]
+        call.effect, call.may_settle = tracer.effects[0], tracer.may_settle
     return call
 
 
@@ -129,9 +128,9 @@ def _find_changes(
     if text is None:
         call.example = call.check(args, kwargs)
     else:
-        call.may_settle |= not tracer.effects and text in older.blank
         sites = (site for name, site in captures.stores.items() if text.startswith(name))
-        tracer.effect(f"it changes {text}", captures.stores.get(text) or next(sites, start))
+        site = captures.stores.get(text) or next(sites, start)
+        tracer.effect(f"it changes {text}", site, may_settle=text in older.blank)
 
 
 def _replaced(older: Older, fetched: dict[str, Any], again: Any) -> str | None:

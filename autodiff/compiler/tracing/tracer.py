@@ -40,6 +40,7 @@ class Tracer(Recorder):
         self.selections = SelectedOperations(self) if selections else None
         self.short_ways: ShortWays | None = None if selections else ShortWays(self)
         self.effects: list[tuple[str, Site]] = []
+        self.may_settle = False  # the first effect may be gone in a later call
         self.written: set[int] = set()
         self.inputs: dict[int, Array] = {}  # by buffer: the numbers that the call started from
         self.assigned: dict[Any, Place] = {}  # by Variable
@@ -54,8 +55,9 @@ class Tracer(Recorder):
 
     # What the tape and call following tell us.
 
-    def effect(self, reason: str, site: Site | None = None) -> None:
-        """The function does something that a replay would not do."""
+    def effect(self, reason: str, site: Site | None = None, may_settle: bool = False) -> None:
+        """The function does something that a replay would not do; with `may_settle`, just now."""
+        self.may_settle = self.may_settle if self.effects else may_settle
         self.effects.append((reason, site or calling_site(INSTALLED)))
 
     def cut(self) -> None:

@@ -13,6 +13,7 @@ from autodiff.overloads.private import private
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, operand, peek, setting, spelled
 from autodiff.tape import walker
+from autodiff.tape.doubts import note_equality
 from autodiff.tape.forward import as_entry, as_operand
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import Tensor, data_of, is_tracked, wrap
@@ -151,6 +152,8 @@ def astype_method(
     copy: bool = True,
 ) -> Array:
     np.empty(0, a.dtype).astype(dtype, casting=casting)  # NumPy's own error or warning
+    if np.dtype(dtype).kind == "b":
+        note_equality(a, 0.0)
     if isinstance(a, np.ndarray):
         if order == "A" and (copy or np.dtype(dtype) != a.dtype):
             order = "F" if data_of(a).flags.fnc else "C"

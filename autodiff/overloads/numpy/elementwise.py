@@ -16,6 +16,7 @@ from autodiff.overloads.tools import (
     setting,
 )
 from autodiff.overloads.ufuncs import call_ufunc
+from autodiff.tape.doubts import note_equality
 from autodiff.tape.forward import as_operand
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import data_of, is_watched
@@ -27,6 +28,8 @@ from gradients.rules.sinc import sinc
 
 @overload(np.where)
 def where(condition: Any, /, *choices: Any) -> Array:
+    if is_watched(condition):
+        note_equality(condition, 0.0)
     if not choices:
         return call_discrete(np.nonzero, condition)
     condition = as_operand(condition)

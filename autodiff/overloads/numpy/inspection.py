@@ -10,8 +10,8 @@ from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.opaque import call_discrete, descriptive, discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import spelled
-from autodiff.tape.doubts import note_equality
-from autodiff.tape.tensor import numbers_of
+from autodiff.tape.doubts import note_equality, note_extreme
+from autodiff.tape.tensor import is_watched, numbers_of
 
 descriptive(
     np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj,
@@ -20,7 +20,7 @@ descriptive(
     np.einsum_path, getattr(np, "isfortran", None),
 )  # fmt: skip
 discrete(
-    np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition,
+    np.nanargmax, np.nanargmin, np.argsort, np.argpartition,
     np.lexsort, np.searchsorted, np.digitize, np.isin, np.isneginf,
     np.isposinf, np.iscomplex, np.isreal, np.linalg.matrix_rank, np.min_scalar_type,
 )  # fmt: skip
@@ -35,6 +35,25 @@ for _function in (
     np.format_float_scientific,
 ):  # fmt: skip
     overload(_function)(partial(_spelling, _function))
+
+
+def _finding_extreme(function: Callable[..., Any], sign: int, a: Any, *args: Any, **kw: Any) -> Any:
+    result = call_discrete(function, a, *args, **kw)
+    if not np.ndim(result):
+        note_extreme(a, sign)
+    return result
+
+
+overload(np.argmin)(partial(_finding_extreme, np.argmin, 1))
+overload(np.argmax)(partial(_finding_extreme, np.argmax, -1))
+
+
+@overload(np.copysign)
+def copysign(x1: Any, x2: Any, /) -> Any:
+    """Only shows the tape the test of the sign. The ufunc itself does the rest."""
+    if is_watched(x2):
+        np.signbit(x2)
+    return NotImplemented
 
 
 def _testing_for_zero(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:
