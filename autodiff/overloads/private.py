@@ -7,7 +7,7 @@ import pkgutil
 from typing import Any, NoReturn
 
 from autodiff.tape.context import remembered
-from gradients.errors import refusal
+from gradients.errors import lacking
 
 BOUND: dict[str, Any] = {}
 """Every private name that has been asked for, with its object or a Missing."""
@@ -23,7 +23,7 @@ class Missing:
         return False
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse_without(self.name)
+        raise remembered(lacking(self.name))
 
 
 def private(name: str) -> Any:
@@ -39,13 +39,3 @@ def is_private(function: Any) -> bool:
     name = getattr(function, "__name__", "")
     underscored = name.startswith("_") and not name.endswith("__")
     return underscored or id(function) in map(id, list(BOUND.values()))
-
-
-def refuse_without(name: str) -> NoReturn:
-    raise remembered(
-        refusal(
-            f"The derivative of this call needs {name}, which the installed release lacks.",
-            "Upgrade autodiff-tape, install an earlier release of that library, "
-            "or give the call a derivative with ad.custom_gradient.",
-        )
-    )

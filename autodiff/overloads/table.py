@@ -27,13 +27,13 @@ import numpy as np
 from autodiff.overloads import scipy
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.orders import ASKED, in_order_of
-from autodiff.overloads.private import Missing, is_private, private, refuse_without
+from autodiff.overloads.private import Missing, is_private, private
 from autodiff.overloads.signatures import Arguments, translator
 from autodiff.tape.context import context, remembered, unfollowed
 from autodiff.tape.indexing import assign
 from autodiff.tape.tensor import look
 from gradients import default_registry
-from gradients.errors import refusal
+from gradients.errors import lacking, refusal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -164,7 +164,7 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         raise
     except AttributeError as error:
         if _is_of_private_attribute(error):
-            refuse_without(f"SciPy's private {error.name}")
+            raise remembered(lacking(f"SciPy's private {error.name}")) from error
         raise
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
@@ -176,11 +176,10 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 
 def _is_of_private_attribute(error: AttributeError) -> bool:
-    """Whether an overload missed a private attribute of one of SciPy's objects or modules."""
+    """Whether an overload missed a private attribute of one of SciPy's objects."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    in_overload = frame.f_globals.get("__name__", "").startswith((scipy.__name__, "gradients."))
-    modules = [getattr(error.obj, "__name__", ""), *(c.__module__ for c in type(error.obj).__mro__)]
-    of_scipy = any(str(module).startswith("scipy.") for module in modules)
+    in_overload = frame.f_globals.get("__name__", "").startswith(scipy.__name__)
+    of_scipy = any(cls.__module__.startswith("scipy.") for cls in type(error.obj).__mro__)
     return in_overload and of_scipy and str(error.name).startswith("_")
 
 
