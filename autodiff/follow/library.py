@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import standard
-from autodiff.follow.authors import Author, author, has_python_constructor
+from autodiff.follow.authors import Author, author, has_python_constructor, package_of
 from autodiff.follow.holders import doubt_compiled_call
 from autodiff.follow.reach import guard_adopted, hides_tensors
 from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
@@ -29,7 +29,7 @@ from autodiff.overloads.probes import call_foreign
 from autodiff.overloads.python.replacements import REPLACEMENTS
 from autodiff.overloads.standins import masked
 from autodiff.overloads.standins.base import STAND_INS, is_needed
-from autodiff.overloads.standins.subclasses import Subclass
+from autodiff.overloads.standins.subclasses import Subclass, without_class
 from autodiff.overloads.table import Overload, invoke, lookup, name_of
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import direct, nests
@@ -189,7 +189,7 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
     if entry is not None and tracer is not None:
         tracer.captures.whole([*args, *kwargs.values()])  # overloads are not followed
     if entry is not None and entry.always:
-        result = invoke(entry, args, kwargs)
+        result = invoke(entry, *_for_solver(callee, args, kwargs))
         if result is not NotImplemented:
             return result
         entry = None
@@ -203,13 +203,13 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
     elif tracer is not None and (entry is None or holds < Holds.TRACED):
         tracer.captures.call(callee, args, kwargs)
     if who is Author.STANDARD:
-        if objects and entry and callee.__module__ in ("math", "cmath") and hides_tensors(objects):
+        if objects and entry and package_of(callee) in ("math", "cmath") and hides_tensors(objects):
             args = tuple(map(as_entry, args))
             holds = scan(args)
         result = invoke(entry, args, kwargs) if holds and entry else NotImplemented
         return callee(*args, **kwargs) if result is NotImplemented else result
 
-    if who is Author.NUMERIC and objects and any(map(is_followed, objects)):
+    if objects and (who is Author.NUMERIC or entry) and any(map(is_followed, objects)):
         if _meets_foreign(objects, holds):
             result = _call_on_foreign(callee, args, kwargs)
             if result is not NotImplemented:
@@ -247,6 +247,14 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
     if holds < Holds.TRACED:
         return call_plain(callee, args, kwargs)
     return _call_compiled(callee, args, kwargs)
+
+
+def _for_solver(callee: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """A solver converts its start and its bounds. What it passes on in `args` keeps its class."""
+    if Subclass not in map(type, (*args, *kwargs.values())) or author(callee) is not Author.NUMERIC:
+        return args, kwargs
+    named = {name: x if name == "args" else without_class(x) for name, x in kwargs.items()}
+    return tuple(map(without_class, args)), named
 
 
 def _call_on_foreign(callee: Any, args: Any, kwargs: Any) -> Any:

@@ -19,7 +19,8 @@ from gradients.rules.shapes import copy
 
 _FOURIER = "fft ifft rfft irfft hfft ihfft"
 _NAMES = {
-    "numpy": "cross delete gradient insert median pad quantile percentile select tile unique",
+    "numpy": """cross delete gradient insert linspace median pad quantile percentile select tile
+        unique""",
     "numpy.linalg": "cholesky",
     "scipy.cluster.hierarchy": "linkage",
     "scipy.fft": " ".join(name + end for name in _FOURIER.split() for end in ("", "2", "n")),

@@ -147,7 +147,7 @@ class _Probe(np.ndarray):
     parent: Any
 
     def __array_finalize__(self, source: Any) -> None:
-        self.parent = source.parent if isinstance(source, _Probe) else source
+        self.parent = getattr(source, "parent", source)  # np.ma passes attributes on too
 
 
 class _Trial:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.testing import assert_allclose
-from scipy import linalg, special, stats
+from scipy import integrate, linalg, special, stats
 
 import autodiff as ad
 from tests.follow.tools import POINT, check, check_compiled
@@ -204,6 +204,7 @@ CASES = {
     "filled": filled,
     "recomputed": lambda x: ad.recompute_grad(np.sin)(x * TAGGED).amplified,
     "custom gradient": lambda x: amplify(x * TAGGED).amplified,
+    "solver": lambda x: integrate.quad(lambda t: np.sum(t * x / TAGGED), 0, (x * TAGGED).mean())[0],
     "out": into_subclass,
     "override, operators": lambda x: x * RATES + RATES / x[0] + float(x[1]) ** RATES + x @ RATES,
     "override, in place": updated_by(RATES),
