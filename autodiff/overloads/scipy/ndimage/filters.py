@@ -252,8 +252,8 @@ def _grey(
     heights = np.reshape(heights[footprint], (-1, *[1] * image.ndim))
     pick = (lambda x: _greatest(x + heights)) if dilates else (lambda x: _least(x - heights))
     flat = ndimage.maximum_filter if dilates else ndimage.minimum_filter
-    options = {"axes": axes} | ({"separable": True, "like": flat} if structure is None else {})
-    return _ranked(pick, image, None, footprint, output, mode, cval, origin, **options)
+    options: dict[str, Any] = {"separable": True, "like": flat} if structure is None else {}
+    return _ranked(pick, image, None, footprint, output, mode, cval, origin, axes=axes, **options)
 
 
 overload(ndimage.grey_erosion)(partial(_grey, dilates=False))
