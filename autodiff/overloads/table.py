@@ -85,9 +85,19 @@ def overload(*originals: Any, always: bool = False) -> Callable[[F], F]:
             entry = OVERLOADS[id(original)] = Overload(original, function, always)
             # NumPy sometimes calls what is behind its own dispatcher.
             OVERLOADS[id(getattr(original, "_implementation", original))] = entry
+            OVERLOADS[id(_behind_array_api(original))] = entry
         return function
 
     return add
+
+
+def _behind_array_api(original: Any) -> Any:
+    """With SCIPY_ARRAY_API=1, a public function may wrap the one that SciPy itself calls."""
+    inner = getattr(original, "__wrapped__", None)
+    if inspect.isfunction(inner) and inspect.isfunction(original):
+        if original.__code__.co_filename.endswith("_support_alternative_backends.py"):
+            return inner
+    return original
 
 
 def lookup(original: Any) -> Overload | None:

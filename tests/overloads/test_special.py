@@ -121,7 +121,10 @@ def test_array_api_mode(tmp_path):
     script = tmp_path / "model.py"
     script.write_text(
         "import autodiff as ad\n"
-        "from scipy import special\n"
+        "from scipy import ndimage, special\n"
+        "import numpy as np\n"
+        "slopes = ad.grad(lambda x: ndimage.gaussian_filter(x, 1).sum())(np.arange(9.0))\n"
+        "assert np.allclose(slopes, 1)\n"
         "print(ad.grad(ad.grad(lambda x: special.gammaln(x) + special.polygamma(0, x)))(1.0))\n"
     )
     env = {**os.environ, "SCIPY_ARRAY_API": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
