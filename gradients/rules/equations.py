@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gradients.errors import refusal
 from gradients.formulas import constant
 from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
@@ -59,22 +60,36 @@ def riccati(a: Array, b: Array, q: Array, r: Array, s: Array, x: Array, *, discr
     return x.copy()
 
 
-@register("riccati", unused_inputs=(2, 5))
+def _check_solves(*terms: Array) -> None:
+    """Without a stabilising solution, SciPy may return a matrix that solves nothing."""
+    first, second, third = terms
+    size = np.max(np.abs(first) + np.abs(second) + np.abs(third), initial=0)
+    tolerance = np.finfo(first.dtype).eps ** (1 / 3)
+    if np.max(np.abs(first + second + third), initial=0) > tolerance * size + np.finfo(float).tiny:
+        raise refusal(
+            "SciPy's result does not solve this Riccati equation, so it has no derivative.",
+            "Check that the system can be stabilised and that the weights are positive.",
+        )
+
+
+@register("riccati", unused_inputs=(5,))
 def riccati_grad(op: ForwardOperation, grad: Array) -> tuple[Array, ...]:
     """The gain is optimal, so X changes as the cost of the closed loop does at a fixed gain.
 
     Q and R must be Hermitian, and so are their gradients.
     """
-    (a, b, _, r, s, _), (x,) = op.inputs, op.outputs
+    (a, b, q, r, s, _), (x,) = op.inputs, op.outputs
     grad, weighed = 0.5 * (grad + adjoint(grad)), adjoint(b) @ x
     if op.attrs["discrete"]:
         gain = solve(r + weighed @ b, weighed @ a + adjoint(s))
         loop = a - b @ gain
+        _check_solves(q - s @ gain, adjoint(a) @ x @ loop, -x)
         by_q = solve_discrete_lyapunov(loop, grad)
         by_a = 2 * x @ loop @ by_q
     else:
         gain = solve(r, weighed + adjoint(s))
         loop = a - b @ gain
+        _check_solves(q - s @ gain, adjoint(a) @ x, x @ loop)
         by_q = solve_sylvester(loop, adjoint(loop), -grad)
         by_a = 2 * x @ by_q
     back = adjoint(gain)

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from scipy import integrate, optimize
+from scipy import integrate, linalg, optimize
 
 import autodiff as ad
 
@@ -111,6 +111,13 @@ def test_a_small_jump_is_refused_where_it_is_all_that_one_number_does():
     area = lambda p: integrate.quad(lambda x: p[0] * x + 1e-10 * (x < p[1]), 0, 1)[0]
     with pytest.raises(ad.AutodiffError, match="jumps at"):
         ad.grad(area)(np.array([1.0, 0.3]))
+
+
+def test_a_matrix_that_solves_no_riccati_equation_is_refused():
+    cost = lambda q: linalg.solve_discrete_are([[-1.3]], [[0.6]], q * np.eye(1), [[1.0]])[0, 0]
+    assert_like_plain(cost)
+    with pytest.raises((ad.AutodiffError, np.linalg.LinAlgError), match=r"not solve|Failed|unit"):
+        ad.grad(cost)(-0.3)
 
 
 def test_a_small_jump_beside_an_infinite_slope_is_refused():

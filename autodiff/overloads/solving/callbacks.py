@@ -44,6 +44,7 @@ class Callback(Function):
 
     Attributes:
         repeatable: False once a real call has differed from its program.
+        compared: Its first program will be compared with a real call.
         reuses_result: Each call returns the same array, with new numbers in it.
     """
 
@@ -52,12 +53,12 @@ class Callback(Function):
     def __init__(
         self, function: Callable[..., Sequence[Array]], count: int, watched: Collection[int]
     ) -> None:
-        super().__init__(self)
+        super().__init__()
         self.function, self.count, self.watched = function, count, watched
         self.captures: list[Capture] = []
         self.effects = Effects.NONE
         self.open = self.repeatable = True
-        self.reuses_result = False
+        self.reuses_result = self.compared = False
         self._first: _Rehearsal | None = None
 
     def values(self) -> list[Array]:
@@ -95,11 +96,11 @@ class Callback(Function):
         if not self.open:
             self._check_unchanged(inputs[self.count :])
         made = self._rehearse(args)
-        if self._first is None:  # chance, or a state that cannot be put back, shows the second time
+        if self._first is None and not self.compared:  # chance shows the second time
             earlier, made = made, self._rehearse(args)
             if not self._agree(earlier.program, made.program, args):
                 refuse_unrepeatable()
-            self._first = made
+        self._first = self._first or made
         if self.state.changed and self.effects < Effects.ACCUMULATE:
             self.effects = Effects.OVERWRITE if self._overwrites(made) else Effects.ACCUMULATE
         program = self._past_caches(made) if self.state.may_write else made.program
@@ -197,9 +198,13 @@ class Callback(Function):
     def _agree(self, first: Program, second: Program, args: Sequence[Array]) -> bool:
         a, b = (program.run([*args, *self.values()]) for program in (first, second))
         return (a is not None and b is not None) and all(
-            np.shape(a[i]) == np.shape(b[j]) and np.allclose(a[i], b[j], 1e-7, 1e-12, True)
-            for i, j in zip(first.outputs, second.outputs)
+            agree(a[i], b[j]) for i, j in zip(first.outputs, second.outputs)
         )
+
+
+def agree(a: Array, b: Array) -> bool:
+    """Whether two results differ by no more than rounding."""
+    return np.shape(a) == np.shape(b) and (same(a, b) or np.allclose(a, b, 1e-7, 1e-12, True))
 
 
 def nudged(x: Array, sign: int = 1) -> Array:

@@ -153,7 +153,7 @@ def call_unwatched(solver: Callable[..., Any], way_out: str, /, *args: Any, **kw
             unsupported(name_of(solver), way_out)
 
     def plainly(function: UserFunction, *values: Any) -> Any:
-        result = function(*values)
+        result = function.bound(*values)
         check()
         return replace_tensors(result, lambda x: escape(x, f"returned to {name_of(solver)}"))
 

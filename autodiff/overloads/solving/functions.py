@@ -43,10 +43,15 @@ def confirm(replayed: Array) -> None:
 class Function:
     """A pure function from arrays to a list of arrays, kept as one program for each path."""
 
-    def __init__(self, source: "Function") -> None:
-        self.source = source
+    def __init__(self, base: "Function | None" = None) -> None:
+        self._base = base
         self.programs: list[tuple[Any, Program]] = []
         self.last_inlined: Sequence[Array] = ()
+
+    @property
+    def source(self) -> Any:
+        """The callback that this is made from."""
+        return self if self._base is None else self._base.source
 
     def __call__(self, *inputs: Array) -> list[Array]:
         """The results for plain inputs. They may share memory with inputs and constants."""
@@ -103,7 +108,7 @@ class Derived(Function):
     """A composition of ours that inlines `base`. Its inputs always have the same shapes."""
 
     def __init__(self, base: Function, composition: Callable[..., Sequence[Array]]) -> None:
-        super().__init__(base.source)
+        super().__init__(base)
         self.composition = composition
 
     def inline(self, *inputs: Array) -> Sequence[Array]:

@@ -54,7 +54,7 @@ _SIDES: dict[str, Any] = {
     for names, side in {
         "sign heaviside modf frexp": partial(_entry, -1),
         "remainder fmod": lambda x, y, rest: np.rint((x - rest) / y),
-        "absolute fabs copysign divide reciprocal": lambda *values: np.real(values[-2]) > 0,
+        "copysign divide reciprocal": lambda *values: np.real(values[-2]) > 0,
         "tan": lambda x, _: np.rint(np.real(x) / np.pi),
         "power float_power": _side_of_power,
         "arctan2": lambda y, *_: np.signbit(y),
@@ -67,9 +67,14 @@ _SIDES: dict[str, Any] = {
 }
 
 
+_MAGNITUDES = ("absolute", "fabs", "square", "power", "multiply")  # products under a root
+_POLES = {"divide": 1, "reciprocal": 0, "power": 0, "float_power": 0, "log": 0}  # which operand
+
+
 def _switches(program: Program) -> list[tuple[Step, Callable[..., Array]]]:
     """The steps that a jump can come from, each with what tells its side."""
     found: list[tuple[Step, Callable[..., Array]]] = []
+    magnitudes = []
     for step in program.steps:
         if step.primitive is None or (name := step.primitive.name) in HELD:
             continue
@@ -78,7 +83,21 @@ def _switches(program: Program) -> list[tuple[Step, Callable[..., Array]]]:
             found.append((step, partial(_entry, len(step.inputs))))
         elif name in _SIDES:
             found.append((step, _SIDES[name]))
-    return found
+        if name in _MAGNITUDES:
+            magnitudes.append(step)
+    # A magnitude has no jump, but one can come of it at a pole, as in x / abs(x).
+    return sorted(found + _before_poles(program, magnitudes), key=lambda pair: pair[0].outputs)
+
+
+def _before_poles(program: Program, magnitudes: list[Step]) -> list[tuple[Step, Any]]:
+    poles = {step.inputs[_POLES[step.name]] for step in program.steps if step.name in _POLES}
+    roots = {step.inputs[0] for step in program.steps if step.name == "sqrt"}
+    return [
+        (step, lambda x, *_: np.real(x) > 0)
+        for step in magnitudes
+        if poles and (step.name in ("absolute", "fabs") or step.outputs[0] in roots)
+        if not poles.isdisjoint(program.downstream(step.outputs))
+    ]
 
 
 def can_jump(function: Function, moving: Collection[int]) -> bool:

@@ -26,20 +26,28 @@ def _log(level: int | None, logger: logging.Logger, *args: Any, **kwargs: Any) -
         _skip()
 
 
-def _open(usual: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+def _open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
     if "r" in mode:
-        return usual(file, mode, *args, **kwargs)
+        return _as_usual(open, file, mode, *args, **kwargs)
     _skip()
     return open(os.devnull, mode.replace("x", "w"), *args, **kwargs)
 
 
-def _next(usual: Callable[..., Any], iterator: Any, *default: Any) -> Any:
+def _next(iterator: Any, /, *default: Any) -> Any:
     """A `count` cannot be put back, so it is not advanced."""
     shown = repr(iterator)[len("count(") : -1] if type(iterator) is itertools.count else ""
     if not shown.isdigit():
-        return usual(iterator, *default)
+        return _as_usual(next, iterator, *default)
     _skip()
     return int(shown)
+
+
+def _as_usual(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    for resolved in context.follower.resolved:
+        del resolved[id(callee)]
+    usual = context.follower.resolve(callee)
+    skip_outputs()
+    return usual(*args, **kwargs)
 
 
 def _table() -> dict[int, tuple[Any, Callable[..., Any]]]:
@@ -48,6 +56,7 @@ def _table() -> dict[int, tuple[Any, Callable[..., Any]]]:
         (print, io.TextIOWrapper.write, io.BufferedWriter.write, rows.writerow, rows.writerows),
         _skip,
     )
+    found.update({open: _open, next: _next})
     for name, level in (*_LEVELS.items(), ("log", None)):
         found[getattr(logging.Logger, name)] = partial(_log, level)
         found[getattr(logging, name)] = partial(_log, level, logging.root)
@@ -59,10 +68,5 @@ _SKIPPED = _table()
 
 def skip_outputs() -> None:
     """For the rest of this followed call, output is noted on the Transcriber and not made."""
-    follower = context.follower
-    table = _SKIPPED | {
-        id(callee): (callee, partial(instead, follower.resolve(callee)))
-        for callee, instead in ((open, _open), (next, _next))
-    }
-    for resolved in follower.resolved:
-        resolved.update(table)
+    for resolved in context.follower.resolved:
+        resolved.update(_SKIPPED)

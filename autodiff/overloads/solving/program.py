@@ -27,6 +27,10 @@ class Step(NamedTuple):
     outputs: tuple[int, ...] = ()
     expected: Array = None
 
+    @property
+    def name(self) -> str | None:
+        return self.primitive and self.primitive.name
+
 
 @dataclass(eq=False)
 class Program:
@@ -137,7 +141,11 @@ class Program:
 
     def dependents(self, positions: Collection[int]) -> set[int]:
         """The slots whose values change with those inputs, other than through a held value."""
-        found = {slot for position, slot in self.inputs.items() if position in positions}
+        return self.downstream({slot for i, slot in self.inputs.items() if i in positions})
+
+    def downstream(self, slots: Collection[int]) -> set[int]:
+        """The same, for any slots."""
+        found = set(slots)
         for step in self.steps:
             if step.primitive and step.primitive.name not in HELD:
                 if not found.isdisjoint(step.inputs):

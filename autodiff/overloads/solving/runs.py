@@ -6,13 +6,13 @@ faster, for as long as nobody could tell. If its calls leave traces that add up,
 """
 
 from collections.abc import Callable, Collection, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
-from autodiff.overloads.solving.callbacks import Callback, Effects
+from autodiff.overloads.solving.callbacks import Callback, Effects, agree
 from autodiff.overloads.solving.functions import Function
 from autodiff.overloads.solving.iterates import Iterates
 from autodiff.overloads.solving.state import CapturedState
@@ -42,6 +42,27 @@ class Uses(Listener):
         return tapes
 
 
+class _Bound:
+    """A function of the user's with its extra arguments. Calling it follows it."""
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self.function, self.args = function, tuple(map(see, args))
+        self.kwargs = {name: see(value) for name, value in (kwargs or {}).items()}
+        self.follower = context.follower  # which the solver itself runs without
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        before = context.follower
+        try:
+            context.follower = before or self.follower
+            return context.follow(self.function)(*args, *self.args, **self.kwargs, **kwargs)
+        finally:
+            context.follower = before
+
+    def arrays(self, several: bool, *args: Any) -> list[Array]:
+        result = self(*args)
+        return list(map(operand, result if several else [result]))
+
+
 class UserFunction:
     """A callback, with the extra arguments that the solver hands on to it.
 
@@ -68,24 +89,9 @@ class UserFunction:
         sample: Sequence[Array] = (),
     ) -> None:
         self.function, self.several, self.sample = function, several, sample
-        self.args = tuple(map(see, args))
-        self.kwargs = {name: see(value) for name, value in (kwargs or {}).items()}
+        self.bound = _Bound(function, args, kwargs)
         self.reports, self.differentiated = count is None, watched is not None and bool(count)
-        self.callback = Callback(self._arrays, count or 0, watched or ())
-        self.follower = context.follower
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the function itself, followed, even from inside the solver."""
-        before = context.follower
-        try:
-            context.follower = before or self.follower
-            return context.follow(self.function)(*args, *self.args, **self.kwargs, **kwargs)
-        finally:
-            context.follower = before
-
-    def _arrays(self, *args: Any) -> list[Array]:
-        result = self(*args)
-        return list(map(operand, result if self.several else [result]))
+        self.callback = Callback(partial(self.bound.arrays, several), count or 0, watched or ())
 
     def dressed(self, plain: Callable[..., Any]) -> Callable[..., Any]:
         """`plain`, with the signature and the attributes that a solver reads."""
@@ -185,7 +191,7 @@ class Run:
         escapes = context.escapes
         try:
             context.escapes = []  # what the derivative needs has been checked in a rehearsal
-            result = function(*copies, **named)
+            result = function.bound(*copies, **named)
         finally:
             context.escapes = escapes
         _write_back(args, copies)
@@ -203,19 +209,19 @@ class Run:
             callback = function.callback
             if self.tracked and function.sample and not callback.programs:
                 self._expected(function, list(map(numbers_of, function.sample)))
-            callback.open, function.follower = False, None
+            callback.open, function.bound.follower = False, None
 
     def _track(self) -> None:
         will_call_back()
         self.tracked, self._iterates = True, Iterates()
         for function in self.replays:
-            roots = function.function, function.args, function.kwargs
+            roots = function.function, function.bound.args, function.bound.kwargs
             function.callback.state, function.iterates = CapturedState(roots), self._iterates
 
     def _untracked(self, function: UserFunction, args: Sequence[Any], kwargs: Any) -> Any:
         copies = list(map(snapshot, args))  # which can take a watched value
         with Uses() as uses:
-            result = function(*copies, **kwargs)
+            result = function.bound(*copies, **kwargs)
         tracked = uses.found or scan((result, copies)) >= Holds.TRACED
         result = replace_tensors(result, numbers_of)
         if not function.reports and (
@@ -227,7 +233,12 @@ class Run:
             self._track()
             for each, its_args, its_result in self._earlier:
                 if each.differentiated or not self.live:
-                    self._compare(each, its_result, self._expected(each, its_args))
+                    each.callback.compared = True
+                    expected = self._expected(each, its_args)
+                    self._compare(each, its_result, expected)
+                    first = its_result[0] if each.several else its_result
+                    if expected is None or not agree(np.asarray(first), expected):
+                        self._go_live()
                     self._review(each)
             if not function.reports and not self.live and function.callback.effects:
                 replay = self.replays[function]
