@@ -196,7 +196,7 @@ def test_a_minimiser_on_our_own_gradient():
         lambda p: final(lambda t, y: [1.0 if t < p else 0.0]),
         lambda p: final(lambda t, y: [1.0 if 0.1 < t < p else 0.0], max_step=0.1),
         lambda p: integrate.quad(lambda x: (x - p) / abs(x - p), 0, 1)[0],
-        lambda p: integrate.quad(lambda x: (x - p) / np.sqrt((x - p) ** 2), 0, 1)[0],
+        lambda p: integrate.quad(lambda x: p * (x - p) / np.sqrt((x - p) ** 2), 0, 1)[0],
         lambda p: final(lambda t, y: [2.0 if y[0] < 1 else 1.0], p),
         ad.grad(lambda p: integrate.quad(lambda x: np.maximum(x - p, 0), 0, 1)[0]),
         lambda p: integrate.quad(lambda x: np.modf(x + p)[0], 0, 1)[0],

@@ -1,5 +1,6 @@
 """Callbacks with state: they leave what SciPy leaves, and the gradient is right or refused."""
 
+import dataclasses
 import io
 import itertools
 import logging
@@ -172,6 +173,23 @@ def test_a_problem_that_depends_on_earlier_calls_is_refused(change):
 
     with pytest.raises(ad.AutodiffError, match="different results"):
         ad.grad(model)(1.0)
+
+
+def test_a_counter_in_a_slot():
+    @dataclasses.dataclass(slots=True)
+    class Residual:
+        p: float
+        calls: int = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            return cubic(x, self.p)
+
+    def model(p):
+        residual = Residual(p)
+        return optimize.brentq(residual, 0, 9) * residual.calls
+
+    assert_like_plain(model, compiled=[False], step=1e-7)
 
 
 class Cached:

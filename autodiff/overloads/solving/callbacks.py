@@ -172,7 +172,7 @@ class Callback(Function):
         """A path that ends a small step away may be a cache's hit, which hides how the result was
         computed. A call from there evicts the cache, and becomes part of the program."""
         program = made.program
-        if not program.has_guards() or self.effects is Effects.OVERWRITE:
+        if not program.has_guards():
             return program
         beside = list(map(nudged, made.args))
         try:

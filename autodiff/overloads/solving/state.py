@@ -264,7 +264,8 @@ class _Search:
         if is_class:  # Python calls these by itself
             names.update(n for n in held if n[:2] == "__" and type(held[n]) is FunctionType)
             names -= {"__init__", "__new__", "__post_init__"} - self._names
-        for name in names | self._stored:
+        has_room = is_class or space is walker.instance_dict(owner)  # for new attributes
+        for name in names | self._stored if has_room else names:
             if name in held and name not in space:
                 added = self._add(_Field(owner, name), owner, name)
             else:
