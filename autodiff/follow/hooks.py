@@ -63,7 +63,7 @@ def see(value: Any) -> Any:
         if issubclass(kind, np.ndarray):
             guard_adopted(kind, "has its own arithmetic", value)
         elif issubclass(kind, np.void):  # a record, which is a view of its array
-            guard_adopted(kind, "is not followed", np.generic.base.__get__(value))
+            guard_adopted(kind, "is not followed", vars(np.void)["base"].__get__(value))
         elif kind in follower.sourceless:
             method, why = follower.sourceless[kind]
             guard_adopted(method, f"was not followed, because {why}", value)
