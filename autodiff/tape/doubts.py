@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from autodiff.tape.node import Node, Recorder
 from autodiff.tape.recording import Doubt, Recording
 from autodiff.tape.signs import sign_doubts
 from autodiff.tape.tensor import numbers_of
-from autodiff.tape.ties import Kind, Tie
+from autodiff.tape.ties import Comparisons, Kind, Tie
 from gradients.errors import INSTALLED, USER, AutodiffError, Site, author_of, calling_sites, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule
@@ -100,6 +100,48 @@ def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> l
     return [*raised, *filter(None, found)]
 
 
+class Section:
+    """The part of a recording that is made in a `with` block. Its doubts are kept apart."""
+
+    def __init__(self, tape: Recording) -> None:
+        self._tape, self._start = tape, len(tape.operations)
+        self._notes: tuple[Comparisons, list[Doubt]] = Comparisons(), []
+
+    def __enter__(self) -> Self:
+        tape = self._tape
+        self._notes, (tape.comparisons, tape.doubts) = (tape.comparisons, tape.doubts), self._notes
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.__enter__()  # swaps them back
+
+    def inputs(self) -> set[Node]:
+        """The watched values from before the block that it used or compared."""
+        operations = self._tape.operations[self._start :]
+        used = {
+            x
+            for op in operations
+            for i, x in enumerate(op.inputs)
+            if i not in op.skip_input_indices
+        }
+        used |= self._notes[0].operands()
+        return used.difference(*(op.outputs for op in operations))
+
+    def doubts(self, known: Mapping[Node, Array]) -> list[Doubt]:
+        """Those of the block as a function of its inputs, some of whose values are `known`."""
+        part = copy.copy(self._tape)
+        part.operations, (part.comparisons, part.doubts) = (
+            part.operations[self._start :],
+            self._notes,
+        )
+
+        def sources() -> dict[Node, Array]:
+            values = {node: numbers_of(known.get(node, node.value)) for node in self.inputs()}
+            return {node: np.ones(node.shape) if x is None else x for node, x in values.items()}
+
+        return [doubt._replace(scales=None) for doubt in doubts_of(part, sources)]
+
+
 def refuse_doubts(tape: Recording, targets: Collection[Node | None]) -> None:
     """A bare tape cannot run its block again. A test of a target, to stop a loop, does no harm."""
     ties = tape.comparisons.ties
@@ -111,7 +153,7 @@ def refuse_doubts(tape: Recording, targets: Collection[Node | None]) -> None:
         return {node: np.broadcast_to(numbers_of(x), node.shape) for node, x in read}
 
     for doubt in doubts_of(tape, sources)[:1]:
-        raise refusal_of(doubt, "A bare tape cannot check that, but ad.grad can.")
+        raise refusal_of(doubt, "A tape cannot check that, but ad.differentiable and ad.grad can.")
 
 
 def refusal_of(doubt: Doubt, finding: str = "") -> AutodiffError:

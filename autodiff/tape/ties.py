@@ -11,9 +11,10 @@ import linecache
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import chain
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -184,6 +185,10 @@ class Comparisons:
             self.ties.append(tie._replace(kind=Kind.POINT, margin=margin))
         elif not tie.margin and b == 0 and np.min(a) == 0:
             self.ties.append(tie._replace(margin=exact))
+
+    def operands(self) -> set[Node]:
+        notes: Iterable[Any] = chain(self.ties, *self.orderings.values())
+        return {node for note in notes for node in (note.left, note.right) if node}
 
     def found(self, operations: Sequence[ForwardOperation]) -> list[Tie]:
         """The ties, searches included. Taking a sign is a comparison too."""

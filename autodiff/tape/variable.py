@@ -26,13 +26,14 @@ class Variable(Tensor):
         np.float64(1.5)
     """
 
-    __slots__ = ("_birth", "_last_read", "trainable")
+    __slots__ = ("_birth", "_instead", "_last_read", "trainable")
     __module__ = "autodiff"
 
     def __init__(self, value: Any, trainable: bool = True) -> None:
         super().__init__(value)
         self.trainable = trainable
         self._birth = next(_births)
+        self._instead: Tensor | None = None  # what reads give while a probe moves it
         self._replace(np.array(self._plain, order="C") if self.ndim else self._plain)
 
     def assign(self, value: Any) -> "Variable":
@@ -87,6 +88,8 @@ class Variable(Tensor):
 
     def _read(self, tapes: bool = True) -> Tensor:
         """The present value, watched by the recorders of this thread that care for it."""
+        if self._instead is not None:
+            return self._instead
         here = context.recorders
         readers = [r for r in here if r.recording and (tapes or not r.differentiates)]
         readers = [reader for reader in readers if reader.reads(self)]

@@ -8,7 +8,6 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
-from autodiff.follow.holders import refuse_later_reads
 from autodiff.follow.scope import outlive, scoped
 from autodiff.tape import nests
 from autodiff.tape.context import restoring
@@ -17,8 +16,9 @@ from autodiff.tape.linearity import can_transpose
 from autodiff.tape.linking import duplicate
 from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import dtype_of
+from autodiff.transforms.differentiable import call_in_block
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
-from autodiff.transforms.probing import call_past_caches, evaluate
+from autodiff.transforms.probing import evaluate
 from autodiff.wrapper import transformed
 from gradients import default_registry
 from gradients.errors import Line, calling_site, refusal
@@ -47,9 +47,7 @@ def differentiable(f: Callable[P, R]) -> Callable[P, R]:
 
 
 def _differentiable(f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    result = call_past_caches(f, args, kwargs)
-    refuse_later_reads()
-    return result
+    return call_in_block(f, args, kwargs)
 
 
 def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:

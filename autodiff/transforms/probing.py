@@ -7,11 +7,9 @@
 4. If that does not help either, the gradient is refused.
 """
 
-import copy
 import pickle
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from itertools import count
 from numbers import Number
 from typing import Any, NamedTuple
@@ -19,19 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.follow import follow
-from autodiff.follow.holders import doubt_foreign_memory
 from autodiff.follow.reach import users_parts
 from autodiff.follow.scope import release
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import nests, walker
 from autodiff.tape.context import context
-from autodiff.tape.doubts import doubt_eraser, doubts_of, refusal_of, scale_of, unrecorded
+from autodiff.tape.doubts import doubt_eraser, refusal_of, scale_of, unrecorded
 from autodiff.tape.forward import as_operand
-from autodiff.tape.recording import Doubt, Recording
-from autodiff.tape.tensor import Tensor, is_watched, node_of, numbers_of
-from autodiff.tape.ties import Comparisons
-from autodiff.tape.variable import Variable
-from autodiff.transforms.evaluation import Argnums, Evaluation, shifted
+from autodiff.tape.recording import Doubt
+from autodiff.tape.tensor import numbers_of
+from autodiff.transforms.evaluation import Argnums, Evaluation
 from gradients.operation import Array
 
 EVICTING_STEP = 0.03
@@ -66,54 +60,6 @@ def evaluate(
         run = _Probe(run, forget).settle(doubts)
     run.hand_back()
     return run
-
-
-def call_past_caches(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """A followed call in a tape's block. Of the steps above, it can take only the first."""
-    tape = next((r for r in reversed(context.recorders) if r.recording and r.checks_ties), None)
-    if context.follower is not None or not isinstance(tape, Recording):
-        return follow(function)(*args, **kwargs)
-    given = [(x, node_of(x)) for x in walker.leaves([args, kwargs]) if type(x) is Tensor]
-    forget, since = doubt_eraser(), (len(tape.operations), len(tape.comparisons.ties))
-    result = follow(function)(*args, **kwargs)
-    doubt_foreign_memory()
-    if len(tape.comparisons.ties) == since[1] or any(node_of(x) is not n for x, n in given):
-        return result
-    variables = [x for x, _ in tape.watched.values() if isinstance(x, Variable)]
-    sources = {node: numbers_of(x) for x, node in given if is_watched(x)}
-    sources |= {node: x._plain for x in variables for node in tape.watched[id(x)][1]}
-    doubts = doubts_of(_since(tape, *since), lambda: sources)
-    if not doubts:
-        return result
-
-    def moved(value: Any) -> Any:
-        point = numbers_of(value)
-        return shifted(point, EVICTING_STEP * _inward(point, scale_of(point)))
-
-    kept = [x._plain for x in variables]
-    far, far_kwargs = replace_tensors((args, kwargs), lambda x: moved(x) if is_watched(x) else x)
-    try:
-        for variable in variables:
-            variable._replace(moved(variable))
-        with np.errstate(all="ignore"), suppress(Exception):
-            follow(function)(*far, **far_kwargs)
-    finally:
-        for variable, data in zip(variables, kept):
-            variable._replace(data)
-    forget()
-    again = follow(function)(*args, **kwargs)
-    pairs = zip(_numbers(again), _numbers(result), strict=False)
-    if not all(x.shape == y.shape and np.allclose(x, y, 1e-4, 1e-6 * _size(y)) for x, y in pairs):
-        raise refusal_of(doubts[0], _UNREPEATABLE)
-    return again
-
-
-def _since(tape: Recording, operations: int, ties: int) -> Recording:
-    """The part of a recording after so many operations and ties."""
-    part = copy.copy(tape)
-    part.operations, part.doubts, part.comparisons = tape.operations[operations:], [], Comparisons()
-    part.comparisons.ties = tape.comparisons.ties[ties:]
-    return part
 
 
 def _inward(point: Array, scale: Array) -> Array:
@@ -159,7 +105,7 @@ class _Probe:
         try:
             settled = self.verified(second, remaining)
         finally:
-            self.at(self.away, 0)  # whatever the function stores is that of the true point
+            self.restore()
         if settled is second and self.draws.were_made() and _lines(doubts) == _lines(remaining):
             self.draws.rewind()
             return first  # it had the random numbers that a single call would have
@@ -176,6 +122,10 @@ class _Probe:
             if one and other and all(check.confirms(one, other) for check in checks):
                 return other.with_results_of(run)
         raise refusal_of(failed.doubt, failed.finding())
+
+    def restore(self) -> None:
+        """Leave what the function stores as at the true point, and watched by outer tapes."""
+        self.at(self.away, 0, plain=False)
 
     def evict(self) -> float | None:
         far = self.at(self.away, EVICTING_STEP)
@@ -212,11 +162,11 @@ class _Probe:
         except Exception:
             return None
 
-    def at(self, direction: Offsets, step: float) -> float | None:
+    def at(self, direction: Offsets, step: float, plain: bool = True) -> float | None:
         """The weighted result of the plain function. None where it has none."""
         first = self.first
         function = follow(first.function) if context.recorders else first.function
-        args = first.moved([step * offset for offset in direction], plain=True)
+        args = first.moved([step * offset for offset in direction], plain)
         self.draws.rewind()
         forget = doubt_eraser()
         try:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, ParamSpec
 
@@ -13,6 +14,7 @@ from autodiff.overloads.arguments import scan
 from autodiff.tape import nests
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context, enter, leave, will_call_back
+from autodiff.tape.doubts import Section
 from autodiff.tape.forward import as_operand
 from autodiff.tape.linking import detached
 from autodiff.tape.node import Node, merge
@@ -45,7 +47,12 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         return f(*args, **kwargs)
     will_call_back()
     block = Block(args, kwargs)
-    results, nesting = nests.flatten(block.call(f))
+    with ExitStack() as stack:
+        sections = [stack.enter_context(Section(tape)) for tape in block.tapes]
+        results, nesting = nests.flatten(block.call(f))
+    known: dict[Any, Array] = {node_of(x): x for x in block.leaves if isinstance(x, Tensor)}
+    for tape, section in zip(block.tapes, sections):
+        tape.doubts += section.doubts(known)  # now, since its operations are about to go
     outside = block.closed_over(results)
     checksums = list(map(_checksum, results))
     variables = [v for v in outside.values() if v is not None]

@@ -229,6 +229,7 @@ LOST = {
     "bisection of arrays": (bisection_of_arrays, 5.0),
     "bisection beside a kink": (lambda c: bisection(c) + abs(c - 5), 5.0),
     "golden section": (golden_section, 5.0),
+    "recomputed bisection": (ad.recompute_grad(bisection), 5.0),
     "zoomed grid": (zoomed_grid, 5.0),
     "halved steps": (halved_steps, 5.0),
     "caught division": (caught, 0.0),
@@ -471,3 +472,20 @@ def test_a_dict_keyed_on_a_watched_value(key, prepare):
         assert_allclose(prepare(ad.grad(cube))(2.0), 12, rtol=1e-10)
         assert type(cube(2.0)) is float
     assert ad.Tensor not in {type(k[0] if type(k) is tuple else k) for k in table}
+
+
+def test_a_followed_call_in_a_tapes_block_tells_a_kink_from_a_lost_term():
+    with ad.GradientTape() as tape:
+        x = tape.watch(np.zeros(3))
+        y = ad.differentiable(KINKS["equality"])(x)
+    assert_array_equal(tape.gradient(y, x).numpy(), 0)
+    with pytest.raises(ad.AutodiffError, match="narrows in"), ad.GradientTape() as tape:
+        ad.differentiable(bisection)(tape.watch(5.0))
+
+
+def test_a_doubt_about_a_value_that_is_closed_over_is_refused():
+    with ad.GradientTape() as tape:
+        x = tape.watch(0.0)
+        y = ad.differentiable(lambda: box_cox(x))()
+    with pytest.raises(ad.AutodiffError, match="exponent == 0"):
+        tape.gradient(y, x)
