@@ -93,6 +93,8 @@ def bound_method(method: Any) -> Callable[..., Any]:
     if isinstance(owner, np.ufunc) and name != "resolve_dtypes":
         return partial(_call_ufunc, owner, name)
     if isinstance(owner, np.ndarray | np.generic):
+        if name == "__array_namespace__":
+            return method
         if type(method) is BuiltinMethodType or name == "__setitem__":
             return partial(_call_array_method, method)
         return method if see(owner) is owner else getattr(see(owner), name)

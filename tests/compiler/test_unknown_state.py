@@ -231,3 +231,10 @@ def test_settings_in_libraries(monkeypatch):
             jitted(X)
             monkeypatch.setattr(*change)
             assert_same(jitted(X), f(X))
+
+
+def test_attributes_of_the_keys_of_an_argument():
+    key = Lazy(1.0)
+    f = compiled(lambda table: sum(x * each.path for each, x in table.items()))
+    for key.path in (1.0, 2.0):
+        assert_same(f({key: X}), X * key.path)

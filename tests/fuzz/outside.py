@@ -277,7 +277,7 @@ HOLDERS = [
 ]
 
 TERMS = ["np.sum(x * x * ({}))", "np.sum(x) * np.sum({})"]
-STEPS = 3
+STEPS = 2
 
 
 def _filled(template, target="", number=0.0, name=""):

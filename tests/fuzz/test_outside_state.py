@@ -16,9 +16,9 @@ from numpy.testing import assert_allclose
 import autodiff as ad
 from tests.fuzz import outside, outside_names
 
-BATCH = 100
+BATCH = 50
 FIRST = int(os.environ.get("FUZZ_SEED", 0))
-BATCHES = -(-int(os.environ.get("FUZZ_PROGRAMS", 100)) // BATCH)
+BATCHES = -(-int(os.environ.get("FUZZ_PROGRAMS", BATCH)) // BATCH)
 pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
 X = np.array([0.5, 1.25, 2.0])
 

@@ -36,7 +36,7 @@ class Arguments:
         guards.require(f"type({v}) is {guards.name(kind)} and len({v}) == {len(value)}", path)
         keys = list(value) if kind is dict else range(len(value))
         if kind is dict and value:
-            guards.require(f"list({v}) == {guards.name(keys)}", path)
+            older.keys(list(keys), f"list({v})", path)
         items = []
         for key in keys:
             step = f"{v}[{guards.name(key) if kind is dict else key}]"

@@ -196,7 +196,8 @@ class Older:
 
     def _contents(self, value: Any, path: Path) -> None:
         """What operators, indexing and NumPy's conversions read without our hearing of it."""
-        readers = objects.unfollowed_readers(type(value))
+        kind: type = type(value)
+        readers = objects.unfollowed_readers(kind)
         if objects.exports_memory(value):
             self.compare(value, path, exported)
         elif any(type(reader) is not FunctionType for reader in readers):
@@ -249,9 +250,7 @@ class Older:
             f"type({v}) is {guards.name(kind)} and len({row.name}) == {len(items)}", path
         )
         if keys is not None:
-            guards.require(f"{'list' if is_plain else 'keys'}({v}) == {guards.name(keys)}", path)
-            for key in filter(objects.has_state, walker.leaves(keys)):
-                self.root(key, f"a key of {path.text}")
+            self.keys(keys, f"{'list' if is_plain else 'keys'}({v})", path)
         if not items or value is sys.modules:
             return
         labels = range(len(items)) if keys is None else keys
@@ -267,6 +266,12 @@ class Older:
         for position, (label, item) in enumerate(zip(labels, items)):
             if not (alike and is_known_by_equality(item)):
                 self.capture(item, f"{row.name}[{position}]", f"{path.text}[{_shown(label)}]")
+
+    def keys(self, keys: list[Any], expression: str, path: Path) -> None:
+        """Guard the keys of a mapping. A loop over it may go on to read their attributes."""
+        self.guards.require(f"{expression} == {self.guards.name(keys)}", path)
+        for key in filter(objects.has_state, walker.leaves(keys)):
+            self.root(key, f"a key of {path.text}")
 
     def _array(self, array: np.ndarray, path: Path) -> None:
         guards, v, owner = self.guards, path.name, owner_of(array)
