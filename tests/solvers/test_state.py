@@ -175,6 +175,30 @@ def test_a_problem_that_depends_on_earlier_calls_is_refused(change):
         ad.grad(model)(1.0)
 
 
+def test_draws_that_only_go_into_a_log_are_scipys():
+    def model(p):
+        rng, log = np.random.default_rng(0), []
+        root = optimize.brentq(lambda x: log.append(rng.random()) or cubic(x, p), 0, 9)
+        return root * (log[-1] + rng.random())
+
+    assert_like_plain(model, compiled=[False], step=1e-7)
+
+
+def test_an_iterator_that_cannot_be_put_back_is_refused():
+    ticks = iter(range(1, 99))
+    with pytest.raises(ad.AutodiffError, match="advances an iterator"):
+        ad.grad(lambda p: optimize.brentq(lambda x: next(ticks) and cubic(x, p), 0, 9))(1.0)
+
+
+def test_a_counter_in_a_nested_integral():
+    def model(p):
+        calls = []
+        area = integrate.dblquad(lambda y, x: calls.append(1) or p * y * x, 0, 1, 0, 1)[0]
+        return area * len(calls)
+
+    assert ad.value_and_grad(model)(2.0) == pytest.approx((model(2.0), model(1.0)))
+
+
 def test_a_counter_in_a_slot():
     @dataclasses.dataclass(slots=True)
     class Residual:

@@ -120,6 +120,7 @@ class Callback(Function):
         results. Otherwise they are constants.
         """
         transcriber = Transcriber(self.captures, () if probing else self.watched, self.open)
+        transcriber.iterators = self.state.iterators
         outcome: list[Any] = []
         changed: set[Any] = set()
 
@@ -136,7 +137,7 @@ class Callback(Function):
             results = self.function(*tensors[-self.count :])
             if earlier and np.may_share_memory(numbers_of(earlier[0]), numbers_of(results[0])):
                 self.reuses_result = True
-            changed.update(self.state.differing() if self.state.may_write else ())
+            changed.update(self.state.differing() if self.state.may_write or probing else ())
             kept = self.state.contents() if changed else []
             outcome.extend(snapshot(numbers_of(x)) for x in (*results, *kept))
             return [*results, *[x for x in kept if probing and type(x) is Tensor]]

@@ -51,14 +51,19 @@ class _Call:
         return list(dict.fromkeys(leaf for leaf in self.leaves if type(leaf) is UserFunction))
 
 
-def _call_again(*inputs: Array, call: _Call, recorded: Any) -> tuple[Array, ...]:
-    """Whether the result has the recorded form, and then its numbers."""
+def _call_again(*inputs: Array, call: _Call, recorded: Any, pinned: bool) -> tuple[Array, ...]:
+    """Whether the result has the recorded form, and then its numbers.
+
+    A call that made real calls of its callbacks is `pinned`: only ever replayed on the same inputs.
+    """
+    numbers, form = recorded
+    if pinned:
+        return np.True_, *map(snapshot, numbers)
     start = count = sum(leaf is OPERAND for leaf in call.leaves)
     replays = {}
     for function in call.functions():
         end = start + len(function.callback.captures)
         replays[function], start = Replay(function, inputs[start:end]), end
-    numbers, form = recorded
     try:
         result = call(inputs[:count], replays.__getitem__)
         found = _taken_apart((result, [replay.last for replay in replays.values()]))
@@ -100,7 +105,7 @@ def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
     result = result, [replay.last for replay in run.replays.values()]
     nodes, values, tapes = unpack(list(map(detached, inputs())))
     numbers, form = _taken_apart(result)
-    attrs = {"call": call, "recorded": (list(map(snapshot, numbers)), form)}
+    attrs = {"call": call, "recorded": (list(map(snapshot, numbers)), form), "pinned": run.pinned}
     results = [np.True_, *map(snapshot, numbers)]
     fits, *outputs = record(_solver_call, nodes, values, results, attrs, tapes)
     confirm(fits)

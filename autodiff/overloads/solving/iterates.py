@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.solving.functions import Function, Linearized
-from autodiff.overloads.solving.program import same
 from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.solving.transcriber import attaching
 from autodiff.tape.linking import detached
@@ -58,9 +57,11 @@ def iterate_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     if iterates.root is not None:
         root, residual = iterates.root
         span = op.attrs["spans"][residual.source]
-        is_last = number == iterates.calls[callback] and np.shape(x) == np.shape(root)
-        if len(span) == len(residual.source.captures) and (
-            is_last or (number > 1 and same(numbers_of(x), root))
+        is_last = number == iterates.calls[callback]
+        if (
+            len(span) == len(residual.source.captures)
+            and np.shape(x) == np.shape(root)
+            and (is_last or (number > 1 and np.allclose(numbers_of(x), root, 1e-7, 1e-7)))
         ):
             wanted = [i for i in range(len(span)) if span[i] + 1 not in op.skip_input_indices]
             moving = Linearized(

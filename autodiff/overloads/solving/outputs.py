@@ -5,10 +5,12 @@ import io
 import itertools
 import logging
 import os
+import queue
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from autodiff.overloads.table import unsupported
 from autodiff.tape.context import context
 
 _LEVELS = {
@@ -37,6 +39,11 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     """A `count` cannot be put back, so it is not advanced."""
     shown = repr(iterator)[len("count(") : -1] if type(iterator) is itertools.count else ""
     if not shown.isdigit():
+        if id(iterator) in context.tracer.iterators:
+            unsupported(
+                "A solver's callback that advances an iterator from outside",
+                "The derivative has to call it again. Index a list with a counter instead.",
+            )
         return _as_usual(next, iterator, *default)
     _skip()
     return int(shown)
@@ -56,6 +63,8 @@ def _table() -> dict[int, tuple[Any, Callable[..., Any]]]:
         (print, io.TextIOWrapper.write, io.BufferedWriter.write, rows.writerow, rows.writerows),
         _skip,
     )
+    queues = queue.Queue.put, queue.Queue.put_nowait, queue.SimpleQueue.put
+    found.update(dict.fromkeys((*queues, io.StringIO.write), _skip))
     found.update({open: _open, next: _next})
     for name, level in (*_LEVELS.items(), ("log", None)):
         found[getattr(logging.Logger, name)] = partial(_log, level)

@@ -140,7 +140,7 @@ class Run:
     def __init__(self, functions: Sequence[UserFunction], arrays: Sequence[Tensor]) -> None:
         self.replays = {function: Replay(function) for function in functions}
         self.arrays = arrays
-        self.tracked = self.live = False
+        self.tracked = self.live = self.pinned = False
         self._earlier: list[tuple[UserFunction, Sequence[Any], Any]] = []
         self._reviewed: dict[UserFunction, int] = {}
         self._largest: dict[UserFunction, float] = {}
@@ -248,7 +248,7 @@ class Run:
         return result
 
     def _report(self, function: UserFunction, args: Sequence[Any], kwargs: Any) -> Any:
-        _run_eagerly("a solver has a callback that reports its progress")
+        self._pin("a solver has a callback that reports its progress")
         try:
             return self.really(function, args, kwargs)
         finally:
@@ -267,10 +267,16 @@ class Run:
             if any(other.reads_changes_of(state) for other in others):
                 self._go_live()
 
+    def _pin(self, reason: str) -> None:
+        """`jit` has to run this eagerly, and an outer solver's program holds only at this point."""
+        self.pinned = True
+        if context.tracer is not None:
+            context.tracer.effect(reason)
+
     def _go_live(self) -> None:
         if not self.live:
             self.live = True
-            _run_eagerly("a solver's callback keeps state between its calls, or makes output")
+            self._pin("a solver's callback keeps state between its calls, or makes output")
             self.catch_up()
 
     def _checked(self, function: UserFunction, args: Sequence[Any]) -> Any:
@@ -306,11 +312,6 @@ class Run:
         if not (found == expected).all():
             tolerance = 1e-7 * largest + 1e-5 * min(largest, 1)
             function.callback.repeatable &= np.allclose(found, expected, 0, tolerance, True)
-
-
-def _run_eagerly(reason: str) -> None:
-    if context.tracer is not None:
-        context.tracer.effect(reason)
 
 
 def _as_arrays(args: Sequence[Any]) -> list[Array]:

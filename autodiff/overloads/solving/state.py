@@ -4,10 +4,13 @@ A derivative calls the callback more often than SciPy does. Each such call start
 that the solve started from, and is undone afterwards.
 """
 
+import array
 import copy
 import dis
+import pickle
+import random
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from operator import is_
@@ -168,7 +171,31 @@ class _Memory(NamedTuple):
         return tensor._node if tensor._storage is None else tensor._storage.node
 
 
-Place = _Field | _Entry | _Items | _Memory
+class _Opaque(NamedTuple):
+    """A random generator or a block of bytes, whose state has a getter and a setter."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], None]
+
+    def holds(self, content: Any) -> bool:
+        return pickle.dumps(self.read()) == pickle.dumps(content)
+
+
+def _opaque(value: Any) -> _Opaque | None:
+    kind = type(value)
+    if kind is np.random.Generator:
+        bits = value.bit_generator
+        return _Opaque(partial(getattr, bits, "state"), partial(setattr, bits, "state"))
+    if kind is np.random.RandomState:
+        return _Opaque(value.get_state, value.set_state)
+    if kind is random.Random:
+        return _Opaque(value.getstate, value.setstate)
+    if kind is array.array or kind is bytearray:
+        return _Opaque(partial(copy.copy, value), partial(value.__setitem__, slice(None)))
+    return None
+
+
+Place = _Field | _Entry | _Items | _Memory | _Opaque
 
 
 class _Search:
@@ -177,6 +204,7 @@ class _Search:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.places: dict[Hashable, Place] = {}
         self.writes = False
+        self.iterators: set[int] = set()
         self._names, self._stored = {"__call__", "__wrapped__"}, set[str]()
         self._objects: list[Any] = []
         self._large: list[Any] = []
@@ -209,6 +237,8 @@ class _Search:
         elif kind in (MethodType, partial, staticmethod, classmethod, property, type(len)):
             self._pending += walker.attributes(value).values()
             self.writes |= getattr(value, "__name__", None) in _EDITS  # as in `note = log.append`
+        elif (place := _opaque(value)) is not None:
+            self.places[id(value), ""] = place
         elif issubclass(kind, type | ModuleType):
             if self._is_users(value):
                 self._objects.append(value)
@@ -216,6 +246,8 @@ class _Search:
         else:
             if issubclass(kind, (tuple, *_MUTABLE)):
                 (self._large.append if len(value) > _MANY else self._contents)(value)
+            elif hasattr(kind, "__next__") and type(kind.__next__) is not FunctionType:
+                self.iterators.add(id(value))
             if kind not in _BARE and not issubclass(kind, np.generic | np.ufunc):
                 self._objects.append(value)
                 self._pending.append(kind)
@@ -301,6 +333,7 @@ class CapturedState:
     Attributes:
         may_write: Whether any code that was found has a statement that changes something.
         changed: The places that some call under `rewound` has changed.
+        iterators: The ids of those that were found. They cannot be put back.
     """
 
     def __init__(self, roots: Iterable[Any]) -> None:
@@ -308,6 +341,7 @@ class CapturedState:
         self._places, self.may_write = search.places, search.writes
         self._initial = {key: place.read() for key, place in self._places.items()}
         self.changed: set[Any] = set()
+        self.iterators = search.iterators
         self._starts: set[Hashable] = set()
 
     def differing(self) -> list[Hashable]:
@@ -366,5 +400,6 @@ class CapturedState:
 
         places = [self._places[key] for key in self.differing()]
         held = [place.array if type(place) is _Memory else place.read() for place in places]
+        found += [pickle.dumps(place.read()) for place in places if type(place) is _Opaque]
         deque(walker.walk([held], inside), maxlen=0)
         return found

@@ -70,7 +70,9 @@ class Transcriber(Recorder, Listener):
         self.arguments: list[tuple[Node, Array]] = []
         self.variables: dict[Node, int] = {}
         self.overwritten: Array = None
+        # For `outputs`: whether any was skipped, and the ids of iterators that must not advance.
         self.skipped_output = False
+        self.iterators: Collection[int] = ()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.outer, name)
