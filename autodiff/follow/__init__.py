@@ -2,9 +2,9 @@
 
 `rewrite` routes a function's calls, operators and loads through `hooks`. `source` finds the
 rewritten code of a live function. `follower` decides what each callee becomes: `library` deals
-with NumPy, SciPy and compiled modules, `standard` with the standard library. `reach` and `caches`
-close the ways in which a gradient could be lost unnoticed. `scope` and `leaks` leave the thread
-and the user's objects as plain Python would have.
+with NumPy, SciPy and compiled modules, `standard` with the standard library. `reach`, `holders`,
+`text` and `caches` close the ways in which a gradient could be lost unnoticed. `scope` and `leaks`
+leave the thread and the user's objects as plain Python would have.
 """
 
 from autodiff.follow.follower import follow

@@ -1,7 +1,7 @@
 """A followed call in a tape's block, with its doubts settled as a transform's are."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def _settled(
         return numbers, (results, structure)
 
     run = evaluate(of_sources, (0, 1), (given, list(map(as_operand, variables))), {}, has_aux=True)
-    results, structure = run.aux
+    results, structure = cast(tuple[list[Any], Any], run.aux)
     return structure.unflatten(run.output.get(i, x) for i, x in enumerate(results))
 
 
