@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
     @property
     def name(self) -> str | None:
-        return self.primitive and self.primitive.name
+        return None if self.primitive is None else self.primitive.name
 
 
 @dataclass(eq=False)

@@ -52,7 +52,7 @@ class _Mentions(NamedTuple):
 
 @lru_cache(1024)
 def _mentions(code: CodeType) -> _Mentions:
-    names, stored, writes = set(code.co_names), set(), False
+    names, stored, writes = set(code.co_names), set[str](), False
     for constant in code.co_consts:
         if type(constant) is CodeType:
             inner = _mentions(constant)
@@ -339,7 +339,7 @@ class CapturedState:
     def __init__(self, roots: Iterable[Any]) -> None:
         search = _Search(roots)
         self._places, self.may_write = search.places, search.writes
-        self._initial = {key: place.read() for key, place in self._places.items()}
+        self._initial: dict[Hashable, Any] = {k: place.read() for k, place in self._places.items()}
         self.changed: set[Any] = set()
         self.iterators = search.iterators
         self._starts: set[Hashable] = set()
@@ -355,7 +355,7 @@ class CapturedState:
     @contextmanager
     def rewound(self) -> Iterator[None]:
         """A block that starts from the initial state, and leaves no trace."""
-        later = {key: self._places[key].read() for key in self.differing()}
+        later: dict[Hashable, Any] = {key: self._places[key].read() for key in self.differing()}
         try:
             for key in later:
                 self._places[key].write(self._initial[key])
