@@ -35,6 +35,7 @@ from autodiff.tape.variable import Variable
 from gradients.errors import INSTALLED, Site, calling_site
 
 _SIMPLE = walker.ATOMS | {Tensor}
+_ARITHMETIC = frozenset(map(id, (abs, bool, float, int, len, max, min, range)))  # common in loops
 
 
 class Captures:
@@ -321,6 +322,8 @@ class Captures:
 
     def call(self, callee: Any, args: Any, kwargs: Any) -> None:
         """Code that we do not follow is about to be called."""
+        if id(callee) in _ARITHMETIC and not kwargs and _SIMPLE.issuperset(map(type, args)):
+            return
         query = effects.deciding_query(callee, args, kwargs)
         if query is not None:
             self._ask(*query)
