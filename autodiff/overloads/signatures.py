@@ -70,7 +70,7 @@ class Signatures:
                 rest.append(value)
             elif value is not parameter.default:
                 named[name] = value  # unknown to the overload, which is then refused
-        leading = []
+        leading: list[Any] = []
         for parameter in _positional(self.own):
             if parameter.name not in named:
                 # The rest must not slide into the gap. Under these names the call is refused.
@@ -83,7 +83,7 @@ def translator(
     original: Any, function: Callable[..., Any], is_public: bool
 ) -> Callable[..., Arguments] | None:
     """What turns arguments for `original` into arguments for `function`, if they differ."""
-    source = inspect.unwrap(original.__init__ if isinstance(original, type) else original)
+    source = inspect.unwrap(original.__init__ if inspect.isclass(original) else original)  # type: ignore[misc]
     if not hasattr(source, "__code__"):  # a C function's signature is a sketch, and slow to parse
         return None
     try:
