@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from importlib.util import resolve_name
 from inspect import getattr_static
@@ -328,7 +329,7 @@ class Captures:
         if query is not None:
             self._ask(*query)
             return
-        if package_of(callee) == "decimal":
+        if callee is Decimal:
             self._ask(effects.decimal_settings, ())
         reason = effects.of_call(callee, args, kwargs)
         if reason is not None:
