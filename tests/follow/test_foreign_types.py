@@ -318,6 +318,15 @@ def test_results_keep_their_class(prepare):
     assert ad.vjp(lambda x: [x, x * TAGGED], POINT)[0][1].gain == 3
 
 
+def test_compiled_results_have_attributes_of_their_own():
+    with warnings.catch_warnings(action="error", category=ad.EagerWarning):
+        compiled = ad.jit(lambda x: Tagged(2 * x, ["a"]))
+        for _ in range(3):
+            result = compiled(POINT)
+            assert (type(result), result.gain) == (Tagged, ["a"])
+            result.gain.append("b")
+
+
 def test_a_duck_array_as_the_result(prepare):
     value, gradient = prepare(ad.value_and_grad(lambda x: np.add.reduce(x * DOUBLED)))(POINT)
     assert (type(value), type(value.halves)) == (Doubled, np.float64)

@@ -6,6 +6,7 @@ result, or a view of one of those.
 
 from collections import defaultdict
 from collections.abc import Callable
+from copy import deepcopy
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from autodiff.compiler.tracing.selections import selected
 from autodiff.compiler.tracing.strided import View
 from autodiff.compiler.tracing.trace import Place
 from autodiff.overloads.standins.subclasses import Subclass, original, with_class_of
-from autodiff.tape import nests
+from autodiff.tape import nests, walker
 from autodiff.tape.adoption import owner_of, see
 from autodiff.tape.tensor import Tensor, data_of, node_of
 from autodiff.tape.variable import Variable
@@ -55,11 +56,9 @@ class Results:
         leaves, nesting = nests.flatten(result)
         self.unflatten: Callable[[Any], Any] = nesting.unflatten
         if any(map(_has_fixed_class, leaves)):
-            models = [
-                with_class_of(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves
-            ]
+            models = [_typed(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves]
             leaves = [x if model is None else x._as_array() for x, model in zip(leaves, models)]
-            self.unflatten = lambda leaves: nesting.unflatten(map(with_class_of, leaves, models))
+            self.unflatten = lambda leaves: nesting.unflatten(map(_typed, leaves, models))
         leaves = list(map(see, leaves))
         arrays = {id(x): x for x in leaves if type(x) is Tensor or is_numeric(x)}
         sources = self._sources(list(arrays.values()))
@@ -150,4 +149,12 @@ class Results:
 def _has_fixed_class(leaf: Any) -> bool:
     """Whether it is a new instance of a subclass of ndarray, with constants for attributes."""
     is_new = type(leaf) is Subclass and original(leaf) is leaf
-    return is_new and ATOMS.issuperset(map(type, vars(leaf).values()))
+    return is_new and next(walker.leaves(vars(leaf).values()), None) is None
+
+
+def _typed(array: Any, model: Any) -> Any:
+    """`array` in the class of `model`, with attributes that no other result shares."""
+    result = with_class_of(array, model)
+    for name, value in walker.attributes(result).items() if model is not None else ():
+        walker.set_attribute(result, name, deepcopy(value))
+    return result
