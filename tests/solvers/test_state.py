@@ -6,6 +6,7 @@ import itertools
 import logging
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -197,6 +198,24 @@ def test_a_counter_in_a_nested_integral():
         return area * len(calls)
 
     assert ad.value_and_grad(model)(2.0) == pytest.approx((model(2.0), model(1.0)))
+
+
+def test_a_counter_inside_another_packages_object():
+    def model(p):
+        spy = Mock(return_value=1)
+        return optimize.brentq(lambda x: spy() * cubic(x, p), 0, 9) * spy.call_count
+
+    assert_like_plain(model, compiled=[False], step=1e-7)
+
+
+def test_a_special_case_at_the_very_root_is_refused():
+    def model(p):
+        residual = lambda x: (0.0 if x == 0 else np.sin(x)) + x - p
+        return optimize.newton(residual, 0.0, lambda x: np.cos(x) + 1)
+
+    assert_like_plain(model, compiled=[False])
+    with pytest.raises(ad.AutodiffError, match="special case"):
+        ad.grad(model)(0.0)
 
 
 def test_a_counter_in_a_slot():

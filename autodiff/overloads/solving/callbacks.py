@@ -75,6 +75,21 @@ class Callback(Function):
         """Whether any path known so far changes that argument in place."""
         return any(position in program.rewritten for _, program in self.programs)
 
+    def singles_out(self, x: Array) -> bool:
+        """Whether the function branches on an equality that holds at this very argument."""
+        tests = ("equal", "not_equal")
+        if not any(step.name in tests for _, each in self.programs for step in each.steps):
+            return False
+        program, slots = self.find([x, *self.values()])
+        moving = program.dependents([0])
+        guarded = {step.inputs[0] for step in program.steps if step.primitive is None}
+        return any(
+            np.any(slots[step.inputs[0]] == slots[step.inputs[1]])
+            for step in program.steps
+            if step.name in tests and not (moving & program.inexact).isdisjoint(step.inputs)
+            if not guarded.isdisjoint(program.downstream(step.outputs))
+        )
+
     def argument_after(self, position: int, *inputs: Array) -> Array:
         """Like `inline`, for what the call leaves in that argument."""
         program, slots = self._inline(inputs)

@@ -13,6 +13,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import islice
 from operator import is_
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ _EDITS = frozenset(
 )
 _MUTABLE = (list, OrderedDict, dict, set, deque)
 _BARE = (list, tuple, dict, set, deque, object)
+_STATELESS = ("builtins", "numpy", "scipy", "autodiff", "gradients", "functools", "logging")
+_NEAREST = 100  # objects inside another package's, among which arrays are looked for
 _HEAP_TYPE = 1 << 9
 _DYNAMIC = frozenset({"getattr", "setattr", "vars", "__dict__"})
 _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
@@ -75,6 +78,12 @@ def _mentions(code: CodeType) -> _Mentions:
 
 def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and type(a) in walker.ATOMS and a == b)
+
+
+def _stored_in(value: Any) -> list[Any]:
+    if issubclass(type(value), type | ModuleType | FunctionType | np.ndarray | Tensor):
+        return []
+    return walker.parts(value)
 
 
 class _Field(NamedTuple):
@@ -208,6 +217,7 @@ class _Search:
         self._names, self._stored = {"__call__", "__wrapped__"}, set[str]()
         self._objects: list[Any] = []
         self._large: list[Any] = []
+        self._foreign: list[Any] = []  # objects of other packages, whose code is not searched
         self._package: str | None = None
         self._seen: dict[int, Any] = {}
         self._pending = deque(roots)
@@ -215,6 +225,9 @@ class _Search:
             self._drain()
             for owner in self._objects:  # the names have grown
                 self._attributes(owner)
+            while self.writes and self._foreign:
+                nearest = islice(walker.walk([self._foreign.pop()], _stored_in), _NEAREST)
+                self._pending += [x for x in nearest if type(x) is np.ndarray]
             while self.writes and self._large:
                 self._contents(self._large.pop())
 
@@ -251,6 +264,14 @@ class _Search:
             if kind not in _BARE and not issubclass(kind, np.generic | np.ufunc):
                 self._objects.append(value)
                 self._pending.append(kind)
+                package = str(kind.__module__).partition(".")[0]
+                if package not in _STATELESS and not all(map(self._is_users, kind.__mro__[:-1])):
+                    self._foreign.append(value)
+                    if callable(value):  # such as a Mock, which counts its calls
+                        for name in walker.instance_dict(value):
+                            space = walker.instance_dict(value)
+                            self._add(_Entry(space, name), space, name)
+                        self.writes = True
 
     def _is_users(self, holder: Any) -> bool:
         if issubclass(type(holder), type):

@@ -11,6 +11,7 @@ from scipy import optimize
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.solving.calls import by_product, solve
 from autodiff.overloads.solving.functions import Derived, Function
+from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.solving.transcriber import snapshot
@@ -74,7 +75,15 @@ def settled(
     if residual is None:
         residual = Derived(callback, lambda *inputs: callback.inline(*inputs)[:1])
     function.iterates.root = snapshot(numbers_of(value)), residual
-    return as_root(value, residual, callback.tensors(), scale, limits, doubtful)
+    root = as_root(value, residual, callback.tensors(), scale, limits, doubtful)
+    if callback.effects or not callback.singles_out(snapshot(numbers_of(value))):
+        return root  # a cache's test is dealt with when the callback is transcribed
+    return without_gradient(
+        root,
+        "The solver's callback has a special case for the very point that was found, so its slope "
+        "there is unknown.",
+        "Write that case without a test for equality, as np.sinc or a Taylor series does.",
+    )
 
 
 def result_at(x: Array, function: UserFunction, value: Array) -> Array:
