@@ -48,7 +48,9 @@ def _is_square_root(op: Bound) -> bool:
     """Whether NumPy takes this power by `sqrt`, which differs from `pow` at -inf and -0.0."""
     if op.primitive.name != "power" or op.inputs[1].ref.shape or op.inputs[1].known != 0.5:
         return False
-    return op.primitive.function is np.power or op.inputs[0].kind is np.ndarray
+    if op.primitive.function is np.power:
+        return bool(np.signbit(np.power(-0.0, 0.5)))  # it depends on the release
+    return op.inputs[0].kind is np.ndarray
 
 
 def converts(value: Value, dtype: np.dtype) -> bool:
