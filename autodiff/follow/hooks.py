@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from functools import partial
-from itertools import repeat
+from itertools import repeat, takewhile
 from traceback import walk_tb
 from types import ModuleType
 from typing import Any
@@ -29,7 +29,7 @@ from autodiff.overloads.standins.subclasses import Subclass, Super, original
 from autodiff.tape import adoption
 from autodiff.tape.context import adopting, context, mark_iteration
 from autodiff.tape.doubts import doubt_special_case
-from autodiff.tape.tensor import Tensor
+from autodiff.tape.tensor import Tensor, is_watched
 from gradients.errors import ENGINE, author_of
 
 __all__ = ["adopting", "mark_iteration"]
@@ -170,8 +170,9 @@ def caught() -> None:
     """An `except` clause begins. Catching a division by zero is a test of the divisor."""
     error = sys.exception()
     if isinstance(error, ZeroDivisionError | FloatingPointError) and context.follower is not None:
-        *_, (frame, _) = walk_tb(error.__traceback__)
-        if author_of[frame.f_code.co_filename] == ENGINE:
+        frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+        ours = takewhile(lambda frame: author_of[frame.f_code.co_filename] == ENGINE, frames[::-1])
+        if any(is_watched(operand) for frame in ours for operand in frame.f_locals.values()):
             doubt_special_case()
 
 
