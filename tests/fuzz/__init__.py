@@ -1,4 +1,5 @@
 """Random programs, run on the engine and on NumPy alone.
 
-`world` is what a program can reach, `programs` writes one, and `oracle` judges it.
+`programs` writes code with views and writes, which can reach a `world` and is judged by `oracle`.
+`caches`, `outside` and `callbacks` write programs with state, each judged by its test file.
 """

@@ -1,17 +1,13 @@
 """Judging one program: NumPy gives its values, and differences of those give its derivatives."""
 
-import linecache
 import warnings
-from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
 import autodiff as ad
+from tests.fuzz.batches import loaded
 from tests.fuzz.world import World, arguments, copied
-
-_numbers = count()
 
 
 class Undecided(Exception):
@@ -20,7 +16,7 @@ class Undecided(Exception):
 
 def check(program, compiled=False):
     """Raise AssertionError, or whatever the engine raises, unless it gets `program` right."""
-    with _loaded(program.source) as code, warnings.catch_warnings():
+    with loaded(program.source) as code, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         trial = _Trial(program, code)
         trial.check_derivatives()
@@ -48,17 +44,6 @@ def reduced(program, compiled=False):
             if shorter.results and type(failure(shorter, compiled)) is kind:
                 program = shorter
     return program
-
-
-@contextmanager
-def _loaded(source):
-    """Compiled like a notebook cell, so that its calls can be followed."""
-    name = f"<program {next(_numbers)}>"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    try:
-        yield compile(source, name, "exec")
-    finally:
-        del linecache.cache[name]
 
 
 class _Runner:

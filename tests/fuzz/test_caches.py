@@ -1,4 +1,4 @@
-"""Models with caches, called as an optimiser calls them. See test_programs.py for the batches."""
+"""Models with caches, called as an optimiser calls them."""
 
 import json
 import math
@@ -6,18 +6,16 @@ import warnings
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
+from tests.fuzz.batches import COMPILED_EVERY, in_batches, loaded
 from tests.fuzz.caches import model
-from tests.fuzz.oracle import _loaded
-from tests.fuzz.test_programs import BATCH, BATCHES, COMPILED_EVERY, FIRST
 
 
 def check(source, may_be_refused, rng, compiled):
     names = {"np": np, "math": math, "json": json, "SimpleNamespace": SimpleNamespace}
-    with _loaded(source) as code:
+    with loaded(source) as code:
         exec(code, names)
         both = ad.value_and_grad(names["model"])
         both = ad.jit(both) if compiled else both
@@ -39,9 +37,9 @@ def check(source, may_be_refused, rng, compiled):
             assert_allclose(gradient, expected, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("batch", range(FIRST, FIRST + BATCHES))
-def test_random_caches_give_the_right_gradient(batch):
-    for number in range(BATCH):
+@in_batches(40)
+def test_random_caches_give_the_right_gradient(batch, size):
+    for number in range(size):
         rng = np.random.default_rng([batch, number])
         source, may_be_refused = model(rng)
         try:

@@ -1,27 +1,17 @@
-"""Solvers whose callbacks keep state, against plain SciPy and differences, in seeded batches.
-
-FUZZ_PROGRAMS sets how many run, and FUZZ_SEED the first batch's seed.
-"""
+"""Solvers whose callbacks keep state, against plain SciPy and differences."""
 
 import copy
 import io
-import os
 import warnings
 from collections import Counter
 from contextlib import redirect_stdout
 
 import numpy as np
-import pytest
 
 import autodiff as ad
+from tests.fuzz.batches import BATCH, COMPILED_EVERY, in_batches, loaded
 from tests.fuzz.callbacks import program
-from tests.fuzz.oracle import _loaded
 
-PROGRAMS = int(os.environ.get("FUZZ_PROGRAMS", 40))
-BATCH = min(PROGRAMS, 100)
-COMPILED_EVERY = 20
-FIRST = int(os.environ.get("FUZZ_SEED", 0))
-BATCHES = -(-PROGRAMS // BATCH)
 DIRECTION = np.array([0.8, -0.6])
 
 
@@ -56,7 +46,7 @@ def slope_by_differences(run, world, p):
 def check(source, seed, compiled):
     """Returns how the program was judged, unless it is wrong."""
     names, rng = {}, np.random.default_rng(seed)
-    with _loaded(source) as code, warnings.catch_warnings():
+    with loaded(source) as code, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         exec(code, names)
         run, plain, ours = names["program"], names["world"](), names["world"]()
@@ -90,16 +80,16 @@ def check(source, seed, compiled):
     return "right"
 
 
-@pytest.mark.parametrize("batch", range(FIRST, FIRST + BATCHES))
-def test_callbacks_with_state_agree_with_scipy(batch):
+@in_batches(40)
+def test_callbacks_with_state_agree_with_scipy(batch, size):
     tally, failed = Counter(), []
-    for seed in range(100 * batch, 100 * batch + BATCH):
+    for seed in range(BATCH * batch, BATCH * batch + size):
         try:
             tally[check(program(seed), seed, seed % COMPILED_EVERY == 1)] += 1
         except Exception as error:
             failed.append((seed, error))
     if failed:
         seed, error = failed[0]
-        message = f"{len(failed)} of {BATCH} programs failed. The first, {seed}:\n{program(seed)}"
+        message = f"{len(failed)} of {size} programs failed. The first, {seed}:\n{program(seed)}"
         raise AssertionError(message) from error
-    assert tally["right"] > 0.6 * BATCH, tally
+    assert tally["right"] > 0.6 * size, tally

@@ -1,9 +1,5 @@
-"""Compiled functions follow outside state that changes between calls.
+"""Compiled functions follow outside state that changes between calls."""
 
-FUZZ_PROGRAMS sets how many random programs run, and FUZZ_SEED the first batch's seed.
-"""
-
-import linecache
 import os
 import random
 import warnings
@@ -15,10 +11,8 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from tests.fuzz import outside, outside_names
+from tests.fuzz.batches import in_batches, loaded
 
-BATCH = 50
-FIRST = int(os.environ.get("FUZZ_SEED", 0))
-BATCHES = -(-int(os.environ.get("FUZZ_PROGRAMS", BATCH)) // BATCH)
 pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
 X = np.array([0.5, 1.25, 2.0])
 
@@ -36,10 +30,8 @@ def history(code, transform):
     return results
 
 
-def check(source, name):
+def check(code):
     """Raises if `jit` differs from plain Python. False if there is no gradient to compare with."""
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    code = compile(source, name, "exec")
     try:
         values = history(code, lambda f: f)
         try:
@@ -51,22 +43,22 @@ def check(source, name):
             warnings.filterwarnings("error", ".*other numbers", ad.EagerWarning)
             compiled = history(code, lambda f: ad.jit(ad.value_and_grad(f)))
     finally:
-        del linecache.cache[name]
         outside_names.KEPT.clear()
     assert_allclose([value for value, _ in compiled], values, rtol=1e-10)
     assert_allclose([slope for _, slope in compiled], [slope for _, slope in eager], rtol=1e-10)
     return True
 
 
-@pytest.mark.parametrize("batch", range(FIRST, FIRST + BATCHES))
-def test_random_programs_follow_outside_state(batch, tmp_path, monkeypatch):
+@in_batches(40)
+def test_random_programs_follow_outside_state(batch, size, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng, compared = random.Random(batch), 0
     with mock.patch.dict(os.environ):
-        for i in range(BATCH):
+        for _ in range(size):
             source = outside.program(rng)
             try:
-                compared += check(source, f"<outside {batch}.{i}>")
+                with loaded(source) as code:
+                    compared += check(code)
             except Exception as error:
                 raise AssertionError(f"This program failed:\n{source}") from error
-    assert compared > 0.9 * BATCH
+    assert compared > 0.9 * size

@@ -1,31 +1,22 @@
-"""Random programs in seeded batches, which pytest-xdist can share out.
+"""Random programs of views, writes and branches, against NumPy and differences."""
 
-FUZZ_PROGRAMS sets how many run, and FUZZ_SEED the first batch's seed.
-"""
-
-import os
 from collections import Counter
 
-import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
+from tests.fuzz.batches import COMPILED_EVERY, in_batches
 from tests.fuzz.oracle import Undecided, check, failure, reduced
 from tests.fuzz.programs import programs
 
-BATCH = 100
-COMPILED_EVERY = 20  # compiling costs many times as much as the other checks
-FIRST = int(os.environ.get("FUZZ_SEED", 0))
-BATCHES = -(-int(os.environ.get("FUZZ_PROGRAMS", 100)) // BATCH)
 
-
-@pytest.mark.parametrize("batch", range(FIRST, FIRST + BATCHES))
-def test_random_programs_agree_with_numpy(batch):
+@in_batches(100)
+def test_random_programs_agree_with_numpy(batch, size):
     tally = Counter()
     failed = []
 
     @seed(batch)
     @settings(
-        max_examples=BATCH,
+        max_examples=size,
         deadline=None,
         database=None,
         phases=[Phase.generate],  # `reduced` shrinks by whole statements, which is much faster

@@ -1,0 +1,35 @@
+"""What the fuzzers share: seeded batches that pytest-xdist can share out, and loading a program.
+
+FUZZ_PROGRAMS sets how many programs each fuzzer runs, and FUZZ_SEED the first batch's seed.
+"""
+
+import linecache
+import os
+from contextlib import contextmanager
+from itertools import count
+
+import pytest
+
+BATCH = 100
+COMPILED_EVERY = 20  # compiling costs many times as much as the other checks
+
+_numbers = count()
+
+
+def in_batches(by_default):
+    """Parametrises a test by the `batch`, which seeds it, and by its `size`."""
+    programs = int(os.environ.get("FUZZ_PROGRAMS", by_default))
+    first, size = int(os.environ.get("FUZZ_SEED", 0)), min(programs, BATCH)
+    batches = range(first, first - (-programs // BATCH))
+    return pytest.mark.parametrize(("batch", "size"), [(batch, size) for batch in batches])
+
+
+@contextmanager
+def loaded(source):
+    """Compiled like a notebook cell, so that its calls can be followed."""
+    name = f"<program {next(_numbers)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    try:
+        yield compile(source, name, "exec")
+    finally:
+        del linecache.cache[name]
