@@ -17,7 +17,8 @@ from gradients.regions import OPERAND, Index
 
 _ALL = slice(None)
 _ELEMENTWISE = frozenset(
-    {"where", "revalue", "cone_root", "astype", "copy", "stop_gradient", "complex"}
+    "where revalue cone_root astype copy stop_gradient complex expit tanh_slope expit_slope "  # noqa: SIM905
+    "power_at_zero".split()
 )
 
 
