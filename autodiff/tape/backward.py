@@ -2,10 +2,14 @@
 
 The ordinary walk lets 0 * inf make NaN. If it meets an inf or a NaN, a more careful walk takes its
 place; see `strong_zeros`. Under `jit` that test is a guard, whose failure records the next walk.
+So that values can be freed all the same, the next walk starts from the latest checkpoint.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf
+from operator import length_hint
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,7 +22,14 @@ from autodiff.tape.motion import Mask, Motion
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.pullback import hand_out, results_of, with_values
 from autodiff.tape.recording import Recording
-from autodiff.tape.strong_zeros import MOVES_ENTRIES, PRODUCTS, ExactShadows, Shadows, is_finite
+from autodiff.tape.strong_zeros import (
+    MOVES_ENTRIES,
+    PRODUCTS,
+    ExactShadows,
+    Shadows,
+    has_no_zero,
+    is_finite,
+)
 from autodiff.tape.tensor import data_of, is_watched
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import default_registry
@@ -29,6 +40,9 @@ READ = default_registry._rules["getitem"]
 # Any other rule without formulas, such as a solver's or the user's, is spared a passing NaN.
 _PASS_NAN_ON = MOVES_ENTRIES | PRODUCTS | {"solve", "solve_triangular", "inv", "slogdet"}
 _POLYNOMIAL = frozenset({"add", "subtract", "negative", "multiply", "square", "sum", "matmul"})
+
+_PASSED_PER_CHECKED = 4  # entries of cotangents, between two checkpoints and at one
+_LEAST_PASSED = 1 << 20
 
 _WALKS = (None, Shadows, ExactShadows)
 _first_walk: WeakKeyDictionary[Recording, int] = WeakKeyDictionary()
@@ -48,8 +62,8 @@ def backward(
 ) -> dict[Node, Array]:
     """The cotangent of each source that the seeds reach, each in memory of its own.
 
-    With `release`, the recording is emptied. The zeros of a seed are a selection, unless `live`
-    gives the entries of each seed that are not strong zeros.
+    With `release`, the recording is emptied as the walk goes. The zeros of a seed are a selection,
+    unless `live` gives the entries of each seed that are not strong zeros.
     """
     wanted = dict.fromkeys(sources)
     operations = _downstream(recording, set(wanted))
@@ -57,46 +71,60 @@ def backward(
         recording.operations, recording.stand_in = [], None
     if placing:
         seeds = [(node, context.devices.seed(node, seed)) for node, seed in seeds]
+    start = _Start(operations, seeds, live)
     with np.errstate(all="ignore"):
         care = _first_walk.get(recording, 0) if _first_walk else 0
         while True:
             try:
-                return unfollowed(
-                    _Walk(recording, operations, wanted, _WALKS[care]).run, seeds, live
-                )
+                return unfollowed(_Walk(recording, start, wanted, _WALKS[care], release).run)
             except _NotFinite:
                 care = _first_walk[recording] = care + 1
 
 
+@dataclass(slots=True)
+class _Start:
+    """Where a walk begins: at the last of `operations`, with these cotangents."""
+
+    operations: list[ForwardOperation]
+    seeds: Sequence[tuple[Node, Array]]
+    live: Sequence[Mask] | None
+
+
 class _Walk:
-    """One pass over `operations`, and the cotangents that it holds meanwhile."""
+    """One pass from `start`, and the cotangents that it holds meanwhile."""
 
     def __init__(
         self,
         recording: Recording,
-        operations: list[ForwardOperation],
+        start: _Start,
         wanted: Collection[Node],
         shadows: type[Shadows] | None,
+        release: bool,
     ) -> None:
-        self.recording, self.operations, self.wanted = recording, operations, wanted
-        through_views = all(_is_whole(node, recording) for node in wanted)
+        self.recording, self.start, self.wanted, self.release = recording, start, wanted, release
+        self.operations = start.operations
+        # No source may be a view of another watched value.
+        through_views = recording.roots.issuperset(wanted) or all(
+            node.aliases is None or node in recording.roots for node in wanted
+        )
         self.cotangents = Cotangents(through_views)
-        self.motion = Motion(recording, operations)
-        self.curvature = Curvature(recording, self.motion, backward)
         self.shadows = shadows(recording, self.motion, through_views) if shadows else None
-        self.checks = shadows is not ExactShadows
+        self.checks = shadows is not ExactShadows and not self._is_polynomial()
         self.found: dict[Node, Array] = {}
+        self.checked: dict[Node, Array] = {}  # the cotangents at the latest checkpoint
+        self.passed = 0  # entries of large cotangents since one was last tried
 
-    def run(
-        self, seeds: Sequence[tuple[Node, Array]], live: Sequence[Mask] | None
-    ) -> dict[Node, Array]:
+    @cached_property
+    def motion(self) -> Motion:
+        return Motion(self.recording, self.operations)
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        return Curvature(self.recording, self.motion, backward)
+
+    def run(self) -> dict[Node, Array]:
         cotangents, found, pending = self.cotangents, self.found, self.cotangents.of
-        for i, (node, seed) in enumerate(seeds):
-            cotangents.add(node, seed)
-            if self.shadows is not None:
-                # A seed that another tape watches may move.
-                counts = live[i] if live else is_watched(seed) or np.not_equal(seed, 0)
-                self.shadows.add(node, seed, counts)
+        self._seed()
         try:
             if self.shadows is None:
                 self._hurry()
@@ -106,28 +134,80 @@ class _Walk:
         finally:
             if context.tracer is not None:
                 context.tracer.retrace(None)
+        for node in self.wanted if self.checks else ():
+            if not self._is_finite(node, pending.get(node, found.get(node))):
+                raise _NotFinite
+        if not cotangents.plain:
+            self.curvature.finish()
+        self.start.seeds, self.checked = (), {}  # or the gradients would count as shared
         for node in self.wanted:
             if node in pending:
                 as_is = node in cotangents.owned or (
                     cotangents.owns(node) and pending[node].flags.c_contiguous
                 )
                 found[node] = pending[node] if as_is else _own(pending[node])
-        if self.checks and not all(self._is_finite(node, seeds) for node in found):
-            raise _NotFinite
-        self.curvature.finish()
         return found
 
-    def _is_finite(self, node: Node, seeds: Sequence[tuple[Node, Array]]) -> bool:
-        """Whether the gradient of `node` needs no more care. Reading a large one comes last."""
-        grad, operations = self.found[node], self.operations
-        if grad.size > LARGE * (1 + len(operations) // 16):
-            if len(seeds) == 1 and not seeds[0][0].shape and all(map(self._is_tame, operations)):
-                return True
-            readers = (op for op in operations for x in op.inputs if x is node)
-            if grad.ndim == 2 and all(op.op_name == "matmul" for op in readers):
-                # An inf or a NaN in a factor fills a whole row or column of the product.
-                return is_finite(grad[0]) and is_finite(grad[:, 0])
+    def _seed(self) -> None:
+        live = self.start.live
+        for i, (node, seed) in enumerate(self.start.seeds):
+            self.cotangents.add(node, seed)
+            if self.shadows is not None:
+                # A seed that another tape watches may move.
+                counts = live[i] if live else is_watched(seed) or np.not_equal(seed, 0)
+                self.shadows.add(node, seed, counts)
+
+    def _checkpoint(self, remaining: int) -> int:
+        """Make this the start of any later walk, and free all but the `remaining` operations.
+
+        A careful walk would have the same cotangents here if they are finite, and it needs the
+        operations behind it only to tell what kind a zero is. So there must be no zero.
+        Returns the value of `passed` at which to try again.
+        """
+        pending, roots = self.cotangents.of, self.recording.roots
+        new = [node for node, grad in pending.items() if grad is not self.checked.get(node)]
+        cost = LARGE * len(pending) + sum(pending[node].size for node in new if node not in roots)
+        if self.passed < _PASSED_PER_CHECKED * cost:
+            return min(_PASSED_PER_CHECKED * cost, self.passed + _LEAST_PASSED)
+        self.passed = 0
+        if self.found or not self.cotangents.plain:
+            return _LEAST_PASSED
+        dense = all(node in roots or has_no_zero(pending[node]) for node in new)
+        if dense and all(self._is_finite(node, pending[node]) for node in new):
+            del self.operations[remaining:]
+            self.checked = dict(pending)
+            self.start.seeds, self.start.live = list(pending.items()), None
+            self.cotangents.owned.clear()
+        return _LEAST_PASSED
+
+    def _is_finite(self, node: Node, grad: Array | None) -> bool:
+        """Whether the cotangent of `node` needs no more care. Reading a large one comes last."""
+        if grad is None or grad is self.checked.get(node):
+            return True
+        if grad.ndim == 2 and self._is_large(node) and node in self._factors:
+            # An inf or a NaN in a factor fills a whole row or column of the product.
+            return is_finite(grad[0]) and is_finite(grad[:, 0])
         return is_finite(grad)
+
+    @cached_property
+    def _factors(self) -> set[Node]:
+        """The sources that only matrix products read."""
+        others = [x for op in self.operations if op.op_name != "matmul" for x in op.inputs]
+        return self.recording.roots - {x for x in others if type(x) is Node}
+
+    def _is_large(self, node: Node) -> bool:
+        """Whether a pass over its entries costs more than one over the operations."""
+        return node.size > LARGE * (1 + len(self.operations) // 16)
+
+    def _is_polynomial(self) -> bool:
+        """Whether the walk is that of one number that is a polynomial of large sources."""
+        seeds = self.start.seeds
+        is_scalar = not self.shadows and len(seeds) == 1 and not seeds[0][0].shape
+        return (
+            is_scalar
+            and all(map(self._is_large, self.wanted))
+            and all(map(self._is_tame, self.operations))
+        )
 
     def _is_tame(self, op: ForwardOperation) -> bool:
         """Whether `op` is part of a polynomial, whose slopes are finite wherever its value is."""
@@ -143,7 +223,10 @@ class _Walk:
         pending, owned, rules = cotangents.of, cotangents.owned, recording.rules
         tracer = context.tracer
         short_ways = None if tracer is None or monitoring or placing else tracer.short_ways
-        for op in reversed(self.operations):
+        operations, due = self.operations, _LEAST_PASSED if self.release and self.checks else inf
+        ahead = reversed(operations)
+        frees_at_once = self.release and not self.checks
+        for op in _emptying(operations) if frees_at_once else ahead:
             node, rule = op.outputs[0], rules.get(op.op_name)
             if rule is None or len(op.outputs) > 1 or node in wanted:
                 self._step(op)
@@ -161,12 +244,16 @@ class _Walk:
                     self._pull_back(op, [grad])
                 elif rule.formulas is not None:
                     pull_back_formulas(rule, op, grad, cotangents)
-                elif op.op_name in _PASS_NAN_ON or is_finite(grad):
+                elif op.op_name in _PASS_NAN_ON or not self.checks or is_finite(grad):
                     hand_out(recording, op, rule.function(with_values(op), grad), grad, cotangents)
                 else:
                     raise _NotFinite
                 if node in owned:
                     owned.remove(node)
+                if node.shape and (size := grad.size) > LARGE:
+                    self.passed, grad = self.passed + size, None
+                    if self.passed >= due:
+                        due = self._checkpoint(length_hint(ahead))
 
     def _step(self, op: ForwardOperation) -> None:
         """The general step, which serves any operation, whatever is recording or monitoring."""
@@ -203,9 +290,9 @@ class _Walk:
             hand_out(self.recording, op, results, grads[0], self.cotangents)
 
 
-def _is_whole(node: Node, recording: Recording) -> bool:
-    """Whether a source is known not to be a view of another watched value."""
-    return node.aliases is None or node in recording.roots
+def _emptying(operations: list[ForwardOperation]) -> Iterator[ForwardOperation]:
+    while operations:
+        yield operations.pop()
 
 
 def _own(grad: Array) -> Array:

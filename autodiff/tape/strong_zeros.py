@@ -60,12 +60,17 @@ def is_finite(grad: Array) -> bool:
         return bool(np.isfinite(np.sum(detached(grad))))
     if type(data) is np.ndarray:
         data = data if data.ndim == 1 else data.ravel("K")
-        data = data.dot(data) if data.dtype.char == "d" else data.sum()
+        data = data.dot(data) if data.dtype.char in "df" else data.sum()
     if not isfinite(abs(data)):
         return False
     if context.tracer is not None and is_tracked(grad):
         return bool(np.all(look(np.isfinite(grad))))
     return True
+
+
+def has_no_zero(grad: Array) -> bool:
+    """Whether a plain cotangent is real and nowhere zero, so that its shadow is known."""
+    return grad.dtype.kind == "f" and not np.count_nonzero(grad == 0)
 
 
 class Shadows:
