@@ -12,6 +12,7 @@ from autodiff.tape.walker import instance_dict
 from gradients.errors import ENGINE, NUMERIC, USER, author_of
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_flags_of = vars(type)["__flags__"].__get__
 _module_of = vars(type)["__module__"].__get__
 # Parts of the standard library that compute, and so are followed like anyone's Python.
 _COMPUTING = ("statistics", "colorsys")
@@ -51,6 +52,8 @@ def package_of(callee: Any) -> str:
 
 def _intercepts_attributes(kind: type) -> bool:
     """Whether asking an instance for an attribute may run Python code, and give any answer."""
+    if not _flags_of(kind) & _HEAP_TYPE:
+        return False
     spaces = [instance_dict(cls) for cls in kind.__mro__]
     names = "__getattr__", "__getattribute__"
     return any(type(space.get(name)) is FunctionType for space in spaces for name in names)

@@ -106,6 +106,9 @@ class Follower:
 
     def resolve(self, callee: Any) -> Any:
         """What followed code calls in the place of `callee`."""
+        clone = self._clones.get(id(callee))
+        if clone and clone[1] is callee.__code__ and clone[2] is callee.__defaults__:
+            return clone[3]  # networkx replaces a function's code at its first call
         resolved = self.resolved[1 if adopting else 0]
         known = resolved.get(id(callee))
         if known is not None:
@@ -116,9 +119,7 @@ class Follower:
             self.meet(owner if isinstance(owner, type) else type(owner))
             return MethodType(self.resolve(callee.__func__), owner)
         if kind is FunctionType:
-            code, clone = callee.__code__, self._clones.get(id(callee))
-            if clone and clone[1] is code and clone[2] is callee.__defaults__:
-                return clone[3]  # networkx replaces a function's code at its first call
+            code = callee.__code__
             if id(code) in REWRITTEN and callee not in swaps.SWAPPED and callee.__code__ is code:
                 if self.tracer is not None:
                     self.tracer.captures.function(callee)

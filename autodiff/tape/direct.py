@@ -14,6 +14,7 @@ from numpy import float64, ndarray
 from autodiff.tape.context import adopting, context, monitoring, placing
 from autodiff.tape.node import NO_ATTRS
 from autodiff.tape.tensor import Tensor, storage_of
+from autodiff.tape.ties import COMPARISONS
 from gradients.primitive import Primitive, ufunc_primitive
 from gradients.registry import Rule, default_registry
 from gradients.rules.indexing import getitem
@@ -25,6 +26,7 @@ FEW = 256
 
 _NONE: frozenset[int] = frozenset()
 _PLAIN = frozenset({float, int, float64, np.float32, ndarray})
+_NUMBERS = frozenset({float, int, float64})
 _NEAR_ENDS = {index: {"index": (index,)} for index in range(-8, 64)}  # attrs that reads share
 _BUILT_IN = dict(default_registry._rules)
 
@@ -61,6 +63,8 @@ def unary(primitive: Primitive, general: Function) -> Function:
 def binary(primitive: Primitive, general: Function) -> Function:
     """The same for two operands, of which either may be a constant."""
     name, function, rule = primitive.name, primitive.function, _BUILT_IN.get(primitive.name)
+    if name in COMPARISONS:
+        return _comparison(primitive, general)
     if rule is None or rule.function is None:
         return general
     both, only_left, only_right = (_plan(rule, 2, skips) for skips in ((), (1,), (0,)))
@@ -124,6 +128,28 @@ def binary(primitive: Primitive, general: Function) -> Function:
         return made
 
     return operate
+
+
+def _comparison(primitive: Primitive, general: Function) -> Function:
+    """The same for a comparison of a watched value. The result is a constant."""
+    name, function = primitive.name, primitive.function
+
+    def compare(left: Any, right: Any, /) -> Any:
+        tape = _lone_tape(left, name)
+        if tape is None or not tape.differentiates or adopting:
+            return general(left, right)
+        if type(right) in _NUMBERS:
+            node, y = None, right
+        elif _lone_tape(right, name) is tape:
+            node, y = right._node, right._plain
+        else:
+            return general(left, right)
+        x = left._plain
+        result = function(x, y)
+        tape.comparisons.note(tape, name, (left._node, node), (x, y), caller=_getframe(1))
+        return result
+
+    return compare
 
 
 def for_ufunc(ufunc: np.ufunc, general: Function) -> Function:
@@ -194,6 +220,6 @@ def _lone_tape(value: Any, name: str) -> Any:
     if node is None or not node.tapes or (storage is not None and storage.node is not value._seen):
         return None
     tape: Any = node.tapes[0]
-    if node.tapes is tape.alone and tape.recording and tape.rules.get(name) is _BUILT_IN[name]:
+    if node.tapes is tape.alone and tape.recording and tape.rules.get(name) is _BUILT_IN.get(name):
         return tape
     return None

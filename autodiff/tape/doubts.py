@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +24,7 @@ from autodiff.tape.cotangents import fit
 from autodiff.tape.forward import unpack
 from autodiff.tape.node import Node, Recorder
 from autodiff.tape.recording import Doubt, Recording
-from autodiff.tape.signs import sign_doubts
+from autodiff.tape.signs import DIRECTIONS, sign_doubts
 from autodiff.tape.tensor import numbers_of
 from autodiff.tape.ties import Comparisons, Kind, Tie
 from gradients.errors import INSTALLED, USER, AutodiffError, Site, author_of, calling_sites, refusal
@@ -37,6 +38,7 @@ _TINY = 1e-7  # a source below this may stand for zero, and not for a small unit
 _EVEN = """absolute fabs hypot reduce_hypot cone_root sqrt square power float_power
     multiply matmul""".split()  # noqa: SIM905
 _BESIDE_ZERO = 1e-4
+_name = attrgetter("op_name")
 
 _REASONS = {
     Kind.POINT: (
@@ -88,6 +90,8 @@ def _at_work(tapes: Sequence[Recorder]) -> list[Recording]:
 
 def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> list[Doubt]:
     """The doubts of a finished recording. `sources` gives the plain value of each root."""
+    if not tape.comparisons and DIRECTIONS.isdisjoint(map(_name, tape.operations)):
+        return tape.doubts.copy()
     groups: dict[tuple[Site, Kind], list[Tie]] = defaultdict(list)
     for tie in tape.comparisons.found(tape.operations):
         groups[tie.site, tie.kind].append(tie)

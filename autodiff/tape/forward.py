@@ -22,6 +22,7 @@ from gradients.primitive import Primitive
 from gradients.regions import filled, is_compact
 from gradients.rules.shapes import stack
 
+_ENTRIES = frozenset({Tensor, float, int})
 _NESTS = (list, tuple, deque)
 
 
@@ -192,6 +193,8 @@ def _look_at_all(tensors: Sequence[Any]) -> None:
 
 def as_entry(value: Any) -> Any:
     """`value` for one entry of an array. NumPy converts it with `float`, which may scale a unit."""
+    if type(value) is Tensor:
+        return value
     method = getattr(value.__class__, "__float__", None)
     if type(method) is FunctionType or hasattr(type(value), "_as_array"):
         if not getattr(value, "shape", ()):
@@ -219,7 +222,8 @@ def as_operand(value: Any) -> Array:
     if kind in PYTHON_DTYPES:
         return value
     if isinstance(value, _NESTS) and _holds_tensor(value):
-        return apply(stack, [x if type(x) is Tensor else as_entry(x) for x in value])
+        is_bare = _ENTRIES.issuperset(map(type, value))
+        return apply(stack, value if is_bare else list(map(as_entry, value)))
     if isinstance(value, Tensor):
         return value._read()
     if isinstance(value, np.generic):
@@ -240,6 +244,8 @@ def as_operand(value: Any) -> Array:
 
 
 def _holds_tensor(items: Any) -> bool:
+    if type(items) is list and Tensor in map(type, items):
+        return True
     for item in walker.leaves(items):
         if type(item) is Tensor or isinstance(see_numbers(item), Tensor):
             return True

@@ -18,7 +18,7 @@ from autodiff.tape.pullback import saved_values, with_values
 from autodiff.tape.recording import Doubt, Recording
 from gradients.operation import Array, ForwardOperation
 
-_DIRECTIONS = frozenset({"sign", "copysign", "arctan2"})
+DIRECTIONS = frozenset({"sign", "copysign", "arctan2"})
 _KEEP_SIGN = ("multiply", "divide", "negative", "astype")
 _REASON = "This takes the sign or the angle of 0, so the slope of a product with it is lost."
 _WAY_OUT = "Write the function without splitting the value into its direction and its magnitude."
@@ -26,7 +26,7 @@ _WAY_OUT = "Write the function without splitting the value into its direction an
 
 def sign_doubts(tape: Recording) -> list[Doubt]:
     """Under `jit` the tests are guards, so that a later call may raise the doubt."""
-    directions = [op for op in tape.operations if op.op_name in _DIRECTIONS]
+    directions = [op for op in tape.operations if op.op_name in DIRECTIONS]
     directions = [op for op in directions if op._site and op.outputs[0].dtype.kind == "f"]
     if not directions or not sum(np.sum(_at_zero(op)) for op in directions):
         return []

@@ -11,9 +11,9 @@ import linecache
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ _SIDES = {"less": 1, "greater_equal": 1, "greater": -1, "less_equal": -1, "signb
 _TESTS_FOR_NAN = ("isnan", "isfinite")
 COMPARISONS = frozenset({*_SIDES, *_TESTS_FOR_NAN, "equal", "not_equal", "logical_not"})
 
+_REALS = (float, int)
 _LOOSEST = 1e-2  # a larger bound is a tolerance only for a value far within it
 _TIGHT = 1e-7  # no entry of an array falls within this by chance
 _FAR_WITHIN = 1e-3
@@ -69,11 +70,8 @@ class Tie(NamedTuple):
     central: bool = False  # a single number, well inside its tolerance
 
 
-class _Ordering(NamedTuple):
-    left: Node | None
-    right: Node | None
-    shape: tuple[int, ...]
-    margins: Any  # of a sample of the entries
+_Ordering = tuple[Node | None, Node | None, tuple[int, ...], Any]
+"""Left, right, their shape, and the margins of a sample of the entries. A tuple is quickest."""
 
 
 class Comparisons:
@@ -84,6 +82,9 @@ class Comparisons:
         self.orderings: dict[Site, list[_Ordering]] = defaultdict(list)
         self._last: tuple[Any, ...] | None = None  # the last bound that was nearly met
         self._saw_nan = False
+
+    def __bool__(self) -> bool:
+        return bool(self.ties or self.orderings or self._saw_nan)
 
     def clear(self) -> None:
         self.ties.clear()
@@ -106,22 +107,25 @@ class Comparisons:
         site = _asking_site(caller or sys._getframe(1))
         if site is None or context.escapes is not None:
             return  # an overload's own decision, or one under a custom gradient
-        nodes, values = [*nodes, None][:2], [*values, 0.0][:2]
-        if nodes[0] is nodes[1]:
+        if len(nodes) == 1:
+            nodes, values = [*nodes, None], [*values, 0.0]
+        (left, right), (a, b) = nodes, values
+        if left is right:
             return
-        left, right = (node if node and tape in node.tapes else None for node in nodes)
-        a, b = values
-        for value in values if placing else ():
-            context.devices.fetch(value)
-        if isinstance(a, float) and isinstance(b, float | int) and name in _SIDES:
+        left = left if left is not None and tape in left.tapes else None
+        right = right if right is not None and tape in right.tapes else None
+        if placing:
+            for value in values:
+                context.devices.fetch(value)
+        if isinstance(a, float) and isinstance(b, _REALS) and name in _SIDES:
             self._order_numbers(site, left, right, float(a), float(b), _SIDES[name])
-        elif np.result_type(a, b).kind in "fc":
+        elif (kind := np.result_type(a, b).kind) in "fc":
             with np.errstate(all="ignore"):
                 if name not in _SIDES:
                     self._equate(site, left, right, a, b, *tolerances)
-                elif np.ndim(a) or np.ndim(b):
+                elif kind == "f" and (_is_array(a) or _is_array(b)):
                     self._order_arrays(site, left, right, a, b, _SIDES[name])
-                elif not np.iscomplexobj(a - b):
+                elif kind == "f":
                     self._order_numbers(site, left, right, float(a), float(b), _SIDES[name])
         if context.tracer is not None and not _is_branched_on(*site):
             _guard_ties(name, nodes, values, *tolerances)
@@ -131,7 +135,7 @@ class Comparisons:
         site = _asking_site(caller)
         if site is not None and context.escapes is None and node.size > 1 and not placing:
             least, second = np.partition(sign * np.ravel(value), 1)[:2]
-            self.orderings[site].append(_Ordering(node, None, (), second - least))
+            self.orderings[site].append((node, None, (), second - least))
 
     def _equate(
         self, site: Site, left: Any, right: Any, a: Array, b: Array, rtol: Any, atol: Any
@@ -145,7 +149,7 @@ class Comparisons:
         self, site: Site, left: Any, right: Any, a: float, b: float, side: int
     ) -> None:
         gap = a - b
-        self.orderings[site].append(_Ordering(left, right, (), abs(gap)))
+        self.orderings[site].append((left, right, (), abs(gap)))
         if gap:
             side = 1 if gap > 0 else -1
         if abs(gap) <= _PINCH * abs(a) < np.inf:
@@ -159,20 +163,24 @@ class Comparisons:
         self, site: Site, left: Any, right: Any, a: Array, b: Array, side: int
     ) -> None:
         shape = np.broadcast(a, b).shape
-        if 0 in shape or np.iscomplexobj(a) or np.iscomplexobj(b):
+        if 0 in shape:
             return
         some_a, some_b = _sample(a, shape), _sample(b, shape)
-        self.orderings[site].append(_Ordering(left, right, shape, np.abs(some_a - some_b)))
+        self.orderings[site].append((left, right, shape, abs(some_a - some_b)))
         for node, value, bound, some, sign in ((left, a, b, some_b, 1), (right, b, a, some_a, -1)):
-            if node is None or not 0 <= np.min(some) <= np.max(some) <= _LOOSEST:
+            if node is None:
                 continue
-            if np.max(some) > 0:
+            varies = _is_array(bound)
+            most = some.max() if varies else some
+            if not 0 <= most <= _LOOSEST or (varies and some.min() < 0):
+                continue
+            if most > 0:
                 where = np.abs(value) < bound
-                if not where.all() and np.max(some) > _TIGHT:
+                if not where.all() and most > _TIGHT:
                     where = np.abs(value) <= _FAR_WITHIN * bound
                 if where.any():
                     self.ties.append(Tie(site, Kind.POINT, node, None, where, np.copy(bound)))
-            elif not np.ndim(bound) and (where := value == 0).any():
+            elif not varies and np.count_nonzero(where := value == 0):
                 tie = Tie(site, Kind.EDGE, node, None, where, 0.0)
                 self._pinch(tie, sign * side, value, 0.0)
 
@@ -187,8 +195,9 @@ class Comparisons:
             self.ties.append(tie._replace(margin=exact))
 
     def operands(self) -> set[Node]:
-        notes: Iterable[Any] = chain(self.ties, *self.orderings.values())
-        return {node for note in notes for node in (note.left, note.right) if node}
+        pairs = [(tie.left, tie.right) for tie in self.ties]
+        pairs += [(left, right) for left, right, *_ in chain(*self.orderings.values())]
+        return {node for pair in pairs for node in pair if node}
 
     def found(self, operations: Sequence[ForwardOperation]) -> list[Tie]:
         """The ties, searches included. Taking a sign is a comparison too."""
@@ -199,9 +208,7 @@ class Comparisons:
                 if placing:
                     context.devices.fetch(node.value)
                 margins = np.abs(_sample(node.value, node.shape))
-                orderings.setdefault(op._site, []).append(
-                    _Ordering(node, None, node.shape, margins)
-                )
+                orderings.setdefault(op._site, []).append((node, None, node.shape, margins))
         searches = (tie for site, run in orderings.items() for tie in _searches(site, run))
         divisions = _zeros_over_zeros(operations) if self._saw_nan else ()
         ties = *self.ties, *searches, *divisions
@@ -244,8 +251,12 @@ def _exact_margin(a: Array, b: Array) -> float:
     return max(min(_ROUNDING * float(precision), 1e-7) * largest, 1e-100)
 
 
+def _is_array(value: Array) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0
+
+
 def _sample(value: Array, shape: tuple[int, ...]) -> Array:
-    if not np.ndim(value):
+    if not _is_array(value):
         return value
     entries = value if value.shape == shape else np.broadcast_to(value, shape)
     return entries.flat[:: _stride(entries.size)]
@@ -259,12 +270,12 @@ def _searches(site: Site, run: list[_Ordering]) -> Iterator[Tie]:
     """The last comparison of each streak whose margins have shrunk geometrically."""
     by_shape = defaultdict(list)
     for ordering in run if len(run) > _STREAK else ():
-        by_shape[ordering.shape].append(ordering)
+        by_shape[ordering[2]].append(ordering)
     for shape, orderings in by_shape.items():
         count = len(orderings)
         if count <= _STREAK:
             continue
-        margins = np.array([ordering.margins for ordering in orderings], float).reshape(count, -1)
+        margins = np.array([ordering[3] for ordering in orderings], float).reshape(count, -1)
         margins[~np.isfinite(margins)] = np.nan
         fading = np.arange(count)[:, None] * np.log(_FADE)
         with np.errstate(all="ignore"):
@@ -303,11 +314,15 @@ def _guard_ties(
 
 def _asking_site(frame: FrameType) -> Site | None:
     """Where the comparison was written, unless that is inside the engine."""
-    while author_of[frame.f_code.co_filename] == ENGINE:
-        if not frame.f_code.co_filename.startswith(_DISPATCH) or frame.f_back is None:
-            return None
-        frame = frame.f_back
-    return frame.f_code, frame.f_lasti
+    while _dispatches(frame.f_code.co_filename) and (outer := frame.f_back):
+        frame = outer
+    code = frame.f_code
+    return None if author_of[code.co_filename] == ENGINE else (code, frame.f_lasti)
+
+
+@cache
+def _dispatches(filename: str) -> bool:
+    return filename.startswith(_DISPATCH)
 
 
 @lru_cache(maxsize=1024)
