@@ -89,7 +89,9 @@ def is_flat(function: Any) -> bool:
         made = "".join(outputs for inputs, outputs in loops if "d" in inputs)
         return bool(made) and set(made) == {"?"}
     entry = table.lookup(function)
-    called = getattr(entry and entry.function, "func", None)
+    called = entry and getattr(entry.function, "func", entry.function)
+    if getattr(called, "__module__", None) == "autodiff.overloads.numpy.inspection":
+        return True
     return called in (opaque.call_discrete, opaque.call_descriptive)
 
 

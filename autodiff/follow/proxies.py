@@ -71,9 +71,9 @@ class Items:
             context.tracer.captures.pin(index)
         item = self.see(self._special("__getitem__", operator.getitem, owner, index))
         spellings = context.follower and context.follower.spellings
-        return (
-            spellings.looked_up(index, item) if spellings and isinstance(owner, Mapping) else item
-        )
+        if spellings and isinstance(owner, Mapping):
+            spellings.looked_up(owner, index, item)
+        return item
 
     def __setitem__(self, index: Any, value: Any) -> None:
         owner = self._owner()

@@ -22,14 +22,17 @@ from autodiff.overloads.python.functional import chain_from_iterable
 from autodiff.overloads.table import name_of
 from autodiff.tape.adoption import lend, see, unsee
 from autodiff.tape.context import adopting, context
+from autodiff.tape.doubts import fingerprinted
 from autodiff.tape.linking import duplicate
 from autodiff.tape.tensor import Tensor, escape, numbers_of
 from gradients.errors import ENGINE, calling_frame
 
 # These read the bytes of an array or a float, and so cannot take even a constant Tensor.
-_READ_MEMORY = frozenset(
-    """_blake2 _hashlib _io _md5 _sha1 _sha2 _sha256 _sha3 _sha512 _struct array base64 binascii
-    decimal fractions hashlib io json marshal zlib""".split()  # noqa: SIM905
+_DIGESTS = frozenset(
+    "_blake2 _hashlib _md5 _sha1 _sha2 _sha256 _sha3 _sha512 hashlib".split()  # noqa: SIM905
+)
+_READ_MEMORY = _DIGESTS | frozenset(
+    "_io _struct array base64 binascii decimal fractions io json marshal zlib".split()  # noqa: SIM905
 )
 # These copy whole objects, or run them where nothing is followed.
 _SEND = frozenset(
@@ -101,10 +104,14 @@ def _is_unfollowed(value: Any) -> bool:
 
 
 def _call_reading_memory(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def plain(tensor: Tensor) -> Any:
-        escape(tensor, f"handed to {name_of(callee)}")
-        return lend(tensor)
+    makes_key = callee is bytes or package_of(callee) in _DIGESTS
 
+    def plain(tensor: Tensor) -> Any:
+        data = (fingerprinted if makes_key else escape)(tensor, f"handed to {name_of(callee)}")
+        return data if makes_key else lend(tensor)
+
+    if makes_key and context.follower is not None and context.follower.spellings is not None:
+        context.follower.spellings.digest(args)
     args, kwargs = replace_tensors((args, kwargs), plain)
     return _call(callee, False, *args, **kwargs)
 

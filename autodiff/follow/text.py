@@ -19,14 +19,14 @@ from autodiff.tape import walker
 from autodiff.tape.context import context
 from autodiff.tape.doubts import raise_doubt
 from autodiff.tape.node import Recorder
-from autodiff.tape.tensor import Tensor, is_watched, node_of
+from autodiff.tape.tensor import MANY_DIGITS, Tensor, is_watched, node_of
 
 _PARSING_PACKAGES = frozenset({"ast", "decimal", "fractions", "json", "locale", "tomllib"})
 _TABLES = (dict, OrderedDict, defaultdict)
 _LOOK_UPS = frozenset({"get", "pop", "setdefault", "__getitem__"})
 _NUMBER = re.compile(r"\d+\.?\d*(?:[eE][-+]?\d+)?")
 _WIDTHS = 0.0, 2e-4  # text may have all of a number's digits, or about four
-_SHORT = 2  # a number of so few characters is in any text
+_DIGEST = 8  # the least length of a hash, in characters or digits
 
 
 class Spellings:
@@ -34,7 +34,7 @@ class Spellings:
 
     def __init__(self) -> None:
         self.tapes: dict[Recorder, None] = {}
-        self.has_text = self._parsing = False
+        self.has_text = self._parsing = self._digested = False
         self._digits: set[str] = set()
         self._rounded: set[float] = set()
 
@@ -45,8 +45,11 @@ class Spellings:
             self.has_text = True
             self._digits.update(*(_NUMBER.findall(str(x)) for x in np.ravel(spelling)))
         else:
-            self._rounded.update(np.ravel(spelling).tolist())
-            self._rounded.discard(0.0)
+            self._rounded.update(np.abs(np.ravel(spelling)).tolist())
+
+    def digest(self, value: Any) -> None:
+        """`value` is being hashed. If it holds a spelling, any long key may be one from now on."""
+        self._digested = self._digested or self._is_spelled(value)
 
     def may_parse(self, callee: Any, args: Any, kwargs: Any) -> bool:
         """Whether a call that is not followed has to go through `parse`."""
@@ -66,10 +69,10 @@ class Spellings:
             self.doubt_parsing()
         return result.pop()
 
-    def looked_up(self, key: Any, found: Any) -> Any:
-        """`found` is what a mapping held under `key`."""
+    def looked_up(self, mapping: Any, key: Any, found: Any) -> Any:
+        """`found` is what `mapping` held under `key`."""
         if self._is_spelled(key) and _holds_constant_numbers(found):
-            self._doubt_key()
+            self._doubt_key((mapping, key) if isinstance(mapping, dict) else None)
         return found
 
     def compared(self, left: Any, right: Any) -> None:
@@ -80,11 +83,13 @@ class Spellings:
     def _is_spelled(self, key: Any) -> bool:
         for part in walker.walk([[key]], walker.items):
             for item in walker.items(part) or [part]:
-                if isinstance(item, str):
-                    if any(x in self._digits for x in _NUMBER.findall(item) if len(x) > _SHORT):
-                        return True
-                elif self._rounded and not self._rounded.isdisjoint(_floats_in(item)):
+                if self._digested and type(item) in (str, bytes, int) and len(repr(item)) > _DIGEST:
                     return True
+                if self._rounded and not self._rounded.isdisjoint(_floats_in(item)):
+                    return True
+                for x in _numbers_in(item):
+                    if x in self._digits or ("." in x and float(x) in self._rounded):
+                        return True
         return False
 
     def doubt_parsing(self) -> None:
@@ -98,7 +103,7 @@ class Spellings:
                 width,
             )
 
-    def _doubt_key(self) -> None:
+    def _doubt_key(self, entry: tuple[Any, Any] | None = None) -> None:
         for width in _WIDTHS:
             raise_doubt(
                 list(self.tapes),
@@ -107,6 +112,7 @@ class Spellings:
                 "Use the value itself as the key, or clear the cache before differentiating.",
                 width,
                 isolated=True,
+                entry=entry,
             )
 
 
@@ -116,15 +122,17 @@ def checked(callee: Any, stand_in: Callable[..., Any]) -> Callable[..., Any]:
     A callee is resolved before its arguments are, and those may make the first text.
     """
     if type(getattr(callee, "__self__", None)) in _TABLES:
-        return partial(_look_up, stand_in) if callee.__name__ in _LOOK_UPS else stand_in
+        return partial(_look_up, callee, stand_in) if callee.__name__ in _LOOK_UPS else stand_in
     if callee is float or callee is complex or package_of(callee) in _PARSING_PACKAGES:
         return partial(_parse, callee, stand_in)
     return stand_in
 
 
-def _look_up(method: Callable[..., Any], /, *args: Any) -> Any:
+def _look_up(callee: Any, method: Callable[..., Any], /, *args: Any) -> Any:
     spellings = context.follower and context.follower.spellings
-    return spellings.looked_up(args[0], method(*args)) if spellings and args else method(*args)
+    if spellings and args:
+        return spellings.looked_up(callee.__self__, args[0], method(*args))
+    return method(*args)
 
 
 def _parse(callee: Any, stand_in: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -146,12 +154,21 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, os.PathLike) or hasattr(type(value), "read")
 
 
+def _numbers_in(text: Any) -> list[str]:
+    text = text.decode("latin-1") if isinstance(text, bytes) else text
+    return _NUMBER.findall(text) if isinstance(text, str) else []
+
+
 def _floats_in(value: Any) -> list[float]:
+    """The magnitudes in a key. A small integer is in too many keys to count."""
     if isinstance(value, bytes):
-        return [] if len(value) % 8 else np.frombuffer(value).tolist()
-    if isinstance(value, float | int | np.ndarray) and not is_watched(value):
-        return np.ravel(value._plain if isinstance(value, Tensor) else value).tolist()
-    return []
+        return [] if len(value) % 8 else np.abs(np.frombuffer(value)).tolist()
+    if not isinstance(value, float | int | np.number | np.ndarray) or is_watched(value):
+        return []
+    numbers = np.ravel(value._plain if isinstance(value, Tensor) else value)
+    if numbers.dtype.kind not in "iufc":
+        return []
+    return [x for x in np.abs(numbers).tolist() if type(x) is float or x >= MANY_DIGITS]
 
 
 def _holds_constant_numbers(value: Any) -> bool:

@@ -69,7 +69,7 @@ def spelled(values: Any, text: Any) -> Any:
 
 def rounded(value: Array, result: Array, decimals: int) -> Array:
     """`result`, which is `value` rounded. With many decimals it may become the key of a cache."""
-    if decimals > 2 and is_watched(value):
+    if decimals > 1 and is_watched(value):
         spell(value, numbers_of(result))
     return result
 

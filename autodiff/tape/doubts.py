@@ -25,7 +25,7 @@ from autodiff.tape.forward import unpack
 from autodiff.tape.node import Node, Recorder
 from autodiff.tape.recording import Doubt, Recording
 from autodiff.tape.signs import DIRECTIONS, sign_doubts
-from autodiff.tape.tensor import numbers_of
+from autodiff.tape.tensor import Tensor, escape, is_watched, look, numbers_of
 from autodiff.tape.ties import Comparisons, Kind, Tie
 from gradients.errors import INSTALLED, USER, AutodiffError, Site, author_of, calling_sites, refusal
 from gradients.operation import Array, ForwardOperation
@@ -57,12 +57,33 @@ _REASONS = {
 
 
 def raise_doubt(
-    tapes: Sequence[Recorder], reason: str, way_out: str, width: float = 0.0, isolated: bool = False
+    tapes: Sequence[Recorder],
+    reason: str,
+    way_out: str,
+    width: float = 0.0,
+    isolated: bool = False,
+    entry: tuple[Any, Any] | None = None,
 ) -> None:
     """The present line may have lost a dependence on the sources of `tapes`."""
     for tape in _at_work(tapes) if context.escapes is None else ():
-        if all(reason != doubt.reason or width > doubt.width for doubt in tape.doubts):
-            tape.doubts.append(Doubt(calling_sites(), reason, way_out, width, isolated))
+        alike = (doubt for doubt in tape.doubts if doubt.reason == reason and not doubt.entry)
+        if entry or all(width > doubt.width for doubt in alike):
+            tape.doubts.append(
+                Doubt(calling_sites(), reason, way_out, width, isolated, None, entry)
+            )
+
+
+def fingerprinted(tensor: Tensor, how: str) -> Array:
+    """The plain value, to make the key of a cache from. That is a doubt, if one can be settled."""
+    if not is_watched(tensor) or context.escapes is not None:
+        return escape(tensor, how)
+    tapes = tensor._read()._node.tapes  # type: ignore[union-attr]
+    if context.follower is None or any(t.differentiates and not t.checks_ties for t in tapes):
+        return escape(tensor, how)
+    reason = f"A watched value was {how}, which the tape cannot follow."
+    way_out = "Pass on the numbers themselves, or give this step a derivative with "
+    raise_doubt(tapes, reason, way_out + "ad.custom_gradient.", isolated=True)
+    return look(tensor)
 
 
 def doubt_special_case() -> None:

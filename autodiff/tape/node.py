@@ -90,6 +90,10 @@ class Recorder:
     def observe(self, node: Node, data: Array) -> None:
         """Python is about to look at the numbers of `node`."""
 
+    def hash_of(self, node: Node, data: Array) -> int | None:
+        """A hash for `node` under which no dict has an entry yet, or None for its true one."""
+        return None
+
     def before_write(self, node: Node | None, data: np.ndarray) -> None:
         """The memory `data` is about to be written. `record` follows."""
 

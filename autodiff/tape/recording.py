@@ -41,6 +41,7 @@ class Doubt(NamedTuple):
     width: float = 0.0  # the relative step below which the function may look flat
     isolated: bool = False  # it is gone a small step away
     scales: Mapping[Node, Array] | None = None  # the size of a step of each source; None for all
+    entry: tuple[Any, Any] | None = None  # the dict and the key of a result that was looked up
 
 
 class Recording(Recorder):

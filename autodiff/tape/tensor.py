@@ -21,6 +21,8 @@ from gradients.operation import Array
 from gradients.regions import Window, memory_order
 from gradients.rules.indexing import as_strided
 
+MANY_DIGITS = 10**5
+
 
 class Storage:
     """A block of memory with several views. A write gives it a new `node`, which all of them see.
@@ -195,6 +197,9 @@ class Tensor:
         if type(self._plain) is np.ndarray:
             raise TypeError("unhashable type: 'numpy.ndarray'")
         node = node_of(self)
+        for tape in node.tapes if node else ():
+            if tape.recording and (key := tape.hash_of(node, self._plain)) is not None:  # type: ignore[arg-type]
+                return key
         if node is None or all(tape.checks_ties or not tape.differentiates for tape in node.tapes):
             return hash(look(self))  # finding an equal key is a tie, which the tape will note
         return hash(escape(self, "used as a key of a dict, a set or a cache"))
@@ -221,23 +226,33 @@ _PERCENT = {  # the instructions of `a % b` and `a %= b`
     for step in dis.get_instructions(compile("a % b; a %= b", "", "exec"))
     if step.opname == "BINARY_OP"
 }
-_PARSERS = frozenset({"float", "float32", "float64", "complex", "eval", "literal_eval", "loads"})
+_SHOWING = frozenset(
+    "print stdout stderr debug info warn warning error critical log".split()  # noqa: SIM905
+)
 
 
 def _is_formatting(frame: FrameType | None) -> bool:
     """Whether `frame` is at a `%`, of whose uses only `"%f" % x` asks for a float.
 
-    Where no follower would notice the text being parsed, the rest of that code must not parse.
+    Where no follower would notice the text being parsed, it has to be printed or logged at once.
     """
     if frame is None or frame.f_code.co_code[frame.f_lasti :][:2] not in _PERCENT:
         return False
-    if context.follower is not None or _PARSERS.isdisjoint(frame.f_code.co_names):
+    if context.follower is not None or frame.f_globals.get("__name__") == "logging":
         return True
-    return not any(
-        step.positions.lineno >= frame.f_lineno  # type: ignore[union-attr, operator]
-        for step in dis.get_instructions(frame.f_code)
-        if step.opcode in dis.hasname and step.argval in _PARSERS
+    steps: list[Any] = list(dis.get_instructions(frame.f_code))
+    here = next(step.positions for step in steps if step.offset == frame.f_lasti)
+    later = (x.positions for x in steps if x.offset > frame.f_lasti and x.opname.startswith("CALL"))
+    call = next((x for x in later if x.lineno and _start(x) < _start(here)), None)
+    return call is not None and any(
+        step.argval in _SHOWING and _start(call) <= _start(step.positions) < _start(here)
+        for step in steps
+        if step.opcode in dis.hasname and step.positions.lineno
     )
+
+
+def _start(place: Any) -> tuple[int, int]:
+    return place.lineno, place.col_offset or 0
 
 
 def wrap(data: Array, node: Node | None = None) -> Tensor:
@@ -360,7 +375,10 @@ def spell(tensor: Tensor, spelling: Any) -> Any:
 
 def whole(tensor: Tensor, number: Any) -> Any:
     """`number` is `tensor` as an integer. One of many digits may become the key of a cache."""
-    return spell(tensor, number) if type(number) is int and 10**5 <= abs(number) < 2**63 else number
+    plain = number._plain if type(number) is Tensor else number
+    if type(plain) is int and MANY_DIGITS <= abs(plain) < 2**63:
+        spell(tensor, plain)
+    return number
 
 
 class _Digits(str):

@@ -38,6 +38,7 @@ _TIGHT = 1e-7  # no entry of an array falls within this by chance
 _FAR_WITHIN = 1e-3
 _ROUNDING = 1e-12  # the margin of an exact tie, relative to the numbers that were compared
 _PINCH = 1e-4  # two bounds this close, relative to their size, enclose a point
+_CLEAR = 1e4  # a margin this far above the last of its streak is no rounding error
 _SAMPLES = 16  # the entries of an array in which a search is looked for
 # A search: `_STREAK` margins in a row lie below `_DROP` of an earlier one, which fades by `_FADE`.
 _STREAK, _DROP, _FADE = 3, 1e-2, 0.9
@@ -282,13 +283,25 @@ def _searches(site: Site, run: list[_Ordering]) -> Iterator[Tie]:
             peaks = np.exp(np.fmax.accumulate(np.log(margins) - fading) + fading)
         recent = np.lib.stride_tricks.sliding_window_view(margins, _STREAK, axis=0).max(axis=-1)
         close = (recent > 0) & (recent < _DROP * peaks[: len(recent)])
-        ends = close & ~np.vstack([close[1:], np.zeros_like(close[:1])])
+        if not close.any():
+            continue
+        # The end of a streak may be all rounding errors, so it is also taken where it is clear of
+        # them. A product, as in f(low) * f(middle) < 0, has a telling slope only there.
+        last, rows = _ends(close), np.arange(len(close))[:, None]
+        next_end = np.minimum.accumulate(np.where(last, rows, rows[-1])[::-1])[::-1]
+        clear = _ends(close & (recent > _CLEAR * np.take_along_axis(recent, next_end, 0)))
+        ends = last | clear
+        recent = np.where(clear, recent, np.maximum(recent, _ROUNDING * peaks[: len(recent)]))
         for row in np.flatnonzero(ends.any(axis=1)):
             left, right, *_ = orderings[row + _STREAK - 1]
             where, margin = np.zeros(shape, bool), np.ones(shape)
             where.flat[:: _stride(where.size)] = ends[row]
-            margin.flat[:: _stride(where.size)] = np.maximum(recent[row], _ROUNDING * peaks[row])
+            margin.flat[:: _stride(where.size)] = recent[row]
             yield Tie(site, Kind.SEARCH, left, right, where, margin)
+
+
+def _ends(streaks: Array) -> Array:
+    return streaks & ~np.vstack([streaks[1:], np.zeros_like(streaks[:1])])
 
 
 def _guard_ties(

@@ -2,14 +2,18 @@
 
 1. A call some way off evicts a cache or a warm start. The function is recorded again, and if that
    recording has no doubt, it is exact.
+   So is one for which the entries that it found under rounded keys are hidden.
 2. Otherwise its slope is compared with differences of the plain function, on both sides.
-3. If they disagree, it is recorded a rounding error away, where a cache of many entries misses.
-4. If that does not help either, the gradient is refused.
+3. It is also recorded a rounding error away, where a cache of many entries misses. That slope is
+   confirmed by the differences, or else by the slopes of recordings a little further on.
+4. If neither slope is confirmed, the gradient is refused.
 """
 
 import pickle
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from itertools import count
 from numbers import Number
 from typing import Any, NamedTuple
@@ -32,12 +36,15 @@ EVICTING_STEP = 0.03
 """Far enough that a warm start iterates until its slope has converged too."""
 
 _SHORTEST_STEP, _LONGEST_STEP = 1e-4, 0.02
+_NUDGE = 1e-12
+_BEND = 1e3  # how much faster than the sources a slope may change, relatively
 _STEP_RATIO = 3
 _AGREEMENT = 1e-4
 _UNREPEATABLE = "The function does not repeat itself, so it cannot be checked."
 
 _nudges = count(1)  # an earlier nudge may be in the cache by now
 
+Entry = tuple[dict[Any, Any], Any]
 Offsets = list[Array]
 """How far to move each source."""
 
@@ -76,6 +83,34 @@ class _Slope(NamedTuple):
         return abs(slope - self.value) <= allowed
 
 
+def _extrapolated(near: float, middle: float, far: float) -> _Slope:
+    """The limit of slopes at three growing steps."""
+    pairs = (near, middle), (middle, far)
+    fine, coarse = ((_STEP_RATIO * a - b) / (_STEP_RATIO - 1) for a, b in pairs)
+    return _Slope(fine, abs(fine - coarse))
+
+
+def _entries(doubts: list[Doubt]) -> dict[tuple[int, Any], Entry]:
+    """The entries that were looked up, by the id of the dict and the key."""
+    return {(id(x.entry[0]), x.entry[1]): x.entry for x in doubts if x.entry}
+
+
+@contextmanager
+def _without(entries: Collection[Entry]) -> Iterator[None]:
+    """A block in which these entries are missing. Their dicts are put back as they were."""
+    mappings = {id(mapping): mapping for mapping, _ in entries}.values()
+    saved = [(mapping, list(mapping.items())) for mapping in mappings]
+    try:
+        for mapping, key in entries:
+            mapping.pop(key, None)
+        yield
+    finally:
+        for mapping, items in saved:
+            mapping.clear()
+            for key, value in items:
+                mapping[key] = value
+
+
 class _Probe:
     """Further calls of the function that `first` recorded. `forget` drops outer tapes' doubts."""
 
@@ -103,7 +138,7 @@ class _Probe:
             return second
         self.values = values
         try:
-            settled = self.verified(second, remaining)
+            settled = self.past_entries(second, remaining)
         finally:
             self.restore()
         if settled is second and self.draws.were_made() and _lines(doubts) == _lines(remaining):
@@ -111,17 +146,63 @@ class _Probe:
             return first  # it had the random numbers that a single call would have
         return settled
 
+    def past_entries(self, run: Evaluation, doubts: list[Doubt]) -> Evaluation:
+        """`verified`, after a recording that has to compute what `run` looked up by its digits.
+
+        A dict that does not get a hidden entry back is no cache but a table, which has no slope.
+        """
+        fresh, hidden = run, _entries([])
+        is_cache: dict[int, bool] = {}
+        while True:  # a miss may lead to a hit in another cache
+            found = _entries(doubts)
+            for table in {table for table, _ in found} - set(is_cache):
+                own = [entry for place, entry in found.items() if place[0] == table]
+                self.evict()
+                with _without([*hidden.values(), *own]):
+                    self.at(self.away, 0)
+                    is_cache[table] = any(key in mapping for mapping, key in own)
+            if not (hits := [x for x in found if is_cache[x[0]] and x not in hidden]):
+                break
+            hidden.update((place, found[place]) for place in hits)
+            self.evict()
+            with _without(hidden.values()):
+                fresh = self.record()
+            doubts = fresh.doubts()
+        doubts = [doubt for doubt in doubts if not doubt.entry or is_cache[id(doubt.entry[0])]]
+        distinct = {(doubt.sites[-1], doubt.reason, doubt.width): doubt for doubt in doubts}
+        settled = self.verified(fresh, list(distinct.values())) if doubts else fresh
+        return run if settled is run else settled.with_results_of(run)
+
     def verified(self, run: Evaluation, doubts: list[Doubt]) -> Evaluation:
-        """`run` if differences confirm it, or else a recording beside it that they do."""
+        """`run` or a recording beside it, whichever has the slope that the neighbours confirm."""
         checks = [_Check(self, doubt, run) for doubt in doubts]
         failed = next((check for check in checks if not check.passes(run)), None)
-        if failed is None:
-            return run
         if all(doubt.isolated for doubt in doubts):
-            one, other = self.nudged(30), self.nudged(1)
-            if one and other and all(check.confirms(one, other) for check in checks):
-                return other.with_results_of(run)
-        raise refusal_of(failed.doubt, failed.finding())
+            precision = max(np.finfo(x.dtype).eps for x in self.first.point)
+            size = max(_NUDGE, 4 * precision)
+            near = self.nudged(size)
+            if near and (failed or any(check.is_refined(run, near, size) for check in checks)):
+                other = self.nudged(30 * size)
+                if other and all(check.confirms(other, near, size) for check in checks):
+                    return near
+        if failed:
+            raise refusal_of(failed.doubt, failed.finding())
+        return run
+
+    @cached_property
+    def neighbours(self) -> list[Evaluation]:
+        """Recordings at three growing steps, if they have no doubt and lead back to the value."""
+        precision = max(np.finfo(x.dtype).eps for x in self.first.point)
+        step = max(_SHORTEST_STEP, np.sqrt(precision))
+        runs = []
+        for power in range(3):
+            run = self.beside([step * _STEP_RATIO**power * offset for offset in self.away])
+            if run is None or run.doubts():
+                return []
+            runs.append(run)
+        totals = [self.total(x) for x in (self.values, *(_numbers(x.output) for x in runs))]
+        here, near, _, far = np.array(totals, float)
+        return runs if abs(near - here) <= abs(far - near) + 100 * precision else []
 
     def restore(self) -> None:
         """Leave what the function stores as at the true point, and watched by outer tapes."""
@@ -143,24 +224,28 @@ class _Probe:
         return parts[0] + 1j * parts[1] if np.iscomplexobj(like) else parts[0]
 
     def record(self, offsets: Offsets | None = None) -> Evaluation:
+        """Outer tapes keep the doubts of the latest recording at the true point."""
         self.draws.rewind()
-        self.forget()
+        if offsets is None:
+            self.forget()
         run = self.first.again(offsets)
         release(run.tape._recording)
         return run
 
-    def nudged(self, size: int) -> Evaluation | None:
+    def nudged(self, size: float) -> Evaluation | None:
         noise = np.random.default_rng(next(_nudges))
-        offsets = [
-            size * max(1e-12, 4 * np.finfo(x.dtype).eps) * noise.uniform(1, 2, x.shape) * step
-            for x, step in zip(self.first.point, self.direction())
-        ]
+        return self.beside([size * noise.uniform(1, 2, x.shape) * x for x in self.away])
+
+    def beside(self, offsets: Offsets) -> Evaluation | None:
         self.evict()
+        forget = doubt_eraser()
         try:
             with np.errstate(all="ignore"):
                 return self.record(offsets)
         except Exception:
             return None
+        finally:
+            forget()
 
     def at(self, direction: Offsets, step: float, plain: bool = True) -> float | None:
         """The weighted result of the plain function. None where it has none."""
@@ -203,6 +288,7 @@ class _Check:
         scales = [doubt.scales.get(node, 0.0) for node in run.roots] if doubt.scales else None
         self.direction = probe.direction(scales)
         self.sides: dict[int, _Slope | None] = {}
+        self._curvature = 0.0
 
     def passes(self, run: Evaluation) -> bool:
         slope = self.probe.slope(run, self.direction)
@@ -221,12 +307,23 @@ class _Check:
         several = sum(map(np.count_nonzero, self.direction)) > 1
         return self.doubt.isolated and abs(slope - middle.value) <= bend * (100 if several else 0.5)
 
-    def confirms(self, first: Evaluation, second: Evaluation) -> bool:
+    def is_refined(self, run: Evaluation, nudged: Evaluation, size: float) -> bool:
+        """Whether a nudge of this size adds a term that is too small for differences to show."""
+        one, other = (self.probe.slope(x, self.direction) for x in (run, nudged))
+        return _BEND * size * abs(one) < abs(one - other) < 30 * _AGREEMENT * abs(one)
+
+    def confirms(self, first: Evaluation, second: Evaluation, size: float) -> bool:
         """Whether two nudged recordings have one slope, unspoilt by cancellation, and the true."""
         one, other = (self.probe.slope(run, self.direction) for run in (first, second))
-        precision = max(np.finfo(x.dtype).eps for x in self.probe.first.point)
-        stable = abs(one - other) <= max(1e-9, 1e3 * precision) * abs(one)
-        return stable and self._matches(other)
+        matches = self._matches(other)
+        # Near an optimum the slope is tiny, and the nudge itself changes it.
+        allowed = min(_BEND * size, 2 * _AGREEMENT) * abs(one) + _BEND * size * self._curvature
+        return abs(one - other) <= allowed and (matches or self._is_limit(other))
+
+    def _is_limit(self, slope: float) -> bool:
+        """Differences cannot confirm a gradient that is altered on purpose. Other gradients can."""
+        slopes = [self.probe.slope(run, self.direction) for run in self.probe.neighbours]
+        return bool(slopes) and _extrapolated(*slopes).agrees_with(slope)
 
     def finding(self) -> str:
         if not any(self.sides.values()):
@@ -254,12 +351,10 @@ class _Check:
                 return
             secants.append((there - here) / step)
             if len(secants) >= 3:
-                near, middle, far = secants[-3:]
-                fine, coarse = (
-                    (ratio * a - b) / (ratio - 1) for a, b in ((near, middle), (middle, far))
-                )
+                fine, error = _extrapolated(*secants[-3:])
                 rounding = 100 * precision * sum(x.size for x in probe.values) ** 0.5 / abs(step)
-                estimate = _Slope(fine, abs(fine - coarse) + rounding)
+                estimate = _Slope(fine, error + rounding)
+                self._curvature = self._curvature or 3 * abs((secants[-1] - secants[-2]) / step)
                 yield estimate
                 if estimate.error < _AGREEMENT * abs(fine):
                     return

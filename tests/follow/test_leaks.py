@@ -4,7 +4,6 @@ import array
 import ctypes
 import decimal
 import fractions
-import hashlib
 import json
 import math
 import pickle
@@ -25,12 +24,7 @@ from tests.follow.tools import POINT, check, sourceless
 EXITS = {
     "pickle": lambda x: pickle.dumps(x),
     "pickle of a holder": lambda x: pickle.dumps(types.SimpleNamespace(x=x)),
-    "tobytes": lambda x: x.tobytes(),
-    "bytes": lambda x: bytes(x),
     "memoryview": lambda x: memoryview(x),
-    "hash": lambda x: hash(x[0]),
-    "hashlib": lambda x: hashlib.sha1(x),
-    "hash object": lambda x: hashlib.blake2b().update(x),
     "zlib": lambda x: zlib.crc32(x),
     "struct": lambda x: struct.pack("d", x[0]),
     "array": lambda x: array.array("d", x),
@@ -70,11 +64,11 @@ def test_a_swallowed_refusal_is_raised_by_the_tape(leave):
 def test_a_refusal_that_a_library_rewords_comes_through():
     def loss(x):
         try:
-            return hash(x)
+            return pickle.dumps(x)
         except Exception:
             raise ValueError("bad input") from None
 
-    with pytest.raises(ad.AutodiffError, match="key of a cache"):
+    with pytest.raises(ad.AutodiffError, match="pickled"):
         ad.grad(loss)(1.0)
 
 

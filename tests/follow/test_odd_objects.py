@@ -150,13 +150,13 @@ def test_a_log_record_holds_plain_values_and_the_users_line(log, wrap):
     assert first.funcName == second.funcName == "loss"
 
 
-def test_percent_formatting_where_calls_are_not_followed(caplog):
+def test_percent_formatting_where_calls_are_not_followed(caplog, capsys):
     with ad.GradientTape() as tape:
         x = tape.watch(0.5)
         logging.getLogger("fit").warning("%.2f", x)
-        texts = ["%.2f" % x, (b"%.2f" % x).decode(), locale.format_string("%.2f", x)]  # noqa: UP031
+        print("%.2f" % x, "%.2f" % abs(x))  # noqa: UP031
         y = x * x
-    assert [*texts, *caplog.messages] == ["0.50"] * 4
+    assert [*capsys.readouterr().out.split(), *caplog.messages] == ["0.50"] * 3
     assert tape.gradient(y, x) == 1
 
 
@@ -165,6 +165,8 @@ def test_such_text_may_not_be_parsed_again():
         x = tape.watch(0.5)
         with pytest.raises(ad.AutodiffError, match="plain float"):
             float("%.17f" % x)  # noqa: UP031
+        with pytest.raises(ad.AutodiffError, match="plain float"):
+            text = "%.17f" % x  # noqa: UP031, F841 - any other function may parse it
 
     def round_trip(x):
         text = locale.format_string("%.17f", x)

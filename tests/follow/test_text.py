@@ -2,6 +2,7 @@
 
 import ast
 import decimal
+import hashlib
 import io
 import json
 
@@ -86,21 +87,59 @@ def last_rounded(table, x):
     return table["value"]
 
 
+def digest(array):
+    return hashlib.sha1(array).hexdigest()
+
+
 CACHES = {
     "text": lambda table, x: table.setdefault(f"x={x:.6f}", x**3),
+    "short text": lambda table, x: table.setdefault(str(np.array([4 * x])), x**3),
     "tuple": lambda table, x: table.setdefault(tuple(np.round([x, 2 * x], 8)), x**3),
     "bytes": lambda table, x: table.setdefault(np.round([x], 8).tobytes(), x**3),
     "exception": found_by_exception,
+    "two decimals": lambda table, x: table.setdefault(round(x, 2), x**3),
+    "zero": lambda table, x: table.setdefault(round(x - 1.25, 8), x**3),
+    "integer": lambda table, x: table.setdefault(int(round(x * 1e8)), x**3),  # noqa: RUF046
+    "rounded text": lambda table, x: table.setdefault(str(np.round([x], 8)), x**3),
+    "rounded hash": lambda table, x: table.setdefault(hash(round(x, 8)), x**3),
+    "rounded digest": lambda table, x: table.setdefault(digest(np.round([x], 8)), x**3),
+    "tobytes": lambda table, x: table.setdefault(np.array([x]).tobytes(), x**3),
+    "hash": lambda table, x: table.setdefault(hash((x, 1)), x**3),
+    "digest": lambda table, x: table.setdefault(digest(np.array([x])), x**3),
 }
 
 
 @pytest.mark.parametrize("cached", CACHES.values(), ids=CACHES)
-def test_a_cache_keyed_on_digits_is_right_until_it_hits(cached):
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+def test_a_cache_keyed_on_digits(cached):
     table = {}
-    gradient = ad.grad(lambda x: cached(table, x) + x)
-    assert_allclose(gradient(1.25), 3 * 1.25**2 + 1)
-    with pytest.raises(ad.AutodiffError, match="by the digits"):
-        gradient(1.25)
+    both = ad.value_and_grad(lambda x: cached(table, x) + x)
+    for each in (both, both, ad.jit(both)):
+        assert_allclose(each(1.25), (1.25**3 + 1.25, 3 * 1.25**2 + 1), rtol=1e-10)
+
+
+def test_a_cache_behind_a_cache():
+    outer, inner = {}, {}
+
+    def cube(x):
+        if f"{x:.6f}" not in outer:
+            outer[f"{x:.6f}"] = x * inner.setdefault(round(x, 4), x**2)
+        return outer[f"{x:.6f}"]
+
+    cube(1.25)
+    assert_allclose(ad.hessian(cube)(1.25), 6 * 1.25)
+
+
+def test_a_table_keyed_on_digits_has_no_slope_and_stays_as_it_is():
+    table = {0.124: 1.0, 0.125: 2.0, 0.126: 3.0}
+    assert ad.grad(lambda x: table[round(x, 3)] * x)(0.125) == 2
+    assert list(table.items()) == [(0.124, 1.0), (0.125, 2.0), (0.126, 3.0)]
+
+
+@pytest.mark.parametrize("spell", [np.ndarray.tobytes, bytes])
+def test_a_round_trip_through_bytes_is_refused(spell):
+    with pytest.raises(ad.AutodiffError, match=r"(?s)bytes.*test_text\.py"):
+        ad.grad(lambda x: np.frombuffer(spell(x)) @ x)(np.ones(2))
 
 
 def test_a_cache_of_the_last_rounded_value():

@@ -83,7 +83,7 @@ LEAKS = {
     "hex": lambda x: x[0, 0].hex(),
     "named fields": lambda x: np.array([(x[0, 0],)], [("a", float)]),
     "nditer with external_loop": lambda x: np.nditer(x, ["external_loop"]),
-    "tobytes": lambda x: x.tobytes(),
+    "tobytes": lambda x: np.frombuffer(x.tobytes()).sum(),
     "viewed as int64": lambda x: x.view(np.int64),
     "whole number of entries": lambda x: as_strided(x, (2,), (4,)),
     "beyond": lambda x: as_strided(x, (10,), (8,)),

@@ -494,3 +494,53 @@ def test_ctrl_c_inside_a_solver_leaves_later_gradients_working():
         finally:
             sys.settrace(None)
         assert ad.grad(model)(2.0) == expected
+
+
+@may_run_eagerly
+def test_a_memo_keyed_on_the_argument_is_recorded_once():
+    def model(p):
+        memo = {}
+
+        def integrand(t):
+            if t not in memo:
+                memo[t] = np.exp(-p * t)
+            return memo[t]
+
+        return integrate.quad(integrand, 0, 1)[0] * len(memo)
+
+    assert_like_plain(model, points=[0.9])
+
+
+@may_run_eagerly
+def test_a_memo_keyed_on_the_unknowns():
+    def model(p):
+        memo = {}
+
+        def residuals(x):
+            if tuple(x) not in memo:
+                memo[tuple(x)] = cubic(x, p)
+            return memo[tuple(x)]
+
+        return optimize.fsolve(residuals, [1.0], xtol=1e-12)[0]
+
+    assert_like_plain(model, points=[0.9])
+
+
+@may_run_eagerly
+def test_an_operator_counts_the_products_that_scipy_asks_for():
+    def model(p):
+        products = [0]
+
+        def matvec(v):
+            products[0] += 1
+            return p * np.arange(1, 4) * v + 0.1 * v.sum()
+
+        operator = sparse.linalg.LinearOperator((3, 3), matvec, dtype=float)
+        return sparse.linalg.cg(operator, np.ones(3), rtol=1e-12)[0].sum() * products[0]
+
+    assert_like_plain(model, points=[0.9])
+
+
+def test_a_jump_written_with_hypot_is_refused():
+    with pytest.raises(ad.AutodiffError, match="jumps"):
+        ad.grad(lambda p: integrate.quad(lambda t: (t - p) / np.hypot(t - p, 0), 0, 1.9)[0])(0.7)

@@ -489,3 +489,53 @@ def test_a_doubt_about_a_value_that_is_closed_over_is_refused():
         y = ad.differentiable(lambda: box_cox(x))()
     with pytest.raises(ad.AutodiffError, match="exponent == 0"):
         tape.gradient(y, x)
+
+
+@pytest.mark.parametrize("reach", [1, 1e6])
+def test_bisection_by_the_sign_of_a_product_is_refused(reach):
+    def root(a):
+        low, high = 0, reach * a
+        while high - low > 1e-12:
+            middle = (low + high) / 2
+            if (low * low - a) * (middle * middle - a) <= 0:
+                high = middle
+            else:
+                low = middle
+        return middle
+
+    with pytest.raises(ad.AutodiffError, match="bisection"):
+        ad.grad(root)(2.0)
+
+
+def memoised(function):
+    table = {}
+    return lambda x: table.setdefault(tuple(x), function(x))
+
+
+def test_a_cached_term_too_small_for_differences():
+    small = memoised(lambda x: 1e-6 * np.sum(x**2))
+    small(POINT)
+    assert_allclose(ad.grad(lambda x: small(x) + x[0])(POINT)[1:], 2e-6 * POINT[1:])
+
+
+def test_a_cache_at_an_optimum():
+    cached = memoised(lambda x: np.sum(np.exp(x)))
+    cached(POINT)
+    assert_allclose(ad.grad(lambda x: cached(x) - np.exp(POINT) @ x)(POINT), 0, atol=1e-9)
+
+
+def test_a_cache_beside_a_gradient_that_is_altered_on_purpose():
+    cached = memoised(lambda x: np.sum(x**2))
+    cached(POINT)
+    assert_allclose(ad.grad(lambda x: cached(x) + x @ ad.stop_gradient(x))(POINT), 3 * POINT)
+
+
+def test_a_cache_that_asks_isin():
+    kept = {"x": POINT, "value": np.sum(POINT**2)}
+
+    def cached(x):
+        if not np.isin(x, kept["x"]).all():
+            kept.update(x=x.copy(), value=np.sum(x**2))
+        return kept["value"]
+
+    assert_allclose(ad.grad(cached)(POINT), 2 * POINT)

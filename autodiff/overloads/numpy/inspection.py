@@ -21,7 +21,7 @@ descriptive(
 )  # fmt: skip
 discrete(
     np.nanargmax, np.nanargmin, np.argsort, np.argpartition,
-    np.lexsort, np.searchsorted, np.digitize, np.isin, np.isneginf,
+    np.lexsort, np.searchsorted, np.digitize, np.isneginf,
     np.isposinf, np.iscomplex, np.isreal, np.linalg.matrix_rank, np.min_scalar_type,
 )  # fmt: skip
 
@@ -75,6 +75,16 @@ def _testing_equality(function: Callable[..., Any], a1: Any, a2: Any, *args: Any
 
 for _function in (np.array_equal, np.array_equiv):
     overload(_function)(partial(_testing_equality, _function))
+
+
+@overload(np.isin)
+def isin(element: Any, test_elements: Any, *args: Any, **kwargs: Any) -> Any:
+    result = call_discrete(np.isin, element, test_elements, *args, **kwargs)
+    if scan((element, test_elements)) is Holds.WATCHED:
+        left, right = np.ravel(element), np.ravel(test_elements)
+        _, i, j = np.intersect1d(numbers_of(left), numbers_of(right), return_indices=True)
+        note_equality(left[i], right[j])
+    return result
 
 
 def _testing_closeness(

@@ -15,6 +15,7 @@ from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array, writable_zeros
 from autodiff.tape.adoption import lend, unsee
 from autodiff.tape.context import context
+from autodiff.tape.doubts import fingerprinted
 from autodiff.tape.indexing import view_as
 from autodiff.tape.tensor import Tensor, data_of, escape, is_tracked, node_of, wrap
 from gradients.operation import Array
@@ -28,6 +29,11 @@ def raw_memory(tensor: Tensor, how: str) -> Array:
     if context.tracer is not None and is_tracked(tensor):
         context.tracer.effect(f"an array was {how}")
     return lend(tensor)
+
+
+@overload(np.ndarray.tobytes)
+def tobytes(a: Any, order: Any = "C") -> bytes:
+    return np.asarray(fingerprinted(as_array(a), "turned into bytes by tobytes")).tobytes(order)
 
 
 @overload(np.ndarray.view)

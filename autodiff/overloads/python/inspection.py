@@ -1,5 +1,6 @@
 """Builtins that inspect a value. In followed code they see the NumPy value, not the Tensor."""
 
+from functools import partial
 from typing import Any
 
 from autodiff.overloads.arguments import replace_tensors
@@ -7,7 +8,8 @@ from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.standins.base import class_of, is_stand_in
 from autodiff.tape.adoption import see, unsee
 from autodiff.tape.context import context
-from autodiff.tape.tensor import Tensor, escape
+from autodiff.tape.doubts import fingerprinted
+from autodiff.tape.tensor import Tensor
 from gradients.errors import ENGINE, calling_frame
 
 _ABSENT = object()
@@ -49,7 +51,9 @@ def identity(value: Any, /) -> int:
 @replacement(hash)
 def hash_of(value: Any, /) -> int:
     """A dict tests keys for equality, which a tape notices. A bare hash gives it no such chance."""
-    replace_tensors(value, lambda tensor: escape(tensor, "hashed, as for the key of a cache"))
+    replace_tensors(value, partial(fingerprinted, how="hashed, as for the key of a cache"))
+    if context.follower is not None and context.follower.spellings is not None:
+        context.follower.spellings.digest(value)
     return hash(value)
 
 

@@ -4,6 +4,7 @@ It is transcribed in *rehearsals*: calls that make no output, and whose changes 
 state are undone. They also show what a real call would do to that state.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from enum import IntEnum
@@ -60,6 +61,7 @@ class Callback(Function):
         self.open = self.repeatable = True
         self.reuses_result = self.compared = False
         self._first: _Rehearsal | None = None
+        self._misses: Counter[int] | None = Counter()  # None once a dict has proved to be a table
 
     def values(self) -> list[Array]:
         return [capture.value for capture in self.captures]
@@ -110,7 +112,7 @@ class Callback(Function):
         args = [snapshot(x) for x in inputs[: self.count]]
         if not self.open:
             self._check_unchanged(inputs[self.count :])
-        made = self._rehearse(args)
+        made = self._past_memos(args)
         if self._first is None and not self.compared:  # chance shows the second time
             earlier, made = made, self._rehearse(args)
             if not self._agree(earlier.program, made.program, args):
@@ -126,6 +128,26 @@ class Callback(Function):
             return self._transcribe(inputs)
         return program, [*args, *self.values()]
 
+    def _past_memos(self, args: Sequence[Array]) -> _Rehearsal:
+        """A rehearsal in which a dict keyed on a number misses, if that dict is a memo: the key is
+        looked up and then stored. With its true hash, the program would hold at one point only."""
+        if (misses := self._misses) is None:
+            return self._rehearse(args)
+        misses.clear()
+        try:
+            made = self._rehearse(args)
+        except Exception:
+            if not misses:
+                raise
+        else:
+            if not misses:
+                return made
+            if made.changed and min(misses.values()) > 1:
+                self.effects = Effects.ACCUMULATE
+                return made
+        self._misses = None
+        return self._rehearse(args)
+
     def _rehearse(
         self, args: Sequence[Array], before: Sequence[Array] = (), probing: bool = False
     ) -> _Rehearsal:
@@ -135,7 +157,7 @@ class Callback(Function):
         results. Otherwise they are constants.
         """
         transcriber = Transcriber(self.captures, () if probing else self.watched, self.open)
-        transcriber.iterators = self.state.iterators
+        transcriber.iterators, transcriber.misses = self.state.iterators, self._misses
         outcome: list[Any] = []
         changed: set[Any] = set()
 

@@ -41,6 +41,10 @@ def _below_real_axis(*values: Array) -> Array:
     return np.concatenate(sides) if sides else False
 
 
+def _signs_of_operands(*values: Array) -> Array:
+    return np.concatenate([np.ravel(np.real(x) > 0) for x in values[:-1]])
+
+
 def _side_of_power(base: Array, exponent: Array, result: Array) -> Array:
     if np.iscomplexobj(base):
         return _below_real_axis(base, result)
@@ -67,7 +71,8 @@ _SIDES: dict[str, Any] = {
 }
 
 
-_MAGNITUDES = ("absolute", "fabs", "square", "power", "multiply")  # products under a root
+_MAGNITUDES = ("absolute", "fabs", "hypot", "reduce_hypot")
+_SQUARES = ("square", "power", "multiply", "matmul")  # magnitudes, if a root is taken of them
 _POLES = {"divide": 1, "reciprocal": 0, "power": 0, "float_power": 0, "log": 0}  # which operand
 
 
@@ -83,7 +88,7 @@ def _switches(program: Program) -> list[tuple[Step, Callable[..., Array]]]:
             found.append((step, partial(_entry, len(step.inputs))))
         elif name in _SIDES:
             found.append((step, _SIDES[name]))
-        if name in _MAGNITUDES:
+        if name in _MAGNITUDES + _SQUARES:
             magnitudes.append(step)
     # A magnitude has no jump, but one can come of it at a pole, as in x / abs(x).
     return sorted(found + _before_poles(program, magnitudes), key=lambda pair: pair[0].outputs)
@@ -91,11 +96,14 @@ def _switches(program: Program) -> list[tuple[Step, Callable[..., Array]]]:
 
 def _before_poles(program: Program, magnitudes: list[Step]) -> list[tuple[Step, Any]]:
     poles = {step.inputs[_POLES[step.name]] for step in program.steps if step.name in _POLES}
-    roots = {step.inputs[0] for step in program.steps if step.name == "sqrt"}
+    roots = {step.inputs[0] for step in program.steps if step.name in ("sqrt", "cone_root")}
+    for step in reversed(program.steps):
+        if step.name in ("sum", "reshape") and step.outputs[0] in roots:
+            roots.add(step.inputs[0])
     return [
-        (step, lambda x, *_: np.real(x) > 0)
+        (step, _signs_of_operands)
         for step in magnitudes
-        if poles and (step.name in ("absolute", "fabs") or step.outputs[0] in roots)
+        if poles and (step.name in _MAGNITUDES or step.outputs[0] in roots)
         if not poles.isdisjoint(program.downstream(step.outputs))
     ]
 

@@ -1,5 +1,6 @@
 """Writing down one call of a function as a Program."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -73,6 +74,8 @@ class Transcriber(Recorder, Listener):
         # For `outputs`: whether any was skipped, and the ids of iterators that must not advance.
         self.skipped_output = False
         self.iterators: Collection[int] = ()
+        # If not None: floats miss in every dict, and this counts how often each was hashed.
+        self.misses: Counter[int] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.outer, name)
@@ -210,6 +213,12 @@ class Transcriber(Recorder, Listener):
 
     def observe(self, node: Node, data: Array) -> None:
         self.steps.append(Step(None, (self._slot(node, data),), {}, (), snapshot(data)))
+
+    def hash_of(self, node: Node, data: Array) -> int | None:
+        if self.misses is None or node.dtype.kind != "f":
+            return None
+        self.misses[key := hash((id(self), data))] += 1
+        return key
 
     def reads(self, variable: Any) -> bool:
         return True

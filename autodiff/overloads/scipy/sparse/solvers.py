@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,10 +16,14 @@ from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
 from autodiff.overloads.solving.calls import solve
+from autodiff.overloads.solving.program import same
 from autodiff.overloads.solving.runs import UserFunction
+from autodiff.overloads.solving.state import CapturedState
+from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, peek
 from autodiff.tape.context import mark_iteration, unfollowed
+from autodiff.tape.tensor import numbers_of
 from gradients.operation import Array
 from gradients.rules.solves import conjugate
 from gradients.rules.sparse import factored_solve, sparse_solve
@@ -160,33 +165,63 @@ def inv(A: Any) -> Any:
 
 
 class _Operator(NamedTuple):
-    """The products of a preconditioner, as callbacks."""
+    """The products of a LinearOperator, as callbacks."""
 
     matvec: Any
     rmatvec: Any
 
 
+def _as_callbacks(operator: Any) -> _Operator:
+    return _Operator(*[UserFunction(f, count=None) for f in (operator.matvec, operator.rmatvec)])
+
+
+def _code_of(value: Any) -> list[Any]:
+    """The user's functions behind an operator, which may be a sum or a product of others."""
+    if type(value) is tuple:
+        return [code for part in value for code in _code_of(part)]
+    if isinstance(value, linalg.LinearOperator):
+        return [value._matvec, *_code_of(tuple(vars(value).values()))]
+    return [value] if callable(value) else []
+
+
+def _counts_products(operator: Any, state: CapturedState) -> bool:
+    """Whether two equal products leave another trace than one does."""
+    traces = []
+    with state.rewound():
+        for _ in range(2):
+            followed(operator.matvec)(np.ones(operator.shape[1]))
+            traces.append([snapshot(numbers_of(x)) for x in state.contents()])
+    return len(traces[0]) != len(traces[1]) or not all(map(same, *traces))
+
+
 def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
     """SciPy's own iterate, with the derivative of the exact solution."""
     name, options = solver.__name__, inspect.signature(solver).bind(*args, **kwargs).arguments
-    if isinstance(options["A"], linalg.LinearOperator) and is_constant(options["A"], options["b"]):
-        return NotImplemented
-    a, b = entries_of(options.pop("A"), name), as_dense(options.pop("b")).reshape(-1)
+    A = options.pop("A")
+    is_operator = isinstance(A, linalg.LinearOperator)
+    state = CapturedState(_code_of(A))
+    counts = is_operator and state.may_write and _counts_products(A, state)
+    with state.rewound() if counts else nullcontext():  # only SciPy's own products count
+        if is_operator and is_constant(A, options["b"]):
+            return NotImplemented
+        a, b = entries_of(A, name), as_dense(options.pop("b")).reshape(-1)
+    if counts:
+        options["A"] = _as_callbacks(A)
     if "shift" in options:
-        one = identity_like(a)
-        a = a.plus(one._replace(values=-options.pop("shift") * one.values))
-    reports = options.get("callback") is not None
+        one, shift = identity_like(a), options["shift"] if counts else options.pop("shift")
+        a = a.plus(one._replace(values=-shift * one.values))
+    if options.get("callback") is not None:
+        options["callback"] = UserFunction(options["callback"], count=None)
+    reports = counts or options.get("callback") is not None
     for key in ("M", "M1", "M2"):
         if isinstance(options.get(key), linalg.LinearOperator) and reports:
-            products = options[key].matvec, options[key].rmatvec
-            options[key] = _Operator(*[UserFunction(f, count=None) for f in products])
+            options[key] = _as_callbacks(options[key])
         elif isinstance(options.get(key), linalg.LinearOperator):
             # It may close over watched values, and the solution does not depend on it.
             options[key] = options["maxiter"] = None
         elif options.get(key) is not None:
             options[key] = entries_of(options[key], name)
     if reports:
-        options["callback"] = UserFunction(options["callback"], count=None)
         found, info = solve(run_plain, solver, a, b, options).result
     else:
         found, info = call_discrete(run_plain, solver, a, b, options)
@@ -206,7 +241,7 @@ def run_plain(solver: Any, a: Entries, b: np.ndarray, options: dict[str, Any]) -
         return plain_matrix(option) if isinstance(option, Entries) else option
 
     options = {name: plain(option) for name, option in options.items()}
-    return solver(plain_matrix(a).tocsr(), b, **options)
+    return solver(options.pop("A") if "A" in options else plain_matrix(a).tocsr(), b, **options)
 
 
 for _name in (
