@@ -26,7 +26,7 @@ _NAMES = {
     "scipy.fft": " ".join(name + end for name in _FOURIER.split() for end in ("", "2", "n")),
     "scipy.fftpack": "fft ifft rfft irfft fft2 ifft2 fftn ifftn",
     "scipy.linalg": """cholesky_banded eig eig_banded eigh eigh_tridiagonal expm_frechet hessenberg
-        logm matrix_balance pinv polar qr rq schur""",
+        matrix_balance pinv polar qr rq schur""",
     "scipy.signal": "lfilter upfirdn",
 }
 ASKED = frozenset(f"{module}.{name}" for module, names in _NAMES.items() for name in names.split())
