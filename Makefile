@@ -5,13 +5,16 @@ SUITE := --ignore=tests/sweep
 OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.15
 
-.PHONY: demo test test-oldest test-newest sweep lint fuzz notebooks docs bench
+.PHONY: demo test test-slow test-oldest test-newest sweep lint fuzz notebooks docs bench
 
 demo: .venv/installed
 	$(BIN)/python examples/lynx_hare.py
 
 test: .venv/installed-dev
-	$(PYTEST) $(SUITE)
+	$(PYTEST) $(SUITE) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) $(SUITE) -m slow
 
 test-oldest test-newest: test-%: .venv-%/installed
 	$(PYTEST) $(SUITE)

@@ -116,6 +116,7 @@ def test_value_and_two_derivatives_in_each_dtype(case):
 
 
 @each_case
+@pytest.mark.slow
 def test_compiled_equals_eager(case):
     rng = np.random.default_rng(0)
     args = list(case.draw(rng))
@@ -162,13 +163,16 @@ class Usage(Monitor):
         return len(self.rules) > rules or any(c.co_filename.startswith(RULES) for c in new)
 
 
-# These only refuse a watched value, precondition a solver, or serve `jit` alone.
+# These only refuse a gradient, make text, precondition a solver, or serve `jit` alone.
 WITHOUT_A_GRADIENT = {
     "factors._refuse",
     "solvers._refuse",
     "calls.call_unwatched",
     "random._by_rejection",
     "solver_call",
+    "solver.unknown_slope",
+    "inspection._spelling",
+    "inspection.hash_of",
     "preconditioners.spilu",
 }
 RECORD, RULES = Recording.record.__code__, gradients.__path__[0]

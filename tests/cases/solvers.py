@@ -57,6 +57,12 @@ def cubic(x, p):
     return x**3 + p[0] * x - p[1]
 
 
+def last_iterate(a):
+    kept = []
+    optimize.brentq(lambda x: kept.append(x) or x**3 + x - a, 0, 9, xtol=1e-15)
+    return kept[-1]
+
+
 def balance(x, p):
     return [x[0] + 0.2 * np.sin(x[1]) - p[0], x[1] + 0.1 * x[0] ** 2 - p[1]]
 
@@ -84,6 +90,7 @@ def fields(result, *names):
 EXACT = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15}
 
 CASES = [
+    solver("an iterate that a callback kept", last_iterate, near_one(), compiles=False),
     solver(
         "integrate.quad",
         lambda p: integrate.quad(lambda x, a: np.exp(-a * x * p[0]), p[1], 2 * p[0], (p[2],))[0],

@@ -149,6 +149,7 @@ def loss(w, x):
 @must_compile
 def test_a_loss_from_ipython_cells_is_followed(client, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    monkeypatch.setattr("builtins.__IPYTHON__", True, raising=False)  # or it outlives the shell
     config = Config({"HistoryManager": {"enabled": False}})
     shell = InteractiveShell(config=config, ipython_dir=str(tmp_path))
     for cell in CELLS:
