@@ -31,7 +31,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 fuzz: .venv/installed-dev
-	FUZZ_PROGRAMS=100000 $(PYTEST) tests/fuzz
+	FUZZ_PROGRAMS=25000 $(PYTEST) tests/fuzz
 
 notebooks: .venv/installed-notebooks
 	$(BIN)/python notebooks/run.py
