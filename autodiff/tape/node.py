@@ -90,6 +90,10 @@ class Recorder:
     def observe(self, node: Node, data: Array) -> None:
         """Python is about to look at the numbers of `node`."""
 
+    def observe_text(self, node: Node, data: Array) -> None:
+        """Python is about to make text of the numbers of `node`."""
+        self.observe(node, data)
+
     def hash_of(self, node: Node, data: Array) -> int | None:
         """A hash for `node` under which no dict has an entry yet, or None for its true one."""
         return None

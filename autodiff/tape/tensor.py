@@ -163,14 +163,14 @@ class Tensor:
 
     def __repr__(self) -> str:
         if context.follower is not None and type(self) is Tensor:
-            return spell(self, repr(look(self)))
+            return spell(self, repr(_shown(self)))
         return f"{type(self).__name__}({look(self)!r})"
 
     def __str__(self) -> str:
-        return spell(self, str(look(self)))
+        return spell(self, str(_shown(self)))
 
     def __format__(self, spec: str) -> str:
-        return spell(self, format(look(self), spec))
+        return spell(self, format(_shown(self), spec))
 
     # Taking it out as a number would.
 
@@ -186,8 +186,8 @@ class Tensor:
 
     def __float__(self) -> float:
         if self._node is not None and _is_formatting(sys._getframe().f_back):
-            spell(self, str(look(self)))
-            return float(look(self))
+            spell(self, str(data := _shown(self)))
+            return float(data)
         return float(escape(self, "converted to a plain float"))
 
     def __complex__(self) -> complex:
@@ -359,6 +359,15 @@ def look(value: Any) -> Any:
             if tape.recording:
                 tape.observe(node, value._plain)
     return value._plain
+
+
+def _shown(tensor: Tensor) -> Any:
+    """`look`, to make text of the value."""
+    node = node_of(tensor)
+    for tape in node.tapes if node else ():
+        if tape.recording:
+            tape.observe_text(node, tensor._plain)  # type: ignore[arg-type]
+    return tensor._plain
 
 
 def spell(tensor: Tensor, spelling: Any) -> Any:

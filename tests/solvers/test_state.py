@@ -497,14 +497,15 @@ def test_ctrl_c_inside_a_solver_leaves_later_gradients_working():
 
 
 @may_run_eagerly
-def test_a_memo_keyed_on_the_argument_is_recorded_once():
+@pytest.mark.parametrize("key", [lambda t: t, "{:.12f}".format], ids=["number", "text"])
+def test_a_memo_keyed_on_the_argument(key):
     def model(p):
         memo = {}
 
         def integrand(t):
-            if t not in memo:
-                memo[t] = np.exp(-p * t)
-            return memo[t]
+            if key(t) not in memo:
+                memo[key(t)] = np.exp(-p * t)
+            return memo[key(t)]
 
         return integrate.quad(integrand, 0, 1)[0] * len(memo)
 

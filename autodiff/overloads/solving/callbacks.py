@@ -4,7 +4,6 @@ It is transcribed in *rehearsals*: calls that make no output, and whose changes 
 state are undone. They also show what a real call would do to that state.
 """
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from enum import IntEnum
@@ -16,7 +15,7 @@ from autodiff.overloads.solving.functions import Function, new_path, refuse_unre
 from autodiff.overloads.solving.outputs import skip_outputs
 from autodiff.overloads.solving.program import Program, same
 from autodiff.overloads.solving.state import CapturedState
-from autodiff.overloads.solving.transcriber import Capture, Transcriber, snapshot
+from autodiff.overloads.solving.transcriber import Capture, Keys, Transcriber, snapshot
 from autodiff.tape.context import context
 from autodiff.tape.tensor import Tensor, dtype_of, is_watched, numbers_of, wrap
 from gradients.operation import Array
@@ -35,6 +34,7 @@ class _Rehearsal(NamedTuple):
     program: Program
     outcome: list[Any]  # the results and the changed state, as plain values
     changed: set[Any]  # the places of that state
+    has_output: bool
 
 
 class Callback(Function):
@@ -61,7 +61,6 @@ class Callback(Function):
         self.open = self.repeatable = True
         self.reuses_result = self.compared = False
         self._first: _Rehearsal | None = None
-        self._misses: Counter[int] | None = Counter()  # None once a dict has proved to be a table
 
     def values(self) -> list[Array]:
         return [capture.value for capture in self.captures]
@@ -114,7 +113,7 @@ class Callback(Function):
             self._check_unchanged(inputs[self.count :])
         made = self._past_memos(args)
         if self._first is None and not self.compared:  # chance shows the second time
-            earlier, made = made, self._rehearse(args)
+            earlier, made = made, self._past_memos(args)
             if not self._agree(earlier.program, made.program, args):
                 refuse_unrepeatable()
         self._first = self._first or made
@@ -129,27 +128,31 @@ class Callback(Function):
         return program, [*args, *self.values()]
 
     def _past_memos(self, args: Sequence[Array]) -> _Rehearsal:
-        """A rehearsal in which a dict keyed on a number misses, if that dict is a memo: the key is
-        looked up and then stored. With its true hash, the program would hold at one point only."""
-        if (misses := self._misses) is None:
-            return self._rehearse(args)
-        misses.clear()
+        """A guard on the hash or the text of a number would hold a program to one point.
+
+        A memo or a log needs none, since real calls are then made and compared with the program.
+        A memo hashes its key twice, to look it up and to store it. A table does need the guard.
+        """
+        keys = Keys()
         try:
-            made = self._rehearse(args)
+            made = self._rehearse(args, keys=keys)
         except Exception:
-            if not misses:
+            if not keys:
                 raise
         else:
-            if not misses:
+            if not keys:
                 return made
-            if made.changed and min(misses.values()) > 1:
+            if (made.changed or made.has_output) and 1 not in keys.hashes.values():
                 self.effects = Effects.ACCUMULATE
                 return made
-        self._misses = None
         return self._rehearse(args)
 
     def _rehearse(
-        self, args: Sequence[Array], before: Sequence[Array] = (), probing: bool = False
+        self,
+        args: Sequence[Array],
+        before: Sequence[Array] = (),
+        probing: bool = False,
+        keys: Keys | None = None,
     ) -> _Rehearsal:
         """Transcribe a call. It may come after one with the arguments `before`.
 
@@ -157,7 +160,7 @@ class Callback(Function):
         results. Otherwise they are constants.
         """
         transcriber = Transcriber(self.captures, () if probing else self.watched, self.open)
-        transcriber.iterators, transcriber.misses = self.state.iterators, self._misses
+        transcriber.iterators, transcriber.keys = self.state.iterators, keys
         outcome: list[Any] = []
         changed: set[Any] = set()
 
@@ -186,7 +189,7 @@ class Callback(Function):
             )
         if transcriber.skipped_output:
             self.effects = Effects.ACCUMULATE
-        return _Rehearsal(args, program, outcome, changed)
+        return _Rehearsal(args, program, outcome, changed, transcriber.skipped_output)
 
     def _overwrites(self, new: _Rehearsal) -> bool:
         """Whether a call on this path hides every trace of the call before, and the reverse."""
@@ -229,7 +232,7 @@ class Callback(Function):
         if self._first is None or not all(map(same, captured, self.values())):
             raise new_path()
         args, first = self._first[:2]
-        again = self._rehearse(args).program
+        again = self._past_memos(args).program
         if not self._agree(first, again, args) or _used(first) - _used(again):
             raise new_path()
 

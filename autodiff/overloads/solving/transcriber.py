@@ -31,6 +31,17 @@ class Capture(NamedTuple):
     watched: bool
 
 
+class Keys:
+    """How often a call made text of a float, and how often it took each hash of one."""
+
+    def __init__(self) -> None:
+        self.texts = 0
+        self.hashes: Counter[int] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self.texts or self.hashes)
+
+
 def _ignore(*args: Any, **kwargs: Any) -> None:
     pass
 
@@ -74,8 +85,7 @@ class Transcriber(Recorder, Listener):
         # For `outputs`: whether any was skipped, and the ids of iterators that must not advance.
         self.skipped_output = False
         self.iterators: Collection[int] = ()
-        # If not None: floats miss in every dict, and this counts how often each was hashed.
-        self.misses: Counter[int] | None = None
+        self.keys: Keys | None = None  # if set, hashing or formatting a float adds no guard
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.outer, name)
@@ -215,10 +225,16 @@ class Transcriber(Recorder, Listener):
         self.steps.append(Step(None, (self._slot(node, data),), {}, (), snapshot(data)))
 
     def hash_of(self, node: Node, data: Array) -> int | None:
-        if self.misses is None or node.dtype.kind != "f":
+        if self.keys is None or node.dtype.kind != "f":
             return None
-        self.misses[key := hash((id(self), data))] += 1
+        self.keys.hashes[key := hash((id(self), data))] += 1
         return key
+
+    def observe_text(self, node: Node, data: Array) -> None:
+        if self.keys is None or node.dtype.kind != "f":
+            self.observe(node, data)
+        else:
+            self.keys.texts += 1
 
     def reads(self, variable: Any) -> bool:
         return True
