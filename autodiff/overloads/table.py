@@ -15,7 +15,7 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -57,7 +57,9 @@ class Overload:
 
 OVERLOADS: dict[int, Overload] = {}
 UNLOADED_MODULES: dict[str, Exception] = {}
-"""Modules of overloads that stopped at a public name which this release lacks, with the error."""
+"""Modules of overloads that could not be loaded with this release, with the error."""
+DROPPED_NAMES: set[str] = set()
+"""Public names that this release lacks, and that the overloads were loaded without."""
 # Families that load only once someone has imported the library module that they serve.
 _unloaded = {
     f"scipy.{module.name}": f"{scipy.__name__}.{module.name}"
@@ -111,7 +113,7 @@ def catch_up() -> bool:
         return False
     for library, family in list(_unloaded.items()):
         if library in sys.modules:
-            unfollowed(_load_family, family)
+            unfollowed(_all_or_nothing, _load_family, family)
             _unloaded.pop(library, None)  # another thread may have been faster
     if not any(library in sys.modules for library in list(_unloaded)):
         _modules_when_checked = len(sys.modules)
@@ -119,11 +121,15 @@ def catch_up() -> bool:
 
 
 def _load_family(name: str) -> None:
-    """All of it or, after Ctrl-C, nothing: a module that runs twice would register twice."""
+    load_package(importlib.import_module(name))
+
+
+def _all_or_nothing(load: Callable[[str], Any], name: str) -> None:
+    """After an error or Ctrl-C nothing stays: a module that runs twice would register twice."""
     tables: list[dict[Any, Any]] = [OVERLOADS, default_registry._rules]
     before, modules = list(map(set, tables)), set(sys.modules)
     try:
-        load_package(importlib.import_module(name))
+        load(name)
     except BaseException:
         for table, known in zip(tables, before):
             for key in table.keys() - known:
@@ -144,16 +150,32 @@ def load_package(package: ModuleType) -> None:
 
 
 def _load_module(name: str) -> None:
-    """If it fails, the other modules still load, and its own callables are followed or refused."""
-    before = dict(OVERLOADS)
-    try:
-        importlib.import_module(name)
-    except (AttributeError, ImportError) as error:
-        UNLOADED_MODULES[name] = error
-        for key in OVERLOADS.keys() - before.keys():
-            function = OVERLOADS[key].function
-            if getattr(function, "func", function).__module__ not in sys.modules:
-                del OVERLOADS[key]  # the names that it needs may never have been defined
+    """While it loads, a Missing stands in for each public name that the library has dropped.
+
+    If it fails anyway, the other modules still load, and its callables are followed or refused.
+    """
+    with ExitStack() as placeholders:
+        while True:
+            try:
+                return _all_or_nothing(importlib.import_module, name)
+            except (AttributeError, ImportError) as error:
+                dropped = _dropped_name(error)
+                if dropped is None:
+                    UNLOADED_MODULES[name] = error
+                    return None
+                owner, attribute, missing = dropped
+                DROPPED_NAMES.add(missing.name)
+                placeholders.callback(vars(owner).pop, attribute, None)
+                setattr(owner, attribute, missing)
+
+
+def _dropped_name(error: Exception) -> tuple[Any, str, Missing] | None:
+    """The owner of the name that `error` is about, the name and its placeholder, if a library's."""
+    owner, name = getattr(error, "obj", None), getattr(error, "name", None)
+    if not isinstance(owner, ModuleType | Missing) or name is None or name in vars(owner):
+        return None
+    path = f"{owner.name if isinstance(owner, Missing) else owner.__name__}.{name}"
+    return (owner, name, Missing(path)) if path.startswith(("numpy.", "scipy.")) else None
 
 
 def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -54,6 +54,7 @@ def overloads():
 
 def test_every_module_of_overloads_loads(overloads):
     assert table.UNLOADED_MODULES == {}
+    assert set() == table.DROPPED_NAMES
 
 
 def test_each_overload_has_the_signature_of_the_installed_library(overloads):
@@ -149,7 +150,9 @@ assert slope(lambda a: spatial.distance.cdist(a * np.ones((1, 1)), [[0.0]], "euc
 assert slope(lambda a: interpolate.BSpline([0, 0, 1, 1], [0, a], 1)(0.5)) == 0.5
 assert slope(lambda a: stats.norm.logpdf(0.0, a)) == -2
 assert slope(lambda a: linalg.inv(a * np.eye(1))[0, 0]) == -0.25
-assert list(table.UNLOADED_MODULES) == ["autodiff.overloads.scipy.signal.systems"]
+assert not table.UNLOADED_MODULES
+assert table.DROPPED_NAMES == {"scipy.signal.lsim", "scipy.linalg.det"}
+assert not hasattr(signal, "lsim")
 try:
     slope(lambda a: fft.fht(a * np.ones(4), 0.1, 0.0).sum())
 except ad.AutodiffError as error:
@@ -163,4 +166,4 @@ def test_names_that_a_release_drops_cost_only_what_needs_them(overloads, tmp_pat
     """All the private names at once, but for the methods that every distribution needs."""
     names = [name for name, x in BOUND.items() if not isinstance(x, Missing)]
     names = [name for name in names if name.startswith("scipy") and ".rv_continuous." not in name]
-    run_script(tmp_path, WITHOUT_NAMES, *names, "scipy.signal.lsim")
+    run_script(tmp_path, WITHOUT_NAMES, *names, "scipy.signal.lsim", "scipy.linalg.det")

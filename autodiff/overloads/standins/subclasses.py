@@ -15,6 +15,7 @@ import numpy as np
 
 from autodiff.overloads import operators
 from autodiff.overloads.dispatch import call_method, is_followed, overrides, reflects_first
+from autodiff.overloads.private import private
 from autodiff.overloads.probes import call_on_numbers
 from autodiff.overloads.standins.base import (
     StandIn,
@@ -360,7 +361,7 @@ def _as_text(name: str) -> Callable[..., Any]:
 
 def _in_python(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """The methods that NumPy has written in Python, out of ufuncs."""
-    return context.follow(getattr(np._core._methods, name))(*args, **kwargs)  # type: ignore[attr-defined]
+    return context.follow(private(f"numpy._core._methods.{name}"))(*args, **kwargs)
 
 
 def _accumulate(
