@@ -1,5 +1,6 @@
 """Operations that the user defines, and `stop_gradient`."""
 
+import zlib
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from types import CellType, CodeType, FunctionType
@@ -108,8 +109,21 @@ def _call(operation: Primitive, function: Any, definition: str, inputs: Any, att
 
 def _definition(function: Any) -> str:
     """What tells a primitive from another of its name, and stays when a cell is run again."""
-    settings = walker.walk([function], _settings)
-    numbers = [x for part in settings for x in _settings(part) or () if type(x) in (int, float)]
+    holders = walker.walk([function], _settings)
+    settings = [_label(x) for holder in holders for x in _settings(holder) or ()]
+    return f"{_label(function)} {settings}"
+
+
+def _label(value: Any) -> str:
+    """A constant's value, a function's name, or else the name of the class."""
+    if type(value) in walker.ATOMS or issubclass(type(value), np.generic):
+        return repr(value)
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":
+        return f"{value.shape} {zlib.crc32(value.tobytes())}"
+    return _name(value) if callable(value) else type(value).__name__
+
+
+def _name(function: Any) -> str:
     while type(function) is partial:
         function = function.func
     name = getattr(function, "__qualname__", getattr(function, "__name__", type(function).__name__))
@@ -117,13 +131,15 @@ def _definition(function: Any) -> str:
         code = original_of(function.__code__)
         constants = [x for x in code.co_consts if type(x) is not CodeType]
         name = f"lambda {code.co_code.hex()} {constants} {code.co_names}"
-    return f"{name} {numbers}"
+    return str(name)
 
 
 def _settings(value: Any) -> Iterable[Any] | None:
     """What a factory of functions has bound, or leads to it."""
     if type(value) is FunctionType:
-        return value.__closure__
+        return [*(value.__closure__ or ()), *(value.__defaults__ or ())]
+    if type(value) is tuple:
+        return value
     if type(value) is partial:
         return [*value.args, *value.keywords.values()]
     return walker.parts(value) if type(value) is CellType else None

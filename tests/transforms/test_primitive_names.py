@@ -1,5 +1,6 @@
 """A primitive gets the rule that was written for it, or is refused."""
 
+import numpy as np
 import pytest
 
 import autodiff as ad
@@ -51,6 +52,20 @@ def test_a_new_rule_is_not_that_of_the_old_primitive(name, rule_first):
     with pytest.raises(ad.AutodiffError, match="belong to another primitive"):
         ad.grad(made[0])(2.0)
     assert ad.grad(made[1])(2.0) == 4
+
+
+@pytest.mark.parametrize(
+    "settings", [(np.sin, np.cos), ("sin", "cos"), (np.ones(2), np.zeros(2)), ((1, 2), (1, 3))]
+)
+def test_one_factory_with_other_settings(name, settings):
+    def make(setting):
+        return ad.primitive(name)(lambda x: (setting, x**3)[1])
+
+    first = make(settings[0])
+    register(name, 3)
+    with pytest.raises(ad.AutodiffError, match="belong to another primitive"):
+        ad.grad(make(settings[1]))(2.0)
+    assert ad.grad(first)(2.0) == ad.grad(make(settings[0]))(2.0) == 12
 
 
 def test_running_cells_again(name):
