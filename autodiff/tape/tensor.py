@@ -148,7 +148,8 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Any]:
         iter(self._plain)  # a scalar raises its own TypeError
-        return map(self.__getitem__, range(len(self if selecting else self._plain)))
+        # Not a `map`: if the user keeps it, `leaks` can put the plain array in a generator.
+        return (self[i] for i in range(len(self if selecting else self._plain)))
 
     # Looking at a value loses no gradient.
 

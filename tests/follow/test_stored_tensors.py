@@ -305,6 +305,18 @@ def test_an_interpolator_becomes_scipys_own(kind):
     assert box[0](0.2, 0.3) == kind(corners, heights)(0.2, 0.3)
 
 
+@pytest.mark.parametrize("walk", [iter, lambda p: p.flat, lambda p: map(abs, p)])
+def test_a_stored_iterator_goes_on_with_plain_values(walk):
+    kept = []
+
+    def f(x):
+        kept.append(walk(2 * x))
+        return next(kept[0])
+
+    assert ad.grad(f)(np.arange(1.0, 4.0)).tolist() == [2, 0, 0]
+    assert [(type(x), x) for x in kept[0]] == [(np.float64, 4), (np.float64, 6)]
+
+
 def test_caches_hold_plain_arrays():
     class Grid:
         @cached_property

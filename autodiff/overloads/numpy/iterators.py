@@ -1,6 +1,7 @@
 """Walking over an array: `ndarray.flat`, `np.broadcast`, `np.nditer` and their relatives."""
 
 from collections.abc import Iterator
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -45,6 +46,12 @@ class Flat(Tensor):
     def _read(self) -> Tensor:
         entries = ravel(self.base)
         return entries if isinstance(entries, Tensor) else wrap(entries.copy())
+
+    def _unlifted(self) -> Any:
+        """NumPy's own iterator, at the same place, once the array is plain again."""
+        entries = self._array.flat
+        next(islice(entries, self.index, self.index), None)
+        return entries
 
     def copy(self) -> Array:
         return flatten(self.base)
