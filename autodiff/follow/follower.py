@@ -1,7 +1,9 @@
 """The Follower: what each callee becomes during one outermost followed call."""
 
+import re
 from collections.abc import Callable
 from functools import _lru_cache_wrapper, partial
+from traceback import walk_tb
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 from weakref import CallableProxyType
@@ -20,7 +22,9 @@ from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
 from autodiff.tape.adoption import lend, see
 from autodiff.tape.context import adopting, context, release_adopted, unfollowed
-from gradients.errors import ENGINE, AutodiffError, calling_frame
+from gradients.errors import ENGINE, USER, AutodiffError, author_of, calling_frame, refusal
+
+_WRONG_TYPE = re.compile(r"has incorrect type .*, got (autodiff\.)?Tensor\)")  # Cython's words
 
 
 def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[..., Any]:
@@ -58,6 +62,15 @@ def _refusal_behind(error: BaseException) -> BaseException | None:
     """Our refusal, if a library answered it with an error of its own."""
     if isinstance(error, AutodiffError):
         return None
+    if isinstance(error, TypeError) and _WRONG_TYPE.search(str(error)):
+        frames = [frame for frame, _ in walk_tb(error.__traceback__) if is_rewritten(frame.f_code)]
+        sites = [(x.f_code, x.f_lasti) for x in frames if author_of[x.f_code.co_filename] == USER]
+        return refusal(
+            "A watched value, or an array made beside one, reached compiled code that takes only "
+            f"plain arrays ({error}).",
+            "Compute this step with NumPy, or give it a derivative with ad.custom_gradient.",
+            sites=sites[-1:],
+        )
     cause = error.__cause__ or error.__context__
     while cause is not None and not isinstance(cause, AutodiffError):
         cause = cause.__context__

@@ -98,6 +98,12 @@ def test_a_compiled_callee_is_refused_by_name(call):
         ad.grad(call)(POINT)
 
 
+def test_a_type_error_of_compiled_code_becomes_a_refusal():
+    xarray, grid = pytest.importorskip("xarray"), np.arange(3.0)
+    with pytest.raises(ad.AutodiffError, match=r"(?s)compiled code.*\.interp\("):
+        ad.grad(lambda p: xarray.DataArray(p * grid, {"t": grid}).interp(t=1.5).data)(2.0)
+
+
 def test_a_compiled_callee_writes_into_a_constant_array():
     def loss(x):
         scale = np.zeros(3)
