@@ -149,3 +149,7 @@ def test_results_that_differ_between_releases_are_those_of_the_installed_one(fun
     for ours, theirs in zip(parts, function(a), strict=True):
         assert type(ours) is type(theirs)
         np.testing.assert_allclose(ours, theirs, atol=1e-12, strict=True)
+
+
+def test_expm_of_a_list():
+    assert ad.grad(lambda p: linalg.expm([[p]])[0, 0])(2.0) == pytest.approx(np.exp(2))

@@ -20,7 +20,8 @@ from gradients.rules.bases import ties
 
 @overload(linalg.expm)
 def expm(A: Any) -> Array:
-    return matrix_functions.expm(inexact(A) if np.ndim(A) > 1 else square(A, False, promote=True))
+    a = inexact(A)
+    return matrix_functions.expm(a if a.ndim > 1 else square(a, False, promote=True))
 
 
 @overload(linalg.expm_frechet)
