@@ -44,6 +44,8 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         if follower is None:
             return plain(left, right)
         if name == "mod" and getattr(type(left), "__mod__", None) in _FORMATTERS:
+            if follower.tracer is not None:
+                follower.tracer.captures.spelled([right])
             return spelled(right, plain(left, replace_tensors(right, look)))
         left, right = see(left), see(right)
         for operand in (left, right) if context.adopted else ():

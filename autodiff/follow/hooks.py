@@ -182,6 +182,12 @@ def compared(value: Any) -> Any:
     return value
 
 
+def formatted(value: Any, by_str: bool) -> Any:
+    if type(value) not in ATOMS and context.tracer is not None:
+        context.tracer.captures.spelled([value], by_str)
+    return value
+
+
 def identity(value: Any) -> Any:
     value = original(value) if adopting else value
     if (

@@ -1,6 +1,7 @@
 """Stand-ins for the owner in `owner.name` and `owner[index]`, each used for one statement."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -69,6 +70,8 @@ class Items:
             return self.see(item) if owner.dtype.hasobject else item
         if context.tracer is not None:
             context.tracer.captures.pin(index)
+            if issubclass(type(owner), defaultdict) and not dict.__contains__(owner, index):
+                context.tracer.captures.missing(owner)
         item = self.see(self._special("__getitem__", operator.getitem, owner, index))
         spellings = context.follower and context.follower.spellings
         if spellings and isinstance(owner, Mapping):

@@ -223,7 +223,8 @@ class Rewriter(ast.NodeVisitor):
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         changed = self.generic_visit(node)
-        changed.value = _call(node.value, "compared", changed.value)
+        by_str = _at(node.value, ast.Constant(node.conversion in (-1, ord("s"))))
+        changed.value = _call(node.value, "formatted", changed.value, by_str)
         return changed
 
     def visit_withitem(self, node: ast.withitem) -> ast.AST:

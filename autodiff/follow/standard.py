@@ -51,8 +51,8 @@ def stand_in(callee: Any) -> Callable[..., Any]:
     if id(callee) in _READ_THEIR_CALLER:
         if context.tracer is not None:
             context.tracer.captures.call(callee, (), {})
-            if callee is vars:
-                return _vars
+            if callee is vars or callee is dir:
+                return _vars if callee is vars else _dir
         if context.adopted and callee in (eval, exec):
             frame = calling_frame(ENGINE)
             guard_adopted(callee, "is not followed", frame.f_globals, dict(frame.f_locals))
@@ -96,6 +96,12 @@ def _vars(*args: Any) -> Any:
     if args:
         context.tracer.captures.attribute(args[0], "__dict__")
     return vars(*args) if args else calling_frame(ENGINE).f_locals
+
+
+def _dir(*args: Any) -> list[str]:
+    if args and context.tracer is not None:
+        context.tracer.captures.listed(args[0])
+    return dir(*args) if args else sorted(calling_frame(ENGINE).f_locals)
 
 
 def _is_unfollowed(value: Any) -> bool:

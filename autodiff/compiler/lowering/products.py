@@ -47,7 +47,7 @@ def _is_tiny(m: int, k: int, n: int) -> bool:
 
 
 def _unrolled(program: Program, a: Ref, b: Ref, c: Ref) -> None:
-    totals: list[Any] = []
+    totals: list[Any] = [0.0] * len(parts(c))  # as in NumPy, a sum of negative zeros is 0.0
     for i in range(a.shape[-1]):
         x, y = (
             list(map(program.read, parts(s))) for s in (a.cut(-1, i, i + 1), b.cut(-2, i, i + 1))
@@ -55,7 +55,7 @@ def _unrolled(program: Program, a: Ref, b: Ref, c: Ref) -> None:
         terms = (
             [x[0] * y[0]] if len(x) == 1 else [x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]]
         )
-        totals = [total + term for total, term in zip(totals, terms)] if totals else terms
+        totals = [term + total for total, term in zip(totals, terms)]
     for target, total in zip(parts(c), totals):
         program.finish(target, total)
 

@@ -7,10 +7,11 @@ concern an object that existed before the call (see `older`) become guards, inpu
 import copy
 import sys
 import weakref
+from abc import ABCMeta
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from functools import partial
+from functools import cmp_to_key, partial
 from importlib.util import resolve_name
 from inspect import getattr_static
 from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
@@ -33,10 +34,19 @@ from autodiff.tape.adoption import owner_of, see, unsee
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.tensor import Tensor, look
 from autodiff.tape.variable import Variable
-from gradients.errors import INSTALLED, Site, calling_site
+from gradients.errors import (
+    ENGINE,
+    INSTALLED,
+    NUMERIC,
+    Site,
+    author_of,
+    calling_frame,
+    calling_site,
+)
 
 _SIMPLE = walker.ATOMS | {Tensor}
 _ARITHMETIC = frozenset(map(id, (abs, bool, float, int, len, max, min, range)))  # common in loops
+_KeyWrapper = type(cmp_to_key(max))
 
 
 class Captures:
@@ -49,6 +59,7 @@ class Captures:
         self.attributes: dict[tuple[int, str], Any] = {}  # the guarded ones, with their owners
         self.variables: dict[Variable, Place] = {}  # the older ones
         self._numbers: dict[tuple[int, str], Tensor | None] = {}
+        self._patchable: set[tuple[ModuleType, str]] = set()  # the guarded library functions
         self._identified: dict[Path, np.ndarray] = {}
         self._kept: list[Any] = []  # so that the ids of what may run stay their own
         self._first_birth = next(variables._births)
@@ -152,6 +163,12 @@ class Captures:
             for cls in order[order.index(owner.__thisclass__) + 1 :] if order else ():  # type: ignore[attr-defined]
                 self.attribute(cls, name)
             return
+        if type(owner) is ModuleType:
+            if (owner, name) in self._patchable:
+                return
+            if objects.is_fixed(owner, name):
+                self._library_function(owner, name)
+                return
         owner = owner if self.older.path(owner) else self._holder(owner, name)
         path = self.older.path(owner)
         if path is None or type(owner) in (np.ndarray, Tensor, Variable):
@@ -166,11 +183,18 @@ class Captures:
             self.attributes[id(owner), name] = owner
             self._guard_attribute(owner, name, path)
 
+    def _library_function(self, module: ModuleType, name: str) -> None:
+        """A test may patch what its own code calls. The libraries' calls are too many to guard."""
+        found = vars(module).get(name)
+        if callable(found) and author_of[calling_frame(ENGINE).f_code.co_filename] != NUMERIC:
+            self._patchable.add((module, name))
+            fetch = f"{self.guards.name(vars(module))}[{name!r}]"
+            self.guards.same(Path(fetch, f"{module.__name__}.{name}"), found)
+
     def _holder(self, owner: Any, name: str) -> Any:
         """For an object without a path: the older class or module that has `name`, if any."""
         holder = owner if issubclass(type(owner), type | ModuleType) else type(owner)
-        is_setting = type(owner) is ModuleType and not objects.is_fixed(owner, name)
-        if not (is_setting or objects.is_users(holder)):
+        if not (type(owner) is ModuleType or objects.is_users(holder)):
             return None
         if holder is not owner and (
             name in walker.instance_dict(owner)
@@ -186,15 +210,15 @@ class Captures:
 
     def _guard_attribute(self, owner: Any, name: str, path: Path) -> None:
         v, text = path.name, f"{path.text}.{name}"
-        static = getattr_static(owner, name, ABSENT)
-        if static is ABSENT and hasattr(type(owner), "__getattr__"):
+        static, kind = getattr_static(owner, name, ABSENT), type(owner)
+        if static is ABSENT and hasattr(kind, "__getattr__"):
             self.older.blank.add(text)
             self.guards.require(f"{name!r} not in getattr({v}, '__dict__', ())", Path(v, text))
         elif _is_stored(owner, name):
             self.older.capture(
                 getattr(owner, name, ABSENT), f"getattr({v}, {name!r}, ABSENT)", text
             )
-        elif objects.is_unfollowed_getter(static) and self._guard_getter(owner, name, path):
+        elif objects.is_unfollowed_getter(static, kind) and self._guard_getter(owner, name, path):
             pass
         elif author(type(owner)) is not Author.STANDARD or issubclass(type(owner), type):
             # A method or a property. What its code loads is captured when it runs.
@@ -269,6 +293,49 @@ class Captures:
             self._identified[path] = array
         return array
 
+    def instance(self, value: Any, kinds: Any) -> None:
+        """`isinstance(value, kinds)` is asked. An abstract class may gain a member later."""
+        kind, path = type(value), self.older.path(value)
+        for cls in walker.leaves([getattr(kinds, "__args__", kinds)]):
+            if issubclass(type(cls), ABCMeta) and any(map(objects.is_users, (kind, cls))):
+                if not getattr(cls, "_is_protocol", False):
+                    self._ask(issubclass, (kind, cls))
+                elif path and self.older.once(id(value), id(cls)):  # it goes by attributes
+                    question = f"isinstance({path.name}, {self.guards.name(cls)})"
+                    self.guards.require(f"{question} is {isinstance(value, cls)}", path)
+
+    def listed(self, value: Any) -> None:
+        """`dir(value)` is asked."""
+        if (path := self.older.path(value)) is not None:
+            self.guards.require(f"dir({path.name}) == {self.guards.name(dir(value))}", path)
+        else:
+            self._ask(dir, (value if issubclass(type(value), type | ModuleType) else type(value),))
+
+    def missing(self, table: Any) -> None:
+        """A defaultdict is about to call its factory."""
+        self._may_run(table.default_factory)
+
+    def spelled(self, values: Any, by_str: bool = False) -> None:
+        """Text is about to be made of `values`: by `repr`, unless it is known to be `by_str`."""
+        values = [x for x in values if not (by_str and objects.spells_itself(x, "__str__"))]
+        for _ in walker.walk(values, self._in_text):
+            pass
+
+    def _in_text(self, value: Any) -> Any:
+        """The parts of `value` that its text shows, now that it is guarded itself."""
+        kind, path = type(value), self.older.path(value)
+        if kind.__repr__ is object.__repr__ and path is not None:
+            self.guards.same(path, value)  # its address
+        if objects.spells_itself(value, "__repr__") and objects.spells_itself(value, "__str__"):
+            return None
+        if issubclass(kind, np.ndarray | Tensor) and value.ndim:
+            self._ask(np.get_printoptions, ())
+        if path is not None and objects.has_state(value):
+            for name in ("__dict__", *_state(value)):  # the first for those that appear later
+                self.attribute(value, name)
+        held = self._held_still(value)
+        return held and [*(walker.keys(value) or ()), *held]
+
     def stepped(self, iterable: Any) -> None:
         path = self.older.path(iterable)
         if path is not None and issubclass(type(iterable), Iterator):
@@ -331,12 +398,21 @@ class Captures:
             return
         if callee is Decimal:
             self._ask(effects.decimal_settings, ())
+        elif effects.makes_text(callee):
+            self.spelled([*args, *kwargs.values()], callee is str or callee is format)
+        elif callee is issubclass and len(args) == 2 and type(args[1]) is not type:
+            self._ask(issubclass, args)
         reason = effects.of_call(callee, args, kwargs)
         if reason is not None:
             self.tracer.effect(reason)
         self.older.draws.called(callee, args)
         if self.older.path(callee) and objects.is_record(callee):
             self.read([callee])  # its `__call__` is compiled
+        elif self.older.path(callee) and type(callee) is _KeyWrapper:
+            for part in walker.parts(callee):
+                if callable(part) and part is not _KeyWrapper:
+                    self.older.root(part, "the function of a cmp_to_key")
+                    self._may_run(part)
         if args and effects.edits_its_owner(callee):
             self.edit(args[0])
         elif reason is None and not effects.ignores_contents(callee):

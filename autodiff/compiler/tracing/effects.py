@@ -15,7 +15,7 @@ import re
 import warnings
 from collections import defaultdict, deque
 from contextvars import ContextVar
-from functools import lru_cache, partial
+from functools import _lru_cache_wrapper, lru_cache, partial
 from pathlib import PurePath
 from types import FunctionType
 from typing import Any
@@ -60,6 +60,9 @@ _QUESTIONS = frozenset(
 _IGNORE_CONTENTS = frozenset(
     map(id, (len, id, callable, isinstance, issubclass, type, super, range))
 )
+_MAKE_TEXT = frozenset(map(id, (str, repr, ascii, format, str.format, str.format_map))) | frozenset(
+    map(id, (np.array2string, np.array_str, np.array_repr, pprint.pformat))
+)
 _PATH_TEXT = ("join", "split", "splitext", "basename", "dirname", "normpath", "isabs")
 
 _error_state = private("numpy._core.umath._extobj_contextvar")
@@ -85,13 +88,16 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
         return None
     if callee is warnings.warn and author_of[calling_frame(ENGINE).f_code.co_filename] == NUMERIC:
         return None  # NumPy's and SciPy's own, such as a deprecation: the recording issues it
-    if id(callee) in _EXCEPTIONS or not _is_pure(callee, who, given):
+    of_cache = getattr(callee, "__objclass__", None) is _lru_cache_wrapper  # as `cache_clear`
+    if of_cache or id(callee) in _EXCEPTIONS or not _is_pure(callee, who, given):
         return f"it calls {name_of(callee)}"
     # These read the system's entropy where `draws` does not see it.
     reseeds = getattr(callee, "__name__", "") == "seed"
     if reseeds or callee is random.Random or callee is np.random.RandomState:
         if all(seed is None for seed in given[reseeds:]):
             return f"it calls {name_of(callee)} without a seed"
+    if who is Author.NUMERIC and any(type(x) is str and x in ("now", "today") for x in given):
+        return "it reads the clock"
     if callee is np.errstate and _asks_to_stop(given):
         return "it asks NumPy to raise floating-point errors"
     return None
@@ -136,6 +142,10 @@ def may_call_back(callee: Any) -> bool:
 def edits_its_owner(callee: Any) -> bool:
     owner = getattr(callee, "__objclass__", None)
     return owner in (list, dict, set, deque) and callee.__name__ in _EDITS
+
+
+def makes_text(callee: Any) -> bool:
+    return id(callee) in _MAKE_TEXT
 
 
 def ignores_contents(callee: Any) -> bool:

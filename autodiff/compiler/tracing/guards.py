@@ -104,7 +104,8 @@ def pickled(value: Any) -> bytes:
 def exported(value: Any) -> Any:
     """What NumPy finds behind a buffer or an array interface."""
     array = unfollowed(np.asarray, value)
-    return array.shape, array.dtype, array.tobytes()
+    # The bytes of a StringDType array only say where its strings are.
+    return array.shape, array.dtype, array.tolist() if array.dtype.kind == "T" else array.tobytes()
 
 
 def is_known_by_equality(value: Any) -> bool:

@@ -80,6 +80,16 @@ def _is_followed(function: Any) -> bool:
     return author(function) is not Author.STANDARD and not is_generated(function)
 
 
+def spells_itself(value: Any, method: str) -> bool:
+    """Whether `__str__` or `__repr__` reads `value` only in code that is followed, if at all."""
+    function = getattr(type(value), method)
+    if function is object.__str__:
+        function = type(value).__repr__
+    if function is object.__repr__:
+        return True
+    return _is_followed(function) and author(function) is Author.PYTHON
+
+
 def exports_memory(value: Any) -> bool:
     """Whether NumPy can get numbers out of `value` without running code that is followed."""
     kind = type(value)
@@ -102,13 +112,20 @@ def is_pickled_duck_array(kind: type) -> bool:
     return pickles and _is_followed(getattr(kind, "__array_ufunc__", None))
 
 
+def special_names(cls: type) -> set[str]:
+    """The special methods that `cls` itself defines."""
+    return {name for name, x in vars(cls).items() if name.startswith("__") and callable(x)}
+
+
 def is_slot(member: Any) -> bool:
     return type(member) is MemberDescriptorType or type(member).__name__ == "_tuplegetter"
 
 
-def is_unfollowed_getter(member: Any) -> bool:
-    """Whether this member of a class computes an attribute in code that is not followed."""
+def is_unfollowed_getter(member: Any, cls: type) -> bool:
+    """Whether this member of `cls` computes an attribute in code that is not followed."""
     kind = type(member)
+    if kind is property and author(cls) is Author.STANDARD:
+        return True  # whoever wrote its getter: a multiprocessing.Value has one from `exec`
     if callable(member) or is_slot(member) or issubclass(kind, classmethod | cached_property):
         return False
     getter = member.fget if issubclass(kind, property) else getattr(kind, "__get__", None)

@@ -10,8 +10,9 @@ import builtins
 import os
 import sys
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from enum import Enum
 from functools import partial
 from traceback import walk_stack
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.tracing import objects
+from autodiff.compiler.tracing import effects, objects
 from autodiff.compiler.tracing.draws import GENERATORS, Draws
 from autodiff.compiler.tracing.guards import (
     ABSENT,
@@ -220,6 +221,9 @@ class Older:
                 self._class(value, path)
         elif issubclass(kind, GENERATORS):
             self.draws.watch(value, path.text)
+        elif issubclass(kind, Decimal):
+            if self.once(Decimal):
+                self.result(effects.decimal_settings, (), {}, effects.decimal_settings())
         elif issubclass(kind, weakref.ref):
             self.capture(value(), f"{path.name}()", f"{path.text}()")
         elif not issubclass(kind, ModuleType | Enum):
@@ -231,6 +235,9 @@ class Older:
             if name.startswith("__") and type(member) is FunctionType and not is_generated(member):
                 method = Path(f"{path.name}.{name}", f"{path.text}.{name}")
                 self.guards.same(method, getattr(cls, name))
+        guards, members, specials = self.guards, vars(cls), objects.special_names
+        none_added = f"{guards.name(specials)}({path.name}) == {guards.name(specials(cls))}"
+        guards.require(f"len({guards.name(members)}) == {len(members)} or {none_added}", path)
         for base in filter(objects.is_users, cls.__bases__):
             self.root(base, base.__name__)
         for member in cls if issubclass(cls, Enum) else ():  # found by `Mode(1)`, or in a loop
@@ -251,6 +258,8 @@ class Older:
         )
         if keys is not None:
             self.keys(keys, f"{'list' if is_plain else 'keys'}({v})", path)
+        if issubclass(kind, defaultdict):
+            self.capture(value.default_factory, f"{v}.default_factory", path.text)
         if not items or value is sys.modules:
             return
         labels = range(len(items)) if keys is None else keys

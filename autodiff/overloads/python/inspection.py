@@ -37,6 +37,8 @@ def type_of(*args: Any, **kwargs: Any) -> type:
 
 @replacement(isinstance)
 def is_instance(value: Any, kinds: Any, /) -> bool:
+    if type(kinds) is not type and context.tracer is not None:
+        context.tracer.captures.instance(_plain(value), kinds)
     if type(value) is not Tensor:
         return isinstance(value, kinds)
     asks_for_tensor = kinds is Tensor or (type(kinds) is tuple and Tensor in kinds)

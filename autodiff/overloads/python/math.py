@@ -30,7 +30,7 @@ NUMPY_NAMES = {f"a{name}": f"arc{name}" for name in _INVERSES} | {
     name: name for name in ("exp", "log10", "sqrt", *_INVERSES)
 }
 """For the functions that `math` and `cmath` share."""
-_RENAMED = {"fabs": "absolute", "pow": "power", "atan2": "arctan2"}
+_RENAMED = {"fabs": "absolute", "pow": "float_power", "atan2": "arctan2"}
 _SAME = ("cbrt", "copysign", "degrees", "exp2", "expm1", "fmod", "log1p", "log2", "radians")
 _HOT = ("cos", "exp", "log", "sin", "sqrt", "tanh")
 _SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
