@@ -69,7 +69,9 @@ def author(callee: Any) -> Author:
         if _parses_distribution_arguments(callee):
             return Author.NUMERIC
     package = package_of(callee)
-    if package in ("autodiff", "gradients") or package_of(type(callee)) == "autodiff":
+    if package in ("autodiff", "gradients"):
+        return Author.ENGINE
+    if type(callee) is not FunctionType and package_of(type(callee)) == "autodiff":
         return Author.ENGINE
     if package in ("numpy", "scipy"):
         return Author.NUMERIC

@@ -16,7 +16,7 @@ import numpy as np
 
 from autodiff.tape.context import context, monitoring, placing, unfollowed
 from autodiff.tape.cotangents import LARGE, Cotangents, fit
-from autodiff.tape.elementwise import pull_back_formulas
+from autodiff.tape.elementwise import pull_back_formulas, pull_back_large
 from autodiff.tape.kinks import KINKS, Curvature
 from autodiff.tape.motion import Mask, Motion
 from autodiff.tape.node import DOUBLE, Node
@@ -112,7 +112,7 @@ class _Walk:
         self.checks = shadows is not ExactShadows and not self._is_polynomial()
         self.found: dict[Node, Array] = {}
         self.checked: dict[Node, Array] = {}  # the cotangents at the latest checkpoint
-        self.passed = 0  # entries of large cotangents since one was last tried
+        self.passed = 0  # entries of large elementwise steps since one was last tried
 
     @cached_property
     def motion(self) -> Motion:
@@ -202,10 +202,11 @@ class _Walk:
     def _is_polynomial(self) -> bool:
         """Whether the walk is that of one number that is a polynomial of large sources."""
         seeds = self.start.seeds
-        is_scalar = not self.shadows and len(seeds) == 1 and not seeds[0][0].shape
         return (
-            is_scalar
-            and all(map(self._is_large, self.wanted))
+            all(map(self._is_large, self.wanted))
+            and not self.shadows
+            and len(seeds) == 1
+            and not seeds[0][0].shape
             and all(map(self._is_tame, self.operations))
         )
 
@@ -227,8 +228,8 @@ class _Walk:
         ahead = reversed(operations)
         frees_at_once = self.release and not self.checks
         for op in _emptying(operations) if frees_at_once else ahead:
-            node, rule = op.outputs[0], rules.get(op.op_name)
-            if rule is None or len(op.outputs) > 1 or node in wanted:
+            rule = rules.get(op.op_name)
+            if rule is None or len(op.outputs) > 1 or (node := op.outputs[0]) in wanted:
                 self._step(op)
             elif not cotangents.plain:
                 if (
@@ -240,20 +241,24 @@ class _Walk:
             elif (grad := pending.pop(node, None)) is not None:
                 if rule is READ and len(op.inputs) == 1:  # an entry or a slice
                     cotangents.add_part(op.inputs[0], op.attrs["index"], grad)
-                elif rule.function is None or (node.dtype is not DOUBLE and node.dtype.kind == "c"):
+                elif node.dtype is not DOUBLE and node.dtype.kind == "c":
                     self._pull_back(op, [grad])
                 elif rule.formulas is not None:
-                    pull_back_formulas(rule, op, grad, cotangents)
+                    if node.shape and grad.size >= LARGE:
+                        pull_back_large(rule, op, grad, cotangents)
+                        self.passed, grad = self.passed + grad.size, None
+                        if self.passed >= due:
+                            due = self._checkpoint(length_hint(ahead))
+                    else:
+                        pull_back_formulas(rule, op, grad, cotangents)
+                elif rule.function is None:
+                    self._pull_back(op, [grad])
                 elif op.op_name in _PASS_NAN_ON or not self.checks or is_finite(grad):
                     hand_out(recording, op, rule.function(with_values(op), grad), grad, cotangents)
                 else:
                     raise _NotFinite
                 if node in owned:
                     owned.remove(node)
-                if node.shape and (size := grad.size) > LARGE:
-                    self.passed, grad = self.passed + size, None
-                    if self.passed >= due:
-                        due = self._checkpoint(length_hint(ahead))
 
     def _step(self, op: ForwardOperation) -> None:
         """The general step, which serves any operation, whatever is recording or monitoring."""

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy import float64, ndarray
+from numpy import float64
 
-from autodiff.tape.cotangents import LARGE, Cotangents, fit
+from autodiff.tape.cotangents import Cotangents, fit
 from autodiff.tape.node import DOUBLE, Node
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule
@@ -15,9 +15,6 @@ def pull_back_formulas(
     rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents
 ) -> None:
     """What the general step does, for plain real values and a rule made of formulas."""
-    if type(grad) is ndarray and grad.size >= LARGE:
-        _pull_back_large(rule, op, grad, cotangents)
-        return
     inputs, totals, (output,) = op.inputs, cotangents.of, op.outputs
     for position, formula, reads in rule.formulas:
         if position in op.skip_input_indices:
@@ -27,6 +24,15 @@ def pull_back_formulas(
         elif len(reads) == 1:
             value = inputs[reads[0]] if reads[0] >= 0 else output
             result = formula(grad, value.value if type(value) is Node else value)
+        elif len(reads) == 2:
+            first, second = reads
+            a, b = (
+                inputs[first] if first >= 0 else output,
+                inputs[second] if second >= 0 else output,
+            )
+            result = formula(
+                grad, a.value if type(a) is Node else a, b.value if type(b) is Node else b
+            )
         else:
             result = formula(grad, *_values(op, reads))
         node = inputs[position]
@@ -49,7 +55,7 @@ def _values(op: ForwardOperation, reads: Any) -> list[Array]:
     return values
 
 
-def _pull_back_large(rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents) -> None:
+def pull_back_large(rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents) -> None:
     """The same with as few passes over memory as possible."""
     shape, skipped = grad.shape, op.skip_input_indices
     if 0 in grad.strides:
@@ -62,7 +68,7 @@ def _pull_back_large(rule: Rule, op: ForwardOperation, grad: Array, cotangents: 
         if not reads and grad.shape == shape != node.shape:
             cotangents.add(node, fit(formula(fit(grad, node)), node))  # linear, so sum first
             continue
-        result = formula(grad, *_values(op, reads))
+        result = formula(grad, *_values(op, reads)) if reads else formula(grad)
         if result.shape != shape:
             result = np.broadcast_to(result, shape)
         if shape != node.shape or result.dtype is not node.dtype:
