@@ -5,10 +5,10 @@ place; see `strong_zeros`. Under `jit` that test is a guard, whose failure recor
 So that values can be freed all the same, the next walk starts from the latest checkpoint.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf
+from itertools import chain, islice
 from operator import length_hint
 from weakref import WeakKeyDictionary
 
@@ -41,8 +41,10 @@ READ = default_registry._rules["getitem"]
 _PASS_NAN_ON = MOVES_ENTRIES | PRODUCTS | {"solve", "solve_triangular", "inv", "slogdet"}
 _POLYNOMIAL = frozenset({"add", "subtract", "negative", "multiply", "square", "sum", "matmul"})
 
-_PASSED_PER_CHECKED = 4  # entries of cotangents, between two checkpoints and at one
-_LEAST_PASSED = 1 << 20
+_OVERHEAD = 1024  # the cost of any step, in entries
+_STRETCH = 1024  # operations
+_LEAST_WORK = _STRETCH * _OVERHEAD  # between two checkpoints
+_WORK_PER_COST = 4
 
 _WALKS = (None, Shadows, ExactShadows)
 _first_walk: WeakKeyDictionary[Recording, int] = WeakKeyDictionary()
@@ -102,7 +104,7 @@ class _Walk:
         release: bool,
     ) -> None:
         self.recording, self.start, self.wanted, self.release = recording, start, wanted, release
-        self.operations = start.operations
+        self.operations, self.ahead = start.operations, reversed(start.operations)
         # No source may be a view of another watched value.
         through_views = recording.roots.issuperset(wanted) or all(
             node.aliases is None or node in recording.roots for node in wanted
@@ -112,7 +114,7 @@ class _Walk:
         self.checks = shadows is not ExactShadows and not self._is_polynomial()
         self.found: dict[Node, Array] = {}
         self.checked: dict[Node, Array] = {}  # the cotangents at the latest checkpoint
-        self.passed = 0  # entries of large elementwise steps since one was last tried
+        self.work, self.due = 0, _LEAST_WORK  # since one was last tried, and when to look again
 
     @cached_property
     def motion(self) -> Motion:
@@ -129,7 +131,7 @@ class _Walk:
             if self.shadows is None:
                 self._hurry()
             else:
-                for op in reversed(self.operations):
+                for op in self.ahead:
                     self._step(op)
         finally:
             if context.tracer is not None:
@@ -157,28 +159,43 @@ class _Walk:
                 counts = live[i] if live else is_watched(seed) or np.not_equal(seed, 0)
                 self.shadows.add(node, seed, counts)
 
-    def _checkpoint(self, remaining: int) -> int:
-        """Make this the start of any later walk, and free all but the `remaining` operations.
+    def _stretches(self) -> Iterator[Iterable[ForwardOperation]]:
+        """The operations from last to first, in stretches between which values may be freed."""
+        if self.release and not self.checks:
+            yield _emptying(self.operations)
+            return
+        while length_hint(self.ahead):
+            yield islice(self.ahead, _STRETCH)
+            if length_hint(self.ahead):
+                self._advance(_STRETCH * _OVERHEAD)
 
-        A careful walk would have the same cotangents here if they are finite, and it needs the
-        operations behind it only to tell what kind a zero is. So there must be no zero.
-        Returns the value of `passed` at which to try again.
-        """
+    def _advance(self, work: int) -> None:
+        """Count work, in entries, and try a checkpoint when it costs little in comparison."""
+        self.work += work
+        if self.work < self.due or not (self.release and self.checks and self.cotangents.plain):
+            return
         pending, roots = self.cotangents.of, self.recording.roots
         new = [node for node, grad in pending.items() if grad is not self.checked.get(node)]
-        cost = LARGE * len(pending) + sum(pending[node].size for node in new if node not in roots)
-        if self.passed < _PASSED_PER_CHECKED * cost:
-            return min(_PASSED_PER_CHECKED * cost, self.passed + _LEAST_PASSED)
-        self.passed = 0
-        if self.found or not self.cotangents.plain:
-            return _LEAST_PASSED
-        dense = all(node in roots or has_no_zero(pending[node]) for node in new)
+        cost = _OVERHEAD * (len(new) + len(pending) // 16)
+        cost += sum(pending[node].size for node in new if node not in roots)
+        if self.work >= _WORK_PER_COST * cost:
+            self._checkpoint(new)
+            self.work = 0
+        self.due = self.work + _LEAST_WORK
+
+    def _checkpoint(self, new: list[Node]) -> None:
+        """Make this the start of any later walk, and free the operations that are done.
+
+        A careful walk would have the same cotangents here if they are finite, and it needs those
+        operations only to tell what kind a zero is. So the `new` cotangents must have no zero.
+        """
+        pending, roots = self.cotangents.of, self.recording.roots
+        dense = not self.found and all(node in roots or has_no_zero(pending[node]) for node in new)
         if dense and all(self._is_finite(node, pending[node]) for node in new):
-            del self.operations[remaining:]
+            del self.operations[length_hint(self.ahead) :]
             self.checked = dict(pending)
             self.start.seeds, self.start.live = list(pending.items()), None
             self.cotangents.owned.clear()
-        return _LEAST_PASSED
 
     def _is_finite(self, node: Node, grad: Array | None) -> bool:
         """Whether the cotangent of `node` needs no more care. Reading a large one comes last."""
@@ -224,10 +241,7 @@ class _Walk:
         pending, owned, rules = cotangents.of, cotangents.owned, recording.rules
         tracer = context.tracer
         short_ways = None if tracer is None or monitoring or placing else tracer.short_ways
-        operations, due = self.operations, _LEAST_PASSED if self.release and self.checks else inf
-        ahead = reversed(operations)
-        frees_at_once = self.release and not self.checks
-        for op in _emptying(operations) if frees_at_once else ahead:
+        for op in chain.from_iterable(self._stretches()):
             rule = rules.get(op.op_name)
             if rule is None or len(op.outputs) > 1 or (node := op.outputs[0]) in wanted:
                 self._step(op)
@@ -246,9 +260,7 @@ class _Walk:
                 elif rule.formulas is not None:
                     if node.shape and grad.size >= LARGE:
                         pull_back_large(rule, op, grad, cotangents)
-                        self.passed, grad = self.passed + grad.size, None
-                        if self.passed >= due:
-                            due = self._checkpoint(length_hint(ahead))
+                        self._advance(grad.size)
                     else:
                         pull_back_formulas(rule, op, grad, cotangents)
                 elif rule.function is None:

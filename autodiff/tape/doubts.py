@@ -258,9 +258,9 @@ def _slopes(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> 
     """The typical gradient of a tied entry, in units of its margin. One backward pass."""
     noise = np.random.default_rng(0)  # unrelated weights, so that entries cannot cancel
     count = sum(np.count_nonzero(tie.where) for tie in ties)
-    least = min(np.min(tie.margin, where=tie.where, initial=np.inf) for tie in map(_spread, ties))
+    least = min(map(_least_margin, ties))
     seeds = []
-    for tie in map(_spread, ties):
+    for tie in ties:
         shape = np.shape(tie.where)
         weights = noise.uniform(0.5, 1.5, shape) * noise.choice([-1, 1], shape)
         weights = np.where(tie.where, weights * (least / tie.margin), 0)
@@ -273,8 +273,11 @@ def _slopes(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> 
     return {node: numbers_of(slope) / unit for node, slope in found.items()}
 
 
-def _spread(tie: Tie) -> Tie:
-    return tie._replace(margin=np.broadcast_to(tie.margin, np.shape(tie.where)))
+def _least_margin(tie: Tie) -> float:
+    if not np.ndim(tie.margin):
+        return tie.margin
+    margins = np.broadcast_to(tie.margin, np.shape(tie.where))
+    return np.min(margins, where=tie.where, initial=np.inf)
 
 
 def _rate(slopes: Mapping[Node, Array], scales: Mapping[Node, Array]) -> float:
@@ -290,7 +293,7 @@ def _beside_kinks(tape: Recording) -> Recording:
     """
     twin = copy.copy(tape)
     twin.rules = dict(tape.rules)
-    for name in _EVEN:
+    for name in set(map(_name, tape.operations)).intersection(_EVEN):
         rule = tape.rules[name]
         if rule.function is not None:
             twin.rules[name] = replace(rule, function=partial(_beside_zero, rule), formulas=None)

@@ -10,6 +10,7 @@ from gradients.formulas import elementwise
 from gradients.operation import Array
 from gradients.primitive import primitive
 
+_PLAIN = frozenset({np.ndarray, np.float64})
 _FEW = 256  # entries, up to which the number of calls costs more than a cosh of each
 
 
@@ -48,24 +49,19 @@ def expit_slope(x: Array, value: Array) -> Array:
     return rest * value
 
 
-def _is_small_and_plain(x: Array) -> bool:
-    """Whether the primitive can be left out, which saves half of the calls."""
-    kind = type(x)
-    if kind is np.ndarray:
-        return x.size <= _FEW and x.dtype.kind == "f"
-    return kind is np.float64 or kind is float
+# Small plain values go without the primitives, which saves half of the calls.
 
 
 def _tanh_grad(g: Array, x: Array, out: Array) -> Array:
-    if _is_small_and_plain(x):
+    if type(x) in _PLAIN and out.size <= _FEW and out.dtype.kind == "f":
         cosh = np.cosh(x)
         return g / cosh / cosh
     return g * tanh_slope(x, out)
 
 
 def _expit_grad(g: Array, x: Array, out: Array) -> Array:
-    if _is_small_and_plain(x):
-        half = np.cosh(x) + 1
+    if type(x) in _PLAIN and out.size <= _FEW:
+        half = np.cosh(x) + 1.0
         return g / (half + half)
     return g * expit_slope(x, out)
 
