@@ -121,7 +121,10 @@ def checked(callee: Any, stand_in: Callable[..., Any]) -> Callable[..., Any]:
 
     A callee is resolved before its arguments are, and those may make the first text.
     """
-    if type(getattr(callee, "__self__", None)) in _TABLES:
+    owner = type(getattr(callee, "__self__", None))
+    if owner is list:
+        return stand_in  # `append`, in each turn of a loop
+    if owner in _TABLES:
         return partial(_look_up, callee, stand_in) if callee.__name__ in _LOOK_UPS else stand_in
     if callee is float or callee is complex or package_of(callee) in _PARSING_PACKAGES:
         return partial(_parse, callee, stand_in)
