@@ -150,19 +150,19 @@ class Follower:
         elif type(kind.__call__) is FunctionType and not isinstance(callee, type):
             if author(callee) is not Author.ENGINE and lookup(callee) is None:
                 return self.resolve(MethodType(kind.__call__, callee))
-        found = self._resolve(callee)
+        who = author(callee)
+        found = self._resolve(callee, who)
         if callee is eval:  # it reads its caller's frame, so nothing can stand in for it
             self._evaluates = True
             if self.spellings is not None and self.spellings.has_text:
                 self.spellings.doubt_parsing()
-        if kind is FunctionType and author(callee) is Author.PYTHON:
+        if kind is FunctionType and who is Author.PYTHON:
             self._clones[id(callee)] = callee, callee.__code__, callee.__defaults__, found
         elif callee is not eval and callee is not exec:  # what they can reach is checked each time
             resolved[id(callee)] = callee, found
         return found
 
-    def _resolve(self, callee: Any) -> Any:
-        who = author(callee)
+    def _resolve(self, callee: Any, who: Author) -> Any:
         if who is Author.ENGINE:
             if self.tracer is not None:
                 self.tracer.captures.engine(callee)
