@@ -4,6 +4,8 @@ An entry that does not move is steady: a constant, what a selection put in the p
 value, a product with a steady zero, an underflow, or the difference of an entry and itself. The
 analysis may take a steady entry for a moving one, but never the reverse.
 
+A zero that comes from a pole is no underflow: `exp(log(x))` and `1 / (1 + 1 / x)` leave it at once.
+
 Masks are computed with ordinary operations, so `jit` traces them and they follow the data.
 """
 
@@ -41,6 +43,12 @@ _SATURATING = frozenset(
 # A slope of these vanishes only because of the other operand.
 _FACTORS = frozenset({"multiply", "divide", "xlogy", "xlog1py", "arctan2"})
 _POWERS = frozenset({"power", "float_power"})
+# The operand that has poles. Beside a logarithmic one, even an exponential does not underflow.
+_LOGARITHMIC = dict.fromkeys(
+    "log log2 log10 log1p arctanh logit ndtri erfinv erfcinv gammaln".split(),  # noqa: SIM905
+    0,
+) | {"xlogy": 1, "xlog1py": 1}
+_POLES = _LOGARITHMIC | dict.fromkeys(["reciprocal", "gamma", "psi", *_POWERS], 0) | {"divide": 1}
 
 
 def both(a: Mask, b: Mask) -> Mask:
@@ -48,7 +56,9 @@ def both(a: Mask, b: Mask) -> Mask:
 
 
 def either(a: Mask, b: Mask) -> Mask:
-    return True if a is True or b is True else b if a is False else a if b is False else a | b
+    if a is True or b is True:
+        return True
+    return b if a is False or a is b else a if b is False else a | b
 
 
 def negated(mask: Mask) -> Mask:
@@ -85,6 +95,8 @@ class Motion:
         self._makers: dict[Node, ForwardOperation] = {}
         # Zeros at the steady entries, in the node's dtype. A node that is absent moves throughout.
         self._masks = Cotangents(through_views=False)
+        # Whether a node comes from a pole that some moving entry is at, and from a logarithmic one.
+        self._poles: dict[Node, tuple[Mask, Mask]] = {}
         self.has_run = False
 
     def of(self, node: Node) -> Mask:
@@ -93,6 +105,7 @@ class Motion:
             self.has_run = True
             for op in self._operations:
                 self._makers[op.outputs[0]] = op
+                self._find_poles(op)
                 self._advance(op)
         mask = self._masks.of.get(node)
         return True if mask is None else settled(mask != 0)
@@ -118,8 +131,17 @@ class Motion:
     def flat(self, rule: Rule, op: ForwardOperation, position: int, vanishes: Mask) -> Mask:
         """Of the entries where the slope by one input vanishes, those where it does nearby too."""
         name = op.op_name
-        if vanishes is False or not rule.elementwise or name in _SATURATING:
+        if vanishes is False or not rule.elementwise:
             return vanishes
+        if name in _SATURATING or (name in _POWERS and position == 1):
+            vanishes = both(vanishes, negated(self._poles_of(op.inputs[position])[1]))
+            if name in _SATURATING:
+                return vanishes
+        elif _POLES.get(name) == position:
+            if (pole := self._poles_of(op.inputs[position])[0]) is not False:
+                (x,) = saved_values([op.inputs[position]])
+                infinite = isinstance(x, Unused) or np.isinf(x)
+                vanishes = both(vanishes, negated(both(pole, infinite)))
         if name in _POWERS and position == 0:
             base, exponent = saved_values(op.inputs)
             vanishes = both(vanishes, settled(either(base != 0, exponent == 0)))
@@ -134,6 +156,41 @@ class Motion:
             return True
         nonzero = settled(value != 0)
         return nonzero is True or either(nonzero, self.of_input(op, position))
+
+    def _poles_of(self, node: Node) -> tuple[Mask, Mask]:
+        if not self.has_run:
+            self.of(node)
+        return self._poles.get(node, (False, False))
+
+    def _find_poles(self, op: ForwardOperation) -> None:
+        name, position = op.op_name, _POLES.get(op.op_name)
+        pole: Mask = False
+        slow: Mask = False
+        for operand in op.inputs if self._poles else ():
+            if type(operand) is Node and operand in self._poles:
+                pole, slow = map(either, (pole, slow), self._poles[operand])
+        if position is not None and position not in op.skip_input_indices:
+            pole = either(pole, self._is_at_pole(op, position))
+        if name in _LOGARITHMIC:
+            slow = pole
+        elif name in _SATURATING:
+            pole = slow
+        if pole is not False:
+            self._poles.update(dict.fromkeys(op.outputs, (pole, slow)))
+
+    def _is_at_pole(self, op: ForwardOperation, position: int) -> Mask:
+        x, *rest = saved_values(op.inputs[position:])
+        if op.op_name in _POWERS:
+            if (steep := settled(np.real(rest[0]) < 0)) is False:
+                return False
+            steep = both(steep, x == 0)
+        elif op.op_name in ("divide", "log", "xlogy"):
+            steep = x == 0
+        else:
+            rule = self._recording.rules[op.op_name]
+            steep = ~np.isfinite(run_rule(rule, op, [op.outputs[0].dtype.type(1)])[position])
+        steep = both(settled(steep), self.of_input(op, position))
+        return steep if type(steep) is bool else settled(np.any(steep))
 
     def _advance(self, op: ForwardOperation) -> None:
         name, output, masks = op.op_name, op.outputs[0], self._masks

@@ -185,7 +185,8 @@ class ExactShadows(Shadows):
             unknown = either(fresh, both(was_unknown, np.isfinite(slope)))
             if strong is not False:
                 result = np.where(strong, 0, result)[()]
-            result = _removed(result, both(was_unknown, vanishes))
+            if op.op_name != "divide" or i:  # dividing by inf is only half of a slope
+                result = _removed(result, both(was_unknown, vanishes))
         return result, _shadow(result, both(live, negated(strong)), unknown)
 
     def _contract(
