@@ -19,6 +19,7 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.tape.backward import backward
+from autodiff.tape.branches import branch_doubts
 from autodiff.tape.context import context
 from autodiff.tape.cotangents import fit
 from autodiff.tape.forward import unpack
@@ -116,7 +117,7 @@ def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> l
     groups: dict[tuple[Site, Kind], list[Tie]] = defaultdict(list)
     for tie in tape.comparisons.found(tape.operations):
         groups[tie.site, tie.kind].append(tie)
-    raised = [*tape.doubts, *sign_doubts(tape)]
+    raised = [*tape.doubts, *sign_doubts(tape), *branch_doubts(tape)]
     if not groups:
         return raised
     with unrecorded(), np.errstate(all="ignore"):

@@ -27,7 +27,7 @@ _WAY_OUT = "Write the function without splitting the value into its direction an
 def sign_doubts(tape: Recording) -> list[Doubt]:
     """Under `jit` the tests are guards, so that a later call may raise the doubt."""
     directions = [op for op in tape.operations if op.op_name in DIRECTIONS]
-    directions = [op for op in directions if op._site and op.outputs[0].dtype.kind == "f"]
+    directions = [op for op in directions if op._site and op.outputs[0].dtype.kind in "fc"]
     if not directions or not sum(np.sum(_at_zero(op)) for op in directions):
         return []
     motion = Motion(tape, tape.operations)

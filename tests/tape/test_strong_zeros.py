@@ -43,6 +43,16 @@ SLOPES = {
     "underflow after": (lambda x: np.exp(x[0]) * np.sqrt(x[1]), [-1000, 0], [0, 0]),
     "underflow before": (lambda x: np.sqrt(np.exp(x)), [-2000], [0]),
     "saturation": (lambda x: special.expit(-1 / x**2), [0], [0]),
+    "underflow beside a pole": (lambda x: np.exp(-1 / x), [0], [0]),
+    "overflow beside a pole": (lambda x: 1 / (1 + np.exp(1 / x)), [0], [0]),
+    "steady pole": (lambda x: 1 / (1 + (x / TIMES) ** 2), [1], [-0.5 - 32 / 289]),
+    "steady logarithm": (lambda x: np.exp(np.log(TIMES * x)), [1], [5]),
+    "exponential of a logarithm": (lambda x: np.exp(np.log(x)), [0, 2], [NAN, 1]),
+    "mixture": (lambda x: special.logsumexp(np.log(x) + np.log([3, 1])), [2, 0], [0.5, NAN]),
+    "odds and back": (lambda x: special.expit(special.logit(x)), [0], [NAN]),
+    "parallel resistors": (lambda x: 1 / (1 / x + 0.5), [0, 2], [NAN, 0.25]),
+    "by negative powers": (lambda x: (x**-1 + 0.5) ** -1, [0], [NAN]),
+    "reciprocal of gamma": (lambda x: 1 / special.gamma(x), [0], [NAN]),
     "index": (lambda x: np.sqrt(x)[1:], [0, 4], [0, 0.25]),
     "running sum": (lambda x: np.cumsum(np.sqrt(x))[0], [4, 0], [0.25, 0]),
     "largest": (lambda x: np.max(np.sqrt(x)), [0, 4], [0, 0.25]),
@@ -176,11 +186,20 @@ def test_a_nan_in_one_column_of_a_large_product_is_noticed(wrap):
     assert_allclose(slope(np.ones((100, 100)) * mask), np.tile(0.15 * mask, (100, 1)))
 
 
+def safe_sigmoid(x):
+    small = np.exp(-np.abs(x))
+    return np.where(x >= 0, 1, small) / (1 + small)
+
+
 # Smooth functions whose kinks cancel only together, with their two derivatives at 0.
 TOGETHER = {
     "sign times abs": (lambda x: np.sign(x) * np.abs(x), 1, 0),
     "signed logarithm": (lambda x: 2 * np.sign(x - 0) * np.sin(np.abs(x - 0)), 2, 0),
     "copysign": (lambda x: np.copysign(np.tanh(np.abs(x)), x), 1, 0),
+    "complex sign times abs": (lambda x: np.real(np.sign(x + 0j) * np.abs(x + 0j)), 1, 0),
+    "sigmoid that cannot overflow": (safe_sigmoid, 0.25, 0),
+    "abs in a branch": (lambda x: np.exp(abs(x) if x >= 0 else -abs(x)), 1, 1),
+    "bound in a branch": (lambda x: np.where(x > 0, np.sin(x), np.sin(np.minimum(x, 0))), 1, 0),
     "abs twice": (lambda x: np.abs(x) * np.abs(x), 0, 2),
     "Matern with abs twice": (lambda x: (1 + np.abs(x)) * np.exp(-np.abs(x)), 0, -1),
     "two halves": (lambda x: np.exp(np.maximum(x, 0) - np.maximum(-x, 0)), 1, 1),
@@ -198,6 +217,26 @@ def test_kinks_that_cancel_together(function, slope, curvature, wrap):
         derivative(0.5)
         with warnings.catch_warnings(action="ignore", category=ad.EagerWarning):
             assert_allclose(derivative(0.0), expected, atol=1e-9)
+
+
+def test_logistic_regression_from_zero_weights():
+    slope = ad.grad(lambda w: np.sum(np.log(safe_sigmoid(DESIGN @ w))))
+    assert_allclose(slope(np.zeros(2)), DESIGN.sum(axis=0) / 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.where(x > 0, np.sqrt(np.maximum(x, 0)), 0),
+        lambda x: np.maximum(x, 0) * np.mean(x > 0),
+        lambda x: np.where(np.abs(x) < 1, np.abs(x) ** 2, 2 * np.abs(x) - 1),
+        lambda x: np.where(TIMES * x[1] >= 0, np.abs(TIMES * x[1]), 0),
+    ],
+)
+def test_a_harmless_kink_beside_a_test_is_called_once(function):
+    calls = []
+    ad.grad(lambda x: calls.append(None) or np.sum(function(x)))(np.array([0.0, 2.0, -3.0]))
+    assert len(calls) == 1
 
 
 def test_polar_coordinates_at_the_origin():
