@@ -24,20 +24,6 @@ from tests.sweep.oracle import Row, exact, grid
 exp, log, sqrt, pi, normal = mp.exp, mp.log, mp.sqrt, mp.pi, mp.ncdf
 ROWS = []
 
-# Their formulas subtract nearly equal numbers in one tail, or go through a power of a tiny x.
-# Beyond a mass of 1e-4 some of their derivatives lose digits as the mass shrinks.
-SHALLOW = {
-    "alpha",
-    "bradford",
-    "chi",
-    "exponweib",
-    "fisk",
-    "foldcauchy",
-    "foldnorm",
-    "halfgennorm",
-    "truncnorm",
-}
-
 
 def _tail_point(mass, centre, end, tail):
     """A point towards `end` with less than `tail` beyond it, or within 0.1% of a finite end."""
@@ -85,7 +71,7 @@ def continuous(name, cdf, *shapes, pdf=None, edges=(), unknown=()):
     dist = getattr(stats, name, None)
     if dist is None:  # it is newer than this SciPy
         return
-    tail = 1e-4 if name in SHALLOW else 1e-20
+    tail = 1e-20
     shapes = [some if type(some) is tuple else (some,) for some in shapes] or [()]
     sf = cdf and (lambda *args: 1 - cdf(*args))
     pdf = pdf or (lambda x, *s: mp.diff(lambda x: cdf(x, *s), x))
@@ -189,7 +175,8 @@ lopsided = lambda x, k: 1 - exp(-x * k) / (1 + k * k) if x > 0 else exp(x / k) /
 continuous("laplace_asymmetric", lopsided, 1.0, 2.0)
 extreme = lambda x, c: exp(-exp(log_inv_boxcox(-x, c)))
 extreme_pdf = lambda x, c: extreme(x, c) * exp((1 - c) * log_inv_boxcox(-x, c))
-continuous("genextreme", extreme, 0.0, 1e-9, 0.3, pdf=extreme_pdf)
+extreme_pdf_or_end = lambda x, c: extreme_pdf(x, c) if c != 1 else exp(x - 1) if x <= 1 else mp.nan
+continuous("genextreme", extreme, 0.0, 1e-9, 0.3, pdf=extreme_pdf_or_end, unknown=[(1.0, 1)])
 continuous(
     "vonmises", None, 0.0, 2.0, pdf=lambda x, k: exp(k * mp.cos(x)) / (2 * pi * mp.besseli(0, k))
 )
@@ -203,12 +190,45 @@ def genhyperbolic_pdf(x, p, a, b):
 
 continuous("genhyperbolic", None, (0.25, 1.5, 0.1), pdf=genhyperbolic_pdf)
 
+
+def norminvgauss_pdf(x, a, b):
+    radius = mp.hypot(1, x)
+    return a * bessel_k(1, a * radius) / (pi * radius) * exp(sqrt(a * a - b * b) + b * x)
+
+
+def crystalball_pdf(x, b, m):
+    total = m / b / (m - 1) * exp(-b * b / 2) + sqrt(2 * pi) * normal(b)
+    tail = lambda: (m / b) ** m * exp(-b * b / 2) * (m / b - b - x) ** -m
+    return (exp(-x * x / 2) if x > -b else tail()) / total
+
+
+def skewcauchy(x, a):
+    width = 1 + a * mp.sign(x)
+    return (1 - a) / 2 + width / pi * mp.atan(x / width)
+
+
+def jones_faddy_pdf(x, a, b):
+    t = x / sqrt(a + b + x * x)
+    return (
+        (1 + t) ** (a + 0.5) * (1 - t) ** (b + 0.5) * 2 ** (1 - a - b) / mp.beta(a, b) / sqrt(a + b)
+    )
+
+
+continuous("norminvgauss", None, (1.5, 0.5), pdf=norminvgauss_pdf)
+continuous("crystalball", None, (1.5, 2.5), pdf=crystalball_pdf)
+continuous("skewcauchy", skewcauchy, 0.0, 0.4)
+continuous("jf_skew_t", None, (2.5, 1.5), pdf=jones_faddy_pdf)
+pearson_pdf = lambda x, s: 2 / s * gamma_pdf(max(2 / s * (x + 2 / s), 0), 4 / s**2)
+continuous("pearson3", None, 0.7, pdf=pearson_pdf)
+continuous("kappa4", lambda x, h, k: (1 - h * (1 - k * x) ** (1 / k)) ** (1 / h), (-0.3, 0.2))
+
 # On a half line
 continuous("expon", lambda x: -mp.expm1(-x), pdf=lambda x: exp(-x), edges=[(0.0,)])
 continuous("halfnorm", lambda x: mp.erf(x / sqrt(2)), edges=[(0.0,)])
 continuous("halfcauchy", lambda x: 2 / pi * mp.atan(x), edges=[(0.0,)])
 continuous("halflogistic", lambda x: mp.tanh(x / 2), edges=[(0.0,)])
-continuous("rayleigh", lambda x: -mp.expm1(-x * x / 2))
+rayleigh_pdf = lambda x: x * exp(-x * x / 2)
+continuous("rayleigh", lambda x: -mp.expm1(-x * x / 2), pdf=rayleigh_pdf, edges=[(0.0,)])
 maxwell_pdf = lambda x: sqrt(2 / pi) * x * x * exp(-x * x / 2)
 continuous("maxwell", lambda x: gamma_cdf(1.5, x * x / 2), pdf=maxwell_pdf, edges=[(0.0,)])
 continuous("levy", lambda x: mp.erfc(sqrt(0.5 / x)))
@@ -258,7 +278,7 @@ continuous("mielke", lambda x, k, s: (1 + x**-s) ** (-k / s), (2.5, 1.5))
 continuous("loglaplace", lambda x, c: x**c / 2 if x < 1 else 1 - x**-c / 2, 2.5)
 betaprime_pdf = lambda x, a, b: x ** (a - 1) * (1 + x) ** (-a - b) / mp.beta(a, b)
 betaprime = lambda x, a, b: beta_cdf(a, b, x / (1 + x))
-continuous("betaprime", betaprime, (1.5, 2.5), pdf=betaprime_pdf)
+continuous("betaprime", betaprime, (1.5, 2.5), pdf=betaprime_pdf, edges=at_zero((2.0, 2.5)))
 fisher_pdf = lambda x, m, n: betaprime_pdf(m * x / n, m / 2, n / 2) * m / n
 fisher = lambda x, m, n: betaprime(m * x / n, m / 2, n / 2)
 continuous("f", fisher, (3.0, 5.0), pdf=fisher_pdf, edges=at_zero((4.0, 5.0)))
@@ -268,6 +288,25 @@ rice_pdf = lambda x, b: x * exp(-(x * x + b * b) / 2) * mp.besseli(0, x * b)
 continuous("rice", None, 0.0, 1.5, pdf=rice_pdf, edges=at_zero(1.5))
 geninvgauss_pdf = lambda x, p, b: x ** (p - 1) * exp(-b * (x + 1 / x) / 2) / (2 * bessel_k(p, b))
 continuous("geninvgauss", None, (0.25, 1.5), pdf=geninvgauss_pdf)
+continuous("levy_l", lambda x: mp.erf(sqrt(-0.5 / x)))
+continuous("kappa3", lambda x, a: x * (a + x**a) ** (-1 / a), 2.5)
+genexpon = lambda x, a, b, c: -mp.expm1(-(a + b) * x - b / c * mp.expm1(-c * x))
+continuous("genexpon", genexpon, (1.5, 0.7, 2.5))
+
+
+def double_pareto_pdf(x, u, s, a, b):
+    z = (log(x) - u) / s
+    mills = lambda t: normal(-t) / mp.npdf(t)
+    return a * b / (a + b) / x * mp.npdf(z) * (mills(a * s - z) + mills(b * s + z))
+
+
+def breit_wigner_pdf(x, rho):
+    root = mp.hypot(1, 1 / rho)
+    return 2 / pi * root * sqrt(2 / (1 + root)) / (((x * x - rho * rho) / rho) ** 2 + 1)
+
+
+continuous("dpareto_lognorm", None, (0.2, 0.7, 2.5, 1.5), pdf=double_pareto_pdf)
+continuous("rel_breitwigner", None, 2.5, pdf=breit_wigner_pdf)
 
 # On an interval
 continuous("uniform", lambda x: x)
@@ -288,6 +327,37 @@ continuous("truncexpon", lambda x, b: mp.expm1(-x) / mp.expm1(-b), 1.5, 60.0)
 truncnorm_pdf = lambda x, a, b: mp.npdf(x) / (normal(b) - normal(a))
 continuous("truncnorm", partial(truncated, normal), (-1.0, 2.0), (7.0, 9.0), pdf=truncnorm_pdf)
 continuous("truncpareto", lambda x, b, c: truncated(lambda x: boxcox(x, -b), x, 1, c), (1.5, 9.0))
+continuous("reciprocal", lambda x, a, b: log(x / a) / log(b / a), (0.1, 20.0))
+continuous("genhalflogistic", lambda x, c: mp.tanh(-mp.log1p(-c * x) / (2 * c)), 0.7)
+cut_weibull = lambda x, c, a, b: truncated(lambda x: weibull(x, c), x, a, b)
+continuous("truncweibull_min", cut_weibull, (2.5, 0.25, 1.75))
+wrapped_pdf = lambda x, c: (1 - c * c) / (2 * pi * (1 + c * c - 2 * c * mp.cos(x)))
+continuous("wrapcauchy", None, 0.3, pdf=wrapped_pdf)
+circular_pdf = lambda x, k: exp(k * mp.cos(x)) / (2 * pi * mp.besseli(0, k))
+continuous("vonmises_line", None, 2.0, pdf=circular_pdf)
+continuous(
+    "argus",
+    lambda x, c: 1 - gamma_cdf(1.5, c * c * (1 - x * x) / 2) / gamma_cdf(1.5, c * c / 2),
+    1.5,
+)
+
+
+def trapezoid(x, c, d):
+    area = x * x / c if x < c else 2 * x - c if x < d else 1 + d - c - (1 - x) ** 2 / (1 - d)
+    return area / (1 + d - c)
+
+
+def irwinhall(x, n):
+    return mp.fsum((-1) ** k * mp.binomial(n, k) * max(x - k, 0) ** n for k in range(n)) / mp.fac(n)
+
+
+def gausshyper_pdf(x, a, b, c, z):
+    return beta_pdf(x, a, b) * (1 + z * x) ** -c / mp.hyp2f1(c, a, a + b, -z)
+
+
+continuous("gausshyper", None, (3, 2, 1, 1), pdf=gausshyper_pdf)  # refused by its shapes
+continuous("irwinhall", irwinhall, 4)
+continuous("trapezoid", trapezoid, (0.2, 0.7))
 
 # Discrete
 RATES = [1e-9, 2.5, 90.0]
@@ -309,4 +379,41 @@ discrete("logser", lambda k, p: -(p**k) / (k * mp.log1p(-p)), grid([1, 4], CHANC
 discrete("zipf", lambda k, a: k**-a / mp.zeta(a), grid([1, 4], [1.001, 2.5]), first=1)
 discrete("yulesimon", lambda k, a: a * mp.beta(k, a + 1), grid([1, 4], RATES), first=1)
 mixed = lambda k, n, a, b: mp.binomial(n, k) * mp.beta(k + a, n - k + b) / mp.beta(a, b)
-discrete("betabinom", mixed, grid([0, 2], [5], [0.1, 2.5], [1.5, 50.0]))
+discrete("betabinom", mixed, grid([0, 2], [5], [1e-3, 0.1, 2.5], [1.5, 50.0, 1e3]))
+waiting = lambda k, n, a, b: mp.binomial(n + k - 1, k) * mp.beta(a + n, b + k) / mp.beta(a, b)
+discrete("betanbinom", waiting, grid([0, 2], [5], [2.5], [1.5]))
+boltzmann = lambda k, r, n: mp.expm1(-r) * exp(-r * k) / mp.expm1(-r * n)
+discrete("boltzmann", boltzmann, grid([0, 3], RATES, [6]))
+dlaplace = lambda k, a: 1 - exp(-a * k) / (exp(a) + 1) if k >= 0 else exp(a * k) / (1 + exp(-a))
+_add_with_logs(
+    stats.dlaplace,
+    {
+        "pmf": lambda k, a: mp.tanh(a / 2) * exp(-a * abs(k)),
+        "cdf": dlaplace,
+        "sf": lambda *args: 1 - dlaplace(*args),
+    },
+    grid([-3, 0, 2], RATES),
+)
+skellam = lambda k, a, b: exp(-a - b) * (a / b) ** (k / 2) * mp.besseli(k, 2 * sqrt(a * b))
+_add_with_logs(stats.skellam, {"pmf": skellam}, grid([-3, 0, 2], [0.01, 2.5], [1.5]))
+
+# SciPy computes these in compiled code or by a solver, or their parameters are whole numbers.
+# With these shapes, the cdf is refused: by its point, or by the shapes if it is discrete.
+REFUSED = {
+    "hypergeom": (21, 18, 11),
+    "ksone": (10,),
+    "kstwo": (10,),  # at a multiple of 1 / n; elsewhere it is compared with SciPy's density
+    "kstwobign": (),
+    "landau": (),
+    "levy_stable": (1.8, -0.5),
+    "ncf": (27, 27, 0.4),
+    "nchypergeom_fisher": (14, 8, 6, 0.5),
+    "nchypergeom_wallenius": (14, 8, 6, 0.5),
+    "nct": (14, 0.25),
+    "nhypergeom": (20, 7, 1),
+    "poisson_binom": ([0.1, 0.6, 0.7],),
+    "randint": (0, 7),
+    "studentized_range": (3.0, 10.0),
+    "tukeylambda": (3.1,),
+    "zipfian": (1.5, 6),
+}

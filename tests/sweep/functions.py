@@ -160,7 +160,7 @@ row("sqrt", mp.sqrt, POSITIVE, [0.0])
 row("cbrt", mp.cbrt, POSITIVE, [0.0])
 row("absolute fabs", abs, both(1e-90, 1e90))
 POWERS = [*grid([1e-30, 0.3, 1.0, 1e30], [-2.5, 0.0, 1e-9, 1.0, 2.0]), (0.0, 3.0)]
-row("power float_power", mp.power, POWERS, [(0.0, 2.0)])
+row("power float_power", mp.power, POWERS, grid([0.0], [0.5, 1.0, 2.0]))
 row("constant_power", mp.power, grid([0.0], [0, 1, 2, ORDER]), [(0.0, HALF)], function=np.power)
 row("hypot", mp.hypot, [*PAIRS, (1.0, 1e-9), (-1e9, 1.0), (1e200, 1e200)])
 row("arctan2", mp.atan2, [*PAIRS, (1.0, 1e-9), (1e-9, 1.0), (1e120, 3e120)])

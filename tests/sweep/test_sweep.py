@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import autodiff as ad
 import gradients
@@ -11,6 +12,7 @@ from autodiff.overloads.python.math import NUMPY_NAMES
 from autodiff.overloads.scipy.special.distributions import _FORMULAS as UFUNC_FORMULAS
 from autodiff.overloads.scipy.stats import edges, formulas
 from tests.sweep import distributions, functions
+from tests.sweep.known import KNOWN, points_of
 from tests.sweep.oracle import faults
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -46,14 +48,48 @@ def assert_no_faults(row, **options):
 
 @pytest.mark.parametrize("name", ROWS)
 def test_function(name):
-    assert_no_faults(ROWS[name])
+    assert_no_faults(points_of(ROWS[name], known=False))
 
 
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 def test_distribution(name):
     row = DISTRIBUTIONS[name]()
     assert row.points, "SciPy's value is nowhere the reference's"
-    assert_no_faults(row)
+    assert_no_faults(points_of(row, known=False))
+
+
+def expected_failure(name):
+    mark = pytest.mark.xfail(reason=KNOWN[name].reason, raises=AssertionError, strict=True)
+    return pytest.param(name, marks=mark)
+
+
+@pytest.mark.parametrize("fault", [*map(expected_failure, KNOWN)])
+def test_known_fault(fault):
+    for name in KNOWN[fault].rows:
+        row = ROWS[name] if name in ROWS else DISTRIBUTIONS[name]()
+        assert_no_faults(points_of(row, known=True))
+
+
+@pytest.mark.parametrize("name", [name for name in distributions.REFUSED if hasattr(stats, name)])
+def test_refused_distribution(name):
+    dist, shapes = getattr(stats, name), distributions.REFUSED[name]
+    with pytest.raises(ad.AutodiffError):
+        if isinstance(dist, stats.rv_discrete):
+            ad.grad(lambda some: dist.cdf(3, *some))([np.array(x, float) for x in shapes])
+        else:
+            ad.grad(dist.cdf)(0.3, *shapes)
+
+
+@pytest.mark.parametrize("x", [0.1, 0.17, 0.25, 0.33, 0.9])
+def test_kolmogorov_cdf_between_its_knots(x):
+    assert ad.grad(stats.kstwo.cdf)(x, 10) == pytest.approx(stats.kstwo.pdf(x, 10), rel=1e-9)
+
+
+def test_every_distribution_is_swept_or_refused():
+    kinds = stats.rv_continuous, stats.rv_discrete
+    names = {dist.name for dist in vars(stats).values() if isinstance(dist, kinds)}
+    names -= {"trapz"}  # an older name of trapezoid
+    assert not names - {name.partition(".")[0] for name in DISTRIBUTIONS} - {*distributions.REFUSED}
 
 
 def one_by_one(function):

@@ -5,14 +5,16 @@ parameter's range. A tail written as 1 - cdf has none where it has rounded. Valu
 """
 
 from collections.abc import Callable
-from math import log
+from math import factorial, log, pi
 from typing import Any
 
 import numpy as np
 
+from autodiff.overloads.scipy.stats.formulas import generalized_log
 from gradients.operation import Array
 from gradients.rules.edges import patched, power_law
-from gradients.rules.special.tools import revalue, sp
+from gradients.rules.special.error import normal_density
+from gradients.rules.special.tools import near_zero, revalue, sp
 
 Formula = Callable[..., Array]
 
@@ -27,6 +29,8 @@ _POWER_LAWS: dict[str, Formula] = {
     "exponpow": lambda x, b: (b - 1, np.log(b) + x**b - np.expm1(x**b)),
     "burr12": lambda x, c, d: (c - 1, np.log(c * d) - (d + 1) * np.log1p(x**c)),
     "powerlaw": lambda x, a: (a - 1, np.log(a)),
+    "rayleigh": lambda x: (np.ones(()), -x * x / 2),
+    "betaprime": lambda x, a, b: (a - 1, -(a + b) * np.log1p(x) - sp.betaln(a, b)),
     "f": lambda x, m, n: (
         m / 2 - 1,
         (m * np.log(m / n) - (m + n) * np.log1p(m * x / n)) / 2 - sp.betaln(m / 2, n / 2),
@@ -49,6 +53,68 @@ def _from_log(side: str, log_tail: Formula) -> dict[str, Formula]:
         f"_{other}": lambda *args: -np.expm1(log_tail(*args)),
         f"_log{other}": lambda *args: _log_complement(log_tail(*args)),
     }
+
+
+def _from_tails(tails: Formula) -> dict[str, Formula]:
+    """The same from the pair of the cdf and the sf, of which the smaller has the digits."""
+    plain = lambda own, rest: np.where(own < 0.5, own, -rest)
+    logged = lambda own, rest: np.where(own < 0.5, np.log(own), np.log1p(-rest))
+    return {
+        "_cdf": lambda *args: plain(*tails(*args)),
+        "_sf": lambda *args: plain(*tails(*args)[::-1]),
+        "_logcdf": lambda *args: logged(*tails(*args)),
+        "_logsf": lambda *args: logged(*tails(*args)[::-1]),
+    }
+
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+
+
+def _mass(density: Formula, width: Array, scale: Array, usual: Array) -> Array:
+    """The mass between 0 and `width`. If narrow, `usual` cancels and quadrature is exact."""
+    terms = lambda: (w / 2 * density(width * (1 + t) / 2) for t, w in zip(_NODES, _WEIGHTS))
+    return patched(usual, width * scale < 0.02, lambda: width * sum(terms()))
+
+
+def _foldnorm(x: Array, c: Array) -> tuple[Array, Array]:
+    density = lambda t: normal_density(t - c) + normal_density(t + c)
+    below = sp.ndtr(-x - c)
+    return _mass(density, x, 1 + c, sp.ndtr(x - c) - below), sp.ndtr(c - x) + below
+
+
+def _foldcauchy(x: Array, c: Array) -> tuple[Array, Array]:
+    gap = 1 + np.where(x > 2 * c, c * c - x * x, (c - x) * (c + x))
+    return np.arctan2(2 * x, gap) / pi, np.arctan2(2 * x, -gap) / pi
+
+
+def _alpha(x: Array, a: Array) -> tuple[Array, Array]:
+    usual = sp.ndtr(1 / x - a) - sp.ndtr(-a)
+    sf = _mass(lambda t: normal_density(a - t), 1 / x, 1 + a, usual)
+    return sp.ndtr(a - 1 / x) / sp.ndtr(a), sf / sp.ndtr(a)
+
+
+def _skewcauchy(x: Array, a: Array) -> tuple[Array, Array]:
+    side = np.where(x < 0, -1, 1)
+    width = 1 + side * a
+    outer = width * np.arctan2(width, side * x) / pi
+    return np.where(x < 0, outer, 1 - outer), np.where(x < 0, 1 - outer, outer)
+
+
+def _genhalflogistic(x: Array, c: Array) -> tuple[Array, Array]:
+    odds = -generalized_log(-x, c)
+    return np.tanh(odds / 2), 2 * sp.expit(-odds)
+
+
+_EXPM1_REMAINDER = [1 / factorial(k + 2) for k in range(9)]
+
+
+def _genexpon_logsf(x: Array, a: Array, b: Array, c: Array) -> Array:
+    rest = near_zero(-c * x, 0.1, _EXPM1_REMAINDER, lambda t: (np.expm1(t) - t) / (t * t))
+    return -x * (a + b * c * x * rest)
+
+
+def _kappa3_logcdf(x: Array, a: Array) -> Array:
+    return np.where(x < 1, np.log(x) - np.log(a + x**a) / a, -np.log1p(a * x**-a) / a)
 
 
 def _dagum(exponents: Formula) -> dict[str, Formula]:
@@ -88,6 +154,14 @@ _FORMULAS: dict[str, dict[str, Formula]] = {
     "mielke": _dagum(lambda k, s: (k, s, k / s)),
     "genlogistic": _from_log("cdf", lambda x, c: c * sp.log_expit(x)),
     "exponweib": _from_log("cdf", lambda x, a, c: a * _log_complement(-(x**c))),
+    "alpha": _from_tails(_alpha),
+    "foldcauchy": _from_tails(_foldcauchy),
+    "foldnorm": _from_tails(_foldnorm),
+    "genhalflogistic": _from_tails(_genhalflogistic),
+    "skewcauchy": _from_tails(_skewcauchy),
+    "genexpon": _from_log("sf", _genexpon_logsf),
+    "kappa3": _from_log("cdf", _kappa3_logcdf),
+    "bradford": {"_isf": lambda q, c: (1 + 1 / c) * np.expm1(-q * np.log1p(c))},
     "truncexpon": {"_sf": _truncexpon_sf},
     "geom": {
         "_sf": _geom_sf,
@@ -97,6 +171,13 @@ _FORMULAS: dict[str, dict[str, Formula]] = {
         ),
     },
 }
+
+
+def vanishes_at_zero(dist: Any, x: Array, *shapes: Array) -> Array:
+    """Where a density comes down to 0 at x = 0, which SciPy may leave out of the support."""
+    if dist.name not in ("rayleigh", "betaprime"):
+        return False
+    return (x == 0) & (shapes[0] > 1 if shapes else True)
 
 
 def with_edges(dist: Any, name: str, value: Array, x: Array, *shapes: Array) -> Array:

@@ -52,7 +52,18 @@ def refuse_at_seams(dist: Any, shapes: Sequence[Array], order: int = 0) -> None:
             )
 
 
-def _generalized_log(x: Array, c: Array) -> Array:
+def refuse_at_knots(dist: Any, x: Array, shapes: Sequence[Array]) -> None:
+    """The same for points at which SciPy's formula drops the terms that vanish there."""
+    if dist.name == "kstwo" and is_watched(x):
+        steps = shapes[0] * x
+        if np.any((steps > 1) & (x < 0.5) & (np.floor(steps) == steps)):
+            unsupported(
+                "scipy.stats.kstwo at a multiple of 1 / n, where SciPy changes formula,",
+                "Move the point a little, or hold it constant with ad.stop_gradient.",
+            )
+
+
+def generalized_log(x: Array, c: Array) -> Array:
     """log(1 + c x) / c, which is x at c = 0."""
     finite = np.where(np.isinf(x), 0, x)
     inside = finite * near_zero(c * finite, 0.01, _LOG1P_RATIO, lambda t: np.log1p(t) / t)
@@ -65,13 +76,13 @@ def _generalized_exp(x: Array, c: Array) -> Array:
 
 
 def _genextreme_logpdf(x: Array, c: Array) -> Array:
-    exponent = _generalized_log(-x, c)
-    inside = np.where((c == 1) & (x == 1), 0, (1 - c) * exponent - np.exp(exponent))
+    exponent = generalized_log(-x, c)
+    inside = np.where((c == 1) & (x == 1), x - 1, (1 - c) * exponent - np.exp(exponent))
     return np.where(np.isinf(x) | (np.isinf(exponent) & (c != 1)), -inf, inside)
 
 
 def _genpareto_logpdf(x: Array, c: Array) -> Array:
-    return np.where((c == -1) & (x == 1), 0, -(1 + c) * _generalized_log(x, c))
+    return np.where((c == -1) & (x == 1), 0, -(1 + c) * generalized_log(x, c))
 
 
 def _skewnorm_logpdf(x: Array, a: Array) -> Array:
@@ -162,14 +173,14 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
         "_isf": lambda q: -sp.ndtri(q),
     },
     stats.genextreme: {
-        "_loglogcdf": lambda x, c: _generalized_log(-x, c),
+        "_loglogcdf": lambda x, c: generalized_log(-x, c),
         "_logpdf": _genextreme_logpdf,
         "_ppf": lambda q, c: -_generalized_exp(np.log(-np.log(q)), c),
         "_isf": lambda q, c: -_generalized_exp(np.log(-np.log1p(-q)), c),
     },
     stats.genpareto: {
         "_logpdf": _genpareto_logpdf,
-        "_logsf": lambda x, c: -_generalized_log(x, c),
+        "_logsf": lambda x, c: -generalized_log(x, c),
     },
     stats.skewnorm: {
         "_cdf": skewnorm_cdf,

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.stats import rv_continuous, rv_discrete
 
 from autodiff.overloads.scipy.stats.branches import on_vectors
-from autodiff.overloads.scipy.stats.edges import with_edges
-from autodiff.overloads.scipy.stats.formulas import refuse_at_seams
+from autodiff.overloads.scipy.stats.edges import vanishes_at_zero, with_edges
+from autodiff.overloads.scipy.stats.formulas import refuse_at_knots, refuse_at_seams
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import followed, operand, scalar_if_0d
 from autodiff.tape.linking import detached
@@ -110,6 +110,8 @@ def _density(name: str, dist: Any, x: Any, *args: Any, **kwargs: Any) -> Array:
             inside, value = True, p.call(name, z)
         else:
             inside = followed(dist._support_mask)(z, *p.shapes)
+            if not is_log and (edge := vanishes_at_zero(dist, z, *p.shapes)) is not False:
+                inside = inside | edge
             value = p.call(name, np.where(inside, z, _inner_point(low, high)))
         with np.errstate(all="ignore"):
             value = value - np.log(p.scale) if is_log else value / p.scale
@@ -124,6 +126,7 @@ def _tail(
         return NotImplemented
     p = Parameters.of(dist, args, kwargs)
     z, (low, high) = _standardized(p, x), p.support()
+    refuse_at_knots(dist, z, p.shapes)
     is_discrete = isinstance(dist, rv_discrete)
     inside = ((low <= z) & (z > -inf) if is_discrete else low < z) & (z < high)
     inner = np.where(inside, z, _inner_point(low, high))
