@@ -34,15 +34,7 @@ from autodiff.tape.adoption import owner_of, see, unsee
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.tensor import Tensor, look
 from autodiff.tape.variable import Variable
-from gradients.errors import (
-    ENGINE,
-    INSTALLED,
-    NUMERIC,
-    Site,
-    author_of,
-    calling_frame,
-    calling_site,
-)
+from gradients.errors import INSTALLED, Site, calling_site
 
 _SIMPLE = walker.ATOMS | {Tensor}
 _ARITHMETIC = frozenset(map(id, (abs, bool, float, int, len, max, min, range)))  # common in loops
@@ -186,7 +178,7 @@ class Captures:
     def _library_function(self, module: ModuleType, name: str) -> None:
         """A test may patch what its own code calls. The libraries' calls are too many to guard."""
         found = vars(module).get(name)
-        if callable(found) and author_of[calling_frame(ENGINE).f_code.co_filename] != NUMERIC:
+        if callable(found) and not effects.is_librarys_call():
             self._patchable.add((module, name))
             fetch = f"{self.guards.name(vars(module))}[{name!r}]"
             self.guards.same(Path(fetch, f"{module.__name__}.{name}"), found)

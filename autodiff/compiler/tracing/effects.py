@@ -86,7 +86,7 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     is_container_method = getattr(callee, "__objclass__", None) in (list, dict, set, deque)
     if is_container_method or callee is logging.getLogger or _only_names_a_file(callee):
         return None
-    if callee is warnings.warn and author_of[calling_frame(ENGINE).f_code.co_filename] == NUMERIC:
+    if callee is warnings.warn and is_librarys_call():
         return None  # NumPy's and SciPy's own, such as a deprecation: the recording issues it
     of_cache = getattr(callee, "__objclass__", None) is _lru_cache_wrapper  # as `cache_clear`
     if of_cache or id(callee) in _EXCEPTIONS or not _is_pure(callee, who, given):
@@ -99,8 +99,15 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     if who is Author.NUMERIC and any(type(x) is str and x in ("now", "today") for x in given):
         return "it reads the clock"
     if callee is np.errstate and _asks_to_stop(given):
+        if "call" in kwargs and is_librarys_call():
+            return None  # how `solve` raises LinAlgError, which our own does too
         return "it asks NumPy to raise floating-point errors"
     return None
+
+
+def is_librarys_call() -> bool:
+    """Whether the followed code that is running is NumPy's or SciPy's."""
+    return author_of[calling_frame(ENGINE).f_code.co_filename] == NUMERIC
 
 
 def _is_pure(callee: Any, who: Author, given: tuple[Any, ...]) -> bool:
