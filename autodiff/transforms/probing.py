@@ -40,6 +40,7 @@ _NUDGE = 1e-12
 _BEND = 1e3  # how much faster than the sources a slope may change, relatively
 _STEP_RATIO = 3
 _AGREEMENT = 1e-4
+_CLOSE_AGREEMENT = 1e-6  # for a slope that is in doubt, unless a solver's tolerance is in it
 _UNREPEATABLE = "The function does not repeat itself, so it cannot be checked."
 
 _nudges = count(1)  # an earlier nudge may be in the cache by now
@@ -78,8 +79,8 @@ class _Slope(NamedTuple):
     value: float
     error: float
 
-    def agrees_with(self, slope: float) -> bool:
-        allowed = 3 * self.error + _AGREEMENT * max(abs(slope), abs(self.value))
+    def agrees_with(self, slope: float, tolerance: float = _AGREEMENT) -> bool:
+        allowed = 3 * self.error + tolerance * max(abs(slope), abs(self.value))
         return abs(slope - self.value) <= allowed
 
 
@@ -123,6 +124,8 @@ class _Probe:
         # One number that is sensitive to every entry of the results, whatever its unit.
         self.weights = [self._random(x) / _size(x) for x in self.values]
         self.away = self.direction()
+        self.hidden = _entries([])  # from every further recording
+        self.is_cache: dict[int, bool] = {}  # by the id of a dict
 
     def settle(self, doubts: list[Doubt]) -> Evaluation:
         first = self.first
@@ -151,8 +154,7 @@ class _Probe:
 
         A dict that does not get a hidden entry back is no cache but a table, which has no slope.
         """
-        fresh, hidden = run, _entries([])
-        is_cache: dict[int, bool] = {}
+        fresh, hidden, is_cache = run, self.hidden, self.is_cache
         while True:  # a miss may lead to a hit in another cache
             found = _entries(doubts)
             for table in {table for table, _ in found} - set(is_cache):
@@ -165,13 +167,15 @@ class _Probe:
                 break
             hidden.update((place, found[place]) for place in hits)
             self.evict()
-            with _without(hidden.values()):
-                fresh = self.record()
+            fresh = self.record()
             doubts = fresh.doubts()
-        doubts = [doubt for doubt in doubts if not doubt.entry or is_cache[id(doubt.entry[0])]]
-        distinct = {(doubt.sites[-1], doubt.reason, doubt.width): doubt for doubt in doubts}
-        settled = self.verified(fresh, list(distinct.values())) if doubts else fresh
+        settled = self.verified(fresh, doubts) if (doubts := self._distinct(doubts)) else fresh
         return run if settled is run else settled.with_results_of(run)
+
+    def _distinct(self, doubts: list[Doubt]) -> list[Doubt]:
+        """One for each line and width, and none for a table."""
+        kept = (x for x in doubts if not x.entry or self.is_cache.get(id(x.entry[0]), True))
+        return list({(x.sites[-1], x.reason, x.width): x for x in kept}.values())
 
     def verified(self, run: Evaluation, doubts: list[Doubt]) -> Evaluation:
         """`run` or a recording beside it, whichever has the slope that the neighbours confirm."""
@@ -184,7 +188,12 @@ class _Probe:
             if near and (failed or any(check.is_refined(run, near, size) for check in checks)):
                 other = self.nudged(30 * size)
                 if other and all(check.confirms(other, near, size) for check in checks):
-                    return near
+                    # The code that a cache had skipped may have doubts of its own.
+                    new = [
+                        x for x in self._distinct(near.doubts()) if x.sites not in _lines(doubts)
+                    ]
+                    checks, run = [_Check(self, doubt, near) for doubt in new], near
+                    failed = next((check for check in checks if not check.passes(near)), None)
         if failed:
             raise refusal_of(failed.doubt, failed.finding())
         return run
@@ -228,8 +237,9 @@ class _Probe:
         self.draws.rewind()
         if offsets is None:
             self.forget()
-        run = self.first.again(offsets)
-        release(run.tape._recording)
+        with _without(self.hidden.values()):
+            run = self.first.again(offsets)
+            release(run.tape._recording)
         return run
 
     def nudged(self, size: float) -> Evaluation | None:
@@ -294,13 +304,14 @@ class _Check:
         slope = self.probe.slope(run, self.direction)
         if not np.isfinite(slope):
             return True  # it does not pass for a right number
-        if self._matches(slope):
+        tolerance = _AGREEMENT if run.tape._recording.calls_back else _CLOSE_AGREEMENT
+        if self._matches(slope, tolerance):
             return True
         up, down = self.sides.values()
         if up is None or down is None:
             return False
         middle = _Slope((up.value + down.value) / 2, up.error + down.error)
-        if middle.agrees_with(slope):
+        if middle.agrees_with(slope, tolerance):
             return True
         # At a kink, either slope will do. Kinks in several sources may add up in any way.
         bend = abs(up.value - down.value) - 3 * middle.error
@@ -330,11 +341,11 @@ class _Check:
             return "The function has no value nearby, so its gradient cannot be checked."
         return "Differences of the function disagree with its gradient."
 
-    def _matches(self, slope: float) -> bool:
+    def _matches(self, slope: float, tolerance: float = _AGREEMENT) -> bool:
         for side in (1, -1):
             if side not in self.sides:
                 self.sides[side] = min(self._estimates(side), key=_by_error, default=None)
-            if (found := self.sides[side]) is not None and found.agrees_with(slope):
+            if (found := self.sides[side]) is not None and found.agrees_with(slope, tolerance):
                 return True
         return False
 

@@ -545,3 +545,23 @@ def test_an_operator_counts_the_products_that_scipy_asks_for():
 def test_a_jump_written_with_hypot_is_refused():
     with pytest.raises(ad.AutodiffError, match="jumps"):
         ad.grad(lambda p: integrate.quad(lambda t: (t - p) / np.hypot(t - p, 0), 0, 1.9)[0])(0.7)
+
+
+@may_run_eagerly
+def test_a_reused_result_stays_one_array_when_an_event_starts_to_count():
+    def model(p):
+        buffer, events = np.zeros(2), []
+
+        def rate(t, y):
+            buffer[:] = p - y - y**3
+            return buffer
+
+        def never(t, y):
+            events.append(t)
+            return y[0] - 99
+
+        found = integrate.solve_ivp(rate, (0, 1), [0.6, 0.7], events=never)
+        return found.y[0, -1], found.nfev
+
+    value, count = ad.grad(lambda p: (model(p)[0], model(p)), has_aux=True)(0.9)[1]
+    assert (value, count) == pytest.approx(model(0.9), rel=1e-12)

@@ -539,3 +539,24 @@ def test_a_cache_that_asks_isin():
         return kept["value"]
 
     assert_allclose(ad.grad(cached)(POINT), 2 * POINT)
+
+
+def test_a_small_term_lost_through_text_is_refused():
+    with pytest.raises(ad.AutodiffError, match="text"):
+        ad.grad(lambda x: x * x + 5e-5 * float(repr(x)))(1.0)
+
+
+def test_an_exact_cache_beside_a_rounded_one():
+    table, exact = {}, memoised(lambda x: np.sum(x**2))
+    both = lambda x: table.setdefault(round(x[2], 9), x[2] ** 2) + exact(x[:2])
+    both(POINT)
+    assert_allclose(ad.grad(both)(POINT), 2 * POINT)
+
+
+def test_a_small_term_lost_behind_a_cache_is_refused():
+    cached = memoised(lambda x: x[0] ** 2 + 5e-5 * float(f"{x[0]:.17g}"))
+    lazy = lambda x: kept[x[0]] if x[0] in kept else kept.setdefault(x[0], cached(x))
+    kept = {}
+    lazy(POINT)
+    with pytest.raises(ad.AutodiffError, match="text"):
+        ad.grad(lambda x: lazy(x) + x[0])(POINT)

@@ -109,7 +109,7 @@ class Replay:
     def __init__(self, function: UserFunction, captured: Sequence[Array] | None = None) -> None:
         self.function, self.captured = function, captured
         self.last: list[Array] | None = None
-        self._buffer: np.ndarray | None = None
+        self.buffer: np.ndarray | None = None
 
     def __call__(self, *args: Any) -> Any:
         return self.answer(args, *self.find(args))
@@ -119,16 +119,20 @@ class Replay:
         captured = callback.values() if self.captured is None else self.captured
         return callback.find([*_as_arrays(args), *captured])
 
+    def buffered(self, result: np.ndarray) -> np.ndarray:
+        """`result` in the array of the last one. The solver may hold that, and see it change."""
+        if self.buffer is None or self.buffer.shape != result.shape:
+            self.buffer = snapshot(result)
+        self.buffer[...] = result
+        return self.buffer  # type: ignore[return-value]
+
     def answer(self, args: Sequence[Any], program: Any, slots: list[Array]) -> Any:
         callback = self.function.callback
         results = [snapshot(slots[slot]) for slot in program.outputs]
         if callback.effects:
             self.last = list(map(snapshot, _as_arrays(args)))
-            if callback.reuses_result:  # the solver may still hold it, and then sees it change
-                if self._buffer is None or self._buffer.shape != results[0].shape:
-                    self._buffer = results[0]
-                self._buffer[...] = results[0]
-                results[0] = self._buffer
+            if callback.reuses_result:
+                results[0] = self.buffered(results[0])
         for position, slot in program.rewritten.items():
             args[position][...] = slots[slot]
         return tuple(results) if self.function.several else results[0]
@@ -244,7 +248,7 @@ class Run:
                 replay = self.replays[function]
                 replay.last = _as_arrays(self._earlier[-1][1])
                 if function.callback.reuses_result and not function.several:
-                    result = replay._buffer = snapshot(result)
+                    result = replay.buffered(np.asarray(result))
         return result
 
     def _report(self, function: UserFunction, args: Sequence[Any], kwargs: Any) -> Any:
@@ -285,7 +289,9 @@ class Run:
         expected = self._expected(function, args)
         result = self.really(function, args)
         self._compare(function, result, expected)
-        return result
+        replay = self.replays[function]
+        is_held = replay.buffer is not None and type(result) is np.ndarray
+        return replay.buffered(result) if is_held else result
 
     def _expected(self, function: UserFunction, args: Sequence[Any]) -> Array | None:
         """The first result of its program, or None if the function raises."""
