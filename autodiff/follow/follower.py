@@ -213,6 +213,8 @@ class Follower:
             self.holders.add(cls)
         if cls is np.matrix or author(cls) not in (Author.PYTHON, Author.NUMERIC):
             return
+        if context.scope is not None and "<locals>" in cls.__qualname__:
+            context.scope.roots.append(cls)  # no name may lead to it, and caches keep it alive
         for related in (*cls.__bases__, type(cls), *swaps.descriptor_classes(cls)):
             self.meet(related)
             if related in self.sourceless:

@@ -256,6 +256,20 @@ def test_an_ordinary_model_costs_no_search_of_the_heap(monkeypatch):
         assert type(model.history[-1]["loss"]) is np.float64
 
 
+def test_a_class_defined_in_the_call_costs_no_search_of_the_heap(monkeypatch):
+    def loss(p):
+        class Local:
+            weights = 2 * p
+
+            def total(self):
+                return np.sum(self.weights * p)
+
+        return Local().total()
+
+    monkeypatch.setattr(gc, "get_referrers", None)
+    np.testing.assert_allclose(ad.grad(loss)(POINT), 4 * POINT)
+
+
 def test_a_place_that_no_name_leads_to(monkeypatch):
     monkeypatch.setitem(sys.modules, "far_away", ModuleType("far_away"))
 
