@@ -5,6 +5,7 @@ value, a product with a steady zero, an underflow, or the difference of an entry
 analysis may take a steady entry for a moving one, but never the reverse.
 
 A zero that comes from a pole is no underflow: `exp(log(x))` and `1 / (1 + 1 / x)` leave it at once.
+But an operand that has only rounded to a pole, as in `log(1 - expit(50))`, stays there.
 
 Masks are computed with ordinary operations, so `jit` traces them and they follow the data.
 """
@@ -48,6 +49,7 @@ _LOGARITHMIC = dict.fromkeys(
     "log log2 log10 log1p arctanh logit ndtri erfinv erfcinv gammaln".split(),  # noqa: SIM905
     0,
 ) | {"xlogy": 1, "xlog1py": 1}
+_ROUNDING = _SATURATING | {"gammainc", "gammaincc", "betainc", "betaincc", "stdtr"}
 _POLES = _LOGARITHMIC | dict.fromkeys(["reciprocal", "gamma", "psi", *_POWERS], 0) | {"divide": 1}
 
 
@@ -71,6 +73,10 @@ def settled(mask: Mask) -> Mask:
         return mask
     count = np.count_nonzero(mask)
     return False if not count else True if count == mask.size else mask
+
+
+def _anywhere(mask: Mask) -> Mask:
+    return mask if type(mask) is bool else settled(np.any(mask))
 
 
 def is_elementwise(rule: Rule) -> bool:
@@ -97,16 +103,18 @@ class Motion:
         self._masks = Cotangents(through_views=False)
         # Whether a node comes from a pole that some moving entry is at, and from a logarithmic one.
         self._poles: dict[Node, tuple[Mask, Mask]] = {}
+        self._rounded: dict[Node, Mask] = {}  # whether it comes from a value rounded to its limit
         self.has_run = False
 
     def of(self, node: Node) -> Mask:
         """The moving entries of a node of this tape."""
         if not self.has_run:
             self.has_run = True
-            for op in self._operations:
-                self._makers[op.outputs[0]] = op
-                self._find_poles(op)
-                self._advance(op)
+            with np.errstate(all="ignore"):
+                for op in self._operations:
+                    self._makers[op.outputs[0]] = op
+                    self._find_poles(op)
+                    self._advance(op)
         mask = self._masks.of.get(node)
         return True if mask is None else settled(mask != 0)
 
@@ -166,17 +174,35 @@ class Motion:
         name, position = op.op_name, _POLES.get(op.op_name)
         pole: Mask = False
         slow: Mask = False
-        for operand in op.inputs if self._poles else ():
-            if type(operand) is Node and operand in self._poles:
-                pole, slow = map(either, (pole, slow), self._poles[operand])
+        rounded = self._rounds(op)
+        for operand in op.inputs if self._poles or self._rounded else ():
+            if type(operand) is Node:
+                pole, slow = map(either, (pole, slow), self._poles_of(operand))
+                rounded = either(rounded, self._rounded.get(operand, False))
+        if rounded is not False:
+            self._rounded.update(dict.fromkeys(op.outputs, rounded))
         if position is not None and position not in op.skip_input_indices:
-            pole = either(pole, self._is_at_pole(op, position))
+            exact = negated(self._rounded.get(op.inputs[position], False))
+            pole = either(pole, both(exact, self._is_at_pole(op, position)))
         if name in _LOGARITHMIC:
             slow = pole
         elif name in _SATURATING:
             pole = slow
         if pole is not False:
             self._poles.update(dict.fromkeys(op.outputs, (pole, slow)))
+
+    def _rounds(self, op: ForwardOperation) -> Mask:
+        """Whether some entry of the result has saturated, or is a product that may underflow."""
+        name, dtype = op.op_name, op.outputs[0].dtype
+        if name in ("prod", "cumprod"):
+            return True
+        if name == "multiply" and not op.skip_input_indices:
+            a, b = saved_values(op.inputs)
+            return _anywhere((a * b == 0) & (a != 0) & (b != 0))
+        if name not in _ROUNDING or len(op.inputs) - 1 in op.skip_input_indices:
+            return False
+        slope = run_rule(self._recording.rules[name], op, [dtype.type(1)])[-1]
+        return _anywhere(np.abs(slope) < 100 * np.finfo(dtype).eps)
 
     def _is_at_pole(self, op: ForwardOperation, position: int) -> Mask:
         x, *rest = saved_values(op.inputs[position:])
@@ -189,8 +215,7 @@ class Motion:
         else:
             rule = self._recording.rules[op.op_name]
             steep = ~np.isfinite(run_rule(rule, op, [op.outputs[0].dtype.type(1)])[position])
-        steep = both(settled(steep), self.of_input(op, position))
-        return steep if type(steep) is bool else settled(np.any(steep))
+        return _anywhere(both(settled(steep), self.of_input(op, position)))
 
     def _advance(self, op: ForwardOperation) -> None:
         name, output, masks = op.op_name, op.outputs[0], self._masks

@@ -49,6 +49,8 @@ SLOPES = {
     "steady logarithm": (lambda x: np.exp(np.log(TIMES * x)), [1], [5]),
     "exponential of a logarithm": (lambda x: np.exp(np.log(x)), [0, 2], [NAN, 1]),
     "mixture": (lambda x: special.logsumexp(np.log(x) + np.log([3, 1])), [2, 0], [0.5, NAN]),
+    "rounded to a pole": (lambda x: np.exp(np.log(1 - special.expit(x))), [50], [0]),
+    "underflow to a pole": (lambda x: np.exp(np.log(x[0] * x[1])), [1e-200, 1e-200], [0, 0]),
     "odds and back": (lambda x: special.expit(special.logit(x)), [0], [NAN]),
     "parallel resistors": (lambda x: 1 / (1 / x + 0.5), [0, 2], [NAN, 0.25]),
     "by negative powers": (lambda x: (x**-1 + 0.5) ** -1, [0], [NAN]),
