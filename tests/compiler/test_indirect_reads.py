@@ -141,6 +141,13 @@ def test_the_precision_of_a_captured_decimal():
         follows(lambda: float(one / 3), lambda: setattr(settings, "prec", 2))
 
 
+def test_an_array_becomes_read_only():
+    array = X.copy()
+    follows(lambda: 1 + array[1:].flags.writeable, lambda: array.setflags(write=False))
+    f = compiled(lambda x: x * (1 + x.flags.writeable))
+    assert_same([f(array), f(X)], [X, 2 * X])
+
+
 def test_long_strings_in_an_array():
     labels = np.array([40 * "a", 40 * "b", "c"], dtype="T")
     follows(lambda: labels == 40 * "a", lambda: labels.__setitem__(1, 40 * "a"))

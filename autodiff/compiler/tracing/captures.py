@@ -150,6 +150,8 @@ class Captures:
     def attribute(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be loaded."""
         self.older.draws.touched(owner, name)
+        if name == "writeable":
+            self._flags()
         if type(owner) is super:
             order = getattr(owner.__self_class__, "__mro__", ())  # type: ignore[attr-defined]
             for cls in order[order.index(owner.__thisclass__) + 1 :] if order else ():  # type: ignore[attr-defined]
@@ -302,6 +304,12 @@ class Captures:
             self.guards.require(f"dir({path.name}) == {self.guards.name(dir(value))}", path)
         else:
             self._ask(dir, (value if issubclass(type(value), type | ModuleType) else type(value),))
+
+    def _flags(self) -> None:
+        """An array is asked whether it takes writes. It may be a view of any older one."""
+        for value, path in (*self.older.objects.values(), *self.older.arguments.values()):
+            if type(value) is np.ndarray and self.older.once(path, "flags"):
+                self.guards.require(f"{path.name}.flags.writeable is {value.flags.writeable}", path)
 
     def missing(self, table: Any) -> None:
         """A defaultdict is about to call its factory."""
