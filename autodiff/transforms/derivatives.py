@@ -18,7 +18,7 @@ from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import dtype_of
 from autodiff.transforms.differentiable import call_in_block
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
-from autodiff.transforms.probing import evaluate
+from autodiff.transforms.probing.settling import evaluate
 from autodiff.wrapper import transformed
 from gradients import default_registry
 from gradients.errors import Line, calling_site, refusal

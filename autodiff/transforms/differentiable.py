@@ -15,7 +15,7 @@ from autodiff.tape.recording import Recording
 from autodiff.tape.tensor import Tensor, is_watched, node_of, wrap
 from autodiff.tape.variable import Variable
 from autodiff.tape.walker import ATOMS
-from autodiff.transforms.probing import evaluate
+from autodiff.transforms.probing.settling import evaluate
 
 
 def call_in_block(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
