@@ -180,6 +180,13 @@ def halved_steps(c):
     return c * x
 
 
+def stepped_by_heaviside(c):
+    x = 1.5
+    for turn in range(45):
+        x -= 1.5 / 2**turn * (np.heaviside(x**3 - c, 0.5) - 0.5)
+    return c * x
+
+
 def caught(x):
     try:
         return math.expm1(0.7 * x) / x + x
@@ -231,6 +238,7 @@ LOST = {
     "golden section": (golden_section, 5.0),
     "recomputed bisection": (ad.recompute_grad(bisection), 5.0),
     "zoomed grid": (zoomed_grid, 5.0),
+    "heaviside": (stepped_by_heaviside, 5.0),
     "halved steps": (halved_steps, 5.0),
     "caught division": (caught, 0.0),
     "mended NaN": (mended, 0.0),

@@ -56,6 +56,11 @@ def copysign(x1: Any, x2: Any, /) -> Any:
     return NotImplemented
 
 
+@overload(np.heaviside)
+def heaviside(x1: Any, x2: Any, /) -> Any:
+    return copysign(x2, x1)
+
+
 def _testing_for_zero(function: Callable[..., Any], a: Any, *args: Any, **kwargs: Any) -> Any:
     result = call_discrete(function, a, *args, **kwargs)
     note_equality(a, 0.0)
