@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from autodiff.tape.backward import backward
-from autodiff.tape.context import placing
+from autodiff.tape.context import context, placing
 from autodiff.tape.motion import Motion, both, is_elementwise
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import saved_values
@@ -30,6 +30,8 @@ def branch_doubts(tape: Recording) -> list[Doubt]:
     if placing or not tape.comparisons.orderings:
         return []
     kinks = [op for op in tape.operations if op.op_name in _TWO_SIDED and op._site]
+    if context.tracer is None:  # a number is cheaper to test than to trace back
+        kinks = [op for op in kinks if op.outputs[0].shape or _tips(op)]
     if not kinks:
         return []
     makers = {op.outputs[0]: op for op in tape.operations}
