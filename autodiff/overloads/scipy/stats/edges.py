@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.scipy.stats.formulas import generalized_log
+from autodiff.overloads.scipy.stats.formulas import generalized_exp, generalized_log
 from gradients.operation import Array
 from gradients.rules.edges import patched, power_law
 from gradients.rules.special.error import normal_density
-from gradients.rules.special.tools import near_zero, revalue, sp
+from gradients.rules.special.tools import near_zero, polynomial, revalue, sp
 
 Formula = Callable[..., Array]
 
@@ -147,6 +147,30 @@ def _geom_sf(k: Array, p: Array) -> Array:
     return patched(np.exp(k * np.log1p(-p)), p > 0.5, lambda: (1 - p) ** k)
 
 
+def _argus(x: Array, chi: Array) -> tuple[Array, Array]:
+    u = chi * chi / 2
+    whole = sp.gammainc(1.5, u)
+    root = lambda t: np.sqrt(1 - t * t)
+    density = lambda t: 2 * chi**3 * t * root(t) * normal_density(chi * root(t)) / whole
+    sf = sp.gammainc(1.5, u * (1 - x) * (1 + x)) / whole
+    return _mass(density, x, 1 + chi, 1 - sf), sf
+
+
+def _jf_skew_t_logpdf(x: Array, a: Array, b: Array) -> Array:
+    odds = 2 * np.arcsinh(x / np.sqrt(a + b))
+    kernel = (a + 0.5) * sp.log_expit(odds) + (b + 0.5) * sp.log_expit(-odds)
+    return kernel - sp.betaln(a, b) - np.log(a + b) / 2
+
+
+def _kappa4_logcdf(x: Array, h: Array, k: Array) -> Array:
+    return generalized_log(-np.exp(generalized_log(-x, k)), h)
+
+
+def _kappa4_isf(q: Array, h: Array, k: Array) -> Array:
+    logcdf = np.log1p(-q)
+    return -generalized_exp(np.log(-logcdf) + np.log(sp.exprel(h * logcdf)), k)
+
+
 # Each may differ from SciPy's method by a constant.
 _FORMULAS: dict[str, dict[str, Formula]] = {
     "burr": _dagum(lambda c, d: (c * d, c, d)),
@@ -161,6 +185,9 @@ _FORMULAS: dict[str, dict[str, Formula]] = {
     "skewcauchy": _from_tails(_skewcauchy),
     "genexpon": _from_log("sf", _genexpon_logsf),
     "kappa3": _from_log("cdf", _kappa3_logcdf),
+    "kappa4": _from_log("cdf", _kappa4_logcdf) | {"_isf": _kappa4_isf},
+    "argus": _from_tails(_argus),
+    "jf_skew_t": {"_logpdf": _jf_skew_t_logpdf},
     "bradford": {"_isf": lambda q, c: (1 + 1 / c) * np.expm1(-q * np.log1p(c))},
     "truncexpon": {"_sf": _truncexpon_sf},
     "geom": {
@@ -169,6 +196,76 @@ _FORMULAS: dict[str, dict[str, Formula]] = {
         "_logcdf": lambda k, p: patched(
             _log_complement(k * np.log1p(-p)), p > 0.5, lambda: np.log1p(-_geom_sf(k, p))
         ),
+    },
+}
+
+
+Patch = tuple[Formula, Formula]
+"""Where it applies, and the formula there. Both take the method's value, then its arguments."""
+
+
+def _small_cdf(cdf: Formula) -> dict[str, Patch]:
+    """The sf near 0, from a cdf in which the power of x is one factor. Other forms cancel."""
+    return {
+        "_sf": (lambda sf, x, *_: (x < 1e-3) & (sf > 0.5), lambda _, *args: -cdf(*args)),
+        "_logsf": (
+            lambda logsf, x, *_: (x < 1e-3) & (logsf > -log(2)),
+            lambda _, *args: np.log1p(-cdf(*args)),
+        ),
+    }
+
+
+def _gamma_series(a: Array, u: Array) -> Array:
+    """gammainc(a, u) / u ** a, for u < 1."""
+    terms = [1 / (factorial(k) * (1 + k / a)) for k in range(18)]
+    return polynomial(-u, terms) * np.exp(-sp.gammaln(a + 1))
+
+
+def _newton(step: Formula) -> Patch:
+    """One step of Newton's method, for a quantile whose small level SciPy rounds against 1."""
+    return lambda x, q, *_: (q < 1e-4) & np.isfinite(x), lambda x, *args: x - step(x, *args)
+
+
+def _foldnorm_isf_step(x: Array, q: Array, c: Array) -> Array:
+    return (q - _foldnorm(x, c)[1]) / (normal_density(x - c) + normal_density(x + c))
+
+
+def _genexpon_ppf_step(x: Array, q: Array, a: Array, b: Array, c: Array) -> Array:
+    return (np.log1p(-q) - _genexpon_logsf(x, a, b, c)) / (a - b * np.expm1(-c * x))
+
+
+def _truncweibull_ppf(q: Array, c: Array, a: Array, b: Array) -> Array:
+    rise = -np.log1p(q * np.expm1(a**c - b**c))
+    return a * np.exp(np.log1p(rise / a**c) / c)
+
+
+def _irwinhall_corner(x: Array, n: Array) -> Array:
+    return -(x**n) * np.exp(-sp.gammaln(n + 1.0))
+
+
+_PATCHES: dict[str, dict[str, Patch]] = {
+    "chi": _small_cdf(lambda x, df: (x / 2**0.5) ** df * _gamma_series(df / 2, x * x / 2)),
+    "exponweib": _small_cdf(lambda x, a, c: x ** (a * c) * sp.exprel(-(x**c)) ** a),
+    "fisk": _small_cdf(lambda x, c: x**c / (1 + x**c)),
+    "halfgennorm": _small_cdf(lambda x, beta: x * _gamma_series(1 / beta, x**beta)),
+    "kappa3": _small_cdf(lambda x, a: x * (a + x**a) ** (-1 / a)),
+    "foldnorm": {"_isf": _newton(_foldnorm_isf_step)},
+    "genexpon": {"_ppf": _newton(_genexpon_ppf_step)},
+    "truncweibull_min": {
+        "_ppf": (
+            lambda x, q, c, a, b: (q < 1e-4) & (x < 2 * a),
+            lambda _, *args: _truncweibull_ppf(*args),
+        )
+    },
+    "irwinhall": {
+        "_cdf": (lambda _, x, n: x > n - 1, lambda _, x, n: _irwinhall_corner(n - x, n)),
+        "_sf": (lambda _, x, n: x < 1, lambda _, x, n: _irwinhall_corner(x, n)),
+    },
+    "trapezoid": {
+        "_logsf": (
+            lambda _, x, c, d: x > d,
+            lambda _, x, c, d: 2 * np.log1p(-x) - np.log1p(-d) - np.log1p(d - c),
+        )
     },
 }
 
@@ -185,7 +282,10 @@ def with_edges(dist: Any, name: str, value: Array, x: Array, *shapes: Array) -> 
     formula = _FORMULAS.get(dist.name, {}).get(name)
     with np.errstate(all="ignore"):
         if formula is not None:
-            return revalue(formula(x, *shapes), value)
+            value = revalue(formula(x, *shapes), value)
+        if patch := _PATCHES.get(dist.name, {}).get(name):
+            (applies, local), args = patch, (value, x, *shapes)
+            return patched(value, applies(*args), lambda: revalue(local(*args), value))
         if name == "_pdf" and dist.name in _POWER_LAWS:
             law = lambda: power_law(x, *_POWER_LAWS[dist.name](x, *shapes))
             return patched(value, x == 0, lambda: revalue(law(), value))

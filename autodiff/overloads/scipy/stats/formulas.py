@@ -70,7 +70,7 @@ def generalized_log(x: Array, c: Array) -> Array:
     return np.where(np.isinf(x), x, inside)
 
 
-def _generalized_exp(x: Array, c: Array) -> Array:
+def generalized_exp(x: Array, c: Array) -> Array:
     """Its inverse."""
     return x * sp.exprel(c * x)
 
@@ -175,8 +175,8 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
     stats.genextreme: {
         "_loglogcdf": lambda x, c: generalized_log(-x, c),
         "_logpdf": _genextreme_logpdf,
-        "_ppf": lambda q, c: -_generalized_exp(np.log(-np.log(q)), c),
-        "_isf": lambda q, c: -_generalized_exp(np.log(-np.log1p(-q)), c),
+        "_ppf": lambda q, c: -generalized_exp(np.log(-np.log(q)), c),
+        "_isf": lambda q, c: -generalized_exp(np.log(-np.log1p(-q)), c),
     },
     stats.genpareto: {
         "_logpdf": _genpareto_logpdf,
