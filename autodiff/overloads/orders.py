@@ -21,9 +21,11 @@ _FOURIER = "fft ifft rfft irfft hfft ihfft"
 _NAMES = {
     "numpy": """cross delete gradient insert linspace median pad quantile percentile select tile
         unique""",
+    "numpy.fft": "fftshift ifftshift",
     "numpy.linalg": "cholesky",
     "scipy.cluster.hierarchy": "linkage",
-    "scipy.fft": " ".join(name + end for name in _FOURIER.split() for end in ("", "2", "n")),
+    "scipy.fft": "fftshift ifftshift "
+    + " ".join(name + end for name in _FOURIER.split() for end in ("", "2", "n")),
     "scipy.fftpack": "fft ifft rfft irfft fft2 ifft2 fftn ifftn",
     "scipy.linalg": """cholesky_banded eig eig_banded eigh eigh_tridiagonal expm_frechet hessenberg
         matrix_balance pinv polar qr rq schur""",

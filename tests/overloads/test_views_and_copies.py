@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+import scipy.fft
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.testing import assert_array_equal
 from scipy import fft, linalg, ndimage, signal, sparse, special, stats
@@ -212,3 +213,23 @@ def test_a_sparse_matrix_shares_its_entries_as_in_scipy(kind, options):
 def test_results_of_lapack_have_its_order(call):
     for a in (numbers(3, 3) + np.eye(3), (numbers(3, 3) + np.eye(3)).T):
         assert ad.grad(lambda a: (a.sum(), facts(call, a)), has_aux=True)(a)[1] == facts(call, a)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.fft.fftshift(x),
+        lambda x: np.fft.ifftshift(x, 0),
+        lambda x: scipy.fft.fftshift(x),
+        lambda x: np.polyval([1.0, 2.0, 3.0], x),
+        lambda x: np.polyval(x[0], np.ones((2, 3), order="F")),
+    ],
+)
+def test_fortran_order_is_kept(function):
+    def f(x):
+        y = function(x)
+        y.ravel()[0] = 0  # writes to a copy, unless y is in C order
+        return np.sum(y * y)
+
+    x = np.asfortranarray(np.arange(1.0, 7).reshape(2, 3))
+    assert ad.value_and_grad(f)(x)[0] == pytest.approx(f(x))

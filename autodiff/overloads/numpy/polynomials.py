@@ -115,7 +115,7 @@ def polyval(p: Any, x: Any) -> Array:
     if isinstance(x, np.poly1d):
         return NotImplemented
     p, x = as_array(p), operand(x)
-    result = np.zeros(x.shape, x.dtype)
+    result = np.zeros_like(x) if x.ndim > 1 else np.zeros(x.shape, x.dtype)  # in x's order
     for coefficient in p:
         mark_iteration()
         result = result * x + coefficient
