@@ -14,18 +14,22 @@ def elementwise(
     *formulas: Callable[..., Array] | None,
     holomorphic: bool = False,
     finite: bool = False,
+    keep: bool = False,
 ) -> None:
     """Register `name` with one formula for each input; None for an input without a gradient.
 
     A formula takes the cotangent, then whichever it needs of the inputs `x`, `y`, `z`, `w` and
     the result `out`. The tape keeps only what is named. An input may be a Python number.
     `finite` says that no slope is ever inf or NaN, and that a slope of zero is a selection.
+    `keep` saves the inputs that no formula names too, for the tape to look at.
     """
     reads = [
         [_POSITIONS[n] for n in f.__code__.co_varnames[1 : f.__code__.co_argcount]] if f else []
         for f in formulas
     ]
     steps = list(enumerate(zip(formulas, reads)))
+    if keep:
+        reads = [[*{*read, *range(len(formulas))}] for read in reads]
 
     def rule(op: ForwardOperation, grad: Array) -> list[Any]:
         values, skipped = [*op.inputs, *op.outputs], op.skip_input_indices

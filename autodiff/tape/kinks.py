@@ -46,7 +46,7 @@ class Kink(NamedTuple):
     """Numbers for the entries of the result, passed to the entries of the inputs that made them."""
 
     offset: Callable[[ForwardOperation, int], Array]
-    """What L'' multiplies in the gradient of that input."""
+    """What L'' multiplies in the gradient of that input, or None for no term."""
 
 
 def _same(op: ForwardOperation, values: Array) -> Array:
@@ -86,6 +86,29 @@ def _own(op: ForwardOperation, position: int) -> Array:
     return op.inputs[position]
 
 
+def _corners(op: ForwardOperation) -> tuple[Array, Array, Array]:
+    """For each place of `interp`: the next knot, and the slopes before and after that knot."""
+    x, xp, fp = op.inputs
+    slopes = np.concatenate([np.zeros(1), np.diff(fp) / np.diff(xp), np.zeros(1)])
+    knot = np.minimum(np.searchsorted(xp, x), len(xp) - 1)
+    return xp[knot], slopes[knot], slopes[knot + 1]
+
+
+def _is_cone(op: ForwardOperation) -> Array:
+    """Only a corner with opposite slopes can be part of a function with a second derivative."""
+    if op.skip_input_indices >= {0, 1}:
+        return False
+    knot, left, right = map(detached, _corners(op))
+    return (detached(op.inputs[0]) == knot) & (np.abs(left + right) < _NOISE * np.abs(right))
+
+
+def _from_knot(op: ForwardOperation, position: int) -> Array:
+    if position:
+        return None
+    knot, left, right = _corners(op)
+    return (knot - op.inputs[0]) * left * right
+
+
 _ABSOLUTE = Kink(lambda op: op.inputs[0] == 0, _same, _own)
 _CHOICE = Kink(
     lambda op: op.inputs[0] == op.inputs[1],
@@ -106,6 +129,7 @@ CONES = {
 KINKS = {
     **CONES,
     "copysign": _ABSOLUTE._replace(offset=lambda op, i: 0 if i else op.inputs[0]),
+    "interp": Kink(_is_cone, _same, _from_knot),
     **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], _CHOICE),
     **dict.fromkeys(["max", "min", "nanmax", "nanmin"], _EXTREME),
     **dict.fromkeys(["sort", "partition"], Kink(_has_equal, _unsorted, _from_equals)),
@@ -143,7 +167,8 @@ class Curvature:
         tips = both(tips, self._moving(op, seen, kink))
         if tips is False or not np.sum(tips):
             return
-        if len(outer) > 2:  # the term is right up to the third derivative
+        # The term is right up to the third derivative, and there is none for knots that move.
+        if len(outer) > 2 or (op.op_name == "interp" and 1 not in op.skip_input_indices):
             self._doubt(op)
         counts, pressed = (
             kink.spread(seen, indicator(entries, output)) != 0
@@ -153,9 +178,10 @@ class Curvature:
         outer = [] if node is None else self._outer_tapes(output, node)
         scale = kink.spread(seen, self._second_derivative(op, outer[0], node, tips)) if outer else 0
         for position, operand in enumerate(op.inputs):
-            if position in op.skip_input_indices:
+            offset = None if position in op.skip_input_indices else kink.offset(seen, position)
+            if offset is None:
                 continue
-            away = offset = np.where(counts, kink.offset(seen, position), 0)[()]
+            away = offset = np.where(counts, offset, 0)[()]
             if op.op_name == "cone_root":  # the tape has not kept the squares, which are 0 here
                 squares = wrap(np.zeros(operand.shape, operand.dtype)[()], operand)
                 away = np.where(counts, squares, 0)[()]

@@ -2,6 +2,7 @@
 
 In `sign(x) * F(abs(x))` or `hypot(x, y) * cos(arctan2(y, x))` the direction jumps where the
 magnitude vanishes, and the tape gives both a slope of 0. Such a point raises a doubt.
+So do two steps, as in `x * heaviside(x, 0) + x * heaviside(-x, 0)`. One alone is a plain kink.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from autodiff.tape.pullback import saved_values, with_values
 from autodiff.tape.recording import Doubt, Recording
 from gradients.operation import Array, ForwardOperation
 
-DIRECTIONS = frozenset({"sign", "copysign", "arctan2"})
+DIRECTIONS = frozenset({"sign", "copysign", "arctan2", "heaviside"})
 _KEEP_SIGN = ("multiply", "divide", "negative", "astype")
 _REASON = "This takes the sign or the angle of 0, so the slope of a product with it is lost."
 _WAY_OUT = "Write the function without splitting the value into its direction and its magnitude."
@@ -28,6 +29,8 @@ def sign_doubts(tape: Recording) -> list[Doubt]:
     """Under `jit` the tests are guards, so that a later call may raise the doubt."""
     directions = [op for op in tape.operations if op.op_name in DIRECTIONS]
     directions = [op for op in directions if op._site and op.outputs[0].dtype.kind in "fc"]
+    if sum(op.op_name == "heaviside" for op in directions) == 1:
+        directions = [op for op in directions if op.op_name != "heaviside"]
     if not directions or not sum(np.sum(_at_zero(op)) for op in directions):
         return []
     motion = Motion(tape, tape.operations)
@@ -37,6 +40,7 @@ def sign_doubts(tape: Recording) -> list[Doubt]:
 
     cones = [(op, CONES[op.op_name]) for op in tape.operations if op.op_name in CONES]
     tips = {op.outputs[0]: kink.tips(with_values(op)) for op, kink in cones}
+    steps = 0
     for op in directions:
         if not moves_at(op, _at_zero(op)):
             continue
@@ -45,6 +49,9 @@ def sign_doubts(tape: Recording) -> list[Doubt]:
         else:  # without a cone, the magnitude is a square, which shows only at second order
             is_lost = any(t.differentiates and t is not tape for t in context.recorders)
             is_lost = is_lost or any(moves_at(cone, tips[cone.outputs[0]]) for cone, _ in cones)
+        if is_lost and op.op_name == "heaviside":
+            steps += 1
+            is_lost = steps > 1
         if is_lost:
             return [Doubt([op._site], _REASON, _WAY_OUT, isolated=True)]  # type: ignore[list-item]
     return []
@@ -52,6 +59,8 @@ def sign_doubts(tape: Recording) -> list[Doubt]:
 
 def _at_zero(op: ForwardOperation) -> Array:
     x, *rest = saved_values(op.inputs)
+    if op.op_name == "heaviside":  # with a value of 1/2 at 0, the slope is the mean of both sides
+        return 0 not in op.skip_input_indices and (x == 0) & (rest[0] != 0.5)
     if op.op_name == "arctan2":
         return (x == 0) & (rest[0] == 0)
     return not op.skip_input_indices and x == 0
@@ -71,7 +80,10 @@ def _magnitudes(
             signed.add(op.outputs[0])
             if op.op_name == "multiply" and len(watched) == 2:
                 a, b = saved_values(watched)
-                yield from ((x, (a == 0) & (b == 0)) for x in watched if x not in signed)
+                for x, own, other in zip(watched, (a, b), (b, a)):
+                    if x not in signed:
+                        jumps = _at_zero(sign) if sign.op_name == "heaviside" else other == 0
+                        yield x, (own == 0) & jumps
 
 
 def _has_slope(tape: Recording, zeros: list[tuple[Node, Array]], tips: dict[Node, Array]) -> bool:

@@ -13,7 +13,7 @@ elementwise("fmod", lambda g: g, lambda g, x, y, out: -g * np.rint((x - out) / y
 elementwise("nextafter", lambda g: g, None, finite=True)
 elementwise("ldexp", lambda g, y: np.ldexp(g, y), None, finite=True)
 elementwise("copysign", lambda g, x, out: g * (np.sign(x) * np.sign(out)), None)
-elementwise("heaviside", None, lambda g, x: np.where(x == 0, g, 0), finite=True)
+elementwise("heaviside", None, lambda g, x: np.where(x == 0, g, 0), finite=True, keep=True)
 
 
 @register("modf", unused_inputs=ALL, unused_outputs=ALL)

@@ -50,7 +50,15 @@ def slogdet_grad(op: ForwardOperation, by_sign: Array, by_log: Array) -> tuple[A
         by_log = by_phase if by_log is None else by_log + by_phase
     if by_log is None:
         return (None,)
-    return (by_log[..., None, None] * adjoint(inv(a)),)
+    try:
+        inverse = inv(a)
+    except np.linalg.LinAlgError:
+        raise refusal(
+            "This matrix is singular, so the logarithm of its determinant has no derivative.",
+            "Add a small multiple of the identity to it, or use np.linalg.det.",
+            sites=op._site and [op._site],
+        ) from None
+    return (by_log[..., None, None] * adjoint(inverse),)
 
 
 @primitive("solve_triangular")

@@ -94,3 +94,48 @@ def test_a_smooth_composition_is_right_or_nan_or_refused():
                     wrong.append(f"{text}, order {order}, mode {mode}: {found}, not {expected}")
     assert not wrong, f"{len(wrong)} of {asked}\n" + "\n".join(sorted(wrong, key=len)[:40])
     assert right > 0.8 * asked
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ad.jit], ids=["eager", "compiled"])
+def test_curvature_at_a_symmetric_corner_of_an_interpolant(transform):
+    hessian = transform(ad.hessian(lambda x: np.sum(np.interp(x, [-1, 0, 2], [3, 0, 6]) ** 2)))
+    for x in ([0.5, 0.2], [0.0, 0.5], [0.0, 0.0], [-0.5, 0.0], [0.0, 0.5]):
+        np.testing.assert_allclose(hessian(np.array(x)), 18 * np.eye(2))
+
+
+def test_a_symmetric_corner_whose_height_is_watched():
+    f = lambda p: np.interp(p[0], [-1, 0, 1], p[1] * np.array([1, 0, 1])) ** 2
+    np.testing.assert_allclose(ad.hessian(f)(np.array([0.0, 2.0])), [[8, 0], [0, 0]])
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ad.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("at_zero", [0, 0.5, 1])
+def test_two_steps_that_make_a_line(at_zero, transform):
+    f = lambda x: x * np.heaviside(x, at_zero) + x * np.heaviside(-x, at_zero)
+    slope = transform(ad.grad(f))
+    assert [slope(np.float64(x)) for x in (1, 2, -1, 0)] == pytest.approx([1, 1, 1, 1])
+
+
+def test_steps_that_make_a_kink_keep_their_slope():
+    ramp = lambda x: x * np.heaviside(x, 0)
+    x = ad.Variable(np.array([-1.0, 0.0, 1.0]))
+    with ad.GradientTape() as tape:
+        y = np.sum(ramp(ramp(x)))
+    np.testing.assert_array_equal(tape.gradient(y, x), [0, 0, 1])
+    slope = ad.grad(lambda x: np.sum(ramp(x) + ramp(2 * x)))(np.array([-1.0, 0.0, 1.0]))
+    assert slope[0] == 0 and 0 <= slope[1] <= 3 and slope[2] == pytest.approx(3)
+
+
+def test_the_log_determinant_of_a_singular_matrix_is_refused():
+    slope = ad.grad(lambda a: np.linalg.slogdet(a)[1])
+    compiled = ad.jit(slope)
+    for _ in range(3):
+        np.testing.assert_allclose(compiled(np.eye(2)), np.eye(2))
+    for function in (slope, compiled):
+        with pytest.raises(ad.AutodiffError, match="singular"):
+            function(np.ones((2, 2)))
+
+
+def test_a_symmetric_corner_that_moves():
+    f = lambda shift: np.interp(0.0, np.arange(-1, 2) + shift, [1, 0, 1]) ** 2
+    assert ad.hessian(f)(0.0) == pytest.approx(2)
