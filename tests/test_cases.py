@@ -25,6 +25,7 @@ from autodiff.tape.recording import Recording
 from autodiff.testing import check_gradients
 from gradients.errors import ENGINE, author_of
 from tests.cases import all_cases
+from tests.releases import SCIPY
 
 CASES = all_cases()
 each_case = pytest.mark.parametrize("case", CASES, ids=repr)
@@ -173,8 +174,11 @@ WITHOUT_A_GRADIENT = {
     "solver.unknown_slope",
     "inspection._spelling",
     "inspection.hash_of",
+    "memory.tobytes",
     "preconditioners.spilu",
 }
+# Rules of private functions that older releases of SciPy lack.
+TOO_NEW = {"_log1mexp", "normal_orthant"} if SCIPY < (1, 17) else set()
 RECORD, RULES = Recording.record.__code__, gradients.__path__[0]
 
 
@@ -212,4 +216,5 @@ def test_every_rule_and_overload_is_exercised_by_a_case():
     for code in overloads:
         if id(code) not in ran:
             idle.add(f"{Path(code.co_filename).stem}.{code.co_qualname}")
-    assert idle <= WITHOUT_A_GRADIENT, f"No case exercises {sorted(idle - WITHOUT_A_GRADIENT)}"
+    idle -= WITHOUT_A_GRADIENT | TOO_NEW
+    assert not idle, f"No case exercises {sorted(idle)}"

@@ -5,6 +5,7 @@ import itertools
 from types import SimpleNamespace
 
 import numpy as np
+from numpy.linalg import _umath_linalg
 from scipy import sparse, spatial, stats
 from scipy.special import _ufuncs
 
@@ -48,6 +49,12 @@ def weighted_distances(x):
 
 
 CASES = [
+    Case(
+        "the ufunc behind solve",
+        lambda a, b: _umath_linalg.solve1(a + 4 * np.eye(3), b),
+        real(3, 3),
+        real(3),
+    ),
     Case("contextlib.contextmanager", through_a_context, real()),
     Case("setattr and id", through_an_attribute, real(2), compiles=False),
     Case("itertools.starmap", lambda x: list(itertools.starmap(np.hypot, x)), positive(2, 2)),

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import pickle
 import sys
 import threading
 import time
@@ -216,11 +217,11 @@ def test_an_error_arrives_with_the_users_line(client):
 
 def test_a_refusal_arrives_with_the_users_line(client):
     def leaky(w, x):
-        return len(w.tobytes()) * x.sum()
+        return len(pickle.dumps(w)) * x.sum()
 
     with (
         ad.parallel.value_and_grad(leaky, Y, client) as step,
-        pytest.raises(ad.AutodiffError, match=r"in leaky:  return len\(w.tobytes"),
+        pytest.raises(ad.AutodiffError, match=r"in leaky:  return len\(pickle"),
     ):
         step(np.ones(2))
 

@@ -32,7 +32,8 @@ _PURE_MODULES = frozenset(
     _collections copy copyreg dataclasses typing numbers abc _abc enum re contextlib string inspect
     types textwrap fractions decimal statistics bisect _bisect heapq _heapq weakref _weakref json
     struct _struct hashlib _hashlib zlib array pprint reprlib keyword unicodedata posixpath
-    contextvars _contextvars warnings _warnings importlib random _random""".split()  # noqa: SIM905
+    contextvars _contextvars warnings _warnings _py_warnings importlib random
+    _random""".split()  # noqa: SIM905
 )
 _EXCEPTIONS = frozenset(
     map(id, (print, input, exec, eval, globals, breakpoint, warnings.warn, warnings.warn_explicit))
