@@ -53,14 +53,14 @@ def expit_slope(x: Array, value: Array) -> Array:
 
 
 def _tanh_grad(g: Array, x: Array, out: Array) -> Array:
-    if type(x) in _PLAIN and out.size <= _FEW and out.dtype.kind == "f":
+    if type(x) in _PLAIN and x.size <= _FEW and x.dtype.kind == "f":
         cosh = np.cosh(x)
         return g / cosh / cosh
     return g * tanh_slope(x, out)
 
 
 def _expit_grad(g: Array, x: Array, out: Array) -> Array:
-    if type(x) in _PLAIN and out.size <= _FEW:
+    if type(x) in _PLAIN and x.size <= _FEW:
         half = np.cosh(x) + 1.0
         return g / (half + half)
     return g * expit_slope(x, out)

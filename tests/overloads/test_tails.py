@@ -99,3 +99,8 @@ def test_compiled_rules_divide_python_floats_by_zero(function, slope):
     """Compiled code evaluates each form of a rule at each point."""
     compiled = ad.jit(ad.grad(function))
     assert_allclose([compiled(0.0), compiled(0.0)], slope)
+
+
+def test_math_tanh_of_an_entry_in_its_tail():
+    gradient = ad.grad(lambda x: math.tanh(x[0]))(np.array([21.0]))
+    assert_allclose(gradient, 4 * np.exp(-42.0))
