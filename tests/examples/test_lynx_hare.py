@@ -22,6 +22,7 @@ def finite_difference_errors(params):
 
 
 @pytest.mark.filterwarnings("error")  # such as the one for a function that is not compiled
+@pytest.mark.slow
 def test_the_demo_finds_the_reference_fit(capsys):
     example["main"]()
     printed = capsys.readouterr().out

@@ -17,6 +17,7 @@ def collected(suite):
 
 
 @pytest.mark.parametrize("name", ["itertoolz", "dicttoolz", "functoolz", "recipes"])
+@pytest.mark.slow
 def test_toolz_passes_its_own_tests(name):
     suite = pytest.importorskip(f"toolz.tests.test_{name}")
     module, rewritten = sys.modules[f"toolz.{name}"], set()
