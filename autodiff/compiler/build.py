@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 
-from autodiff.compiler.ir import Callback, Memory, Routine, refs_of
+from autodiff.compiler.ir.outline import bind, outline
+from autodiff.compiler.ir.steps import Callback, Memory, Routine, refs_of
 from autodiff.compiler.kernels import llvm
 from autodiff.compiler.kernels.graph import Graph
 from autodiff.compiler.kernels.loops import LoopKernel, vector_width
 from autodiff.compiler.lowering import lower, may_be_dropped
 from autodiff.compiler.passes.chunks import split, work_of
+from autodiff.compiler.passes.copy_in_out import copy_in_and_out
 from autodiff.compiler.passes.fusion import LARGEST_KERNEL, Fused, Kernel, fuse
 from autodiff.compiler.passes.in_place import overwritten
 from autodiff.compiler.passes.simplify import simplify
+from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
 from autodiff.compiler.runtime.executable import Executable
-from autodiff.compiler.runtime.table import Call, lay_out
-from autodiff.compiler.tracing.call import RecordedCall
-from autodiff.compiler.tracing.outline import bind, outline
-from autodiff.compiler.tracing.staging import stage
+from autodiff.compiler.runtime.table import Launch, lay_out
 
 _MOST_FUSED = 20_000
 """Distinct operations. Past this, each gets a small kernel that its equals share."""
@@ -29,7 +29,7 @@ _PLUMBING = ("copy", "cast")  # left out of a kernel's name
 def compile_call(call: RecordedCall) -> Executable:
     """The table's arrays are the inputs, the caller's own for each written input, the outputs."""
     trace = call.trace
-    inputs, outputs = stage(trace, call.inputs, call.written, call.outputs)
+    inputs, outputs = copy_in_and_out(trace, call.inputs, call.written, call.outputs)
     groups = outline(trace, {*outputs, *[inputs[i] for i in call.written]}, may_be_dropped)
     limit = LARGEST_KERNEL if sum(len(group.needed) for group in groups) <= _MOST_FUSED else 0
     programs = {}
@@ -46,7 +46,7 @@ def compile_call(call: RecordedCall) -> Executable:
     )
 
 
-def _calls(kernels: list[Kernel]) -> list[Call]:
+def _calls(kernels: list[Kernel]) -> list[Launch]:
     users: dict[Memory, list[Kernel]] = defaultdict(list)
     for kernel in kernels:
         memories = kernel.accesses if type(kernel) is Fused else [r.memory for r in refs_of(kernel)]  # type: ignore[arg-type]
@@ -61,7 +61,7 @@ def _calls(kernels: list[Kernel]) -> list[Call]:
             assert isinstance(kernel, Routine | Callback)
             pointers = [ref[:3] for ref in refs_of(kernel)]
             work = _CALL_WORK + int(max([ref.size for ref in refs_of(kernel)], default=0) ** 1.5)
-            call = Call("", None, pointers, [kernel.site], work)
+            call = Launch("", None, pointers, [kernel.site], work)
             if isinstance(kernel, Routine):
                 call.name, call.code, call.chunks = kernel.name, kernel.code, kernel.chunks
             else:
@@ -73,7 +73,7 @@ def _calls(kernels: list[Kernel]) -> list[Call]:
     return calls
 
 
-def _fused_call(kernel: Fused, private: set[Memory]) -> list[Call]:
+def _fused_call(kernel: Fused, private: set[Memory]) -> list[Launch]:
     graph = Graph(kernel, private)
     if not graph.live:
         return []
@@ -86,4 +86,4 @@ def _fused_call(kernel: Fused, private: set[Memory]) -> list[Call]:
     name = f"{', '.join(ops or ['copy'])} over {' x '.join(map(str, graph.domain)) or 'scalars'}"
     sites = list(dict.fromkeys(loop.site for loop in loops))
     work = _CALL_WORK + work_of(kernel)
-    return [Call(name, written.code, written.pointers, sites, work, kernel.chunks)]
+    return [Launch(name, written.code, written.pointers, sites, work, kernel.chunks)]

@@ -63,8 +63,8 @@ class Jitted(Transformed):
         self.history: deque[str] = deque(maxlen=_KEPT)  # why it was recorded again
         self.eager_reason: str | None = None
         self._recordings = self._failures = self._hits = self._eager_calls_left = 0
-        self._numbers: dict[Any, Any] = {}  # those that the recordings read
-        self._warned = self._selections = False
+        self._scalars: dict[Any, Any] = {}  # those that the recordings read
+        self._warned = self._masked_shapes = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if open_recorders or monitoring or placing:
@@ -84,7 +84,7 @@ class Jitted(Transformed):
 
     def _record_or_run(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
         if miss is not None:
-            self._selections |= miss.length
+            self._masked_shapes |= miss.length
             if self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER:
                 reason = f"it was recorded {self._recordings} times, and again {miss.reason}"
                 self._warn(reason, miss.site)
@@ -103,15 +103,15 @@ class Jitted(Transformed):
 
     def _record(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
         # The compiler loads LLVM, which nobody else needs.
+        from autodiff.compiler.recording import record_call
         from autodiff.compiler.replay import Replay
-        from autodiff.compiler.tracing.call import record_call
 
-        call = record_call(self._function, args, kwargs, self._numbers, self._selections)
+        call = record_call(self._function, args, kwargs, self._scalars, self._masked_shapes)
         if call.effect is not None:
             self._fail(*call.effect, may_settle=call.may_settle)
             return call.result
         context.scope.exact = False  # the replay may keep Tensors
-        self._numbers = self._numbers | call.numbers
+        self._scalars = self._scalars | call.scalars
         replay = unfollowed(Replay, call)
         result = unfollowed(replay.repeat, call)
         if type(result) is Miss:

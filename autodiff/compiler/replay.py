@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.build import compile_call
+from autodiff.compiler.ir.trace import Layout
 from autodiff.compiler.miss import Miss
-from autodiff.compiler.runtime.table import Call
-from autodiff.compiler.tracing.call import RecordedCall
-from autodiff.compiler.tracing.results import Constant, Results
-from autodiff.compiler.tracing.trace import Layout
+from autodiff.compiler.recording import RecordedCall
+from autodiff.compiler.results import FixedLeaf, Results
+from autodiff.compiler.runtime.table import Launch
 from autodiff.compiler.verification import agrees
 
 
@@ -63,7 +63,7 @@ class Replay:
         return (*outputs, *written) if failed is None else _miss(failed)
 
 
-def _miss(failed: Call) -> Miss:
+def _miss(failed: Launch) -> Miss:
     return Miss(site=failed.sites[0], length=failed.name in ("nonzero", "flatnonzero"))
 
 
@@ -75,7 +75,7 @@ def _result_functions(results: Results) -> tuple[Callable[[], Any], Callable[[An
         names[f"make{i}"] = _maker(layout)
         makers.append(f"make{i}(), ")
     for i, leaf in enumerate(results.leaves):
-        if isinstance(leaf, Constant):
+        if isinstance(leaf, FixedLeaf):
             names[f"leaf{i}"] = leaf.value
             leaves.append(f"leaf{i}")
             continue

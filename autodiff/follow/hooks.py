@@ -178,7 +178,7 @@ def caught() -> None:
 
 def compared(value: Any) -> Any:
     if type(value) not in ATOMS and context.tracer is not None:
-        context.tracer.captures.pin(value)
+        context.tracer.captures.specialise(value)
     return value
 
 

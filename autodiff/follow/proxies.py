@@ -33,7 +33,7 @@ class Attributes:
         see = _get(self, "see")
         owner = see(_get(self, "owner"))
         if context.tracer is not None:
-            if (number := context.tracer.captures.number(owner, name)) is not None:
+            if (number := context.tracer.captures.lifted_scalar(owner, name)) is not None:
                 return number
             context.tracer.captures.attribute(owner, name)
         follower = context.follower
@@ -69,7 +69,7 @@ class Items:
             item = owner[replace_tensors(index, lend) if holds == Holds.CONSTANT else index]
             return self.see(item) if owner.dtype.hasobject else item
         if context.tracer is not None:
-            context.tracer.captures.pin(index)
+            context.tracer.captures.specialise(index)
             if issubclass(type(owner), defaultdict) and not dict.__contains__(owner, index):
                 context.tracer.captures.missing(owner)
         item = self.see(self._special("__getitem__", operator.getitem, owner, index))

@@ -240,16 +240,16 @@ class _Walk:
         recording, cotangents, wanted = self.recording, self.cotangents, self.wanted
         pending, owned, rules = cotangents.of, cotangents.owned, recording.rules
         tracer = context.tracer
-        short_ways = None if tracer is None or monitoring or placing else tracer.short_ways
+        fast_paths = None if tracer is None or monitoring or placing else tracer.fast_paths
         for op in chain.from_iterable(self._stretches()):
             rule = rules.get(op.op_name)
             if rule is None or len(op.outputs) > 1 or (node := op.outputs[0]) in wanted:
                 self._step(op)
             elif not cotangents.plain:
                 if (
-                    short_ways is None
+                    fast_paths is None
                     or op.op_name in KINKS
-                    or not short_ways.pull_back(rule, op, cotangents)
+                    or not fast_paths.pull_back(rule, op, cotangents)
                 ):
                     self._step(op)
             elif (grad := pending.pop(node, None)) is not None:

@@ -31,9 +31,9 @@ class Cotangents:
         self.of: dict[Node, Array] = {}
         # Nodes whose cotangent is an array that nobody else refers to.
         self.owned: set[Node] = set()
-        self.selections = context.tracer and context.tracer.selections
+        self.masked_shapes = context.tracer and context.tracer.masked_shapes
         # Whether a part of a view's cotangent may go straight to the array that it views.
-        self.through_views = through_views and self.selections is None
+        self.through_views = through_views and self.masked_shapes is None
 
     def owns(self, node: Node) -> bool:
         """Whether the cotangent of `node` may be edited in place."""
@@ -43,8 +43,8 @@ class Cotangents:
         """Add a cotangent that has the node's shape and dtype."""
         if type(grad) is Tensor:
             self.plain = False
-        if self.selections is not None:
-            grad = self.selections.like(node, grad)
+        if self.masked_shapes is not None:
+            grad = self.masked_shapes.like(node, grad)
         if node not in self.of:
             self.of[node] = grad
         elif self.plain and (node in self.owned or (grad.size > LARGE and self.owns(node))):
@@ -113,8 +113,8 @@ class Cotangents:
         buffer, order = self.of.get(node), window and window.order
         if buffer is None:
             buffer = zeros_in_order(node.shape, node.dtype, order)
-            if self.selections is not None:
-                buffer = self.selections.like(node, buffer)
+            if self.masked_shapes is not None:
+                buffer = self.masked_shapes.like(node, buffer)
         elif not editable or (window and not has_order(data_of(buffer), order)):
             buffer = copy(buffer, order=order)
         if (

@@ -207,9 +207,9 @@ def _as_view(view: Any, source: Any) -> Tensor:
 
 def _traced(primitive: Primitive, operands: Any, attrs: Mapping[str, Any] = NO_ATTRS) -> Any:
     """The result by the compiler's own short way, if it is tracing and has one."""
-    if monitoring or placing or context.tracer is None or context.tracer.short_ways is None:
+    if monitoring or placing or context.tracer is None or context.tracer.fast_paths is None:
         return None
-    return context.tracer.short_ways.apply(primitive, operands, attrs)
+    return context.tracer.fast_paths.apply(primitive, operands, attrs)
 
 
 def _lone_tape(value: Any, name: str) -> Any:

@@ -314,13 +314,13 @@ def kind_of(value: Any) -> type:
 def _pin_length(tensor: Tensor) -> None:
     # The rules of the backward pass, which is not followed, read shapes only to match them.
     if context.tracer in selecting and context.follower is not None:
-        context.tracer.selections.pin(node_of(tensor))
+        context.tracer.masked_shapes.specialise(node_of(tensor))
 
 
 def count_along(value: Any, axes: Sequence[int]) -> Any:
     """The product of these lengths. Unlike a look at the shape, it leaves a selection free."""
     if isinstance(value, Tensor) and context.tracer in selecting:
-        length = context.tracer.selections.length(node_of(value), axes)
+        length = context.tracer.masked_shapes.length(node_of(value), axes)
         if length is not None:
             return length
     data = value._plain if isinstance(value, Tensor) else value

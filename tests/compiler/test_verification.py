@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.compiler.lowering.program import LOWERINGS
+from autodiff.compiler.lowering.builder import LOWERINGS
 from tests.compiler.tools import assert_same, compiled
 
 X = np.array([0.5, -1.0, 2.0])

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.ir import Ref
+from autodiff.compiler.ir.steps import Ref
 from autodiff.compiler.kernels.writer import Writer, literal, type_of
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}

@@ -12,8 +12,8 @@ from math import factorial, log, pi, sqrt
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from autodiff.compiler.expressions import Expression
-from autodiff.compiler.ir import DOUBLE
+from autodiff.compiler.ir.expressions import Expression
+from autodiff.compiler.ir.steps import DOUBLE
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from autodiff.compiler.ir import Ref
+from autodiff.compiler.ir.steps import Ref
 from autodiff.compiler.kernels import llvm
-from autodiff.compiler.kernels.instructions import Instructions, Value
+from autodiff.compiler.kernels.instructions import Instructions, Register
 from autodiff.compiler.kernels.writer import Writer, type_of
 
 
@@ -69,7 +69,7 @@ def _tile(
             entry = out.load(type_of(dtype), out.shifted(column, r * a.strides[-2]))
             factor = out.splat(entry, dtype, lanes)
             for vector, total in zip(vectors, totals[r]):
-                terms = [Value(text, dtype) for text in (factor, vector, out.load(kind, total))]
+                terms = [Register(text, dtype) for text in (factor, vector, out.load(kind, total))]
                 out.store(kind, ops.apply("fma", dtype, *terms).text, total)
     for r in range(height):
         for (start, _), total in zip(pieces, totals[r]):

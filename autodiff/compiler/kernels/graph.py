@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.expressions import Expression
-from autodiff.compiler.ir import Constant, Loop, Memory
+from autodiff.compiler.ir.expressions import Expression
+from autodiff.compiler.ir.rows import Access, Rows, collapsed
+from autodiff.compiler.ir.steps import Constant, Loop, Memory
 from autodiff.compiler.kernels.functions import OUR_OWN
 from autodiff.compiler.passes.fusion import Fused
-from autodiff.compiler.passes.rows import Access, Rows, collapsed
 
 
 class Address(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.ir import BOOL, DOUBLE, INDEX
+from autodiff.compiler.ir.steps import BOOL, DOUBLE, INDEX
 from autodiff.compiler.kernels.writer import Writer, literal, type_of
 
 # For floats, signed integers, and unsigned integers or booleans.
@@ -32,7 +32,7 @@ _INTRINSICS = {"absolute": "fabs", "fma": "fmuladd"} | {
 }
 
 
-class Value(NamedTuple):
+class Register(NamedTuple):
     text: str
     dtype: np.dtype
 
@@ -44,16 +44,16 @@ class Instructions:
     def type(self, dtype: np.dtype) -> str:
         return type_of(dtype, self.width)
 
-    def typed(self, value: Value) -> str:
+    def typed(self, value: Register) -> str:
         return f"{self.type(value.dtype)} {value.text}"
 
-    def constant(self, number: object, dtype: np.dtype) -> Value:
-        return Value(literal(number, dtype, self.width), dtype)
+    def constant(self, number: object, dtype: np.dtype) -> Register:
+        return Register(literal(number, dtype, self.width), dtype)
 
-    def apply(self, op: str, dtype: np.dtype, *operands: Value) -> Value:
-        return Value(self._apply(op, dtype, *operands), dtype)
+    def apply(self, op: str, dtype: np.dtype, *operands: Register) -> Register:
+        return Register(self._apply(op, dtype, *operands), dtype)
 
-    def _apply(self, op: str, dtype: np.dtype, x: Value, *rest: Value) -> str:
+    def _apply(self, op: str, dtype: np.dtype, x: Register, *rest: Register) -> str:
         let, kind = self.out.let, x.dtype.kind
         if op in _PLAIN:
             return let(f"{_PLAIN[op][min('fiub'.index(kind), 2)]} {self.typed(x)}, {rest[0].text}")
@@ -83,7 +83,7 @@ class Instructions:
             return self._rarely(op.removeprefix("rarely "), x, *rest)
         return self._from_libm(op, x, *rest)
 
-    def _extreme(self, op: str, x: Value, y: Value) -> str:
+    def _extreme(self, op: str, x: Register, y: Register) -> str:
         """NaN wins, as in NumPy."""
         wins = self.apply("less", BOOL, *((y, x) if op == "maximum" else (x, y)))
         best = self.apply("select", x.dtype, wins, x, y)
@@ -91,7 +91,7 @@ class Instructions:
             return best.text
         return self._apply("select", x.dtype, self.apply("not_equal", BOOL, x, x), x, best)
 
-    def _cast(self, x: Value, dtype: np.dtype) -> str:
+    def _cast(self, x: Register, dtype: np.dtype) -> str:
         source = x.dtype
         if dtype == BOOL:
             return self._apply("not_equal", BOOL, x, self.constant(0, source))
@@ -111,25 +111,25 @@ class Instructions:
             return x.text
         return self.out.let(f"{op} {self.typed(x)} to {self.type(dtype)}")
 
-    def _truncated(self, x: Value, dtype: np.dtype) -> Value:
+    def _truncated(self, x: Register, dtype: np.dtype) -> Register:
         """As 64 bits. Out of range, LLVM leaves the result undefined; we give what NumPy does.
 
         That is what the processor does for 32 or 64 bits: x86 gives the lowest signed integer,
         and AArch64 saturates.
         """
 
-        def choose(condition: Value, number: int, otherwise: Value) -> Value:
+        def choose(condition: Register, number: int, otherwise: Register) -> Register:
             bits = self.constant(number - 2**64 * (number >= 2**63), INDEX)
             return self.apply("select", INDEX, condition, bits, otherwise)
 
-        def at_least(bound: float) -> Value:
+        def at_least(bound: float) -> Register:
             return self.apply("less_equal", BOOL, self.constant(bound, x.dtype), x)
 
         signed = x
         if dtype == np.uint64:  # the upper half of its range has the bits of the negative integers
             lowered = self.apply("subtract", x.dtype, x, self.constant(2.0**64, x.dtype))
             signed = self.apply("select", x.dtype, at_least(2.0**63), lowered, x)
-        whole = Value(self.out.let(f"fptosi {self.typed(signed)} to {self.type(INDEX)}"), INDEX)
+        whole = Register(self.out.let(f"fptosi {self.typed(signed)} to {self.type(INDEX)}"), INDEX)
         if SATURATES:
             limits = np.iinfo(f"{dtype.kind}{max(dtype.itemsize, 4)}")
             below = self.apply("less", BOOL, x, self.constant(float(limits.min), x.dtype))
@@ -140,14 +140,14 @@ class Instructions:
         fits = self.apply("less", BOOL, size, self.constant(-float(lowest), x.dtype))
         return self.apply("select", INDEX, fits, whole, self.constant(lowest, INDEX))
 
-    def _from_libm(self, name: str, *operands: Value) -> str:
+    def _from_libm(self, name: str, *operands: Register) -> str:
         columns = [self.lanes(self.apply("cast", DOUBLE, x)) for x in operands]
         results = [
             self.out.call("double", name, *[f"double {x}" for x in row]) for row in zip(*columns)
         ]
         return self._cast(self.vector(results, DOUBLE), operands[0].dtype)
 
-    def _rarely(self, name: str, usual: Value, needed: Value, x: Value) -> str:
+    def _rarely(self, name: str, usual: Register, needed: Register, x: Register) -> str:
         """`usual`, but the C library's result in the lanes where it is `needed`."""
         out, kind = self.out, self.type(x.dtype)
         result = out.variable(kind, usual.text)
@@ -156,41 +156,44 @@ class Instructions:
             one = Instructions(out, 1)
             with out.loop(self.width) as lane:
                 source, target = (out.stepped(slot, lane, x.dtype.itemsize) for slot in slots)
-                entry = Value(out.load(type_of(x.dtype), source), x.dtype)
+                entry = Register(out.load(type_of(x.dtype), source), x.dtype)
                 out.store(type_of(x.dtype), one._from_libm(name, entry), target)
-            exact = Value(out.load(kind, slots[1]), x.dtype)
+            exact = Register(out.load(kind, slots[1]), x.dtype)
             out.store(kind, self._apply("select", x.dtype, needed, exact, usual), result)
         return out.load(kind, result)
 
-    def any(self, flags: Value) -> str:
+    def any(self, flags: Register) -> str:
         if self.width == 1:
             return flags.text
         return self.out.call("i1", f"llvm.vector.reduce.or.v{self.width}i1", self.typed(flags))
 
-    def lanes(self, x: Value) -> list[str]:
+    def lanes(self, x: Register) -> list[str]:
         if self.width == 1:
             return [x.text]
         return [self.out.let(f"extractelement {self.typed(x)}, i32 {i}") for i in range(self.width)]
 
-    def vector(self, lanes: Sequence[str], dtype: np.dtype) -> Value:
+    def vector(self, lanes: Sequence[str], dtype: np.dtype) -> Register:
         if self.width == 1:
-            return Value(lanes[0], dtype)
+            return Register(lanes[0], dtype)
         text = "poison"
         for i, lane in enumerate(lanes):
             text = self.out.let(
                 f"insertelement {self.type(dtype)} {text}, {type_of(dtype)} {lane}, i32 {i}"
             )
-        return Value(text, dtype)
+        return Register(text, dtype)
 
-    def across(self, op: str, x: Value) -> Value:
+    def across(self, op: str, x: Register) -> Register:
         """The lanes of `x` combined into one scalar, in a fixed order."""
         if self.width % 2 or self.width == 2:
             one = Instructions(self.out, 1)
-            combine: Callable[[Value, Value], Value] = lambda a, b: one.apply(op, x.dtype, a, b)
-            return reduce(combine, [Value(lane, x.dtype) for lane in self.lanes(x)])
+            combine: Callable[[Register, Register], Register] = lambda a, b: one.apply(
+                op, x.dtype, a, b
+            )
+            return reduce(combine, [Register(lane, x.dtype) for lane in self.lanes(x)])
         half = Instructions(self.out, self.width // 2)
         spans = range(half.width), range(half.width, self.width)
         halves = [
-            Value(self.out.shuffle(self.type(x.dtype), x.text, "poison", s), x.dtype) for s in spans
+            Register(self.out.shuffle(self.type(x.dtype), x.text, "poison", s), x.dtype)
+            for s in spans
         ]
         return half.across(op, half.apply(op, x.dtype, *halves))

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from autodiff.compiler.ir import BOOL, Memory, neutral
+from autodiff.compiler.ir.steps import BOOL, Memory, neutral
 from autodiff.compiler.kernels.graph import Address, Graph, Scalar
-from autodiff.compiler.kernels.instructions import Instructions, Value
+from autodiff.compiler.kernels.instructions import Instructions, Register
 from autodiff.compiler.kernels.writer import Writer, type_of
 
 Pointer = tuple[Memory, int, int]
@@ -111,7 +111,7 @@ class LoopKernel:
             start += width
         return pieces
 
-    def _hoist(self) -> tuple[dict[int, Value], list[int]]:
+    def _hoist(self) -> tuple[dict[int, Register], list[int]]:
         """Compute what is the same in every turn of the innermost loop. Also returns the rest."""
         graph, steady = self.graph, set[int]()
         for position in graph.live:
@@ -127,7 +127,7 @@ class LoopKernel:
         return once.values, [position for position in graph.live if position not in steady]
 
     def _innermost(
-        self, length: int, width: int, chunks: int, steady: dict[int, Value], varying: list[int]
+        self, length: int, width: int, chunks: int, steady: dict[int, Register], varying: list[int]
     ) -> None:
         out, whole = self.out, length - length % width
         if whole:
@@ -162,19 +162,19 @@ class _Row:
         self.kernel, self.out, self.scalars = kernel, kernel.out, kernel.graph.scalars
         self.width, self.index = width, index
         self.ops, self.one = Instructions(self.out, width), Instructions(self.out, 1)
-        self.values: dict[int, Value] = {}
+        self.values: dict[int, Register] = {}
         self._totals: dict[int, str] = {}
         self._heres: dict[tuple[str, int], str] = {}
         self._lanes: dict[int, list[str]] = {}
 
-    def widen(self, steady: dict[int, Value], positions: list[int]) -> None:
+    def widen(self, steady: dict[int, Register], positions: list[int]) -> None:
         for operand in (x for position in positions for x in self.scalars[position].operands):
             if operand in steady and operand not in self.values:
                 (text, dtype), source = steady[operand], self.scalars[operand]
                 if source.op == "constant":
                     self.values[operand] = self.ops.constant(source.detail.value, dtype)
                 else:
-                    self.values[operand] = Value(self.out.splat(text, dtype, self.width), dtype)
+                    self.values[operand] = Register(self.out.splat(text, dtype, self.width), dtype)
 
     def start_totals(self, stays: Callable[[Scalar], bool]) -> None:
         """Before a loop: keep in registers the reductions whose target `stays` where it is."""
@@ -188,7 +188,7 @@ class _Row:
         for position, total in self._totals.items():
             scalar = self.scalars[position]
             value = self.out.load(self.ops.type(scalar.dtype), total)
-            self._store(scalar, Value(value, scalar.dtype))
+            self._store(scalar, Register(value, scalar.dtype))
 
     def run(self, positions: list[int]) -> None:
         out, ops = self.out, self.ops
@@ -205,7 +205,7 @@ class _Row:
                 out.store("i1", out.let(f"or i1 {before}, {bad}"), self.kernel._failed)
             elif position in self._totals:
                 kind, total = ops.type(dtype), self._totals[position]
-                so_far = Value(out.load(kind, total), dtype)
+                so_far = Register(out.load(kind, total), dtype)
                 out.store(kind, ops.apply(op.split()[0], dtype, operands[0], so_far).text, total)
             elif type(detail) is Address:
                 self._store(scalar, operands[0])
@@ -232,13 +232,13 @@ class _Row:
         whole = self.width == 1 or scalar.detail.strides[-1] == scalar.dtype.itemsize
         return whole and not _is_indexed(scalar)
 
-    def _load(self, scalar: Scalar) -> Value:
+    def _load(self, scalar: Scalar) -> Register:
         if self._is_contiguous(scalar):
             return self._read(self.ops, scalar.dtype, self._pointer(scalar.detail))
         lanes = [self._read(self.one, scalar.dtype, p).text for p in self._lane_pointers(scalar)]
         return self.ops.vector(lanes, scalar.dtype)
 
-    def _store(self, scalar: Scalar, value: Value) -> None:
+    def _store(self, scalar: Scalar, value: Register) -> None:
         if _is_total(scalar) and not scalar.detail.strides[-1]:
             total = self.ops.across(scalar.op.split()[0], value)
             self._write(self.one, scalar.op, total, self._pointer(scalar.detail))
@@ -246,13 +246,17 @@ class _Row:
             self._write(self.ops, scalar.op, value, self._pointer(scalar.detail))
         else:
             for lane, pointer in zip(self.ops.lanes(value), self._lane_pointers(scalar)):
-                self._write(self.one, scalar.op, Value(lane, value.dtype), pointer)
+                self._write(self.one, scalar.op, Register(lane, value.dtype), pointer)
 
-    def _read(self, ops: Instructions, dtype: np.dtype, pointer: str) -> Value:
+    def _read(self, ops: Instructions, dtype: np.dtype, pointer: str) -> Register:
         text = self.out.load(type_of(dtype, ops.width, stored=True), pointer)
-        return ops.apply("cast", BOOL, Value(text, _BYTE)) if dtype == BOOL else Value(text, dtype)
+        return (
+            ops.apply("cast", BOOL, Register(text, _BYTE))
+            if dtype == BOOL
+            else Register(text, dtype)
+        )
 
-    def _write(self, ops: Instructions, op: str, value: Value, pointer: str) -> None:
+    def _write(self, ops: Instructions, op: str, value: Register, pointer: str) -> None:
         if op != "store":
             value = ops.apply(
                 op.split()[0], value.dtype, value, self._read(ops, value.dtype, pointer)

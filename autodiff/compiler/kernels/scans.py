@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from autodiff.compiler.ir import Ref
+from autodiff.compiler.ir.steps import Ref
 from autodiff.compiler.kernels.writer import Writer, literal, type_of
 
 

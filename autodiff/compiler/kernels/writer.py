@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.ir import Ref
+from autodiff.compiler.ir.steps import Ref
 
 ENTRY = "@entry"
 _WIDE = '"prefer-vector-width"="512" "min-legal-vector-width"="512"'

@@ -1,7 +1,7 @@
 """Each operation as loops over strided memory, as a routine, or failing that as a callback."""
 
 from autodiff.compiler.lowering import complex_numbers, elementwise, linalg, movement, products
-from autodiff.compiler.lowering.program import lower, may_be_dropped
+from autodiff.compiler.lowering.builder import lower, may_be_dropped
 
 __all__ = [
     "complex_numbers",

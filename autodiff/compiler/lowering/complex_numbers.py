@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.expressions import Expression
+from autodiff.compiler.ir.expressions import Expression
+from autodiff.compiler.ir.outline import Bound
+from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 from autodiff.compiler.lowering.elementwise import common_dtype, converts, hypot, padded_parts
-from autodiff.compiler.lowering.program import Program, lowers, parts
-from autodiff.compiler.tracing.outline import Bound
 
 Pair = tuple[Expression, ...]
 
@@ -17,13 +17,13 @@ def _define(name: str, formula: Callable[..., Pair]) -> None:
     """Lower `name` to a formula of the operands' parts, which returns the result's parts."""
 
     @lowers(name, real=False, complex=True)
-    def lowering(program: Program, op: Bound) -> Any:
+    def lowering(builder: StepBuilder, op: Bound) -> Any:
         if name == "astype" and not converts(op.inputs[0], op.outputs[0].ref.dtype):
             return NotImplemented
         precision = np.finfo(common_dtype(op.inputs + op.outputs)).dtype
-        operands = [x.to(precision) for value in op.inputs for x in padded_parts(program, value)]
+        operands = [x.to(precision) for value in op.inputs for x in padded_parts(builder, value)]
         for target, part in zip(parts(op.outputs[0].ref), formula(*operands)):
-            program.write(target, part)
+            builder.write(target, part)
 
 
 def _divide(a: Expression, b: Expression, c: Expression, d: Expression) -> Pair:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.expressions import Expression
-from autodiff.compiler.ir import BOOL, DOUBLE, Constant, Ref, neutral, temporary
+from autodiff.compiler.ir.expressions import Expression
+from autodiff.compiler.ir.outline import Bound, Value
+from autodiff.compiler.ir.steps import BOOL, DOUBLE, Constant, Ref, neutral, temporary
 from autodiff.compiler.kernels.functions import FROM_LIBM, OUR_OWN
-from autodiff.compiler.lowering.program import Program, lowers, parts
-from autodiff.compiler.tracing.outline import Bound, Value
+from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 
 Formula = Callable[..., Any]
 _GROWING = ("add", "subtract", "multiply", "negative", "absolute")
@@ -26,7 +26,7 @@ def _define(name: str, formula: Formula, kinds: str = "f", on: str = "result") -
     """Lower `name` to a formula of operands cast to the "result" or "common" dtype, or "bool"."""
 
     @lowers(name)
-    def lowering(program: Program, op: Bound) -> Any:
+    def lowering(builder: StepBuilder, op: Bound) -> Any:
         target = op.outputs[0].ref
         dtype = {"result": target.dtype, "common": common_dtype(op.inputs), "bool": BOOL}[on]
         if dtype.kind not in kinds or not all(converts(value, dtype) for value in op.inputs):
@@ -37,11 +37,11 @@ def _define(name: str, formula: Formula, kinds: str = "f", on: str = "result") -
             and all(v.ref.dtype.kind in "iu" for v in op.inputs)
         ):
             return NotImplemented  # NumPy compares int64 with uint64 exactly
-        operands = list(map(program.read, op.inputs))
+        operands = list(map(builder.read, op.inputs))
         if op.outputs[0].kind is int and name in _GROWING:  # Python's integers never wrap around
-            program.check(abs(formula(*[x.to(DOUBLE) for x in operands])) < 2.0**62)
+            builder.check(abs(formula(*[x.to(DOUBLE) for x in operands])) < 2.0**62)
         chosen = (lambda x, _: x.apply("sqrt")) if _is_square_root(op) else formula
-        program.finish(target, chosen(*[x.to(dtype) for x in operands]))
+        builder.finish(target, chosen(*[x.to(dtype) for x in operands]))
 
 
 def _is_square_root(op: Bound) -> bool:
@@ -165,27 +165,27 @@ _define("cone_root", _call("sqrt"))
 
 
 @lowers("where", complex=True)
-def where(program: Program, op: Bound) -> Any:
+def where(builder: StepBuilder, op: Bound) -> Any:
     condition, *choices = op.inputs
     if condition.ref.dtype.kind == "c":
         return NotImplemented
-    sides = [padded_parts(program, value) for value in choices]
+    sides = [padded_parts(builder, value) for value in choices]
     for target, yes, no in zip(parts(op.outputs[0].ref), *sides):
-        chosen = program.read(condition).to(BOOL).choose(yes.to(target.dtype), no.to(target.dtype))
-        program.finish(target, chosen)
+        chosen = builder.read(condition).to(BOOL).choose(yes.to(target.dtype), no.to(target.dtype))
+        builder.finish(target, chosen)
 
 
-def padded_parts(program: Program, value: Value) -> list[Expression]:
+def padded_parts(builder: StepBuilder, value: Value) -> list[Expression]:
     """The real and the imaginary part of any number."""
     if value.ref.dtype.kind == "c":
-        return list(map(program.read, parts(value.ref)))
-    real = program.read(value)
+        return list(map(builder.read, parts(value.ref)))
+    real = builder.read(value)
     return [real, real.like(0)]
 
 
 @lowers("sum", complex=True)
 @lowers("max", "min")
-def reduce(program: Program, op: Bound) -> Any:
+def reduce(builder: StepBuilder, op: Bound) -> Any:
     name, (source,), result = op.primitive.name, op.inputs, op.outputs[0].ref
     if result.dtype.kind == "b":
         return NotImplemented
@@ -193,21 +193,25 @@ def reduce(program: Program, op: Bound) -> Any:
         for axis in () if op.attrs["keepdims"] else op.attrs["axis"]:
             target = target.expand(axis)
         combine = {"sum": "add", "max": "maximum", "min": "minimum"}[name]
-        terms = program.read(part)
+        terms = builder.read(part)
         if name == "sum" and part.size == target.size:
             terms = terms + 0  # even one negative zero sums to 0.0
-        reduce_into(program, target, terms, part.shape, combine)
+        reduce_into(builder, target, terms, part.shape, combine)
 
 
 def reduce_into(
-    program: Program, target: Ref, terms: Expression, shape: tuple[int, ...], combine: str = "add"
+    builder: StepBuilder,
+    target: Ref,
+    terms: Expression,
+    shape: tuple[int, ...],
+    combine: str = "add",
 ) -> None:
     """Reduce `terms` along the axes on which `target` has length one."""
     total = target
     if combine == "add" and target.dtype == np.float32 and np.prod(shape) > 1024 * target.size:
         # NumPy's pairwise sum keeps more digits than a loop would.
         total = temporary(target.shape, DOUBLE)
-    program.fill(total, neutral(combine, total.dtype))
-    program.write(total.broadcast(shape), terms, combine)
+    builder.fill(total, neutral(combine, total.dtype))
+    builder.write(total.broadcast(shape), terms, combine)
     if total is not target:
-        program.write(target, program.read(total))
+        builder.write(target, builder.read(total))

@@ -8,12 +8,12 @@ from functools import reduce
 from operator import add, mul
 from typing import Any
 
-from autodiff.compiler.expressions import Expression
-from autodiff.compiler.ir import Ref, temporary
+from autodiff.compiler.ir.expressions import Expression
+from autodiff.compiler.ir.outline import Bound
+from autodiff.compiler.ir.steps import Ref, temporary
 from autodiff.compiler.kernels import blas
+from autodiff.compiler.lowering.builder import StepBuilder, lowers
 from autodiff.compiler.lowering.elementwise import reduce_into, sign
-from autodiff.compiler.lowering.program import Program, lowers
-from autodiff.compiler.tracing.outline import Bound
 
 Matrix = list[list[Expression]]
 _TINY = 4
@@ -23,11 +23,11 @@ def _lowers_floats(*names: str) -> Callable[[Callable[..., None]], Any]:
     """The lowering takes the Refs of inputs and outputs, which are of one dtype and not empty."""
 
     def define(lowering: Callable[..., None]) -> Any:
-        def checked(program: Program, op: Bound) -> Any:
+        def checked(builder: StepBuilder, op: Bound) -> Any:
             refs = [value.ref for value in op.inputs + op.outputs]
             if len({ref.dtype for ref in refs}) > 1 or not all(ref.size for ref in refs):
                 return NotImplemented
-            return lowering(program, *refs, **op.attrs)
+            return lowering(builder, *refs, **op.attrs)
 
         lowers(*names, may_fail=True)(checked)
         return lowering
@@ -35,15 +35,15 @@ def _lowers_floats(*names: str) -> Callable[[Callable[..., None]], Any]:
     return define
 
 
-def _entries(program: Program, a: Ref) -> Matrix:
+def _entries(builder: StepBuilder, a: Ref) -> Matrix:
     rows, columns = a.shape[-2:]
-    return [[program.read(a.at(-1, j).at(-1, i)) for j in range(columns)] for i in range(rows)]
+    return [[builder.read(a.at(-1, j).at(-1, i)) for j in range(columns)] for i in range(rows)]
 
 
-def _store(program: Program, target: Ref, matrix: Matrix) -> None:
+def _store(builder: StepBuilder, target: Ref, matrix: Matrix) -> None:
     for i, row in enumerate(matrix):
         for j, entry in enumerate(row):
-            program.write(target.at(-1, j).at(-1, i), entry)
+            builder.write(target.at(-1, j).at(-1, i), entry)
 
 
 def _eliminate(rows: Matrix) -> Expression:
@@ -63,56 +63,58 @@ def _eliminate(rows: Matrix) -> Expression:
     return parity
 
 
-def _substitute(program: Program, a: Matrix, b: Matrix, lower: bool, unit: bool = False) -> Matrix:
+def _substitute(
+    builder: StepBuilder, a: Matrix, b: Matrix, lower: bool, unit: bool = False
+) -> Matrix:
     order = list(range(len(a)))[:: 1 if lower else -1]
     x = list(b)
     for done, i in enumerate(order):
         for k in order[:done]:
             x[i] = [entry - a[i][k] * known for entry, known in zip(x[i], x[k])]
         if not unit:
-            program.check(a[i][i].differs(0))
+            builder.check(a[i][i].differs(0))
             x[i] = [entry / a[i][i] for entry in x[i]]
     return x
 
 
-def _solve_tiny(program: Program, a: Ref, b: Matrix, x: Ref) -> None:
-    rows = [left + right for left, right in zip(_entries(program, a), b)]
+def _solve_tiny(builder: StepBuilder, a: Ref, b: Matrix, x: Ref) -> None:
+    rows = [left + right for left, right in zip(_entries(builder, a), b)]
     _eliminate(rows)
-    _store(program, x, _substitute(program, rows, [row[len(rows) :] for row in rows], lower=False))
+    _store(builder, x, _substitute(builder, rows, [row[len(rows) :] for row in rows], lower=False))
 
 
-def _column_major(program: Program, a: Ref, batch: tuple[int, ...]) -> Ref:
+def _column_major(builder: StepBuilder, a: Ref, batch: tuple[int, ...]) -> Ref:
     order = (*range(len(batch)), len(batch) + 1, len(batch))
-    return program.copied(a.broadcast(batch + a.shape[-2:]), a.dtype, order)
+    return builder.copied(a.broadcast(batch + a.shape[-2:]), a.dtype, order)
 
 
-def _solve_by_lapack(program: Program, a: Ref, b: Ref, x: Ref) -> None:
-    factors, work = (_column_major(program, m, x.shape[:-2]) for m in (a, b))
+def _solve_by_lapack(builder: StepBuilder, a: Ref, b: Ref, x: Ref) -> None:
+    factors, work = (_column_major(builder, m, x.shape[:-2]) for m in (a, b))
     pivots = temporary(factors.shape[:-1], blas.integer())
     code = blas.gesv(factors, work, pivots)
-    program.routine("solve (LAPACK)", code, [factors, work], [factors, work, pivots], True)
-    program.write(x, program.read(work))
+    builder.routine("solve (LAPACK)", code, [factors, work], [factors, work, pivots], True)
+    builder.write(x, builder.read(work))
 
 
 @_lowers_floats("solve")
-def solve(program: Program, a: Ref, b: Ref, x: Ref) -> None:
+def solve(builder: StepBuilder, a: Ref, b: Ref, x: Ref) -> None:
     if max(b.shape[-2:]) <= _TINY:
-        _solve_tiny(program, a, _entries(program, b), x)
+        _solve_tiny(builder, a, _entries(builder, b), x)
     else:
-        _solve_by_lapack(program, a, b, x)
+        _solve_by_lapack(builder, a, b, x)
 
 
 @_lowers_floats("inv")
-def inv(program: Program, a: Ref, x: Ref) -> None:
+def inv(builder: StepBuilder, a: Ref, x: Ref) -> None:
     n = a.shape[-1]
     if n <= _TINY:
-        like = program.read(a).like
-        _solve_tiny(program, a, [[like(i == j) for j in range(n)] for i in range(n)], x)
+        like = builder.read(a).like
+        _solve_tiny(builder, a, [[like(i == j) for j in range(n)] for i in range(n)], x)
     else:
         identity = temporary((n, n), a.dtype)
-        program.fill(identity, 0)
-        program.fill(_diagonal(identity), 1)
-        _solve_by_lapack(program, a, identity, x)
+        builder.fill(identity, 0)
+        builder.fill(_diagonal(identity), 1)
+        _solve_by_lapack(builder, a, identity, x)
 
 
 def _diagonal(a: Ref) -> Ref:
@@ -120,71 +122,71 @@ def _diagonal(a: Ref) -> Ref:
 
 
 @_lowers_floats("slogdet")
-def slogdet(program: Program, a: Ref, signs: Ref, logs: Ref) -> None:
+def slogdet(builder: StepBuilder, a: Ref, signs: Ref, logs: Ref) -> None:
     if a.shape[-1] <= _TINY:
-        rows = _entries(program, a)
+        rows = _entries(builder, a)
         parity = _eliminate(rows)
         pivots = [row[i] for i, row in enumerate(rows)]
-        program.finish(signs, reduce(mul, map(sign, pivots), parity))
-        program.finish(logs, reduce(add, [abs(pivot).apply("log") for pivot in pivots]))
+        builder.finish(signs, reduce(mul, map(sign, pivots), parity))
+        builder.finish(logs, reduce(add, [abs(pivot).apply("log") for pivot in pivots]))
         return
-    factors = _column_major(program, a, a.shape[:-2])
+    factors = _column_major(builder, a, a.shape[:-2])
     swaps = temporary(factors.shape[:-1], blas.integer())
     code = blas.getrf(factors, swaps, signs)
-    program.routine("slogdet (LAPACK)", code, [factors], [factors, swaps, signs], True)
+    builder.routine("slogdet (LAPACK)", code, [factors], [factors, swaps, signs], True)
     diagonal = _diagonal(factors)
-    reduce_into(program, logs.expand(-1), abs(program.read(diagonal)).apply("log"), diagonal.shape)
+    reduce_into(builder, logs.expand(-1), abs(builder.read(diagonal)).apply("log"), diagonal.shape)
 
 
 @_lowers_floats("det")
-def det(program: Program, a: Ref, result: Ref) -> None:
+def det(builder: StepBuilder, a: Ref, result: Ref) -> None:
     if a.shape[-1] <= _TINY:
-        rows = _entries(program, a)
+        rows = _entries(builder, a)
         parity = _eliminate(rows)
-        program.finish(result, reduce(mul, [row[i] for i, row in enumerate(rows)], parity))
+        builder.finish(result, reduce(mul, [row[i] for i, row in enumerate(rows)], parity))
     else:
         signs, logs = (temporary(result.shape, result.dtype) for _ in range(2))
-        slogdet(program, a, signs, logs)
-        program.finish(result, program.read(signs) * program.read(logs).apply("exp"))
+        slogdet(builder, a, signs, logs)
+        builder.finish(result, builder.read(signs) * builder.read(logs).apply("exp"))
 
 
 @_lowers_floats("cholesky")
-def cholesky(program: Program, a: Ref, factor: Ref) -> None:
+def cholesky(builder: StepBuilder, a: Ref, factor: Ref) -> None:
     n = a.shape[-1]
     if n > _TINY:
-        work = _column_major(program, a, a.shape[:-2])
-        program.routine("cholesky (LAPACK)", blas.potrf(work), [work], [work], True)
-        program.write(factor, program.read(work))
+        work = _column_major(builder, a, a.shape[:-2])
+        builder.routine("cholesky (LAPACK)", blas.potrf(work), [work], [work], True)
+        builder.write(factor, builder.read(work))
         return
-    rows = _entries(program, a)
+    rows = _entries(builder, a)
     for i in range(n):
         for j in range(i + 1):
             rest = reduce(lambda total, k: total - rows[i][k] * rows[j][k], range(j), rows[i][j])
             if i == j:
-                program.check(rest > 0)
+                builder.check(rest > 0)
             rows[i][j] = rest.apply("sqrt") if i == j else rest / rows[j][j]
         rows[i][i + 1 :] = [rows[0][0].like(0)] * (n - i - 1)
-    _store(program, factor, rows)
+    _store(builder, factor, rows)
 
 
 @_lowers_floats("solve_triangular")
 def solve_triangular(
-    program: Program, a: Ref, b: Ref, x: Ref, lower: bool, unit_diagonal: bool = False
+    builder: StepBuilder, a: Ref, b: Ref, x: Ref, lower: bool, unit_diagonal: bool = False
 ) -> None:
     if max(b.shape[-2:]) <= _TINY:
         found = _substitute(
-            program, _entries(program, a), _entries(program, b), lower, unit_diagonal
+            builder, _entries(builder, a), _entries(builder, b), lower, unit_diagonal
         )
-        _store(program, x, found)
+        _store(builder, x, found)
         return
     if not unit_diagonal:
-        program.check(program.read(_diagonal(a)).differs(0))
-    a = (a if blas.can_read(a) else program.copied(a, a.dtype)).broadcast(
+        builder.check(builder.read(_diagonal(a)).differs(0))
+    a = (a if blas.can_read(a) else builder.copied(a, a.dtype)).broadcast(
         x.shape[:-2] + a.shape[-2:]
     )
     work = x if blas.can_read(x) else temporary(x.shape, x.dtype)
-    program.write(work, program.read(b))
+    builder.write(work, builder.read(b))
     code = blas.trsm(a, work, lower, unit_diagonal)
-    program.routine("solve_triangular (BLAS)", code, [a, work], [work])
+    builder.routine("solve_triangular (BLAS)", code, [a, work], [work])
     if work is not x:
-        program.write(x, program.read(work))
+        builder.write(x, builder.read(work))

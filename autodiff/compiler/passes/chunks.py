@@ -6,7 +6,7 @@ same bits for any number of threads.
 
 from math import prod
 
-from autodiff.compiler.ir import Constant, Loop, Memory, Ref, neutral
+from autodiff.compiler.ir.steps import Constant, Loop, Memory, Ref, neutral
 from autodiff.compiler.passes.fusion import Fused, Kernel, fuse
 
 CHUNK_WORK = 150_000
@@ -38,13 +38,13 @@ def split(kernel: Kernel) -> list[Kernel]:
         return [kernel]
     chunks = 2 ** (chunks.bit_length() - 1)
 
-    before, after, stand_ins = [], [], {}
+    before, after, privates = [], [], {}
     result = Fused(kernel.domain, chunks=chunks)
     for memory, loop in shared.items():
         assert loop.target is not None and loop.combine is not None
         dtype, stride = loop.target.dtype, -(-memory.size // 64) * 64  # a cache line apart
         shape = chunks, memory.size // dtype.itemsize
-        copies = stand_ins[memory] = Memory(chunks * stride, anchors=memory.anchors)
+        copies = privates[memory] = Memory(chunks * stride, anchors=memory.anchors)
         result.per_chunk[copies] = stride
         parts = Ref(copies, 0, 0, shape, (stride, dtype.itemsize), dtype).broadcast(shape)
         total = Ref(memory, 0, 0, shape[1:], (dtype.itemsize,), dtype).broadcast(shape)
@@ -53,7 +53,7 @@ def split(kernel: Kernel) -> list[Kernel]:
         after.append(Loop("copy", shape, total, (parts,), loop.site, loop.combine))
     for rows in kernel.loops:
         last = rows.accesses[-1]
-        if last.writes and last.ref.memory in stand_ins:
-            last = last._replace(ref=last.ref._replace(memory=stand_ins[last.ref.memory]))
+        if last.writes and last.ref.memory in privates:
+            last = last._replace(ref=last.ref._replace(memory=privates[last.ref.memory]))
         result.add(rows._replace(accesses=[*rows.accesses[:-1], last]))
     return [*fuse(list(before)), result, *fuse(list(after))]

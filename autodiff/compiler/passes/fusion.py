@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from math import prod
 
-from autodiff.compiler.ir import Callback, Loop, Memory, Routine, Step, refs_of
-from autodiff.compiler.passes.rows import UNROLLED, Access, Rows, as_rows, collapsed, stays_in_row
+from autodiff.compiler.ir.rows import UNROLLED, Access, Rows, as_rows, collapsed, stays_in_row
+from autodiff.compiler.ir.steps import Callback, Loop, Memory, Routine, Step, refs_of
 
 LARGEST_KERNEL = 700
 """Scalar operations. LLVM's time grows faster than the length of straight-line code."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from autodiff.compiler.ir import Memory
+from autodiff.compiler.ir.steps import Memory
 from autodiff.compiler.passes.fusion import Fused, Kernel
 
 _SMALLEST = 16384  # bytes

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.ir import Constant, Loop, Memory, Operand, Ref, Step, temporary
-from autodiff.compiler.passes.rows import UNROLLED
+from autodiff.compiler.ir.rows import UNROLLED
+from autodiff.compiler.ir.steps import Constant, Loop, Memory, Operand, Ref, Step, temporary
 from autodiff.compiler.passes.stencils import align_additions
 from autodiff.compiler.passes.views import through
 

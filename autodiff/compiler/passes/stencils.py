@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from autodiff.compiler.ir import Constant, Loop, Memory, Ref, Step, refs_of
-from autodiff.compiler.passes.rows import UNROLLED
+from autodiff.compiler.ir.rows import UNROLLED
+from autodiff.compiler.ir.steps import Constant, Loop, Memory, Ref, Step, refs_of
 
 Box = list[tuple[int, int]]
 _SMALLEST = 2048  # entries, below which the edges cost more than the passes saved

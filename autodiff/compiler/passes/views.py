@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autodiff.compiler.ir import Operand, Ref, extent
+from autodiff.compiler.ir.steps import Operand, Ref, extent
 
 
 def through(use: Ref, target: Ref, sources: Sequence[Operand]) -> list[Operand] | None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.ir import Callback, Ref, extent
+from autodiff.compiler.ir.steps import Callback, Ref, extent
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
-from autodiff.compiler.runtime.table import Call, Table, aligned_bytes
+from autodiff.compiler.runtime.table import Launch, Table, aligned_bytes
 
 
 class _Instance:
@@ -26,7 +26,7 @@ class _Instance:
         bounds = self.start, self.end, first_patch, first_patch + self.patches.nbytes
         self.header = (ctypes.c_int64 * 4)(*bounds)
         self.header_address = ctypes.addressof(self.header)
-        # By row: its Call, and for a callback the pointers and the arrays made from them.
+        # By row: its Launch, and for a callback the pointers and the arrays made from them.
         self.stops: dict[int, list[Any]] = {}
 
 
@@ -38,8 +38,8 @@ class Executable:
         self._idle: list[_Instance] = []
         self._run = dispatcher().run
 
-    def run(self, arrays: tuple[np.ndarray, ...]) -> Call | None:
-        """Returns the Call that failed, if one did."""
+    def run(self, arrays: tuple[np.ndarray, ...]) -> Launch | None:
+        """Returns the Launch that failed, if one did."""
         try:
             instance = self._idle.pop()
         except IndexError:
@@ -56,7 +56,7 @@ class Executable:
         self._idle.append(instance)  # after an exception, the next call makes a new one
         return failed
 
-    def _step_in(self, instance: _Instance) -> Call | None:
+    def _step_in(self, instance: _Instance) -> Launch | None:
         """Deal with the row that stopped the table, and move past it."""
         word = (instance.header[0] - instance.start) // 8
         stop = instance.stops.get(word)
@@ -72,7 +72,7 @@ class Executable:
             stop[1:] = pointers, list(map(_array_at, pointers, refs))
         return None if _call_back(call.callback, stop[2]) else call
 
-    def profile(self, arrays: tuple[np.ndarray, ...]) -> Iterator[tuple[Call, float]]:
+    def profile(self, arrays: tuple[np.ndarray, ...]) -> Iterator[tuple[Launch, float]]:
         """Run row by row, and time each. The clock adds a fraction of a microsecond to a row."""
         instance = _Instance(self.table)
         header = instance.header

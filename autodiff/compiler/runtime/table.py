@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.ir import Callback, Memory
+from autodiff.compiler.ir.outline import Group
+from autodiff.compiler.ir.steps import Callback, Memory
+from autodiff.compiler.ir.trace import Trace
 from autodiff.compiler.kernels.loops import Pointer
 from autodiff.compiler.runtime import arena
-from autodiff.compiler.tracing.outline import Group
-from autodiff.compiler.tracing.trace import Trace
 from gradients.errors import Site
 
 _IN_ARENA, _CONSTANT = -1, -2
@@ -17,7 +17,7 @@ _WORK_BETWEEN_PAUSES = 200_000_000  # about 50 ms, after which Python looks for 
 
 
 @dataclass(eq=False)
-class Call:
+class Launch:
     """One kernel of a loop body."""
 
     name: str
@@ -37,16 +37,16 @@ class Table(NamedTuple):
     arena_size: int
     constants: np.ndarray
     starts: np.ndarray  # of each segment that has rows, in words
-    bodies: list[list[tuple[int, Call]]]  # for each such segment: where in it each row starts
+    bodies: list[list[tuple[int, Launch]]]  # for each such segment: where in it each row starts
 
-    def call_at(self, word: int) -> Call | None:
-        """The Call whose row starts at `word`; None for a pause."""
+    def call_at(self, word: int) -> Launch | None:
+        """The Launch whose row starts at `word`; None for a pause."""
         segment = int(np.searchsorted(self.starts, word, "right")) - 1
         return dict(self.bodies[segment]).get(word - int(self.starts[segment]))
 
 
 def lay_out(
-    trace: Trace, programs: dict[Group, list[Call]], external: list[int], stop: int, spread: Any
+    trace: Trace, programs: dict[Group, list[Launch]], external: list[int], stop: int, spread: Any
 ) -> Table:
     """`external` lists the buffers that are the call's own arrays."""
     count = len(trace.segments)
@@ -112,11 +112,11 @@ def lay_out(
     )
 
 
-def _row_length(call: Call) -> int:
+def _row_length(call: Launch) -> int:
     return 2 + len(call.pointers) + 2 * (call.chunks > 1)
 
 
-def _plan_scratch(calls: list[Call]) -> tuple[dict[Memory, int], int]:
+def _plan_scratch(calls: list[Launch]) -> tuple[dict[Memory, int], int]:
     """Places for the values that live within one turn. Every body uses the same memory."""
     spans: dict[Memory, list[int]] = {}
     for time, call in enumerate(calls):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing.trace import Place
+from autodiff.compiler.ir.trace import Place
 from autodiff.tape.node import Node
 from gradients.operation import Array
 from gradients.regions import OPERAND, Index

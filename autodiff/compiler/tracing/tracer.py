@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import operations
+from autodiff.compiler.ir import operations
+from autodiff.compiler.ir.trace import Place, Trace
+from autodiff.compiler.tracing.fast_paths import FastPaths
 from autodiff.compiler.tracing.indices import resolve_index
-from autodiff.compiler.tracing.selected_operations import SelectedOperations
-from autodiff.compiler.tracing.selections import Selected, selected
-from autodiff.compiler.tracing.short_ways import ShortWays
-from autodiff.compiler.tracing.trace import Place, Trace
+from autodiff.compiler.tracing.masked_operations import MaskedOperations
+from autodiff.compiler.tracing.masked_shapes import Masked, masked
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node, Recorder
 from autodiff.tape.tensor import Tensor, address, data_of, node_of, wrap
@@ -33,12 +33,12 @@ _INTEGER = frozenset({int})
 
 
 class Tracer(Recorder):
-    def __init__(self, selections: bool) -> None:
+    def __init__(self, masked_shapes: bool) -> None:
         super().__init__()
         self.trace = Trace()
         self.captures: Any = None
-        self.selections = SelectedOperations(self) if selections else None
-        self.short_ways: ShortWays | None = None if selections else ShortWays(self)
+        self.masked_shapes = MaskedOperations(self) if masked_shapes else None
+        self.fast_paths: FastPaths | None = None if masked_shapes else FastPaths(self)
         self.effects: list[tuple[str, Site]] = []
         self.may_settle = False  # the first effect may be gone in a later call
         self.written: set[int] = set()
@@ -46,7 +46,7 @@ class Tracer(Recorder):
         self.assigned: dict[Any, Place] = {}  # by Variable
         self.loop_depth = 0
         self.recording, self.alone = True, (self,)
-        self._turn = self._retraced = 0
+        self._iteration = self._retraced = 0
         self._backward_site: Site | None = None
         self.target: Place | None = None
         # Copies that are put off until either side is written: where each one's bytes still are.
@@ -62,8 +62,8 @@ class Tracer(Recorder):
 
     def cut(self) -> None:
         self.trace.cut()
-        self._turn += 1
-        self._retraced = self._turn
+        self._iteration += 1
+        self._retraced = self._iteration
         if self.trace.length > LONGEST_TRACE and self.recording:
             self.effect(f"it has more than {LONGEST_TRACE:,} operations")
             self.recording = False
@@ -98,7 +98,7 @@ class Tracer(Recorder):
         if node is None or self not in node.tapes:
             self.target = self.copied(self.trace.constant(data), data)
             return
-        if selected(node):
+        if masked(node):
             self.target = None  # a selected value never changes: the write makes a new one
             return
         self.target = node.place[0]
@@ -114,14 +114,14 @@ class Tracer(Recorder):
         self.written.add(buffer)
 
     def moved(self, node: Node) -> None:
-        if not selected(node):
+        if not masked(node):
             node.place = self.copied(self.place(node, node.value), node.value), node.place[1]
 
     def record_alone(
         self, primitive: Primitive, inputs: Any, values: Any, result: Array, attrs: Any
     ) -> Tensor:
         node = Node(result, self.alone or ())
-        if self.selections or primitive.name in _SPECIAL:
+        if self.masked_shapes or primitive.name in _SPECIAL:
             self.record(primitive, inputs, values, (node,), (result,), attrs)
         else:
             self.record_plain(primitive, inputs, values, node, result, attrs)
@@ -137,12 +137,14 @@ class Tracer(Recorder):
         attrs: Mapping[str, Any],
         site: Site | None = None,
     ) -> bool:
-        if self.selections and self.selections.record(primitive, inputs, values, outputs, attrs):
+        if self.masked_shapes and self.masked_shapes.record(
+            primitive, inputs, values, outputs, attrs
+        ):
             return True
         special = _SPECIAL.get(primitive.name) if primitive.builtin else None
         place = special and special(self, primitive, inputs, values, results[0], attrs)
         if place:
-            outputs[0].place = place, self._turn
+            outputs[0].place = place, self._iteration
             return True
         if len(outputs) == 1:
             self.record_plain(primitive, inputs, values, outputs[0], results[0], attrs, site)
@@ -166,28 +168,28 @@ class Tracer(Recorder):
         """An operation with one result that is kept as it is, as most of any trace are."""
         operands, lazy = [], self._lazy
         for source in inputs:
-            if source is not None and source.tapes is self.alone and not self.selections:
+            if source is not None and source.tapes is self.alone and not self.masked_shapes:
                 place = source.place[0]
                 if place[0] not in lazy:
                     operands.append(place)
                     continue
             operands.append(self.place(source, values[len(operands)]))
         place = self.fresh(result)
-        node.place = place, self._turn
+        node.place = place, self._iteration
         operands.append(place)
         self.trace.append(primitive, attrs, operands, self._backward_site or site or calling_site())
 
     # Places.
 
-    def settle(self, node: Node, place: Place | Selected) -> None:
-        node.place = place, self._turn
+    def settle(self, node: Node, place: Place | Masked) -> None:
+        node.place = place, self._iteration
 
     def place(self, node: Node | None, data: Array) -> Place:
         if node is None or self not in node.tapes:
             return self.trace.constant(data)
         place = node.place[0]
-        if type(place) is Selected:
-            return self.selections.compacted(node, data)  # type: ignore[union-attr]
+        if type(place) is Masked:
+            return self.masked_shapes.compacted(node, data)  # type: ignore[union-attr]
         source = self._lazy.get(place[0])
         return place if source is None else (source[0], source[1] + place[1], place[2])
 
@@ -252,7 +254,7 @@ class Tracer(Recorder):
         if not result.size:
             return self.copied(self.trace.constant(result), result)
         if np.may_share_memory(result, source):
-            whole = self.place(nodes[0], source) if selected(nodes[0]) else nodes[0].place[0]
+            whole = self.place(nodes[0], source) if masked(nodes[0]) else nodes[0].place[0]
             return self.part(whole, source, result)
         if primitive.name != "reshape":
             return None

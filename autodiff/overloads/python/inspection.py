@@ -21,7 +21,7 @@ def _plain(value: Any) -> Any:
 
 def _pinned(value: Any) -> Any:
     if context.tracer is not None and type(value) is not Tensor:
-        context.tracer.captures.pin(value)
+        context.tracer.captures.specialise(value)
     return value
 
 

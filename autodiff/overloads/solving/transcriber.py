@@ -71,7 +71,7 @@ class Transcriber(Recorder, Listener):
         super().__init__()
         self.found, self.watched, self.discovers = captures, watched, discovers
         self.outer = context.tracer if discovers and context.tracer is not None else _NoTracer()
-        self.selections = context.tracer and context.tracer.selections
+        self.masked_shapes = context.tracer and context.tracer.masked_shapes
         self.outside = [tape for tape in context.recorders if tape.recording]
         self.loop_depth = 0
         self.slots: list[Array] = []

@@ -22,7 +22,7 @@ from scipy.io import wavfile
 from scipy.stats import norm, qmc
 
 import autodiff as ad
-from autodiff.compiler.tracing import effects
+from autodiff.compiler.guards import effects
 from tests.compiler.tools import assert_same, compiled
 
 X = np.array([1.0, 2.0, 3.0])

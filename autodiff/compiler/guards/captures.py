@@ -1,7 +1,7 @@
 """What a function reads from outside while it is recorded, so that no replay is stale.
 
 Call following and the tracer tell `Captures` of each load, store and unfollowed call. Those that
-concern an object that existed before the call (see `older`) become guards, inputs or effects.
+concern captured state, which existed before the call, become guards, inputs or effects.
 """
 
 import copy
@@ -19,11 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import effects, objects
-from autodiff.compiler.tracing.draws import GENERATORS
-from autodiff.compiler.tracing.guards import ABSENT, Path
-from autodiff.compiler.tracing.older import Numbers, Older, needs_plain
-from autodiff.compiler.tracing.trace import Place
+from autodiff.compiler.guards import effects, objects
+from autodiff.compiler.guards.captured_state import CapturedState, Scalars, needs_plain
+from autodiff.compiler.guards.check import ABSENT, Path
+from autodiff.compiler.guards.draws import GENERATORS
+from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.authors import Author, author, is_generated, package_of
 from autodiff.follow.source import is_rewritten, original_of
@@ -44,13 +44,13 @@ _KeyWrapper = type(cmp_to_key(max))
 class Captures:
     """Turns notices of loads, stores and calls into guards, inputs and effects."""
 
-    def __init__(self, tracer: Tracer, earlier: Numbers) -> None:
-        self.tracer, self.older = tracer, Older(tracer, earlier)
-        self.guards = self.older.guards
+    def __init__(self, tracer: Tracer, earlier: Scalars) -> None:
+        self.tracer, self.state = tracer, CapturedState(tracer, earlier)
+        self.guards = self.state.guards
         self.stores: dict[str, Site] = {}  # where the function changed what, by the path's text
         self.attributes: dict[tuple[int, str], Any] = {}  # the guarded ones, with their owners
-        self.variables: dict[Variable, Place] = {}  # the older ones
-        self._numbers: dict[tuple[int, str], Tensor | None] = {}
+        self.variables: dict[Variable, Place] = {}  # the captured ones
+        self._scalars: dict[tuple[int, str], Tensor | None] = {}
         self._patchable: set[tuple[ModuleType, str]] = set()  # the guarded library functions
         self._identified: dict[Path, np.ndarray] = {}
         self._kept: list[Any] = []  # so that the ids of what may run stay their own
@@ -63,24 +63,24 @@ class Captures:
                 return self.tracer.trace.constant(variable._plain)
             self.constant_attribute(variable, "trainable")
             data = f"{self.guards.name(variable)}._plain"
-            node = self.older.add_input(
+            node = self.state.add_input(
                 data if variable.ndim else f"array({data})", variable._plain
             )
             self.variables[variable] = node.place[0]
         return self.variables[variable]
 
     def constant_attribute(self, owner: Any, name: str) -> None:
-        if self.older.once(id(owner), name):
+        if self.state.once(id(owner), name):
             text = f"{type(owner).__name__}.{name}".replace("._version", "")
-            self.older.capture(getattr(owner, name), f"{self.guards.name(owner)}.{name}", text)
+            self.state.capture(getattr(owner, name), f"{self.guards.name(owner)}.{name}", text)
 
     def function(self, function: FunctionType) -> None:
         """`function` is about to run, or may."""
-        if is_rewritten(unswapped_code(function)) and not self.older.path(function):
+        if is_rewritten(unswapped_code(function)) and not self.state.path(function):
             return  # made by this very call, in a function that we have seen
         if author(function) is not Author.NUMERIC:
-            self.older.function(function)
-            if self.older.once(id(function), "imports"):
+            self.state.function(function)
+            if self.state.once(id(function), "imports"):
                 self.imports(function)
                 if is_generated(function):  # a dataclass's __init__ calls its default factories
                     for cell in filter(objects.is_filled, function.__closure__ or ()):
@@ -98,12 +98,12 @@ class Captures:
             self.tracer.effect(reason)
 
     def entropy(self) -> None:
-        self.older.draws.entropy()
+        self.state.draws.entropy()
 
     def _may_run(self, callee: Any, *args: Any) -> None:
         """Code that we do not follow may call `callee`."""
         kind, follower = type(callee), context.follower
-        if not callable(callee) or follower is None or not self.older.once(id(callee), "runs"):
+        if not callable(callee) or follower is None or not self.state.once(id(callee), "runs"):
             return
         self._kept.append(callee)
         if issubclass(kind, partial):
@@ -133,23 +133,23 @@ class Captures:
                 self.attribute(sys.modules[resolve_name(source, package)], name)
         return len(self.attributes) > count
 
-    def number(self, owner: Any, name: str) -> Tensor | None:
+    def lifted_scalar(self, owner: Any, name: str) -> Tensor | None:
         """The input to use for `owner.name`, if that is a number which keeps changing."""
-        key, path = (id(owner), name), self.older.path(owner)
+        key, path = (id(owner), name), self.state.path(owner)
         if path is None or key in self.attributes:
             return None
-        if key not in self._numbers:
-            self._numbers[key], text = None, f"{path.text}.{name}"
+        if key not in self._scalars:
+            self._scalars[key], text = None, f"{path.text}.{name}"
             if _is_stored(owner, name) and author(type(owner)) is not Author.NUMERIC:
                 value = getattr(owner, name, None)
-                if self.older.varies(value, text):
+                if self.state.should_lift(value, text):
                     fetched = self.guards.fetch(f"getattr({path.name}, {name!r})", text)
-                    self._numbers[key] = self.older.number(value, fetched)
-        return None if self._numbers[key] is None or needs_plain() else self._numbers[key]
+                    self._scalars[key] = self.state.lift(value, fetched)
+        return None if self._scalars[key] is None or needs_plain() else self._scalars[key]
 
     def attribute(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be loaded."""
-        self.older.draws.touched(owner, name)
+        self.state.draws.touched(owner, name)
         if name == "writeable":
             self._flags()
         if type(owner) is super:
@@ -163,8 +163,8 @@ class Captures:
             if objects.is_fixed(owner, name):
                 self._library_function(owner, name)
                 return
-        owner = owner if self.older.path(owner) else self._holder(owner, name)
-        path = self.older.path(owner)
+        owner = owner if self.state.path(owner) else self._holder(owner, name)
+        path = self.state.path(owner)
         if path is None or type(owner) in (np.ndarray, Tensor, Variable):
             return
         if name == "__dict__" and issubclass(type(owner), type):
@@ -186,7 +186,7 @@ class Captures:
             self.guards.same(Path(fetch, f"{module.__name__}.{name}"), found)
 
     def _holder(self, owner: Any, name: str) -> Any:
-        """For an object without a path: the older class or module that has `name`, if any."""
+        """For an object without a path: the captured class or module that has `name`, if any."""
         holder = owner if issubclass(type(owner), type | ModuleType) else type(owner)
         if not (type(owner) is ModuleType or objects.is_users(holder)):
             return None
@@ -197,19 +197,19 @@ class Captures:
         ):
             return None
         if isinstance(holder, type) and "<locals>" in holder.__qualname__:
-            # Unless it has a path, this call made it. Its bases may be older.
-            return next((cls for cls in holder.__mro__ if self.older.path(cls)), None)
-        self.older.root(holder, holder.__name__)
+            # Unless it has a path, this call made it. Its bases may be captured.
+            return next((cls for cls in holder.__mro__ if self.state.path(cls)), None)
+        self.state.root(holder, holder.__name__)
         return holder
 
     def _guard_attribute(self, owner: Any, name: str, path: Path) -> None:
         v, text = path.name, f"{path.text}.{name}"
         static, kind = getattr_static(owner, name, ABSENT), type(owner)
         if static is ABSENT and hasattr(kind, "__getattr__"):
-            self.older.blank.add(text)
+            self.state.blank.add(text)
             self.guards.require(f"{name!r} not in getattr({v}, '__dict__', ())", Path(v, text))
         elif _is_stored(owner, name):
-            self.older.capture(
+            self.state.capture(
                 getattr(owner, name, ABSENT), f"getattr({v}, {name!r}, ABSENT)", text
             )
         elif objects.is_unfollowed_getter(static, kind) and self._guard_getter(owner, name, path):
@@ -220,11 +220,11 @@ class Captures:
             found = getattr(cls, name, ABSENT)
             if found is getattr(cls, name, ABSENT) or type(found) is MethodType:
                 fetch = f"getattr({self.guards.name(cls)}, {name!r}, ABSENT)"
-                self.older.capture(found, fetch, text)
+                self.state.capture(found, fetch, text)
             if cls is not owner and name in (own := walker.instance_dict(owner)):
-                self.older.capture(own[name], f"{v}.__dict__[{name!r}]", text)  # behind a property
+                self.state.capture(own[name], f"{v}.__dict__[{name!r}]", text)  # behind a property
             elif cls is not owner and hasattr(owner, "__dict__"):
-                self.older.blank.add(text)
+                self.state.blank.add(text)
                 self.guards.require(f"{name!r} not in {v}.__dict__", Path(v, text))
 
     def _guard_getter(self, owner: Any, name: str, path: Path) -> bool:
@@ -240,33 +240,33 @@ class Captures:
         if type(first) is FunctionType and first is not second:
             return False
         if all(map(_is_same_state, walker.leaves([first]), walker.leaves([second]))):
-            self.older.capture(first, expression, text)
+            self.state.capture(first, expression, text)
         else:  # the function will get yet another copy, which no path leads to
-            self.older.compare(first, self.guards.fetch(expression, text))
+            self.state.compare(first, self.guards.fetch(expression, text))
         return True
 
     def store(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be set. If that changes it, the guards will show it."""
-        if issubclass(type(owner), type | ModuleType) or self.older.path(owner):
+        if issubclass(type(owner), type | ModuleType) or self.state.path(owner):
             self.attribute(owner, name)
-        path = self.older.path(owner)
+        path = self.state.path(owner)
         if path is not None:
             self.stores.setdefault(f"{path.text}.{name}", calling_site(INSTALLED))
 
     def edit(self, container: Any) -> None:
-        path = self.older.path(container)
+        path = self.state.path(container)
         if path is not None:
             self.stores.setdefault(path.text, calling_site(INSTALLED))
 
-    def pin(self, value: Any) -> None:
+    def specialise(self, value: Any) -> None:
         """The identity or the whole state of `value` is about to matter."""
         if type(value) not in _SIMPLE:
-            for _ in walker.walk([value], self._pinned):
+            for _ in walker.walk([value], self._specialised):
                 pass
 
-    def _pinned(self, value: Any) -> Any:
-        path = self.older.path(value)
-        if path is not None and not self.older.once(id(value), "is"):
+    def _specialised(self, value: Any) -> Any:
+        path = self.state.path(value)
+        if path is not None and not self.state.once(id(value), "is"):
             return None
         if type(value) is np.ndarray or objects.has_state(value):
             if path is not None:
@@ -276,8 +276,8 @@ class Captures:
         return walker.keys(value) or walker.items(value)  # `in` does not read a mapping's values
 
     def identity(self, value: Any) -> np.ndarray | None:
-        """`value` is an operand of `is`. If it stands for an older array, that array."""
-        found = self.older.arguments.get(id(value)) or self.older.objects.get(id(unsee(value)))
+        """`value` is an operand of `is`. If it stands for a captured array, that array."""
+        found = self.state.arguments.get(id(value)) or self.state.objects.get(id(unsee(value)))
         if found is None or type(found[0]) is not np.ndarray:
             return None
         array, path = found
@@ -289,26 +289,26 @@ class Captures:
 
     def instance(self, value: Any, kinds: Any) -> None:
         """`isinstance(value, kinds)` is asked. An abstract class may gain a member later."""
-        kind, path = type(value), self.older.path(value)
+        kind, path = type(value), self.state.path(value)
         for cls in walker.leaves([getattr(kinds, "__args__", kinds)]):
             if issubclass(type(cls), ABCMeta) and any(map(objects.is_users, (kind, cls))):
                 if not getattr(cls, "_is_protocol", False):
                     self._ask(issubclass, (kind, cls))
-                elif path and self.older.once(id(value), id(cls)):  # it goes by attributes
+                elif path and self.state.once(id(value), id(cls)):  # it goes by attributes
                     question = f"isinstance({path.name}, {self.guards.name(cls)})"
                     self.guards.require(f"{question} is {isinstance(value, cls)}", path)
 
     def listed(self, value: Any) -> None:
         """`dir(value)` is asked."""
-        if (path := self.older.path(value)) is not None:
+        if (path := self.state.path(value)) is not None:
             self.guards.require(f"dir({path.name}) == {self.guards.name(dir(value))}", path)
         else:
             self._ask(dir, (value if issubclass(type(value), type | ModuleType) else type(value),))
 
     def _flags(self) -> None:
-        """An array is asked whether it takes writes. It may be a view of any older one."""
-        for value, path in (*self.older.objects.values(), *self.older.arguments.values()):
-            if type(value) is np.ndarray and self.older.once(path, "flags"):
+        """An array is asked whether it takes writes. It may be a view of any captured one."""
+        for value, path in (*self.state.objects.values(), *self.state.arguments.values()):
+            if type(value) is np.ndarray and self.state.once(path, "flags"):
                 self.guards.require(f"{path.name}.flags.writeable is {value.flags.writeable}", path)
 
     def missing(self, table: Any) -> None:
@@ -323,7 +323,7 @@ class Captures:
 
     def _in_text(self, value: Any) -> Any:
         """The parts of `value` that its text shows, now that it is guarded itself."""
-        kind, path = type(value), self.older.path(value)
+        kind, path = type(value), self.state.path(value)
         if kind.__repr__ is object.__repr__ and path is not None:
             self.guards.same(path, value)  # its address
         if objects.spells_itself(value, "__repr__") and objects.spells_itself(value, "__str__"):
@@ -337,7 +337,7 @@ class Captures:
         return held and [*(walker.keys(value) or ()), *held]
 
     def stepped(self, iterable: Any) -> None:
-        path = self.older.path(iterable)
+        path = self.state.path(iterable)
         if path is not None and issubclass(type(iterable), Iterator):
             self.tracer.effect(f"it advances the iterator {path.text}")
         elif type(iterable) in (FunctionType, MethodType, partial):
@@ -351,8 +351,8 @@ class Captures:
 
     def _opened(self, value: Any) -> Any:
         """What `value` holds, now that each part has a path if `value` has one."""
-        if self.older.path(value):
-            if not self.older.once(id(value), "whole"):
+        if self.state.path(value):
+            if not self.state.once(id(value), "whole"):
                 return None
             if issubclass(type(value), Iterator):
                 self.stepped(value)
@@ -369,11 +369,11 @@ class Captures:
 
     def _held_still(self, value: Any) -> Any:
         """What `value` holds, unless it is dealt with whole."""
-        kind, path = type(value), self.older.path(value)
+        kind, path = type(value), self.state.path(value)
         if kind is np.ndarray and see(value) is not value:
             look(see(value))
         elif path is not None and objects.is_pickled_duck_array(kind):
-            self.older.compare(value, path)  # its parts include caches that cannot be compared
+            self.state.compare(value, path)  # its parts include caches that cannot be compared
             return None
         elif not issubclass(kind, GENERATORS):
             self._compare_hidden(value)
@@ -382,11 +382,11 @@ class Captures:
     def cached(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         """A look-up, as in an `lru_cache`, has given `result`. Each replay looks again."""
         try:
-            is_new = self.older.once(function, args, *kwargs.items())
+            is_new = self.state.once(function, args, *kwargs.items())
         except TypeError:  # an argument has no hash
             is_new = True
         if is_new:
-            self.older.result(function, args, kwargs, result)
+            self.state.result(function, args, kwargs, result)
 
     def call(self, callee: Any, args: Any, kwargs: Any) -> None:
         """Code that we do not follow is about to be called."""
@@ -405,13 +405,13 @@ class Captures:
         reason = effects.of_call(callee, args, kwargs)
         if reason is not None:
             self.tracer.effect(reason)
-        self.older.draws.called(callee, args)
-        if self.older.path(callee) and objects.is_record(callee):
+        self.state.draws.called(callee, args)
+        if self.state.path(callee) and objects.is_record(callee):
             self.read([callee])  # its `__call__` is compiled
-        elif self.older.path(callee) and type(callee) is _KeyWrapper:
+        elif self.state.path(callee) and type(callee) is _KeyWrapper:
             for part in walker.parts(callee):
                 if callable(part) and part is not _KeyWrapper:
-                    self.older.root(part, "the function of a cmp_to_key")
+                    self.state.root(part, "the function of a cmp_to_key")
                     self._may_run(part)
         if args and effects.edits_its_owner(callee):
             self.edit(args[0])
@@ -436,14 +436,14 @@ class Captures:
         for value in walker.walk(given, _held) if callee is copy.deepcopy else given:
             if package_of(callee) == "copy" and walker.instance_dict(value):
                 self.attribute(value, "__dict__")  # the copy gets attributes that appear later
-            if (text := self.older.draws.text(value)) is not None:
-                self.older.root(value, text)
+            if (text := self.state.draws.text(value)) is not None:
+                self.state.root(value, text)
             self._compare_hidden(value)
 
     def _compare_hidden(self, value: Any) -> None:
-        path = self.older.path(value)
+        path = self.state.path(value)
         if path is not None and _has_hidden_state(value):
-            self.older.compare(value, path)
+            self.state.compare(value, path)
 
 
 def _state(value: Any) -> dict[str, Any]:
@@ -457,7 +457,7 @@ def _held(value: Any) -> list[Any]:
 
 
 def _has_hidden_state(value: Any) -> bool:
-    """Whether a method of this older object may depend on something that is not guarded yet."""
+    """Whether a method of this captured object may depend on something that is not guarded yet."""
     kind = type(value)
     if issubclass(kind, np.ndarray | Tensor | weakref.ref) or walker.items(value) is not None:
         return False
@@ -467,7 +467,7 @@ def _has_hidden_state(value: Any) -> bool:
 
 
 def _is_same_state(first: Any, second: Any) -> bool:
-    """Whether two results of one getter lead to the same older objects."""
+    """Whether two results of one getter lead to the same captured objects."""
     if type(first) is np.ndarray and type(second) is np.ndarray:
         return owner_of(first) is owner_of(second)
     return first is second or callable(first) or issubclass(type(first), np.generic | np.dtype)

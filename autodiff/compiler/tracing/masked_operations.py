@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import operations
-from autodiff.compiler.tracing.selections import Selected, Selections, Unsupported, selected
+from autodiff.compiler.ir import operations
+from autodiff.compiler.tracing.masked_shapes import Masked, MaskedShapes, Unsupported, masked
 from autodiff.tape.forward import apply
 from autodiff.tape.indexing import accumulate, assign
 from autodiff.tape.node import Node
@@ -22,12 +22,12 @@ _ELEMENTWISE = frozenset(
 )
 
 
-class SelectedOperations(Selections):
+class MaskedOperations(MaskedShapes):
     def record(
         self, primitive: Primitive, nodes: Any, values: Any, outputs: Any, attrs: Any
     ) -> bool:
-        """Whether this operation makes or uses a selection, and has been traced as such."""
-        live = [found for found in map(selected, nodes) if found and not found.selection.pinned]
+        """Whether this operation makes or uses a masked value, and has been traced as such."""
+        live = [found for found in map(masked, nodes) if found and not found.dynamic.specialised]
         name = primitive.name if primitive.builtin or "call" in attrs else None
         if not live and name not in ("getitem", "setitem", "add_at", "library_call"):
             return False
@@ -35,9 +35,7 @@ class SelectedOperations(Selections):
         plain = isinstance(function, np.ufunc) and function.signature is None
         plain |= getattr(function, "__module__", None) == "_operator" and name != "matmul"
         handler = (
-            SelectedOperations._elementwise
-            if plain or name in _ELEMENTWISE
-            else _HANDLERS.get(name)
+            MaskedOperations._elementwise if plain or name in _ELEMENTWISE else _HANDLERS.get(name)
         )
         try:
             if handler is None or (len(outputs) != 1 and name != "library_call"):
@@ -46,7 +44,7 @@ class SelectedOperations(Selections):
                 results = handler(self, primitive, nodes, values, outputs[0], attrs, live)
         except Unsupported:
             for node in nodes:
-                self.pin(node)
+                self.specialise(node)
             return False
         for node, result in zip(outputs, results if type(results) is list else [results]):
             is_tensor = isinstance(result, Tensor)
@@ -66,21 +64,21 @@ class SelectedOperations(Selections):
         (found,), count = live, values[0].ndim
         if count + found.axis not in attrs["axis"]:
             dropped = 0 if attrs["keepdims"] else sum(a > count + found.axis for a in attrs["axis"])
-            return Selected(apply(op, [found.padded], attrs), found.axis + dropped, found.selection)
+            return Masked(apply(op, [found.padded], attrs), found.axis + dropped, found.dynamic)
         ignored = {"sum": False, "max": -np.inf, "min": np.inf}[op.name]
         if op.name != "sum":
             if out.dtype.kind != "f":
                 raise Unsupported
-            bool(np.sum(found.selection.mask))  # NumPy raises on an empty selection
+            bool(np.sum(found.dynamic.mask))  # NumPy raises on an empty selection
         return apply(op, [np.where(found.mask, found.padded, ignored)], attrs)
 
     def _matmul(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
-        (a, b), (left, right) = values, map(selected, nodes)
+        (a, b), (left, right) = values, map(masked, nodes)
         if a.ndim > 2 or b.ndim > 2 or len(live) < bool(left) + bool(right):
             raise Unsupported
         inner = [-1, -b.ndim]
         if left and right and [left.axis, right.axis] == inner:
-            self._require_same(left.selection, right.selection)
+            self._require_same(left.dynamic, right.dynamic)
             return np.where(left.mask, left.padded, 0) @ np.where(right.mask, right.padded, 0)
         if left and left.axis != inner[0]:
             return left._replace(padded=left.padded @ self._twin(nodes[1], b), axis=-b.ndim)
@@ -94,7 +92,7 @@ class SelectedOperations(Selections):
         axis = found.axis
         if op.name == "transpose":
             axis = attrs["axes"].index(len(shape) + axis) - len(shape)
-            return Selected(apply(op, [found.padded], attrs), axis, found.selection)
+            return Masked(apply(op, [found.padded], attrs), axis, found.dynamic)
         if op.name == "reshape":
             after = prod(shape[len(shape) + axis + 1 :])
             spots = range(-out.ndim, 0)
@@ -105,19 +103,19 @@ class SelectedOperations(Selections):
                 raise Unsupported
             axis = fits[0]
         full = list(out.shape)
-        full[axis] = found.selection.mask.size
-        return Selected(apply(op, [found.padded], {"shape": tuple(full)}), axis, found.selection)
+        full[axis] = found.dynamic.mask.size
+        return Masked(apply(op, [found.padded], {"shape": tuple(full)}), axis, found.dynamic)
 
     def _nonzero(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
         function = attrs["call"].function
         if live or function not in (np.nonzero, np.flatnonzero) or len(nodes) != 1:
             raise Unsupported
-        selection, shape = self._selection(nodes[0], values[0]), values[0].shape
+        dynamic, shape = self._dynamic_length(nodes[0], values[0]), values[0].shape
         grids = np.indices(shape if function is np.nonzero else [prod(shape)])
-        return [Selected(np.where(selection.mask, g.ravel(), 0), -1, selection) for g in grids]
+        return [Masked(np.where(dynamic.mask, g.ravel(), 0), -1, dynamic) for g in grids]
 
     def _read(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
-        index, source = attrs["index"], selected(nodes[0])
+        index, source = attrs["index"], masked(nodes[0])
         if len(nodes) == 1:
             if not live:
                 raise Unsupported
@@ -127,24 +125,24 @@ class SelectedOperations(Selections):
         if out.dtype.kind not in "biufc" or (source and (axis or index != (OPERAND,))):
             raise Unsupported
         if np.result_type(values[1]).kind == "b" and len(nodes) == 2:
-            selection = self._selection(nodes[1], values[1])
-            if source or selected(nodes[1]):
+            dynamic = self._dynamic_length(nodes[1], values[1])
+            if source or masked(nodes[1]):
                 if not source or source.axis != -values[0].ndim or len(live) != 2:
                     raise Unsupported
-                self._require_same(live[0].selection, live[1].selection)
-                return source._replace(selection=selection)
+                self._require_same(live[0].dynamic, live[1].dynamic)
+                return source._replace(dynamic=dynamic)
             whole = self._traced(self._twin(nodes[0], values[0]))
             shape = (
                 *whole.shape[:axis],
-                selection.mask.size,
+                dynamic.mask.size,
                 *whole.shape[axis + values[1].ndim :],
             )
             padded = np.copy(whole).reshape(shape)[(*index[:axis], _ALL, *rest)]
-            return Selected(padded, axis - out.ndim, selection)
+            return Masked(padded, axis - out.ndim, dynamic)
         arrays, model = self._safe_indices(nodes[1:], values[1:], live)
         padded = apply(op, [self._twin(nodes[0], values[0]), *arrays], {"index": index})
         count = max(map(np.ndim, values[1:]))
-        return Selected(padded, axis + count + model.axis - out.ndim, model.selection)
+        return Masked(padded, axis + count + model.axis - out.ndim, model.dynamic)
 
     def _traced(self, value: Array) -> Tensor:
         if isinstance(value, Tensor):
@@ -152,25 +150,25 @@ class SelectedOperations(Selections):
         value = np.ascontiguousarray(value)
         return self._at(self.tracer.copied_constant(value), value)
 
-    def _safe_indices(self, nodes: Any, values: Any, live: Any) -> tuple[list[Array], Selected]:
-        model = next(filter(None, map(selected, nodes)), None)
+    def _safe_indices(self, nodes: Any, values: Any, live: Any) -> tuple[list[Array], Masked]:
+        model = next(filter(None, map(masked, nodes)), None)
         if model is None or any(np.result_type(value).kind == "b" for value in values):
             raise Unsupported
         padded = [self._padded(node, value, model) for node, value in zip(nodes, values)]
         return [np.where(model.mask, array, 0) for array in padded], model
 
     def _write(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
-        index, window, target = attrs["index"], attrs["window"], selected(nodes[0])
+        index, window, target = attrs["index"], attrs["window"], masked(nodes[0])
         put = accumulate if op.name == "add_at" else assign
         if target is not None:
-            if window or target.selection.pinned:
+            if window or target.dynamic.specialised:
                 raise Unsupported
             if len(nodes) > 2:
-                mask = selected(nodes[2])
+                mask = masked(nodes[2])
                 if index != (OPERAND,) or mask is None or target.axis != -values[0].ndim:
                     raise Unsupported
-                self._require_same(mask.selection, target.selection)
-                model = target._replace(selection=self._selection(nodes[2], values[2]))
+                self._require_same(mask.dynamic, target.dynamic)
+                model = target._replace(dynamic=self._dynamic_length(nodes[2], values[2]))
                 value, old = self._padded(nodes[1], values[1], model), target.padded
                 new = np.where(model.mask, old + value if put is accumulate else value, old)
                 return target._replace(padded=new.astype(out.dtype))
@@ -187,12 +185,12 @@ class SelectedOperations(Selections):
         whole = self.tracer.target
         data = values[0] if window is None else window.onto(values[0])
         place = self.tracer.part(whole, values[0], data)
-        if np.result_type(values[2]).kind == "b" and len(nodes) == 3 and not selected(nodes[2]):
-            selection, count = self._selection(nodes[2], values[2]), values[2].ndim
+        if np.result_type(values[2]).kind == "b" and len(nodes) == 3 and not masked(nodes[2]):
+            dynamic, count = self._dynamic_length(nodes[2], values[2]), values[2].ndim
             after = data.shape[axis + count :]
-            model = Selected(selection.mask, -1 - len(after), selection)
+            model = Masked(dynamic.mask, -1 - len(after), dynamic)
             old = np.copy(self._at(place, data)).reshape(
-                *data.shape[:axis], selection.mask.size, *after
+                *data.shape[:axis], dynamic.mask.size, *after
             )
             value = self._padded(nodes[1], values[1], model)
             new = np.where(model.mask, old + value if put is accumulate else value, old)
@@ -240,10 +238,10 @@ def _axis_after(index: Index, node: Node) -> int:
 
 
 _HANDLERS: dict[str | None, Any] = {
-    **dict.fromkeys(["sum", "max", "min"], SelectedOperations._reduce),
-    **dict.fromkeys(["reshape", "transpose", "broadcast_to"], SelectedOperations._reshape),
-    **dict.fromkeys(["setitem", "add_at"], SelectedOperations._write),
-    "matmul": SelectedOperations._matmul,
-    "getitem": SelectedOperations._read,
-    "library_call": SelectedOperations._nonzero,
+    **dict.fromkeys(["sum", "max", "min"], MaskedOperations._reduce),
+    **dict.fromkeys(["reshape", "transpose", "broadcast_to"], MaskedOperations._reshape),
+    **dict.fromkeys(["setitem", "add_at"], MaskedOperations._write),
+    "matmul": MaskedOperations._matmul,
+    "getitem": MaskedOperations._read,
+    "library_call": MaskedOperations._nonzero,
 }

@@ -9,7 +9,7 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from autodiff.compiler.ir import Loop, Ref
+from autodiff.compiler.ir.steps import Loop, Ref
 
 UNROLLED = 16
 """The most entries in one row."""

@@ -1,4 +1,4 @@
-"""Random draws during a recording: from older generators, or from the system's entropy."""
+"""Random draws during a recording: from captured generators, or from the system's entropy."""
 
 import pickle
 import random
@@ -23,7 +23,7 @@ _read_entropy = FunctionType(_ENTROPY.__code__, _ENTROPY.__globals__)
 
 
 class Draws:
-    """Notices draws, whatever code makes them. One from an older generator changes its state."""
+    """Notices draws, whatever code makes them. One from a captured generator changes its state."""
 
     def __init__(self) -> None:
         self._watched: dict[int, tuple[Any, str, bytes | None]] = {}
@@ -43,7 +43,7 @@ class Draws:
             self._watched[id(generator)] = generator, text, _state_of(generator)
 
     def text(self, value: Any) -> str | None:
-        """The name of `value`, if it is an older generator."""
+        """The name of `value`, if it is a captured generator."""
         return self._watched[id(value)][1] if id(value) in self._watched else None
 
     def touched(self, owner: Any, name: str) -> None:
@@ -82,7 +82,7 @@ class Draws:
 
 def _noticed_getrandbits(self: Any, k: int) -> int:
     """Lends its code to `SystemRandom.getrandbits`, and so runs among the globals of `random`."""
-    from autodiff.compiler.tracing.draws import getrandbits
+    from autodiff.compiler.guards.draws import getrandbits
 
     return getrandbits(self, k)
 

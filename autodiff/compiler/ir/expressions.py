@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from autodiff.compiler.ir import BOOL
+from autodiff.compiler.ir.steps import BOOL
 
 PREDICATES = frozenset({"less", "less_equal", "equal", "not_equal"})
 

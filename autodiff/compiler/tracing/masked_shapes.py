@@ -1,8 +1,8 @@
-"""Selections such as `r[r < cutoff]`, whose length changes from call to call.
+"""MaskedShapes such as `r[r < cutoff]`, whose length changes from call to call.
 
 In the trace, a selected value keeps its full length and goes with the mask. Elementwise work runs
 on every entry, and a sum or a write leaves out those that were not selected. Any other operation,
-and any look at the length, *pins* the selection: its length becomes a guard.
+and any look at the length, *pins* the dynamic: its length becomes a guard.
 """
 
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.ir import extent
-from autodiff.compiler.tracing import operations
-from autodiff.compiler.tracing.trace import Place
+from autodiff.compiler.ir import operations
+from autodiff.compiler.ir.steps import extent
+from autodiff.compiler.ir.trace import Place
 from autodiff.tape.forward import apply
 from autodiff.tape.node import Node
 from autodiff.tape.tensor import Tensor, look, node_of, wrap
@@ -27,59 +27,59 @@ _relabel = Primitive("copy", lambda x: x.copy())
 
 
 @dataclass(eq=False)
-class Selection:
+class DynamicLength:
     mask: Tensor  # one-dimensional
     length: int
-    pinned: bool = False
+    specialised: bool = False
 
 
-class Selected(NamedTuple):
+class Masked(NamedTuple):
     padded: Tensor
     axis: int  # negative, so that it survives broadcasting
-    selection: Selection
+    dynamic: DynamicLength
 
     @property
     def mask(self) -> Tensor:
         """Shaped to broadcast against `padded`."""
-        return self.selection.mask[(_ALL, *[None] * (-1 - self.axis))]
+        return self.dynamic.mask[(_ALL, *[None] * (-1 - self.axis))]
 
 
 class Unsupported(Exception):
     """This operation needs the selected entries side by side."""
 
 
-def selected(node: Node | None) -> Selected | None:
-    """A selected node has a Selected where others have a Place."""
+def masked(node: Node | None) -> Masked | None:
+    """A selected node has a Masked where others have a Place."""
     place = node and node.place
-    return place[0] if place and type(place[0]) is Selected else None
+    return place[0] if place and type(place[0]) is Masked else None
 
 
-class Selections:
+class MaskedShapes:
     def __init__(self, tracer: Any) -> None:
         self.tracer = tracer
-        self._of_mask: dict[Node, Selection] = {}
+        self._of_mask: dict[Node, DynamicLength] = {}
 
-    def pin(self, node: Node | None) -> None:
-        found = selected(node)
-        if found is not None and not found.selection.pinned:
-            found.selection.pinned = True
-            look(np.sum(found.selection.mask))
+    def specialise(self, node: Node | None) -> None:
+        found = masked(node)
+        if found is not None and not found.dynamic.specialised:
+            found.dynamic.specialised = True
+            look(np.sum(found.dynamic.mask))
 
     def length(self, node: Node | None, axes: Sequence[int]) -> Array:
         """The number of entries along these axes, if it varies. Otherwise None."""
-        found = selected(node)
+        found = masked(node)
         if node is None or found is None or len(node.shape) + found.axis not in axes:
             return None
         others = [n for i, n in enumerate(node.shape) if i in axes and i - node.ndim != found.axis]
-        return item(np.sum(found.selection.mask) * prod(others))
+        return item(np.sum(found.dynamic.mask) * prod(others))
 
     def compacted(self, node: Node, data: np.ndarray) -> Place:
         """The selected entries alone, in a new buffer, laid out as `data` is."""
         found, tracer = node.place[0], self.tracer
-        self.pin(node)
+        self.specialise(node)
         place = tracer.fresh(np.empty(data.shape, data.dtype))
         axis = data.ndim + found.axis
-        (indices,) = tracer.nonzero(tracer.place_of(found.selection.mask), [found.selection.length])
+        (indices,) = tracer.nonzero(tracer.place_of(found.dynamic.mask), [found.dynamic.length])
         tracer.emit(
             operations.gather, {"first": axis}, [tracer.place_of(found.padded), indices], [place]
         )
@@ -95,14 +95,14 @@ class Selections:
 
     def like(self, node: Node, grad: Array) -> Array:
         """A cotangent of `node`, selected as that is, even if it is the same number throughout."""
-        model, own = selected(node), node_of(grad) if isinstance(grad, Tensor) else None
-        if model is None or model.selection.pinned or selected(own):
+        model, own = masked(node), node_of(grad) if isinstance(grad, Tensor) else None
+        if model is None or model.dynamic.specialised or masked(own):
             return grad
         data = grad._plain if isinstance(grad, Tensor) else grad
         try:
             padded = np.broadcast_to(self._padded(own, data, model), model.padded.shape)
         except Unsupported:
-            self.pin(node)
+            self.specialise(node)
             return grad
         if own is None or self.tracer not in own.tapes:
             padded = np.where(model.mask, padded, padded)  # traced, like every padded value
@@ -114,7 +114,7 @@ class Selections:
 
     def _twin(self, node: Node | None, data: Array) -> Array:
         """An ordinary operand, as a value that the tracer alone watches."""
-        if selected(node):
+        if masked(node):
             raise Unsupported
         if node is None or self.tracer not in node.tapes:
             return data
@@ -125,13 +125,13 @@ class Selections:
         self.tracer.settle(twin, place)
         return wrap(data, twin)
 
-    def _padded(self, node: Node | None, data: Array, model: Selected) -> Array:
+    def _padded(self, node: Node | None, data: Array, model: Masked) -> Array:
         """An operand that broadcasts against `model`, at the full length."""
-        found = selected(node)
+        found = masked(node)
         if found is not None:
-            if found.axis != model.axis or found.selection.pinned:
+            if found.axis != model.axis or found.dynamic.specialised:
                 raise Unsupported
-            self._require_same(found.selection, model.selection)
+            self._require_same(found.dynamic, model.dynamic)
             return found.padded
         twin = self._twin(node, data)
         if np.ndim(data) < -model.axis or data.shape[model.axis] == 1:
@@ -141,13 +141,13 @@ class Selections:
             return twin[first]
         raise Unsupported
 
-    def _require_same(self, first: Selection, second: Selection) -> None:
+    def _require_same(self, first: DynamicLength, second: DynamicLength) -> None:
         if first is not second:
             if not np.array_equal(first.mask._plain, second.mask._plain):
                 raise Unsupported
             look(np.sum(first.mask != second.mask))
 
-    def _selection(self, node: Node | None, mask: Array) -> Selection:
+    def _dynamic_length(self, node: Node | None, mask: Array) -> DynamicLength:
         """The selection that a boolean operand makes."""
         if (
             node is None
@@ -157,11 +157,11 @@ class Selections:
         ):
             raise Unsupported
         if node not in self._of_mask:
-            outer, length = selected(node), int(np.count_nonzero(mask))
-            if length < 2 or (outer and (node.ndim > 1 or outer.selection.pinned)):
+            outer, length = masked(node), int(np.count_nonzero(mask))
+            if length < 2 or (outer and (node.ndim > 1 or outer.dynamic.specialised)):
                 raise Unsupported  # a length of one could be taken for a broadcast
             flat = outer.padded & outer.mask if outer else self._twin(node, mask).flatten()
-            self._of_mask[node] = Selection(flat, length)
-        if self._of_mask[node].pinned:
+            self._of_mask[node] = DynamicLength(flat, length)
+        if self._of_mask[node].specialised:
             raise Unsupported
         return self._of_mask[node]

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from autodiff.compiler.tracing.arguments import Arguments
-from autodiff.compiler.tracing.captures import Captures
-from autodiff.compiler.tracing.older import is_numeric
-from autodiff.compiler.tracing.selections import selected
-from autodiff.compiler.tracing.strided import View
-from autodiff.compiler.tracing.trace import Place
+from autodiff.compiler.guards.arguments import Arguments
+from autodiff.compiler.guards.captured_state import is_numeric
+from autodiff.compiler.guards.captures import Captures
+from autodiff.compiler.guards.strided import View
+from autodiff.compiler.ir.trace import Place
+from autodiff.compiler.tracing.masked_shapes import masked
 from autodiff.overloads.standins.subclasses import Subclass, original, with_class_of
 from autodiff.tape import nests, walker
 from autodiff.tape.adoption import owner_of, see
@@ -37,7 +37,7 @@ class Source(NamedTuple):
     view: View | None = None
 
 
-class Constant(NamedTuple):
+class FixedLeaf(NamedTuple):
     """A leaf that every replay returns as it is."""
 
     value: Any
@@ -49,10 +49,10 @@ class Results:
     def __init__(self, result: Any, captures: Captures, arguments: Arguments, site: Site) -> None:
         self.outputs: list[Place] = []
         self.values: list[Any] = []  # of the outputs, in the recorded call
-        self._tracer, self._older, self._arguments = captures.tracer, captures.older, arguments
-        self._taken = {item.place[0] for item in self._older.inputs}
-        self._callers = {item.place[0]: item for item in self._older.inputs if item.origin}
-        self._captured = {buffer for _, buffer in self._older.arrays}
+        self._tracer, self._state, self._arguments = captures.tracer, captures.state, arguments
+        self._taken = {item.place[0] for item in self._state.inputs}
+        self._callers = {item.place[0]: item for item in self._state.inputs if item.origin}
+        self._captured = {buffer for _, buffer in self._state.arrays}
         leaves, nesting = nests.flatten(result)
         self.unflatten: Callable[[Any], Any] = nesting.unflatten
         if any(map(_has_fixed_class, leaves)):
@@ -68,12 +68,12 @@ class Results:
             self._output(self._tracer.assigned[variable], variable._plain)
         self._tracer.cut()
 
-    def _constant(self, leaf: Any, site: Site) -> Constant:
-        is_older_variable = type(leaf) is Variable and self._older.path(leaf) is not None
+    def _constant(self, leaf: Any, site: Site) -> FixedLeaf:
+        is_captured_variable = type(leaf) is Variable and self._state.path(leaf) is not None
         is_scalar = issubclass(type(leaf), np.generic) and type(leaf) is not np.void
-        if not (type(leaf) in ATOMS or is_scalar or is_older_variable):
+        if not (type(leaf) in ATOMS or is_scalar or is_captured_variable):
             self._tracer.effect(f"it returns a {type(leaf).__name__}, not arrays and numbers", site)
-        return Constant(leaf)
+        return FixedLeaf(leaf)
 
     def _sources(self, leaves: list[Any]) -> dict[int, Source]:
         sources, by_owner = {}, defaultdict(list)
@@ -94,19 +94,19 @@ class Results:
         node = node_of(leaf) if type(leaf) is Tensor else None
         if node is None or self._tracer not in node.tapes:
             return None
-        return -1 if selected(node) else int(node.place[0][0])
+        return -1 if masked(node) else int(node.place[0][0])
 
     def _of_the_caller(self, leaf: Any, data: Any) -> Source | None:
         if type(data) is not np.ndarray:
             return None
-        path, buffer = self._older.path(data), self._buffer(leaf)
+        path, buffer = self._state.path(data), self._buffer(leaf)
         if path is not None and (buffer is None or buffer in self._captured):
-            return Source(True, self._older.pass_on(path.name))
+            return Source(True, self._state.pass_on(path.name))
         if buffer not in self._callers:
             return None
         item = self._callers[buffer]
         _, view = self._arguments.located(item, data)
-        return Source(True, self._older.pass_on(str(item.origin)), view)
+        return Source(True, self._state.pass_on(str(item.origin)), view)
 
     def _overlapping(self, group: list[Any]) -> dict[int, Source] | None:
         """Leaves in one block of memory, if some of them overlap: views of one output."""

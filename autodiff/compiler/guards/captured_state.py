@@ -1,6 +1,6 @@
 """The objects that existed before a call, and the guards that describe them.
 
-Each *older* object is reached by a path from an argument, a global or a closure cell. An array at
+Each *captured* object is reached by a path from an argument, a global or a cell. An array at
 the end of a path becomes an input; any other value is guarded. Containers and functions are walked
 at once, other objects as `captures` hears of loads of their attributes. What cannot be walked is
 compared as a whole at each call, and what cannot even be compared makes the function run eagerly.
@@ -21,9 +21,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.tracing import effects, objects
-from autodiff.compiler.tracing.draws import GENERATORS, Draws
-from autodiff.compiler.tracing.guards import (
+from autodiff.compiler.guards import effects, objects
+from autodiff.compiler.guards.check import (
     ABSENT,
     Guards,
     Path,
@@ -31,8 +30,9 @@ from autodiff.compiler.tracing.guards import (
     is_known_by_equality,
     pickled,
 )
-from autodiff.compiler.tracing.strided import Padding
-from autodiff.compiler.tracing.trace import Place
+from autodiff.compiler.guards.draws import GENERATORS, Draws
+from autodiff.compiler.guards.strided import Padding
+from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.authors import Author, author, is_generated
 from autodiff.follow.numbers import varying
@@ -52,7 +52,7 @@ _FEW = 8  # more atoms than this are compared as one list
 _CONVERSIONS = ("__bool__", "__index__", "__int__", "__hash__", "__float__", "__complex__")
 _VARIES = object()
 
-Numbers = dict[tuple[str, int], Any]
+Scalars = dict[tuple[str, int], Any]
 """The numbers that a recording read, by their text and its count so far."""
 
 
@@ -66,17 +66,17 @@ class Input(NamedTuple):
     padding: Padding | None = None  # how that array lies in this one, unless they are the same
 
 
-class Older:
-    def __init__(self, tracer: Tracer, earlier: Numbers) -> None:
+class CapturedState:
+    def __init__(self, tracer: Tracer, earlier: Scalars) -> None:
         self.tracer, self.guards, self.draws = tracer, Guards(), Draws()
         self.inputs: list[Input] = []
         self.arrays: list[tuple[np.ndarray, int]] = []  # the captured ones, with their buffers
-        # By id: an older object, which stays alive so that the id stays its own, and its path.
+        # By id: a captured object, which stays alive so that the id stays its own, and its path.
         self.objects: dict[int, tuple[Any, Path]] = {}
         self.arguments: dict[int, tuple[Any, Path]] = {}  # the same, by the id of its Tensor
         self.functions: list[FunctionType] = []
         self.blank: set[str] = set()  # the texts of what may be a cache that is yet to be filled
-        self.numbers: Numbers = {}
+        self.scalars: Scalars = {}
         self._earlier, self._counts = earlier, Counter[str]()
         self._depth = 0
         self._done: set[Any] = set()
@@ -105,7 +105,7 @@ class Older:
         self.add_input(expression, np.empty(0, np.uint8))
         return len(self.inputs) - 1
 
-    def varies(self, value: Any, text: str) -> bool:
+    def should_lift(self, value: Any, text: str) -> bool:
         """Whether this is a number that has differed from one recording to another."""
         if not is_number(value):
             return False
@@ -113,10 +113,10 @@ class Older:
         key = text, self._counts[text]
         earlier = self._earlier.get(key, value)
         varies = earlier is _VARIES or repr(earlier) != repr(value)
-        self.numbers[key] = _VARIES if varies else value
+        self.scalars[key] = _VARIES if varies else value
         return varies
 
-    def number(self, value: Any, path: Path) -> Tensor:
+    def lift(self, value: Any, path: Path) -> Tensor:
         """A number as an input."""
         self.guards.same_type(path, value)
         if type(value) is int:
@@ -124,12 +124,12 @@ class Older:
         return wrap(value, self.add_input(f"array({path.name})", value))
 
     def root(self, value: Any, text: str) -> None:
-        """An older object that every call reaches without a path."""
+        """A captured object that every call reaches without a path."""
         if id(value) not in self.objects:
             self._describe(value, Path(self.guards.name(value), text))
 
     def capture(self, value: Any, expression: str, text: str) -> None:
-        """Guard an older value, which `expression` fetches."""
+        """Guard a captured value, which `expression` fetches."""
         path, kind = self.guards.fetch(expression, text), type(value)
         if value is ABSENT or value is None or issubclass(kind, dict):
             self.blank.add(text)
@@ -342,12 +342,12 @@ class Older:
     def _named(self, value: Any, expression: str, name: str, store: Any) -> None:
         """A global or a cell. A changing float becomes an input: see `follow.numbers`."""
         eligible = store and type(value) in (float, np.float64) and id(value) not in varying
-        if not (eligible and self.varies(value, name)):
+        if not (eligible and self.should_lift(value, name)):
             self.capture(value, expression, name)
             return
         value, path = value * 1, self.guards.fetch(expression, name)
         store(value)
-        tensor = self.number(value, path)
+        tensor = self.lift(value, path)
 
         def current() -> Any:
             if self.tracer not in context.recorders:

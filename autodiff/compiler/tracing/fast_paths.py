@@ -24,7 +24,7 @@ from gradients.rules.indexing import add_at
 _NUMBERS = (float, int, np.float64)
 
 
-class ShortWays:
+class FastPaths:
     def __init__(self, tracer: Any) -> None:
         self.tracer = tracer
 

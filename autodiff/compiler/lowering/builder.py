@@ -1,18 +1,27 @@
-"""The table of lowerings, and the Program that they add steps to."""
+"""The table of lowerings, and the StepBuilder that they add steps to."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.expressions import Expression
-from autodiff.compiler.ir import Callback, Constant, Loop, Operand, Ref, Routine, Step, temporary
-from autodiff.compiler.tracing import operations
-from autodiff.compiler.tracing.outline import Bound, Value
-from autodiff.compiler.tracing.trace import Operation
+from autodiff.compiler.ir import operations
+from autodiff.compiler.ir.expressions import Expression
+from autodiff.compiler.ir.outline import Bound, Value
+from autodiff.compiler.ir.steps import (
+    Callback,
+    Constant,
+    Loop,
+    Operand,
+    Ref,
+    Routine,
+    Step,
+    temporary,
+)
+from autodiff.compiler.ir.trace import Operation
 from gradients.errors import Site
 
-Lowering = Callable[["Program", Bound], Any]
+Lowering = Callable[["StepBuilder", Bound], Any]
 """Adds steps for an operation, or returns NotImplemented."""
 
 LOWERINGS: dict[tuple[str, bool], Lowering] = {}
@@ -43,25 +52,25 @@ def may_be_dropped(op: Operation) -> bool:
 
 
 def lower(bound: list[Bound]) -> list[Step]:
-    program = Program()
+    builder = StepBuilder()
     for op in bound:
-        program.site, start = op.site, len(program.steps)
+        builder.site, start = op.site, len(builder.steps)
         refs = [value.ref for value in op.inputs + op.outputs]
         is_complex = any(ref.dtype.kind == "c" for ref in refs)
         lowering = LOWERINGS.get((op.primitive.name, is_complex)) if op.primitive.builtin else None
         if lowering and all(ref.dtype in _NATIVE for ref in refs):
-            if lowering(program, op) is not NotImplemented:
+            if lowering(builder, op) is not NotImplemented:
                 continue
-        del program.steps[start:]
+        del builder.steps[start:]
         kinds = [value.kind for value in op.inputs]
         if op.primitive in operations.UPDATES:
             kinds[0] = np.ndarray
         reads, writes = refs[: len(op.inputs)], refs[len(op.inputs) :]
-        program.steps.append(Callback(op.primitive, op.attrs, kinds, reads, writes, op.site))
-    return program.steps
+        builder.steps.append(Callback(op.primitive, op.attrs, kinds, reads, writes, op.site))
+    return builder.steps
 
 
-class Program:
+class StepBuilder:
     """A builder of Expressions in which each operation is one Loop into new memory."""
 
     def __init__(self) -> None:

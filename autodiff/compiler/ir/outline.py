@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.ir import Memory, Ref
-from autodiff.compiler.tracing.trace import Body, Layout, Operation, Trace
+from autodiff.compiler.ir.steps import Memory, Ref
+from autodiff.compiler.ir.trace import Body, Layout, Operation, Trace
 from gradients.errors import Site
 from gradients.primitive import Primitive
 

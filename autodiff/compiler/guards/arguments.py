@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing.guards import Path
-from autodiff.compiler.tracing.older import Input, Older, is_number, is_numeric
-from autodiff.compiler.tracing.strided import Padding, View
+from autodiff.compiler.guards.captured_state import CapturedState, Input, is_number, is_numeric
+from autodiff.compiler.guards.check import Path
+from autodiff.compiler.guards.strided import Padding, View
 from autodiff.tape.adoption import owner_of
 from autodiff.tape.tensor import Tensor, wrap
 from autodiff.tape.variable import Variable
@@ -17,26 +17,26 @@ from gradients.regions import is_compact
 class Arguments:
     """What the function gets in the place of each argument, and the way back."""
 
-    def __init__(self, older: Older) -> None:
-        self.older = older
+    def __init__(self, state: CapturedState) -> None:
+        self.state = state
         self.arrays: list[tuple[np.ndarray, Tensor, int]] = []
         # The caller's list or dict, the twin that the function gets, its entries, and its text.
         self.containers: list[tuple[Any, Any, list[Any], str]] = []
 
     def traced(self, value: Any, path: Path) -> Any:
-        older, guards, v, kind = self.older, self.older.guards, path.name, type(value)
+        state, guards, v, kind = self.state, self.state.guards, path.name, type(value)
         if is_numeric(value):
             return self._array(value, path)
         # A known integer makes better code, so it is an input only once it has changed.
-        if older.varies(value, path.text) if kind is int else is_number(value):
-            return older.number(value, path)
+        if state.should_lift(value, path.text) if kind is int else is_number(value):
+            return state.lift(value, path)
         if kind not in (list, dict, tuple) and not is_namedtuple(value):
-            older.capture(value, v, path.text)
+            state.capture(value, v, path.text)
             return value
         guards.require(f"type({v}) is {guards.name(kind)} and len({v}) == {len(value)}", path)
         keys = list(value) if kind is dict else range(len(value))
         if kind is dict and value:
-            older.keys(list(keys), f"list({v})", path)
+            state.keys(list(keys), f"list({v})", path)
         items = []
         for key in keys:
             step = f"{v}[{guards.name(key) if kind is dict else key}]"
@@ -49,18 +49,18 @@ class Arguments:
         return twin
 
     def _array(self, array: np.ndarray, path: Path) -> Tensor:
-        older, v = self.older, path.name
-        older.guards.like(path, array)
+        state, v = self.state, path.name
+        state.guards.like(path, array)
         if is_compact(array):
-            node = older.add_input(v, array, v)
+            node = state.add_input(v, array, v)
             tensor = wrap(array, node)
         else:
             padding = Padding(array)
             block = padding(array)
-            node = older.add_input(f"{older.guards.name(padding)}({v})", block, v, padding)
+            node = state.add_input(f"{state.guards.name(padding)}({v})", block, v, padding)
             tensor = wrap(block, node)[padding.index]
         self.arrays.append((array, tensor, node.place[0][0]))
-        older.arguments[id(tensor)] = array, path
+        state.arguments[id(tensor)] = array, path
         return tensor
 
     def located(self, item: Input, data: np.ndarray) -> tuple[np.ndarray, View | None]:
@@ -76,7 +76,7 @@ class Arguments:
         if isinstance(tensor, Variable) or type(data) is not np.ndarray:
             return tensor if isinstance(tensor, Variable) else data
         owner = owner_of(data)
-        for item in self.older.inputs:
+        for item in self.state.inputs:
             if item.padding is not None and owner_of(item.data) is owner:
                 given, view = self.located(item, data)
                 return given if view is None else view.of(given)
@@ -86,7 +86,7 @@ class Arguments:
 
     def hand_back(self) -> None:
         """What the function did to its copies of the arguments, it did for the caller."""
-        tracer = self.older.tracer
+        tracer = self.state.tracer
         for given, tensor, buffer in self.arrays:
             if buffer in tracer.written and tensor._plain is not given:
                 given[...] = tensor._plain
@@ -101,8 +101,8 @@ class Arguments:
                 given.update(zip(twin, plain)) if type(given) is dict else given.extend(plain)
 
     def refuse_overlaps(self) -> None:
-        written = self.older.tracer.written
-        arrays = [(given, buffer) for given, _, buffer in self.arrays] + self.older.arrays
+        written = self.state.tracer.written
+        arrays = [(given, buffer) for given, _, buffer in self.arrays] + self.state.arrays
         for first, buffer in arrays if written else ():
             if buffer in written and any(
                 other != buffer and np.shares_memory(first, second) for second, other in arrays

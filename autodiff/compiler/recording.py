@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.tracing import effects, objects
-from autodiff.compiler.tracing.arguments import Arguments
-from autodiff.compiler.tracing.captures import Captures
-from autodiff.compiler.tracing.guards import Check, Path, listed
-from autodiff.compiler.tracing.older import Numbers, Older
-from autodiff.compiler.tracing.results import Results
-from autodiff.compiler.tracing.trace import Place, Trace
+from autodiff.compiler.guards import effects, objects
+from autodiff.compiler.guards.arguments import Arguments
+from autodiff.compiler.guards.captured_state import CapturedState, Scalars
+from autodiff.compiler.guards.captures import Captures
+from autodiff.compiler.guards.check import Check, Path, listed
+from autodiff.compiler.ir.trace import Place, Trace
+from autodiff.compiler.results import Results
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow import follow
 from autodiff.overloads.arguments import replace_tensors
@@ -30,7 +30,7 @@ class RecordedCall:
     start: Site  # the function's first line
     effect: tuple[str, Site] | None = None
     may_settle: bool = False  # the effect looks like the filling of a cache
-    numbers: Numbers = field(default_factory=dict)
+    scalars: Scalars = field(default_factory=dict)
     trace: Trace = field(default_factory=Trace)
     check: Check = lambda args, kwargs: 0
     example: tuple[np.ndarray, ...] = ()  # what `check` returned for this call
@@ -50,42 +50,42 @@ class RecordedCall:
 
 
 def record_call(
-    function: Callable[..., Any], args: Any, kwargs: Any, earlier: Numbers, selections: bool
+    function: Callable[..., Any], args: Any, kwargs: Any, earlier: Scalars, masked_shapes: bool
 ) -> RecordedCall:
     """Run `function` under a tracer.
 
-    Numbers that differ from the `earlier` ones are traced too, and with `selections` so are the
+    Scalars that differ from the `earlier` ones are traced too, and with `selections` so are the
     lengths of `x[mask]`. Both make slower code than a guard does, so they wait for a miss.
     """
-    tracer = Tracer(selections)
+    tracer = Tracer(masked_shapes)
     captures = tracer.captures = Captures(tracer, earlier)
-    arguments = Arguments(captures.older)
+    arguments = Arguments(captures.state)
     start = _first_line(function)
 
     def run() -> RecordedCall:
-        captures.older.draws.open()
+        captures.state.draws.open()
         _guard_error_state(captures, start)
         traced_args = arguments.traced(tuple(args), Path("args", "args"))
         traced_kwargs = arguments.traced(kwargs, Path("kwargs", "kwargs"))
-        captures.older.root(function, getattr(function, "__name__", "self"))
+        captures.state.root(function, getattr(function, "__name__", "self"))
         result = follow(function)(*traced_args, **traced_kwargs)
         call = RecordedCall(replace_tensors(result, arguments.plain), start)
-        call.numbers = captures.older.numbers
+        call.scalars = captures.state.scalars
         call.results = Results(result, captures, arguments, start)
-        if not tracer.effects and any(map(captures.imports, captures.older.functions[:])):
+        if not tracer.effects and any(map(captures.imports, captures.state.functions[:])):
             tracer.effect("it imports a module", start, may_settle=True)
         return call
 
     def stop() -> None:
         tracer.recording, context.tracer, tracer.captures = False, None, None
-        tracer.alone = tracer.short_ways = None
-        captures.older.close()
+        tracer.alone = tracer.fast_paths = None
+        captures.state.close()
         leave(tracer)
 
     try:
         context.tracer = tracer
         enter(tracer)
-        selecting.extend([tracer] * selections)
+        selecting.extend([tracer] * masked_shapes)
         call = follow(run)()
     finally:
         try:
@@ -95,7 +95,7 @@ def record_call(
             raise
         arguments.hand_back()
     arguments.refuse_overlaps()
-    _collect_inputs(call, tracer, captures.older)
+    _collect_inputs(call, tracer, captures.state)
     _find_changes(call, captures, args, kwargs, start)
     if tracer.effects:
         call.effect, call.may_settle = tracer.effects[0], tracer.may_settle
@@ -103,20 +103,20 @@ def record_call(
 
 
 def _guard_error_state(captures: Captures, start: Site) -> None:
-    guards, state, stops = captures.guards, effects.error_state, effects.stops_at_errors
+    guards, errors, stops = captures.guards, effects.error_state, effects.stops_at_errors
     if stops():
         captures.tracer.effect("NumPy is set to raise or report floating-point errors", start)
     else:
-        same = f"{guards.name(state)}() is {guards.name(state())}"
+        same = f"{guards.name(errors)}() is {guards.name(errors())}"
         guards.require(f"{same} or not {guards.name(stops)}()", Path("", "np.geterr()"))
 
 
 def _find_changes(
     call: RecordedCall, captures: Captures, args: Any, kwargs: Any, start: Site
 ) -> None:
-    """What the call did to older objects shows in that its own guards no longer pass."""
-    older, tracer = captures.older, captures.tracer
-    drawn = older.draws.first()
+    """What the call did to captured objects shows in that its own guards no longer pass."""
+    state, tracer = captures.state, captures.tracer
+    drawn = state.draws.first()
     if drawn is not None:
         tracer.effect(f"it draws random numbers from {drawn[0]}", drawn[1] or start)
     fetched = call.check(args, kwargs, fetched=True)
@@ -124,18 +124,18 @@ def _find_changes(
     if isinstance(fetched, int):
         text = call.guard_texts[fetched]
     else:
-        text = _replaced(older, fetched, call.check(args, kwargs, fetched=True))
+        text = _replaced(state, fetched, call.check(args, kwargs, fetched=True))
     if text is None:
         call.example = call.check(args, kwargs)
     else:
         sites = (site for name, site in captures.stores.items() if text.startswith(name))
         site = captures.stores.get(text) or next(sites, start)
-        tracer.effect(f"it changes {text}", site, may_settle=text in older.blank)
+        tracer.effect(f"it changes {text}", site, may_settle=text in state.blank)
 
 
-def _replaced(older: Older, fetched: dict[str, Any], again: Any) -> str | None:
+def _replaced(state: CapturedState, fetched: dict[str, Any], again: Any) -> str | None:
     """The text of a mutable object in whose place there now is one that passes the same guards."""
-    for value, path in older.objects.values():
+    for value, path in state.objects.values():
         now = fetched.get(path.name, value)
         if now is not value and not isinstance(again, int) and now is again[path.name]:
             if isinstance(value, np.ndarray | list | dict | set | float) or objects.has_state(
@@ -152,8 +152,8 @@ def _first_line(function: Any) -> Site:
     return calling_site(INSTALLED) if code is None else (code, 0)
 
 
-def _collect_inputs(call: RecordedCall, tracer: Tracer, older: Older) -> None:
-    inputs = older.inputs
+def _collect_inputs(call: RecordedCall, tracer: Tracer, state: CapturedState) -> None:
+    inputs = state.inputs
     call.trace = tracer.trace
     call.inputs = [item.place for item in inputs]
     call.written = [i for i, item in enumerate(inputs) if item.place[0] in tracer.written]
@@ -168,8 +168,8 @@ def _collect_inputs(call: RecordedCall, tracer: Tracer, older: Older) -> None:
     if origins:
         others = [item.origin for item in inputs if item.origin and item.origin not in origins]
         condition = f"can_write(({listed(origins)}), ({listed(others)}))"
-        older.guards.require(condition, Path("", "an array that the function writes"))
+        state.guards.require(condition, Path("", "an array that the function writes"))
     for i in call.written:
         expressions[i] = f"array({expressions[i]})"  # a copy, until the last guard has passed
-    call.check = older.guards.compile(expressions + origins)
-    call.guard_texts = older.guards.texts
+    call.check = state.guards.compile(expressions + origins)
+    call.guard_texts = state.guards.texts

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.tracing.operations import UPDATES, materialise
+from autodiff.compiler.ir.operations import UPDATES, materialise
 from gradients.errors import Site
 from gradients.operation import Array
 from gradients.primitive import Primitive

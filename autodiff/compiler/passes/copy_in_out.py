@@ -6,13 +6,13 @@ is small, one copy costs less.
 
 import numpy as np
 
-from autodiff.compiler.tracing.trace import Place, Trace
+from autodiff.compiler.ir.trace import Place, Trace
 
 _FEWEST_USES = 64
 _BYTES_FOR_A_PATCH = 32  # copying this many takes about as long
 
 
-def stage(
+def copy_in_and_out(
     trace: Trace, inputs: list[Place], written: list[int], outputs: list[Place]
 ) -> tuple[list[int], list[int]]:
     """Add the copies to `trace`. Returns the buffers that are now the inputs and the outputs."""

@@ -1,0 +1,1 @@
+"""The intermediate representations: a trace of operations, and the steps that they lower to."""
