@@ -1,10 +1,16 @@
-"""`jit`: from one recorded call to a table of native kernels.
+"""`jit`: from one recorded call to a table of native kernels. Start reading at `jit.py`.
 
-    tracing    run the function once on Tensors; guard what it read; share equal loop turns
-    lowering   turn each operation into loops over strided memory (`ir`), BLAS or a callback
-    passes     simplify the loops and fuse them
-    kernels    write LLVM IR for each fused loop, and compile it
-    runtime    plan one arena, lay out the table, and run it
+The front end runs the function once (`recording`), and says how to rebuild its `results`:
 
-`build` strings these together, and `jit` chooses between replaying, recording and running eagerly.
+    tracing    turns what happens to Tensors into a trace
+    guards     turns what the function read of arguments and captured state into checks and inputs
+
+The back end (`build`) sees only the representations in `ir`:
+
+    lowering   turns each operation into steps: loops over strided memory, BLAS or a callback
+    passes     simplify the steps, and fuse them into kernels
+    kernels    writes LLVM IR for each kernel, and compiles it
+    runtime    plans one arena, lays out the table, and runs it
+
+`replay` then serves later calls, once `verification` has compared its first with the recording.
 """

@@ -1,79 +1,106 @@
-"""From a recorded call to something that can replay it."""
+"""The back end's pipeline: from a recorded call to an Executable. Start at `compile_call`."""
 
-from collections import defaultdict
+from typing import NamedTuple
 
-from autodiff.compiler.ir.outline import bind, outline
+from autodiff.compiler.ir.kernels import Fused, Kernel, users_of
+from autodiff.compiler.ir.outline import Bound, bind, outline
+from autodiff.compiler.ir.printer import Printer, table_lines
 from autodiff.compiler.ir.steps import Callback, Memory, Routine, refs_of
+from autodiff.compiler.ir.table import Launch, Table
 from autodiff.compiler.kernels import llvm
 from autodiff.compiler.kernels.graph import Graph
 from autodiff.compiler.kernels.loops import LoopKernel, vector_width
 from autodiff.compiler.lowering import lower, may_be_dropped
+from autodiff.compiler.passes import optimise
 from autodiff.compiler.passes.chunks import split, work_of
 from autodiff.compiler.passes.copy_in_out import copy_in_and_out
-from autodiff.compiler.passes.fusion import LARGEST_KERNEL, Fused, Kernel, fuse
+from autodiff.compiler.passes.fusion import LARGEST_KERNEL, fuse
 from autodiff.compiler.passes.in_place import overwritten
-from autodiff.compiler.passes.simplify import simplify
 from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
 from autodiff.compiler.runtime.executable import Executable
-from autodiff.compiler.runtime.table import Launch, lay_out
+from autodiff.compiler.runtime.table import lay_out
 
 _MOST_FUSED = 20_000
 """Distinct operations. Past this, each gets a small kernel that its equals share."""
 
+_MOST_LISTED = 2000  # operations that a recording keeps for `explain`
 _CALL_WORK = 50
 _PLUMBING = ("copy", "cast")  # left out of a kernel's name
 
 
-def compile_call(call: RecordedCall) -> Executable:
+class Listing(NamedTuple):
+    """What it takes to print a recording at each stage: its first bodies, and its table."""
+
+    bodies: list[tuple[list[Bound], int]]  # each with the number of segments that run it
+    omitted: int  # bodies
+    limit: int  # on the size of a kernel
+    table: Table
+
+    def __str__(self) -> str:
+        lines = []
+        for number, (operations, count) in enumerate(self.bodies):
+            printer, steps = Printer(), lower(operations)
+            lines += [f"body {number}, run {'once' if count == 1 else f'{count:,} times'}"]
+            lines += printer.section("trace", operations) + printer.section("steps", steps)
+            steps = optimise(steps)
+            lines += printer.section("steps after the passes", steps)
+            lines += printer.section("kernels", split(fuse(steps, self.limit)))
+        lines += [f"and {self.omitted:,} more bodies"] * bool(self.omitted)
+        return "\n".join(lines + table_lines(self.table))
+
+
+def compile_call(call: RecordedCall) -> tuple[Executable, Listing]:
     """The table's arrays are the inputs, the caller's own for each written input, the outputs."""
     trace = call.trace
     inputs, outputs = copy_in_and_out(trace, call.inputs, call.written, call.outputs)
     groups = outline(trace, {*outputs, *[inputs[i] for i in call.written]}, may_be_dropped)
     limit = LARGEST_KERNEL if sum(len(group.needed) for group in groups) <= _MOST_FUSED else 0
-    programs = {}
+    launches, listed, count = {}, [], 0
     for group in groups:
-        kernels = fuse(simplify(lower(bind(group, trace))), limit)
-        programs[group] = _calls([part for kernel in kernels for part in split(kernel)])
-    native = [call for calls in programs.values() for call in calls if call.code is not None]
-    compiled = llvm.host().compile([call.code or "" for call in native])
-    for kernel, machine_code in zip(native, compiled):
-        kernel.address = machine_code.address
+        operations = bind(group, trace)
+        launches[group] = launches_of(split(fuse(optimise(lower(operations)), limit)))
+        if count < _MOST_LISTED:
+            listed.append((operations, len(group.times)))
+        count += len(operations)
+    native = [each for body in launches.values() for each in body if each.code is not None]
+    compiled = llvm.host().compile([launch.code or "" for launch in native])
+    for launch, machine_code in zip(native, compiled):
+        launch.address = machine_code.address
     external = [*inputs, *[trace.allocate(0) for _ in call.written], *outputs]
-    return Executable(
-        lay_out(trace, programs, external, dispatcher().stop, threads.spread), compiled
-    )
+    table = lay_out(trace, launches, external, dispatcher().stop, threads.spread)
+    return Executable(table, compiled), Listing(listed, len(groups) - len(listed), limit, table)
 
 
-def _calls(kernels: list[Kernel]) -> list[Launch]:
-    users: dict[Memory, list[Kernel]] = defaultdict(list)
+def launches_of(kernels: list[Kernel]) -> list[Launch]:
+    """The LLVM IR and the pointers of each kernel that has an effect."""
+    users, launches = users_of(kernels), []
     for kernel in kernels:
-        memories = kernel.accesses if type(kernel) is Fused else [r.memory for r in refs_of(kernel)]  # type: ignore[arg-type]
-        for memory in dict.fromkeys(memories):
-            users[memory].append(kernel)
-    calls = []
-    for kernel in kernels:
-        if type(kernel) is Fused:
+        if isinstance(kernel, Fused):
             private = {m for m in kernel.accesses if m.temporary and len(users[m]) == 1}
-            calls += _fused_call(kernel, private)
+            launches += _fused_launch(kernel, private)
         else:
-            assert isinstance(kernel, Routine | Callback)
-            pointers = [ref[:3] for ref in refs_of(kernel)]
-            work = _CALL_WORK + int(max([ref.size for ref in refs_of(kernel)], default=0) ** 1.5)
-            call = Launch("", None, pointers, [kernel.site], work)
-            if isinstance(kernel, Routine):
-                call.name, call.code, call.chunks = kernel.name, kernel.code, kernel.chunks
-            else:
-                call.name, call.callback = kernel.name, kernel
-            calls.append(call)
-    homes = overwritten(kernels, users)
-    for call in calls:
-        call.pointers = [(homes.get(m, m), anchor, at) for m, anchor, at in call.pointers]
-    return calls
+            launches.append(_whole_launch(kernel))
+    homes = overwritten(kernels)
+    for launch in launches:
+        launch.pointers = [(homes.get(m, m), anchor, at) for m, anchor, at in launch.pointers]
+    return launches
 
 
-def _fused_call(kernel: Fused, private: set[Memory]) -> list[Launch]:
+def _whole_launch(kernel: Routine | Callback) -> Launch:
+    refs = list(refs_of(kernel))
+    work = _CALL_WORK + int(max([ref.size for ref in refs], default=0) ** 1.5)
+    launch = Launch(kernel.name, None, [ref[:3] for ref in refs], [kernel.site], work)
+    launch.checks_length = kernel.checks_length
+    if isinstance(kernel, Routine):
+        launch.code, launch.chunks = kernel.code, kernel.chunks
+    else:
+        launch.callback = kernel
+    return launch
+
+
+def _fused_launch(kernel: Fused, private: set[Memory]) -> list[Launch]:
     graph = Graph(kernel, private)
     if not graph.live:
         return []

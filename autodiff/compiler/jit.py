@@ -57,6 +57,8 @@ def jit(fn: Callable[P, R]) -> Callable[P, R]:
 
 
 class Jitted(Transformed):
+    """A function from `jit`: its replays, and the policy of when to record another."""
+
     def __init__(self, run: Any, function: Any) -> None:
         super().__init__(run, function)
         self.replays: list[Any] = []  # the last one used comes first
@@ -105,7 +107,11 @@ class Jitted(Transformed):
         # The compiler loads LLVM, which nobody else needs.
         from autodiff.compiler.recording import record_call
         from autodiff.compiler.replay import Replay
+        from autodiff.compiler.runtime.dispatcher import knows_the_layouts
 
+        if not knows_the_layouts():
+            self._warn("this build of Python or NumPy lays its objects out in an unknown way", None)
+            return self._function(*args, **kwargs)
         call = record_call(self._function, args, kwargs, self._scalars, self._masked_shapes)
         if call.effect is not None:
             self._fail(*call.effect, may_settle=call.may_settle)

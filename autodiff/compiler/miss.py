@@ -1,4 +1,4 @@
-"""What a replay returns instead of a result."""
+"""`Miss`: why a replay does not fit a call."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from gradients.errors import Site
 
 
 class Miss(NamedTuple):
-    """A `guard` on the arguments or on outside state failed, or a check in the table at `site`.
+    """What a replay returns when a `guard` has failed, or a check in the table at `site`.
 
     With neither, the first replay disagreed with its recording.
     """

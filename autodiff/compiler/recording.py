@@ -1,4 +1,4 @@
-"""Recording one call: traced arguments go in, and results and their places come out."""
+"""`record_call`: run a function once under a tracer, and collect what a replay needs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -54,8 +54,8 @@ def record_call(
 ) -> RecordedCall:
     """Run `function` under a tracer.
 
-    Scalars that differ from the `earlier` ones are traced too, and with `selections` so are the
-    lengths of `x[mask]`. Both make slower code than a guard does, so they wait for a miss.
+    Scalars that differ from the `earlier` ones are lifted to inputs, and with `masked_shapes` the
+    length of `x[mask]` may vary. Both make slower code than a guard, so they wait for a miss.
     """
     tracer = Tracer(masked_shapes)
     captures = tracer.captures = Captures(tracer, earlier)

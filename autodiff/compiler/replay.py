@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.build import compile_call
+from autodiff.compiler.ir.table import Launch
 from autodiff.compiler.ir.trace import Layout
 from autodiff.compiler.miss import Miss
 from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.results import FixedLeaf, Results
-from autodiff.compiler.runtime.table import Launch
 from autodiff.compiler.verification import agrees
 
 
@@ -20,7 +20,7 @@ class Replay:
 
     def __init__(self, call: RecordedCall) -> None:
         assert call.results is not None
-        self.executable = compile_call(call)
+        self.executable, self.listing = compile_call(call)
         self.check, self.guard_texts = call.check, call.guard_texts
         self.example = call.example
         self.written, self.assigned = call.written, call.results.assigned
@@ -64,7 +64,7 @@ class Replay:
 
 
 def _miss(failed: Launch) -> Miss:
-    return Miss(site=failed.sites[0], length=failed.name in ("nonzero", "flatnonzero"))
+    return Miss(site=failed.sites[0], length=failed.checks_length)
 
 
 def _result_functions(results: Results) -> tuple[Callable[[], Any], Callable[[Any, Any], Any]]:

@@ -12,17 +12,31 @@ _MOST_LINES = 3
 _RUNS = 3
 
 
-def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
+class Explanation(Report):
+    """The text of `explain`, with the IR of the recording that it is about."""
+
+    listing: object = "Nothing has been compiled."
+
+    @property
+    def ir(self) -> str:
+        return Report(self.listing)
+
+
+def explain(jitted: Any, *args: Any, **kwargs: Any) -> Explanation:
     """A report on a function from `ad.jit`.
 
     It lists the kernels with their share of the time and your lines behind them, what still calls
     back into NumPy, and why the function was recorded again or runs eagerly. Kernels are timed on
     the arguments given here, or else on those of the call that was recorded. Nothing is written.
 
+    The report's attribute `ir` shows the trace, the steps, the kernels and the table.
+
     Examples:
         >>> f = ad.jit(ad.grad(lambda x: np.sum(np.sin(x))))
         >>> _ = f(np.ones(100))
         >>> "Nothing calls back into NumPy." in ad.debug.explain(f)
+        True
+        >>> "= cos b0[100]" in ad.debug.explain(f).ir
         True
     """
     jitted = getattr(jitted, "__func__", jitted)
@@ -38,12 +52,15 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> str:
     elif not jitted.replays:
         lines.append("It has not been called yet, or only under a tape.")
     lines += [f"Recorded again, because {reason}." for reason in jitted.history]
-    if jitted.replays:
-        fitting = (r for r in jitted.replays if not isinstance(r.check(args, kwargs), int))
-        replay = next(fitting, None) if args or kwargs else None
-        inputs = replay.check(args, kwargs) if replay else jitted.replays[0].example
-        lines += _kernels(replay or jitted.replays[0], inputs)
-    return Report("\n".join(lines))
+    if not jitted.replays:
+        return Explanation("\n".join(lines))
+    fitting = (r for r in jitted.replays if not isinstance(r.check(args, kwargs), int))
+    fits = next(fitting, None) if args or kwargs else None
+    replay = fits or jitted.replays[0]
+    lines += _kernels(replay, replay.check(args, kwargs) if fits else replay.example)
+    explanation = Explanation("\n".join(lines))
+    explanation.listing = replay.listing
+    return explanation
 
 
 def _kernels(replay: Any, inputs: Any) -> list[str]:

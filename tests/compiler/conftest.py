@@ -2,6 +2,8 @@ import pytest
 
 from autodiff.compiler.kernels import llvm
 
+pytest.register_assert_rewrite("tests.compiler.ir_text")
+
 MISSING = {
     "host": (),
     "avx2": ("avx512",),

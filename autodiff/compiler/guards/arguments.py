@@ -7,6 +7,7 @@ import numpy as np
 from autodiff.compiler.guards.captured_state import CapturedState, Input, is_number, is_numeric
 from autodiff.compiler.guards.check import Path
 from autodiff.compiler.guards.strided import Padding, View
+from autodiff.tape import walker
 from autodiff.tape.adoption import owner_of
 from autodiff.tape.tensor import Tensor, wrap
 from autodiff.tape.variable import Variable
@@ -15,12 +16,12 @@ from gradients.regions import is_compact
 
 
 class Arguments:
-    """What the function gets in the place of each argument, and the way back."""
+    """Makes traced copies of a call's arguments, and hands writes to them back to the caller."""
 
     def __init__(self, state: CapturedState) -> None:
         self.state = state
         self.arrays: list[tuple[np.ndarray, Tensor, int]] = []
-        # The caller's list or dict, the twin that the function gets, its entries, and its text.
+        # The caller's list or dict, the copy that the function gets, its entries, and its text.
         self.containers: list[tuple[Any, Any, list[Any], str]] = []
 
     def traced(self, value: Any, path: Path) -> Any:
@@ -30,23 +31,20 @@ class Arguments:
         # A known integer makes better code, so it is an input only once it has changed.
         if state.should_lift(value, path.text) if kind is int else is_number(value):
             return state.lift(value, path)
-        if kind not in (list, dict, tuple) and not is_namedtuple(value):
+        if not _is_passed_by_value(value):
             state.capture(value, v, path.text)
             return value
-        guards.require(f"type({v}) is {guards.name(kind)} and len({v}) == {len(value)}", path)
-        keys = list(value) if kind is dict else range(len(value))
-        if kind is dict and value:
-            state.keys(list(keys), f"list({v})", path)
-        items = []
-        for key in keys:
-            step = f"{v}[{guards.name(key) if kind is dict else key}]"
-            items.append(self.traced(value[key], guards.fetch(step, f"{path.text}[{key!r}]")))
-        if isinstance(value, tuple):
-            return getattr(kind, "_make", tuple)(items)
-        twin = dict(zip(keys, items)) if kind is dict else items
-        if v != "kwargs":
-            self.containers.append((value, twin, _entries(twin), path.text))
-        return twin
+        keys, items = walker.keys(value), list(walker.items(value) or ())
+        guards.require(f"type({v}) is {guards.name(kind)} and len({v}) == {len(items)}", path)
+        if keys:
+            state.keys(keys, f"list({v})", path)
+        for i, key in enumerate(keys or range(len(items))):
+            step = f"{v}[{guards.name(key) if keys else key}]"
+            items[i] = self.traced(items[i], guards.fetch(step, f"{path.text}[{key!r}]"))
+        copy = walker.rebuilt(value, items)
+        if not isinstance(value, walker.FIXED) and v != "kwargs":
+            self.containers.append((value, copy, _entries(copy), path.text))
+        return copy
 
     def _array(self, array: np.ndarray, path: Path) -> Tensor:
         state, v = self.state, path.name
@@ -91,14 +89,13 @@ class Arguments:
             if buffer in tracer.written and tensor._plain is not given:
                 given[...] = tensor._plain
         originals = {id(tensor): given for given, tensor, _ in self.arrays}
-        originals |= {id(twin): given for given, twin, _, _ in self.containers}
-        for given, twin, before, text in self.containers:
-            if list(map(id, _entries(twin))) != list(map(id, before)):
+        originals |= {id(copy): given for given, copy, _, _ in self.containers}
+        for given, copy, before, text in self.containers:
+            if list(map(id, _entries(copy))) != list(map(id, before)):
                 tracer.effect(f"it changes {text}")
-                items = twin.values() if type(twin) is dict else twin
-                plain = [originals.get(id(item), item) for item in items]
+                plain = [originals.get(id(item), item) for item in walker.items(copy) or ()]
                 given.clear()
-                given.update(zip(twin, plain)) if type(given) is dict else given.extend(plain)
+                given.update(zip(copy, plain)) if type(given) is dict else given.extend(plain)
 
     def refuse_overlaps(self) -> None:
         written = self.state.tracer.written
@@ -113,9 +110,11 @@ class Arguments:
                 )
 
 
-def is_namedtuple(value: Any) -> bool:
-    return isinstance(value, tuple) and hasattr(type(value), "_make")
+def _is_passed_by_value(value: Any) -> bool:
+    """Whether a copy of this container may replace it. Any other is captured state."""
+    is_namedtuple = isinstance(value, tuple) and hasattr(type(value), "_make")
+    return type(value) in (list, dict, tuple) or (is_namedtuple and not walker.instance_dict(value))
 
 
 def _entries(container: Any) -> list[Any]:
-    return [*container, *container.values()] if type(container) is dict else list(container)
+    return [*(walker.keys(container) or ()), *(walker.items(container) or ())]

@@ -1,9 +1,9 @@
-"""The objects that existed before a call, and the guards that describe them.
+"""Captured state: the objects that existed before a call, and the guards that describe them.
 
-Each *captured* object is reached by a path from an argument, a global or a cell. An array at
-the end of a path becomes an input; any other value is guarded. Containers and functions are walked
-at once, other objects as `captures` hears of loads of their attributes. What cannot be walked is
-compared as a whole at each call, and what cannot even be compared makes the function run eagerly.
+Each is reached by a path from an argument, a global or a closure cell. An array at the end of a
+path becomes an input; any other value is guarded. Containers and functions are walked at once,
+other objects as `captures` hears of loads of their attributes. What cannot be walked is compared
+as a whole at each call, and what cannot even be compared makes the function run eagerly.
 """
 
 import builtins
@@ -50,7 +50,7 @@ _VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype, slice, os
 _DEEPEST = 150  # Python's stack has room for this many descriptions within each other
 _FEW = 8  # more atoms than this are compared as one list
 _CONVERSIONS = ("__bool__", "__index__", "__int__", "__hash__", "__float__", "__complex__")
-_VARIES = object()
+_LIFTED = object()
 
 Scalars = dict[tuple[str, int], Any]
 """The numbers that a recording read, by their text and its count so far."""
@@ -67,6 +67,8 @@ class Input(NamedTuple):
 
 
 class CapturedState:
+    """The paths, guards and inputs that one recording has found so far. Start at `capture`."""
+
     def __init__(self, tracer: Tracer, earlier: Scalars) -> None:
         self.tracer, self.guards, self.draws = tracer, Guards(), Draws()
         self.inputs: list[Input] = []
@@ -112,12 +114,12 @@ class CapturedState:
         self._counts[text] += 1
         key = text, self._counts[text]
         earlier = self._earlier.get(key, value)
-        varies = earlier is _VARIES or repr(earlier) != repr(value)
-        self.scalars[key] = _VARIES if varies else value
-        return varies
+        lifted = earlier is _LIFTED or repr(earlier) != repr(value)
+        self.scalars[key] = _LIFTED if lifted else value
+        return lifted
 
     def lift(self, value: Any, path: Path) -> Tensor:
-        """A number as an input."""
+        """A lifted scalar: the number at `path`, as an input instead of a constant."""
         self.guards.same_type(path, value)
         if type(value) is int:
             self.guards.require(f"abs({path.name}) < 2**31", path)
@@ -340,7 +342,7 @@ class CapturedState:
                     self.capture(getattr(builtins, name), fetch, name)
 
     def _named(self, value: Any, expression: str, name: str, store: Any) -> None:
-        """A global or a cell. A changing float becomes an input: see `follow.numbers`."""
+        """A global or a cell. A changing float is lifted: see `follow.numbers`."""
         eligible = store and type(value) in (float, np.float64) and id(value) not in varying
         if not (eligible and self.should_lift(value, name)):
             self.capture(value, expression, name)

@@ -1,4 +1,4 @@
-"""What a function reads from outside while it is recorded, so that no replay is stale.
+"""`Captures`: the record of what a function reads from outside, so that no replay is stale.
 
 Call following and the tracer tell `Captures` of each load, store and unfollowed call. Those that
 concern captured state, which existed before the call, become guards, inputs or effects.
@@ -333,7 +333,7 @@ class Captures:
         if path is not None and objects.has_state(value):
             for name in ("__dict__", *_state(value)):  # the first for those that appear later
                 self.attribute(value, name)
-        held = self._held_still(value)
+        held = self._concretised(value)
         return held and [*(walker.keys(value) or ()), *held]
 
     def stepped(self, iterable: Any) -> None:
@@ -364,11 +364,11 @@ class Captures:
         """Code is about to compute with the plain numbers in `values`, which must then stay."""
         if not _SIMPLE.issuperset(map(type, values)):
             self.whole(values)
-            for _ in walker.walk(values, self._held_still):
+            for _ in walker.walk(values, self._concretised):
                 pass
 
-    def _held_still(self, value: Any) -> Any:
-        """What `value` holds, unless it is dealt with whole."""
+    def _concretised(self, value: Any) -> Any:
+        """Guard the numbers and the hidden state of `value`. Returns the parts to go on with."""
         kind, path = type(value), self.state.path(value)
         if kind is np.ndarray and see(value) is not value:
             look(see(value))

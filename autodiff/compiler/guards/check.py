@@ -1,4 +1,4 @@
-"""Guards: one generated function that checks a call against a recording and fetches its arrays."""
+"""The check: one generated function that tests a call's guards and fetches its input arrays."""
 
 import pickle
 from collections.abc import Callable
@@ -29,6 +29,8 @@ class Path(NamedTuple):
 
 
 class Guards:
+    """The lines of a check, in order. Each fetches a value or requires a condition."""
+
     def __init__(self) -> None:
         self.texts: list[str] = []  # what each guard is about
         self._lines: list[str] = []

@@ -23,7 +23,7 @@ _read_entropy = FunctionType(_ENTROPY.__code__, _ENTROPY.__globals__)
 
 
 class Draws:
-    """Notices draws, whatever code makes them. One from a captured generator changes its state."""
+    """Notices random draws, whatever code makes them, by the state of captured generators."""
 
     def __init__(self) -> None:
         self._watched: dict[int, tuple[Any, str, bytes | None]] = {}

@@ -1,4 +1,4 @@
-"""Which calls, among those that are not followed, a replay may leave out.
+"""Effects: which calls, among those that are not followed, a replay may leave out.
 
 Only those that are known to compute from their arguments alone. Anyone else's Python is followed,
 so these are in NumPy, SciPy, the engine, or a few modules of the standard library.

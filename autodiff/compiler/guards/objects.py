@@ -1,4 +1,4 @@
-"""What can be told about an object or a function without running any of its code."""
+"""Classifying captured objects and functions, without running any of their code."""
 
 import dis
 import os

@@ -1,4 +1,4 @@
-"""Formulas in Python's own notation, over whatever `builder` makes of an operation."""
+"""Expressions: formulas in Python's notation, which a Builder turns into steps or scalar code."""
 
 from typing import Any, Protocol
 
@@ -10,6 +10,8 @@ PREDICATES = frozenset({"less", "less_equal", "equal", "not_equal"})
 
 
 class Builder(Protocol):
+    """What an Expression calls to make its operations and constants."""
+
     def operation(self, name: str, dtype: np.dtype, *operands: Any) -> Any: ...
 
     def constant(self, value: Any, dtype: np.dtype) -> Any: ...

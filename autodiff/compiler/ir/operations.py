@@ -14,7 +14,7 @@ from gradients.rules.indexing import add_repeatedly
 
 
 class GuardFailed(Exception):
-    """This call is not like the recorded one."""
+    """Raised by `guard` as a callback: a value is not the one that was recorded."""
 
 
 @primitive("guard")
@@ -70,5 +70,8 @@ def scatter(target: Array, value: Array, *arrays: Array, first: int, add: bool) 
 def nonzero(mask: Array) -> tuple[Array, ...]:
     return np.nonzero(mask)
 
+
+NONZERO_FUNCTIONS = (np.nonzero, np.flatnonzero)
+"""The library calls whose results are as long as a mask has true entries."""
 
 UPDATES = frozenset({assign, accumulate, scatter})

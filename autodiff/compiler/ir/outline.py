@@ -1,4 +1,4 @@
-"""From a trace to the few distinct bodies that have to be compiled.
+"""Outlining: from a trace to the few distinct bodies that have to be compiled.
 
 Dead operations go, and segments are grouped by which of their results are used later. Within a
 group, operands that keep their distance from each other share an anchor, and a scalar that never
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.ir.steps import Memory, Ref
+from autodiff.compiler.ir.steps import Constant, Memory, Operand, Ref
 from autodiff.compiler.ir.trace import Body, Layout, Operation, Trace
 from gradients.errors import Site
 from gradients.primitive import Primitive
@@ -20,13 +20,22 @@ _KNOWN = 256  # bytes of a constant that lowering may look into
 
 
 class Value(NamedTuple):
+    """An operand of a Bound operation: where it lies, and its Python type."""
+
     ref: Ref
     kind: type
-    known: np.ndarray | None  # its numbers, if they are few and the same at every turn
+    known: np.ndarray | None  # its numbers, if they are few and the same in every segment
+
+    @property
+    def operand(self) -> Operand:
+        """A Constant if it is one known number throughout, and otherwise its Ref."""
+        if self.known is None or any(self.ref.strides):
+            return self.ref
+        return Constant.of(self.known.flat[0], self.ref.dtype)
 
 
 class Bound(NamedTuple):
-    """An operation with Refs for operands."""
+    """An operation of a Body, bound to the memory of one Group: its operands are Refs."""
 
     primitive: Primitive
     attrs: dict
@@ -37,7 +46,7 @@ class Bound(NamedTuple):
 
 @dataclass(eq=False)
 class Group:
-    """Segments that run the same code."""
+    """The segments of one Body that have the same live results, and so run the same code."""
 
     body: Body
     live: tuple[int, ...]  # the buffers that it writes and someone reads later

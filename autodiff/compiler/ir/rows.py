@@ -27,6 +27,8 @@ class Access(NamedTuple):
 
 
 class Rows(NamedTuple):
+    """A Loop seen as a `domain` of rows, each of `width` entries that are written out."""
+
     loop: Loop
     domain: tuple[int, ...]
     accesses: list[Access]  # of the sources that are Refs, then of the target

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.compiler.ir import operations
 from gradients.errors import Site
 
 BOOL, INDEX, DOUBLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
@@ -14,13 +15,13 @@ BOOL, INDEX, DOUBLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 
 @dataclass(eq=False)
 class Memory:
-    """A buffer as one loop body sees it."""
+    """A buffer of the trace as the steps of one body see it, or a temporary that lowering made."""
 
     size: int
     number: int | None = None  # among the body's buffers; None if lowering made it
-    temporary: bool = True  # nothing before or after this turn of the body uses it
-    new: bool = True  # nothing before this turn does
-    # Offsets that differ from turn to turn, one array for each anchor. Anchor 0 is the start.
+    temporary: bool = True  # nothing before or after this segment uses it
+    new: bool = True  # nothing before this segment does
+    # Offsets that differ from segment to segment, one array for each anchor. Anchor 0 is the start.
     anchors: list[Any] = field(default_factory=lambda: [0])
 
 
@@ -155,6 +156,7 @@ class Routine:
     site: Site
     essential: bool = False  # it may fail the call
     chunks: int = 1
+    checks_length: bool = False  # it fails if a mask selects another number of entries
 
 
 @dataclass(eq=False)
@@ -173,6 +175,11 @@ class Callback:
     def name(self) -> str:
         function = getattr(self.attrs.get("call"), "function", None)
         return str(getattr(function, "__name__", self.primitive.name))
+
+    @property
+    def checks_length(self) -> bool:
+        function = getattr(self.attrs.get("call"), "function", None)
+        return self.primitive is operations.nonzero or function in operations.NONZERO_FUNCTIONS
 
 
 Step = Loop | Routine | Callback

@@ -1,7 +1,7 @@
-"""A trace: operations on numbered buffers, cut into segments at each turn of a loop.
+"""The trace: operations on numbered buffers, cut into a segment for each iteration of a loop.
 
 Segments that differ only in their buffers and offsets share one Body, so a loop of any length
-costs a few integers a turn, and is compiled once.
+costs a few integers an iteration, and is compiled once.
 """
 
 from array import array
@@ -63,6 +63,8 @@ class Body:
 
 
 class Trace:
+    """The buffers, constants and segments of one recorded call. `append` and `cut` extend it."""
+
     def __init__(self) -> None:
         self.sizes = array("q")  # of each buffer, in bytes
         self.constants: dict[int, bytes] = {}
@@ -138,7 +140,7 @@ class Trace:
             self.cut()
 
     def cut(self) -> None:
-        """End the present segment. This meets every operand, so no loop here is Python's own."""
+        """End the present segment. It visits every operand, so its loops are all in C."""
         if not self._pending:
             return
         signatures, _, _, operands = zip(*self._pending)

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.compiler.ir.expressions import Expression
+from autodiff.compiler.ir.kernels import Fused
 from autodiff.compiler.ir.rows import Access, Rows, collapsed
 from autodiff.compiler.ir.steps import Constant, Loop, Memory
 from autodiff.compiler.kernels.functions import OUR_OWN
-from autodiff.compiler.passes.fusion import Fused
 
 
 class Address(NamedTuple):
+    """Where a load or a store is in the first row, and how that moves from row to row."""
+
     memory: Memory
     anchor: int
     offset: int
@@ -39,6 +41,8 @@ class Scalar(NamedTuple):
 
 
 class Graph:
+    """The scalar operations of one row of a Fused kernel. `live` lists those that are needed."""
+
     def __init__(self, kernel: Fused, private: Collection[Memory]) -> None:
         self.scalars: list[Scalar] = []
         self.in_order = False  # rows must run one by one

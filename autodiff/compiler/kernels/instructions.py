@@ -33,11 +33,15 @@ _INTRINSICS = {"absolute": "fabs", "fma": "fmuladd"} | {
 
 
 class Register(NamedTuple):
+    """An LLVM value, as text, with the dtype of its lanes."""
+
     text: str
     dtype: np.dtype
 
 
 class Instructions:
+    """Writes scalar operations as instructions on vectors of `width` lanes."""
+
     def __init__(self, out: Writer, width: int) -> None:
         self.out, self.width = out, width
 

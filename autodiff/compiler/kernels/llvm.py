@@ -15,12 +15,14 @@ _REMEMBERED = 4096
 
 
 class Native(NamedTuple):
+    """A compiled kernel."""
+
     address: int
     engine: Any  # owns the machine code
 
 
 class Processor:
-    """The host, without the features in `without`: tests use that to stand in for older ones."""
+    """A compiler for the host. Tests imitate older processors by naming features in `without`."""
 
     def __init__(self, without: Iterable[str] = ()) -> None:
         llvm.initialize_native_target()

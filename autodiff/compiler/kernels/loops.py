@@ -6,12 +6,10 @@ from contextlib import ExitStack
 import numpy as np
 
 from autodiff.compiler.ir.steps import BOOL, Memory, neutral
+from autodiff.compiler.ir.table import Pointer
 from autodiff.compiler.kernels.graph import Address, Graph, Scalar
 from autodiff.compiler.kernels.instructions import Instructions, Register
 from autodiff.compiler.kernels.writer import Writer, type_of
-
-Pointer = tuple[Memory, int, int]
-"""An operand of a kernel: a Memory, one of its anchors, and a byte offset from there."""
 
 _BYTE = np.dtype(np.uint8)
 _SHORT_BODY, _REGISTER_BYTES = 30, 320
@@ -46,7 +44,10 @@ def _is_total(scalar: Scalar) -> bool:
 
 
 class LoopKernel:
-    """`code` and its `pointers`. Each chunk has its own copy of a Memory in `per_chunk`."""
+    """Writes the `code` of a Graph's loops, and lists the `pointers` that it takes.
+
+    Each chunk has its own copy of a Memory in `per_chunk`.
+    """
 
     def __init__(
         self, graph: Graph, width: int, chunks: int, per_chunk: Mapping[Memory, int]
@@ -112,7 +113,7 @@ class LoopKernel:
         return pieces
 
     def _hoist(self) -> tuple[dict[int, Register], list[int]]:
-        """Compute what is the same in every turn of the innermost loop. Also returns the rest."""
+        """Compute what is invariant in the innermost loop. Also returns the other operations."""
         graph, steady = self.graph, set[int]()
         for position in graph.live:
             scalar = graph.scalars[position]
@@ -156,7 +157,7 @@ class LoopKernel:
 
 
 class _Row:
-    """The graph, written once for `width` rows at a time."""
+    """Writes the operations of a Graph once, for `width` rows at a time."""
 
     def __init__(self, kernel: LoopKernel, width: int, index: str) -> None:
         self.kernel, self.out, self.scalars = kernel, kernel.out, kernel.graph.scalars

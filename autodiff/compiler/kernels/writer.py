@@ -46,6 +46,8 @@ def declarations_for(text: str) -> str:
 
 
 class Writer:
+    """The text of one LLVM function, with helpers for variables, pointers, loops and branches."""
+
     def __init__(self) -> None:
         self._variables: list[str] = []
         self._lines: list[str] = []

@@ -1,4 +1,4 @@
-"""Each operation as loops over strided memory, as a routine, or failing that as a callback."""
+"""Lowering: each operation as loops over strided memory, as a routine, or else as a callback."""
 
 from autodiff.compiler.lowering import complex_numbers, elementwise, linalg, movement, products
 from autodiff.compiler.lowering.builder import lower, may_be_dropped

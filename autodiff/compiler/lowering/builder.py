@@ -71,7 +71,7 @@ def lower(bound: list[Bound]) -> list[Step]:
 
 
 class StepBuilder:
-    """A builder of Expressions in which each operation is one Loop into new memory."""
+    """Collects the steps of one body. Each operation on its Expressions adds one Loop."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -97,9 +97,7 @@ class StepBuilder:
             self.steps.append(Loop(op, shape, target, sources, self.site, combine))
 
     def read(self, source: Value | Operand) -> Expression:
-        if isinstance(source, Value):
-            uniform = source.known is not None and not any(source.ref.strides)
-            source = Constant.of(source.known.flat[0], source.ref.dtype) if uniform else source.ref  # type: ignore[union-attr]
+        source = source.operand if isinstance(source, Value) else source
         return Expression(self, source, source.dtype)
 
     def write(self, target: Ref, value: Expression, combine: str | None = None) -> None:
@@ -122,15 +120,10 @@ class StepBuilder:
         self.loop("check", None, condition.value)
 
     def routine(
-        self,
-        name: str,
-        code: str,
-        reads: list[Ref],
-        writes: list[Ref],
-        essential: bool = False,
-        chunks: int = 1,
+        self, name: str, code: str, reads: list[Ref], writes: list[Ref], **options: Any
     ) -> None:
-        self.steps.append(Routine(name, code, reads, writes, self.site, essential, chunks))
+        """Add a kernel that is written whole. The `options` are the other fields of Routine."""
+        self.steps.append(Routine(name, code, reads, writes, self.site, **options))
 
     def copied(self, source: Ref, dtype: np.dtype, order: Any = None) -> Ref:
         target = temporary(source.shape, dtype, order)

@@ -92,7 +92,9 @@ def _solve_by_lapack(builder: StepBuilder, a: Ref, b: Ref, x: Ref) -> None:
     factors, work = (_column_major(builder, m, x.shape[:-2]) for m in (a, b))
     pivots = temporary(factors.shape[:-1], blas.integer())
     code = blas.gesv(factors, work, pivots)
-    builder.routine("solve (LAPACK)", code, [factors, work], [factors, work, pivots], True)
+    builder.routine(
+        "solve (LAPACK)", code, [factors, work], [factors, work, pivots], essential=True
+    )
     builder.write(x, builder.read(work))
 
 
@@ -133,7 +135,7 @@ def slogdet(builder: StepBuilder, a: Ref, signs: Ref, logs: Ref) -> None:
     factors = _column_major(builder, a, a.shape[:-2])
     swaps = temporary(factors.shape[:-1], blas.integer())
     code = blas.getrf(factors, swaps, signs)
-    builder.routine("slogdet (LAPACK)", code, [factors], [factors, swaps, signs], True)
+    builder.routine("slogdet (LAPACK)", code, [factors], [factors, swaps, signs], essential=True)
     diagonal = _diagonal(factors)
     reduce_into(builder, logs.expand(-1), abs(builder.read(diagonal)).apply("log"), diagonal.shape)
 
@@ -155,7 +157,7 @@ def cholesky(builder: StepBuilder, a: Ref, factor: Ref) -> None:
     n = a.shape[-1]
     if n > _TINY:
         work = _column_major(builder, a, a.shape[:-2])
-        builder.routine("cholesky (LAPACK)", blas.potrf(work), [work], [work], True)
+        builder.routine("cholesky (LAPACK)", blas.potrf(work), [work], [work], essential=True)
         builder.write(factor, builder.read(work))
         return
     rows = _entries(builder, a)

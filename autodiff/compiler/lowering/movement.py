@@ -6,7 +6,7 @@ import numpy as np
 
 from autodiff.compiler.ir.expressions import Expression
 from autodiff.compiler.ir.outline import Bound, Value
-from autodiff.compiler.ir.steps import INDEX, Ref
+from autodiff.compiler.ir.steps import BOOL, INDEX, Constant, Ref
 from autodiff.compiler.kernels import scans
 from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 from autodiff.compiler.lowering.elementwise import common_dtype, converts, padded_parts
@@ -38,7 +38,10 @@ def assign(builder: StepBuilder, op: Bound) -> Any:
 def guard(builder: StepBuilder, op: Bound) -> None:
     found, expected = (padded_parts(builder, value) for value in op.inputs)
     for x, y, _ in zip(found, expected, parts(op.inputs[0].ref)):
-        builder.check(x.equals(y) | (x.differs(x) & y.differs(y)))
+        if type(y.value) is not Constant or np.isnan(y.value.value):
+            builder.check(x.equals(y) | (x.differs(x) & y.differs(y)))
+        else:
+            builder.check(x if y.dtype == BOOL and y.value.value else x.equals(y))
 
 
 def _indexed(builder: StepBuilder, base: Ref, arrays: list[Value], first: int) -> tuple[Ref, Any]:
@@ -84,7 +87,8 @@ def scatter(builder: StepBuilder, op: Bound) -> Any:
 @lowers("nonzero", may_fail=True)
 def nonzero(builder: StepBuilder, op: Bound) -> None:
     mask, targets = op.inputs[0].ref, [value.ref for value in op.outputs]
-    builder.routine("nonzero", scans.nonzero(mask, targets), [mask], targets, essential=True)
+    code = scans.nonzero(mask, targets)
+    builder.routine("nonzero", code, [mask], targets, essential=True, checks_length=True)
 
 
 @lowers("cumsum")

@@ -4,10 +4,12 @@ The chunks depend on shapes alone, and each reduces into memory of its own, so t
 same bits for any number of threads.
 """
 
+from dataclasses import replace
 from math import prod
 
+from autodiff.compiler.ir.kernels import Fused, Kernel
 from autodiff.compiler.ir.steps import Constant, Loop, Memory, Ref, neutral
-from autodiff.compiler.passes.fusion import Fused, Kernel, fuse
+from autodiff.compiler.passes.fusion import fuse
 
 CHUNK_WORK = 150_000
 """Scalar operations, about 20 µs: waking a thread takes nearly as long."""
@@ -20,7 +22,12 @@ def work_of(kernel: Fused) -> int:
     return prod(kernel.domain) * sum(r.width * _COSTLY.get(r.loop.op, 1) for r in kernel.loops)
 
 
-def split(kernel: Kernel) -> list[Kernel]:
+def split(kernels: list[Kernel]) -> list[Kernel]:
+    return [part for kernel in kernels for part in _split(kernel)]
+
+
+def _split(kernel: Kernel) -> list[Kernel]:
+    """The kernel in chunks, between kernels that start and combine the chunks' totals."""
     if type(kernel) is not Fused or not kernel.domain:
         return [kernel]
     work = work_of(kernel)
@@ -52,8 +59,10 @@ def split(kernel: Kernel) -> list[Kernel]:
         before.append(Loop("copy", shape, parts, (start,), loop.site))
         after.append(Loop("copy", shape, total, (parts,), loop.site, loop.combine))
     for rows in kernel.loops:
-        last = rows.accesses[-1]
-        if last.writes and last.ref.memory in privates:
-            last = last._replace(ref=last.ref._replace(memory=privates[last.ref.memory]))
-        result.add(rows._replace(accesses=[*rows.accesses[:-1], last]))
+        if rows.loop.target is not None and rows.loop.target.memory in privates:
+            *reads, last = rows.accesses
+            target = last.ref._replace(memory=privates[last.ref.memory])
+            accesses = [*reads, last._replace(ref=target)]
+            rows = rows._replace(loop=replace(rows.loop, target=target), accesses=accesses)
+        result.add(rows)
     return [*fuse(list(before)), result, *fuse(list(after))]

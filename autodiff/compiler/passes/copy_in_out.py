@@ -1,7 +1,7 @@
-"""Copying into the arena those of the call's own arrays that a long loop keeps pointing to.
+"""Copy-in and copy-out: an input or output that a long loop keeps pointing to moves to the arena.
 
-Each pointer into such an array has to be patched at every call. Where they are many and the array
-is small, one copy costs less.
+Each pointer into one of the call's own arrays has to be patched at every call. Where they are many
+and the array is small, one copy costs less.
 """
 
 import numpy as np

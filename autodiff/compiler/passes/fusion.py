@@ -2,11 +2,11 @@
 
 import sys
 from collections import defaultdict
-from dataclasses import dataclass, field
 from math import prod
 
-from autodiff.compiler.ir.rows import UNROLLED, Access, Rows, as_rows, collapsed, stays_in_row
-from autodiff.compiler.ir.steps import Callback, Loop, Memory, Routine, Step, refs_of
+from autodiff.compiler.ir.kernels import Fused, Kernel
+from autodiff.compiler.ir.rows import UNROLLED, Rows, as_rows, collapsed, stays_in_row
+from autodiff.compiler.ir.steps import Loop, Memory, Step, refs_of
 
 LARGEST_KERNEL = 700
 """Scalar operations. LLVM's time grows faster than the length of straight-line code."""
@@ -14,48 +14,30 @@ LARGEST_KERNEL = 700
 _LOOK_AHEAD = 32
 
 
-@dataclass(eq=False)
-class Fused:
-    domain: tuple[int, ...]
-    loops: list[Rows] = field(default_factory=list)
-    accesses: dict[Memory, dict[Access, None]] = field(default_factory=lambda: defaultdict(dict))
-    size: int = 0
-    widths: set[int] = field(default_factory=set)
-    chunks: int = 1
-    per_chunk: dict[Memory, int] = field(default_factory=dict)  # bytes from one chunk's to the next
-
-    def takes(self, bundle: list[Rows], limit: int) -> bool:
-        if self.domain != bundle[-1].domain or self.size + sum(r.width for r in bundle) > limit:
-            return False
-        if self.domain and self.loops and not self._gains_from(bundle):
-            return False
-        return not self.domain or all(
-            stays_in_row(earlier, access, self.domain)
-            for rows in bundle
-            for access in rows.accesses
-            for earlier in self.accesses.get(access.ref.memory, ())
-        )
-
-    def _gains_from(self, bundle: list[Rows]) -> bool:
-        """Rows of unlike widths are vectorised across rows, which is slower than along them."""
-        widths = self.widths | {rows.width for rows in bundle}
-        if len(widths) == 1 or max(widths) <= 4:
-            return True
-        if not any(rows.loop.reads for rows in self.loops):  # only fills so far
-            return max(widths) < 8
-        if len(self.widths) > 1:
-            return True
-        return any(a.ref.memory in self.accesses for rows in bundle for a in rows.accesses)
-
-    def add(self, rows: Rows) -> None:
-        self.loops.append(rows)
-        self.size += rows.width
-        self.widths.add(rows.width)
-        for access in rows.accesses:
-            self.accesses[access.ref.memory][access] = None
+def _can_join(kernel: Fused, bundle: list[Rows], limit: int) -> bool:
+    """Whether these loops may run, and gain from running, row by row with those of `kernel`."""
+    if kernel.domain != bundle[-1].domain or kernel.size + sum(r.width for r in bundle) > limit:
+        return False
+    if kernel.domain and kernel.loops and not _gains(kernel, bundle):
+        return False
+    return not kernel.domain or all(
+        stays_in_row(earlier, access, kernel.domain)
+        for rows in bundle
+        for access in rows.accesses
+        for earlier in kernel.accesses.get(access.ref.memory, ())
+    )
 
 
-Kernel = Fused | Routine | Callback
+def _gains(kernel: Fused, bundle: list[Rows]) -> bool:
+    """Rows of unlike widths are vectorised across rows, which is slower than along them."""
+    widths = kernel.widths | {rows.width for rows in bundle}
+    if len(widths) == 1 or max(widths) <= 4:
+        return True
+    if not any(rows.loop.reads for rows in kernel.loops):  # only fills so far
+        return max(widths) < 8
+    if len(kernel.widths) > 1:
+        return True
+    return any(a.ref.memory in kernel.accesses for rows in bundle for a in rows.accesses)
 
 
 def fuse(steps: list[Step], limit: int = LARGEST_KERNEL) -> list[Kernel]:
@@ -98,7 +80,7 @@ def _along_rows(kernel: Fused) -> Fused:
 def _together(loops: list[Rows]) -> Fused | None:
     kernel = Fused(loops[-1].domain)
     for rows in loops:
-        if not kernel.takes([rows], sys.maxsize):
+        if not _can_join(kernel, [rows], sys.maxsize):
             return None
         kernel.add(rows)
     return kernel
@@ -124,11 +106,11 @@ def _home(kernels: list[Kernel], loops: list[Rows], earliest: int, limit: int) -
     if not loops[-1].domain or not any(
         a.ref.memory.temporary for r in loops for a in r.accesses[:-1]
     ):
-        # Nothing that it reads would be spared a trip to memory, so stay near the program's order.
+        # Nothing that it reads would be spared a trip to memory, so stay near the steps' order.
         candidates = candidates[-_LOOK_AHEAD:] if loops[-1].domain else candidates[::-1]
     for position in candidates[:_LOOK_AHEAD]:
         kernel = kernels[position]
-        if type(kernel) is Fused and kernel.takes(loops, limit):
+        if type(kernel) is Fused and _can_join(kernel, loops, limit):
             return position
     kernels.append(Fused(loops[-1].domain))
     return len(kernels) - 1

@@ -1,18 +1,17 @@
-"""Writing a result over a large value that is read for the last time, which halves the traffic."""
+"""In-place results: a kernel writes over a large value that it is the last to read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from autodiff.compiler.ir.kernels import Fused, Kernel, users_of
 from autodiff.compiler.ir.steps import Memory
-from autodiff.compiler.passes.fusion import Fused, Kernel
 
 _SMALLEST = 16384  # bytes
 
 
-def overwritten(
-    kernels: Sequence[Kernel], users: Mapping[Memory, Sequence[Kernel]]
-) -> dict[Memory, Memory]:
+def overwritten(kernels: Sequence[Kernel]) -> dict[Memory, Memory]:
     """For each value that a result can replace entry by entry: the memory that both will use."""
     homes: dict[Memory, Memory] = {}
+    users = users_of(kernels)
     for kernel in reversed(kernels):
         if type(kernel) is not Fused or kernel.widths != {1}:
             continue

@@ -1,4 +1,4 @@
-"""Shifted additions into one array, which is what the gradient of a stencil is.
+"""Aligning shifted additions into one array, as in the gradient of a stencil, so that they fuse.
 
 `g[:-1] += a; g[1:] += b` cannot share a loop as it stands. Split at the edges, the interiors all
 write the same entries, so they fuse into one pass; and zeros that they start from are never stored.

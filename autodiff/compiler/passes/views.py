@@ -1,4 +1,4 @@
-"""Seeing the sources of a loop through a view of its target."""
+"""Index arithmetic for the passes: composing a view of a loop's target with that loop's sources."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Planning one block of memory, in which values take turns."""
+"""Planning the arena: one block of memory, shared by values whose lifetimes do not overlap."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,12 +1,13 @@
-"""The native dispatcher, which runs a table of kernel calls without the GIL.
+"""The native dispatcher, which runs a table without the GIL.
 
-A table is an array of 64-bit words. Each row is a kernel's address, the row's length in bytes,
-and the kernel's pointers. Pointers into the call's own arrays are filled in at each call.
+It first fills in the pointers into the call's own arrays, which it reads from a tuple of them.
 """
 
 import ctypes
 from functools import cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from autodiff.compiler.kernels import llvm
 from autodiff.compiler.kernels.writer import Writer
@@ -17,6 +18,8 @@ _AHEAD = 8192  # bytes of a table that are fetched early, since a long one outgr
 
 
 class Dispatcher(NamedTuple):
+    """The dispatcher's entry points."""
+
     run: Any
     """`run(header, id(arrays))` returns 0 at the table's end, and 1 if a row stopped it.
 
@@ -24,8 +27,22 @@ class Dispatcher(NamedTuple):
     of the patches, each a word's address, a position in `arrays`, and an offset. After a stop, the
     first word is the row that stopped. Without `arrays`, nothing is patched.
     """
-    stop: int  # a kernel that only stops the table, for Python to take a turn
+    stop: int  # a kernel that only stops the table, for Python to step in
     keep_alive: Any
+
+
+@cache
+def knows_the_layouts() -> bool:
+    """A self-test: whether tuples and arrays keep their pointers where the dispatcher looks."""
+    arrays = np.empty(1), np.empty(3)[1:]
+
+    def word(owner: object, offset: int) -> int | None:
+        return ctypes.c_void_p.from_address(id(owner) + offset).value
+
+    return ctypes.sizeof(ctypes.c_void_p) == 8 and all(
+        word(arrays, _FIRST_ITEM + 8 * i) == id(array) and word(array, _DATA) == array.ctypes.data
+        for i, array in enumerate(arrays)
+    )
 
 
 def _run_code() -> str:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.ir.steps import Callback, Ref, extent
+from autodiff.compiler.ir.table import Launch, Table
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
-from autodiff.compiler.runtime.table import Launch, Table, aligned_bytes
+from autodiff.compiler.runtime.table import aligned_bytes
 
 
 class _Instance:
@@ -31,6 +32,8 @@ class _Instance:
 
 
 class Executable:
+    """A table that is ready to run, on any number of threads at once."""
+
     def __init__(self, table: Table, keep_alive: Any) -> None:
         self.table, self._keep_alive = table, keep_alive
         self.calls = list(dict.fromkeys(call for rows in table.bodies for _, call in rows))

@@ -1,62 +1,31 @@
 """Laying out the table: a row for each kernel call, with every pointer worked out."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from autodiff.compiler.ir.outline import Group
-from autodiff.compiler.ir.steps import Callback, Memory
+from autodiff.compiler.ir.steps import Memory
+from autodiff.compiler.ir.table import Launch, Table
 from autodiff.compiler.ir.trace import Trace
-from autodiff.compiler.kernels.loops import Pointer
 from autodiff.compiler.runtime import arena
-from gradients.errors import Site
 
 _IN_ARENA, _CONSTANT = -1, -2
 _WORK_BETWEEN_PAUSES = 200_000_000  # about 50 ms, after which Python looks for Ctrl-C
 
 
-@dataclass(eq=False)
-class Launch:
-    """One kernel of a loop body."""
-
-    name: str
-    code: str | None  # None for a callback
-    pointers: list[Pointer]
-    sites: list[Site]
-    work: int
-    chunks: int = 1
-    callback: Callback | None = None
-    address: int = 0
-
-
-class Table(NamedTuple):
-    words: np.ndarray  # pointers into the arena are still offsets
-    in_arena: np.ndarray  # which words those are
-    patches: np.ndarray  # rows of a word, a position among the call's arrays, and an offset
-    arena_size: int
-    constants: np.ndarray
-    starts: np.ndarray  # of each segment that has rows, in words
-    bodies: list[list[tuple[int, Launch]]]  # for each such segment: where in it each row starts
-
-    def call_at(self, word: int) -> Launch | None:
-        """The Launch whose row starts at `word`; None for a pause."""
-        segment = int(np.searchsorted(self.starts, word, "right")) - 1
-        return dict(self.bodies[segment]).get(word - int(self.starts[segment]))
-
-
 def lay_out(
-    trace: Trace, programs: dict[Group, list[Launch]], external: list[int], stop: int, spread: Any
+    trace: Trace, launches: dict[Group, list[Launch]], external: list[int], stop: int, spread: Any
 ) -> Table:
     """`external` lists the buffers that are the call's own arrays."""
     count = len(trace.segments)
     owners = np.full(len(trace.sizes), _IN_ARENA)
     bases = np.zeros(len(trace.sizes), np.int64)
-    buffers = {group: group.buffers() for group in programs}
+    buffers = {group: group.buffers() for group in launches}
     scratch, scratch_size = {}, 0
     first, last = np.full(len(owners), count), np.full(len(owners), -1)
     lengths, work = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    for group, calls in programs.items():
+    for group, calls in launches.items():
         scratch[group], size = _plan_scratch(calls)
         scratch_size = max(scratch_size, size)
         used = list({m.number for call in calls for m, _, _ in call.pointers if not m.temporary})
@@ -80,7 +49,7 @@ def lay_out(
     in_arena = np.zeros(len(words), bool)
     words[starts[pauses] - 2], words[starts[pauses] - 1] = stop, 16
     patches, bodies = [np.zeros((0, 3), np.int64)], {}
-    for group, calls in programs.items():
+    for group, calls in launches.items():
         row, rows = starts[group.times], []
         for call in calls:
             rows.append((int(row[0] - starts[group.times[0]]), call))
@@ -117,7 +86,7 @@ def _row_length(call: Launch) -> int:
 
 
 def _plan_scratch(calls: list[Launch]) -> tuple[dict[Memory, int], int]:
-    """Places for the values that live within one turn. Every body uses the same memory."""
+    """Places for the values that live within one segment. Every body uses the same memory."""
     spans: dict[Memory, list[int]] = {}
     for time, call in enumerate(calls):
         for memory, _, _ in call.pointers:

@@ -1,1 +1,1 @@
-"""Recording one call: its operations, and everything that it read from outside."""
+"""The tracer, which turns the operations of one call into a trace. Start at `tracer.py`."""

@@ -1,6 +1,6 @@
-"""Short ways past the tape's general code, for the operations that most of a long trace is made of.
+"""The tracer's fast paths, for the operations that most of a long trace is made of.
 
-Each does what the general way would, and declines anything unusual.
+Each does what the tape's general path would, and declines anything unusual.
 """
 
 from collections.abc import Mapping
@@ -25,6 +25,8 @@ _NUMBERS = (float, int, np.float64)
 
 
 class FastPaths:
+    """Records common forward and backward operations for one tracer, without the general path."""
+
     def __init__(self, tracer: Any) -> None:
         self.tracer = tracer
 
@@ -66,7 +68,7 @@ class FastPaths:
         try:
             result = primitive.function(*values, **attrs)
         except Exception:
-            return None  # the general way raises it, and notes that the path depends on it
+            return None  # the general path raises it, and notes that the path depends on it
         if tapes is alone:
             return tracer.record_alone(primitive, nodes, values, result, attrs)
         tape = tapes[1]

@@ -1,4 +1,4 @@
-"""An index with arrays in it, reduced to a view and integer arrays on adjacent axes of that."""
+"""Advanced indexing, reduced to a view and integer arrays on adjacent axes of that view."""
 
 from collections.abc import Sequence
 from typing import Any

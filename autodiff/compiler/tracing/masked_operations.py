@@ -1,4 +1,4 @@
-"""The operations that leave the length of a selection free; see `selections`."""
+"""The operations that keep a masked dynamic shape dynamic; see `masked_shapes`."""
 
 from math import prod
 from typing import Any
@@ -23,6 +23,8 @@ _ELEMENTWISE = frozenset(
 
 
 class MaskedOperations(MaskedShapes):
+    """Traces an operation on masked values as operations on their padded forms."""
+
     def record(
         self, primitive: Primitive, nodes: Any, values: Any, outputs: Any, attrs: Any
     ) -> bool:
@@ -81,9 +83,9 @@ class MaskedOperations(MaskedShapes):
             self._require_same(left.dynamic, right.dynamic)
             return np.where(left.mask, left.padded, 0) @ np.where(right.mask, right.padded, 0)
         if left and left.axis != inner[0]:
-            return left._replace(padded=left.padded @ self._twin(nodes[1], b), axis=-b.ndim)
+            return left._replace(padded=left.padded @ self._traced_only(nodes[1], b), axis=-b.ndim)
         if right and right.axis != inner[1]:
-            return right._replace(padded=self._twin(nodes[0], a) @ right.padded)
+            return right._replace(padded=self._traced_only(nodes[0], a) @ right.padded)
         raise Unsupported
 
     def _reshape(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
@@ -108,7 +110,7 @@ class MaskedOperations(MaskedShapes):
 
     def _nonzero(self, op: Any, nodes: Any, values: Any, out: Node, attrs: Any, live: Any) -> Any:
         function = attrs["call"].function
-        if live or function not in (np.nonzero, np.flatnonzero) or len(nodes) != 1:
+        if live or function not in operations.NONZERO_FUNCTIONS or len(nodes) != 1:
             raise Unsupported
         dynamic, shape = self._dynamic_length(nodes[0], values[0]), values[0].shape
         grids = np.indices(shape if function is np.nonzero else [prod(shape)])
@@ -131,7 +133,7 @@ class MaskedOperations(MaskedShapes):
                     raise Unsupported
                 self._require_same(live[0].dynamic, live[1].dynamic)
                 return source._replace(dynamic=dynamic)
-            whole = self._traced(self._twin(nodes[0], values[0]))
+            whole = self._traced(self._traced_only(nodes[0], values[0]))
             shape = (
                 *whole.shape[:axis],
                 dynamic.mask.size,
@@ -140,7 +142,7 @@ class MaskedOperations(MaskedShapes):
             padded = np.copy(whole).reshape(shape)[(*index[:axis], _ALL, *rest)]
             return Masked(padded, axis - out.ndim, dynamic)
         arrays, model = self._safe_indices(nodes[1:], values[1:], live)
-        padded = apply(op, [self._twin(nodes[0], values[0]), *arrays], {"index": index})
+        padded = apply(op, [self._traced_only(nodes[0], values[0]), *arrays], {"index": index})
         count = max(map(np.ndim, values[1:]))
         return Masked(padded, axis + count + model.axis - out.ndim, model.dynamic)
 

@@ -1,8 +1,8 @@
-"""MaskedShapes such as `r[r < cutoff]`, whose length changes from call to call.
+"""Masked dynamic shapes: values such as `r[r < cutoff]`, whose length changes from call to call.
 
-In the trace, a selected value keeps its full length and goes with the mask. Elementwise work runs
-on every entry, and a sum or a write leaves out those that were not selected. Any other operation,
-and any look at the length, *pins* the dynamic: its length becomes a guard.
+In the trace, such a value keeps its full length and goes with the mask. Elementwise work runs on
+every entry, and a sum or a write leaves out those that the mask does not select. Any other
+operation, and any use of the length in Python, *specialises* it: the length becomes a guard.
 """
 
 from collections.abc import Sequence
@@ -28,12 +28,16 @@ _relabel = Primitive("copy", lambda x: x.copy())
 
 @dataclass(eq=False)
 class DynamicLength:
+    """A length that is the number of true entries of `mask`. `length` is the recorded call's."""
+
     mask: Tensor  # one-dimensional
     length: int
     specialised: bool = False
 
 
 class Masked(NamedTuple):
+    """A value with an axis of dynamic length, which the trace has `padded` to the mask's."""
+
     padded: Tensor
     axis: int  # negative, so that it survives broadcasting
     dynamic: DynamicLength
@@ -45,16 +49,18 @@ class Masked(NamedTuple):
 
 
 class Unsupported(Exception):
-    """This operation needs the selected entries side by side."""
+    """Raised by an operation that needs the selected entries side by side, and so specialises."""
 
 
 def masked(node: Node | None) -> Masked | None:
-    """A selected node has a Masked where others have a Place."""
+    """The Masked that a node of dynamic length has instead of a Place; None for any other."""
     place = node and node.place
     return place[0] if place and type(place[0]) is Masked else None
 
 
 class MaskedShapes:
+    """The dynamic lengths of one trace, and the conversions between masked and ordinary values."""
+
     def __init__(self, tracer: Any) -> None:
         self.tracer = tracer
         self._of_mask: dict[Node, DynamicLength] = {}
@@ -112,7 +118,7 @@ class MaskedShapes:
         self.tracer.settle(grad._node, model._replace(padded=padded))
         return grad
 
-    def _twin(self, node: Node | None, data: Array) -> Array:
+    def _traced_only(self, node: Node | None, data: Array) -> Array:
         """An ordinary operand, as a value that the tracer alone watches."""
         if masked(node):
             raise Unsupported
@@ -121,9 +127,9 @@ class MaskedShapes:
         return self._at(node.place[0], data)
 
     def _at(self, place: Place, data: Array) -> Tensor:
-        twin = Node(data, self.tracer.alone)
-        self.tracer.settle(twin, place)
-        return wrap(data, twin)
+        operand = Node(data, self.tracer.alone)
+        self.tracer.settle(operand, place)
+        return wrap(data, operand)
 
     def _padded(self, node: Node | None, data: Array, model: Masked) -> Array:
         """An operand that broadcasts against `model`, at the full length."""
@@ -133,12 +139,12 @@ class MaskedShapes:
                 raise Unsupported
             self._require_same(found.dynamic, model.dynamic)
             return found.padded
-        twin = self._twin(node, data)
+        operand = self._traced_only(node, data)
         if np.ndim(data) < -model.axis or data.shape[model.axis] == 1:
-            return twin
+            return operand
         first = (..., slice(1), *[_ALL] * (-1 - model.axis))
-        if data.strides[model.axis] == 0 or (twin is data and (data == data[first]).all()):
-            return twin[first]
+        if data.strides[model.axis] == 0 or (operand is data and (data == data[first]).all()):
+            return operand[first]
         raise Unsupported
 
     def _require_same(self, first: DynamicLength, second: DynamicLength) -> None:
@@ -148,7 +154,7 @@ class MaskedShapes:
             look(np.sum(first.mask != second.mask))
 
     def _dynamic_length(self, node: Node | None, mask: Array) -> DynamicLength:
-        """The selection that a boolean operand makes."""
+        """The length that a boolean index gives its result."""
         if (
             node is None
             or self.tracer not in node.tapes
@@ -160,7 +166,7 @@ class MaskedShapes:
             outer, length = masked(node), int(np.count_nonzero(mask))
             if length < 2 or (outer and (node.ndim > 1 or outer.dynamic.specialised)):
                 raise Unsupported  # a length of one could be taken for a broadcast
-            flat = outer.padded & outer.mask if outer else self._twin(node, mask).flatten()
+            flat = outer.padded & outer.mask if outer else self._traced_only(node, mask).flatten()
             self._of_mask[node] = DynamicLength(flat, length)
         if self._of_mask[node].specialised:
             raise Unsupported

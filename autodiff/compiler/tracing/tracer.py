@@ -33,6 +33,8 @@ _INTEGER = frozenset({int})
 
 
 class Tracer(Recorder):
+    """The recorder of `jit`. It gives each node a Place, and appends each operation to `trace`."""
+
     def __init__(self, masked_shapes: bool) -> None:
         super().__init__()
         self.trace = Trace()
@@ -56,7 +58,7 @@ class Tracer(Recorder):
     # What the tape and call following tell us.
 
     def effect(self, reason: str, site: Site | None = None, may_settle: bool = False) -> None:
-        """The function does something that a replay would not do; with `may_settle`, just now."""
+        """Note an effect that a replay would omit. With `may_settle`, later calls may lack it."""
         self.may_settle = self.may_settle if self.effects else may_settle
         self.effects.append((reason, site or calling_site(INSTALLED)))
 
@@ -69,7 +71,10 @@ class Tracer(Recorder):
             self.recording = False
 
     def retrace(self, op: ForwardOperation | None) -> None:
-        """The backward pass reaches `op`, or its end. It turns where the forward pass turned."""
+        """Called before the rule of `op` runs, and with None at the end of the backward pass.
+
+        Starts a segment if `op` is of another iteration, so that backward iterations share code.
+        """
         self._backward_site = None if op is None else op._site
         place = op and op.outputs[0].place
         if place and place[1] != self._retraced:
@@ -99,7 +104,7 @@ class Tracer(Recorder):
             self.target = self.copied(self.trace.constant(data), data)
             return
         if masked(node):
-            self.target = None  # a selected value never changes: the write makes a new one
+            self.target = None  # a masked value never changes: the write makes a new one
             return
         self.target = node.place[0]
         buffer = self.target[0]

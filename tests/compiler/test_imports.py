@@ -1,0 +1,18 @@
+"""The back end knows nothing of tracing, guards or the tape: it imports only the IR."""
+
+import pytest
+
+from tests.test_architecture import ROOT, imports_of
+
+BACK_END = ["ir", "kernels", "passes", "lowering", "runtime"]
+
+
+@pytest.mark.parametrize("package", BACK_END)
+def test_the_back_end_imports_only_the_ir(package):
+    allowed = tuple(
+        f"autodiff.compiler.{name}" for name in (["ir"] if package == "ir" else BACK_END)
+    )
+    paths = list((ROOT / "autodiff" / "compiler" / package).glob("*.py"))
+    ours = {name for path in paths for name in imports_of(path) if name.startswith("autodiff")}
+    assert ours
+    assert [name for name in ours if not name.startswith(allowed)] == []
