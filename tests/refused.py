@@ -1,4 +1,4 @@
-"""Calls whose gradient is refused. `test_supported.py` shows that each one is."""
+"""Calls whose gradient is refused. `tests/docs/test_supported.py` shows that each one is."""
 
 import numpy as np
 from scipy import (

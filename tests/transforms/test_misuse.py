@@ -37,91 +37,12 @@ def clipped(x):
 def test_a_refusal_names_the_line_and_the_way_out(mistake, advice):
     with pytest.raises(ad.AutodiffError, match=advice) as caught:
         mistake()
-    assert "test_mistakes.py" in str(caught.value).splitlines()[1]
+    assert "test_misuse.py" in str(caught.value).splitlines()[1]
 
 
 def test_a_tall_jacobian_through_a_gradient_that_clips():
     scale = np.linspace(0.1, 0.9, 20)
     assert_allclose(ad.jacobian(lambda x: 2 * scale * clipped(x))(1.0), np.minimum(2 * scale, 1))
-
-
-def test_a_linear_custom_gradient_has_forward_derivatives():
-    square = ad.custom_gradient(lambda x: (x * x, lambda grad: 2 * x * grad))
-    scale = np.arange(20.0)
-    assert_allclose(ad.jvp(square, (X,), (X,))[1], 2 * X * X)
-    jacobian = ad.jit(ad.jacobian(lambda x: square(scale * x)))
-    for x in (1.0, 3.0):
-        assert_allclose(jacobian(x), 2 * x * scale**2)
-
-
-def test_a_gradient_function_may_reuse_its_buffer():
-    buffer = np.zeros(2)
-
-    @ad.custom_gradient
-    def scaled_sum(x, k):
-        def backward(grad):
-            buffer[:] = grad * k
-            return buffer, None
-
-        return k * x.sum(), backward
-
-    assert_allclose(ad.grad(lambda x: scaled_sum(x, 1.0) + scaled_sum(x, 3.0))(X), [4, 4])
-
-
-def fill(x, out):
-    out[:] = 1.0
-    return x
-
-
-def append(x, out):
-    out.append(x)
-    return x
-
-
-def replace(x, out):
-    out["x"] = x
-    return x
-
-
-@pytest.mark.parametrize("write, out", [(fill, np.zeros(2)), (append, []), (replace, {"x": 0.0})])
-def test_a_recomputed_function_must_not_edit_a_plain_argument(write, out):
-    with pytest.raises(ad.AutodiffError, match="writes to one of its arguments"):
-        ad.grad(lambda x: ad.recompute_grad(write)(x, out).sum())(X)
-
-
-def test_recomputing_notices_an_assigned_variable_where_the_result_is_the_same():
-    weight = ad.Variable(5.0)
-    with ad.GradientTape() as tape:
-        x = tape.watch(0.0)
-        y = ad.recompute_grad(lambda x: weight * x)(x)
-    weight.assign(1.0)
-    with pytest.raises(ad.AutodiffError, match="recomputed"):
-        tape.gradient(y, x)
-
-
-@pytest.mark.parametrize(
-    ("apply", "settings"),
-    [
-        (lambda k, x: k * x, [1.0, 2.0]),
-        (lambda a, x: a * x, [X, 2 * X]),
-        (lambda i, x: x[i], [0, 1]),
-        (lambda f, x: f(x), [np.sin, np.square]),
-    ],
-)
-def test_recomputing_notices_a_loop_variable_where_the_result_is_the_same(apply, settings):
-    def total(x):
-        return np.sum([ad.recompute_grad(lambda x: apply(s, x))(x) for s in settings])  # noqa: B023
-
-    with pytest.raises(ad.AutodiffError, match="recomputed"):
-        ad.grad(total)(np.zeros(2))
-
-
-def test_recomputing_accepts_a_watched_value_that_only_makes_a_mask():
-    def loss(x, w):
-        return np.sum(ad.recompute_grad(lambda x: x * (x * w > 0))(x)) + np.sum(w)
-
-    by_x, by_w = ad.grad(loss, (0, 1))(np.array([1.0, -2.0]), np.ones(2))
-    assert np.array_equal(by_x, [1, 0]) and np.array_equal(by_w, [1, 1])
 
 
 @pytest.mark.parametrize("watched", [True, False])

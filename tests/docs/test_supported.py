@@ -9,7 +9,7 @@ import pytest
 import autodiff as ad
 from tests.refused import REFUSED
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -93,7 +93,7 @@ LEAKS = {
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize("words", LEAKS)
 def test_what_would_lose_the_gradient_is_refused_by_name(words):
-    with pytest.raises(ad.AutodiffError, match=f"(?s){words}.*test_arrays.py"):
+    with pytest.raises(ad.AutodiffError, match=f"(?s){words}.*test_shapes_and_methods.py"):
         ad.grad(LEAKS[words])(MATRIX)
 
 
