@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 from autodiff import debug
 from autodiff import overloads as _overloads  # noqa: F401 - gives Tensor its methods
 from autodiff.compiler.jit import EagerWarning, jit
-from autodiff.tape.gradient_tape import GradientTape
-from autodiff.tape.tensor import Tensor
-from autodiff.tape.variable import Variable
+from autodiff.tape import GradientTape, Tensor, Variable
 from autodiff.transforms.custom_gradient import custom_gradient
 from autodiff.transforms.derivatives import (
     differentiable,

@@ -43,7 +43,7 @@ def elementwise(
 
     rule.__name__ = rule.__qualname__ = f"{name}_grad"
     parts = [(position, formula, tuple(read)) for position, (formula, read) in steps if formula]
-    default_registry._add(
+    default_registry.add(
         name,
         Rule(rule, reads=reads, holomorphic=holomorphic, elementwise=not finite, formulas=parts),
         override=False,

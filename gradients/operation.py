@@ -37,10 +37,10 @@ class ForwardOperation:
     outputs: Sequence[Array]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     skip_input_indices: Set[int] = frozenset()
-    _site: Site | None = field(default=None, repr=False)
+    site: Site | None = field(default=None, repr=False)
 
 
-class Unused:
+class ShapeDtype:
     """The shape and dtype of a value that the tape did not keep."""
 
     __slots__ = ("dtype", "shape")

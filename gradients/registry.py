@@ -68,8 +68,8 @@ class GradientRegistry:
     """
 
     def __init__(self) -> None:
-        self._rules: dict[str, Rule] = {}
-        self._version = 0  # counts replaced rules, which make compiled gradients stale
+        self.rules: dict[str, Rule] = {}
+        self.version = 0  # counts replaced rules, which make compiled gradients stale
 
     def register(
         self,
@@ -100,45 +100,45 @@ class GradientRegistry:
 
         def add(function: RuleFunction) -> RuleFunction:
             options = default_zeros, unused_inputs, unused_outputs, reads, holomorphic, elementwise
-            self._add(op_name, Rule(function, *options), override)
+            self.add(op_name, Rule(function, *options), override)
             return function
 
         return add if rule is None else add(rule)
 
     def register_not_differentiable(self, op_name: str, *, override: bool = False) -> None:
         """Treat the results of `op_name` as constants."""
-        self._add(op_name, Rule(None), override)
+        self.add(op_name, Rule(None), override)
 
     def lookup(self, op_name: str) -> RuleFunction | None:
         """The rule of `op_name`, or None if it is registered as not differentiable."""
-        if op_name not in self._rules:
+        if op_name not in self.rules:
             raise refusal(*missing_rule(op_name), also=KeyError)
-        return self._rules[op_name].function
+        return self.rules[op_name].function
 
     def copy(self) -> "GradientRegistry":
         """An independent registry with the same rules."""
         twin = GradientRegistry()
-        twin._rules.update(self._rules)
+        twin.rules.update(self.rules)
         return twin
 
-    def _add(self, op_name: str, rule: Rule, override: bool) -> None:
-        if op_name in self._rules and not override:
+    def add(self, op_name: str, rule: Rule, override: bool) -> None:
+        if op_name in self.rules and not override:
             raise refusal(
                 f"The operation {op_name!r} already has a gradient rule.",
                 "To replace it, pass override=True.",
                 also=KeyError,
             )
-        self._version += op_name in self._rules
-        self._rules[op_name] = rule
+        self.version += op_name in self.rules
+        self.rules[op_name] = rule
 
     def __contains__(self, op_name: object) -> bool:
-        return op_name in self._rules
+        return op_name in self.rules
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._rules)
+        return iter(self.rules)
 
     def __len__(self) -> int:
-        return len(self._rules)
+        return len(self.rules)
 
     def __repr__(self) -> str:
         return f"<GradientRegistry of {len(self)} rules>"

@@ -21,7 +21,7 @@ import gradients
 from autodiff.overloads import scipy as scipy_overloads
 from autodiff.overloads import table
 from autodiff.tape.context import Monitor
-from autodiff.tape.recording import Recording
+from autodiff.tape.extend import Recording
 from autodiff.testing import check_gradients
 from gradients.errors import ENGINE, author_of
 from tests.cases import all_cases

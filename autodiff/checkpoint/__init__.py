@@ -1,6 +1,6 @@
-"""Save and load nests of arrays, numbers and Variables as safetensors files.
+"""Save and load pytrees of arrays, numbers and Variables as safetensors files.
 
-`saving` holds the public functions, `trees` turns a nest into named arrays and back, `reader` and
+`saving` holds the public functions, `trees` turns a pytree into named arrays and back, `reader` and
 `header` read a file, `files` opens and replaces one, and `ties` finds targets that share memory.
 docs/checkpoints.md gives the format.
 """

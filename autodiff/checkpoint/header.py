@@ -102,7 +102,7 @@ def fingerprint(file: BinaryIO) -> tuple[int, bytes]:
 
 
 def read_header(file: BinaryIO, path: str) -> tuple[dict[str, Entry], Any]:
-    """The file's tensors by name, and the description of its nest if it has one."""
+    """The file's tensors by name, and the description of its pytree if it has one."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     opening = file.read(9)

@@ -9,15 +9,14 @@ from autodiff.checkpoint.files import Location, replacing
 from autodiff.checkpoint.header import damaged, encode
 from autodiff.checkpoint.reader import CheckpointReader
 from autodiff.extras import require
-from autodiff.tape.tensor import data_of
-from autodiff.tape.variable import Variable
+from autodiff.tape import Variable, concretise_shape
 from gradients.errors import refusal
 
 _MOST_LISTED = 8
 
 
 def save(path: Location, tree: Any) -> None:
-    """Write a nest of arrays, numbers and Variables to a path or an fsspec URL.
+    """Write a pytree of arrays, numbers and Variables to a path or an fsspec URL.
 
     A local save is atomic: whatever happens, `path` holds the whole old file or the whole new one.
 
@@ -37,7 +36,7 @@ def save(path: Location, tree: Any) -> None:
 
 
 def load(path: Location) -> Any:
-    """The nest that was saved, bit for bit. Another program's file gives a dict of arrays by name.
+    """The pytree that was saved, bit for bit. Another program's file gives arrays by name.
 
     Examples:
         >>> ad.checkpoint.save("memory://run.safetensors", [ad.Variable([1.0, 2.0]), (1j, None)])
@@ -55,21 +54,21 @@ def load(path: Location) -> Any:
             return reader.get_tensor(name)
 
         try:
-            nest = trees.rebuild(reader._tree, read)
+            pytree = trees.rebuild(reader._tree, read)
         except (KeyError, TypeError, ValueError) as error:
-            raise damaged(str(path), f"its nest does not fit its tensors ({error!r})") from error
+            raise damaged(str(path), f"its pytree does not fit its tensors ({error!r})") from error
         for name in sorted(unread):  # the copies of a tied Variable, which are checked too
             reader.get_tensor(name)
-        return nest
+        return pytree
 
 
 def restore(path: Location, variables: Any) -> Any:
-    """Set the Variables and arrays of a nest, in place, to the values of the same names in a file.
+    """Set the Variables and arrays of a pytree, in place, to the same names' values in a file.
 
     Names and shapes must match, and a dtype may only widen. Names that share a Variable or memory
     must have equal values in the file. Otherwise nothing is changed.
 
-    The result is a nest like `variables`. It holds the same Variables and arrays, and the saved
+    The result is a pytree like `variables`. It holds the same Variables and arrays, and the saved
     values in the place of numbers, strings and None, which cannot change in place.
 
     Examples:
@@ -81,7 +80,9 @@ def restore(path: Location, variables: Any) -> Any:
         array([1., 1.])
     """
     targets = trees.leaves_by_name(variables)
-    saved = {name: data_of(leaf) for name, leaf in trees.leaves_by_name(load(path)).items()}
+    saved = {
+        name: concretise_shape(leaf) for name, leaf in trees.leaves_by_name(load(path)).items()
+    }
     problems = [f"{name!r} is missing from the file" for name in targets if name not in saved]
     problems += [f"{name!r} is in the file only" for name in saved if name not in targets]
     for name, target in targets.items():
@@ -96,7 +97,7 @@ def restore(path: Location, variables: Any) -> Any:
             problems[_MOST_LISTED:] = [f"and {len(problems) - _MOST_LISTED} more"]
         raise refusal(
             f"{path} does not match the variables, so none was changed: {'; '.join(problems)}.",
-            "Pass a nest like the saved one, or pick tensors with ad.checkpoint.CheckpointReader.",
+            "Pass a pytree like the saved one, or pick tensors with CheckpointReader.",
             also=ValueError,
         )
     return trees.replace_leaves(variables, (_set(targets[name], saved[name]) for name in targets))
@@ -111,7 +112,7 @@ def _misfit(target: Any, value: Any) -> str | None:
         return f"has shape {np.shape(value)} in the file and {np.shape(target)} here"
     if not in_place:
         return None
-    if not isinstance(target, Variable) and not data_of(target).flags.writeable:
+    if not isinstance(target, Variable) and not concretise_shape(target).flags.writeable:
         return "is a read-only array here"
     dtype = np.asarray(value).dtype
     if dtype.kind != target.dtype.kind or not np.can_cast(dtype, target.dtype):

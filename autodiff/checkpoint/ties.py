@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from autodiff.tape.tensor import data_of
-from autodiff.tape.variable import Variable
+from autodiff.tape import Variable, concretise_shape
 
 
 def conflicts(targets: dict[str, Any], saved: dict[str, Any]) -> Iterator[str]:
@@ -19,7 +18,7 @@ def conflicts(targets: dict[str, Any], saved: dict[str, Any]) -> Iterator[str]:
         if isinstance(target, Variable):
             names_of_variable[id(target)].append(name)
         elif isinstance(target, np.ndarray) and target.size:
-            arrays[name] = data_of(target)
+            arrays[name] = concretise_shape(target)
 
     for *others, last in names_of_variable.values():
         for name in others:

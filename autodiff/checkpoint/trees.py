@@ -1,4 +1,4 @@
-"""From a nest to named arrays and a description in JSON, and back.
+"""From a pytree to named arrays and a description in JSON, and back.
 
 A leaf's path is the tuple of keys, positions and field names that lead to it. optree is not used,
 since its descriptions can only be pickled.
@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.tensor import Tensor, numbers_of
-from autodiff.tape.variable import Variable
+from autodiff.tape import Tensor, Variable, concretise_unguarded
 from gradients.errors import refusal
 
 Path = tuple[Any, ...]
@@ -22,25 +21,25 @@ _SEQUENCES = {"list": list, "tuple": tuple}
 _NUMBERS = (bool, int, float, complex)
 
 
-def leaves_by_name(nest: Any) -> dict[str, Any]:
-    leaves = dict(_leaves(nest, ()))
+def leaves_by_name(pytree: Any) -> dict[str, Any]:
+    leaves = dict(_leaves(pytree, ()))
     return {name: leaves[path] for path, name in _names(list(leaves)).items()}
 
 
-def replace_leaves(nest: Any, values: Iterator[Any]) -> Any:
-    """A nest like `nest` that holds `values`, in the order of `leaves_by_name`."""
-    children = _children(nest)
+def replace_leaves(pytree: Any, values: Iterator[Any]) -> Any:
+    """A pytree like `pytree` that holds `values`, in the order of `leaves_by_name`."""
+    children = _children(pytree)
     if children is None:
         return next(values)
     items = [replace_leaves(child, values) for _, child in children]
-    if isinstance(nest, dict):
-        return type(nest)(zip(nest, items))
-    return nest._make(items) if _is_namedtuple(nest) else type(nest)(items)
+    if isinstance(pytree, dict):
+        return type(pytree)(zip(pytree, items))
+    return pytree._make(items) if _is_namedtuple(pytree) else type(pytree)(items)
 
 
-def describe(nest: Any) -> tuple[dict[str, np.ndarray], Any]:
-    """The arrays of `nest` by name, and what `rebuild` needs to put them together again."""
-    names = _names([path for path, _ in _leaves(nest, ())])
+def describe(pytree: Any) -> tuple[dict[str, np.ndarray], Any]:
+    """The arrays of `pytree` by name, and what `rebuild` needs to put them together again."""
+    names = _names([path for path, _ in _leaves(pytree, ())])
     arrays: dict[str, np.ndarray] = {}
     first_names: dict[int, str] = {}
 
@@ -69,7 +68,7 @@ def describe(nest: Any) -> tuple[dict[str, np.ndarray], Any]:
             return {"kind": "variable", "id": first, "trainable": value.trainable, "value": node}
         return node
 
-    return arrays, visit(nest, ())
+    return arrays, visit(pytree, ())
 
 
 def rebuild(description: Any, read: Callable[[str], np.ndarray]) -> Any:
@@ -115,10 +114,10 @@ def _is_namedtuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
-def _leaves(nest: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    children = _children(nest)
+def _leaves(pytree: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    children = _children(pytree)
     if children is None:
-        yield path, nest
+        yield path, pytree
     for key, child in children or ():
         yield from _leaves(child, (*path, key))
 
@@ -155,7 +154,7 @@ def _hashable(key: Any) -> Any:
 
 def _plain(leaf: Any, name: str) -> Any:
     if isinstance(leaf, Variable):
-        leaf = numbers_of(leaf)  # never written in place, so it needs no copy
+        leaf = concretise_unguarded(leaf)  # never written in place, so it needs no copy
     elif isinstance(leaf, Tensor):
         leaf = leaf.numpy()
     if type(leaf) in _NUMBERS:

@@ -77,8 +77,8 @@ def record_call(
         return call
 
     def stop() -> None:
-        tracer.recording, context.tracer, tracer.captures = False, None, None
-        tracer.alone = tracer.fast_paths = None
+        tracer.active, context.tracer, tracer.captures = False, None, None
+        tracer.singleton = tracer.fast_paths = None
         captures.state.close()
         leave(tracer)
 

@@ -13,6 +13,7 @@ from autodiff.compiler.miss import Miss
 from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.results import FixedLeaf, Results
 from autodiff.compiler.verification import agrees
+from autodiff.tape import raw_value
 
 
 class Replay:
@@ -40,7 +41,7 @@ class Replay:
             for i, region, origin in zip(self.written, self._regions, inputs[self._first_origin :]):
                 origin[...] = inputs[i][region]
             for variable, value in zip(self.assigned, outputs[len(outputs) - len(self.assigned) :]):
-                variable._replace(value if isinstance(variable._plain, np.ndarray) else value[()])
+                variable.store(value if isinstance(raw_value(variable), np.ndarray) else value[()])
         return self._result(inputs, outputs)
 
     def repeat(self, call: RecordedCall) -> Any:

@@ -20,10 +20,17 @@ from autodiff.compiler.guards.strided import View
 from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.masked_shapes import masked
 from autodiff.overloads.standins.subclasses import Subclass, original, with_class_of
-from autodiff.tape import nests, walker
-from autodiff.tape.adoption import owner_of, see
-from autodiff.tape.tensor import Tensor, data_of, node_of
-from autodiff.tape.variable import Variable
+from autodiff.tape import (
+    Tensor,
+    Variable,
+    concretise_shape,
+    lift,
+    owner_of,
+    pytrees,
+    raw_value,
+    walker,
+)
+from autodiff.tape.extend import node_of
 from autodiff.tape.walker import ATOMS
 from gradients.errors import Site
 from gradients.regions import is_compact
@@ -53,19 +60,19 @@ class Results:
         self._taken = {item.place[0] for item in self._state.inputs}
         self._callers = {item.place[0]: item for item in self._state.inputs if item.origin}
         self._captured = {buffer for _, buffer in self._state.arrays}
-        leaves, nesting = nests.flatten(result)
+        leaves, nesting = pytrees.flatten(result)
         self.unflatten: Callable[[Any], Any] = nesting.unflatten
         if any(map(_has_fixed_class, leaves)):
             models = [_typed(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves]
             leaves = [x if model is None else x._as_array() for x, model in zip(leaves, models)]
             self.unflatten = lambda leaves: nesting.unflatten(map(_typed, leaves, models))
-        leaves = list(map(see, leaves))
+        leaves = list(map(lift, leaves))
         arrays = {id(x): x for x in leaves if type(x) is Tensor or is_numeric(x)}
         sources = self._sources(list(arrays.values()))
         self.leaves = [sources.get(id(leaf)) or self._constant(leaf, site) for leaf in leaves]
         self.assigned = [each for each in self._tracer.assigned if each in captures.variables]
         for variable in self.assigned:
-            self._output(self._tracer.assigned[variable], variable._plain)
+            self._output(self._tracer.assigned[variable], raw_value(variable))
         self._tracer.cut()
 
     def _constant(self, leaf: Any, site: Site) -> FixedLeaf:
@@ -78,21 +85,22 @@ class Results:
     def _sources(self, leaves: list[Any]) -> dict[int, Source]:
         sources, by_owner = {}, defaultdict(list)
         for leaf in leaves:
-            data = data_of(leaf)
+            data = concretise_shape(leaf)
             if (source := self._of_the_caller(leaf, data)) is not None:
                 sources[id(leaf)] = source
             else:
                 by_owner[id(owner_of(data) if type(data) is np.ndarray else leaf)].append(leaf)
         for group in by_owner.values():
             sources |= self._overlapping(group) or {
-                id(leaf): self._output(self._tracer.place_of(leaf), data_of(leaf)) for leaf in group
+                id(leaf): self._output(self._tracer.place_of(leaf), concretise_shape(leaf))
+                for leaf in group
             }
         return sources
 
     def _buffer(self, leaf: Any) -> int | None:
         """The buffer that mirrors the memory of `leaf`. None for a constant."""
         node = node_of(leaf) if type(leaf) is Tensor else None
-        if node is None or self._tracer not in node.tapes:
+        if node is None or self._tracer not in node.recorders:
             return None
         return -1 if masked(node) else int(node.place[0][0])
 
@@ -112,9 +120,9 @@ class Results:
         """Leaves in one block of memory, if some of them overlap: views of one output."""
         if len(group) == 1:
             return None
-        first, data = group[0], data_of(group[0])
+        first, data = group[0], concretise_shape(group[0])
         owner, buffers = owner_of(data), set(map(self._buffer, group))
-        bounds = sorted(byte_bounds(data_of(leaf)) for leaf in group)
+        bounds = sorted(byte_bounds(concretise_shape(leaf)) for leaf in group)
         if len(buffers) > 1 or all(low >= high for (_, high), (low, _) in pairwise(bounds)):
             return None
         if not (is_numeric(owner) and is_compact(owner)):
@@ -126,7 +134,7 @@ class Results:
         else:
             return None
         whole = self._output(place, owner)
-        views = {id(leaf): data_of(leaf) for leaf in group}
+        views = {id(leaf): concretise_shape(leaf) for leaf in group}
         return {
             key: whole if view is owner else whole._replace(view=View.between(owner, view))
             for key, view in views.items()

@@ -7,7 +7,7 @@ from autodiff.debug import pictures, summary
 from autodiff.debug.description import describe
 from autodiff.debug.explanation import explain
 from autodiff.debug.numerics import NumericsError, check_numerics
-from autodiff.tape.gradient_tape import GradientTape
+from autodiff.tape import GradientTape
 
 __all__ = ["NumericsError", "check_numerics", "describe", "explain"]
 

@@ -5,12 +5,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.debug.text import Report, counted
-from autodiff.tape.adoption import see
+from autodiff.tape import Tensor, Variable, concretise_shape, lift, raw_value
 from autodiff.tape.context import context
-from autodiff.tape.node import Node, Recorder
-from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor, data_of
-from autodiff.tape.variable import Variable
+from autodiff.tape.extend import Node, Recorder, Recording, is_stale, raw_node, raw_storage
 from gradients.errors import Line, refusal
 
 
@@ -31,12 +28,12 @@ def describe(tensor: Any) -> str:
           watched  by a tape that has stopped recording, with 1 operation
           made     by 'exp', at ...
     """
-    value = see(tensor)
-    data = data_of(value)
+    value = lift(tensor)
+    data = concretise_shape(value)
     if not isinstance(data, np.ndarray | np.generic | int | float | complex):
         raise refusal(
             f"describe takes a Tensor, an array or a number, not a {type(value).__name__}.",
-            "Describe each leaf of a nest by itself.",
+            "Describe each leaf of a pytree by itself.",
             also=TypeError,
         )
     array, node = np.asarray(data), _node(value)
@@ -58,7 +55,7 @@ def _kind(value: Any) -> str:
         return "Variable" if value.trainable else "Variable, not trainable"
     if not isinstance(value, Tensor):
         return f"{type(value).__name__}, not a Tensor"
-    is_view = value._storage is not None and value._storage.data is not value._plain
+    is_view = raw_storage(value) is not None and raw_storage(value).data is not raw_value(value)
     return "Tensor, a view of another" if is_view else "Tensor"
 
 
@@ -66,14 +63,14 @@ def _node(value: Any) -> Node | None:
     """Unlike `node_of`, this does not record the refresh of a view after a write."""
     if type(value) is not Tensor:
         return None
-    storage = value._storage
-    return storage.node if storage is not None and storage.node is not value._seen else value._node
+    storage = raw_storage(value)
+    return storage.node if is_stale(value) else raw_node(value)
 
 
 def _tapes(value: Any, node: Node | None) -> list[Recorder]:
     if isinstance(value, Variable):
         return [tape for tape in context.recorders if tape.reads(value)]
-    return [t for t in (node.tapes if node else ()) if t.recording or t.stand_in is not None]
+    return [t for t in (node.recorders if node else ()) if t.active or t.placeholder is not None]
 
 
 def _named(tape: Recorder) -> str:
@@ -84,9 +81,9 @@ def _named(tape: Recorder) -> str:
     size = counted(len(tape.operations), "operation")
     here = [other for other in context.recorders if other.differentiates]
     if tape in here:
-        state = "recording" if tape.recording else "paused"
+        state = "recording" if tape.active else "paused"
         return f"tape {here.index(tape) + 1} of {len(here)} (1 is outermost), {state}, with {size}"
-    state = "another thread's tape" if tape.recording else "a tape that has stopped recording"
+    state = "another thread's tape" if tape.active else "a tape that has stopped recording"
     return f"{state}, with {size}"
 
 
@@ -94,8 +91,8 @@ def _origin(value: Any, node: Node | None, tapes: list[Recorder]) -> str:
     recordings = [tape for tape in tapes if isinstance(tape, Recording)]
     for recording in recordings:
         for op in reversed(recording.operations):
-            if node in op.outputs and op._site is not None:
-                return f"by {op.op_name!r}, at {Line.at(op._site)}"
+            if node in op.outputs and op.site is not None:
+                return f"by {op.op_name!r}, at {Line.at(op.site)}"
     if isinstance(value, Variable) or any(node in recording.roots for recording in recordings):
         return "outside the tape: it is a source"
     return "by no operation that a tape still holds"

@@ -7,9 +7,8 @@ from functools import cache
 from typing import Any
 
 from autodiff.debug.text import counted, type_of
-from autodiff.tape.node import Node
-from autodiff.tape.recording import Recording
-from autodiff.tape.variable import Variable
+from autodiff.tape import Variable
+from autodiff.tape.extend import Node, Recording
 from gradients.errors import Line
 from gradients.operation import ForwardOperation
 
@@ -51,11 +50,11 @@ class Graph:
 def graph_of(recording: Recording) -> Graph:
     """Loops always fold. While there are too many boxes, so do lines, functions, and then all."""
     operations, line_at = recording.operations, cache(Line.at)
-    runs = Counter((op.op_name, op._site) for op in operations)
+    runs = Counter((op.op_name, op.site) for op in operations)
     groupings: list[Callable[[ForwardOperation], Hashable]] = [
-        lambda op: (op.op_name, op._site) if runs[op.op_name, op._site] > _UNFOLDED else op,
-        lambda op: line_at(op._site),
-        lambda op: op._site and op._site[0],
+        lambda op: (op.op_name, op.site) if runs[op.op_name, op.site] > _UNFOLDED else op,
+        lambda op: line_at(op.site),
+        lambda op: op.site and op.site[0],
     ]
     fitting = (key for key in groupings if len(set(map(key, operations))) <= _MOST_BOXES)
     return _grouped(recording, next(fitting, lambda op: None), line_at)
@@ -92,6 +91,6 @@ def _grouped(
                 name = "Variable" if node in variables else "source"
                 add(name if many_sources else variables.get(node, node), None, name, [node])
         starts = [makers[node] for node in inputs]
-        place = add(key_of(op), line_at(op._site), op.op_name, op.outputs)
+        place = add(key_of(op), line_at(op.site), op.op_name, op.outputs)
         arrows.update(dict.fromkeys((start, place) for start in starts))
     return Graph(boxes, list(arrows))

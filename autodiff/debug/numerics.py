@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape import concretise_unguarded
 from autodiff.tape.context import Monitor
-from autodiff.tape.tensor import numbers_of
 from gradients.errors import AutodiffError, Line, calling_sites
 from gradients.operation import Array, ForwardOperation
 from gradients.regions import Scattered, filled
@@ -64,7 +64,7 @@ class _NumericsCheck(Monitor):
                 )
 
     def backward(self, op: ForwardOperation, grads: Sequence[Any], rule: Callable[[], Any]) -> Any:
-        line = f"\n  {Line.at(op._site)}" if op._site else ""
+        line = f"\n  {Line.at(op.site)}" if op.site else ""
         for grad in grads:
             if found := self._first(grad):
                 raise NumericsError(
@@ -87,7 +87,7 @@ class _NumericsCheck(Monitor):
 
     def _first(self, value: Any) -> str | None:
         """The first entry that is not allowed, in words."""
-        data = numbers_of(value)
+        data = concretise_unguarded(value)
         if not isinstance(data, np.ndarray | np.generic | float | complex):
             return None
         data = np.asarray(data)

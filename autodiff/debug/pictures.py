@@ -2,7 +2,7 @@
 
 from autodiff.debug.graph import Box, graph_of
 from autodiff.debug.summary import recording_of
-from autodiff.tape.gradient_tape import GradientTape
+from autodiff.tape import GradientTape
 
 _MARKUP = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _DOT = str.maketrans({"&": "&amp;", "\\": "\\\\", '"': '\\"'})
@@ -33,7 +33,7 @@ def to_dot(tape: GradientTape) -> str:
 
 def to_svg(tape: GradientTape) -> str | None:
     """One row for each box, in the order of running. None if there is nothing to draw."""
-    graph = graph_of(tape._recording)
+    graph = graph_of(tape.recorder)
     if not graph.boxes:
         return None
     labels = [f"{_shortened(box.title, 40)}  {_shortened(box.type, 30)}" for box in graph.boxes]

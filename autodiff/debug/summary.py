@@ -10,12 +10,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.debug.text import Report, counted
-from autodiff.tape.adoption import owner_of
-from autodiff.tape.backward import backward
+from autodiff.tape import GradientTape, owner_of
 from autodiff.tape.context import Monitor, context
-from autodiff.tape.gradient_tape import GradientTape
-from autodiff.tape.node import Node
-from autodiff.tape.recording import Recording
+from autodiff.tape.extend import Node, Recording, backward
 from gradients.errors import AutodiffError, Line, refusal
 from gradients.operation import ForwardOperation
 
@@ -59,7 +56,7 @@ def summary(tape: GradientTape) -> Summary:
     for op in recording.operations:
         fresh = {id(x): x.nbytes for x in _saved(recording, op) if id(x) not in seen}
         seen.update(fresh)
-        for cost in (total, by_operation[op.op_name], by_line[line_at(op._site)]):
+        for cost in (total, by_operation[op.op_name], by_line[line_at(op.site)]):
             cost.operations += 1
             cost.saved_bytes += sum(fresh.values())
             cost.backward_seconds += seconds.get(id(op.outputs), 0.0)
@@ -74,13 +71,13 @@ def summary(tape: GradientTape) -> Summary:
 
 
 def recording_of(tape: GradientTape) -> Recording:
-    if tape._spent:
+    if tape.spent:
         raise refusal(
             "This tape has given its gradient and has freed its recording.",
             "Look at it before asking for the gradient, or make it with persistent=True.",
             also=RuntimeError,
         )
-    return tape._recording
+    return tape.recorder
 
 
 def _saved(recording: Recording, op: ForwardOperation) -> Iterator[np.ndarray | np.generic]:
@@ -122,11 +119,11 @@ def _backward_times(recording: Recording) -> tuple[dict[int, float], str]:
     ends = [node for op in recording.operations for node in op.outputs if id(node) not in used]
     seeds = [(end, np.ones(end.shape, end.dtype)[()]) for end in ends if end.dtype.kind in "fc"]
     # Open tapes must not record this pass, nor remember a refusal from it.
-    states = [(tape, tape.recording, tape.refusal) for tape in {recording, *context.recorders}]
+    states = [(tape, tape.active, tape.refusal) for tape in {recording, *context.recorders}]
     clock, note = _Clock(recording), ""
     try:
         for tape, _, _ in states:
-            tape.recording = False
+            tape.active = False
         with clock:
             backward(recording, seeds, list(recording.roots), release=False)
     except AutodiffError as error:
@@ -134,7 +131,7 @@ def _backward_times(recording: Recording) -> tuple[dict[int, float], str]:
     finally:
         clock.switch(None)
         for tape, was_recording, earlier_refusal in states:
-            tape.recording, tape.refusal = was_recording, earlier_refusal
+            tape.active, tape.refusal = was_recording, earlier_refusal
     return clock.seconds, note
 
 

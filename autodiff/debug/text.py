@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autodiff.tape.tensor import dtype_of
+from autodiff.tape import dtype_of
 from gradients.operation import Array
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.devices.protocol import Device, Kernel, Shape, cpu
-from autodiff.tape.backward import backward
+from autodiff.tape.extend import backward
 
 
 class Entry(NamedTuple):

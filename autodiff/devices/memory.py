@@ -11,9 +11,8 @@ from weakref import ref
 import numpy as np
 
 from autodiff.devices.protocol import Device, Shape
-from autodiff.tape.adoption import owner_of
+from autodiff.tape import address, owner_of
 from autodiff.tape.context import context
-from autodiff.tape.tensor import address
 from gradients.operation import Array
 from gradients.regions import Order, is_compact, memory_order
 
@@ -87,7 +86,7 @@ def share(data: Array) -> None:
 def mirror(device: Device, data: np.ndarray) -> Mirror | None:
     """The memory of `data` on `device`, copied there if need be. None if it has to stay here."""
     owner = owner_of(data)
-    if id(owner) in context.adopted or id(owner) in (context.lent or ()):
+    if id(owner) in context.owned or id(owner) in (context.borrowed or ()):
         share(owner)
     found = _mirrors.get(id(owner)) or Mirror(owner)
     if found.shared or not (owner.flags.owndata and is_compact(owner)):

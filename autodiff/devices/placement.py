@@ -12,12 +12,19 @@ import numpy as np
 
 from autodiff.devices import memory, running
 from autodiff.devices.protocol import Device, cpu
-from autodiff.tape import nests
-from autodiff.tape.context import context, monitoring, placing, remembered, unfollowed
-from autodiff.tape.forward import as_operand, unpack
-from autodiff.tape.linking import duplicate
-from autodiff.tape.node import Node, Recorder, merge
-from autodiff.tape.tensor import Tensor, dtype_of, look, wrap
+from autodiff.tape import (
+    Tensor,
+    as_operand,
+    concretise,
+    dtype_of,
+    duplicate,
+    pytrees,
+    raw_value,
+    snapshot,
+    wrap,
+)
+from autodiff.tape.context import context, monitoring, note_effect, placing, remembered, unfollowed
+from autodiff.tape.extend import Node, Recorder, merge, raw_node, raw_storage, unpack
 from gradients.errors import refusal
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -30,7 +37,7 @@ class Placement(Recorder):
 
     def __init__(self, device: Device) -> None:
         super().__init__()
-        self.device, self.recording = device, True
+        self.device, self.active = device, True
 
     def record(self, *operation: Any) -> bool:  # type: ignore[override]
         return True
@@ -58,8 +65,8 @@ def use(device: Device) -> Iterator[Device]:
             "Pass ad.devices.cpu, ad.devices.CuPy(), or an instance of your own Device subclass.",
             also=TypeError,
         )
-    if context.tracer is not None and device is not cpu:
-        context.tracer.effect(f"it uses the device {device.name}")
+    if device is not cpu:
+        note_effect(f"it uses the device {device.name}")
     outer = context.placements
     known = [placement for placement in outer if placement.device is device]
     placement = known[0] if known else Placement(device)
@@ -73,12 +80,12 @@ def use(device: Device) -> Iterator[Device]:
         context.placements = outer
         if opens:
             memory.release_all(device)
-            placement.recording = False
+            placement.active = False
             placing.remove(placement)
 
 
 def put(value: Any) -> Any:
-    """A copy of an array, or of a nest of them, on the device in use.
+    """A copy of an array, or of a pytree of them, on the device in use.
 
     A plain array is copied in by each operation that reads it. What `put` returns stays there.
     This is also how a value moves from one device to another, unless a tape watches it.
@@ -88,19 +95,19 @@ def put(value: Any) -> Any:
         ...     ad.devices.device_of(ad.devices.put(np.ones(3)))
         <device logging(cpu)>
     """
-    return nests.map_leaves(_put, value)
+    return pytrees.map_leaves(_put, value)
 
 
 def _put(value: Any) -> Array:
     value, here = as_operand(value), _current()
     if context.tracer is not None or any(tape.differentiates for tape in unpack((value,))[2]):
         return duplicate(value)
-    return _arrived(look(value), None if here is None or here.device is cpu else here)
+    return _arrived(concretise(value), None if here is None or here.device is cpu else here)
 
 
 def _arrived(data: Array, placement: Placement | None) -> Tensor:
     """A Tensor with a copy of `data`. The first operation on it takes it to the device."""
-    data = data.copy("K") if type(data) is np.ndarray else data
+    data = snapshot(data)
     return wrap(data, Node(data, (placement,)) if placement else None)
 
 
@@ -113,8 +120,8 @@ def device_of(value: Any) -> Device:
     """
     nodes = []
     if type(value) is Tensor:  # a view that has not heard of a write is where its storage is
-        nodes = [value._node, value._storage and value._storage.node]
-    found = _placements([tape for node in nodes if node for tape in node.tapes])
+        nodes = [raw_node(value), raw_storage(value) and raw_storage(value).node]
+    found = _placements([tape for node in nodes if node for tape in node.recorders])
     return found[0].device if found else cpu
 
 
@@ -123,7 +130,7 @@ def _current() -> Placement | None:
 
 
 def _placements(tapes: Sequence[Recorder]) -> list[Placement]:
-    return [tape for tape in tapes if isinstance(tape, Placement) and tape.recording]
+    return [tape for tape in tapes if isinstance(tape, Placement) and tape.active]
 
 
 def _choose(primitive: Primitive, nodes: Sequence[Node | None], tapes: Tapes) -> Placement | None:
@@ -143,13 +150,13 @@ def _choose(primitive: Primitive, nodes: Sequence[Node | None], tapes: Tapes) ->
     if not tapes and (primitive.aliases or context.follower is not None):
         return None  # constants of followed code are mostly bound for plain library calls
     for node in nodes:
-        if node is not None and any(tape.recording for tape in node.tapes):
-            node.tapes = merge(node.tapes, (here,))
+        if node is not None and any(tape.active for tape in node.recorders):
+            node.recorders = merge(node.recorders, (here,))
     return here
 
 
 def _kept(nodes: Sequence[Node | None], here: Placement) -> list[bool]:
-    return [node is not None and here in node.tapes for node in nodes]
+    return [node is not None and here in node.recorders for node in nodes]
 
 
 class Devices:
@@ -198,22 +205,22 @@ class Devices:
     @staticmethod
     def seed(node: Node, seed: Array) -> Array:
         """The first cotangent of `node`, on its device, so that the backward pass runs there."""
-        found = _placements(node.tapes)
+        found = _placements(node.recorders)
         return _arrived(seed, found[0]) if found and not isinstance(seed, Tensor) else seed
 
     @staticmethod
     def alone_track(operands: Sequence[Array]) -> bool:
         """Whether nothing but devices records these values."""
         tapes = unpack(operands)[2]
-        return all(isinstance(tape, Placement) or not tape.recording for tape in tapes)
+        return all(isinstance(tape, Placement) or not tape.active for tape in tapes)
 
     @staticmethod
     def brought_back(tensor: Tensor) -> Array:
         """The plain value, for the caller to keep, unless a tape or `jit` needs the Tensor."""
         if type(tensor) is not Tensor or not Devices.alone_track((tensor,)):
             return tensor
-        memory.share(tensor._plain)
-        return tensor._plain
+        memory.share(raw_value(tensor))
+        return raw_value(tensor)
 
 
 def _belongs_on_a_device(result: Array) -> bool:

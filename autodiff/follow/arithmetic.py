@@ -19,11 +19,8 @@ from autodiff.overloads.operators import BINARY, operate_with, operator_primitiv
 from autodiff.overloads.standins.base import STAND_INS, is_array, is_needed, lifted, operate, seen
 from autodiff.overloads.standins.subclasses import original
 from autodiff.overloads.tools import spelled
-from autodiff.tape import direct
-from autodiff.tape.adoption import see, unsee
+from autodiff.tape import Tensor, as_operand, concretise, fast_paths, lift, raw_value, unlift
 from autodiff.tape.context import context
-from autodiff.tape.forward import as_operand
-from autodiff.tape.tensor import Tensor, look
 
 _NUMBERS = (ATOMS | {Tensor, np.int64, np.complex128}) - {str, bytes}
 _FORMATTERS = (str.__mod__, bytes.__mod__)
@@ -46,9 +43,9 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         if name == "mod" and getattr(type(left), "__mod__", None) in _FORMATTERS:
             if follower.tracer is not None:
                 follower.tracer.captures.spelled([right])
-            return spelled(right, plain(left, replace_tensors(right, look)))
-        left, right = see(left), see(right)
-        for operand in (left, right) if context.adopted else ():
+            return spelled(right, plain(left, replace_tensors(right, concretise)))
+        left, right = lift(left), lift(right)
+        for operand in (left, right) if context.owned else ():
             follower.meet(type(operand))
             if type(operand) in follower.holders:
                 doubt_holder(operand)
@@ -85,7 +82,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
             elif _is_array(right) and not any(hasattr(type(left), m) for m in own_methods):
                 left = follower.as_array(left)
         if in_place:
-            return unsee(plain(left, right))
+            return unlift(plain(left, right))
         return claimed([plain(left, right)])
 
     return hook
@@ -99,7 +96,9 @@ def _with_foreign(name: str, in_place: bool, left: Any, right: Any) -> Any:
     if result is NotImplemented:
         result = operate_with(name, left, right)
     return (
-        getattr(operator, f"__{name}__")(left, right) if result is NotImplemented else unsee(result)
+        getattr(operator, f"__{name}__")(left, right)
+        if result is NotImplemented
+        else unlift(result)
     )
 
 
@@ -123,7 +122,7 @@ def _is_numeric(value: Any) -> bool:
 
 def _is_array(value: Any) -> bool:
     """Whether NumPy's own operators serve it: not a subclass, and not a Python number."""
-    kind = type(value._plain if isinstance(value, Tensor) else value)
+    kind = type(raw_value(value) if isinstance(value, Tensor) else value)
     return kind is np.ndarray or issubclass(kind, np.generic)
 
 
@@ -138,13 +137,16 @@ def _outranks_arrays(value: Any) -> bool:
 def _hooks(name: str) -> dict[str, Callable[[Any, Any], Any]]:
     primitive = operator_primitive(name, BINARY[name])
     in_place = _operator(name, in_place=True)
-    rebinding = direct.binary(primitive, in_place)
+    rebinding = fast_paths.binary(primitive, in_place)
 
     def updating(left: Any, right: Any, /) -> Any:
-        writes = type(left._plain if type(left) is Tensor else left) is np.ndarray
+        writes = type(raw_value(left) if type(left) is Tensor else left) is np.ndarray
         return in_place(left, right) if writes else rebinding(left, right)
 
-    return {name: direct.binary(primitive, _operator(name, in_place=False)), f"i{name}": updating}
+    return {
+        name: fast_paths.binary(primitive, _operator(name, in_place=False)),
+        f"i{name}": updating,
+    }
 
 
 OPERATORS = {name: hook for operation in BINARY for name, hook in _hooks(operation).items()}

@@ -3,18 +3,18 @@
 from types import FunctionType
 from typing import Any
 
-from autodiff.follow.reach import adopted_within, arrays_within
+from autodiff.follow.reach import arrays_within, owned_within
 from autodiff.follow.source import is_rewritten
-from autodiff.tape.adoption import see
+from autodiff.tape import Tensor, is_tracked, lift
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.tensor import Tensor, is_tracked, node_of
+from autodiff.tape.extend import node_of
 
 
 def call_cached(cached: Any, memo: dict[Any, Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call an `lru_cache`. Results of tracked values go into `memo`, which lasts for one call."""
     function = cached.__wrapped__
-    tensors = [x for x in map(see, arrays_within((args, kwargs))) if isinstance(x, Tensor)]
-    tensors += [tensor for _, tensor in adopted_within([function])]
+    tensors = [x for x in map(lift, arrays_within((args, kwargs))) if isinstance(x, Tensor)]
+    tensors += [tensor for _, tensor in owned_within([function])]
     if any(map(is_tracked, tensors)):
         arguments = tuple(map(_key, args)), tuple((k, _key(v)) for k, v in kwargs.items())
         key = arguments, tuple(map(node_of, tensors))
@@ -22,11 +22,11 @@ def call_cached(cached: Any, memo: dict[Any, Any], /, *args: Any, **kwargs: Any)
             memo[key] = context.follow(function)(*args, **kwargs)
         return memo[key]
     if tensors or (type(function) is FunctionType and is_rewritten(function.__code__)):
-        return see(cached(*args, **kwargs))  # it may close over watched values
+        return lift(cached(*args, **kwargs))  # it may close over watched values
     result = unfollowed(cached, *args, **kwargs)
     if context.tracer is not None:
         context.tracer.captures.cached(cached, args, kwargs, result)
-    return see(result)
+    return lift(result)
 
 
 def _key(value: Any) -> Any:

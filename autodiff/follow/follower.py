@@ -14,14 +14,14 @@ from autodiff.follow import hooks, library, swaps
 from autodiff.follow.authors import Author, author, constructor_author, is_generated
 from autodiff.follow.caches import call_cached
 from autodiff.follow.holders import holds_memory
-from autodiff.follow.reach import guard_adopted
+from autodiff.follow.reach import guard_owned
 from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
 from autodiff.follow.text import Spellings, checked
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
-from autodiff.tape.adoption import lend, see
-from autodiff.tape.context import adopting, context, release_adopted, unfollowed
+from autodiff.tape import borrow, lift
+from autodiff.tape.context import context, lifting, release_owned, unfollowed
 from gradients.errors import ENGINE, USER, AutodiffError, author_of, calling_frame, refusal
 
 _WRONG_TYPE = re.compile(r"has incorrect type .*, got (autodiff\.)?Tensor\)")  # Cython's words
@@ -32,7 +32,7 @@ def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[...
 
     def run(follower: Follower, args: Any, kwargs: Any) -> Any:
         callee = follower.resolve(function) if overloads else library.source_of(function)
-        return see(callee(*args, **kwargs))
+        return lift(callee(*args, **kwargs))
 
     def followed(*args: Any, **kwargs: Any) -> Any:
         outer = context.follower
@@ -78,7 +78,7 @@ def _refusal_behind(error: BaseException) -> BaseException | None:
 
 
 class Follower:
-    lend = staticmethod(lend)  # for Tensor, which cannot import it
+    borrow = staticmethod(borrow)  # for Tensor, which cannot import it
 
     def __init__(self) -> None:
         self.tracer = context.tracer
@@ -86,7 +86,7 @@ class Follower:
         # Classes with a property or operator that cannot be followed, and the reason.
         self.sourceless: dict[type, tuple[FunctionType, str]] = {}
         # By id: a callee, kept alive so that its id stays its own, and what it became.
-        # The second table serves while loads are inspected: see `hooks.adopting`.
+        # The second table serves while loads are inspected: see `hooks.lifting`.
         self.resolved: tuple[dict[int, tuple[Any, Any]], ...] = (
             library.SETTLED.copy(),
             library.SETTLED.copy(),
@@ -95,7 +95,7 @@ class Follower:
         self.intercepting: dict[type, FunctionType] = {}
         # By id: a function, its code and defaults as they were, and its clone.
         self._clones: dict[int, tuple[Any, ...]] = {}
-        self.holders: set[type] = set()  # classes that may read an adopted array unseen
+        self.holders: set[type] = set()  # classes that may read an owned array unseen
         self.spellings: Spellings | None = None
         self._evaluates = False
         self._swapped: list[FunctionType] = []
@@ -106,7 +106,7 @@ class Follower:
     def finish(self) -> None:
         for function in self._swapped:
             swaps.restore(function, self)
-        release_adopted()
+        release_owned()
 
     def spell(self, tensor: Any, spelling: Any) -> None:
         """Text or rounded numbers were made of a watched value. Watch out for their return."""
@@ -122,7 +122,7 @@ class Follower:
         clone = self._clones.get(id(callee))
         if clone and clone[1] is callee.__code__ and clone[2] is callee.__defaults__:
             return clone[3]  # networkx replaces a function's code at its first call
-        resolved = self.resolved[1 if adopting else 0]
+        resolved = self.resolved[1 if lifting else 0]
         known = resolved.get(id(callee))
         if known is not None:
             return known[1]
@@ -258,7 +258,7 @@ class Follower:
         method = getattr(type(value), "__array__", None)
         if type(method) is FunctionType and author(method) is not Author.ENGINE:
             if library.hides_tensors([value]) or self.tracer is not None:
-                return see(self.source(method)(value))
+                return lift(self.source(method)(value))
             if method in swaps.SWAPPED:  # called by NumPy, it could return a Tensor
                 return unfollowed(np.asarray, value)
         return value
@@ -287,6 +287,6 @@ class Follower:
 
 
 def _call_sourceless(function: FunctionType, why: str, /, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = tuple(map(see, args)), {name: see(value) for name, value in kwargs.items()}
-    guard_adopted(function, f"was not followed, because {why}", function, args, kwargs)
-    return see(function(*args, **kwargs))
+    args, kwargs = tuple(map(lift, args)), {name: lift(value) for name, value in kwargs.items()}
+    guard_owned(function, f"was not followed, because {why}", function, args, kwargs)
+    return lift(function(*args, **kwargs))

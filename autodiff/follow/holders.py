@@ -12,13 +12,11 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.authors import Author, author, package_of
-from autodiff.follow.reach import adopted_within
+from autodiff.follow.reach import owned_within
 from autodiff.overloads.standins.base import STAND_INS
-from autodiff.tape import walker
-from autodiff.tape.adoption import owner_of, see
+from autodiff.tape import Tensor, is_watched, lift, owner_of, raise_doubt, raw_value, walker
 from autodiff.tape.context import context, remembered
-from autodiff.tape.doubts import raise_doubt
-from autodiff.tape.tensor import Tensor, is_watched
+from autodiff.tape.extend import raw_node
 from gradients.errors import ENGINE, USER, author_of, calling_frame, refusal
 
 _FOREIGN_FUNCTIONS = ("ctypes", "_ctypes", "_cffi_backend")
@@ -38,7 +36,7 @@ def holds_memory(kind: type) -> bool:
 def doubt_holder(holder: Any) -> None:
     """Followed code has loaded an object that `holds_memory`."""
     if not callable(holder) and _watched_memory():
-        for _, tensor in adopted_within(holder.operands if type(holder) is np.nditer else [holder]):
+        for _, tensor in owned_within(holder.operands if type(holder) is np.nditer else [holder]):
             _doubt(tensor, f"a {type(holder).__name__} also holds")
 
 
@@ -53,13 +51,13 @@ def doubt_compiled_call(callee: Any) -> None:
 def doubt_foreign_memory() -> None:
     """At the end of a call: whoever lent NumPy the memory of an array can read it too."""
     for tensor in _watched_memory():
-        owner = owner_of(tensor._plain)
+        owner = owner_of(raw_value(tensor))
         if not owner.flags.owndata and type(owner.base) is not bytes:
             _doubt(tensor, f"belongs to a {type(owner.base).__name__}")
 
 
 def _watched_memory() -> list[Tensor]:
-    return list(filter(is_watched, (each.storage.whole() for each in context.adopted.values())))
+    return list(filter(is_watched, (each.storage.whole() for each in context.owned.values())))
 
 
 def _doubt(tensor: Any, whose: str) -> None:
@@ -68,7 +66,7 @@ def _doubt(tensor: Any, whose: str) -> None:
             f"A watched value was written into memory that {whose}, so the result depends on the "
             "arguments in a way that the tape cannot see."
         )
-        raise_doubt(tensor._node.tapes, reason, _WAY_OUT)
+        raise_doubt(raw_node(tensor).recorders, reason, _WAY_OUT)
 
 
 def refuse_later_reads() -> None:
@@ -99,7 +97,7 @@ def refuse_later_reads() -> None:
     while known < len(names):  # a function that the block calls names more attributes
         known = len(names)
         for value in walker.walk(roots, named_parts):
-            if type(value) is np.ndarray and is_watched(see(value)):
+            if type(value) is np.ndarray and is_watched(lift(value)):
                 raise remembered(
                     refusal(
                         "This call wrote watched values into a plain array that the rest of the "

@@ -1,6 +1,6 @@
 """What rewritten code calls; see `rewrite`. On a thread that follows nothing, each is a no-op.
 
-Loads of names, attributes and items are inspected only while `adopting` is not empty: when some
+Loads of names, attributes and items are inspected only while `lifting` is not empty: when some
 plain array stands for a Tensor, or the compiler is recording.
 """
 
@@ -16,23 +16,22 @@ from typing import Any
 
 import numpy as np
 
+from autodiff import tape
 from autodiff.follow.arithmetic import OPERATORS
 from autodiff.follow.holders import doubt_holder
 from autodiff.follow.numbers import current, varying
 from autodiff.follow.proxies import Attributes, Items, Updating
-from autodiff.follow.reach import guard_adopted
+from autodiff.follow.reach import guard_owned
 from autodiff.overloads.arguments import ATOMS
 from autodiff.overloads.numpy.memory import raw_memory
 from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.standins.base import STAND_INS, seen
 from autodiff.overloads.standins.subclasses import Subclass, Super, original
-from autodiff.tape import adoption
-from autodiff.tape.context import adopting, context, mark_iteration
-from autodiff.tape.doubts import doubt_special_case
-from autodiff.tape.tensor import Tensor, is_watched
+from autodiff.tape import Tensor, doubt_special_case, is_watched, raw_value
+from autodiff.tape.context import context, lifting, mark_iteration
 from gradients.errors import ENGINE, author_of
 
-__all__ = ["adopting", "mark_iteration"]
+__all__ = ["lifting", "mark_iteration"]
 
 _SIMPLE = ATOMS | {Tensor, list, tuple, dict}
 _WITHOUT_PROPERTIES = _SIMPLE | {ModuleType, np.ndarray}
@@ -41,10 +40,10 @@ _UNROLLED = 4  # a loop this short, inside another, is compiled as part of that 
 
 def inspect_loads() -> None:
     """Inspect loads until this thread's recorders and followed calls have ended."""
-    adopting.add(threading.get_ident())
+    lifting.add(threading.get_ident())
 
 
-def see(value: Any) -> Any:
+def lift(value: Any) -> Any:
     kind = type(value)
     if kind in _SIMPLE:
         return current(value) if varying else value
@@ -52,21 +51,21 @@ def see(value: Any) -> Any:
     if follower is None:
         return value
     if kind is np.ndarray:
-        return adoption.see(value)
+        return tape.lift(value)
     if kind not in follower.classes:
         follower.meet(kind)
-    if adopting:
+    if lifting:
         if kind in follower.holders:
             doubt_holder(value)
         if kind is np.matrix or (STAND_INS[kind] is Subclass and kind is not Subclass):
             return seen(value)
         if issubclass(kind, np.ndarray):
-            guard_adopted(kind, "has its own arithmetic", value)
+            guard_owned(kind, "has its own arithmetic", value)
         elif issubclass(kind, np.void):  # a record, which is a view of its array
-            guard_adopted(kind, "is not followed", vars(np.void)["base"].__get__(value))
+            guard_owned(kind, "is not followed", vars(np.void)["base"].__get__(value))
         elif kind in follower.sourceless:
             method, why = follower.sourceless[kind]
-            guard_adopted(method, f"was not followed, because {why}", value)
+            guard_owned(method, f"was not followed, because {why}", value)
     return value
 
 
@@ -74,13 +73,13 @@ def call(function: Any) -> Any:
     follower = context.follower
     if follower is None:
         return function
-    known = follower.resolved[1 if adopting else 0].get(id(function))
+    known = follower.resolved[1 if lifting else 0].get(id(function))
     return follower.resolve(function) if known is None else known[1]
 
 
 def attributes(owner: Any, name: str) -> Any:
     kind = type(owner)
-    if kind is Tensor or (kind in _WITHOUT_PROPERTIES and not adopting):
+    if kind is Tensor or (kind in _WITHOUT_PROPERTIES and not lifting):
         return owner
     if kind is super and type(owner.__self__) is Subclass:
         return Super(owner)
@@ -89,31 +88,31 @@ def attributes(owner: Any, name: str) -> Any:
         return owner
     if kind not in follower.classes:
         follower.meet(kind)
-    return Attributes(owner, see) if adopting or kind in follower.intercepting else owner
+    return Attributes(owner, lift) if lifting or kind in follower.intercepting else owner
 
 
 def private(owner: Any, name: str) -> Any:
     """The owner in `owner.name`, for a name that a Tensor keeps to itself, as `_plain`."""
-    return see(owner)._plain if type(see(owner)) is Tensor else attributes(owner, name)
+    return raw_value(lift(owner)) if type(lift(owner)) is Tensor else attributes(owner, name)
 
 
 def exposing(owner: Any, name: str) -> Any:
     """The owner in `owner.__array_interface__`, which gives away the address of its memory."""
-    if type(see(owner)) is Tensor:
-        return raw_memory(see(owner), "handed out by its address")
+    if type(lift(owner)) is Tensor:
+        return raw_memory(lift(owner), "handed out by its address")
     return attributes(owner, name)
 
 
 def items(container: Any) -> Any:
     kind = type(container)
-    if kind is Tensor or (kind in _SIMPLE and not adopting) or context.follower is None:
+    if kind is Tensor or (kind in _SIMPLE and not lifting) or context.follower is None:
         return container
-    return Items(container, see)
+    return Items(container, lift)
 
 
 def keyed_items(container: Any) -> Any:
     """`items`, for a key that is computed after it, perhaps from the digits of a watched value."""
-    return Items(container, see) if type(container) is dict else items(container)
+    return Items(container, lift) if type(container) is dict else items(container)
 
 
 def updating(owner: Any) -> Any:
@@ -124,7 +123,7 @@ def loop(iterable: Any, pattern: Any) -> Any:
     follower = context.follower
     if follower is None:
         return iterable
-    tracer, steps = follower.tracer, steppable(see(iterable))
+    tracer, steps = follower.tracer, steppable(lift(iterable))
     if pattern and type(steps) is not Tensor:
         steps = map(unpacked, steps, repeat(pattern))
     if tracer is None:
@@ -146,9 +145,9 @@ def _turns(tracer: Any, iterator: Iterator[Any]) -> Iterator[Any]:
 
 def unpacked(value: Any, pattern: tuple[Any, ...]) -> Any:
     """`value`, with the arrays that `pattern` takes apart seen as their Tensors."""
-    if not adopting or context.follower is None:
+    if not lifting or context.follower is None:
         return value
-    value = steppable(see(value))
+    value = steppable(lift(value))
     if not any(pattern) or isinstance(value, Tensor) or not hasattr(type(value), "__iter__"):
         return value
     if ... in pattern:
@@ -160,10 +159,10 @@ def unpacked(value: Any, pattern: tuple[Any, ...]) -> Any:
 
 def spread(arguments: Any) -> Any:
     """The operand of a star in a call."""
-    if not adopting or context.follower is None:
+    if not lifting or context.follower is None:
         return arguments
-    arguments = steppable(see(arguments))
-    return map(see, arguments) if hasattr(type(arguments), "__iter__") else arguments
+    arguments = steppable(lift(arguments))
+    return map(lift, arguments) if hasattr(type(arguments), "__iter__") else arguments
 
 
 def caught() -> None:
@@ -189,19 +188,19 @@ def formatted(value: Any, by_str: bool) -> Any:
 
 
 def identity(value: Any) -> Any:
-    value = original(value) if adopting else value
+    value = original(value) if lifting else value
     if (
         context.tracer is not None
         and (given := context.tracer.captures.identity(value)) is not None
     ):
         return given
-    return adoption.unsee(compared(value)) if adopting else value
+    return tape.unlift(compared(value)) if lifting else value
 
 
 def _equality(compare: Any, left: Any, right: Any) -> Any:
     follower = context.follower
     if follower is not None:
-        left, right = compared(see(left)), compared(see(right))
+        left, right = compared(lift(left)), compared(lift(right))
         if follower.spellings is not None:
             follower.spellings.compared(left, right)
     return compare(left, right)

@@ -19,11 +19,15 @@ import numpy as np
 
 from autodiff.follow.authors import Author, author
 from autodiff.follow.reach import globals_named, users_parts
-from autodiff.tape import walker
-from autodiff.tape.adoption import lend
-from autodiff.tape.indexing import rescue_saved_values
-from autodiff.tape.node import Recorder
-from autodiff.tape.tensor import Tensor
+from autodiff.tape import Tensor, borrow, raw_value, walker
+from autodiff.tape.extend import (
+    Recorder,
+    mark_of,
+    raw_node,
+    raw_storage,
+    rescue_saved_values,
+    unmark,
+)
 
 _NEAR = 500  # objects that the quick search visits
 _NEWEST = 16  # items at the end of a long list or dict that it looks at, at least
@@ -55,13 +59,13 @@ class Leaks:
         return sys.getrefcount(self.mark) - _UNUSED
 
     def owns(self, value: Any) -> bool:
-        return type(value) is Tensor and value._mark is self.mark
+        return type(value) is Tensor and mark_of(value) is self.mark
 
     def disown(self, result: Any) -> Any:
         """The Tensors that `result` leads to are the caller's to keep."""
         for value in walker.walk([result], _parts):
             if self.owns(value):
-                value._mark = None
+                unmark(value)
         return result
 
     def search_nearby(self, needs: Callable[[Recorder], bool]) -> None:
@@ -191,26 +195,30 @@ class Leaks:
         if not self.owns(value) or self._is_needed(value):
             return value
         node = _latest_node(value)
-        if type(value._plain) is np.ndarray and node and any(tape.alone for tape in node.tapes):
+        if (
+            type(raw_value(value)) is np.ndarray
+            and node
+            and any(tape.singleton for tape in node.recorders)
+        ):
             rescue_saved_values(node)  # the user may write to this memory, and then use a pullback
-        return lend(value)
+        return borrow(value)
 
     def _is_needed(self, tensor: Tensor) -> bool:
         node = _latest_node(tensor)
-        return node is not None and any(map(self._needs, node.tapes))
+        return node is not None and any(map(self._needs, node.recorders))
 
 
 def needs_tensors(recorder: Recorder) -> bool:
     """Whether it is a tracer at work, or a tape that may yet be asked for a gradient."""
-    return is_at_work(recorder) or (recorder.alone is not None and not recorder.has_let_go)
+    return is_at_work(recorder) or (recorder.singleton is not None and not recorder.has_let_go)
 
 
 def is_at_work(recorder: Recorder) -> bool:
-    return recorder.recording and recorder.device is None
+    return recorder.active and recorder.device is None
 
 
 def _latest_node(tensor: Tensor) -> Any:
-    return (tensor._storage and tensor._storage.node) or tensor._node
+    return (raw_storage(tensor) and raw_storage(tensor).node) or raw_node(tensor)
 
 
 def _parts(value: Any) -> Iterable[Any] | None:

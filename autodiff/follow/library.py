@@ -21,7 +21,7 @@ import numpy as np
 from autodiff.follow import standard
 from autodiff.follow.authors import Author, author, has_python_constructor, package_of
 from autodiff.follow.holders import doubt_compiled_call
-from autodiff.follow.reach import guard_adopted, hides_tensors
+from autodiff.follow.reach import guard_owned, hides_tensors
 from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.dispatch import FOREIGN, is_followed, override_function
 from autodiff.overloads.opaque import call_plain, call_traced
@@ -32,14 +32,22 @@ from autodiff.overloads.standins.base import STAND_INS, is_needed
 from autodiff.overloads.standins.subclasses import Subclass, without_class
 from autodiff.overloads.table import Overload, invoke, lookup, name_of
 from autodiff.overloads.ufuncs import call_ufunc
-from autodiff.tape import direct, nests
-from autodiff.tape.adoption import see
-from autodiff.tape.context import adopting, context, remembered, unfollowed
-from autodiff.tape.forward import as_entry
-from autodiff.tape.indexing import assign
-from autodiff.tape.linking import link
-from autodiff.tape.recording import same_bytes
-from autodiff.tape.tensor import Tensor, data_of, is_watched, look, wrap
+from autodiff.tape import (
+    Tensor,
+    as_entry,
+    assign,
+    concretise,
+    concretise_shape,
+    fast_paths,
+    is_watched,
+    lift,
+    link,
+    pytrees,
+    same_bytes,
+    snapshot,
+    wrap,
+)
+from autodiff.tape.context import context, lifting, note_effect, remembered, unfollowed
 from gradients import default_registry
 from gradients.errors import refusal
 
@@ -64,7 +72,7 @@ def stand_in(callee: Any, who: Author) -> Callable[..., Any]:
     if is_ufunc:
         found = partial(_call_ufunc, callee, "__call__")
         if entry is None and not callee.signature:
-            found = direct.for_ufunc(callee, found)
+            found = fast_paths.for_ufunc(callee, found)
     if entry is not None or (is_ufunc and callee.__name__ in default_registry):
         SETTLED[id(callee)] = callee, found
     return found
@@ -88,7 +96,7 @@ def is_bound(method: Any) -> bool:
 def bound_method(method: Any) -> Callable[..., Any]:
     """A method of a compiled class, such as `X.dot` or `np.add.at`."""
     owner, name = method.__self__, method.__name__
-    if type(owner) in _CONTAINERS and not adopting and name != "sort":
+    if type(owner) in _CONTAINERS and not lifting and name != "sort":
         return method
     if isinstance(owner, np.ufunc) and name != "resolve_dtypes":
         return partial(_call_ufunc, owner, name)
@@ -97,7 +105,7 @@ def bound_method(method: Any) -> Callable[..., Any]:
             return method
         if type(method) is BuiltinMethodType or name == "__setitem__":
             return partial(_call_array_method, method)
-        return method if see(owner) is owner else getattr(see(owner), name)
+        return method if lift(owner) is owner else getattr(lift(owner), name)
     for base in type(owner).__mro__:  # past the overrides, if it came from super()
         unbound: Any = vars(base).get(name)
         if type(unbound) in _DESCRIPTORS and unbound.__get__(owner) == method:
@@ -121,7 +129,7 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
         holds = scan((args, kwargs))
     if holds >= Holds.TRACED:
         return call_ufunc(ufunc, method, *args, **kwargs)
-    if adopting and ufunc.ntypes == 1 and "O" in ufunc.types[0]:  # made by np.frompyfunc
+    if lifting and ufunc.ntypes == 1 and "O" in ufunc.types[0]:  # made by np.frompyfunc
         _before_unfollowed(ufunc, args, kwargs, calls_back=True)
     return call_plain(getattr(ufunc, method), args, kwargs)
 
@@ -149,7 +157,7 @@ def _is_one_object(value: Any) -> bool:
 
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    owner, spellings = see(method.__self__), context.follower and context.follower.spellings
+    owner, spellings = lift(method.__self__), context.follower and context.follower.spellings
     if spellings and spellings.may_parse(method, [owner], {}):
         return spellings.parse(method, partial(_call_array_method, method, *args, **kwargs))
     objects: list[Any] = []
@@ -159,7 +167,7 @@ def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return kind._call_method(method.__name__, owner, *args, **kwargs)
     if type(owner) is np.ndarray and owner.dtype.hasobject:
         if method.__name__ != "astype" or not scan((owner,)):
-            return see(method(*args, **kwargs))
+            return lift(method(*args, **kwargs))
     elif not isinstance(owner, Tensor) and holds < Holds.TRACED:
         return call_plain(method, args, kwargs)
     return getattr(Tensor, method.__name__)(owner, *args, **kwargs)
@@ -281,14 +289,14 @@ def _call_with_stand_ins(callee: Any, args: Any, kwargs: Any, objects: Any, hold
 
 def _before_unfollowed(callee: Any, args: Any, kwargs: Any, calls_back: bool) -> None:
     """Arrays among the arguments are dealt with. Those behind objects are not."""
-    if context.adopted:
+    if context.owned:
         objects = [callee]
         scan((*args, *kwargs.values()), objects)
-        guard_adopted(callee, "is compiled code", objects)
+        guard_owned(callee, "is compiled code", objects)
         if author(callee) is Author.COMPILED:
             doubt_compiled_call(callee)
-    if calls_back and context.tracer is not None:
-        context.tracer.effect(f"{name_of(callee)} is compiled code that may call back into Python")
+    if calls_back:
+        note_effect(f"{name_of(callee)} is compiled code that may call back into Python")
 
 
 def _call_compiled(callee: Any, args: Any, kwargs: Any) -> Any:
@@ -296,14 +304,14 @@ def _call_compiled(callee: Any, args: Any, kwargs: Any) -> Any:
     tensors: list[tuple[Tensor, Any]] = []
 
     def copied(tensor: Tensor) -> Any:
-        data = look(tensor)
-        tensors.append((tensor, data.copy("K") if type(data) is np.ndarray else data))
+        data = concretise(tensor)
+        tensors.append((tensor, snapshot(data)))
         return tensors[-1][1]
 
     args, kwargs = replace_tensors((args, kwargs), copied)
     watched = [tensor for tensor, _ in tensors if is_watched(tensor)]
     name = name_of(callee)
-    if watched and context.escapes is None:
+    if watched and context.leaked is None:
         raise remembered(
             refusal(
                 f"{name} is compiled code, so the gradient of its argument would be lost.",
@@ -313,8 +321,8 @@ def _call_compiled(callee: Any, args: Any, kwargs: Any) -> Any:
         )
     result = unfollowed(callee, *args, **kwargs)
     numbers = np.ndarray | np.generic | float | complex | int
-    if watched and not all(isinstance(part, numbers) for part in nests.flatten(result)[0]):
-        context.escapes.extend(watched)  # type: ignore[union-attr] # bytes, say, keep no link
+    if watched and not all(isinstance(part, numbers) for part in pytrees.flatten(result)[0]):
+        context.leaked.extend(watched)  # type: ignore[union-attr] # bytes, say, keep no link
 
     def linked(value: Any) -> Any:
         """Tied to the arguments by an operation without a rule, to refuse a higher derivative."""
@@ -324,6 +332,6 @@ def _call_compiled(callee: Any, args: Any, kwargs: Any) -> Any:
         return link(name, watched, [wrap(value)], {})[0]
 
     for tensor, given in tensors:
-        if type(given) is np.ndarray and not same_bytes(given, data_of(tensor)):
+        if type(given) is np.ndarray and not same_bytes(given, concretise_shape(tensor)):
             assign(tensor, ..., linked(given))
-    return nests.map_leaves(linked, result) if watched else result
+    return pytrees.map_leaves(linked, result) if watched else result

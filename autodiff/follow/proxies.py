@@ -12,40 +12,38 @@ from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.dispatch import is_followed
 from autodiff.overloads.numpy.iterators import Flat
 from autodiff.overloads.standins.base import STAND_INS, is_needed, is_subclass, lifted, unwrapped
-from autodiff.overloads.tools import peek
-from autodiff.tape.adoption import lend, unsee
+from autodiff.overloads.tools import concretise_tree
+from autodiff.tape import Tensor, assign, borrow, read, unlift
 from autodiff.tape.context import context
-from autodiff.tape.indexing import assign, read
-from autodiff.tape.tensor import Tensor
 
 _get, _set = object.__getattribute__, object.__setattr__
 _CONTAINERS = (list, tuple, dict, str)
 
 
 class Attributes:
-    __slots__ = ("owner", "see")
+    __slots__ = ("lift", "owner")
 
-    def __init__(self, owner: Any, see: Callable[[Any], Any]) -> None:
+    def __init__(self, owner: Any, lift: Callable[[Any], Any]) -> None:
         _set(self, "owner", owner)
-        _set(self, "see", see)
+        _set(self, "lift", lift)
 
     def __getattribute__(self, name: str) -> Any:
-        see = _get(self, "see")
-        owner = see(_get(self, "owner"))
+        lift = _get(self, "lift")
+        owner = lift(_get(self, "owner"))
         if context.tracer is not None:
             if (number := context.tracer.captures.lifted_scalar(owner, name)) is not None:
                 return number
             context.tracer.captures.attribute(owner, name)
         follower = context.follower
         if follower is not None and type(owner) in follower.intercepting:
-            return see(follower.load(owner, name))
-        return see(getattr(owner, name))
+            return lift(follower.load(owner, name))
+        return lift(getattr(owner, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         owner = _get(self, "owner")
         if context.tracer is not None:
             context.tracer.captures.store(owner, name)
-        setattr(_get(self, "see")(owner), name, unsee(value))
+        setattr(_get(self, "lift")(owner), name, unlift(value))
 
     def __delattr__(self, name: str) -> None:
         owner = _get(self, "owner")
@@ -55,10 +53,10 @@ class Attributes:
 
 
 class Items:
-    __slots__ = ("owner", "see")
+    __slots__ = ("lift", "owner")
 
-    def __init__(self, owner: Any, see: Callable[[Any], Any]) -> None:
-        self.owner, self.see = owner, see
+    def __init__(self, owner: Any, lift: Callable[[Any], Any]) -> None:
+        self.owner, self.lift = owner, lift
 
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner()
@@ -66,13 +64,13 @@ class Items:
             holds = Holds.PLAIN if type(index) is int else scan((index,))
             if holds >= Holds.TRACED and not owner.dtype.hasobject:
                 return read(owner, index)
-            item = owner[replace_tensors(index, lend) if holds == Holds.CONSTANT else index]
-            return self.see(item) if owner.dtype.hasobject else item
+            item = owner[replace_tensors(index, borrow) if holds == Holds.CONSTANT else index]
+            return self.lift(item) if owner.dtype.hasobject else item
         if context.tracer is not None:
             context.tracer.captures.specialise(index)
             if issubclass(type(owner), defaultdict) and not dict.__contains__(owner, index):
                 context.tracer.captures.missing(owner)
-        item = self.see(self._special("__getitem__", operator.getitem, owner, index))
+        item = self.lift(self._special("__getitem__", operator.getitem, owner, index))
         spellings = context.follower and context.follower.spellings
         if spellings and isinstance(owner, Mapping):
             spellings.looked_up(owner, index, item)
@@ -85,11 +83,11 @@ class Items:
         if type(owner) is np.ndarray and owner.dtype.names and type(index) is str:
             owner, index = owner[index], ...
             if owner.dtype.kind != "f":
-                value = peek(value)
+                value = concretise_tree(value)
         if type(owner) is np.matrix or is_subclass(owner):
             objects = [owner]
             if not is_needed(objects, scan((index, value), objects)):
-                index, value = replace_tensors((index, value), lend)
+                index, value = replace_tensors((index, value), borrow)
             else:
                 owner = lifted(owner)
         elif is_followed(value) and type(owner) is np.ndarray and owner.dtype.kind in "biufc":
@@ -108,7 +106,7 @@ class Items:
                 return
         if context.tracer is not None:
             context.tracer.captures.edit(owner)
-        value = value if isinstance(owner, Tensor) else unsee(value)
+        value = value if isinstance(owner, Tensor) else unlift(value)
         self._special("__setitem__", operator.setitem, owner, index, value)
 
     def __delitem__(self, index: Any) -> None:
@@ -119,7 +117,7 @@ class Items:
 
     def _owner(self) -> Any:
         owner = self.owner
-        return self.see(owner.base).flat if type(owner) is np.flatiter else self.see(owner)
+        return self.lift(owner.base).flat if type(owner) is np.flatiter else self.lift(owner)
 
     @staticmethod
     def _special(name: str, plain: Any, owner: Any, *args: Any) -> Any:

@@ -1,6 +1,6 @@
 """What a callee could get at through the objects, closures and globals that it is given.
 
-A Tensor defends itself in code that is not followed. An adopted plain array cannot, so such code
+A Tensor defends itself in code that is not followed. An owned plain array cannot, so such code
 is never given a way to one.
 """
 
@@ -23,10 +23,8 @@ from autodiff.follow.authors import Author, author
 from autodiff.follow.source import is_rewritten
 from autodiff.overloads.standins.base import STAND_INS, StandIn
 from autodiff.overloads.table import name_of
-from autodiff.tape import walker
-from autodiff.tape.adoption import owner_of, see
+from autodiff.tape import Tensor, concretise, is_watched, lift, owner_of, walker
 from autodiff.tape.context import context, remembered
-from autodiff.tape.tensor import Tensor, is_watched, look
 from gradients.errors import USER, author_of, refusal
 
 _CONVERSIONS = ("__array__", "__float__", "__getitem__", "__iter__")
@@ -46,13 +44,13 @@ def hides_tensors(objects: Iterable[Any]) -> bool:
 def _is_constant_stand_in(value: Any) -> bool:
     if not STAND_INS[type(value)] or issubclass(type(value), np.ndarray | StandIn):
         return False
-    return not any(is_watched(tensor) for _, tensor in adopted_within([value]))
+    return not any(is_watched(tensor) for _, tensor in owned_within([value]))
 
 
 def _may_give_tensors(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, Tensor | np.ndarray):
-        return isinstance(see(value), Tensor)
+        return isinstance(lift(value), Tensor)
     if kind is FunctionType:
         return author(value) is not Author.NUMERIC
     if kind is GeneratorType or kind is map:
@@ -123,18 +121,18 @@ def globals_named(function: FunctionType) -> list[tuple[dict[str, Any], str]]:
     return found
 
 
-def adopted_within(roots: Iterable[Any]) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """The adopted arrays that can be reached from `roots`, with the Tensors they stand for."""
-    for array in arrays_within(roots) if context.adopted else ():
-        if not isinstance(array, Tensor) and id(owner_of(array)) in context.adopted:
-            yield array, see(np.ndarray.view(array, np.ndarray))
+def owned_within(roots: Iterable[Any]) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """The owned arrays that can be reached from `roots`, with the Tensors they stand for."""
+    for array in arrays_within(roots) if context.owned else ():
+        if not isinstance(array, Tensor) and id(owner_of(array)) in context.owned:
+            yield array, lift(np.ndarray.view(array, np.ndarray))
 
 
-def guard_adopted(callee: Any, why: str, *roots: Any) -> None:
+def guard_owned(callee: Any, why: str, *roots: Any) -> None:
     """Refuse to run `callee` unfollowed, if `roots` lead to watched values in a plain array."""
-    for _, tensor in adopted_within(roots):
+    for _, tensor in owned_within(roots):
         if is_watched(tensor):
-            if context.escapes is None:
+            if context.leaked is None:
                 raise remembered(
                     refusal(
                         f"{name_of(callee)} {why}, and can reach a plain array into which a "
@@ -143,5 +141,5 @@ def guard_adopted(callee: Any, why: str, *roots: Any) -> None:
                         "what this call is given.",
                     )
                 )
-            context.escapes.append(tensor)
-        look(tensor)
+            context.leaked.append(tensor)
+        concretise(tensor)

@@ -101,7 +101,7 @@ class Rewriter(ast.NodeVisitor):
         if node.name == "__new__":  # it may choose a subclass, whose `__init__` Python calls next
             for part in ast.walk(changed):
                 if isinstance(part, ast.Return) and part.value is not None:
-                    part.value = _call(part.value, "see", part.value)
+                    part.value = _call(part.value, "lift", part.value)
         return changed
 
     visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _definition
@@ -109,7 +109,7 @@ class Rewriter(ast.NodeVisitor):
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if not isinstance(node.ctx, ast.Load) or _is_literal(node):
             return node
-        return _at(node, ast.IfExp(_hook(node, "adopting"), _call(node, "see", node), node))
+        return _at(node, ast.IfExp(_hook(node, "lifting"), _call(node, "lift", node), node))
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         callee = _call(node.func, "call", self._operand(node.func))
@@ -145,7 +145,7 @@ class Rewriter(ast.NodeVisitor):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not) or _is_literal(node):
             return self.generic_visit(node)
-        return _at(node, ast.UnaryOp(node.op, _call(node, "see", self._operand(node.operand))))
+        return _at(node, ast.UnaryOp(node.op, _call(node, "lift", self._operand(node.operand))))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         target = node.target
@@ -228,7 +228,7 @@ class Rewriter(ast.NodeVisitor):
         return changed
 
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
-        manager = _call(node.context_expr, "see", self._operand(node.context_expr))
+        manager = _call(node.context_expr, "lift", self._operand(node.context_expr))
         return ast.withitem(manager, node.optional_vars and self.visit(node.optional_vars))
 
     def _operand(self, node: ast.expr) -> ast.expr:

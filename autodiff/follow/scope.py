@@ -11,10 +11,9 @@ from typing import Any
 
 from autodiff.follow.leaks import Leaks, is_at_work, needs_tensors
 from autodiff.overloads.arguments import replace_tensors
-from autodiff.tape import walker
+from autodiff.tape import alias, walker
 from autodiff.tape.context import context, restore, state
-from autodiff.tape.node import Recorder
-from autodiff.tape.tensor import alias
+from autodiff.tape.extend import Recorder
 
 
 class Scope(Leaks):

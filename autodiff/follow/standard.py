@@ -15,16 +15,22 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.authors import package_of
-from autodiff.follow.reach import adopted_within, guard_adopted
+from autodiff.follow.reach import guard_owned, owned_within
 from autodiff.follow.source import is_rewritten
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.python.functional import chain_from_iterable
 from autodiff.overloads.table import name_of
-from autodiff.tape.adoption import lend, see, unsee
-from autodiff.tape.context import adopting, context
-from autodiff.tape.doubts import fingerprinted
-from autodiff.tape.linking import duplicate
-from autodiff.tape.tensor import Tensor, escape, numbers_of
+from autodiff.tape import (
+    Tensor,
+    borrow,
+    concretise_or_refuse,
+    concretise_unguarded,
+    duplicate,
+    fingerprinted,
+    lift,
+    unlift,
+)
+from autodiff.tape.context import context, lifting
 from gradients.errors import ENGINE, calling_frame
 
 # These read the bytes of an array or a float, and so cannot take even a constant Tensor.
@@ -46,16 +52,16 @@ _READ_THEIR_CALLER = frozenset(
 
 
 def stand_in(callee: Any) -> Callable[..., Any]:
-    """What is called in the place of `callee`. It depends on whether `adopting` is empty."""
+    """What is called in the place of `callee`. It depends on whether `lifting` is empty."""
     package = package_of(callee)
     if id(callee) in _READ_THEIR_CALLER:
         if context.tracer is not None:
             context.tracer.captures.call(callee, (), {})
             if callee is vars or callee is dir:
                 return _vars if callee is vars else _dir
-        if context.adopted and callee in (eval, exec):
+        if context.owned and callee in (eval, exec):
             frame = calling_frame(ENGINE)
-            guard_adopted(callee, "is not followed", frame.f_globals, dict(frame.f_locals))
+            guard_owned(callee, "is not followed", frame.f_globals, dict(frame.f_locals))
         return callee
     if package == "logging" and getattr(callee, "__name__", "") in _LOG:
         return partial(_log, callee)
@@ -67,7 +73,7 @@ def stand_in(callee: Any) -> Callable[..., Any]:
         return _deepcopy
     if package in _SEND or id(callee) in _COPY_RECORDS or type(callee) is operator.methodcaller:
         return partial(_call_sending, callee)
-    if adopting and (package != "logging" or context.tracer is not None):
+    if lifting and (package != "logging" or context.tracer is not None):
         return partial(_call, callee, package not in ("builtins", "collections"))
     return callee
 
@@ -75,19 +81,19 @@ def stand_in(callee: Any) -> Callable[..., Any]:
 def _call(callee: Any, may_call_back: bool, /, *args: Any, **kwargs: Any) -> Any:
     if context.tracer is not None:
         context.tracer.captures.call(callee, args, kwargs)
-    if may_call_back and context.adopted and callee is not partial:
+    if may_call_back and context.owned and callee is not partial:
         callbacks = [x for x in (*args, *kwargs.values()) if _is_unfollowed(x)]
-        guard_adopted(callee, "is not followed", callbacks)
+        guard_owned(callee, "is not followed", callbacks)
     if callee is dict and args and type(args[0]) in (list, tuple):
-        args = (list(map(see, args[0])), *args[1:])  # each pair may be an adopted array
-    return see(callee(*args, **kwargs))
+        args = (list(map(lift, args[0])), *args[1:])  # each pair may be an owned array
+    return lift(callee(*args, **kwargs))
 
 
 def _log(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Handlers keep records and send them away, so those get plain values."""
     if context.tracer is not None:
         context.tracer.captures.call(callee, args, kwargs)
-    args, kwargs = replace_tensors((args, kwargs), numbers_of)
+    args, kwargs = replace_tensors((args, kwargs), concretise_unguarded)
     kwargs = kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + 1}  # past this frame
     return callee(*args, **kwargs)
 
@@ -113,8 +119,10 @@ def _call_reading_memory(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     makes_key = callee is bytes or package_of(callee) in _DIGESTS
 
     def plain(tensor: Tensor) -> Any:
-        data = (fingerprinted if makes_key else escape)(tensor, f"handed to {name_of(callee)}")
-        return data if makes_key else lend(tensor)
+        data = (fingerprinted if makes_key else concretise_or_refuse)(
+            tensor, f"handed to {name_of(callee)}"
+        )
+        return data if makes_key else borrow(tensor)
 
     if makes_key and context.follower is not None and context.follower.spellings is not None:
         context.follower.spellings.digest(args)
@@ -123,16 +131,16 @@ def _call_reading_memory(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_sending(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    guard_adopted(callee, "is not followed", args, kwargs)
+    guard_owned(callee, "is not followed", args, kwargs)
     return _call(callee, False, *args, **kwargs)
 
 
 def _deepcopy(x: Any, memo: dict[int, Any] | None = None) -> Any:
-    """The copy of an adopted array is a copy of its Tensor, wherever it lies in `x`."""
+    """The copy of an owned array is a copy of its Tensor, wherever it lies in `x`."""
     memo = {} if memo is None else memo
-    for array, tensor in adopted_within([unsee(x)]):
+    for array, tensor in owned_within([unlift(x)]):
         if type(array) is not np.ndarray:
-            guard_adopted(copy.deepcopy, "is not followed", array)
+            guard_owned(copy.deepcopy, "is not followed", array)
         elif id(array) not in memo:
             memo[id(array)] = duplicate(tensor)
-    return _call(copy.deepcopy, False, unsee(x), memo)
+    return _call(copy.deepcopy, False, unlift(x), memo)

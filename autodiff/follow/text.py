@@ -15,11 +15,9 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.authors import Author, author, package_of
-from autodiff.tape import walker
+from autodiff.tape import MANY_DIGITS, Tensor, is_watched, raise_doubt, raw_value, walker
 from autodiff.tape.context import context
-from autodiff.tape.doubts import raise_doubt
-from autodiff.tape.node import Recorder
-from autodiff.tape.tensor import MANY_DIGITS, Tensor, is_watched, node_of
+from autodiff.tape.extend import Recorder, node_of
 
 _PARSING_PACKAGES = frozenset({"ast", "decimal", "fractions", "json", "locale", "tomllib"})
 _TABLES = (dict, OrderedDict, defaultdict)
@@ -40,7 +38,7 @@ class Spellings:
 
     def note(self, tensor: Tensor, spelling: Any) -> None:
         """`spelling` is text made of `tensor`, or its rounded numbers."""
-        self.tapes.update(dict.fromkeys(getattr(node_of(tensor), "tapes", ())))
+        self.tapes.update(dict.fromkeys(getattr(node_of(tensor), "recorders", ())))
         if np.asarray(spelling).dtype.kind in "SU":
             self.has_text = True
             self._digits.update(*(_NUMBER.findall(str(x)) for x in np.ravel(spelling)))
@@ -168,7 +166,7 @@ def _floats_in(value: Any) -> list[float]:
         return [] if len(value) % 8 else np.abs(np.frombuffer(value)).tolist()
     if not isinstance(value, float | int | np.number | np.ndarray) or is_watched(value):
         return []
-    numbers = np.ravel(value._plain if isinstance(value, Tensor) else value)
+    numbers = np.ravel(raw_value(value) if isinstance(value, Tensor) else value)
     if numbers.dtype.kind not in "iufc":
         return []
     return [x for x in np.abs(numbers).tolist() if type(x) is float or x >= MANY_DIGITS]

@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape import walker
-from autodiff.tape.adoption import see
-from autodiff.tape.forward import see_numbers
-from autodiff.tape.memory import is_unshared
-from autodiff.tape.tensor import Tensor, node_of, wrap
+from autodiff.tape import Tensor, is_unshared, lift, lift_numbers, walker, wrap
+from autodiff.tape.extend import node_of
 from autodiff.tape.walker import ATOMS
 from gradients.regions import is_compact
 
@@ -39,7 +36,7 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None, _levels: int =
         elif kind in ATOMS:
             continue
         elif kind is np.ndarray and value.dtype.kind != "O":
-            value = see(value)
+            value = lift(value)
             holds = _PLAIN if type(value) is kind else _held_by(value)
         elif (items := value if kind is tuple else walker.items(value)) is None:
             holds = _held_by_object(value, objects)
@@ -57,10 +54,10 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None, _levels: int =
 
 def _held_by(tensor: Tensor) -> Holds:
     holds, node = _CONSTANT, node_of(tensor)
-    for tape in node.tapes if node is not None else ():
-        if tape.recording and tape.differentiates:
+    for tape in node.recorders if node is not None else ():
+        if tape.active and tape.differentiates:
             return _WATCHED
-        if tape.recording or (tape.differentiates and tape.stand_in):
+        if tape.active or (tape.differentiates and tape.placeholder):
             holds = _TRACED
     return holds
 
@@ -72,7 +69,7 @@ def _held_by_object(value: Any, objects: list[Any] | None) -> Holds:
     if objects is not None and not issubclass(kind, (np.generic, np.dtype)):
         objects.append(value)
     # Watched values may have been written into an instance of a subclass.
-    is_written = issubclass(kind, np.ndarray) and type(numbers := see_numbers(value)) is Tensor
+    is_written = issubclass(kind, np.ndarray) and type(numbers := lift_numbers(value)) is Tensor
     return _held_by(numbers) if is_written else _PLAIN
 
 
@@ -88,7 +85,7 @@ def replace_tensors(value: Any, replace: Callable[[Tensor], Any]) -> Any:
         return value
 
     def change(leaf: Any) -> Any:
-        leaf = leaf if type(leaf) is Tensor else see(leaf)
+        leaf = leaf if type(leaf) is Tensor else lift(leaf)
         return replace(leaf) if issubclass(type(leaf), Tensor) else leaf
 
     return walker.mapped(value, change, _items_unless_array)

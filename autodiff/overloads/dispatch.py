@@ -13,9 +13,8 @@ import numpy as np
 
 from autodiff.overloads.standins.base import STAND_INS, class_of, is_subclass
 from autodiff.overloads.table import name_of
-from autodiff.tape import nests
+from autodiff.tape import Tensor, pytrees
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.tensor import Tensor
 from gradients.operation import Array
 
 _PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__", "__array_wrap__")
@@ -91,7 +90,7 @@ def override_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, 
 
 def override_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """What an argument's `__array_function__` returns. NotImplemented if NumPy's code is to run."""
-    leaves = nests.flatten((args, kwargs))[0] if hasattr(function, "_implementation") else ()
+    leaves = pytrees.flatten((args, kwargs))[0] if hasattr(function, "_implementation") else ()
     if not any(overrides(leaf, "__array_function__") for leaf in leaves):
         return NotImplemented
     firsts = {class_of(leaf): leaf for leaf in reversed(leaves)}
@@ -142,7 +141,7 @@ def _relevant_types(function: Any, args: Any, kwargs: Any) -> Sequence[type]:
     def marked(leaf: Any) -> Any:
         return _marker(class_of(leaf)) if hasattr(class_of(leaf), "__array_function__") else leaf
 
-    args, kwargs = nests.map_leaves(marked, (args, kwargs))
+    args, kwargs = pytrees.map_leaves(marked, (args, kwargs))
     try:
         unfollowed(function, *args, **kwargs)
     except _Dispatched as stop:

@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from autodiff.tape import Tensor, detached, raise_doubt
 from autodiff.tape.context import context
-from autodiff.tape.doubts import raise_doubt
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import Tensor, node_of
+from autodiff.tape.extend import node_of
 from gradients.operation import Array
 
 
@@ -23,7 +22,7 @@ def corner_term(past: Array, left: Array, right: Array) -> Array:
 def doubt_tips(size: Array) -> None:
     """`size` is the height of a cone that the tape does not know, so it has no curvature at 0."""
     node = node_of(size) if isinstance(size, Tensor) else None
-    tapes = [t for t in context.recorders if node and t.differentiates and t in node.tapes]
+    tapes = [t for t in context.recorders if node and t.differentiates and t in node.recorders]
     if len(tapes) > 1 and np.sum(size == 0):
         raise_doubt(
             tapes[:-1],

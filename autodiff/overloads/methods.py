@@ -17,15 +17,24 @@ from autodiff.overloads.operators import special_methods
 from autodiff.overloads.standins.base import STAND_INS, is_subclass, unwrapped
 from autodiff.overloads.standins.subclasses import Subclass
 from autodiff.overloads.table import OVERLOADS, invoke, lookup, unsupported
-from autodiff.overloads.tools import as_array, peek, rounded
+from autodiff.overloads.tools import as_array, concretise_tree, rounded
 from autodiff.overloads.ufuncs import call_ufunc
-from autodiff.tape import direct
-from autodiff.tape.adoption import see
+from autodiff.tape import (
+    Tensor,
+    assign,
+    concretise_or_refuse,
+    concretise_shape,
+    concretise_unguarded,
+    duplicate,
+    fast_paths,
+    lift,
+    note_equality,
+    note_integer,
+    raw_value,
+    read,
+    wrap,
+)
 from autodiff.tape.context import context
-from autodiff.tape.doubts import note_equality
-from autodiff.tape.indexing import assign, read
-from autodiff.tape.linking import duplicate
-from autodiff.tape.tensor import Tensor, data_of, escape, numbers_of, whole, wrap
 
 # Methods that take the arguments of the NumPy function of their name.
 _LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort cumprod cumsum diagonal dot
@@ -44,7 +53,7 @@ def attach() -> None:
         if callable(member) and not name.startswith("_"):
             members[name] = _method(name, member)
     for name in _LAYOUT:
-        members[name] = property(lambda self, name=name: getattr(self._plain, name))  # type: ignore[misc]
+        members[name] = property(lambda self, name=name: getattr(raw_value(self), name))  # type: ignore[misc]
     for name in _MEMORY:
         members[name] = property(partial(_memory_attribute, name))
     for name in _DIGITS:
@@ -53,20 +62,20 @@ def attach() -> None:
         "shape": property(vars(Tensor)["shape"].fget, set_shape),
         "dtype": property(vars(Tensor)["dtype"].fget, set_dtype),
         "base": property(base_of),
-        "denominator": property(lambda self: self._plain.denominator),
+        "denominator": property(lambda self: raw_value(self).denominator),
         "is_integer": _is_integer,
         "__round__": _round,
-        "__floor__": lambda self: whole(self, call_discrete(math.floor, self)),
-        "__ceil__": lambda self: whole(self, call_discrete(math.ceil, self)),
-        "__trunc__": lambda self: whole(self, call_discrete(math.trunc, self)),
+        "__floor__": lambda self: note_integer(self, call_discrete(math.floor, self)),
+        "__ceil__": lambda self: note_integer(self, call_discrete(math.ceil, self)),
+        "__trunc__": lambda self: note_integer(self, call_discrete(math.trunc, self)),
         "T": property(transpose),
         "mT": property(matrix_transpose),
         "flat": property(_flat, lambda self, value: _flat(self).__setitem__(..., value)),
         "real": property(np.real, lambda self, value: assign(np.real(self), ..., value)),
         "imag": property(np.imag, lambda self, value: assign(np.imag(self), ..., value)),
-        "__getitem__": direct.item(_getitem),
+        "__getitem__": fast_paths.item(_getitem),
         "__setitem__": _setitem,
-        "__delitem__": lambda self, index: self._plain.__delitem__(index),  # NumPy's own error
+        "__delitem__": lambda self, index: raw_value(self).__delitem__(index),  # NumPy's own error
         "__contains__": lambda self, value: bool(np.any(self == value)),
         "__copy__": duplicate,
         "__deepcopy__": lambda self, memo: duplicate(self),
@@ -80,22 +89,22 @@ def attach() -> None:
 
 
 def _memory_attribute(name: str, self: Tensor) -> Any:
-    getattr(self._plain, name)  # a Python number has none
+    getattr(raw_value(self), name)  # a Python number has none
     return getattr(raw_memory(self, f"exposed as raw memory by .{name}"), name)
 
 
 def _digits_attribute(name: str, self: Tensor) -> Any:
-    getattr(self._plain, name)  # an array has none
-    return getattr(escape(self, f"spelled out by .{name}"), name)
+    getattr(raw_value(self), name)  # an array has none
+    return getattr(concretise_or_refuse(self, f"spelled out by .{name}"), name)
 
 
 def _is_integer(self: Tensor) -> Any:
-    note_equality(self, np.rint(numbers_of(self)))
+    note_equality(self, np.rint(concretise_unguarded(self)))
     return call_discrete(methodcaller("is_integer"), self)
 
 
 def _round(self: Tensor, ndigits: Any = None) -> Any:
-    return whole(self, rounded(self, call_discrete(round, self, ndigits), ndigits or 0))
+    return note_integer(self, rounded(self, call_discrete(round, self, ndigits), ndigits or 0))
 
 
 def _flat(self: Tensor) -> Flat:
@@ -104,14 +113,14 @@ def _flat(self: Tensor) -> Flat:
 
 def _getitem(self: Tensor, index: Any) -> Any:
     if type(index) is str:
-        return see(self._plain[index])  # a field of an adopted array
-    return read(self if type(self._plain) is np.ndarray else np.reshape(self, ()), index)
+        return lift(raw_value(self)[index])  # a field of an owned array
+    return read(self if type(raw_value(self)) is np.ndarray else np.reshape(self, ()), index)
 
 
 def _setitem(self: Tensor, index: Any, value: Any) -> None:
     if type(index) is str:
         self, index = _getitem(self, index), ...
-        value = value if isinstance(self, Tensor) else peek(value)
+        value = value if isinstance(self, Tensor) else concretise_tree(value)
     elif self.dtype.names:
         unsupported("Writing whole records beside watched fields", "Write each field by its name.")
     elif STAND_INS[type(value)] and not is_subclass(value):
@@ -137,7 +146,9 @@ def _method(name: str, original: Any) -> Callable[..., Any]:
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
         if name in _IN_PLACE and isinstance(self, np.generic):
-            self = wrap(np.array(data_of(self)))  # a NumPy scalar edits a copy, and drops it
+            self = wrap(
+                np.array(concretise_shape(self))
+            )  # a NumPy scalar edits a copy, and drops it
         for value in (*args, *kwargs.values()) if kwargs else args:
             if FOREIGN[type(value)]:
                 return (STAND_INS[type(value)] or Subclass)._call_method(
@@ -145,7 +156,7 @@ def _method(name: str, original: Any) -> Callable[..., Any]:
                 )
         result = NotImplemented if entry is None else invoke(entry, (self, *args), kwargs)
         if result is NotImplemented:
-            unbound = getattr(type(data_of(self)), name)
+            unbound = getattr(type(concretise_shape(self)), name)
             return context.follow(unbound, overloads=False)(self, *args, **kwargs)
         return result
 

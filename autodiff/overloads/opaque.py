@@ -9,13 +9,22 @@ import numpy as np
 
 from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.table import deliver, overload
-from autodiff.tape import nests
-from autodiff.tape.adoption import lend, see
+from autodiff.tape import (
+    PYTHON_DTYPES,
+    Tensor,
+    borrow,
+    concretise,
+    concretise_shape,
+    concretise_unguarded,
+    kind_of,
+    lift,
+    pytrees,
+    raw_value,
+    same_bytes,
+    snapshot,
+)
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.forward import record, unpack
-from autodiff.tape.node import PYTHON_DTYPES
-from autodiff.tape.recording import same_bytes
-from autodiff.tape.tensor import Tensor, data_of, kind_of, look, numbers_of
+from autodiff.tape.extend import record, unpack
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import OPERAND, filled
@@ -26,8 +35,8 @@ def call_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     lent: dict[int, Tensor] = {}
 
     def unwrap(tensor: Tensor) -> Array:
-        lent[id(tensor._plain)] = tensor
-        return lend(tensor)
+        lent[id(raw_value(tensor))] = tensor
+        return borrow(tensor)
 
     if context.tracer is not None:
         context.tracer.captures.read([*args, *kwargs.values()])
@@ -36,7 +45,7 @@ def call_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if type(holder[0]) is np.ndarray and id(holder[0]) in lent:
         return lent[id(holder[0])]
     if context.follower is None:
-        return nests.map_leaves(_as_constant, holder[0])
+        return pytrees.map_leaves(_as_constant, holder[0])
     return claimed(holder)
 
 
@@ -59,7 +68,7 @@ class Call:
 
 
 _library_call = Primitive(
-    "library_call", lambda *arrays, call: tuple(nests.flatten(call(*arrays))[0]), builtin=False
+    "library_call", lambda *arrays, call: tuple(pytrees.flatten(call(*arrays))[0]), builtin=False
 )
 
 
@@ -68,20 +77,20 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
     Returns NotImplemented if it turns out to write to an argument or to return a view of one.
     """
-    leaves, structure = nests.flatten((tuple(args), kwargs))
-    leaves = [replace_tensors(x, look) if type(x) is slice else see(x) for x in leaves]
+    leaves, structure = pytrees.flatten((tuple(args), kwargs))
+    leaves = [replace_tensors(x, concretise) if type(x) is slice else lift(x) for x in leaves]
     is_operand = [isinstance(leaf, Tensor) or _is_numeric_array(leaf) for leaf in leaves]
     nodes, values, tapes = unpack([leaf for leaf, used in zip(leaves, is_operand) if used])
-    values = list(map(numbers_of, values))
+    values = list(map(concretise_unguarded, values))
     call = Call(function, structure, tuple(OPERAND if u else x for x, u in zip(leaves, is_operand)))
-    copies = [value.copy("K") if type(value) is np.ndarray else value for value in values]
+    copies = list(map(snapshot, values))
     try:
         result = unfollowed(call, *copies)
     except Exception:
-        replace_tensors(leaves, look)  # if the caller catches this, its path depends on them
+        replace_tensors(leaves, concretise)  # if the caller catches this, its path depends on them
         raise
 
-    parts, nesting = nests.flatten(result)
+    parts, nesting = pytrees.flatten(result)
     for value, given in zip(values, copies):
         if type(value) is np.ndarray and (
             not same_bytes(value, given)
@@ -90,12 +99,12 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             return NotImplemented
     tracers = tuple(tape for tape in tapes if not tape.differentiates)
     if not all(map(_is_number, parts)):
-        replace_tensors(leaves, look)  # an object: it stays as it is while the arguments do
+        replace_tensors(leaves, concretise)  # an object: it stays as it is while the arguments do
         return result
-    parts = [part.copy("K") if type(part) is np.ndarray else part for part in parts]
+    parts = list(map(snapshot, parts))
     outputs = record(_library_call, nodes, values, parts, {"call": call}, tracers)
     # `is True` cannot be overloaded.
-    return nesting.unflatten(look(x) if kind_of(x) is bool else x for x in outputs)
+    return nesting.unflatten(concretise(x) if kind_of(x) is bool else x for x in outputs)
 
 
 def _is_numeric_array(value: Any) -> bool:
@@ -117,13 +126,9 @@ def call_discrete(function: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     if context.tracer is not None and scan((args, kwargs)) >= Holds.TRACED:
         result = call_traced(function, args, kwargs)
     if result is NotImplemented:
-        args, kwargs = replace_tensors((args, kwargs), lambda tensor: _copied(look(tensor)))
+        args, kwargs = replace_tensors((args, kwargs), lambda tensor: snapshot(concretise(tensor)))
         result = unfollowed(function, *args, **kwargs)
     return deliver(result, out)
-
-
-def _copied(data: Array) -> Array:
-    return data.copy("K") if type(data) is np.ndarray else data
 
 
 _BLIND_TO_LENGTH = frozenset({np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type})
@@ -132,8 +137,8 @@ _BLIND_TO_LENGTH = frozenset({np.ndim, np.isscalar, np.iscomplexobj, np.isrealob
 def call_descriptive(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call a function that reads only the type, shape or layout of its arguments."""
     if function in _BLIND_TO_LENGTH and not kwargs and all(type(x) is Tensor for x in args):
-        return function(*[x._plain for x in args])  # fast, and leaves a selection's length free
-    args, kwargs = replace_tensors((args, kwargs), data_of)
+        return function(*[raw_value(x) for x in args])  # fast, and leaves a selection's length free
+    args, kwargs = replace_tensors((args, kwargs), concretise_shape)
     return unfollowed(function, *args, **kwargs)
 
 

@@ -21,13 +21,18 @@ from autodiff.overloads.standins.base import (
 )
 from autodiff.overloads.table import lookup
 from autodiff.overloads.ufuncs import boxed, call_ufunc
-from autodiff.tape import direct
+from autodiff.tape import (
+    PYTHON_DTYPES,
+    Tensor,
+    Variable,
+    accumulate,
+    apply,
+    as_operand,
+    concretise_shape,
+    fast_paths,
+    raw_value,
+)
 from autodiff.tape.context import context
-from autodiff.tape.forward import apply, as_operand
-from autodiff.tape.indexing import accumulate
-from autodiff.tape.node import PYTHON_DTYPES
-from autodiff.tape.tensor import Tensor, data_of
-from autodiff.tape.variable import Variable
 from gradients.primitive import Primitive
 
 BINARY = {
@@ -61,10 +66,10 @@ def special_methods() -> dict[str, Callable[..., Any]]:
         if name in _UNARY:
             methods[f"__{name}__"] = _unary(primitive)
             continue
-        methods[f"__{name}__"] = direct.binary(primitive, _binary(primitive, name))
+        methods[f"__{name}__"] = fast_paths.binary(primitive, _binary(primitive, name))
         if name in BINARY:
             methods[f"__r{name}__"] = _swapped(
-                direct.binary(primitive, _reflected(primitive, name))
+                fast_paths.binary(primitive, _reflected(primitive, name))
             )
             methods[f"__i{name}__"] = _in_place(ufunc, methods[f"__{name}__"])
     methods["__divmod__"] = lambda self, other: (self // other, self % other)
@@ -78,7 +83,7 @@ def operator_primitive(name: str, ufunc: np.ufunc) -> Primitive:
 
 
 def _unary(primitive: Primitive) -> Callable[..., Any]:
-    return direct.unary(primitive, lambda self: apply(primitive, (self,)))
+    return fast_paths.unary(primitive, lambda self: apply(primitive, (self,)))
 
 
 def _swapped(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,7 +95,7 @@ def _binary(primitive: Primitive, name: str) -> Callable[..., Any]:
         if type(other) in _KNOWN or _is_plain(self, other):
             return apply(primitive, (self, other))
         if name in ("eq", "ne") and (other is None or isinstance(other, str)):
-            return primitive.function(self._plain, other)
+            return primitive.function(raw_value(self), other)
         return operate_with(name, self, other)
 
     return method
@@ -118,10 +123,10 @@ def _is_plain(tensor: Tensor, other: Any) -> bool:
     if FOREIGN[type(other)]:
         return False
     if isinstance(other, list | tuple | range):
-        return type(tensor._plain) is np.ndarray or tensor.dtype.kind in "fc"  # [0] * n repeats
+        return type(raw_value(tensor)) is np.ndarray or tensor.dtype.kind in "fc"  # [0] * n repeats
     if isinstance(other, float | int | complex) and not isinstance(other, np.generic):
         # Beside a Python number, a subclass may have the say.
-        return type(other) in PYTHON_DTYPES or type(tensor._plain) not in PYTHON_DTYPES
+        return type(other) in PYTHON_DTYPES or type(raw_value(tensor)) not in PYTHON_DTYPES
     return isinstance(other, np.generic | np.ndarray)
 
 
@@ -190,15 +195,15 @@ def _entry_by_entry(ufunc: np.ufunc, *operands: Any) -> Any:
 def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Tensor, other: Any) -> Any:
         if type(self) is not Tensor and isinstance(self, Variable):
-            return self.assign(plain(self._unwatched(), other))
-        if type(self._plain) is not np.ndarray:
+            return self.assign(plain(self.unwatched(), other))
+        if type(raw_value(self)) is not np.ndarray:
             return plain(self, other)  # a scalar is immutable: the name is rebound
         if type(other) not in _KNOWN and not _is_plain(self, other):
             if not STAND_INS[type(other)] or is_followed(other):
                 return update(ufunc, self, other)
             return lifted(other)._updated(method(self, unwrapped(other)))
         other = as_operand(other)
-        if ufunc is np.add and _fits(data_of(other), self._plain):
+        if ufunc is np.add and _fits(concretise_shape(other), raw_value(self)):
             accumulate(self, ..., other)
             return self
         return call_ufunc(ufunc, "__call__", self, other, out=self)

@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape import nests
+from autodiff.tape import Tensor, concretise_unguarded, laid_out_like, pytrees, raw_value, wrap
 from autodiff.tape.context import placing, unfollowed
-from autodiff.tape.layouts import laid_out_like
-from autodiff.tape.tensor import Tensor, numbers_of, wrap
 from gradients.operation import Array
 from gradients.regions import Order, has_order, memory_order
 from gradients.rules.shapes import copy
@@ -40,11 +38,11 @@ _known: dict[Any, list[Order]] = {}
 
 def in_order_of(original: Any, args: Any, kwargs: Any, result: Any) -> Any:
     """`result`, with each array laid out as `original` would have laid it out."""
-    parts, nesting = nests.flatten(result)
+    parts, nesting = pytrees.flatten(result)
     if placing or not any(type(x) is Tensor and x.ndim > 1 for x in parts):
         return result
-    leaves, structure = nests.flatten((tuple(args), kwargs))
-    values = [x._plain if isinstance(x, Tensor) else x for x in leaves]
+    leaves, structure = pytrees.flatten((tuple(args), kwargs))
+    values = [raw_value(x) if isinstance(x, Tensor) else x for x in leaves]
     if any(map(callable, values)) or any(x is y for x in parts for y in leaves):
         return result  # a callback must not run twice, and `out` stays itself
     key = id(original), structure, tuple(map(_kind, values))
@@ -54,7 +52,7 @@ def in_order_of(original: Any, args: Any, kwargs: Any, result: Any) -> Any:
         args, kwargs = structure.unflatten(map(_copied, leaves))
         try:
             with np.errstate(all="ignore"):
-                models = nests.flatten(unfollowed(original, *args, **kwargs))[0]
+                models = pytrees.flatten(unfollowed(original, *args, **kwargs))[0]
         except Exception:  # an object among the arguments holds Tensors
             return result
         _known[key] = [memory_order(x) if type(x) is np.ndarray else None for x in models]
@@ -70,13 +68,13 @@ def _kind(value: Any) -> Any:
 
 def _copied(value: Any) -> Any:
     """The call may overwrite its arguments."""
-    data = numbers_of(value)
+    data = concretise_unguarded(value)
     if type(data) is not np.ndarray or data.dtype.kind not in "biufc":
         return data
-    return laid_out_like(wrap(data.copy("K")), data)._plain
+    return raw_value(laid_out_like(wrap(data.copy("K")), data))
 
 
 def _in_order(part: Array, order: Order) -> Array:
-    if type(part) is not Tensor or part.ndim < 2 or has_order(part._plain, order):
+    if type(part) is not Tensor or part.ndim < 2 or has_order(raw_value(part), order):
         return part
     return copy(part, order=order)

@@ -23,10 +23,8 @@ from autodiff.overloads.standins.base import (
 )
 from autodiff.overloads.table import lookup, name_of, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array
-from autodiff.tape import nests
-from autodiff.tape.adoption import see
+from autodiff.tape import Tensor, concretise_unguarded, lift, pytrees, snapshot
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.tensor import Tensor, numbers_of
 from gradients.errors import AutodiffError
 from gradients.operation import Array
 
@@ -68,10 +66,10 @@ def call_foreign(function: Any, args: Any, kwargs: Any) -> Any:
 
 def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
     """The result of `function`, or NotImplemented if it runs code of a foreign argument."""
-    leaves, structure = nests.flatten((tuple(args), kwargs))
+    leaves, structure = pytrees.flatten((tuple(args), kwargs))
     trial = _Trial()
     try:
-        numbers = [trial.numbers(x) if _is_probed(x) else see(x) for x in leaves]
+        numbers = [trial.numbers(x) if _is_probed(x) else lift(x) for x in leaves]
     except _Consulted:
         return NotImplemented
 
@@ -91,7 +89,7 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
     plain_args, plain_kwargs = structure.unflatten(probes)
     try:
         with np.errstate(all="ignore"):
-            models = nests.flatten(unfollowed(function, *plain_args, **plain_kwargs))[0]
+            models = pytrees.flatten(unfollowed(function, *plain_args, **plain_kwargs))[0]
     except (_Consulted, Exception):
         if trial.consulted:
             return NotImplemented
@@ -116,7 +114,7 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
             return found
         return STAND_INS[model.kind]._new(model.kind, found, model.parent)  # type: ignore[union-attr]
 
-    parts, nesting = nests.flatten(result)
+    parts, nesting = pytrees.flatten(result)
     return nesting.unflatten([like(*pair) for pair in zip(models, parts, strict=True)])
 
 
@@ -136,8 +134,8 @@ def _can_be_used_twice(value: Any) -> bool:
 def _copy(value: Any) -> Any:
     if class_of(value) is np.matrix:
         return _copy(unwrapped(value)).view(np.matrix)
-    data = numbers_of(value)
-    return data.copy("K") if type(data) is np.ndarray else data
+    data = concretise_unguarded(value)
+    return snapshot(data)
 
 
 class _Probe(np.ndarray):

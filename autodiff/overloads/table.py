@@ -29,9 +29,8 @@ from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.orders import ASKED, in_order_of
 from autodiff.overloads.private import Missing, is_private, private
 from autodiff.overloads.signatures import Arguments, translator
+from autodiff.tape import assign, concretise
 from autodiff.tape.context import context, remembered, unfollowed
-from autodiff.tape.indexing import assign
-from autodiff.tape.tensor import look
 from gradients import default_registry
 from gradients.errors import lacking, refusal
 
@@ -126,7 +125,7 @@ def _load_family(name: str) -> None:
 
 def _all_or_nothing(load: Callable[[str], Any], name: str) -> None:
     """After an error or Ctrl-C nothing stays: a module that runs twice would register twice."""
-    tables: list[dict[Any, Any]] = [OVERLOADS, default_registry._rules]
+    tables: list[dict[Any, Any]] = [OVERLOADS, default_registry.rules]
     before, modules = list(map(set, tables)), set(sys.modules)
     try:
         load(name)
@@ -192,7 +191,7 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
             result = function(*own_args, **own_kwargs)
     except (ArithmeticError, LookupError, RuntimeError, ValueError):
         if context.tracer is not None:  # if the caller catches this, its path depends on them
-            replace_tensors((args, kwargs), look)
+            replace_tensors((args, kwargs), concretise)
         raise
     except AttributeError as error:
         if _is_of_private_attribute(error):

@@ -8,10 +8,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autodiff.overloads.arguments import replace_tensors
+from autodiff.tape import (
+    PYTHON_DTYPES,
+    Tensor,
+    as_operand,
+    concretise,
+    concretise_or_refuse,
+    concretise_unguarded,
+    is_watched,
+    kind_of,
+    note_text,
+    raw_value,
+    wrap,
+)
 from autodiff.tape.context import context
-from autodiff.tape.forward import as_operand
-from autodiff.tape.node import PYTHON_DTYPES
-from autodiff.tape.tensor import Tensor, escape, is_watched, kind_of, look, numbers_of, spell, wrap
 from gradients.operation import Array
 from gradients.rules.arithmetic import astype, cast
 from gradients.rules.shapes import reshape
@@ -23,7 +33,7 @@ def operand(value: Any) -> Array:
     """`value` as a Tensor or plain array with NumPy's methods. A scalar stays a scalar."""
     if type(value) is not Tensor:
         value = as_operand(value)
-    kind: Any = type(value._plain if type(value) is Tensor else value)
+    kind: Any = type(raw_value(value) if type(value) is Tensor else value)
     dtype = PYTHON_DTYPES.get(kind)
     return value if dtype is None else astype(value, dtype=dtype)
 
@@ -53,24 +63,26 @@ def writable_zeros(shape: Any, dtype: Any = float) -> Tensor:
 
 def setting(value: Any) -> Any:
     """An option such as a shape or an axis, as plain values. Refused if it is watched."""
-    return replace_tensors(value, lambda tensor: escape(tensor, "used as an option of a function"))
+    return replace_tensors(
+        value, lambda tensor: concretise_or_refuse(tensor, "used as an option of a function")
+    )
 
 
-def peek(value: Any) -> Any:
+def concretise_tree(value: Any) -> Any:
     """Plain values to choose a method by, never to compute with. Compiled code guards them."""
-    return replace_tensors(value, look)
+    return replace_tensors(value, concretise)
 
 
 def spelled(values: Any, text: Any) -> Any:
     """`text`, which was made of `values`."""
-    replace_tensors(values, lambda tensor: spell(tensor, text))
+    replace_tensors(values, lambda tensor: note_text(tensor, text))
     return text
 
 
 def rounded(value: Array, result: Array, decimals: int) -> Array:
     """`result`, which is `value` rounded. With many decimals it may become the key of a cache."""
     if decimals > 1 and is_watched(value):
-        spell(value, numbers_of(result))
+        note_text(value, concretise_unguarded(result))
     return result
 
 

@@ -13,9 +13,7 @@ from autodiff.overloads.standins.base import is_subclass, lifted
 from autodiff.overloads.standins.series import frame_product
 from autodiff.overloads.table import OVERLOADS, catch_up, invoke, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand, scalar_if_0d
-from autodiff.tape.forward import apply, as_operand
-from autodiff.tape.indexing import assign
-from autodiff.tape.tensor import Tensor, data_of
+from autodiff.tape import Tensor, apply, as_operand, assign, concretise_shape
 from gradients.operation import Array
 from gradients.primitive import ufunc_primitive
 from gradients.rules.arithmetic import cast
@@ -185,7 +183,7 @@ def _cast_for_loop(
     ufunc: np.ufunc, inputs: tuple[Any, ...], signature: Any, casting: Any
 ) -> tuple[Array, ...]:
     """The inputs in the dtypes of the loop that NumPy would choose."""
-    values = [data_of(as_operand(x)) for x in inputs]
+    values = [concretise_shape(as_operand(x)) for x in inputs]
     given = [type(x) if type(x) in (int, float, complex) else np.result_type(x) for x in values]
     options = {} if signature is None else {"signature": signature}
     dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), casting=casting, **options)

@@ -9,16 +9,15 @@ from typing import Any
 from autodiff.extras import require
 from autodiff.parallel import worker
 from autodiff.parallel.tasks import Batch, submit
-from autodiff.tape import nests
-from autodiff.tape.tensor import Tensor, escape
+from autodiff.tape import Tensor, concretise_or_refuse, pytrees
 from gradients.errors import refusal
 
 
 class Data:
-    """A nest of arrays that have the same number of rows."""
+    """A pytree of arrays that have the same number of rows."""
 
-    def __init__(self, nest: Any) -> None:
-        self.leaves, self.nesting = plain_leaves(nest)
+    def __init__(self, pytree: Any) -> None:
+        self.leaves, self.nesting = plain_leaves(pytree)
         shapes: list[Any] = [getattr(leaf, "shape", ()) for leaf in self.leaves]
         if not shapes or not all(shapes):
             raise refusal(
@@ -84,9 +83,11 @@ def place(holders: Sequence[Sequence[str]], workers: Sequence[str]) -> list[str]
     return [homes[number] for number in range(len(holders))]
 
 
-def plain_leaves(nest: Any) -> tuple[list[Any], Any]:
-    leaves, nesting = nests.flatten(nest)
-    return [escape(x, "sent to workers") if isinstance(x, Tensor) else x for x in leaves], nesting
+def plain_leaves(pytree: Any) -> tuple[list[Any], Any]:
+    leaves, nesting = pytrees.flatten(pytree)
+    return [
+        concretise_or_refuse(x, "sent to workers") if isinstance(x, Tensor) else x for x in leaves
+    ], nesting
 
 
 def _is_dask_array(leaf: Any) -> bool:

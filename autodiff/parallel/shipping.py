@@ -66,7 +66,7 @@ def pack(value: Any, name: str) -> Shipment:
 
 def users_rules() -> dict[str, Rule]:
     """The rules that importing this package may not give a worker."""
-    rules = default_registry._rules
+    rules = default_registry.rules
     return {name: rule for name, rule in rules.items() if not _is_ours(rule.function)}
 
 
@@ -76,7 +76,7 @@ def using_rules(rules: dict[str, Rule]) -> Iterator[None]:
 
     The solvers' modules are imported above, since their names might be taken meanwhile.
     """
-    registered = default_registry._rules
+    registered = default_registry.rules
     replaced = {name: registered[name] for name in rules if name in registered}
     registered.update(rules)
     try:

@@ -32,7 +32,7 @@ def value_and_grad(
     `loss` and `data` are sent once, as they are on entry. Each worker compiles the gradient.
 
     Args:
-        data: An array, a Dask array, or a nest of them, to be split along the first axis.
+        data: An array, a Dask array, or a pytree of them, to be split along the first axis.
         client: A `dask.distributed.Client`. Without one, a cluster of processes runs on the
             loopback address until the block ends; a script then needs a `__main__` guard.
         shards: How many shards. By default one for each worker, or for each chunk of a Dask array.

@@ -10,13 +10,13 @@ import numpy as np
 
 from autodiff.compiler.jit import jit
 from autodiff.parallel.shipping import Shipment, using_rules
-from autodiff.tape import nests
+from autodiff.tape import pytrees
 from autodiff.transforms.derivatives import value_and_grad
 from gradients.errors import USER, AutodiffError, Line, author_of, calling_site
 
 
 class Leaves:
-    """The leaves of a nest. Dask would search a list or a dataclass for tasks and keys."""
+    """The leaves of a pytree. Dask would search a list or a dataclass for tasks and keys."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.values = values
@@ -60,7 +60,7 @@ class _Program:
                 self.nestings[nesting.pickled].unflatten(own),
                 self.data_nesting.unflatten(map(_read_only, shard.values)),
             )
-        return [value, *nests.flatten(gradient)[0]]
+        return [value, *pytrees.flatten(gradient)[0]]
 
 
 # Kept outside Dask, which may drop a worker's copy of any value between two steps.

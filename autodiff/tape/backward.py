@@ -17,12 +17,12 @@ import numpy as np
 from autodiff.tape.context import context, monitoring, placing, unfollowed
 from autodiff.tape.cotangents import LARGE, Cotangents, fit
 from autodiff.tape.elementwise import pull_back_formulas, pull_back_large
-from autodiff.tape.kinks import KINKS, Curvature
-from autodiff.tape.motion import Mask, Motion
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.pullback import hand_out, results_of, with_values
 from autodiff.tape.recording import Recording
-from autodiff.tape.strong_zeros import (
+from autodiff.tape.singular.activity import Activity, Mask
+from autodiff.tape.singular.kinks import KINKS, Curvature
+from autodiff.tape.singular.strong_zeros import (
     MOVES_ENTRIES,
     PRODUCTS,
     ExactShadows,
@@ -30,12 +30,12 @@ from autodiff.tape.strong_zeros import (
     has_no_zero,
     is_finite,
 )
-from autodiff.tape.tensor import data_of, is_watched
+from autodiff.tape.tensor import concretise_shape, is_watched
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import default_registry
 from gradients.rules.shapes import copy
 
-READ = default_registry._rules["getitem"]
+READ = default_registry.rules["getitem"]
 
 # Any other rule without formulas, such as a solver's or the user's, is spared a passing NaN.
 _PASS_NAN_ON = MOVES_ENTRIES | PRODUCTS | {"solve", "solve_triangular", "inv", "slogdet"}
@@ -70,7 +70,7 @@ def backward(
     wanted = dict.fromkeys(sources)
     operations = _downstream(recording, set(wanted))
     if release:
-        recording.operations, recording.stand_in = [], None
+        recording.operations, recording.placeholder = [], None
     if placing:
         seeds = [(node, context.devices.seed(node, seed)) for node, seed in seeds]
     start = _Start(operations, seeds, live)
@@ -110,19 +110,19 @@ class _Walk:
             node.aliases is None or node in recording.roots for node in wanted
         )
         self.cotangents = Cotangents(through_views)
-        self.shadows = shadows(recording, self.motion, through_views) if shadows else None
+        self.shadows = shadows(recording, self.activity, through_views) if shadows else None
         self.checks = shadows is not ExactShadows and not self._is_polynomial()
         self.found: dict[Node, Array] = {}
         self.checked: dict[Node, Array] = {}  # the cotangents at the latest checkpoint
         self.work, self.due = 0, _LEAST_WORK  # since one was last tried, and when to look again
 
     @cached_property
-    def motion(self) -> Motion:
-        return Motion(self.recording, self.operations)
+    def activity(self) -> Activity:
+        return Activity(self.recording, self.operations)
 
     @cached_property
     def curvature(self) -> Curvature:
-        return Curvature(self.recording, self.motion, backward)
+        return Curvature(self.recording, self.activity, backward)
 
     def run(self) -> dict[Node, Array]:
         cotangents, found, pending = self.cotangents, self.found, self.cotangents.of
@@ -313,7 +313,7 @@ def _emptying(operations: list[ForwardOperation]) -> Iterator[ForwardOperation]:
 
 
 def _own(grad: Array) -> Array:
-    data = data_of(grad)
+    data = concretise_shape(grad)
     return copy(grad) if type(data) is np.ndarray else grad
 
 

@@ -1,4 +1,4 @@
-"""What is going on in this thread: open recorders, call following, and adopted arrays."""
+"""What is going on in this thread: open recorders, call following, and owned arrays."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -53,11 +53,11 @@ class _Context(threading.local):
         self.scope: Any = None
         self.mark: object = None
         # Plain arrays that stand for Tensors, by the id of the array that owns their memory.
-        self.adopted: dict[int, Any] = {}
+        self.owned: dict[int, Any] = {}
         # Storages whose plain memory was handed to library code, by the same key.
-        self.lent: Any = None
+        self.borrowed: Any = None
         # Inside custom_gradient: the values that left the tape. Elsewhere that is refused.
-        self.escapes: list[Any] | None = None
+        self.leaked: list[Any] | None = None
         self.monitors: list[Monitor] = []
         # The open blocks of `ad.devices.use`, outermost first.
         self.placements: tuple[Any, ...] = ()
@@ -77,7 +77,7 @@ selecting: list[Recorder] = []
 placing: list[Recorder] = []
 """The devices in use on every thread, but for the CPU. While it is empty, arrays hold numbers."""
 
-adopting: set[int] = set()
+lifting: set[int] = set()
 """The threads that have adopted an array. While it is empty, no plain array needs a look."""
 
 
@@ -103,13 +103,13 @@ def _settle() -> None:
     if not open_recorders:
         memory.collect_as_usual()
         memory.recurse_as_usual()
-    release_adopted()
+    release_owned()
 
 
 def state() -> tuple[Any, ...]:
     """What `restore` needs."""
     c = context
-    return c.recorders[:], c.monitors[:], c.follower, c.tracer, c.escapes, copy_context()
+    return c.recorders[:], c.monitors[:], c.follower, c.tracer, c.leaked, copy_context()
 
 
 def restore(before: tuple[Any, ...], error: BaseException) -> None:
@@ -117,11 +117,11 @@ def restore(before: tuple[Any, ...], error: BaseException) -> None:
 
     Ctrl-C can cut any `finally` short, so the calls that users make end with this as well.
     """
-    recorders, monitors, context.follower, context.tracer, context.escapes, variables = before
+    recorders, monitors, context.follower, context.tracer, context.leaked, variables = before
     if not isinstance(error, Exception):  # it may have cut an `np.errstate` short
         np.seterr(**variables.run(np.geterr))
     for recorder in [r for r in context.recorders if r not in recorders]:
-        recorder.recording = False
+        recorder.active = False
         leave(recorder)
     for monitor in [m for m in context.monitors if m not in monitors]:
         Monitor.__exit__(monitor)
@@ -149,18 +149,24 @@ def will_call_back() -> None:
         recorder.calls_back = True
 
 
-def release_adopted() -> None:
-    """Give adopted arrays back, unless a recorder or a followed call still needs them."""
+def release_owned() -> None:
+    """Give owned arrays back, unless a recorder or a followed call still needs them."""
     if not context.recorders and context.follower is None:
-        context.adopted.clear()
-        context.lent = None
-        adopting.discard(threading.get_ident())
+        context.owned.clear()
+        context.borrowed = None
+        lifting.discard(threading.get_ident())
 
 
 def mark_iteration() -> None:
     """Tell the compiler that a turn of a loop begins or ends, so that turns can share code."""
     if context.tracer is not None:
         context.tracer.cut()
+
+
+def note_effect(reason: str) -> None:
+    """Tell the tracer, if there is one, of something that a replay would not do."""
+    if context.tracer is not None:
+        context.tracer.effect(reason)
 
 
 def unfollowed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -175,6 +181,6 @@ def unfollowed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 def remembered(error: AutodiffError, tapes: Iterable[Recorder] = ()) -> AutodiffError:
     """`error`, noted on the tapes that it concerns. If a library swallows it, they raise it."""
     for tape in tapes or context.recorders:
-        if tape.recording and tape.refusal is None:
+        if tape.active and tape.refusal is None:
             tape.refusal = error
     return error

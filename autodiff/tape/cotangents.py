@@ -6,10 +6,10 @@ import numpy as np
 from numpy import float64, ndarray
 
 from autodiff.tape.context import context, monitoring, open_recorders, placing
-from autodiff.tape.indexing import write
 from autodiff.tape.memory import is_unshared
+from autodiff.tape.mutation.indexing import write
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, data_of, wrap
+from autodiff.tape.tensor import Tensor, concretise_shape, wrap
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import Cleared, Index, Scattered, Window, has_order, zeros_in_order
@@ -26,7 +26,7 @@ class Cotangents:
     """Plain arrays while nothing else records; Tensors while something does."""
 
     def __init__(self, through_views: bool) -> None:
-        # Whether every value of the walk is a plain array, so that the short ways serve.
+        # Whether every value of the walk is a plain array, so that the fast paths serve.
         self.plain = not (open_recorders or monitoring or placing)
         self.of: dict[Node, Array] = {}
         # Nodes whose cotangent is an array that nobody else refers to.
@@ -115,7 +115,7 @@ class Cotangents:
             buffer = zeros_in_order(node.shape, node.dtype, order)
             if self.masked_shapes is not None:
                 buffer = self.masked_shapes.like(node, buffer)
-        elif not editable or (window and not has_order(data_of(buffer), order)):
+        elif not editable or (window and not has_order(concretise_shape(buffer), order)):
             buffer = copy(buffer, order=order)
         if (
             type(buffer) is Tensor

@@ -11,11 +11,11 @@ import numpy as np
 from numpy import ndarray
 
 from autodiff.tape import walker
-from autodiff.tape.adoption import see
-from autodiff.tape.context import adopting, context, monitoring, placing, remembered, unfollowed
+from autodiff.tape.context import context, lifting, monitoring, placing, remembered, unfollowed
 from autodiff.tape.listeners import announce
+from autodiff.tape.mutation.ownership import lift
 from autodiff.tape.node import NO_ATTRS, PYTHON_DTYPES, Node, Recorder, carried, merge
-from autodiff.tape.tensor import Tensor, look, storage_of, wrap
+from autodiff.tape.tensor import Tensor, concretise, storage_of, wrap
 from gradients.errors import refusal
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -81,12 +81,12 @@ def unpack(inputs: Sequence[Any]) -> tuple[list[Node | None], list[Array], tuple
         node = operand._node
         nodes.append(node)
         values.append(operand._plain)
-        if node is not None and node.tapes is not tapes:
-            tapes = merge(tapes, node.tapes) if tapes else node.tapes
+        if node is not None and node.recorders is not tapes:
+            tapes = merge(tapes, node.recorders) if tapes else node.recorders
     if monitoring:
         tapes = announce(tapes)
     for tape in tapes:
-        if not tape.recording:
+        if not tape.active:
             return nodes, values, carried(tapes)
     return nodes, values, tapes
 
@@ -99,9 +99,9 @@ def record_one(
     attrs: Mapping[str, Any],
     tapes: tuple[Recorder, ...],
 ) -> Any:
-    """`record` for one result, by a short way if one tape alone is watching, as is usual."""
-    if tapes and tapes is tapes[0].alone:
-        tensor = tapes[0].record_alone(primitive, nodes, values, result, attrs)  # type: ignore[attr-defined]
+    """`record` for one result, by a fast path if one tape alone is watching, as is usual."""
+    if tapes and tapes is tapes[0].singleton:
+        tensor = tapes[0].record_fast(primitive, nodes, values, result, attrs)  # type: ignore[attr-defined]
         if tensor is not None:
             return tensor
     return record(primitive, nodes, values, (result,), attrs, tapes)[0]
@@ -120,22 +120,22 @@ def record(
     for result in results:
         node = Node(result, tapes)
         if node.dtype.kind not in "fc":
-            node.tapes = tuple([tape for tape in tapes if not tape.differentiates])
+            node.recorders = tuple([tape for tape in tapes if not tape.differentiates])
             if node.dtype.kind not in "biu" and tapes:
                 _refuse_dtype(node.dtype, tapes)
         outputs.append(node)
     for tape in tapes:
-        if tape.recording and not tape.record(primitive, nodes, values, outputs, results, attrs):
+        if tape.active and not tape.record(primitive, nodes, values, outputs, results, attrs):
             for node in outputs:
-                node.tapes = tuple([other for other in node.tapes if other is not tape])
+                node.recorders = tuple([other for other in node.recorders if other is not tape])
     tensors = []
     for node, result in zip(outputs, results):
-        tensors.append(wrap(result, node) if node.tapes else _constant(result, node))
+        tensors.append(wrap(result, node) if node.recorders else _constant(result, node))
     return tensors
 
 
 def _refuse_dtype(dtype: np.dtype, tapes: tuple[Recorder, ...]) -> None:
-    if any(tape.differentiates and tape.recording for tape in tapes):
+    if any(tape.differentiates and tape.active for tape in tapes):
         reason = f"A watched value went into an array of dtype {dtype}, which has no gradient."
         raise remembered(refusal(reason, "Keep it in an array of floats."), tapes)
     context.tracer.effect(f"it makes an array of dtype {dtype}")
@@ -172,7 +172,7 @@ def _record_view(
         # An index that the compiler replays as an operand. The view is then a copy in compiled
         # code, so the index has to be a known number as soon as the memory is written.
         if not isinstance(source, Tensor) or not is_compact(result):
-            index = filled(attrs["index"], [look(index) for index in inputs[1:]])
+            index = filled(attrs["index"], [concretise(index) for index in inputs[1:]])
             return primitive(source, index=index)
         storage_of(source).before_write(partial(_look_at_all, inputs[1:]))
     made = record_one(primitive, nodes, values, result, attrs, tapes)
@@ -188,7 +188,7 @@ def _record_view(
 
 def _look_at_all(tensors: Sequence[Any]) -> None:
     for tensor in tensors:
-        look(tensor)
+        concretise(tensor)
 
 
 def as_entry(value: Any) -> Any:
@@ -203,10 +203,10 @@ def as_entry(value: Any) -> Any:
     return value
 
 
-def see_numbers(value: Any) -> Any:
-    """`see`, through the class of an ndarray's subclass or of its stand-in."""
+def lift_numbers(value: Any) -> Any:
+    """`lift`, through the class of an ndarray's subclass or of its stand-in."""
     if issubclass(type(value), ndarray):
-        return see(np.asarray(value)) if adopting else value
+        return lift(np.asarray(value)) if lifting else value
     return value._as_array() if getattr(type(value), "_follows_class", False) else value
 
 
@@ -218,7 +218,7 @@ def as_operand(value: Any) -> Array:
     if kind is ndarray:
         if value.dtype.hasobject:
             return as_operand(value.tolist())
-        return see(value) if adopting else value
+        return lift(value) if lifting else value
     if kind in PYTHON_DTYPES:
         return value
     if isinstance(value, _NESTS) and _holds_tensor(value):
@@ -234,7 +234,7 @@ def as_operand(value: Any) -> Array:
             "Use a plain array: np.asarray(matrix), or masked.filled(...) with np.where.",
         )
     if isinstance(value, ndarray):
-        numbers = see_numbers(value)
+        numbers = lift_numbers(value)
         return np.asarray(value) if numbers is value else as_operand(numbers)
     if context.follower is not None and (held := context.follower.as_array(value)) is not value:
         return as_operand(held)
@@ -247,6 +247,6 @@ def _holds_tensor(items: Any) -> bool:
     if type(items) is list and Tensor in map(type, items):
         return True
     for item in walker.leaves(items):
-        if type(item) is Tensor or isinstance(see_numbers(item), Tensor):
+        if type(item) is Tensor or isinstance(lift_numbers(item), Tensor):
             return True
     return False

@@ -8,16 +8,16 @@ from weakref import ref
 
 import numpy as np
 
-from autodiff.tape import nests
-from autodiff.tape.adoption import see
+from autodiff.tape import pytrees
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context, enter, leave, restoring
-from autodiff.tape.doubts import refuse_doubts
-from autodiff.tape.forward import as_operand, see_numbers
+from autodiff.tape.doubts.analysis import refuse_doubts
+from autodiff.tape.forward import as_operand, lift_numbers
 from autodiff.tape.jacobians import jacobian_blocks
-from autodiff.tape.layouts import laid_out_like
 from autodiff.tape.linearity import can_transpose
 from autodiff.tape.linking import duplicate
+from autodiff.tape.mutation.layouts import laid_out_like
+from autodiff.tape.mutation.ownership import lift
 from autodiff.tape.node import Node, Recorder, merge
 from autodiff.tape.pullback import with_values
 from autodiff.tape.recording import Recording
@@ -26,7 +26,7 @@ from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
 from autodiff.tape.variable import Variable
 from gradients import ForwardOperation, GradientRegistry, default_registry
 from gradients.errors import AutodiffError, refusal
-from gradients.operation import Array, Unused
+from gradients.operation import Array, ShapeDtype
 from gradients.rules.arithmetic import cast
 from gradients.rules.shapes import copy
 
@@ -84,13 +84,13 @@ class GradientTape:
     ) -> None:
         self._persistent = persistent
         self._registry = registry
-        self._recording = _new_recording(registry, watch_accessed_variables)
+        self.recorder = _new_recording(registry, watch_accessed_variables)
         self._variables: list[Variable] = []  # kept when the recording is gone
-        self._open = self._spent = False
+        self._open = self.spent = False
 
     def __del__(self) -> None:
-        if hasattr(self, "_recording"):
-            self._recording.close()  # its nodes point back at it
+        if hasattr(self, "recorder"):
+            self.recorder.close()  # its nodes point back at it
 
     def __enter__(self) -> Self:
         self._check_not_spent()
@@ -100,30 +100,30 @@ class GradientTape:
                 "To nest, make a second GradientTape.",
                 also=ValueError,
             )
-        if self._recording.has_let_go:
+        if self.recorder.has_let_go:
             raise refusal(
                 "An exception ended this tape's block, so the values that were stored in it are "
                 "no longer watched.",
                 "Make a new GradientTape.",
                 also=RuntimeError,
             )
-        self._open = self._recording.recording = True
-        self._recording.stand_in = None
-        enter(self._recording)
+        self._open = self.recorder.active = True
+        self.recorder.placeholder = None
+        enter(self.recorder)
         if context.tracer is not None:
             context.tracer.uses_rules(self._registry)
         return self
 
     def _leave(self) -> None:
-        recording = self._recording
-        recording.recording = False
-        recording.stand_in = None if self._spent else recording.missed
+        recording = self.recorder
+        recording.active = False
+        recording.placeholder = None if self.spent else recording.missed
         leave(recording)
         self._open, self._when_dropped = False, None
 
     @_SureExit
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        recording = self._recording
+        recording = self.recorder
         self._leave()
         if error is not None and recording.on_close and not recording.calls_back:
             recording.let_go()
@@ -136,14 +136,14 @@ class GradientTape:
                 raise recording.refusal from error  # compiled code ignored it, and then failed
 
     def watch(self, value: Any) -> Any:
-        """Watch a value or a nest of them, and return it to compute with.
+        """Watch a value or a pytree of them, and return it to compute with.
 
         Arrays and floats are copied into Tensors. Tensors and Variables stay themselves.
         """
         self._check_not_spent()
         if not self._open:
-            self._recording.stand_in = self._recording.missed
-        return nests.map_leaves(self._watch_leaf, value)
+            self.recorder.placeholder = self.recorder.missed
+        return pytrees.map_leaves(self._watch_leaf, value)
 
     def _watch_leaf(self, value: Any) -> Tensor:
         if not isinstance(value, Tensor) and type(value) not in (np.ndarray, np.memmap):
@@ -153,15 +153,15 @@ class GradientTape:
                     "Watch its plain numbers, and build it from those.",
                     also=TypeError,
                 )
-        tensor = self._watch(value)
-        if not self._recording.recording or isinstance(see(value), Tensor):
+        tensor = self.add_source(value)
+        if not self.recorder.active or isinstance(lift(value), Tensor):
             return tensor
-        copy, watched = laid_out_like(tensor, value, writeable=True), self._recording.watched
+        copy, watched = laid_out_like(tensor, value, writeable=True), self.recorder.watched
         watched[id(copy)] = copy, watched.pop(id(tensor))[1]
         return copy
 
-    def _watch(self, value: Any) -> Tensor:
-        recording, value = self._recording, see(value)
+    def add_source(self, value: Any) -> Tensor:
+        recording, value = self.recorder, lift(value)
         tensor = value if isinstance(value, Tensor) else Tensor(value)
         check_differentiable(tensor, "source")
         if type(value) in (float, complex):
@@ -174,8 +174,10 @@ class GradientTape:
         node, storage = node_of(tensor), tensor._storage
         if node is None:
             node = tensor._node = Node(tensor._plain, ())
-        if recording not in node.tapes:
-            node.tapes = (*node.tapes, recording) if node.tapes else recording.alone or ()
+        if recording not in node.recorders:
+            node.recorders = (
+                (*node.recorders, recording) if node.recorders else recording.singleton or ()
+            )
             node.within = None
             recording.roots.add(node)
             if storage is not None and storage.data is tensor._plain:
@@ -203,12 +205,12 @@ class GradientTape:
         targets, structure = self._targets(target)
         weights: Sequence[Any] = [None] * len(targets)
         if output_gradients is not None:
-            weights = nests.leaves_like(structure, output_gradients, "output_gradients")
+            weights = pytrees.leaves_like(structure, output_gradients, "output_gradients")
         seeds = [seed_for(target, weight) for target, weight in zip(targets, weights)]
         leaves, nesting = self._sources(sources, unconnected_gradients)
         absent = self._absent_tapes(targets)
-        with self._answering():
-            grads = self._pullback(targets, leaves, seeds, release=not self._persistent)
+        with self.answering():
+            grads = self.pullback(targets, leaves, seeds, release=not self._persistent)
         blanks = [((), leaf) for leaf in leaves]
         results = map(partial(_result, unconnected_gradients), grads, blanks)
         return nesting.unflatten(_missed_by(absent, result) for result in results)
@@ -224,8 +226,8 @@ class GradientTape:
         self._targets(target)
         leaves, nesting = self._sources(sources, unconnected_gradients)
         absent = self._absent_tapes([target])
-        with self._answering():
-            (blocks,) = self._jacobian([target], leaves)
+        with self.answering():
+            (blocks,) = self.jacobian_blocks([target], leaves)
         blanks = [(target.shape, leaf) for leaf in leaves]
         results = map(partial(_result, unconnected_gradients), blocks, blanks)
         return nesting.unflatten(_missed_by(absent, result) for result in results)
@@ -248,58 +250,58 @@ class GradientTape:
             )
         self._sources(source, unconnected_gradients)
         blocks = []
-        with self._answering():
+        with self.answering():
             for place in np.ndindex(target.shape):
                 seed = np.zeros(target.shape)
                 seed[place] = 1
                 seed_for(target, None)  # refuses a complex target
-                (grad,) = self._pullback([target], [source], [cast(seed, target.dtype)])
+                (grad,) = self.pullback([target], [source], [cast(seed, target.dtype)])
                 blocks.append(None if grad is None else copy(grad[place[0]]))
         found = None
         if blocks and blocks[0] is not None:
             found = np.reshape(as_operand(blocks), target.shape + source.shape[1:])
-        row = Unused(source.shape[1:], source.dtype)
+        row = ShapeDtype(source.shape[1:], source.dtype)
         return _result(unconnected_gradients, found, (target.shape, row))
 
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
         """Within this block, results are constants to this tape."""
         self._check_recording("stop_recording")
-        self._recording.recording = False
+        self.recorder.active = False
         try:
             yield
         finally:
-            self._recording.recording = not self._spent
+            self.recorder.active = not self.spent
 
     def reset(self) -> None:
         """Forget all operations and watches, and go on recording."""
         if not self._open:
             self._check_recording("reset")
-        old = self._recording
-        self._recording = _new_recording(self._registry, old.watch_accessed_variables)
-        self._recording.recording, self._spent, self._variables = True, False, []
-        enter(self._recording)
+        old = self.recorder
+        self.recorder = _new_recording(self._registry, old.watch_accessed_variables)
+        self.recorder.active, self.spent, self._variables = True, False, []
+        enter(self.recorder)
         leave(old)
         old.close()
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """The Variables that this tape watched, in the order of their construction."""
         found = self._variables or self._variables_read()
-        return tuple(sorted(found, key=lambda variable: variable._birth))
+        return tuple(sorted(found, key=lambda variable: variable.birth))
 
     def _variables_read(self) -> list[Variable]:
-        return [x for x, _ in self._recording.watched.values() if issubclass(type(x), Variable)]
+        return [x for x, _ in self.recorder.watched.values() if issubclass(type(x), Variable)]
 
     @property
     def operations(self) -> tuple[ForwardOperation, ...]:
         """The recorded operations, in order. A spent tape has none."""
-        return tuple(map(with_values, self._recording.operations))
+        return tuple(map(with_values, self.recorder.operations))
 
     def __repr__(self) -> str:
-        state = "spent" if self._spent else f"{len(self._recording.operations)} operations"
+        state = "spent" if self.spent else f"{len(self.recorder.operations)} operations"
         return f"<GradientTape: {state}>"
 
-    def _pullback(
+    def pullback(
         self,
         targets: Sequence[Array],
         sources: Sequence[Tensor],
@@ -314,7 +316,7 @@ class GradientTape:
         for source in sources:
             ends.append(self._nodes(source, as_source=True))
             wanted += ends[-1]
-        found = backward(self._recording, starts, wanted, release)
+        found = backward(self.recorder, starts, wanted, release)
         grads: list[Array | None] = []
         given: set[Node] = set()
         for nodes in ends:
@@ -327,31 +329,37 @@ class GradientTape:
             given.update(nodes)
         return grads
 
-    def _jacobian(self, targets: Sequence[Array], sources: Sequence[Tensor]) -> list[list[Array]]:
+    def jacobian_blocks(
+        self, targets: Sequence[Array], sources: Sequence[Tensor]
+    ) -> list[list[Array]]:
         if any(map(np.iscomplexobj, targets)) and any(map(np.iscomplexobj, sources)):
             raise refusal(
                 "A complex result of a complex source has no single Jacobian.",
                 "Differentiate its real and imaginary parts, or use ad.jvp or ad.vjp.",
                 also=TypeError,
             )
-        shapes = [[Unused(np.shape(x), dtype_of(x)) for x in side] for side in (targets, sources)]
-        pullback = partial(self._pullback, targets, sources)
+        shapes = [
+            [ShapeDtype(np.shape(x), dtype_of(x)) for x in side] for side in (targets, sources)
+        ]
+        pullback = partial(self.pullback, targets, sources)
         rows, columns = (sum(x.size for x in side) for side in shapes)
-        by_columns = not self._recording.recording and rows > 2 * columns
-        by_columns = by_columns and can_transpose(self._recording, pullback, *shapes)
+        by_columns = not self.recorder.active and rows > 2 * columns
+        by_columns = by_columns and can_transpose(self.recorder, pullback, *shapes)
         return jacobian_blocks(pullback, shapes[0], shapes[1], self._registry, by_columns)
 
     def _absent_tapes(self, targets: Sequence[Array]) -> tuple[Recorder, ...]:
         """Stand-ins for other tapes that saw the targets, but have left their blocks."""
         nodes = (x._node for x in targets if type(x) is Tensor and x._node is not None)
-        others = {tape for node in nodes for tape in node.tapes} - {self._recording}
-        return tuple(t.stand_in for t in others if t.differentiates and t.stand_in is not None)
+        others = {tape for node in nodes for tape in node.recorders} - {self.recorder}
+        return tuple(
+            t.placeholder for t in others if t.differentiates and t.placeholder is not None
+        )
 
     def _nodes(self, value: Array, as_source: bool) -> list[Node]:
         """The nodes of this tape that `value` stands for."""
         if not isinstance(value, Tensor):
             return []
-        recording = self._recording
+        recording = self.recorder
         entry = recording.watched.get(id(value))
         if type(value) is not Tensor and isinstance(value, Variable):
             if entry is not None and not as_source and not entry[1]:
@@ -363,42 +371,42 @@ class GradientTape:
         if node is None or (value._storage is not None and not as_source):
             with self._resumed():  # a view may have to be read again after a write
                 node = node_of(value)
-        if node is not None and not as_source and recording.missed in node.tapes:
+        if node is not None and not as_source and recording.missed in node.recorders:
             raise refusal(
                 "The target was computed, at least in part, where this tape was not recording: "
                 "outside its block, or from a Variable on another thread.",
                 "Move that computation into the tape's block.",
                 also=ValueError,
             )
-        return [node] if node is not None and recording in node.tapes else []
+        return [node] if node is not None and recording in node.recorders else []
 
     @contextmanager
     def _resumed(self) -> Iterator[None]:
-        before, self._recording.recording = self._recording.recording, True
+        before, self.recorder.active = self.recorder.active, True
         try:
             yield
         finally:
-            self._recording.recording = before
+            self.recorder.active = before
 
-    def _answering(self) -> AbstractContextManager[Any]:
-        if self._recording.refusal is not None:
-            raise self._recording.refusal
+    def answering(self) -> AbstractContextManager[Any]:
+        if self.recorder.refusal is not None:
+            raise self.recorder.refusal
         if self._persistent:
             return nullcontext()
         self._variables = self._variables_read()
-        self._spent, self._recording.recording = True, False
-        return closing(self._recording)
+        self.spent, self.recorder.active = True, False
+        return closing(self.recorder)
 
     def _targets(self, target: Any) -> tuple[list[Tensor], Any]:
         self._check_not_spent()
-        targets, structure = nests.flatten(target, none_is_leaf=True)
+        targets, structure = pytrees.flatten(target, none_is_leaf=True)
         targets = list(map(_numbers_in, targets))
         for leaf in targets:
             if not isinstance(leaf, Tensor | np.ndarray | np.generic | float | int):
                 _refuse_target(leaf)
             check_differentiable(leaf, "target")
             self._nodes(leaf, as_source=False)
-        refuse_doubts(self._recording, [x._node for x in targets if type(x) is Tensor])
+        refuse_doubts(self.recorder, [x._node for x in targets if type(x) is Tensor])
         return targets, structure
 
     def _sources(self, sources: Any, unconnected: str) -> tuple[list[Tensor], Any]:
@@ -408,7 +416,7 @@ class GradientTape:
                 'Pass "none" or "zero".',
                 also=ValueError,
             )
-        leaves, structure = nests.flatten(sources)
+        leaves, structure = pytrees.flatten(sources)
         for leaf in leaves:
             if not isinstance(leaf, Tensor):
                 raise refusal(
@@ -417,7 +425,7 @@ class GradientTape:
                     also=TypeError,
                 )
             check_differentiable(leaf, "source")
-            known = isinstance(leaf, Variable) and self._recording.reads(leaf)
+            known = isinstance(leaf, Variable) and self.recorder.reads(leaf)
             if unconnected == "zero" and not known and not self._nodes(leaf, as_source=True):
                 raise refusal(
                     "This tape never watched that source, so its gradient is unknown, not zero.",
@@ -427,7 +435,7 @@ class GradientTape:
         return leaves, structure
 
     def _check_not_spent(self) -> None:
-        if self._spent:
+        if self.spent:
             raise refusal(
                 "This tape has already given a gradient, and has freed its recording.",
                 "To ask more than once, make it with GradientTape(persistent=True).",
@@ -435,7 +443,7 @@ class GradientTape:
             )
 
     def _check_recording(self, method: str) -> None:
-        if not self._recording.recording:
+        if not self.recorder.active:
             raise refusal(
                 f"{method} needs a tape that is recording.",
                 "Call it inside the tape's `with` block.",
@@ -462,13 +470,13 @@ def _missed_by(stand_ins: tuple[Recorder, ...], grad: Tensor | None) -> Tensor |
         return grad
     grad = duplicate(grad)
     node = grad._node = node_of(grad) or Node(grad._plain, ())
-    node.tapes = merge(node.tapes, stand_ins)
+    node.recorders = merge(node.recorders, stand_ins)
     return grad
 
 
 def _numbers_in(target: Any) -> Any:
     """A stand-in, as for a matrix or a quantity, is differentiated by its numbers."""
-    return target._as_array() if hasattr(type(target), "_as_array") else see_numbers(target)
+    return target._as_array() if hasattr(type(target), "_as_array") else lift_numbers(target)
 
 
 def _refuse_target(target: Any) -> NoReturn:
@@ -480,7 +488,7 @@ def _refuse_target(target: Any) -> NoReturn:
 
 
 def _refuse_write_under_watched_view(recording: Recording) -> None:
-    if recording.recording:
+    if recording.active:
         raise refusal(
             "This writes to an array of which the tape watches only a view.",
             "Watch the whole array, or a copy of the view.",

@@ -7,12 +7,12 @@ import numpy as np
 from autodiff.tape.backward import backward
 from autodiff.tape.context import enter, leave, mark_iteration
 from autodiff.tape.forward import as_operand
-from autodiff.tape.motion import LinearRecording
 from autodiff.tape.node import Node
 from autodiff.tape.recording import Recording
+from autodiff.tape.singular.activity import LinearRecording
 from autodiff.tape.tensor import Tensor, node_of, wrap
 from gradients.errors import AutodiffError
-from gradients.operation import Array, Unused
+from gradients.operation import Array, ShapeDtype
 from gradients.registry import GradientRegistry
 from gradients.rules.shapes import copy
 
@@ -24,7 +24,7 @@ Pushforward = Pullback
 
 
 def transposed(
-    pullback: Pullback, targets: Sequence[Unused], registry: GradientRegistry
+    pullback: Pullback, targets: Sequence[ShapeDtype], registry: GradientRegistry
 ) -> tuple[Pushforward, Recording]:
     """The pushforward of a linear `pullback`, and its recording, for the caller to close.
 
@@ -37,14 +37,14 @@ def transposed(
         np.asarray(turn * noise.uniform(1, 2, target.shape), target.dtype)
         for turn, target in zip(turns, targets)
     ]
-    nodes = [Node(probe, recording.alone or ()) for probe in probes]
+    nodes = [Node(probe, recording.singleton or ()) for probe in probes]
     recording.roots.update(nodes)
-    recording.recording = True
+    recording.active = True
     enter(recording)
     try:
         grads = pullback([wrap(probe, node) for probe, node in zip(probes, nodes)])
     finally:
-        recording.recording = False
+        recording.active = False
         leave(recording)
     ends = [node_of(grad) if isinstance(grad, Tensor) else None for grad in grads]
     if recording.refusal is not None:
@@ -60,8 +60,8 @@ def transposed(
 
 def jacobian_blocks(
     pullback: Pullback,
-    targets: Sequence[Unused],
-    sources: Sequence[Unused],
+    targets: Sequence[ShapeDtype],
+    sources: Sequence[ShapeDtype],
     registry: GradientRegistry,
     by_columns: bool,
 ) -> list[list[Array | None]]:
@@ -99,9 +99,9 @@ def jacobian_blocks(
 
 def _sweep(
     linear: Pullback,
-    inputs: Sequence[Unused],
+    inputs: Sequence[ShapeDtype],
     which: int,
-    outputs: Sequence[Unused],
+    outputs: Sequence[ShapeDtype],
     unit: complex = 1,
 ) -> list[Array | None]:
     """Apply `linear` to each unit vector of one input; stack the results for each output."""

@@ -7,14 +7,17 @@ import numpy as np
 from autodiff.tape.jacobians import Pullback, transposed
 from autodiff.tape.recording import Recording
 from gradients.errors import AutodiffError
-from gradients.operation import Array, Unused
+from gradients.operation import Array, ShapeDtype
 
 _USERS_PULLBACKS = ("custom_gradient", "recompute_grad")
 _TOLERANCE = 1e-3  # a grad_fn that iterates is linear only to its own tolerance
 
 
 def can_transpose(
-    tape: Recording, pullback: Pullback, targets: Sequence[Unused], sources: Sequence[Unused]
+    tape: Recording,
+    pullback: Pullback,
+    targets: Sequence[ShapeDtype],
+    sources: Sequence[ShapeDtype],
 ) -> bool:
     """Whether the transpose of `pullback` agrees with it along random directions."""
     if not any(op.op_name in _USERS_PULLBACKS for op in tape.operations):

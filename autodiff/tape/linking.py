@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.context import adopting, placing
+from autodiff.tape.context import lifting, placing
 from autodiff.tape.forward import apply, as_operand, unpack
 from autodiff.tape.node import Node, Recorder, merge
 from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
@@ -23,13 +23,15 @@ def detached(value: Array) -> Tensor:
     if not isinstance(result, Tensor):
         return wrap(result)
     if result._node is not None:
-        result._node.tapes = tuple(tape for tape in result._node.tapes if not tape.differentiates)
+        result._node.recorders = tuple(
+            tape for tape in result._node.recorders if not tape.differentiates
+        )
     return result
 
 
 def duplicate(value: Array) -> Tensor:
     """A copy of the same type and layout with a node of its own, on the tapes that `value` is."""
-    if type(value) is np.ndarray and not (adopting or placing):
+    if type(value) is np.ndarray and not (lifting or placing):
         return wrap(value.copy("K"))
     result = apply(_identity, (value,))
     return result if isinstance(result, Tensor) else wrap(result)
@@ -57,12 +59,13 @@ def link_nodes(
     for tensor in copies:
         node = tensor._node = node_of(tensor) or Node(tensor._plain, ())
         if dtype_of(tensor).kind in "fc":
-            node.tapes = merge(node.tapes, tapes)
+            node.recorders = merge(node.recorders, tapes)
         outputs.append(node)
     made = [tensor._plain for tensor in copies]
     for tape in tapes:
-        if tape.recording:
+        if tape.active:
             tape.record(Primitive(name, _duplicate), nodes, values, outputs, made, attrs)
     return [
-        t if t.dtype.kind in "fc" or node.tapes else t._plain for t, node in zip(copies, outputs)
+        t if t.dtype.kind in "fc" or node.recorders else t._plain
+        for t, node in zip(copies, outputs)
     ]

@@ -7,7 +7,7 @@ from weakref import ref
 import numpy as np
 
 from gradients.errors import AutodiffError
-from gradients.operation import Array, Unused
+from gradients.operation import Array, ShapeDtype
 from gradients.primitive import Primitive
 from gradients.regions import Window
 from gradients.registry import Rule
@@ -17,17 +17,17 @@ DOUBLE = np.dtype(float)
 PYTHON_DTYPES = {kind: np.dtype(kind) for kind in (bool, int, float, complex)}
 
 
-class Node(Unused):
+class Node(ShapeDtype):
     """One version of one array or scalar. It holds the numbers only if a rule will read them."""
 
-    __slots__ = ("__weakref__", "aliases", "place", "tapes", "value", "within")
+    __slots__ = ("__weakref__", "aliases", "place", "recorders", "value", "within")
 
     def __init__(self, data: Array, tapes: tuple["Recorder", ...]) -> None:
         try:
             self.shape, self.dtype = data.shape, data.dtype
         except AttributeError:
             self.shape, self.dtype = (), PYTHON_DTYPES[type(data)]
-        self.tapes = tapes
+        self.recorders = tapes
         self.value: Array = None
         # The saved views of this memory. A version and all its views share one list.
         self.aliases: list[ref[Node]] | None = None
@@ -62,7 +62,7 @@ class Recorder:
     """For the third kind: the device that its values are on."""
 
     def __init__(self) -> None:
-        self.recording = False
+        self.active = False
         self.mark: object = None  # what the Tensors that it makes get: see `follow.leaks`
         self.calls_back = False  # its backward pass may run the user's function again
         # For tapes: what to call when the block is left, and when no more answers will be given.
@@ -70,10 +70,10 @@ class Recorder:
         self.on_close: list[Callable[[], None]] = []
         self.has_let_go = False  # `on_close` has been called
         # What a result carries instead of this recorder while this one is not recording.
-        self.stand_in: Recorder | None = None
+        self.placeholder: Recorder | None = None
         self.refusal: AutodiffError | None = None
-        # If it has `record_alone`: the `tapes` that the nodes share which only it watches.
-        self.alone: tuple[Recorder] | None = None
+        # If it has `record_fast`: the `tapes` that the nodes share which only it watches.
+        self.singleton: tuple[Recorder] | None = None
 
     def record(
         self,
@@ -123,7 +123,7 @@ def carried(tapes: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
     """What a result inherits from operands with these tapes."""
     heirs: tuple[Recorder, ...] = ()
     for tape in tapes:
-        heir = tape if tape.recording else tape.stand_in
+        heir = tape if tape.active else tape.placeholder
         if heir is not None and heir not in heirs:
             heirs += (heir,)
-    return heirs[0].alone or heirs if len(heirs) == 1 else heirs
+    return heirs[0].singleton or heirs if len(heirs) == 1 else heirs

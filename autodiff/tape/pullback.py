@@ -98,7 +98,7 @@ def with_values(op: ForwardOperation) -> ForwardOperation:
     seen = object.__new__(ForwardOperation)  # its constructor would double the time
     seen.inputs, seen.outputs = saved_values(op.inputs), saved_values(op.outputs)
     seen.op_name, seen.attrs = op.op_name, op.attrs
-    seen.skip_input_indices, seen._site = op.skip_input_indices, op._site
+    seen.skip_input_indices, seen.site = op.skip_input_indices, op.site
     return seen
 
 
@@ -107,8 +107,8 @@ def saved_values(operands: Iterable[Any]) -> list[Array]:
     for operand in operands:
         if type(operand) is Node and operand.value is not None:
             node, operand = operand, operand.value
-            for tape in node.tapes:
-                if tape.recording:
+            for tape in node.recorders:
+                if tape.active:
                     operand = wrap(node.value, node)
                     break
         values.append(operand)
@@ -118,5 +118,5 @@ def saved_values(operands: Iterable[Any]) -> list[Array]:
 def _refusal(
     recording: Recording, op: ForwardOperation, reason: str, way_out: str, also: type = ValueError
 ) -> AutodiffError:
-    sites = op._site and recording.ruleless.get(op._site, [op._site])
+    sites = op.site and recording.ruleless.get(op.site, [op.site])
     return refusal(reason, way_out, also=also, sites=sites)

@@ -9,12 +9,12 @@ import numpy as np
 from numpy import ndarray
 
 from autodiff.tape.context import context, monitoring
+from autodiff.tape.doubts.ties import COMPARISONS, Comparisons
 from autodiff.tape.listeners import announce
 from autodiff.tape.node import DOUBLE, Node, Recorder
 from autodiff.tape.tensor import Tensor, address
-from autodiff.tape.ties import COMPARISONS, Comparisons
 from gradients.errors import NUMERIC, Site, author_of, calling_site, calling_sites
-from gradients.operation import Array, ForwardOperation, Unused
+from gradients.operation import Array, ForwardOperation, ShapeDtype
 from gradients.primitive import Primitive
 from gradients.registry import GradientRegistry, Rule
 
@@ -52,21 +52,21 @@ class Recording(Recorder):
     def __init__(self, registry: GradientRegistry, watch_accessed_variables: bool) -> None:
         super().__init__()
         self.registry = registry
-        self.rules = registry._rules
+        self.rules = registry.rules
         self.watch_accessed_variables = watch_accessed_variables
         self.operations: list[ForwardOperation] = []
         # By id: each watched Tensor or Variable, and the nodes by which it entered.
         self.watched: dict[int, tuple[Any, list[Node]]] = {}
         self.roots: set[Node] = set()
         self.missed = Missed()
-        self.missed.stand_in = self.missed
+        self.missed.placeholder = self.missed
         # The full whereabouts of operations that had no rule, for the refusal.
         self.ruleless: dict[Site, list[Site]] = {}
         self.comparisons = Comparisons()
         self.doubts: list[Doubt] = []
         self._copies: dict[Any, ndarray] = {}
         self._last_caller: CodeType | None = None
-        self.alone = (self,)
+        self.singleton = (self,)
 
     def record(
         self,
@@ -78,7 +78,7 @@ class Recording(Recorder):
         attrs: Mapping[str, Any],
     ) -> bool:
         count = len(outputs)
-        if count == 1 and self not in outputs[0].tapes:
+        if count == 1 and self not in outputs[0].recorders:
             if primitive.name in COMPARISONS:
                 self.comparisons.note(self, primitive.name, inputs, values)
             return False
@@ -90,12 +90,14 @@ class Recording(Recorder):
         elif rule.function is None:
             return False
 
-        skips = tuple([i for i, node in enumerate(inputs) if not node or self not in node.tapes])
+        skips = tuple(
+            [i for i, node in enumerate(inputs) if not node or self not in node.recorders]
+        )
         skipped, kept = rule.plan(len(inputs), count, skips)
         operands: list[Any] = list(inputs)
         for position in skips:
             node = inputs[position]
-            if node is None or not any(tape.recording for tape in node.tapes):
+            if node is None or not any(tape.active for tape in node.recorders):
                 operands[position] = self.constant(values[position], position in kept)
         for position in kept:
             if position >= len(operands):
@@ -109,7 +111,7 @@ class Recording(Recorder):
                 monitor.forward(op, values, results)
         return True
 
-    def record_alone(
+    def record_fast(
         self,
         primitive: Primitive,
         inputs: list[Any],
@@ -124,8 +126,8 @@ class Recording(Recorder):
         count = 0
         skips: tuple[int, ...] = ()
         for operand in inputs:
-            if operand is None or operand.tapes is not self.alone:
-                if len(skips) > 8 or (operand is not None and self in operand.tapes):
+            if operand is None or operand.recorders is not self.singleton:
+                if len(skips) > 8 or (operand is not None and self in operand.recorders):
                     return None
                 skips += (count,)
             count += 1
@@ -154,7 +156,7 @@ class Recording(Recorder):
     ) -> Tensor | None:
         """Append an operation that ran in or under `frame`, unless its result is not inexact.
 
-        Every short way ends here, so the constructors and `calling_site` are written out.
+        Every fast path ends here, so the constructors and `calling_site` are written out.
         """
         node = _new(Node)
         if type(result) is ndarray:
@@ -166,7 +168,7 @@ class Recording(Recorder):
             node.shape, node.dtype = (), _INEXACT_SCALARS[type(result)]
         else:
             return None
-        node.tapes = self.alone  # type: ignore[assignment]
+        node.recorders = self.singleton  # type: ignore[assignment]
         node.value = result if keeps_result else None
         node.aliases = node.within = node.place = None
         code = frame.f_code
@@ -176,7 +178,7 @@ class Recording(Recorder):
             self._last_caller = code
         op = _new(ForwardOperation)
         op.op_name, op.inputs, op.outputs = name, inputs, (node,)
-        op.attrs, op.skip_input_indices, op._site = attrs, skipped, (code, frame.f_lasti)
+        op.attrs, op.skip_input_indices, op.site = attrs, skipped, (code, frame.f_lasti)
         self.operations.append(op)
         tensor = _new(Tensor)
         tensor._plain, tensor._node, tensor._storage = result, node, None
@@ -187,7 +189,7 @@ class Recording(Recorder):
         """What the tape holds of an operand that it does not watch."""
         if type(value) is not ndarray:
             return value
-        return self._copy(value) if kept else Unused(value.shape, value.dtype)
+        return self._copy(value) if kept else ShapeDtype(value.shape, value.dtype)
 
     def _copy(self, array: ndarray) -> ndarray:
         """A copy that later edits cannot reach. One copy serves while the bytes are equal."""
@@ -201,7 +203,7 @@ class Recording(Recorder):
 
     def observe(self, node: Node, data: Array) -> None:
         if monitoring:
-            announce(node.tapes)
+            announce(node.recorders)
 
     def reads(self, variable: Any) -> bool:
         return id(variable) in self.watched or (
@@ -214,8 +216,8 @@ class Recording(Recorder):
 
     def close(self) -> None:
         """Let go of every value. Results computed from this tape's values are constants now."""
-        self.recording = False
-        self.alone = self.stand_in = self.missed.stand_in = None
+        self.active = False
+        self.singleton = self.placeholder = self.missed.placeholder = None
         self.operations = []
         self.refusal = None
         self.comparisons.clear()
@@ -231,6 +233,11 @@ class Recording(Recorder):
         while self.on_close:
             self.on_close[-1]()  # if Ctrl-C cuts it short, the next `close` repeats it
             self.on_close.pop()
+
+
+def snapshot(value: Array) -> Array:
+    """A copy of a plain array, in the same memory order. Anything else stays itself."""
+    return value.copy("K") if type(value) is ndarray else value
 
 
 def same_bytes(a: ndarray, b: ndarray) -> bool:

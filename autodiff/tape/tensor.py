@@ -7,7 +7,7 @@ import ctypes
 import dis
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -54,7 +54,7 @@ class Storage:
         else:
             window = self.window(tensor._plain)
             tensor._node = as_strided(self.whole(), window=window)._node
-            if any(not tape.recording and tape.alone for tape in self.node.tapes):
+            if any(not tape.active and tape.singleton for tape in self.node.recorders):
                 return  # a paused tape has missed this read, so the next use has to repeat it
         tensor._seen = self.node
 
@@ -109,9 +109,9 @@ class Tensor:
 
     def numpy(self) -> Any:
         """A copy of the value as a plain NumPy array or scalar. No gradient flows through it."""
-        if context.escapes is not None and is_watched(self):
-            context.escapes.append(self)
-        data = look(self)
+        if context.leaked is not None and is_watched(self):
+            context.leaked.append(self)
+        data = concretise(self)
         return data.copy("K") if type(data) is np.ndarray else np.asarray(data)[()]
 
     def _read(self) -> "Tensor":
@@ -154,59 +154,63 @@ class Tensor:
     # Looking at a value loses no gradient.
 
     def __bool__(self) -> bool:
-        return bool(look(self != 0 if self.dtype.kind != "b" else self))
+        return bool(concretise(self != 0 if self.dtype.kind != "b" else self))
 
     def __int__(self) -> int:
-        return whole(self, int(look(np.trunc(self) if self.dtype.kind == "f" else self)))
+        return note_integer(
+            self, int(concretise(np.trunc(self) if self.dtype.kind == "f" else self))
+        )
 
     def __index__(self) -> int:
-        return operator.index(look(self) if self.dtype.kind in "biu" else self._plain)
+        return operator.index(concretise(self) if self.dtype.kind in "biu" else self._plain)
 
     def __repr__(self) -> str:
         if context.follower is not None and type(self) is Tensor:
-            return spell(self, repr(_shown(self)))
-        return f"{type(self).__name__}({look(self)!r})"
+            return note_text(self, repr(_shown(self)))
+        return f"{type(self).__name__}({concretise(self)!r})"
 
     def __str__(self) -> str:
-        return spell(self, str(_shown(self)))
+        return note_text(self, str(_shown(self)))
 
     def __format__(self, spec: str) -> str:
-        return spell(self, format(_shown(self), spec))
+        return note_text(self, format(_shown(self), spec))
 
     # Taking it out as a number would.
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        data = escape(self, "converted to a plain NumPy array")
+        data = concretise_or_refuse(self, "converted to a plain NumPy array")
         if is_tracked(self):
             return np.array(data, dtype)
         if context.follower is not None:
-            context.follower.lend(self)
+            context.follower.borrow(self)
         elif placing:
             context.devices.share(data)
         return np.array(data, dtype, copy=copy)
 
     def __float__(self) -> float:
         if self._node is not None and _is_formatting(sys._getframe().f_back):
-            spell(self, str(data := _shown(self)))
+            note_text(self, str(data := _shown(self)))
             return float(data)
-        return float(escape(self, "converted to a plain float"))
+        return float(concretise_or_refuse(self, "converted to a plain float"))
 
     def __complex__(self) -> complex:
-        return complex(escape(self, "converted to a plain complex"))
+        return complex(concretise_or_refuse(self, "converted to a plain complex"))
 
     def __hash__(self) -> int:
         if type(self._plain) is np.ndarray:
             raise TypeError("unhashable type: 'numpy.ndarray'")
         node = node_of(self)
-        for tape in node.tapes if node else ():
-            if tape.recording and (key := tape.hash_of(node, self._plain)) is not None:  # type: ignore[arg-type]
+        for tape in node.recorders if node else ():
+            if tape.active and (key := tape.hash_of(node, self._plain)) is not None:  # type: ignore[arg-type]
                 return key
-        if node is None or all(tape.checks_ties or not tape.differentiates for tape in node.tapes):
-            return hash(look(self))  # finding an equal key is a tie, which the tape will note
-        return hash(escape(self, "used as a key of a dict, a set or a cache"))
+        if node is None or all(
+            tape.checks_ties or not tape.differentiates for tape in node.recorders
+        ):
+            return hash(concretise(self))  # finding an equal key is a tie, which the tape will note
+        return hash(concretise_or_refuse(self, "used as a key of a dict, a set or a cache"))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return escape(self, "pickled").__reduce_ex__(protocol)
+        return concretise_or_refuse(self, "pickled").__reduce_ex__(protocol)
 
     if TYPE_CHECKING:
 
@@ -263,7 +267,7 @@ def wrap(data: Array, node: Node | None = None) -> Tensor:
     tensor._node = node
     tensor._storage = None
     # A thread that the user's function started has no mark, but the tape has.
-    tensor._mark = context.mark or (node.tapes[0].mark if node and node.tapes else None)
+    tensor._mark = context.mark or (node.recorders[0].mark if node and node.recorders else None)
     return tensor
 
 
@@ -274,6 +278,45 @@ def alias(tensor: Tensor) -> Tensor:
         twin._storage, twin._seen = storage_of(tensor), tensor._seen
     twin._mark = None
     return twin
+
+
+# A Tensor imitates an ndarray, so its own state is reached through functions, not attributes.
+
+raw_value: Callable[[Any], Array] = operator.attrgetter("_plain")
+"""The memory of a Tensor. Nothing is guarded, and a device may not have filled it."""
+
+raw_node: Callable[[Any], Any] = operator.attrgetter("_node")
+"""Its Node as of its last use. `node_of` brings a stale view up to date first."""
+
+raw_storage: Callable[[Any], Any] = operator.attrgetter("_storage")
+"""Its Storage, or None if it has never been viewed or written."""
+
+mark_of: Callable[[Any], object] = operator.attrgetter("_mark")
+"""The mark of the transform under which it was made, or None."""
+
+
+def unmark(tensor: Tensor) -> None:
+    tensor._mark = None
+
+
+def version_of(tensor: Tensor) -> Node | None:
+    """The Node of all the memory that `tensor` lies in. Each write replaces it."""
+    return tensor._node if tensor._storage is None else tensor._storage.node
+
+
+def is_stale(tensor: Tensor) -> bool:
+    """Whether its memory was written since its last use."""
+    return tensor._storage is not None and tensor._storage.node is not tensor._seen
+
+
+def mark_stale(view: Tensor) -> None:
+    view._seen = object()
+
+
+def rebind(tensor: Tensor, other: Tensor) -> None:
+    """Make `tensor` another name for `other`, as setting an array's shape does."""
+    tensor._plain, tensor._node = other._plain, node_of(other)
+    tensor._storage, tensor._seen = other._storage, other._seen
 
 
 def dtype_of(data: Array) -> np.dtype:
@@ -297,7 +340,7 @@ def storage_of(tensor: Tensor) -> Storage:
     return tensor._storage
 
 
-def data_of(value: Any) -> Any:
+def concretise_shape(value: Any) -> Any:
     """The plain value, unnoticed. Only for asking about its type, shape or layout."""
     if not isinstance(value, Tensor):
         return value
@@ -327,9 +370,9 @@ def count_along(value: Any, axes: Sequence[int]) -> Any:
     return prod([data.shape[axis] for axis in axes])
 
 
-def numbers_of(value: Any) -> Any:
-    """`data_of` with its numbers, which a device may have to copy out. `jit` does not notice."""
-    data = data_of(value)
+def concretise_unguarded(value: Any) -> Any:
+    """The plain value with its numbers, which `jit` does not guard."""
+    data = concretise_shape(value)
     if placing:
         context.devices.fetch(data)
     return data
@@ -338,8 +381,8 @@ def numbers_of(value: Any) -> Any:
 def is_tracked(value: Any) -> bool:
     """Whether a tape, the compiler or a device follows what happens to `value`."""
     node = node_of(value) if isinstance(value, Tensor) else None
-    for tape in node.tapes if node is not None else ():  # noqa: SIM110 - `any` is slower
-        if tape.recording:
+    for tape in node.recorders if node is not None else ():  # noqa: SIM110 - `any` is slower
+        if tape.active:
             return True
     return False
 
@@ -347,31 +390,31 @@ def is_tracked(value: Any) -> bool:
 def is_watched(value: Any) -> bool:
     """Whether a gradient may be asked through `value`."""
     node = node_of(value) if isinstance(value, Tensor) else None
-    return node is not None and any(t.recording and t.differentiates for t in node.tapes)
+    return node is not None and any(t.active and t.differentiates for t in node.recorders)
 
 
-def look(value: Any) -> Any:
+def concretise(value: Any) -> Any:
     """The plain value, to decide something by. Compiled code checks that it is the same."""
     if not isinstance(value, Tensor):
         return value
     node = node_of(value)
     if node is not None:
-        for tape in node.tapes:
-            if tape.recording:
+        for tape in node.recorders:
+            if tape.active:
                 tape.observe(node, value._plain)
     return value._plain
 
 
 def _shown(tensor: Tensor) -> Any:
-    """`look`, to make text of the value."""
+    """`concretise`, to make text of the value."""
     node = node_of(tensor)
-    for tape in node.tapes if node else ():
-        if tape.recording:
+    for tape in node.recorders if node else ():
+        if tape.active:
             tape.observe_text(node, tensor._plain)  # type: ignore[arg-type]
     return tensor._plain
 
 
-def spell(tensor: Tensor, spelling: Any) -> Any:
+def note_text(tensor: Tensor, spelling: Any) -> Any:
     """`spelling` is text made of `tensor`, or its rounded numbers. It must not come back unseen."""
     if not is_watched(tensor):
         return spelling
@@ -383,11 +426,11 @@ def spell(tensor: Tensor, spelling: Any) -> Any:
     return spelling
 
 
-def whole(tensor: Tensor, number: Any) -> Any:
+def note_integer(tensor: Tensor, number: Any) -> Any:
     """`number` is `tensor` as an integer. One of many digits may become the key of a cache."""
     plain = number._plain if type(number) is Tensor else number
     if type(plain) is int and MANY_DIGITS <= abs(plain) < 2**63:
-        spell(tensor, plain)
+        note_text(tensor, plain)
     return number
 
 
@@ -397,17 +440,17 @@ class _Digits(str):
     node: Node
 
     def __float__(self) -> float:
-        escape(wrap(0.0, self.node), "turned into text and parsed again")
+        concretise_or_refuse(wrap(0.0, self.node), "turned into text and parsed again")
         return float("".join(self))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return str, ("".join(self),)
 
 
-def escape(tensor: Tensor, how: str) -> Array:
+def concretise_or_refuse(tensor: Tensor, how: str) -> Array:
     """The plain value, to compute with. Refused if that would lose a gradient."""
     if is_watched(tensor):
-        if context.escapes is None:
+        if context.leaked is None:
             follower = context.follower
             refuse(
                 tensor,
@@ -415,8 +458,8 @@ def escape(tensor: Tensor, how: str) -> Array:
                 (follower.advice() if follower else _NOT_FOLLOWED)
                 + "\nTo hold the value constant, pass it through ad.stop_gradient first.",
             )
-        context.escapes.append(tensor)
-    return look(tensor)
+        context.leaked.append(tensor)
+    return concretise(tensor)
 
 
 _NOT_FOLLOWED = (
@@ -428,4 +471,4 @@ _NOT_FOLLOWED = (
 def refuse(tensor: Any, reason: str, way_out: str) -> NoReturn:
     """Raise a refusal about `tensor`. If a library swallows it, its tapes raise it again."""
     node = node_of(tensor) if isinstance(tensor, Tensor) else None
-    raise remembered(refusal(reason, way_out), node.tapes if node else ())
+    raise remembered(refusal(reason, way_out), node.recorders if node else ())

@@ -8,7 +8,14 @@ import numpy as np
 from autodiff.tape.context import context, open_recorders
 from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, data_of, is_watched, numbers_of, refuse, wrap
+from autodiff.tape.tensor import (
+    Tensor,
+    concretise_shape,
+    concretise_unguarded,
+    is_watched,
+    refuse,
+    wrap,
+)
 from gradients.errors import refusal
 from gradients.rules.arithmetic import cast
 
@@ -26,15 +33,15 @@ class Variable(Tensor):
         np.float64(1.5)
     """
 
-    __slots__ = ("_birth", "_instead", "_last_read", "trainable")
+    __slots__ = ("_last_read", "birth", "substitute", "trainable")
     __module__ = "autodiff"
 
     def __init__(self, value: Any, trainable: bool = True) -> None:
         super().__init__(value)
         self.trainable = trainable
-        self._birth = next(_births)
-        self._instead: Tensor | None = None  # what reads give while a probe moves it
-        self._replace(np.array(self._plain, order="C") if self.ndim else self._plain)
+        self.birth = next(_births)
+        self.substitute: Tensor | None = None  # what reads give while a probe moves it
+        self.store(np.array(self._plain, order="C") if self.ndim else self._plain)
 
     def assign(self, value: Any) -> "Variable":
         """Replace the value with one of the same shape. Returns the Variable."""
@@ -45,7 +52,9 @@ class Variable(Tensor):
                 "Assign the same shape, or make a new Variable.",
                 also=ValueError,
             )
-        if not np.can_cast(np.result_type(data_of(value), self.dtype), self.dtype, "same_kind"):
+        if not np.can_cast(
+            np.result_type(concretise_shape(value), self.dtype), self.dtype, "same_kind"
+        ):
             raise refusal(
                 f"A Variable of {self.dtype} cannot take a value of {np.result_type(value)}.",
                 "Convert the value first, or make the Variable with that dtype.",
@@ -57,49 +66,52 @@ class Variable(Tensor):
                 "A watched value was assigned to a Variable, so its gradient would be lost.",
                 "Assign after the tape's block, or pass the value through ad.stop_gradient.",
             )
-        data = np.array(numbers_of(value), self.dtype, order="C")
+        data = np.array(concretise_unguarded(value), self.dtype, order="C")
         if context.tracer is not None:
             context.tracer.assign(self, cast(value, self.dtype))
-        self._replace(data if type(self._plain) is np.ndarray else data[()])
+        self.store(data if type(self._plain) is np.ndarray else data[()])
         return self
 
     def assign_add(self, delta: Any) -> "Variable":
         """Add `delta` to the value. Returns the Variable."""
-        return self.assign(self._unwatched() + delta)
+        return self.assign(self.unwatched() + delta)
 
     def assign_sub(self, delta: Any) -> "Variable":
         """Subtract `delta` from the value. Returns the Variable."""
-        return self.assign(self._unwatched() - delta)
+        return self.assign(self.unwatched() - delta)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        edited = np.array(self._plain) if context.tracer is None else self._unwatched().copy()
+        edited = np.array(self._plain) if context.tracer is None else self.unwatched().copy()
         edited = edited if isinstance(edited, Tensor) else wrap(edited)
         edited[index] = value
         self.assign(edited)
 
-    def _replace(self, data: Any) -> None:
+    def store(self, data: Any) -> None:
         if type(data) is np.ndarray:
             data.flags.writeable = False  # tapes keep it without a copy
         self._plain = data
         self._last_read: Node | None = None
 
-    def _unwatched(self) -> Tensor:
+    def unwatched(self) -> Tensor:
         return self._read(tapes=False)
 
     def _read(self, tapes: bool = True) -> Tensor:
         """The present value, watched by the recorders of this thread that care for it."""
-        if self._instead is not None:
-            return self._instead
+        if self.substitute is not None:
+            return self.substitute
         here = context.recorders
-        readers = [r for r in here if r.recording and (tapes or not r.differentiates)]
+        readers = [r for r in here if r.active and (tapes or not r.differentiates)]
         readers = [reader for reader in readers if reader.reads(self)]
         if tapes and not here:
             # Perhaps a worker thread of someone's tape, which must not lose this read in silence.
             readers = [r.missed for r in open_recorders[:] if r.differentiates and r.reads(self)]  # type: ignore[attr-defined]
         if not readers:
             return wrap(self._plain)
-        node, watchers = self._last_read, (len(readers) == 1 and readers[0].alone) or tuple(readers)
-        if node is None or node.tapes != watchers:
+        node, watchers = (
+            self._last_read,
+            (len(readers) == 1 and readers[0].singleton) or tuple(readers),
+        )
+        if node is None or node.recorders != watchers:
             node = self._last_read = Node(self._plain, watchers)
             for reader in readers:
                 reader.has_read(self, node)

@@ -68,7 +68,7 @@ class Audit:
                 if _finite(step.grads) and not _finite(step.results) and not np.isfinite(error):
                     name = step.op.op_name
                     return f"The gradient rule of {name!r} returns NaN or inf.{located(step.op)}"
-                place = step.op.op_name, step.op._site, step.within and step.within.op_name
+                place = step.op.op_name, step.op.site, step.within and step.within.op_name
                 defects[place] += self._defect(steps)
                 verdicts[place] = verdicts.get(place) or _verdict(steps)
         suspects = [place for place, defect in defects.items() if abs(defect) > abs(error) / 10]
@@ -98,7 +98,7 @@ def _steps_or_none(trace_at: Callable[[float], Trace], shift: float) -> list[Ste
 
 
 def _signature(step: Step) -> Any:
-    return step.op.op_name, step.op._site, tuple(map(np.shape, step.outputs))
+    return step.op.op_name, step.op.site, tuple(map(np.shape, step.outputs))
 
 
 def _finite(values: Sequence[Array]) -> bool:

@@ -9,8 +9,7 @@ import optree
 
 from autodiff.compiler.jit import jit
 from autodiff.follow import follow
-from autodiff.tape import nests
-from autodiff.tape.tensor import Tensor
+from autodiff.tape import Tensor, pytrees
 from autodiff.testing.comparison import Comparison, directions
 from autodiff.testing.monitors import Trace, WriteGuard
 from autodiff.testing.problem import Function, Problem
@@ -38,7 +37,7 @@ def check_gradients(
 
     Every float and complex leaf of `args` is checked, each along random directions, so the cost
     does not grow with the number of entries. Other leaves are passed as they are. The result of
-    `f` can be any nest of arrays.
+    `f` can be any pytree of arrays.
 
     Args:
         order: Check each derivative up to this one.
@@ -90,7 +89,7 @@ def _flattened(f: Callable[..., Any], args: Any) -> tuple[Function, list[Array],
         for position, value in zip(chosen, point):
             given[position] = value
         called = follow(f) if isinstance(point[0], Tensor) else f
-        results = list(filter(is_inexact, nests.flatten(called(*nesting.unflatten(given)))[0]))
+        results = list(filter(is_inexact, pytrees.flatten(called(*nesting.unflatten(given)))[0]))
         if not results:
             raise refusal(
                 "The function returns no floats, so there is no gradient to check.",

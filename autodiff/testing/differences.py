@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.tape import nests
+from autodiff.tape import pytrees
 from autodiff.testing.values import epsilon_of, is_inexact, moved, plain_copy, widened
 from gradients.errors import refusal
 from gradients.operation import Array
@@ -115,7 +115,7 @@ def numerical_gradient(f: Callable[..., Any], *args: Any) -> Any:
         >>> ad.testing.numerical_gradient(lambda x: np.sum(x**3), np.array([1.0, 2.0]))
         array([ 3., 12.])
     """
-    leaves, nesting = nests.flatten(nests.map_leaves(plain_copy, args[0] if args else None))
+    leaves, nesting = pytrees.flatten(pytrees.map_leaves(plain_copy, args[0] if args else None))
     if not args or not all(map(is_inexact, leaves)):
         raise refusal(
             "numerical_gradient needs a first argument that holds only floats and float arrays.",

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.tape import concretise_shape, concretise_unguarded, is_watched, same_bytes
 from autodiff.tape.context import Monitor
-from autodiff.tape.cotangents import Cotangents, fit
-from autodiff.tape.node import Node
-from autodiff.tape.recording import same_bytes
-from autodiff.tape.tensor import data_of, is_watched, numbers_of
+from autodiff.tape.extend import Cotangents, Node, fit
 from autodiff.testing.problem import Problem
 from autodiff.testing.values import EPSILON, epsilon_of, is_inexact, plain_copy, terms
 from gradients.errors import Line
@@ -22,7 +20,7 @@ from gradients.rules.arithmetic import silence
 
 def located(op: ForwardOperation) -> str:
     """The line that ran `op`, to put after a sentence."""
-    return f"\n  {Line.at(op._site)}" if op._site else ""
+    return f"\n  {Line.at(op.site)}" if op.site else ""
 
 
 class WriteGuard(Monitor):
@@ -39,7 +37,8 @@ class WriteGuard(Monitor):
             f"{role} {position}": data
             for role, values in roles.items()
             for position, value in enumerate(values)
-            if type(data := value.value if type(value) is Node else data_of(value)) is np.ndarray
+            if type(data := value.value if type(value) is Node else concretise_shape(value))
+            is np.ndarray
         }
         before = list(map(plain_copy, arrays.values()))
         try:
@@ -110,12 +109,12 @@ class Trace(Monitor):
             self._rules.pop()
         wanted = [None if i in op.skip_input_indices else x for i, x in enumerate(results)]
         if not self._last_pass:
-            loose = [numbers_of(x) for x in wanted if is_inexact(x) and not is_watched(x)]
+            loose = [concretise_unguarded(x) for x in wanted if is_inexact(x) and not is_watched(x)]
             self.steps.append(Step(op, op, list(map(plain_copy, loose)), loose=True))
         elif all(outer.op_name == "recompute_grad" for outer in self._rules):
             if op.outputs[0] in self._makers:  # not if another thread ran it
                 step = self._makers[op.outputs[0]][0]
-                step.grads = [plain_copy(numbers_of(grad)) for grad in grads]
+                step.grads = [plain_copy(concretise_unguarded(grad)) for grad in grads]
                 step.results = [_dense(x, node, grads[0]) for x, node in zip(wanted, op.inputs)]
         return results
 
@@ -143,4 +142,4 @@ def _dense(result: Any, node: Node, grad: Array) -> Array:
         if grad is not None and np.shape(result) == np.shape(grad):
             result = silence(result, grad)
         total.add(node, fit(result, node))
-    return plain_copy(numbers_of(total.of[node]))
+    return plain_copy(concretise_unguarded(total.of[node]))

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.linking import duplicate
-from autodiff.tape.tensor import Tensor
+from autodiff.tape import Tensor, duplicate
 from autodiff.testing.values import dot, plain_copy, random_like
 from autodiff.transforms.derivatives import vjp
 from gradients.operation import Array

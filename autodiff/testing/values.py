@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.tensor import Tensor
+from autodiff.tape import Tensor
 from gradients.operation import Array
 
 EPSILON = float(np.finfo(float).eps)

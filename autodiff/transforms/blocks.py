@@ -9,16 +9,21 @@ import numpy as np
 from autodiff.follow import follow
 from autodiff.overloads.standins.base import is_subclass
 from autodiff.overloads.standins.subclasses import with_class_of, without_class
-from autodiff.tape import nests
-from autodiff.tape.adoption import see
+from autodiff.tape import (
+    Tensor,
+    Variable,
+    as_operand,
+    concretise_unguarded,
+    duplicate,
+    laid_out_like,
+    lift,
+    pytrees,
+    raw_value,
+    same_bytes,
+    snapshot,
+)
 from autodiff.tape.context import context
-from autodiff.tape.forward import as_operand
-from autodiff.tape.layouts import laid_out_like
-from autodiff.tape.linking import duplicate, link_nodes
-from autodiff.tape.node import Node
-from autodiff.tape.recording import Recording, same_bytes
-from autodiff.tape.tensor import Tensor, node_of, numbers_of
-from autodiff.tape.variable import Variable
+from autodiff.tape.extend import Node, Recording, link_nodes, node_of
 from gradients.errors import refusal
 from gradients.operation import Array, ForwardOperation
 
@@ -27,15 +32,15 @@ class Block:
     """A call of a function on private copies of its arguments, and what the tapes saw of it."""
 
     def __init__(self, args: Any, kwargs: Any) -> None:
-        self.given, self.nesting = nests.flatten((tuple(args), kwargs))
+        self.given, self.nesting = pytrees.flatten((tuple(args), kwargs))
         self.leaves = list(map(without_class, self.given))
         self.returned: list[Any] = []  # the results that are of a subclass of ndarray, or None
-        self.layouts = [x._plain if type(x) is Tensor else x for x in self.leaves]
-        self.leaves = [_snapshot(see(leaf)) for leaf in self.leaves]
-        self.tapes = [t for t in context.recorders if isinstance(t, Recording) and t.recording]
+        self.layouts = [raw_value(x) if type(x) is Tensor else x for x in self.leaves]
+        self.leaves = [_snapshot(lift(leaf)) for leaf in self.leaves]
+        self.tapes = [t for t in context.recorders if isinstance(t, Recording) and t.active]
         for leaf in self.leaves:
             node = node_of(leaf) if isinstance(leaf, Tensor) else None
-            others = node.tapes if node else ()
+            others = node.recorders if node else ()
             self.tapes += [t for t in others if isinstance(t, Recording) and t not in self.tapes]
         self.starts = [len(tape.operations) for tape in self.tapes]
 
@@ -46,7 +51,7 @@ class Block:
         typed = list(map(with_class_of, given, self.given))
         args, kwargs = self.nesting.unflatten(typed)
         result = follow(function)(*args, **kwargs)
-        after, nesting = nests.flatten((args, kwargs))
+        after, nesting = pytrees.flatten((args, kwargs))
         rearranged = nesting != self.nesting or any(map(is_not, after, typed))
         if rearranged or any(map(_was_written, given, self.leaves, before)):
             raise refusal(
@@ -54,7 +59,7 @@ class Block:
                 "which custom_gradient and recompute_grad do not pass on.",
                 "Write into a copy, and return that.",
             )
-        leaves, nesting = nests.flatten(result)
+        leaves, nesting = pytrees.flatten(result)
         if not any(map(is_subclass, leaves)):
             return result
         self.returned = [x if is_subclass(x) else None for x in leaves]
@@ -69,7 +74,7 @@ class Block:
         ends = [node_of(x) for x in map(as_operand, outputs) if isinstance(x, Tensor)]
         found: dict[Node, Variable | None] = {}
         for tape, operations in self.operations():
-            needed = dict.fromkeys(node for node in ends if node and tape in node.tapes)
+            needed = dict.fromkeys(node for node in ends if node and tape in node.recorders)
             for op in reversed(operations):
                 if [needed.pop(node) for node in op.outputs if node in needed]:
                     used = (x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices)
@@ -83,14 +88,14 @@ class Block:
     def link(self, name: str, outside: Sequence[Node], results: Any, pullback: Any) -> list[Array]:
         nodes = [node_of(x) if isinstance(x, Tensor) else None for x in self.leaves]
         nodes += outside
-        tapes = tuple(dict.fromkeys(tape for node in nodes if node for tape in node.tapes))
+        tapes = tuple(dict.fromkeys(tape for node in nodes if node for tape in node.recorders))
         values = [None] * len(nodes)
         linked = link_nodes(name, nodes, values, tapes, results, {"pullback": pullback})
         return list(map(with_class_of, linked, self.returned)) if self.returned else linked
 
 
 def _was_written(given: Any, original: Any, node: Node | None) -> bool:
-    now = see(given)
+    now = lift(given)
     if isinstance(now, Tensor):
         if node_of(now) is not node:
             return True
@@ -98,7 +103,9 @@ def _was_written(given: Any, original: Any, node: Node | None) -> bool:
             return False
     elif type(now) is not np.ndarray or now.dtype.hasobject:
         return False
-    return not same_bytes(np.asarray(numbers_of(now)), np.asarray(numbers_of(original)))
+    return not same_bytes(
+        np.asarray(concretise_unguarded(now)), np.asarray(concretise_unguarded(original))
+    )
 
 
 def _argument(snapshot: Any, layout: Any) -> Any:
@@ -109,4 +116,4 @@ def _argument(snapshot: Any, layout: Any) -> Any:
 def _snapshot(value: Any) -> Any:
     if isinstance(value, Tensor):
         return duplicate(value)
-    return value.copy("K") if type(value) is np.ndarray else value
+    return snapshot(value)

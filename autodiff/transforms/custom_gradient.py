@@ -8,11 +8,8 @@ from typing import Any, ParamSpec
 from autodiff.follow import follow
 from autodiff.follow.scope import scoped
 from autodiff.overloads.arguments import scan
-from autodiff.tape import nests
+from autodiff.tape import Tensor, as_operand, duplicate, is_watched, link, pytrees
 from autodiff.tape.context import context
-from autodiff.tape.forward import as_operand
-from autodiff.tape.linking import duplicate, link
-from autodiff.tape.tensor import Tensor, is_watched
 from autodiff.transforms.blocks import Block
 from autodiff.transforms.evaluation import plain
 from autodiff.wrapper import transformed
@@ -42,19 +39,19 @@ def custom_gradient(f: Callable[P, tuple[Any, Callable[..., Any]]]) -> Callable[
 def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
     if not context.recorders and not scan((args, kwargs)):
         return _value_and_function(f(*args, **kwargs))[0]
-    if any(map(is_watched, nests.flatten(kwargs)[0])):
+    if any(map(is_watched, pytrees.flatten(kwargs)[0])):
         raise refusal(
             "A watched value was passed by keyword, and grad_fn gives it no gradient.",
             "Pass it by position.",
         )
     block = Block(args, kwargs)
     escapes: list[Tensor] = []
-    outer, context.escapes = context.escapes, escapes
+    outer, context.leaked = context.leaked, escapes
     try:
         value, grad_fn = _value_and_function(block.call(f))
     finally:
-        context.escapes = outer
-    results, nesting = nests.flatten(value)
+        context.leaked = outer
+    results, nesting = pytrees.flatten(value)
     outside = block.closed_over([*results, *escapes])
     variables = list(dict.fromkeys(outside.values()))
     if any(variable is None for variable in variables):
@@ -68,18 +65,18 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
             "Write grad_fn(*grads, variables), returning (argument_grads, variable_grads).",
             also=TypeError,
         )
-    arguments = nests.flatten(tuple(args))[1]
+    arguments = pytrees.flatten(tuple(args))[1]
 
     def pullback(f: Any, grad_fn: Any, *cotangents: Array) -> list[Array]:
         extra = {"variables": variables} if variables else {}
         seen = len(escapes)
-        outer, context.escapes = context.escapes, escapes
+        outer, context.leaked = context.leaked, escapes
         try:
             grads = follow(grad_fn)(*cotangents, **extra)
         finally:
-            context.escapes = outer
+            context.leaked = outer
         grads, by_variable = grads if variables else (grads, [])
-        grads = [*_by_argument(grads, arguments), *[None] * len(nests.flatten(kwargs)[0])]
+        grads = [*_by_argument(grads, arguments), *[None] * len(pytrees.flatten(kwargs)[0])]
         if len(by_variable) != len(variables):
             raise _wrong_count(len(variables), "variable")
         by_id = dict(zip(map(id, variables), by_variable))
@@ -125,7 +122,7 @@ def _by_argument(grads: Any, arguments: Any) -> list[Array]:
         for leaf in (
             [None] * child.num_leaves
             if grad is None
-            else nests.leaves_like(child, grad, "A gradient")
+            else pytrees.leaves_like(child, grad, "A gradient")
         )
     ]
 

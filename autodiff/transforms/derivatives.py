@@ -9,20 +9,16 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 import numpy as np
 
 from autodiff.follow.scope import outlive, scoped
-from autodiff.tape import nests
+from autodiff.tape import dtype_of, duplicate, pytrees
 from autodiff.tape.context import restoring
-from autodiff.tape.jacobians import transposed
-from autodiff.tape.linearity import can_transpose
-from autodiff.tape.linking import duplicate
-from autodiff.tape.seeds import check_differentiable, seed_for
-from autodiff.tape.tensor import dtype_of
+from autodiff.tape.extend import can_transpose, check_differentiable, seed_for, transposed
 from autodiff.transforms.differentiable import call_in_block
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
 from autodiff.transforms.probing.settling import evaluate
 from autodiff.wrapper import transformed
 from gradients import default_registry
 from gradients.errors import Line, calling_site, refusal
-from gradients.operation import Array, Unused
+from gradients.operation import Array, ShapeDtype
 from gradients.rules.arithmetic import cast
 
 P = ParamSpec("P")
@@ -55,7 +51,7 @@ def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Ca
 
     Args:
         argnums: Which positional argument to differentiate by; with several, the result is a
-            tuple. An argument is a float, an array, or a nest of them in tuples, lists and dicts.
+            tuple. An argument is a float, an array, or a pytree of them in tuples, lists and dicts.
         has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
 
     Examples:
@@ -104,8 +100,8 @@ def _value_and_grad(
         value = float(value)  # `return 0` on one branch
     check_differentiable(value, "target")
     seed = seed_for(value, None)
-    with run.tape._answering():
-        grads = run.tape._pullback([value], run.sources, [seed], release=True)
+    with run.tape.answering():
+        grads = run.tape.pullback([value], run.sources, [seed], release=True)
     if grads and all(grad is None for grad in grads):
         line = Line.at(calling_site())
         message = "The result does not depend on the arguments, so the gradient is zero."
@@ -144,25 +140,25 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 def _vjp(f: Any, primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
     targets, nesting, value = _results(run)
-    outlive(run.tape._recording)
+    outlive(run.tape.recorder)
 
     @restoring
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        weights = nests.leaves_like(nesting, cotangent, "The cotangent")
+        weights = pytrees.leaves_like(nesting, cotangent, "The cotangent")
         seeds = [
             None if weight is None else seed_for(target, weight, "A cotangent")
             for target, weight in zip(targets, weights)
         ]
-        with run.tape._answering():
-            return run.gradients(run.tape._pullback(targets, run.sources, seeds))
+        with run.tape.answering():
+            return run.gradients(run.tape.pullback(targets, run.sources, seeds))
 
     return value, pullback
 
 
 def _results(run: Evaluation) -> tuple[list[Array], Any, Any]:
     """The targets, their nesting, and a copy of them that the caller may edit."""
-    run.tape._recording.stand_in = None  # the caller holds nothing that could miss the tape
-    targets, nesting = nests.flatten(run.output)
+    run.tape.recorder.placeholder = None  # the caller holds nothing that could miss the tape
+    targets, nesting = pytrees.flatten(run.output)
     return (
         targets,
         nesting,
@@ -190,11 +186,11 @@ def _jvp(f: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
     targets, nesting, value = _results(run)
     directions = _directions(run, tuple(tangents), "A tangent")
-    pullback = partial(run.tape._pullback, targets, run.sources)
-    shapes = [Unused(np.shape(target), dtype_of(target)) for target in targets]
-    with run.tape._answering():
-        sources = [Unused(source.shape, source.dtype) for source in run.sources]
-        if not can_transpose(run.tape._recording, pullback, shapes, sources):
+    pullback = partial(run.tape.pullback, targets, run.sources)
+    shapes = [ShapeDtype(np.shape(target), dtype_of(target)) for target in targets]
+    with run.tape.answering():
+        sources = [ShapeDtype(source.shape, source.dtype) for source in run.sources]
+        if not can_transpose(run.tape.recorder, pullback, shapes, sources):
             raise refusal(
                 "A custom gradient is not linear in its cotangent, so it has no forward "
                 "derivative. It may clip the cotangent, or pass it through stop_gradient.",
@@ -207,8 +203,8 @@ def _jvp(f: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
         recording.close()
 
 
-def _directions(run: Evaluation, nest: Any, name: str) -> list[Array]:
-    leaves = nests.leaves_like(run.nesting, nest, name)
+def _directions(run: Evaluation, pytree: Any, name: str) -> list[Array]:
+    leaves = pytrees.leaves_like(run.nesting, pytree, name)
     return [None if v is None else seed_for(x, v, name) for x, v in zip(run.sources, leaves)]
 
 
@@ -216,7 +212,7 @@ def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -
     """The Jacobian of `f`: the axes of its result, then those of the argument.
 
     `f` is recorded once, and then walked once for each row or each column, whichever are fewer.
-    A nested result holds, at each leaf, a nest like the argument. It fits scipy.optimize's `jac`.
+    A nested result holds, at each leaf, a pytree like the argument. It fits scipy.optimize's `jac`.
 
     Examples:
         >>> ad.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
@@ -228,12 +224,12 @@ def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -
 
 def _jacobian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
     run = evaluate(f, argnums, args, kwargs, has_aux, persistent=True)
-    run.tape._recording.stand_in = None
-    targets, nesting = nests.flatten(run.output)
+    run.tape.recorder.placeholder = None
+    targets, nesting = pytrees.flatten(run.output)
     for target in targets:
         check_differentiable(target, "target")
-    with run.tape._answering():
-        rows = run.tape._jacobian(targets, run.sources)
+    with run.tape.answering():
+        rows = run.tape.jacobian_blocks(targets, run.sources)
     result = nesting.unflatten(
         run.nesting.unflatten(map(partial(_block, target), run.sources, row))
         for target, row in zip(targets, rows)
@@ -286,6 +282,6 @@ def _hvp(f: Any, args: Any, kwargs: Any) -> Any:
     x, v, *rest = args
     run = evaluate(transformed(_grad, f, 0, False), 0, (x, *rest), kwargs)
     seeds = _directions(run, v, "The vector")
-    with run.tape._answering():
-        targets = nests.flatten(run.output)[0]
-        return run.gradients(run.tape._pullback(targets, run.sources, seeds, release=True))
+    with run.tape.answering():
+        targets = pytrees.flatten(run.output)[0]
+        return run.gradients(run.tape.pullback(targets, run.sources, seeds, release=True))

@@ -7,22 +7,18 @@ import numpy as np
 
 from autodiff.follow import follow
 from autodiff.follow.holders import doubt_foreign_memory, refuse_later_reads
-from autodiff.tape import nests
+from autodiff.tape import Tensor, Variable, as_operand, is_watched, pytrees, wrap
 from autodiff.tape.context import context
-from autodiff.tape.doubts import Section
-from autodiff.tape.forward import as_operand
-from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor, is_watched, node_of, wrap
-from autodiff.tape.variable import Variable
+from autodiff.tape.extend import Recording, Section, node_of
 from autodiff.tape.walker import ATOMS
 from autodiff.transforms.probing.settling import evaluate
 
 
 def call_in_block(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    tape = next((r for r in reversed(context.recorders) if r.recording and r.checks_ties), None)
+    tape = next((r for r in reversed(context.recorders) if r.active and r.checks_ties), None)
     if context.follower is not None or not isinstance(tape, Recording):
         return follow(function)(*args, **kwargs)
-    given = [x for x in nests.flatten((args, kwargs))[0] if type(x) is Tensor and is_watched(x)]
+    given = [x for x in pytrees.flatten((args, kwargs))[0] if type(x) is Tensor and is_watched(x)]
     nodes: list[Any] = list(map(node_of, given))
     with Section(tape) as section:
         result = follow(function)(*args, **kwargs)
@@ -30,7 +26,7 @@ def call_in_block(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if doubts := section.doubts(dict(zip(nodes, given))):
         reads = {n: x for x, read in tape.watched.values() if isinstance(x, Variable) for n in read}
         variables = list(dict.fromkeys(reads[n] for n in section.inputs() if n in reads))
-        leaves = nests.flatten(result)[0]
+        leaves = pytrees.flatten(result)[0]
         if (
             section.inputs() <= {*nodes, *reads}
             and nodes == list(map(node_of, given))
@@ -50,18 +46,18 @@ def _settled(
     function: Callable[..., Any], call: Any, given: list[Tensor], variables: Sequence[Variable]
 ) -> Any:
     """The result of the call, made as a function of the watched arguments and the Variables."""
-    leaves, nesting = nests.flatten(call)
+    leaves, nesting = pytrees.flatten(call)
 
     def of_sources(arguments: list[Any], values: list[Any]) -> tuple[Any, Any]:
         moved = dict(zip(map(id, given), arguments))
         args, kwargs = nesting.unflatten(moved.get(id(leaf), leaf) for leaf in leaves)
         try:
             for variable, value in zip(variables, values):
-                variable._instead = value if type(value) is Tensor else wrap(value)
-            results, structure = nests.flatten(follow(function)(*args, **kwargs))
+                variable.substitute = value if type(value) is Tensor else wrap(value)
+            results, structure = pytrees.flatten(follow(function)(*args, **kwargs))
         finally:
             for variable in variables:
-                variable._instead = None
+                variable.substitute = None
         numbers = {i: x for i, x in enumerate(results) if _is_inexact(x)}
         return numbers, (results, structure)
 

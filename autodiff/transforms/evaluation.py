@@ -11,19 +11,35 @@ from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.dispatch import is_followed
 from autodiff.overloads.standins.base import is_stand_in, is_subclass
 from autodiff.overloads.standins.subclasses import with_class_of
-from autodiff.tape import nests, walker
+from autodiff.tape import (
+    GradientTape,
+    Tensor,
+    Variable,
+    as_operand,
+    assign,
+    concretise_shape,
+    concretise_unguarded,
+    dtype_of,
+    duplicate,
+    is_tracked,
+    kind_of,
+    laid_out_like,
+    pytrees,
+    raw_value,
+    same_bytes,
+    walker,
+)
 from autodiff.tape.context import context, placing
-from autodiff.tape.doubts import doubts_of
-from autodiff.tape.forward import as_operand
-from autodiff.tape.gradient_tape import GradientTape
-from autodiff.tape.indexing import assign
-from autodiff.tape.layouts import laid_out_like
-from autodiff.tape.linking import duplicate
-from autodiff.tape.node import Node
-from autodiff.tape.recording import Doubt, same_bytes
-from autodiff.tape.seeds import check_differentiable
-from autodiff.tape.tensor import Tensor, data_of, dtype_of, is_tracked, kind_of, node_of, numbers_of
-from autodiff.tape.variable import Variable
+from autodiff.tape.extend import (
+    Doubt,
+    Node,
+    check_differentiable,
+    doubts_of,
+    node_of,
+    raw_node,
+    raw_storage,
+    version_of,
+)
 from gradients.errors import refusal
 from gradients.operation import Array
 from gradients.rules.arithmetic import astype, cast
@@ -36,7 +52,7 @@ class Evaluation:
     """Runs `function`, watching the arguments at `argnums`.
 
     Attributes:
-        sources, nesting: The watched leaves, and how to nest their gradients.
+        sources, nesting: The watched leaves, and how to arrange their gradients.
         roots: The node of each source before any write.
         output, aux: What the function returned.
     """
@@ -55,15 +71,17 @@ class Evaluation:
         self._positions = _positions(argnums, len(args))
         chosen = [args[position] for position in self._positions]
         self._single = isinstance(argnums, (int, np.integer))
-        self._given, self.nesting = nests.flatten(chosen[0] if self._single else tuple(chosen))
+        self._given, self.nesting = pytrees.flatten(chosen[0] if self._single else tuple(chosen))
         self._from_host = Tensor not in map(type, self._given)
         # Copies with nodes of their own, so that nested derivatives stay apart.
         self.sources = list(map(duplicate, map(_checked, self._given)))
         self.tape = GradientTape(persistent, watch_accessed_variables=False)
         with self.tape:
-            self.roots: list[Any] = [self.tape._watch(source)._node for source in self.sources]
+            self.roots: list[Any] = [
+                raw_node(self.tape.add_source(source)) for source in self.sources
+            ]
             arrays = list(map(_in_place_of, self.sources, self._given))
-            versions = [x._storage.node if x._storage else x._node for x in arrays]
+            versions = [version_of(x) for x in arrays]
             args = self._with_leaves(map(with_class_of, arrays, self._given))
             self.output = follow(function)(*args, **kwargs)
             if self.output is None:
@@ -72,13 +90,13 @@ class Evaluation:
                     "Add the missing `return`.",
                     also=TypeError,
                 )
-            if context.adopted:
+            if context.owned:
                 doubt_foreign_memory()
             self.aux = None
             if has_aux:
                 self.output, self.aux = _pair(self.output)
             self._typed_output = self.output
-            self.output = nests.map_leaves(_settled, self.output)
+            self.output = pytrees.map_leaves(_settled, self.output)
             self._edited = {
                 i: _settled(x) for i, x in enumerate(arrays) if _was_written(x, versions[i])
             }
@@ -88,18 +106,18 @@ class Evaluation:
 
     def _with_leaves(self, leaves: Iterable[Any]) -> list[Any]:
         """The arguments, with `leaves` in the place of the sources."""
-        args, nest = list(self.args), self.nesting.unflatten(leaves)
-        for position, value in zip(self._positions, [nest] if self._single else nest):
+        args, pytree = list(self.args), self.nesting.unflatten(leaves)
+        for position, value in zip(self._positions, [pytree] if self._single else pytree):
             args[position] = value
         return args
 
     @property
     def point(self) -> list[np.ndarray]:
         """The numbers of the sources as they were given."""
-        return [np.asarray(numbers_of(as_operand(leaf))) for leaf in self._given]
+        return [np.asarray(concretise_unguarded(as_operand(leaf))) for leaf in self._given]
 
     def doubts(self) -> list[Doubt]:
-        recording = self.tape._recording
+        recording = self.tape.recorder
         if recording.refusal is not None:
             raise recording.refusal
         return doubts_of(recording, lambda: dict(zip(self.roots, self.point)))
@@ -108,7 +126,7 @@ class Evaluation:
         """The arguments with each source moved; with `plain`, unknown to outer tapes."""
         leaves = self._given
         return self._with_leaves(
-            map(shifted, map(numbers_of, leaves) if plain else leaves, offsets)
+            map(shifted, map(concretise_unguarded, leaves) if plain else leaves, offsets)
         )
 
     def again(self, offsets: Sequence[Array] | None = None) -> "Evaluation":
@@ -120,20 +138,20 @@ class Evaluation:
         """This tape's slopes, with the values and edits of a call that is a rounding error away."""
 
         def corrected(mine: Array, theirs: Array) -> Array:
-            gap = np.subtract(numbers_of(theirs), numbers_of(mine))
+            gap = np.subtract(concretise_unguarded(theirs), concretise_unguarded(mine))
             return mine + np.where(np.isfinite(gap), gap, 0)[()] if np.any(gap) else mine
 
-        mine, nesting = nests.flatten(self.output)
+        mine, nesting = pytrees.flatten(self.output)
         with self.tape:
-            self.output = nesting.unflatten(map(corrected, mine, nests.flatten(other.output)[0]))
+            self.output = nesting.unflatten(map(corrected, mine, pytrees.flatten(other.output)[0]))
         self.aux, self._given, self._edited = other.aux, other._given, other._edited
         return self
 
     def pullback(self, weights: Sequence[Array]) -> list[Array | None]:
         """The gradient of the weighted results. The tape stays as it is."""
-        targets = nests.flatten(self.output)[0]
+        targets = pytrees.flatten(self.output)[0]
         seeds = [cast(w[()], dtype_of(x)) for x, w in zip(targets, weights)]
-        return self.tape._pullback(targets, self.sources, seeds)
+        return self.tape.pullback(targets, self.sources, seeds)
 
     def hand_back(self) -> None:
         """An argument that the function edited is edited for the caller too."""
@@ -142,8 +160,10 @@ class Evaluation:
         given = self._given
         others = [arg for i, arg in enumerate(self.args) if i not in self._positions], self.kwargs
         for i in self._edited:
-            mine = data_of(as_operand(given[i]))
-            for other in map(data_of, [*given[:i], *given[i + 1 :], *nests.flatten(others)[0]]):
+            mine = concretise_shape(as_operand(given[i]))
+            for other in map(
+                concretise_shape, [*given[:i], *given[i + 1 :], *pytrees.flatten(others)[0]]
+            ):
                 if type(other) is np.ndarray and np.shares_memory(mine, other):
                     raise refusal(
                         "The function writes to an argument that overlaps another argument.",
@@ -163,8 +183,8 @@ class Evaluation:
         """`value`, a copy of `output`, with the foreign array types that were returned."""
         if type(self._typed_output) is Tensor:
             return value
-        leaves, nesting = nests.flatten(value)
-        return nesting.unflatten(map(_typed, leaves, nests.flatten(self._typed_output)[0]))
+        leaves, nesting = pytrees.flatten(value)
+        return nesting.unflatten(map(_typed, leaves, pytrees.flatten(self._typed_output)[0]))
 
     def returned(self, result: Any) -> Any:
         """`result`, copied out of a device if the arguments came from the host."""
@@ -211,11 +231,15 @@ def _unlifted(leaf: Any) -> Any:
 
 
 def _plain(tensor: Tensor) -> Array:
-    if type(tensor._plain) in (float, complex):
+    if type(raw_value(tensor)) in (float, complex):
         tensor = (
             astype(tensor, dtype=tensor.dtype) if is_tracked(tensor) else np.asarray(tensor)[()]
         )
-    return tensor if is_tracked(tensor) or issubclass(type(tensor), Variable) else data_of(tensor)
+    return (
+        tensor
+        if is_tracked(tensor) or issubclass(type(tensor), Variable)
+        else concretise_shape(tensor)
+    )
 
 
 def _positions(argnums: Any, count: int) -> list[int]:
@@ -260,13 +284,15 @@ def _in_place_of(source: Tensor, leaf: Any) -> Tensor:
         if isinstance(leaf, Variable) or not isinstance(leaf, np.ndarray):
             return source
         leaf = as_operand(leaf)
-    return laid_out_like(source, leaf._plain if type(leaf) is Tensor else leaf)
+    return laid_out_like(source, raw_value(leaf) if type(leaf) is Tensor else leaf)
 
 
 def _check_unchanged(argument: Any, source: Tensor) -> None:
     if type(argument) is not np.ndarray:
         return
-    if not same_bytes(argument, numbers_of(source).reshape(argument.shape)):  # it may be reshaped
+    if not same_bytes(
+        argument, concretise_unguarded(source).reshape(argument.shape)
+    ):  # it may be reshaped
         raise refusal(
             "While it ran, the function changed one of its arguments under another name.",
             "Pass a copy of that argument.",
@@ -310,4 +336,4 @@ def _typed(value: Array, returned: Any) -> Any:
 
 
 def _was_written(source: Tensor, first: Node | None) -> bool:
-    return source._storage is not None and source._storage.node is not first
+    return raw_storage(source) is not None and raw_storage(source).node is not first

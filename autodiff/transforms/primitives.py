@@ -10,14 +10,11 @@ import numpy as np
 
 from autodiff.follow import follow
 from autodiff.follow.authors import Author, author
-from autodiff.follow.reach import arrays_within, guard_adopted
+from autodiff.follow.reach import arrays_within, guard_owned
 from autodiff.follow.source import original_of
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
-from autodiff.tape import nests, walker
+from autodiff.tape import apply, concretise_or_refuse, detached, is_watched, pytrees, walker
 from autodiff.tape.context import context, remembered
-from autodiff.tape.forward import apply
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import escape, is_watched
 from gradients import default_registry
 from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array
@@ -28,7 +25,7 @@ _without_rule: dict[str, str] = {}  # by name: the definition of a primitive who
 
 
 def stop_gradient(x: Any) -> Any:
-    """The value of `x`, or of a nest, as a constant to every tape.
+    """The value of `x`, or of a pytree, as a constant to every tape.
 
     Examples:
         >>> ad.grad(lambda x: x * ad.stop_gradient(x))(3.0)
@@ -76,7 +73,7 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         operation = Primitive(name, isolated, builtin=False)
         definition = _definition(function)
         # A rule that waits for its primitive is this one's, unless an earlier one waits for a rule.
-        rule = default_registry._rules.get(name)
+        rule = default_registry.rules.get(name)
         if rule is not None and not rule.serves:
             rule.serves.append(_without_rule.get(name, definition))
         _without_rule.pop(name, None)
@@ -94,16 +91,18 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 def _call(operation: Primitive, function: Any, definition: str, inputs: Any, attrs: Any) -> Any:
     """Not a closure, which would take the engine's state along when it is sent to a worker."""
-    attrs = replace_tensors(attrs, lambda x: escape(x, f"passed to {operation.name} by keyword"))
+    attrs = replace_tensors(
+        attrs, lambda x: concretise_or_refuse(x, f"passed to {operation.name} by keyword")
+    )
     objects = [function, attrs]
     holds = scan(inputs, objects)
-    guard_adopted(function, "is a primitive, which is not followed", objects)
+    guard_owned(function, "is a primitive, which is not followed", objects)
     if not holds:
         # Under jit, what it reads from outside has to be guarded.
         return (function if context.tracer is None else follow(function))(*inputs, **attrs)
     if holds is Holds.WATCHED:
         _check_rules(operation.name, definition)
-    kept = nests.map_leaves(lambda x: x.copy() if type(x) is np.ndarray else x, attrs)
+    kept = pytrees.map_leaves(lambda x: x.copy() if type(x) is np.ndarray else x, attrs)
     return apply(operation, inputs, kept)  # the rule reads them later
 
 

@@ -11,20 +11,23 @@ import numpy as np
 from autodiff.follow.reach import arrays_within
 from autodiff.follow.scope import scoped
 from autodiff.overloads.arguments import scan
-from autodiff.tape import nests
-from autodiff.tape.backward import backward
+from autodiff.tape import Tensor, as_operand, concretise_unguarded, detached, pytrees
 from autodiff.tape.context import context, enter, leave, will_call_back
-from autodiff.tape.doubts import Section
-from autodiff.tape.forward import as_operand
-from autodiff.tape.linking import detached
-from autodiff.tape.node import Node, merge
-from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor, node_of, numbers_of
+from autodiff.tape.extend import (
+    Node,
+    Recording,
+    Section,
+    backward,
+    mark_stale,
+    merge,
+    node_of,
+    raw_node,
+)
 from autodiff.transforms.blocks import Block
 from autodiff.transforms.evaluation import plain
 from autodiff.wrapper import transformed
 from gradients.errors import refusal
-from gradients.operation import Array, ForwardOperation, Unused
+from gradients.operation import Array, ForwardOperation, ShapeDtype
 
 P = ParamSpec("P")
 
@@ -49,7 +52,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     block = Block(args, kwargs)
     with ExitStack() as stack:
         sections = [stack.enter_context(Section(tape)) for tape in block.tapes]
-        results, nesting = nests.flatten(block.call(f))
+        results, nesting = pytrees.flatten(block.call(f))
     known: dict[Any, Array] = {node_of(x): x for x in block.leaves if isinstance(x, Tensor)}
     for tape, section in zip(block.tapes, sections):
         tape.doubts += section.doubts(known)  # now, since its operations are about to go
@@ -60,7 +63,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     arguments = [node_of(x) if isinstance(x, Tensor) else None for x in block.leaves]
     sources = [node for node in (*arguments, *outside) if node]
     # Only a tape that watches every source has seen all that the second run will record.
-    whole = [ops for tape, ops in block.operations() if all(tape in n.tapes for n in sources)]
+    whole = [ops for tape, ops in block.operations() if all(tape in n.recorders for n in sources)]
     traits = _traits(whole[0]) if whole else None
     views = _views_refreshed(f, block, outside)
     registry = block.tapes[-1].registry if block.tapes else None
@@ -69,15 +72,15 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         assert registry is not None
         again = Recording(registry, watch_accessed_variables=False)
         for node in sources:
-            node.tapes = merge(node.tapes, (again,))
+            node.recorders = merge(node.recorders, (again,))
         again.watched = {id(v): (v, []) for v in variables}
-        again.recording = True
+        again.active = True
         _make_stale(views)
         enter(again)
         try:
-            redone = [as_operand(x) for x in nests.flatten(block.call(f))[0]]
+            redone = [as_operand(x) for x in pytrees.flatten(block.call(f))[0]]
             ends = [node_of(x) if isinstance(x, Tensor) else None for x in redone]
-            again.recording = False
+            again.active = False
             used = {id(x) for op in again.operations for x in op.inputs} | set(map(id, ends))
             lost = any(v is None and id(node) not in used for node, v in outside.items())
             strayed = traits is not None and any(
@@ -92,7 +95,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
                 )
             groups: list[Any] = [[node] for node in arguments]
             groups += [[n] if v is None else again.watched[id(v)][1] for n, v in outside.items()]
-            reached = [i for i, end in enumerate(ends) if end and again in end.tapes]
+            reached = [i for i, end in enumerate(ends) if end and again in end.recorders]
             seeds: list[Any] = [(ends[i], cotangents[i]) for i in reached]
             wanted = [n for group in groups for n in group if n]
             found = backward(again, seeds, wanted, True, [not live or live[i] for i in reached])
@@ -101,7 +104,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
             again.close()
             _make_stale(views)
             for node in sources:
-                node.tapes = tuple(tape for tape in node.tapes if tape is not again)
+                node.recorders = tuple(tape for tape in node.recorders if tape is not again)
         parts = [[found.pop(node) for node in group if node in found] for group in groups]
         return [plain(sum(part[1:], part[0])) if part else None for part in parts]
 
@@ -110,7 +113,9 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         del tape.operations[start:]
         for node in (node for op in operations for node in op.outputs):
             # If one of these values got out of f by another way, using it is refused.
-            node.tapes = tuple(tape.missed if other is tape else other for other in node.tapes)
+            node.recorders = tuple(
+                tape.missed if other is tape else other for other in node.recorders
+            )
     _make_stale(views)
 
     def rule(*cotangents: Array, live: Any = None) -> Any:
@@ -126,13 +131,13 @@ def _views_refreshed(f: Any, block: Block, outside: Collection[Node]) -> list[Te
         op.outputs[0] for op in operations if op.op_name == "as_strided" and op.inputs[0] in outside
     }
     found = arrays_within([f, block.leaves]) if reads else ()
-    return [x for x in found if type(x) is Tensor and x._node in reads]
+    return [x for x in found if type(x) is Tensor and raw_node(x) in reads]
 
 
 def _make_stale(views: list[Tensor]) -> None:
     """Each run has to record those reads for itself, and so has any use outside."""
     for view in views:
-        view._seen = object()
+        mark_stale(view)
 
 
 def _leading_to(ends: Any, operations: Sequence[ForwardOperation]) -> list[ForwardOperation]:
@@ -162,10 +167,10 @@ def _traits(operations: Sequence[ForwardOperation]) -> set[tuple[Any, Any]]:
                 if id(value) not in checksums:
                     checksums[id(value)] = _checksum(value)
                 traits.add((place, checksums[id(value)]))
-            elif type(value) is not Unused:
+            elif type(value) is not ShapeDtype:
                 traits.add((place, repr(value)))
     return traits
 
 
 def _checksum(value: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(numbers_of(value)).data)
+    return zlib.crc32(np.ascontiguousarray(concretise_unguarded(value)).data)

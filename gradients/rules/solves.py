@@ -56,7 +56,7 @@ def slogdet_grad(op: ForwardOperation, by_sign: Array, by_log: Array) -> tuple[A
         raise refusal(
             "This matrix is singular, so the logarithm of its determinant has no derivative.",
             "Add a small multiple of the identity to it, or use np.linalg.det.",
-            sites=op._site and [op._site],
+            sites=op.site and [op.site],
         ) from None
     return (by_log[..., None, None] * adjoint(inverse),)
 
@@ -159,4 +159,4 @@ constant("binary_scale")
 
 def refuse(op: ForwardOperation, reason: str, way_out: str) -> NoReturn:
     """Refuse, from within a rule, naming the line that ran the operation."""
-    raise refusal(reason, way_out, sites=[op._site] if op._site else None)
+    raise refusal(reason, way_out, sites=[op.site] if op.site else None)

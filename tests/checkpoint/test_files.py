@@ -114,7 +114,7 @@ def test_a_file_cut_anywhere_is_refused_and_changes_nothing(path):
             for dtype in (",c16", "<f16", "<c8", "<a16")
         ],
         (file_of({}, bytes(4)), "4 bytes after its last tensor"),
-        (file_of({"__metadata__": {"autodiff.tree": "[1]"}}), "nest does not fit"),
+        (file_of({"__metadata__": {"autodiff.tree": "[1]"}}), "pytree does not fit"),
         (file_of({"__metadata__": {"autodiff.version": "2"}, "w": 3}), "version 2, which is newer"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

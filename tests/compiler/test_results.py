@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
+from autodiff.tape import raw_value
 from tests.compiler.tools import assert_same, compiled
 
 LAYOUTS = {
@@ -87,5 +88,5 @@ def test_gradients_and_variables_are_arrays_of_their_own():
     f = compiled(ad.grad(lambda a, b: np.sum((a + b) * weights), (0, 1)))
     read = compiled(lambda: variable[:])
     a, b = np.ones(3), np.ones(3)
-    arrays = [a, b, weights, variable._plain, *f(a, b), *f(a, b), read(), read()]
+    arrays = [a, b, weights, raw_value(variable), *f(a, b), *f(a, b), read(), read()]
     assert not any(shared for _, shared in relations(arrays)[0])

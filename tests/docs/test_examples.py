@@ -24,11 +24,11 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 @pytest.fixture(autouse=True)
 def clean_slate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rules = dict(gradients.default_registry._rules)
+    rules = dict(gradients.default_registry.rules)
     yield
-    for name, rule in list(gradients.default_registry._rules.items()):
+    for name, rule in list(gradients.default_registry.rules.items()):
         if name not in rules and getattr(rule.function, "__module__", None) in ("__main__", None):
-            del gradients.default_registry._rules[name]
+            del gradients.default_registry.rules[name]
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def interrupted(call, moment):
 
 
 def process_state():
-    lists = shared.open_recorders, shared.monitoring, shared.selecting, shared.adopting
+    lists = shared.open_recorders, shared.monitoring, shared.selecting, shared.lifting
     return {
         "thread": {name: repr(value) for name, value in vars(context).items()},
         "shared": list(map(len, (*lists, SWAPPED, varying))),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autodiff.tape import indexing
+from autodiff.tape.mutation import indexing
 from tests.fuzz.oracle import check, failure
 from tests.fuzz.programs import Program, write_program
 

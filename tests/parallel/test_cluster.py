@@ -187,7 +187,7 @@ def test_the_users_rules_travel_and_do_not_stay(client, monkeypatch):
             return step(1.0)[1]
 
     with monkeypatch.context() as patch:
-        patch.setattr(default_registry, "_rules", dict(default_registry._rules))
+        patch.setattr(default_registry, "rules", dict(default_registry.rules))
         default_registry.register("shipped_cube", lambda op, grad: (3 * grad * op.inputs[0] ** 2,))
         default_registry.register("sin", lambda op, grad: (10 * grad,), override=True)
         assert slope_at_one(lambda w, x: cube(w) + np.sin(w)) == 13

@@ -125,7 +125,7 @@ def test_single_precision(name, transform):
 
 
 def test_every_elementwise_rule_has_a_reference():
-    rules = gradients.default_registry._rules
+    rules = gradients.default_registry.rules
     names = {name for name, rule in rules.items() if rule.elementwise or rule.formulas}
     names = {n for n in names if rules[n].function.__module__.startswith("gradients.")}
     names |= {"airy", "ellipj", "fresnel", "pbdv", "shichi", "sici", *UFUNC_FORMULAS}

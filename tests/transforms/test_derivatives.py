@@ -91,7 +91,7 @@ def test_a_tall_jacobian_takes_one_pass_for_each_column():
     try:
         found = ad.jacobian(lambda p: counted(p[0] * np.exp(p[1] * t)))(np.array([2.0, -1.0]))
     finally:
-        del gradients.default_registry._rules["counted"]
+        del gradients.default_registry.rules["counted"]
     assert_allclose(found, np.column_stack([np.exp(-t), 2 * t * np.exp(-t)]))
     assert len(passes) == 3  # one to record the pullback, and one for each column
 

@@ -10,7 +10,7 @@ from gradients import default_registry
 @pytest.fixture
 def name(request):
     yield request.node.name
-    default_registry._rules.pop(request.node.name, None)
+    default_registry.rules.pop(request.node.name, None)
 
 
 def define(name, n):

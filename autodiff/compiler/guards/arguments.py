@@ -7,10 +7,7 @@ import numpy as np
 from autodiff.compiler.guards.captured_state import CapturedState, Input, is_number, is_numeric
 from autodiff.compiler.guards.check import Path
 from autodiff.compiler.guards.strided import Padding, View
-from autodiff.tape import walker
-from autodiff.tape.adoption import owner_of
-from autodiff.tape.tensor import Tensor, wrap
-from autodiff.tape.variable import Variable
+from autodiff.tape import Tensor, Variable, owner_of, raw_value, walker, wrap
 from gradients.errors import refusal
 from gradients.regions import is_compact
 
@@ -66,11 +63,11 @@ class Arguments:
         if item.padding is None:
             return item.data, None if data is item.data else View.between(item.data, data)
         given, tensor = next(entry[:2] for entry in self.arrays if entry[2] == item.place[0])
-        return given, None if data is tensor._plain else item.padding.view(item.data, data)
+        return given, None if data is raw_value(tensor) else item.padding.view(item.data, data)
 
     def plain(self, tensor: Tensor) -> Any:
         """What the caller gets for a Tensor in the result."""
-        data = tensor._plain
+        data = raw_value(tensor)
         if isinstance(tensor, Variable) or type(data) is not np.ndarray:
             return tensor if isinstance(tensor, Variable) else data
         owner = owner_of(data)
@@ -86,8 +83,8 @@ class Arguments:
         """What the function did to its copies of the arguments, it did for the caller."""
         tracer = self.state.tracer
         for given, tensor, buffer in self.arrays:
-            if buffer in tracer.written and tensor._plain is not given:
-                given[...] = tensor._plain
+            if buffer in tracer.written and raw_value(tensor) is not given:
+                given[...] = raw_value(tensor)
         originals = {id(tensor): given for given, tensor, _ in self.arrays}
         originals |= {id(copy): given for given, copy, _, _ in self.containers}
         for given, copy, before, text in self.containers:

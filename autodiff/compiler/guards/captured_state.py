@@ -38,11 +38,18 @@ from autodiff.follow.authors import Author, author, is_generated
 from autodiff.follow.numbers import varying
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
-from autodiff.tape import walker
-from autodiff.tape.adoption import adopt, lend, owner_of
+from autodiff.tape import (
+    Tensor,
+    address,
+    borrow,
+    owner_of,
+    raw_value,
+    take_ownership,
+    walker,
+    wrap,
+)
 from autodiff.tape.context import context
-from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, address, wrap
+from autodiff.tape.extend import Node, raw_storage
 from gradients.regions import is_compact
 
 IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range})
@@ -169,8 +176,8 @@ class CapturedState:
             self.root(kind, kind.__name__)
         if issubclass(kind, Tensor):
             guards.same(path, value)
-            if kind is Tensor and type(value._plain) is np.ndarray:
-                self.capture(lend(value), f"{v}._plain", path.text)
+            if kind is Tensor and type(raw_value(value)) is np.ndarray:
+                self.capture(borrow(value), f"{v}._plain", path.text)
         elif issubclass(kind, np.ndarray):
             self._array(value, path)
         elif walker.items(value) is not None:
@@ -295,7 +302,7 @@ class CapturedState:
             base, offset = self.objects[id(owner)][1].name, address(array) - address(owner)
             guards.require(f"address({v}) - address({base}) == {offset}", path)
         else:
-            storage = adopt(array)._storage
+            storage = raw_storage(take_ownership(array))
             storage.node = self.add_input(v, array, v)
             self.arrays.append((array, storage.node.place[0][0]))
 

@@ -28,12 +28,9 @@ from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.authors import Author, author, is_generated, package_of
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
+from autodiff.tape import Tensor, Variable, concretise, lift, owner_of, raw_value, unlift, walker
 from autodiff.tape import variable as variables
-from autodiff.tape import walker
-from autodiff.tape.adoption import owner_of, see, unsee
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.tensor import Tensor, look
-from autodiff.tape.variable import Variable
 from gradients.errors import INSTALLED, Site, calling_site
 
 _SIMPLE = walker.ATOMS | {Tensor}
@@ -59,19 +56,19 @@ class Captures:
     def variable(self, variable: Variable) -> Place:
         """The value of a Variable before the function assigns it."""
         if variable not in self.variables:
-            if variable._birth > self._first_birth:
-                return self.tracer.trace.constant(variable._plain)
+            if variable.birth > self._first_birth:
+                return self.tracer.trace.constant(raw_value(variable))
             self.constant_attribute(variable, "trainable")
             data = f"{self.guards.name(variable)}._plain"
             node = self.state.add_input(
-                data if variable.ndim else f"array({data})", variable._plain
+                data if variable.ndim else f"array({data})", raw_value(variable)
             )
             self.variables[variable] = node.place[0]
         return self.variables[variable]
 
     def constant_attribute(self, owner: Any, name: str) -> None:
         if self.state.once(id(owner), name):
-            text = f"{type(owner).__name__}.{name}".replace("._version", "")
+            text = f"{type(owner).__name__}.{name}".replace(".version", "")
             self.state.capture(getattr(owner, name), f"{self.guards.name(owner)}.{name}", text)
 
     def function(self, function: FunctionType) -> None:
@@ -277,7 +274,7 @@ class Captures:
 
     def identity(self, value: Any) -> np.ndarray | None:
         """`value` is an operand of `is`. If it stands for a captured array, that array."""
-        found = self.state.arguments.get(id(value)) or self.state.objects.get(id(unsee(value)))
+        found = self.state.arguments.get(id(value)) or self.state.objects.get(id(unlift(value)))
         if found is None or type(found[0]) is not np.ndarray:
             return None
         array, path = found
@@ -370,8 +367,8 @@ class Captures:
     def _concretised(self, value: Any) -> Any:
         """Guard the numbers and the hidden state of `value`. Returns the parts to go on with."""
         kind, path = type(value), self.state.path(value)
-        if kind is np.ndarray and see(value) is not value:
-            look(see(value))
+        if kind is np.ndarray and lift(value) is not value:
+            concretise(lift(value))
         elif path is not None and objects.is_pickled_duck_array(kind):
             self.state.compare(value, path)  # its parts include caches that cannot be compared
             return None

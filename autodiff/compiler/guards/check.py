@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.follow.swaps import unswapped_code
-from autodiff.tape import walker
-from autodiff.tape.adoption import owner_of
+from autodiff.tape import address, owner_of, walker
 from autodiff.tape.context import unfollowed
-from autodiff.tape.tensor import address
 
 ABSENT = object()
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.tape.tensor import address
+from autodiff.tape import address
 from gradients.regions import zeros_in_order
 
 

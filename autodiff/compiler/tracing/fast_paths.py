@@ -10,11 +10,17 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.numbers import varying
-from autodiff.tape.backward import READ
-from autodiff.tape.cotangents import Cotangents, fit
-from autodiff.tape.node import Node
-from autodiff.tape.pullback import saved_values
-from autodiff.tape.tensor import Tensor
+from autodiff.tape import Tensor, raw_value
+from autodiff.tape.extend import (
+    READ,
+    Cotangents,
+    Node,
+    fit,
+    is_stale,
+    raw_node,
+    raw_storage,
+    saved_values,
+)
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.regions import Index, Scattered
@@ -35,42 +41,42 @@ class FastPaths:
     ) -> Tensor | None:
         """An operation with one result in new memory, which at most one tape records as well."""
         tracer = self.tracer
-        alone = tapes = tracer.alone
+        alone = tapes = tracer.singleton
         nodes: list[Any] = []
         values = []
         skips: tuple[int, ...] = ()  # the operands that the tape does not watch
         for operand in operands:
             if type(operand) is Tensor:
-                node, storage = operand._node, operand._storage
-                if node is None or (storage is not None and storage.node is not operand._seen):
+                node = raw_node(operand)
+                if node is None or (is_stale(operand)):
                     return None
-                own = node.tapes
+                own = node.recorders
                 if own == alone:
                     skips += (len(nodes),)
                 elif len(own) != 2 or own[0] is not tracer:
                     return None
-                elif own[1].recording and (tapes is alone or tapes == own):
+                elif own[1].active and (tapes is alone or tapes == own):
                     tapes = own
-                elif own[1].recording or own[1].stand_in is not None:
+                elif own[1].active or own[1].placeholder is not None:
                     return None
                 else:
                     skips += (len(nodes),)  # its tape is closed
                 nodes.append(node)
-                values.append(operand._plain)
+                values.append(raw_value(operand))
             elif type(operand) in _NUMBERS and id(operand) not in varying:
                 skips += (len(nodes),)
                 nodes.append(None)
                 values.append(operand)
             else:
                 return None
-        if not tracer.recording or not any(nodes):
+        if not tracer.active or not any(nodes):
             return None
         try:
             result = primitive.function(*values, **attrs)
         except Exception:
             return None  # the general path raises it, and notes that the path depends on it
         if tapes is alone:
-            return tracer.record_alone(primitive, nodes, values, result, attrs)
+            return tracer.record_fast(primitive, nodes, values, result, attrs)
         tape = tapes[1]
         rule = tape.rules.get(primitive.name)
         if rule is None or rule.function is None:
@@ -85,9 +91,9 @@ class FastPaths:
             for position in kept:
                 if position < count and nodes[position] is not None:
                     nodes[position].save(values[position])
-            made._node.tapes = tapes
-            site = tape.operations[-1]._site
-            tracer.record(primitive, nodes, values, (made._node,), (result,), attrs, site)
+            raw_node(made).recorders = tapes
+            site = tape.operations[-1].site
+            tracer.record(primitive, nodes, values, (raw_node(made),), (result,), attrs, site)
         return made
 
     def pull_back(self, rule: Rule, op: ForwardOperation, cotangents: Cotangents) -> bool:
@@ -115,7 +121,7 @@ class FastPaths:
             node = operands[position]
             values = saved_values(map(operands.__getitem__, reads)) if reads else ()
             result = formula(grad, *values)
-            made = result._node if type(result) is Tensor else None
+            made = raw_node(result) if type(result) is Tensor else None
             if made is None or made.shape != node.shape or made.dtype is not node.dtype:
                 result = fit(result, node)
             cotangents.add(node, result)
@@ -125,16 +131,21 @@ class FastPaths:
         tracer, total = self.tracer, cotangents.of.get(node)
         if node.within or node not in cotangents.owned or not type(total) is type(grad) is Tensor:
             return False
-        storage, term = total._storage, grad._node
-        if storage is None or storage.data is not total._plain or storage.on_write or grad._storage:
+        storage, term = raw_storage(total), raw_node(grad)
+        if (
+            storage is None
+            or storage.data is not raw_value(total)
+            or storage.on_write
+            or raw_storage(grad)
+        ):
             return False
         version, data = storage.node, storage.data
-        if not (version and term and version.tapes == term.tapes == tracer.alone):
+        if not (version and term and version.recorders == term.recorders == tracer.singleton):
             return False
-        if version.aliases or version.value is not None or not tracer.recording:
+        if version.aliases or version.value is not None or not tracer.active:
             return False
         tracer.before_write(version, data)
-        data[index] += grad._plain
+        data[index] += raw_value(grad)
         attrs = {"index": index, "window": None}
-        tracer.record(add_at, (version, term), (data, grad._plain), (version,), (data,), attrs)
+        tracer.record(add_at, (version, term), (data, raw_value(grad)), (version,), (data,), attrs)
         return True

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.ir.trace import Place
-from autodiff.tape.node import Node
+from autodiff.tape.extend import Node
 from gradients.operation import Array
 from gradients.regions import OPERAND, Index
 
@@ -52,7 +52,7 @@ def _integer_arrays(tracer: Any, node: Node | None, value: Array) -> list[Place]
     if np.result_type(value).kind != "b":
         return [tracer.place(node, value)]
     found = [np.array(array) for array in np.nonzero(np.atleast_1d(value))]
-    if node is None or tracer not in node.tapes:
+    if node is None or tracer not in node.recorders:
         return list(map(tracer.trace.constant, found))
     if not np.ndim(value):
         tracer.observe(node, value)

@@ -7,10 +7,8 @@ import numpy as np
 
 from autodiff.compiler.ir import operations
 from autodiff.compiler.tracing.masked_shapes import Masked, MaskedShapes, Unsupported, masked
-from autodiff.tape.forward import apply
-from autodiff.tape.indexing import accumulate, assign
-from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, node_of
+from autodiff.tape import Tensor, accumulate, apply, assign
+from autodiff.tape.extend import Node, node_of
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import OPERAND, Index

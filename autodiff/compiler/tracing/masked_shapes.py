@@ -15,9 +15,8 @@ import numpy as np
 from autodiff.compiler.ir import operations
 from autodiff.compiler.ir.steps import extent
 from autodiff.compiler.ir.trace import Place
-from autodiff.tape.forward import apply
-from autodiff.tape.node import Node
-from autodiff.tape.tensor import Tensor, look, node_of, wrap
+from autodiff.tape import Tensor, apply, concretise, raw_value, wrap
+from autodiff.tape.extend import Node, node_of, raw_node
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules.arithmetic import item
@@ -69,7 +68,7 @@ class MaskedShapes:
         found = masked(node)
         if found is not None and not found.dynamic.specialised:
             found.dynamic.specialised = True
-            look(np.sum(found.dynamic.mask))
+            concretise(np.sum(found.dynamic.mask))
 
     def length(self, node: Node | None, axes: Sequence[int]) -> Array:
         """The number of entries along these axes, if it varies. Otherwise None."""
@@ -104,30 +103,30 @@ class MaskedShapes:
         model, own = masked(node), node_of(grad) if isinstance(grad, Tensor) else None
         if model is None or model.dynamic.specialised or masked(own):
             return grad
-        data = grad._plain if isinstance(grad, Tensor) else grad
+        data = raw_value(grad) if isinstance(grad, Tensor) else grad
         try:
             padded = np.broadcast_to(self._padded(own, data, model), model.padded.shape)
         except Unsupported:
             self.specialise(node)
             return grad
-        if own is None or self.tracer not in own.tapes:
+        if own is None or self.tracer not in own.recorders:
             padded = np.where(model.mask, padded, padded)  # traced, like every padded value
-            grad = wrap(data, Node(data, (*(own.tapes if own else ()), self.tracer)))
+            grad = wrap(data, Node(data, (*(own.recorders if own else ()), self.tracer)))
         else:
             grad = apply(_relabel, (grad,))
-        self.tracer.settle(grad._node, model._replace(padded=padded))
+        self.tracer.settle(raw_node(grad), model._replace(padded=padded))
         return grad
 
     def _traced_only(self, node: Node | None, data: Array) -> Array:
         """An ordinary operand, as a value that the tracer alone watches."""
         if masked(node):
             raise Unsupported
-        if node is None or self.tracer not in node.tapes:
+        if node is None or self.tracer not in node.recorders:
             return data
         return self._at(node.place[0], data)
 
     def _at(self, place: Place, data: Array) -> Tensor:
-        operand = Node(data, self.tracer.alone)
+        operand = Node(data, self.tracer.singleton)
         self.tracer.settle(operand, place)
         return wrap(data, operand)
 
@@ -149,15 +148,15 @@ class MaskedShapes:
 
     def _require_same(self, first: DynamicLength, second: DynamicLength) -> None:
         if first is not second:
-            if not np.array_equal(first.mask._plain, second.mask._plain):
+            if not np.array_equal(raw_value(first.mask), raw_value(second.mask)):
                 raise Unsupported
-            look(np.sum(first.mask != second.mask))
+            concretise(np.sum(first.mask != second.mask))
 
     def _dynamic_length(self, node: Node | None, mask: Array) -> DynamicLength:
         """The length that a boolean index gives its result."""
         if (
             node is None
-            or self.tracer not in node.tapes
+            or self.tracer not in node.recorders
             or node.dtype.kind != "b"
             or not node.shape
         ):

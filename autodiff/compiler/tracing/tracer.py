@@ -16,9 +16,8 @@ from autodiff.compiler.tracing.fast_paths import FastPaths
 from autodiff.compiler.tracing.indices import resolve_index
 from autodiff.compiler.tracing.masked_operations import MaskedOperations
 from autodiff.compiler.tracing.masked_shapes import Masked, masked
-from autodiff.tape.forward import as_operand
-from autodiff.tape.node import Node, Recorder
-from autodiff.tape.tensor import Tensor, address, data_of, node_of, wrap
+from autodiff.tape import Tensor, address, as_operand, concretise_shape, raw_value, wrap
+from autodiff.tape.extend import Node, Recorder, node_of
 from gradients.errors import INSTALLED, Site, calling_site
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, ufunc_primitive
@@ -47,7 +46,7 @@ class Tracer(Recorder):
         self.inputs: dict[int, Array] = {}  # by buffer: the numbers that the call started from
         self.assigned: dict[Any, Place] = {}  # by Variable
         self.loop_depth = 0
-        self.recording, self.alone = True, (self,)
+        self.active, self.singleton = True, (self,)
         self._iteration = self._retraced = 0
         self._backward_site: Site | None = None
         self.target: Place | None = None
@@ -66,23 +65,23 @@ class Tracer(Recorder):
         self.trace.cut()
         self._iteration += 1
         self._retraced = self._iteration
-        if self.trace.length > LONGEST_TRACE and self.recording:
+        if self.trace.length > LONGEST_TRACE and self.active:
             self.effect(f"it has more than {LONGEST_TRACE:,} operations")
-            self.recording = False
+            self.active = False
 
     def retrace(self, op: ForwardOperation | None) -> None:
         """Called before the rule of `op` runs, and with None at the end of the backward pass.
 
         Starts a segment if `op` is of another iteration, so that backward iterations share code.
         """
-        self._backward_site = None if op is None else op._site
+        self._backward_site = None if op is None else op.site
         place = op and op.outputs[0].place
         if place and place[1] != self._retraced:
             self.cut()
             self._retraced = place[1]
 
     def uses_rules(self, registry: GradientRegistry) -> None:
-        self.captures.constant_attribute(registry, "_version")
+        self.captures.constant_attribute(registry, "version")
 
     def observe(self, node: Node, data: Array) -> None:
         self.emit(operations.guard, {}, [self.place(node, data), self.trace.constant(data)], [])
@@ -95,12 +94,12 @@ class Tracer(Recorder):
 
     def assign(self, variable: Any, value: Array) -> None:
         self.captures.variable(variable)
-        self.assigned[variable] = self.copied(self.place_of(value), variable._plain)
+        self.assigned[variable] = self.copied(self.place_of(value), raw_value(variable))
 
     def before_write(self, node: Node | None, data: np.ndarray) -> None:
-        if not self.recording:
+        if not self.active:
             return
-        if node is None or self not in node.tapes:
+        if node is None or self not in node.recorders:
             self.target = self.copied(self.trace.constant(data), data)
             return
         if masked(node):
@@ -122,10 +121,10 @@ class Tracer(Recorder):
         if not masked(node):
             node.place = self.copied(self.place(node, node.value), node.value), node.place[1]
 
-    def record_alone(
+    def record_fast(
         self, primitive: Primitive, inputs: Any, values: Any, result: Array, attrs: Any
     ) -> Tensor:
-        node = Node(result, self.alone or ())
+        node = Node(result, self.singleton or ())
         if self.masked_shapes or primitive.name in _SPECIAL:
             self.record(primitive, inputs, values, (node,), (result,), attrs)
         else:
@@ -173,7 +172,7 @@ class Tracer(Recorder):
         """An operation with one result that is kept as it is, as most of any trace are."""
         operands, lazy = [], self._lazy
         for source in inputs:
-            if source is not None and source.tapes is self.alone and not self.masked_shapes:
+            if source is not None and source.recorders is self.singleton and not self.masked_shapes:
                 place = source.place[0]
                 if place[0] not in lazy:
                     operands.append(place)
@@ -190,7 +189,7 @@ class Tracer(Recorder):
         node.place = place, self._iteration
 
     def place(self, node: Node | None, data: Array) -> Place:
-        if node is None or self not in node.tapes:
+        if node is None or self not in node.recorders:
             return self.trace.constant(data)
         place = node.place[0]
         if type(place) is Masked:
@@ -200,7 +199,9 @@ class Tracer(Recorder):
 
     def place_of(self, value: Array) -> Place:
         value = as_operand(value)
-        return self.place(node_of(value) if isinstance(value, Tensor) else None, data_of(value))
+        return self.place(
+            node_of(value) if isinstance(value, Tensor) else None, concretise_shape(value)
+        )
 
     def fresh(self, like: Array) -> Place:
         trace = self.trace
@@ -275,7 +276,7 @@ class Tracer(Recorder):
             offset += _entry(layout, index)
             return self._copied_lazily((buffer, offset, self.trace.layout_of(result)), result)
         source = np.asarray(source)
-        if nodes[0] is None or self not in nodes[0].tapes:
+        if nodes[0] is None or self not in nodes[0].recorders:
             source = np.array(source, order="C")
             whole = self.copied_constant(source)
         else:

@@ -11,12 +11,18 @@ from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.opaque import call_descriptive
 from autodiff.overloads.private import private
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, operand, peek, setting, spelled
-from autodiff.tape import walker
-from autodiff.tape.doubts import note_equality
-from autodiff.tape.forward import as_entry, as_operand
-from autodiff.tape.indexing import assign
-from autodiff.tape.tensor import Tensor, data_of, is_tracked, wrap
+from autodiff.overloads.tools import as_array, concretise_tree, operand, setting, spelled
+from autodiff.tape import (
+    Tensor,
+    as_entry,
+    as_operand,
+    assign,
+    concretise_shape,
+    is_tracked,
+    note_equality,
+    walker,
+    wrap,
+)
 from gradients.operation import Array
 from gradients.regions import memory_order
 from gradients.rules import arithmetic, shapes
@@ -62,7 +68,7 @@ def array(
     result = as_array(source, dtype)
     if source.dtype.kind == "c" and result.dtype == source.dtype.type(0).real.dtype:
         result = _copy(result)  # so far it is a view of the real part
-    laid_out = order in (None, "K", "A") or data_of(result).flags[f"{order}_CONTIGUOUS"]
+    laid_out = order in (None, "K", "A") or concretise_shape(result).flags[f"{order}_CONTIGUOUS"]
     if copy is False and not (given and result is source and laid_out):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if not laid_out or (copy and given and result is source):
@@ -74,13 +80,13 @@ def _of_other_kind(source: Any, dtype: np.dtype, **options: Any) -> np.ndarray:
     """An array of text or dates, which have no gradient, or of records, which would lose it."""
     if dtype.kind == "V" and scan([source]) == Holds.WATCHED:
         unsupported("An array with named fields", "Use a plain array for each field.")
-    result = np.array(peek(source), dtype, **options)
+    result = np.array(concretise_tree(source), dtype, **options)
     return spelled(source, result) if dtype.kind in "SU" else result
 
 
 def _boxed(source: Any) -> np.ndarray:
     """An array of objects, with a Tensor wherever NumPy would put a number or a ragged row."""
-    boxes = np.array(replace_tensors(source, data_of), object)
+    boxes = np.array(replace_tensors(source, concretise_shape), object)
     for place in np.ndindex(boxes.shape):
         boxes[place] = reduce(getitem, place, source)
     return boxes
@@ -124,14 +130,16 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
     items = list(iter if count < 0 else islice(iter, count))
     if not scan(items) or np.dtype(dtype).kind == "O":
         return claimed([np.fromiter(items, dtype, count)])
-    blank = np.fromiter(replace_tensors(items, data_of), dtype, count)  # NumPy's own errors
+    blank = np.fromiter(
+        replace_tensors(items, concretise_shape), dtype, count
+    )  # NumPy's own errors
     return as_array(items, blank.dtype).reshape(blank.shape)
 
 
 @overload(np.copy)
 def _copy(a: Any, order: str = "K", subok: bool = False) -> Array:
     a, order = as_array(a), (order or "K").upper()
-    data = data_of(a)
+    data = concretise_shape(a)
     if order == "F" or (order == "A" and data.flags.fnc):
         return shapes.copy(a, order=tuple(reversed(range(a.ndim))))
     return shapes.copy(a, order=memory_order(data) if order == "K" else None)
@@ -156,7 +164,7 @@ def astype_method(
         note_equality(a, 0.0)
     if isinstance(a, np.ndarray):
         if order == "A" and (copy or np.dtype(dtype) != a.dtype):
-            order = "F" if data_of(a).flags.fnc else "C"
+            order = "F" if concretise_shape(a).flags.fnc else "C"
         return array(a, dtype, copy=copy or None, order=order)
     return arithmetic.cast(operand(a), np.dtype(dtype))
 
@@ -207,7 +215,7 @@ def full_like(
 ) -> Array:
     result = wrap(call_descriptive(np.empty_like, a, dtype, order, shape=setting(shape)))
     result[...] = fill_value
-    return result if result.dtype.kind in "fc" or is_tracked(result) else data_of(result)
+    return result if result.dtype.kind in "fc" or is_tracked(result) else concretise_shape(result)
 
 
 @overload(np.ndarray.fill)

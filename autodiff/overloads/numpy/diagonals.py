@@ -7,9 +7,7 @@ import numpy as np
 from autodiff.overloads.numpy.selection import cycled
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import as_array, operand, setting, writable_zeros
-from autodiff.tape.indexing import assign, view_as
-from autodiff.tape.tensor import Tensor
-from autodiff.tape.variable import Variable
+from autodiff.tape import Tensor, Variable, assign, view_as
 from gradients.operation import Array
 from gradients.rules.arithmetic import where
 

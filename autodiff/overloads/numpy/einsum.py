@@ -13,7 +13,7 @@ import numpy as np
 
 from autodiff.overloads.table import deliver, overload, unsupported
 from autodiff.overloads.tools import operand, scalar_if_0d, setting
-from autodiff.tape.indexing import view_as
+from autodiff.tape import view_as
 from gradients.operation import Array
 from gradients.rules import shapes
 

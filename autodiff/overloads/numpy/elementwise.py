@@ -16,10 +16,7 @@ from autodiff.overloads.tools import (
     setting,
 )
 from autodiff.overloads.ufuncs import call_ufunc
-from autodiff.tape.doubts import note_equality
-from autodiff.tape.forward import as_operand
-from autodiff.tape.indexing import assign
-from autodiff.tape.tensor import data_of, is_watched
+from autodiff.tape import as_operand, assign, concretise_shape, is_watched, note_equality
 from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.rules import arithmetic
@@ -168,7 +165,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if any(condition.dtype.kind != "b" for condition in conditions):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
     default = as_operand(default)
-    dtype = np.result_type(*map(data_of, (*choices, default)))
+    dtype = np.result_type(*map(concretise_shape, (*choices, default)))
     result = arithmetic.cast(operand(default), dtype)
     for condition, choice in zip(conditions[::-1], choices[::-1]):
         result = arithmetic.where(condition, choice, result)

@@ -7,7 +7,7 @@ import numpy as np
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand, setting, writable_zeros
-from autodiff.tape.indexing import accumulate
+from autodiff.tape import accumulate
 from gradients.operation import Array
 
 

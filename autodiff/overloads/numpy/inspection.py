@@ -10,8 +10,7 @@ from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.opaque import call_discrete, descriptive, discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import spelled
-from autodiff.tape.doubts import note_equality, note_extreme
-from autodiff.tape.tensor import is_watched, numbers_of
+from autodiff.tape import concretise_unguarded, is_watched, note_equality, note_extreme
 
 descriptive(
     np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj,
@@ -73,7 +72,7 @@ for _function in (np.all, np.any, np.nonzero, np.flatnonzero, np.argwhere, np.co
 
 def _testing_equality(function: Callable[..., Any], a1: Any, a2: Any, *args: Any, **kw: Any) -> Any:
     result = call_discrete(function, a1, a2, *args, **kw)
-    if numbers_of(result):
+    if concretise_unguarded(result):
         note_equality(a1, a2)
     return result
 
@@ -87,7 +86,9 @@ def isin(element: Any, test_elements: Any, *args: Any, **kwargs: Any) -> Any:
     result = call_discrete(np.isin, element, test_elements, *args, **kwargs)
     if scan((element, test_elements)) is Holds.WATCHED:
         left, right = np.ravel(element), np.ravel(test_elements)
-        _, i, j = np.intersect1d(numbers_of(left), numbers_of(right), return_indices=True)
+        _, i, j = np.intersect1d(
+            concretise_unguarded(left), concretise_unguarded(right), return_indices=True
+        )
         note_equality(left[i], right[j])
     return result
 
@@ -101,8 +102,8 @@ def _testing_closeness(
     equal_nan: bool = False,
 ) -> Any:
     result = call_discrete(function, a, b, rtol, atol, equal_nan)
-    if scan((a, b)) is Holds.WATCHED and (function is np.isclose or numbers_of(result)):
-        note_equality(a, b, *replace_tensors((rtol, atol), numbers_of))
+    if scan((a, b)) is Holds.WATCHED and (function is np.isclose or concretise_unguarded(result)):
+        note_equality(a, b, *replace_tensors((rtol, atol), concretise_unguarded))
     return result
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, operand, scalar_if_0d
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import is_watched
 from gradients.operation import Array
 from gradients.rules import interp as rules
 from gradients.rules.arithmetic import cast, make_complex

@@ -13,11 +13,9 @@ from autodiff.overloads.numpy.shapes import broadcast_arrays, flatten, ravel
 from autodiff.overloads.numpy.writing import assign_flat
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, followed, operand, peek, setting
-from autodiff.tape.adoption import see
+from autodiff.overloads.tools import as_array, concretise_tree, followed, operand, setting
+from autodiff.tape import Tensor, assign, concretise_shape, concretise_unguarded, lift, read, wrap
 from autodiff.tape.context import mark_iteration
-from autodiff.tape.indexing import assign, read
-from autodiff.tape.tensor import Tensor, data_of, numbers_of, wrap
 from gradients.operation import Array
 from gradients.rules.shapes import copy
 
@@ -33,7 +31,7 @@ class Flat(Tensor):
 
     @property
     def base(self) -> Array:
-        return see(self._array)
+        return lift(self._array)
 
     @property
     def coords(self) -> tuple[int, ...]:
@@ -41,7 +39,7 @@ class Flat(Tensor):
 
     @property
     def _plain(self) -> np.ndarray:
-        return numbers_of(self._array).ravel()
+        return concretise_unguarded(self._array).ravel()
 
     def _read(self) -> Tensor:
         entries = ravel(self.base)
@@ -83,7 +81,7 @@ class Flat(Tensor):
 
     def _shape_at(self, index: Any) -> tuple[int, ...]:
         if not isinstance(index, Tensor):
-            return np.shape(np.broadcast_to(False, len(self))[peek(index)])
+            return np.shape(np.broadcast_to(False, len(self))[concretise_tree(index)])
         is_mask = index.dtype.kind == "b"
         return (int(call_discrete(np.count_nonzero, index)),) if is_mask else index.shape
 
@@ -156,7 +154,7 @@ class Nditer:
             x if x is None else as_array(x) for x in (op if type(op) in (list, tuple) else [op])
         ]
         flags = list({*(flags or ()), "multi_index"})
-        self._places = np.nditer(list(map(data_of, given)), flags, op_flags, dtypes, order)
+        self._places = np.nditer(list(map(concretise_shape, given)), flags, op_flags, dtypes, order)
         made = self._places.operands
         self.operands = tuple(wrap(new) if x is None else x for x, new in zip(given, made))
         self._started = False
@@ -174,11 +172,11 @@ class Nditer:
         return len(self.operands)
 
     def __getitem__(self, which: int) -> Array:
-        array = see(self.operands[which])
+        array = lift(self.operands[which])
         return array[self._place(array)]
 
     def __setitem__(self, which: int, value: Any) -> None:
-        array = see(self.operands[which])
+        array = lift(self.operands[which])
         assign(array, self._place(array), value)
 
     @property

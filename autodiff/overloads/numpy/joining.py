@@ -9,8 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from autodiff.overloads.numpy.shapes import along, at_least, moveaxis, ravel
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import as_array, operand, setting
-from autodiff.tape.forward import as_operand
-from autodiff.tape.tensor import data_of
+from autodiff.tape import as_operand, concretise_shape
 from gradients.operation import Array
 from gradients.rules import shapes
 
@@ -84,7 +83,7 @@ def join_items(joiner: Any, key: Any) -> Array:
     if joiner not in (np.r_, np.c_) or any(isinstance(item, str | slice) for item in items):
         return NotImplemented
     items = tuple(map(as_operand, items))
-    dtype = np.result_type(*map(data_of, items))  # Python numbers yield to arrays
+    dtype = np.result_type(*map(concretise_shape, items))  # Python numbers yield to arrays
     parts = [as_array(item, dtype) for item in items]
     if joiner is np.c_:
         return concatenate(map(_as_columns, parts), -1)

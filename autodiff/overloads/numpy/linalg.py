@@ -8,8 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autodiff.overloads.kinks import doubt_tips
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, setting
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import detached, is_watched
 from gradients.operation import Array
 from gradients.rules import determinants, solves, spectra
 from gradients.rules.arithmetic import cast, cone_root

@@ -13,11 +13,21 @@ from autodiff.overloads.standins.matrices import asmatrix
 from autodiff.overloads.standins.subclasses import Subclass, view_as_class
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array, writable_zeros
-from autodiff.tape.adoption import lend, unsee
-from autodiff.tape.context import context
-from autodiff.tape.doubts import fingerprinted
-from autodiff.tape.indexing import view_as
-from autodiff.tape.tensor import Tensor, data_of, escape, is_tracked, node_of, wrap
+from autodiff.tape import (
+    Tensor,
+    borrow,
+    concretise_or_refuse,
+    concretise_shape,
+    fingerprinted,
+    is_tracked,
+    raw_value,
+    rebind,
+    unlift,
+    view_as,
+    wrap,
+)
+from autodiff.tape.context import note_effect
+from autodiff.tape.extend import raw_storage
 from gradients.operation import Array
 
 descriptive(np.ndarray.setflags, np.lib.array_utils.byte_bounds)
@@ -25,10 +35,10 @@ descriptive(np.ndarray.setflags, np.lib.array_utils.byte_bounds)
 
 def raw_memory(tensor: Tensor, how: str) -> Array:
     """The plain array, for code that may read or write its bytes. Refused if it is watched."""
-    escape(tensor, how)
-    if context.tracer is not None and is_tracked(tensor):
-        context.tracer.effect(f"an array was {how}")
-    return lend(tensor)
+    concretise_or_refuse(tensor, how)
+    if is_tracked(tensor):
+        note_effect(f"an array was {how}")
+    return borrow(tensor)
 
 
 @overload(np.ndarray.tobytes)
@@ -45,7 +55,7 @@ def view(a: Any, dtype: Any = NO_VALUE, type: Any = NO_VALUE) -> Array:
                 return asmatrix(view(a, dtype) if kind is type else a)
             if STAND_INS[kind] is Subclass:
                 return view_as_class(a, **options)
-    data = data_of(a)
+    data = concretise_shape(a)
     result = data.view(**options)
     if not _has_the_same_numbers(result, data):
         other = result.dtype if result.dtype != data.dtype else result.__class__.__name__
@@ -70,15 +80,15 @@ def to_device(a: Any, device: Any, /, *, stream: Any = None) -> Array:
 
 def base_of(tensor: Tensor) -> Array:
     """The array that this is a view of, or None."""
-    storage = tensor._storage
-    return None if storage is None or storage.data is tensor._plain else storage.whole()
+    storage = raw_storage(tensor)
+    return None if storage is None or storage.data is raw_value(tensor) else storage.whole()
 
 
 def set_shape(tensor: Tensor, shape: Any) -> None:
     try:
-        np.reshape(tensor._plain, as_shape(shape), copy=False)
+        np.reshape(raw_value(tensor), as_shape(shape), copy=False)
     except ValueError:
-        tensor._plain.view().shape = as_shape(shape)  # raises what NumPy raises
+        raw_value(tensor).view().shape = as_shape(shape)  # raises what NumPy raises
     _become(tensor, reshape(tensor, shape))
 
 
@@ -103,10 +113,9 @@ def resize(a: Any, *new_shape: Any, refcheck: bool = True) -> None:
 
 
 def _become(tensor: Tensor, other: Tensor) -> None:
-    if type(tensor) is not Tensor or unsee(tensor) is not tensor:
+    if type(tensor) is not Tensor or unlift(tensor) is not tensor:
         unsupported(
             "Changing the shape of a Variable or of a shared work array in place",
             "Write x = x.reshape(...) instead.",
         )
-    tensor._plain, tensor._node = other._plain, node_of(other)
-    tensor._storage, tensor._seen = other._storage, other._seen
+    rebind(tensor, other)

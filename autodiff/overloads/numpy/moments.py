@@ -9,7 +9,7 @@ from autodiff.overloads.numpy import reductions
 from autodiff.overloads.numpy.reductions import among_numbers, count_of, is_given, masked, total
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import NO_VALUE, inexact, operand
-from autodiff.tape.linking import detached
+from autodiff.tape import detached
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, cone_root
 from gradients.rules.special.tools import revalue

@@ -7,8 +7,7 @@ import numpy as np
 from autodiff.overloads.numpy.shapes import along
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, setting
-from autodiff.tape.indexing import read
-from autodiff.tape.tensor import wrap
+from autodiff.tape import read, wrap
 from gradients.operation import Array
 from gradients.rules import shapes
 

@@ -22,8 +22,8 @@ from numpy.polynomial import (
 from autodiff.overloads.opaque import discrete
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, inexact, operand, setting
+from autodiff.tape import varies
 from autodiff.tape.context import context, mark_iteration
-from autodiff.tape.sensitivity import varies
 from gradients.operation import Array
 
 _Series = polynomial.Polynomial.__base__

@@ -10,9 +10,7 @@ from autodiff.overloads.numpy.reductions import is_set
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import axes_of, inexact, operand, scalar_if_0d
-from autodiff.tape.forward import as_operand
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched, numbers_of
+from autodiff.tape import as_operand, concretise_unguarded, detached, is_watched
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 from gradients.rules.interp import least_between
@@ -82,7 +80,7 @@ def _quantile(
         options = {"method": method, "keepdims": is_set(keepdims), "weights": weights}
         return call_discrete(original, a, q, axis, out=out, **options)
     # NumPy's own errors, and its choice of dtype, which varies with its version.
-    dtype = original(np.zeros(2, a.dtype), numbers_of(q), method=method).dtype
+    dtype = original(np.zeros(2, a.dtype), concretise_unguarded(q), method=method).dtype
     axes = axes_of(axis, a.ndim)
     rows = np.sort(as_rows(inexact(a), axes))
     if weights is None:

@@ -13,9 +13,8 @@ from numpy.random import Generator, RandomState
 
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.table import deliver, overload, unsupported
-from autodiff.overloads.tools import as_array, followed, operand, peek, setting
-from autodiff.tape.indexing import assign
-from autodiff.tape.tensor import data_of, is_tracked
+from autodiff.overloads.tools import as_array, concretise_tree, followed, operand, setting
+from autodiff.tape import assign, concretise_shape, is_tracked
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
 
@@ -28,7 +27,7 @@ def _methods(name: str) -> list[Any]:
 
 def _draw(rng: Random, name: str, *args: Any, **kwargs: Any) -> Any:
     """A draw with plain arguments. It is followed, so that the compiler learns of its effect."""
-    args, kwargs = peek((args, kwargs))
+    args, kwargs = concretise_tree((args, kwargs))
     return followed(getattr(rng, name))(*args, **kwargs)
 
 
@@ -131,7 +130,7 @@ def multivariate_normal(
         return mean + noise
     # NumPy's own errors and warnings, from a generator that nobody else uses.
     spare = (Generator if isinstance(rng, Generator) else RandomState)(np.random.PCG64(0))
-    spare.multivariate_normal(np.zeros(mean.shape), peek(cov), 0, *args, **kwargs)
+    spare.multivariate_normal(np.zeros(mean.shape), concretise_tree(cov), 0, *args, **kwargs)
     shape = () if size is None else np.broadcast_shapes(size)
     noise = _draw(rng, "standard_normal", (*shape, len(mean)))
     method = kwargs.get("method", "svd")
@@ -209,6 +208,8 @@ def shuffle(rng: Random, x: Any, axis: int = 0) -> None:
 @overload(Generator.permuted)
 def permuted(rng: Generator, x: Any, *, axis: Any = None, out: Any = None) -> Array:
     x = as_array(x)
-    places = np.empty_like(data_of(x), np.intp)  # the layout decides the order of the draws
+    places = np.empty_like(
+        concretise_shape(x), np.intp
+    )  # the layout decides the order of the draws
     places[...] = np.arange(x.size).reshape(x.shape)
     return deliver(np.take(x, _draw(rng, "permuted", places, axis=axis)), out)

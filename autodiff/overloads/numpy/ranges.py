@@ -8,9 +8,8 @@ import numpy as np
 from autodiff.overloads.numpy.shapes import broadcast_arrays
 from autodiff.overloads.opaque import call_descriptive, call_plain
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, operand, peek
-from autodiff.tape.forward import as_operand
-from autodiff.tape.tensor import data_of, is_tracked
+from autodiff.overloads.tools import as_array, concretise_tree, operand
+from autodiff.tape import as_operand, concretise_shape, is_tracked
 from gradients.operation import Array
 from gradients.rules import shapes
 from gradients.rules.arithmetic import cast, where
@@ -31,7 +30,7 @@ def linspace(
     start, stop, num = as_operand(start), as_operand(stop), index(num)
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
-    working = np.result_type(data_of(start), data_of(stop), 1.0)
+    working = np.result_type(concretise_shape(start), concretise_shape(stop), 1.0)
     start, stop = cast(start, working), cast(stop, working)
     span, gaps = stop - start, num - bool(endpoint)
     step = span / gaps if gaps > 0 else np.nan
@@ -55,7 +54,7 @@ def arange(
     bounds = start, stop, 1 if step is None else step
     dtype = call_descriptive(np.arange, *bounds, dtype=dtype, device=device).dtype
     if dtype.kind != "f" or not (is_tracked(start) or is_tracked(step)):
-        return call_plain(np.arange, peek(bounds), {"dtype": dtype})
+        return call_plain(np.arange, concretise_tree(bounds), {"dtype": dtype})
     start, stop, step = map(operand, bounds)
     counts = np.arange(int(np.ceil((stop - start) / step)), dtype=dtype)
     first = cast(start, dtype)

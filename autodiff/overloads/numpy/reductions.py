@@ -8,7 +8,7 @@ import numpy as np
 
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import NO_VALUE, axes_of, followed, operand
-from autodiff.tape.tensor import count_along
+from autodiff.tape import count_along
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules import reductions as rules

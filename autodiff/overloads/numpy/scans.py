@@ -10,7 +10,7 @@ from autodiff.overloads.numpy.reductions import in_working_dtype, is_given, with
 from autodiff.overloads.private import private
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, inexact, operand, setting
-from autodiff.tape.tensor import data_of, is_watched
+from autodiff.tape import concretise_shape, is_watched
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules import scans
@@ -102,7 +102,7 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
     # NumPy's own errors, for lengths that do not fit.
     blanks = [np.arange(len(step)) if step.ndim else 1 for step in steps]
-    np.gradient(np.zeros_like(data_of(f)), *blanks, axis=axis, edge_order=edge_order)
+    np.gradient(np.zeros_like(concretise_shape(f)), *blanks, axis=axis, edge_order=edge_order)
     results = [_slopes(f, step, axis, edge_order) for step, axis in zip(steps, axes)]
     return results[0] if len(results) == 1 else tuple(results)
 

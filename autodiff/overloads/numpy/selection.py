@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from autodiff.overloads.numpy.shapes import along, as_shape, broadcast_arrays, contiguous, ravel
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import deliver, overload
-from autodiff.overloads.tools import as_array, operand, peek, scalar_if_0d, setting
-from autodiff.tape.indexing import read
+from autodiff.overloads.tools import as_array, concretise_tree, operand, scalar_if_0d, setting
+from autodiff.tape import read
 from gradients.operation import Array
 from gradients.rules import shapes
 from gradients.rules.arithmetic import cast
@@ -40,7 +40,7 @@ def as_indices(indices: Any, length: int, mode: str) -> Array:
 
 def _gather(a: Array, index: tuple[Any, ...]) -> Array:
     if a.dtype.kind not in "biufc":
-        return a[peek(index)]  # labels, chosen by an index that the compiler traces
+        return a[concretise_tree(index)]  # labels, chosen by an index that the compiler traces
     return contiguous(read(a, index))
 
 

@@ -9,11 +9,15 @@ from numpy.lib.array_utils import byte_bounds, normalize_axis_index, normalize_a
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, axes_of, operand, setting
-from autodiff.tape import direct
-from autodiff.tape.adoption import owner_of
-from autodiff.tape.forward import as_operand
-from autodiff.tape.indexing import view_as
-from autodiff.tape.tensor import Tensor, data_of
+from autodiff.tape import (
+    Tensor,
+    as_operand,
+    concretise_shape,
+    fast_paths,
+    owner_of,
+    raw_value,
+    view_as,
+)
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.regions import memory_order
@@ -41,22 +45,22 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
 @overload(np.reshape)
 def reshape(a: Any, shape: Any = None, order: str = "C", *, copy: bool | None = None) -> Array:
     a, shape, order = as_operand(a), as_shape(shape), (order or "C").upper()
-    if order == "F" or (order == "A" and np.asarray(data_of(a)).flags.fnc):
+    if order == "F" or (order == "A" and np.asarray(concretise_shape(a)).flags.fnc):
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
     if copy is False:
-        np.reshape(data_of(a), shape, copy=False)  # NumPy's own error
+        np.reshape(concretise_shape(a), shape, copy=False)  # NumPy's own error
     if (
         not copy
         and type(a) is Tensor
-        and type(a._plain) is np.ndarray
-        and a._plain.flags.c_contiguous
+        and type(raw_value(a)) is np.ndarray
+        and raw_value(a).flags.c_contiguous
     ):
         return _view(shapes.reshape, a, shape=shape)
     return shapes.reshape(shapes.copy(a) if copy else a, shape=shape)
 
 
 def _view(primitive: Primitive, a: Array, **attrs: Any) -> Array:
-    made = direct.part(primitive, a, attrs)
+    made = fast_paths.part(primitive, a, attrs)
     return primitive(a, **attrs) if made is None else made
 
 
@@ -68,11 +72,11 @@ def reshape_method(a: Any, *shape: Any, order: str = "C", copy: bool | None = No
 @overload(np.ravel)
 def ravel(a: Any, order: str = "C") -> Array:
     a, order = as_array(a), (order or "C").upper()
-    if order == "F" or (order == "A" and data_of(a).flags.fnc):
+    if order == "F" or (order == "A" and concretise_shape(a).flags.fnc):
         a = transpose(a)
     elif order == "K":
         # The iterator lays out its own result in the order in which it walks.
-        walked = np.nditer([data_of(a), None], ["zerosize_ok"]).operands[1]
+        walked = np.nditer([concretise_shape(a), None], ["zerosize_ok"]).operands[1]
         a = transpose(a, memory_order(walked) or range(a.ndim))
     return shapes.reshape(contiguous(a), shape=(a.size,))
 
@@ -130,13 +134,13 @@ def _numbered_axes(a: Array) -> np.ndarray:
 @overload(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Array:
     a = as_array(a)
-    return shapes.reshape(a, shape=np.expand_dims(data_of(a), setting(axis)).shape)
+    return shapes.reshape(a, shape=np.expand_dims(concretise_shape(a), setting(axis)).shape)
 
 
 @overload(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Array:
     a = operand(a)
-    shape = np.squeeze(data_of(a), setting(axis)).shape
+    shape = np.squeeze(concretise_shape(a), setting(axis)).shape
     return a if shape == a.shape else shapes.reshape(a, shape=shape)
 
 
@@ -155,7 +159,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
 def at_least(function: Any, a: Any) -> Array:
     """`a` with the axes that `np.atleast_1d` or one of its relatives would add."""
     a = as_array(a)
-    shape = function(data_of(a)).shape
+    shape = function(concretise_shape(a)).shape
     return a if shape == a.shape else shapes.reshape(a, shape=shape)
 
 

@@ -9,8 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import NO_VALUE, as_array, setting
-from autodiff.tape.indexing import assign
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import assign, is_watched
 from gradients.operation import Array
 from gradients.rules import sorting
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff import tape
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.numpy import reductions, scans
 from autodiff.overloads.numpy.reductions import in_working_dtype, is_given, is_set, reduced_axes
@@ -14,10 +15,8 @@ from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import deliver
 from autodiff.overloads.tools import NO_VALUE, as_array, operand, scalar_if_0d, setting
 from autodiff.overloads.ufuncs import UFUNC_METHODS, call_ufunc
-from autodiff.tape import indexing
+from autodiff.tape import Tensor, as_operand, wrap
 from autodiff.tape.context import mark_iteration
-from autodiff.tape.forward import as_operand
-from autodiff.tape.tensor import Tensor, wrap
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 from gradients.rules.combining import combined_at, extreme_at
@@ -191,7 +190,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *values: Any) -> None:
     a, operands = as_operand(a), [operand(value) for value in values]
     if ufunc in (np.add, np.subtract) and a.dtype.kind in "fc":
         value = cast(operands[0], a.dtype)
-        indexing.accumulate(a, indices, value if ufunc is np.add else -value)
+        tape.accumulate(a, indices, value if ufunc is np.add else -value)
         return
     places = call_discrete(_flat_places, a.shape, indices)
     operands = [np.ravel(np.broadcast_to(value, np.shape(places))) for value in operands]
@@ -205,7 +204,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *values: Any) -> None:
         for turn in call_discrete(_turns, places):
             part = places[turn]
             flat[part] = ufunc(flat[part], *[value[turn] for value in operands])
-    indexing.assign(a, ..., np.reshape(flat, a.shape))
+    tape.assign(a, ..., np.reshape(flat, a.shape))
 
 
 def _flat_places(shape: tuple[int, ...], indices: Any) -> np.ndarray:

@@ -7,9 +7,8 @@ import numpy as np
 from autodiff.overloads.arguments import scan
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand
+from autodiff.tape import as_operand, concretise_shape
 from autodiff.tape.context import mark_iteration, unfollowed
-from autodiff.tape.forward import as_operand
-from autodiff.tape.tensor import data_of
 from gradients.operation import Array
 from gradients.regions import memory_order
 from gradients.rules.shapes import copy
@@ -44,7 +43,7 @@ def call_vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     results = [_gathered(values, dtype, shape) for values, dtype in zip(zip(*rows), dtypes)]
     if len(shape) > 1:  # laid out as by a ufunc
         order = memory_order(
-            np.nditer([*map(data_of, arrays.values()), None], ["refs_ok"]).operands[-1]
+            np.nditer([*map(concretise_shape, arrays.values()), None], ["refs_ok"]).operands[-1]
         )
         results = [x if order is None else copy(x, order=order) for x in results]
     return results[0] if len(results) == 1 else tuple(results)

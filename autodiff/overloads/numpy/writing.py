@@ -9,10 +9,16 @@ from autodiff.overloads.numpy.shapes import ravel
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, operand
-from autodiff.tape.forward import as_operand
-from autodiff.tape.indexing import assign, is_same_view, read
-from autodiff.tape.tensor import Tensor, data_of, wrap
-from autodiff.tape.variable import Variable
+from autodiff.tape import (
+    Tensor,
+    Variable,
+    as_operand,
+    assign,
+    concretise_shape,
+    is_same_view,
+    read,
+    wrap,
+)
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, where
 
@@ -85,7 +91,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     _check_target("copyto", dst)
     src = as_operand(src)
-    sample = np.empty(0, src.dtype) if isinstance(src, np.ndarray) else data_of(src)
+    sample = np.empty(0, src.dtype) if isinstance(src, np.ndarray) else concretise_shape(src)
     np.copyto(np.empty(0, dst.dtype), sample, casting)  # NumPy's own error
     if where is not True:
         src = np.where(where, cast(operand(src), dst.dtype), dst)

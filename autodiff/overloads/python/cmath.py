@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.overloads.python.math import NUMPY_NAMES, are_close, like_python, logarithm
 from autodiff.overloads.python.numbers import to_complex, to_float
 from autodiff.overloads.table import overload
-from autodiff.tape.tensor import data_of
+from autodiff.tape import concretise_shape
 from gradients.operation import Array
 from gradients.rules.arithmetic import make_complex
 
@@ -38,5 +38,10 @@ for _name in ("isnan", "isinf", "isfinite"):
 
 @overload(cmath.isclose)
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> bool:
-    cmath.isclose(data_of(a), data_of(b), rel_tol=data_of(rel_tol), abs_tol=data_of(abs_tol))
+    cmath.isclose(
+        concretise_shape(a),
+        concretise_shape(b),
+        rel_tol=concretise_shape(rel_tol),
+        abs_tol=concretise_shape(abs_tol),
+    )
     return are_close(to_complex(a), to_complex(b), rel_tol, abs_tol)

@@ -12,12 +12,12 @@ import numpy as np
 
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.tools import followed
-from autodiff.tape.adoption import see
+from autodiff.tape import lift
 from autodiff.tape.context import context, mark_iteration
 
 
 class _Rows:
-    """A plain array, read one row at a time: it may be adopted in the middle of the loop."""
+    """A plain array, read one row at a time: it may become owned in the middle of the loop."""
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
@@ -26,13 +26,13 @@ class _Rows:
         return len(self.array)
 
     def __getitem__(self, row: int) -> Any:
-        return see(self.array)[row]
+        return lift(self.array)[row]
 
 
 def steppable(value: Any) -> Any:
     """`value`, to iterate over."""
     if type(value) is np.ndarray:
-        value = see(value)
+        value = lift(value)
         plain = type(value) is np.ndarray and value.ndim and value.dtype.kind in "fc"
         value = _Rows(value) if plain else value
     elif context.follower is not None:
@@ -64,7 +64,7 @@ def _each_turn(function: Any) -> Any:
 
     def turn(*args: Any) -> Any:
         mark_iteration()
-        return function(*map(see, args))
+        return function(*map(lift, args))
 
     return turn
 
@@ -72,7 +72,7 @@ def _each_turn(function: Any) -> Any:
 def _function_first(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     iterables = args[1:2] if original is functools.reduce else args[1:]
     rest = args[1 + len(iterables) :]
-    return see(original(*map(_each_turn, args[:1]), *map(steppable, iterables), *rest, **kwargs))
+    return lift(original(*map(_each_turn, args[:1]), *map(steppable, iterables), *rest, **kwargs))
 
 
 for _caller in (
@@ -83,7 +83,7 @@ for _caller in (
 
 @replacement(itertools.starmap)
 def starmap(function: Any, iterable: Any, /) -> Iterator[Any]:
-    return itertools.starmap(_each_turn(function), map(see, steppable(iterable)))
+    return itertools.starmap(_each_turn(function), map(lift, steppable(iterable)))
 
 
 @replacement(itertools.accumulate)
@@ -96,10 +96,10 @@ def with_key(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     key = kwargs.get("key")
     if callable(key):
         key = followed(key)
-        kwargs["key"] = lambda item: key(see(item))
+        kwargs["key"] = lambda item: key(lift(item))
     if context.tracer is not None:
         context.tracer.captures.call(original, args, {})
-    return see(original(*args, **kwargs))
+    return lift(original(*args, **kwargs))
 
 
 for _keyed in (sorted, list.sort, heapq.nsmallest, heapq.nlargest, itertools.groupby):

@@ -6,17 +6,15 @@ from typing import Any
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.standins.base import class_of, is_stand_in
-from autodiff.tape.adoption import see, unsee
+from autodiff.tape import Tensor, fingerprinted, lift, raw_value, unlift
 from autodiff.tape.context import context
-from autodiff.tape.doubts import fingerprinted
-from autodiff.tape.tensor import Tensor
 from gradients.errors import ENGINE, calling_frame
 
 _ABSENT = object()
 
 
 def _plain(value: Any) -> Any:
-    return value._plain if type(value) is Tensor else value
+    return raw_value(value) if type(value) is Tensor else value
 
 
 def _pinned(value: Any) -> Any:
@@ -42,12 +40,12 @@ def is_instance(value: Any, kinds: Any, /) -> bool:
     if type(value) is not Tensor:
         return isinstance(value, kinds)
     asks_for_tensor = kinds is Tensor or (type(kinds) is tuple and Tensor in kinds)
-    return asks_for_tensor or isinstance(value._plain, kinds)
+    return asks_for_tensor or isinstance(raw_value(value), kinds)
 
 
 @replacement(id)
 def identity(value: Any, /) -> int:
-    return id(_pinned(unsee(value)))
+    return id(_pinned(unlift(value)))
 
 
 @replacement(hash)
@@ -61,15 +59,15 @@ def hash_of(value: Any, /) -> int:
 
 @replacement(getattr)
 def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
-    value = see(value)
+    value = lift(value)
     try:
         if type(value) is Tensor:
-            getattr(value._plain, name)
+            getattr(raw_value(value), name)
         elif context.follower is not None:
             context.follower.meet(type(value))
             if context.tracer is not None:
                 context.tracer.captures.attribute(value, name)
-        return see(getattr(value, name))
+        return lift(getattr(value, name))
     except AttributeError:
         if default is _ABSENT:
             raise
@@ -78,7 +76,7 @@ def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
 
 @replacement(hasattr)
 def has_attribute(value: Any, name: str, /) -> bool:
-    if type(see(value)) is Tensor:
+    if type(lift(value)) is Tensor:
         return hasattr(_plain(value), name)
     return get_attribute(value, name, has_attribute) is not has_attribute
 
@@ -89,4 +87,4 @@ def set_attribute(target: Any, name: str, value: Any, /) -> None:
         context.follower.meet(type(target))
     if context.tracer is not None:
         context.tracer.captures.store(target, name)
-    setattr(see(target), name, unsee(value))
+    setattr(lift(target), name, unlift(value))

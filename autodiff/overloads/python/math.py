@@ -14,11 +14,9 @@ from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.python.numbers import DOUBLES, plainly, to_float
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import operand, peek
-from autodiff.tape.adoption import see
+from autodiff.overloads.tools import concretise_tree, operand
+from autodiff.tape import Tensor, apply, concretise, concretise_unguarded, lift
 from autodiff.tape.context import context
-from autodiff.tape.forward import apply
-from autodiff.tape.tensor import Tensor, look, numbers_of
 from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -43,17 +41,17 @@ def like_python(
 
     def call(*args: Any) -> Array:
         value = plainly(original, *args)
-        numbers = [x if type(numbers_of(x)) is np.float64 else convert(x) for x in args]
+        numbers = [x if type(concretise_unguarded(x)) is np.float64 else convert(x) for x in args]
         if not any(isinstance(x, Tensor) for x in numbers):
             return value
         if cmath.isfinite(value):
             result = function(*numbers)
         else:
-            peek(numbers)  # at other points without a finite result, Python may raise
+            concretise_tree(numbers)  # at other points without a finite result, Python may raise
             with np.errstate(all="ignore"):
                 result = function(*numbers)
         if context.tracer is not None:
-            look(np.isfinite(result))  # so that compiled code leaves the raising to Python
+            concretise(np.isfinite(result))  # so that compiled code leaves the raising to Python
         return item(result)
 
     return call
@@ -71,7 +69,11 @@ def _in_one_step(original: Any, general: Callable[..., Array]) -> Callable[..., 
     primitive = Primitive(original.__name__, original)
 
     def call(*args: Any) -> Array:
-        if len(args) == 1 and type(numbers_of(args[0])) in DOUBLES and context.tracer is None:
+        if (
+            len(args) == 1
+            and type(concretise_unguarded(args[0])) in DOUBLES
+            and context.tracer is None
+        ):
             return apply(primitive, args)
         return general(*args)
 
@@ -132,7 +134,10 @@ for _name, _predicate in {
 @overload(math.isclose)
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> bool:
     math.isclose(
-        numbers_of(a), numbers_of(b), rel_tol=numbers_of(rel_tol), abs_tol=numbers_of(abs_tol)
+        concretise_unguarded(a),
+        concretise_unguarded(b),
+        rel_tol=concretise_unguarded(rel_tol),
+        abs_tol=concretise_unguarded(abs_tol),
     )
     return are_close(to_float(a), to_float(b), rel_tol, abs_tol)
 
@@ -146,18 +151,20 @@ def are_close(a: Array, b: Array, rel_tol: Array, abs_tol: Array) -> bool:
 
 @overload(math.ulp)
 def ulp(x: Any, /) -> float:
-    return math.ulp(look(x))
+    return math.ulp(concretise(x))
 
 
 @overload(math.nextafter)
 def nextafter(x: Any, y: Any, /, **steps: Any) -> Array:
-    return to_float(x) + (math.nextafter(look(x), look(y), **steps) - float(look(x)))
+    return to_float(x) + (
+        math.nextafter(concretise(x), concretise(y), **steps) - float(concretise(x))
+    )
 
 
 @overload(math.ldexp)
 def ldexp(x: Any, i: Any, /) -> Array:
     exponent = max(-4000, min(operator.index(i), 4000))  # NumPy takes a C int
-    return like_python(partial(_ldexp, look(i)), to_float, lambda x: np.ldexp(x, exponent))(x)
+    return like_python(partial(_ldexp, concretise(i)), to_float, lambda x: np.ldexp(x, exponent))(x)
 
 
 def _ldexp(exponent: int, x: float) -> float:
@@ -166,23 +173,23 @@ def _ldexp(exponent: int, x: float) -> float:
 
 @overload(math.frexp)
 def frexp(x: Any, /) -> tuple[Array, int]:
-    math.frexp(numbers_of(x))
+    math.frexp(concretise_unguarded(x))
     mantissa, exponent = np.frexp(to_float(x))
     return item(mantissa), int(exponent)
 
 
 @overload(math.modf)
 def modf(x: Any, /) -> tuple[Array, Array]:
-    math.modf(numbers_of(x))
+    math.modf(concretise_unguarded(x))
     fraction, whole = np.modf(to_float(x))
     return item(fraction), item(whole)
 
 
 @replacement(math.fsum)
 def fsum(seq: Any, /) -> Array:
-    seq = see(seq)
+    seq = lift(seq)
     if not (isinstance(seq, Tensor) and seq.ndim == 1 and seq.dtype.kind == "f"):
-        seq = list(map(see, steppable(seq)))
+        seq = list(map(lift, steppable(seq)))
         if not any(isinstance(x, Tensor) for x in seq):
             return math.fsum(seq)
         plainly(math.fsum, seq)
@@ -198,8 +205,8 @@ def prod(iterable: Any, /, *, start: Any = 1) -> Any:
 
 def _pairs(original: Callable[..., Any], p: Any, q: Any) -> tuple[Any, list[tuple[Any, Any]]]:
     """The plain result, which Python has checked, and the pairs if any of them holds a Tensor."""
-    p, q = list(map(see, steppable(p))), list(map(see, steppable(q)))
-    value = original(list(map(numbers_of, p)), list(map(numbers_of, q)))
+    p, q = list(map(lift, steppable(p))), list(map(lift, steppable(q)))
+    value = original(list(map(concretise_unguarded, p)), list(map(concretise_unguarded, q)))
     return value, list(zip(p, q)) if any(isinstance(x, Tensor) for x in p + q) else []
 
 

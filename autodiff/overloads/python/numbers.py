@@ -12,10 +12,8 @@ from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.python.functional import steppable, with_key
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.tools import followed, operand
-from autodiff.tape.adoption import see
+from autodiff.tape import PYTHON_DTYPES, Tensor, concretise, concretise_unguarded, is_tracked, lift
 from autodiff.tape.context import context, mark_iteration, unfollowed
-from autodiff.tape.node import PYTHON_DTYPES
-from autodiff.tape.tensor import Tensor, is_tracked, look, numbers_of
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, item, make_complex
 
@@ -24,17 +22,17 @@ DOUBLES = (float, np.float64)
 
 def plainly(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Python's own result or error. Compiled code guards the values that led to an error."""
-    plain, plain_kwargs = replace_tensors((args, kwargs), numbers_of)
+    plain, plain_kwargs = replace_tensors((args, kwargs), concretise_unguarded)
     try:
         return unfollowed(original, *plain, **plain_kwargs)
     except Exception:
-        replace_tensors((args, kwargs), look)
+        replace_tensors((args, kwargs), concretise)
         raise
 
 
 def _unboxed(value: Any, special: str) -> Any:
     """What a conversion method written in Python returns, which may be a Tensor."""
-    value = see(value)
+    value = lift(value)
     if type(value) not in PYTHON_DTYPES and not isinstance(value, Tensor):
         if type(value) is np.ndarray and value.dtype.hasobject and not value.ndim:
             return _unboxed(value.item(), special)
@@ -44,7 +42,7 @@ def _unboxed(value: Any, special: str) -> Any:
 
 
 def _python_number(kind: type, value: Tensor) -> Array:
-    data = numbers_of(value)
+    data = concretise_unguarded(value)
     if type(data) is kind:
         return value
     if type(data) is np.dtype(kind).type:
@@ -65,7 +63,10 @@ def to_complex(*args: Any, **kwargs: Any) -> Array:
     args = tuple(_unboxed(_unboxed(x, "__complex__"), "__float__") for x in args)
     if not any(isinstance(x, Tensor) for x in (*args, *kwargs.values())):
         return complex(*args, **kwargs)
-    complex(*map(numbers_of, args), **{name: numbers_of(x) for name, x in kwargs.items()})
+    complex(
+        *map(concretise_unguarded, args),
+        **{name: concretise_unguarded(x) for name, x in kwargs.items()},
+    )
     parts = dict(zip(("real", "imag"), args)) | kwargs
     real, imag = parts.get("real", 0.0), parts.get("imag")
     if imag is None:
@@ -85,7 +86,7 @@ def total(iterable: Any, /, start: Any = 0) -> Any:
             break
         plain.append(value)
     else:
-        return sum(plain, see(start))
+        return sum(plain, lift(start))
     add = context.follower.resolve(operator.add) if context.follower else operator.add
     start = add(sum(plain, start), value)
     for value in items:
@@ -101,8 +102,8 @@ def _extreme(original: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwa
         return with_key(original, *args, **kwargs)
     values = list(steppable(args[0])) if len(args) == 1 else args
     if len(values) < 2 or Tensor not in map(type, values):
-        return see(original(values, **kwargs))
-    numbers = [numbers_of(value) for value in values]
+        return lift(original(values, **kwargs))
+    numbers = [concretise_unguarded(value) for value in values]
     tracked = [number for number, value in zip(numbers, values) if is_tracked(value)]
     if not any(type(x) in DOUBLES for x in tracked) or not all(map(_is_real, numbers)):
         return original(values, **kwargs)

@@ -13,7 +13,7 @@ from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.python.numbers import plainly, to_float
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import operand, peek
+from autodiff.overloads.tools import concretise_tree, operand
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
 
@@ -45,7 +45,7 @@ def _deviation(ddof: int, data: Array, centre: Array = None) -> Array:
 
 def _harmonic_mean(data: Array, weights: Any = None) -> Array:
     weights = np.ones(len(data)) if weights is None else operand(weights)
-    peek(np.all(data >= 0) & np.all(weights >= 0))  # or Python raises
+    concretise_tree(np.all(data >= 0) & np.all(weights >= 0))  # or Python raises
     return np.sum(weights) / np.sum(weights / data)
 
 

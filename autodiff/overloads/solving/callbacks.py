@@ -16,8 +16,8 @@ from autodiff.overloads.solving.outputs import skip_outputs
 from autodiff.overloads.solving.program import Program, same
 from autodiff.overloads.solving.state import CapturedState
 from autodiff.overloads.solving.transcriber import Capture, Keys, Transcriber, snapshot
+from autodiff.tape import Tensor, concretise_unguarded, dtype_of, is_watched, wrap
 from autodiff.tape.context import context
-from autodiff.tape.tensor import Tensor, dtype_of, is_watched, numbers_of, wrap
 from gradients.operation import Array
 
 
@@ -100,7 +100,7 @@ class Callback(Function):
     def _inline(self, inputs: Sequence[Array]) -> tuple[Program, list[Array]]:
         if not self.repeatable and any(map(is_watched, inputs)):
             refuse_unrepeatable()
-        self.last_inlined = [snapshot(numbers_of(x)) for x in inputs]
+        self.last_inlined = [snapshot(concretise_unguarded(x)) for x in inputs]
         program, _ = self.find(self.last_inlined)
         return program, program.inline(inputs)
 
@@ -175,11 +175,13 @@ class Callback(Function):
             elif before:
                 self.function(*[wrap(x.copy()) if type(x) is np.ndarray else x for x in before])
             results = self.function(*tensors[-self.count :])
-            if earlier and np.may_share_memory(numbers_of(earlier[0]), numbers_of(results[0])):
+            if earlier and np.may_share_memory(
+                concretise_unguarded(earlier[0]), concretise_unguarded(results[0])
+            ):
                 self.reuses_result = True
             changed.update(self.state.differing() if self.state.may_write or probing else ())
             kept = self.state.contents() if changed else []
-            outcome.extend(snapshot(numbers_of(x)) for x in (*results, *kept))
+            outcome.extend(snapshot(concretise_unguarded(x)) for x in (*results, *kept))
             return [*results, *[x for x in kept if probing and type(x) is Tensor]]
 
         # Once the solve is over, the compiler must not take these writes for the function's own.
@@ -258,14 +260,14 @@ def nudged(x: Array, sign: int = 1) -> Array:
 
 @contextmanager
 def _paused() -> Iterator[None]:
-    recorders = [each for each in context.recorders if each.recording and each.device is None]
+    recorders = [each for each in context.recorders if each.active and each.device is None]
     try:
         for recorder in recorders:
-            recorder.recording = False
+            recorder.active = False
         yield
     finally:
         for recorder in recorders:
-            recorder.recording = True
+            recorder.active = True
 
 
 def _used(program: Program) -> set[int]:

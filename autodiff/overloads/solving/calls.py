@@ -14,11 +14,19 @@ from autodiff.overloads.solving.functions import confirm
 from autodiff.overloads.solving.runs import Replay, Run, UserFunction, Uses
 from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import name_of, unsupported
-from autodiff.tape import nests, walker
-from autodiff.tape.context import context, unfollowed
-from autodiff.tape.forward import record, unpack
-from autodiff.tape.linking import detached, link
-from autodiff.tape.tensor import Tensor, escape, is_watched, look, numbers_of
+from autodiff.tape import (
+    Tensor,
+    concretise,
+    concretise_or_refuse,
+    concretise_unguarded,
+    detached,
+    is_watched,
+    link,
+    pytrees,
+    walker,
+)
+from autodiff.tape.context import note_effect, unfollowed
+from autodiff.tape.extend import record, unpack
 from gradients.formulas import constant
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -80,7 +88,7 @@ constant("solver_call")
 
 def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
     """Call `solver`. Its arguments may hold Tensors and UserFunctions, at any depth."""
-    leaves, nesting = nests.flatten((args, kwargs))
+    leaves, nesting = pytrees.flatten((args, kwargs))
     leaves = [replace_tensors(leaf, lambda x: x) for leaf in leaves]
     arrays = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
     call = _Call(solver, nesting, tuple(OPERAND if isinstance(x, Tensor) else x for x in leaves))
@@ -90,10 +98,12 @@ def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
         return [*arrays, *[x for function in run.replays for x in function.callback.tensors()]]
 
     try:
-        result = call(list(map(numbers_of, arrays)), lambda function: partial(run.call, function))
+        result = call(
+            list(map(concretise_unguarded, arrays)), lambda function: partial(run.call, function)
+        )
     except Exception:
         for tensor in inputs():
-            look(tensor)  # if the caller catches this, its path depends on these numbers
+            concretise(tensor)  # if the caller catches this, its path depends on these numbers
         run.catch_up()
         raise
     finally:
@@ -150,8 +160,7 @@ def _holds_watched(values: Any) -> bool:
 
 def call_unwatched(solver: Callable[..., Any], way_out: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call a solver that has no derivative. Refused if it meets a watched value in any way."""
-    if context.tracer is not None:
-        context.tracer.effect(f"it calls {name_of(solver)}")
+    note_effect(f"it calls {name_of(solver)}")
 
     def check() -> None:
         if uses.found or _holds_watched((args, kwargs)):
@@ -160,12 +169,14 @@ def call_unwatched(solver: Callable[..., Any], way_out: str, /, *args: Any, **kw
     def plainly(function: UserFunction, *values: Any) -> Any:
         result = function.bound(*values)
         check()
-        return replace_tensors(result, lambda x: escape(x, f"returned to {name_of(solver)}"))
+        return replace_tensors(
+            result, lambda x: concretise_or_refuse(x, f"returned to {name_of(solver)}")
+        )
 
     def prepared(name: Any, value: Any) -> Any:
         if callable(value) and name in (0, 1, "func", "fun", "f", "F", "bc"):
             return partial(plainly, UserFunction(value))
-        return replace_tensors(value, numbers_of)
+        return replace_tensors(value, concretise_unguarded)
 
     with Uses() as uses:
         check()

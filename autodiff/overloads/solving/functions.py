@@ -8,13 +8,10 @@ import numpy as np
 from autodiff.overloads.solving.program import Program
 from autodiff.overloads.solving.transcriber import Transcriber
 from autodiff.overloads.table import unsupported
-from autodiff.tape.gradient_tape import GradientTape
-from autodiff.tape.jacobians import transposed
-from autodiff.tape.linking import duplicate
-from autodiff.tape.seeds import seed_for
-from autodiff.tape.tensor import Tensor, is_tracked, numbers_of
+from autodiff.tape import GradientTape, Tensor, concretise_unguarded, duplicate, is_tracked
+from autodiff.tape.extend import seed_for, transposed
 from gradients.errors import AutodiffError, refusal
-from gradients.operation import Array, Unused
+from gradients.operation import Array, ShapeDtype
 from gradients.registry import default_registry
 
 T = TypeVar("T")
@@ -131,17 +128,17 @@ class Linearized:
     ) -> None:
         self._tape = GradientTape(persistent=True, watch_accessed_variables=False)
         with self._tape:
-            self._sources = {i: self._tape._watch(duplicate(inputs[i])) for i in wanted}
+            self._sources = {i: self._tape.add_source(duplicate(inputs[i])) for i in wanted}
             self._targets = list(
                 function(*[self._sources.get(*item) for item in enumerate(inputs)])
             )
             self._targets = [duplicate(target) for target in self._targets]
-        self._tape._recording.stand_in = None
+        self._tape.recorder.placeholder = None
         self.outputs = list(map(_released, self._targets))
 
     def _pull(self, seeds: Sequence[Array], positions: Collection[int]) -> list[Array]:
-        with self._tape._answering():
-            return self._tape._pullback(self._targets, [self._sources[i] for i in positions], seeds)
+        with self._tape.answering():
+            return self._tape.pullback(self._targets, [self._sources[i] for i in positions], seeds)
 
     def pull(self, cotangents: Sequence[Array], positions: Collection[int]) -> list[Array]:
         """The gradients of those inputs."""
@@ -150,7 +147,7 @@ class Linearized:
 
     def push(self, tangents: Sequence[Array]) -> list[Array]:
         """The derivatives of the outputs along tangents of all the wanted inputs."""
-        shapes = [Unused(target.shape, target.dtype) for target in self._targets]
+        shapes = [ShapeDtype(target.shape, target.dtype) for target in self._targets]
         pushforward, recording = transposed(
             lambda seeds: self._pull(seeds, self._sources), shapes, default_registry
         )
@@ -166,4 +163,4 @@ def _or_zeros(value: Array | None, like: Tensor) -> Array:
 
 
 def _released(value: Array) -> Array:
-    return value if is_tracked(value) else numbers_of(value)
+    return value if is_tracked(value) else concretise_unguarded(value)

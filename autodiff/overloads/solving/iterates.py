@@ -14,8 +14,7 @@ import numpy as np
 from autodiff.overloads.solving.functions import Function, Linearized
 from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.solving.transcriber import attaching
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import numbers_of
+from autodiff.tape import concretise_unguarded, detached
 from gradients.errors import Site, calling_sites, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import register
@@ -61,7 +60,7 @@ def iterate_grad(op: ForwardOperation, grad: Array) -> list[Array]:
         if (
             len(span) == len(residual.source.captures)
             and np.shape(x) == np.shape(root)
-            and (is_last or (number > 1 and np.allclose(numbers_of(x), root, 1e-7, 1e-7)))
+            and (is_last or (number > 1 and np.allclose(concretise_unguarded(x), root, 1e-7, 1e-7)))
         ):
             wanted = [i for i in range(len(span)) if span[i] + 1 not in op.skip_input_indices]
             moving = Linearized(

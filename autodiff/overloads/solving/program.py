@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.overloads.table import unsupported
-from autodiff.tape.indexing import write
-from autodiff.tape.tensor import Tensor, is_watched, look, wrap
+from autodiff.tape import Tensor, concretise, is_watched, wrap
+from autodiff.tape.extend import write
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules.indexing import add_at, setitem
@@ -95,7 +95,7 @@ class Program:
         for primitive, operands, attrs, outputs, _ in self.steps:
             values = [slots[slot] for slot in operands]
             if primitive is None:
-                look(values[0])
+                concretise(values[0])
                 continue
             if primitive in WRITES:
                 result = values[0] if isinstance(values[0], Tensor) else wrap(values[0])

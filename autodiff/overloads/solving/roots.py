@@ -12,8 +12,8 @@ from autodiff.overloads.solving.functions import Derived, Function, Linearized
 from autodiff.overloads.solving.transcriber import attaching
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
+from autodiff.tape import is_watched
 from autodiff.tape.context import mark_iteration
-from autodiff.tape.tensor import is_watched
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import register
 from gradients.rules.solves import solve

@@ -18,12 +18,9 @@ from autodiff.overloads.solving.iterates import Iterates
 from autodiff.overloads.solving.state import CapturedState
 from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.tools import operand
-from autodiff.tape import walker
-from autodiff.tape.adoption import see
-from autodiff.tape.context import context, will_call_back
-from autodiff.tape.listeners import Listener
-from autodiff.tape.node import Recorder
-from autodiff.tape.tensor import Tensor, is_watched, numbers_of
+from autodiff.tape import Tensor, concretise_unguarded, is_watched, lift, walker
+from autodiff.tape.context import context, note_effect, will_call_back
+from autodiff.tape.extend import Listener, Recorder
 from gradients.errors import AutodiffError
 from gradients.operation import Array
 
@@ -34,7 +31,7 @@ class Uses(Listener):
     """Notices a use of a watched value, even a comparison, which leaves no mark on its result."""
 
     def __init__(self) -> None:
-        self.tapes = [tape for tape in context.recorders if tape.differentiates and tape.recording]
+        self.tapes = [tape for tape in context.recorders if tape.differentiates and tape.active]
         self.found = False
 
     def hear(self, tapes: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
@@ -46,8 +43,8 @@ class _Bound:
     """A function of the user's with its extra arguments. Calling it follows it."""
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        self.function, self.args = function, tuple(map(see, args))
-        self.kwargs = {name: see(value) for name, value in (kwargs or {}).items()}
+        self.function, self.args = function, tuple(map(lift, args))
+        self.kwargs = {name: lift(value) for name, value in (kwargs or {}).items()}
         self.follower = context.follower  # which the solver itself runs without
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -192,14 +189,14 @@ class Run:
             return snapshot(value)
 
         copies, named = walker.mapped((args, kwargs or {}), given, skip=())
-        escapes = context.escapes
+        escapes = context.leaked
         try:
-            context.escapes = []  # what the derivative needs has been checked in a rehearsal
+            context.leaked = []  # what the derivative needs has been checked in a rehearsal
             result = function.bound(*copies, **named)
         finally:
-            context.escapes = escapes
+            context.leaked = escapes
         _write_back(args, copies)
-        return replace_tensors(result, numbers_of)
+        return replace_tensors(result, concretise_unguarded)
 
     def catch_up(self) -> None:
         """Make the last call of each callback whose traces are missing."""
@@ -212,7 +209,7 @@ class Run:
         for function in self.replays:
             callback = function.callback
             if self.tracked and function.sample and not callback.programs:
-                self._expected(function, list(map(numbers_of, function.sample)))
+                self._expected(function, list(map(concretise_unguarded, function.sample)))
             callback.open, function.bound.follower = False, None
 
     def _track(self) -> None:
@@ -227,7 +224,7 @@ class Run:
         with Uses() as uses:
             result = function.bound(*copies, **kwargs)
         tracked = uses.found or scan((result, copies)) >= Holds.TRACED
-        result = replace_tensors(result, numbers_of)
+        result = replace_tensors(result, concretise_unguarded)
         if not function.reports and (
             tracked or context.tracer is not None or len(self._earlier) < _CHECKED
         ):
@@ -274,8 +271,7 @@ class Run:
     def _pin(self, reason: str) -> None:
         """`jit` has to run this eagerly, and an outer solver's program holds only at this point."""
         self.pinned = True
-        if context.tracer is not None:
-            context.tracer.effect(reason)
+        note_effect(reason)
 
     def _go_live(self) -> None:
         if not self.live:
@@ -331,5 +327,8 @@ def _copied(result: Any) -> Any:
 def _write_back(args: Sequence[Any], copies: Sequence[Any]) -> None:
     """A callback may change its arguments in place, and the solver may go on from there."""
     for own, copy in zip(args, copies):
-        if type(own) is np.ndarray and own.tobytes() != (data := numbers_of(copy)).tobytes():
+        if (
+            type(own) is np.ndarray
+            and own.tobytes() != (data := concretise_unguarded(copy)).tobytes()
+        ):
             own[...] = data

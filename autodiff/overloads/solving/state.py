@@ -20,12 +20,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.tape import walker
-from autodiff.tape.adoption import owner_of, see
+from autodiff.tape import (
+    Tensor,
+    Variable,
+    concretise_unguarded,
+    is_watched,
+    lift,
+    owner_of,
+    same_bytes,
+    walker,
+)
 from autodiff.tape.context import context
-from autodiff.tape.recording import same_bytes
-from autodiff.tape.tensor import Tensor, is_watched, numbers_of
-from autodiff.tape.variable import Variable
+from autodiff.tape.extend import version_of
 from gradients.errors import INSTALLED, USER, author_of
 
 _ABSENT = object()
@@ -163,21 +169,23 @@ class _Memory(NamedTuple):
     array: Any
 
     def read(self) -> tuple[np.ndarray, Any]:
-        return numbers_of(self.array).copy("K"), self._version()
+        return concretise_unguarded(self.array).copy("K"), self._version()
 
     def holds(self, content: tuple[np.ndarray, Any]) -> bool:
-        return self._version() is content[1] and same_bytes(numbers_of(self.array), content[0])
+        return self._version() is content[1] and same_bytes(
+            concretise_unguarded(self.array), content[0]
+        )
 
     def write(self, content: tuple[np.ndarray, Any]) -> None:
-        numbers_of(self.array)[...] = content[0]
-        if (storage := getattr(see(self.array), "_storage", None)) is not None:
+        concretise_unguarded(self.array)[...] = content[0]
+        if (storage := getattr(lift(self.array), "_storage", None)) is not None:
             storage.node = content[1]
 
     def _version(self) -> Any:
-        tensor = see(self.array)
+        tensor = lift(self.array)
         if type(tensor) is not Tensor:
             return None
-        return tensor._node if tensor._storage is None else tensor._storage.node
+        return version_of(tensor)
 
 
 class _Opaque(NamedTuple):
@@ -245,7 +253,7 @@ class _Search:
         elif kind is Variable:
             self._add(_Field(value, "_plain"), value, "_plain")
         elif kind is Tensor or kind is np.ndarray:
-            if type(data := numbers_of(value)) is np.ndarray and data.flags.writeable:
+            if type(data := concretise_unguarded(value)) is np.ndarray and data.flags.writeable:
                 (self._large.append if data.size > _MANY else self._contents)(value)
         elif kind in (MethodType, partial, staticmethod, classmethod, property, type(len)):
             self._pending += walker.attributes(value).values()
@@ -337,7 +345,7 @@ class _Search:
         return True
 
     def _contents(self, value: Any) -> None:
-        data = numbers_of(value)
+        data = concretise_unguarded(value)
         if type(data) is np.ndarray and not data.dtype.hasobject:
             self.places[id(owner_of(data)), id(data)] = _Memory(value)
             return
@@ -394,14 +402,14 @@ class CapturedState:
         if not is_watched(old):
             return False
         new = self._places[key].read()
-        return not np.array_equal(numbers_of(old), numbers_of(new))
+        return not np.array_equal(concretise_unguarded(old), concretise_unguarded(new))
 
     def hold_starts(self) -> bool:
         """Start from constants in place of the watched values that calls have replaced by other
         numbers, such as a warm start. Returns whether there were any."""
         starts, self._starts = self._starts, set()
         for key in starts:
-            self._initial[key] = copy.copy(numbers_of(self._initial[key]))
+            self._initial[key] = copy.copy(concretise_unguarded(self._initial[key]))
         return bool(starts)
 
     def contents(self) -> list[Any]:
@@ -412,7 +420,7 @@ class CapturedState:
             if issubclass(type(value), type | ModuleType | FunctionType):
                 return []
             if isinstance(value, Tensor | np.ndarray | np.generic):
-                found.append(see(value))
+                found.append(lift(value))
                 return []
             parts = [*(walker.keys(value) or ()), *(walker.items(value) or ())]
             parts += walker.attributes(value).values()

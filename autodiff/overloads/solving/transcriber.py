@@ -8,12 +8,9 @@ import numpy as np
 
 from autodiff.overloads.solving.program import WRITES, Program, Step
 from autodiff.overloads.table import unsupported
+from autodiff.tape import dtype_of, raw_value, snapshot, wrap
 from autodiff.tape.context import context, enter, leave, selecting
-from autodiff.tape.forward import unpack
-from autodiff.tape.listeners import Listener
-from autodiff.tape.node import Node, Recorder, merge
-from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import dtype_of, node_of, wrap
+from autodiff.tape.extend import Listener, Node, Recorder, Recording, merge, node_of, unpack
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.regions import memory_order
@@ -72,7 +69,7 @@ class Transcriber(Recorder, Listener):
         self.found, self.watched, self.discovers = captures, watched, discovers
         self.outer = context.tracer if discovers and context.tracer is not None else _NoTracer()
         self.masked_shapes = context.tracer and context.tracer.masked_shapes
-        self.outside = [tape for tape in context.recorders if tape.recording]
+        self.outside = [tape for tape in context.recorders if tape.active]
         self.loop_depth = 0
         self.slots: list[Array] = []
         self.slot_of: dict[Node, int] = {}
@@ -103,18 +100,18 @@ class Transcriber(Recorder, Listener):
         tracer = context.tracer
         try:
             for capture in self.found:
-                capture.node.tapes += (self, watcher) if capture.watched else (self,)
+                capture.node.recorders += (self, watcher) if capture.watched else (self,)
             context.tracer = self
             if tracer in selecting:
                 selecting.append(self)
             for recorder in (self, watcher):
-                recorder.recording = True
+                recorder.active = True
                 enter(recorder)
             with self:
                 nodes, values, _ = unpack(function(*tensors))
                 outputs = list(map(self._slot, nodes, values))
                 rewritten = {
-                    position: self._slot(node_of(tensor), tensor._plain)
+                    position: self._slot(node_of(tensor), raw_value(tensor))
                     for position, tensor in enumerate(tensors)
                     if node_of(tensor) is not self.arguments[position][0]
                 }
@@ -122,12 +119,14 @@ class Transcriber(Recorder, Listener):
                 raise watcher.refusal
         finally:
             # After these, a node that still names either recorder comes to no harm.
-            context.tracer, self.recording, watcher.recording = tracer, False, False
+            context.tracer, self.active, watcher.active = tracer, False, False
             watcher.close()
             leave(watcher)
             leave(self)
             for node in (*known, *self.slot_of):
-                node.tapes = tuple(t for t in node.tapes if t is not self and t is not watcher)
+                node.recorders = tuple(
+                    t for t in node.recorders if t is not self and t is not watcher
+                )
         self._disown()
         count = len(args)
         watched_inputs = {count + i for i, capture in enumerate(self.found) if capture.watched}
@@ -151,7 +150,7 @@ class Transcriber(Recorder, Listener):
                 written.update(step.outputs)
         for node, slot in self.slot_of.items() if self.discovers else ():
             if slot in passing and slot not in written and slot in self.inexact:
-                node.tapes = merge(node.tapes, missed)
+                node.recorders = merge(node.recorders, missed)
 
     def _new_slot(self, node: Node | None, constant: Array = None) -> int:
         slot = len(self.slots)
@@ -182,14 +181,14 @@ class Transcriber(Recorder, Listener):
                 return index
         if not self.discovers:
             return None
-        if any(tape.stand_in is tape for tape in node.tapes):
+        if any(tape.placeholder is tape for tape in node.recorders):
             if held:
                 return None  # a warm start
             unsupported(
                 "A solver's callback that uses a value kept from an earlier call",
                 "Compute that value anew in each call, or pass it through ad.stop_gradient.",
             )
-        tapes = [tape for tape in node.tapes if tape in self.outside]
+        tapes = [tape for tape in node.recorders if tape in self.outside]
         if not tapes:
             return None
         self.found.append(Capture(key, node, snapshot(value), any(t.differentiates for t in tapes)))
@@ -281,7 +280,3 @@ def attaching(name: str) -> Primitive:
 
 def _first(value: Array, *sources: Array, **attrs: Any) -> Array:
     return snapshot(value)
-
-
-def snapshot(value: Array) -> Array:
-    return value.copy("K") if type(value) is np.ndarray else value

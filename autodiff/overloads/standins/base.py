@@ -11,10 +11,8 @@ import numpy as np
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.opaque import call_plain
 from autodiff.overloads.table import name_of, unsupported
-from autodiff.tape import nests
-from autodiff.tape.adoption import owner_of, see
+from autodiff.tape import Tensor, lift, owner_of, pytrees
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.tensor import Tensor
 from gradients.operation import Array
 
 _ARITHMETIC = {
@@ -202,8 +200,8 @@ def seen(value: Any) -> Any:
     """`lifted(value)` if a watched value was written into its memory. Else `value`."""
     if type(value) is np.matrix or (is_subclass(value) and not is_stand_in(value)):
         owner = unfollowed(owner_of, value)  # the class may have its own `__getattribute__`
-        return lifted(value) if id(owner) in context.adopted else value
-    return see(value)
+        return lifted(value) if id(owner) in context.owned else value
+    return lift(value)
 
 
 def is_needed(values: Iterable[Any], holds: Holds) -> bool:
@@ -221,9 +219,9 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
     return function(*map(lifted, operands))
 
 
-def unwrapped(nest: Any) -> Any:
-    """`nest`, with the bare numbers of each array that has a stand-in."""
-    return nests.map_leaves(lambda x: lifted(x)._as_array() if STAND_INS[type(x)] else x, nest)
+def unwrapped(pytree: Any) -> Any:
+    """`pytree`, with the bare numbers of each array that has a stand-in."""
+    return pytrees.map_leaves(lambda x: lifted(x)._as_array() if STAND_INS[type(x)] else x, pytree)
 
 
 def call_on_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:

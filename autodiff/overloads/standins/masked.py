@@ -8,9 +8,8 @@ import numpy as np
 
 from autodiff.overloads.standins.base import STAND_INS, StandIn, call_on_arrays, lifted
 from autodiff.overloads.standins.gaps import REDUCTIONS, reduce_present
-from autodiff.overloads.tools import as_array, operand, peek
-from autodiff.tape.indexing import read
-from autodiff.tape.tensor import Tensor, numbers_of
+from autodiff.overloads.tools import as_array, concretise_tree, operand
+from autodiff.tape import Tensor, concretise_unguarded, read
 from gradients.operation import Array
 
 _REARRANGING = ("copy", "flatten", "ravel", "reshape", "squeeze", "swapaxes", "transpose")
@@ -24,7 +23,10 @@ class Masked(StandIn):
     _way_out = "Use a plain array: masked.filled(...) or masked.compressed(), or np.where."
 
     def __init__(self, array: Array, mask: Any) -> None:
-        self._array, self._gaps = array, np.array(np.broadcast_to(peek(mask), array.shape), bool)
+        self._array, self._gaps = (
+            array,
+            np.array(np.broadcast_to(concretise_tree(mask), array.shape), bool),
+        )
         self._gaps.flags.writeable = False
         self._has_mask = bool(np.ndim(mask) or self._gaps.any())  # else it is np.ma.nomask
 
@@ -45,7 +47,7 @@ class Masked(StandIn):
             result = ufunc(*arrays)
         mask = reduce(np.logical_or, masks)
         if np.ma.core.ufunc_domain.get(ufunc) is not None or ufunc is np.power:  # type: ignore[attr-defined]
-            mask = mask | peek(~np.isfinite(result))
+            mask = mask | concretise_tree(~np.isfinite(result))
         return _dressed(result, mask)
 
     @classmethod
@@ -70,7 +72,7 @@ class Masked(StandIn):
         return cls._refuse(f"The function {name}")
 
     def _unlifted(self) -> Any:
-        return np.ma.array(numbers_of(self._array), mask=self._gaps.copy())
+        return np.ma.array(concretise_unguarded(self._array), mask=self._gaps.copy())
 
     def _as_array(self) -> Array:
         return self._refuse("What is under the mask") if self._gaps.any() else self._array
@@ -91,7 +93,7 @@ class Masked(StandIn):
         return np.sum(~self._gaps, axis, keepdims=keepdims)
 
     def __getitem__(self, index: Any) -> Any:
-        return _dressed(read(self._array, index), self._gaps[peek(index)])
+        return _dressed(read(self._array, index), self._gaps[concretise_tree(index)])
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._refuse("Changing entries")
@@ -144,14 +146,14 @@ def _array(data: Any, *more: Any, mask: Any = False, copy: bool = False, **optio
     if more or options:
         Masked._refuse("This way to make the mask")
     values, own = _parts(data)
-    values, mask = as_array(values), np.asarray(peek(mask), bool)
+    values, mask = as_array(values), np.asarray(concretise_tree(mask), bool)
     mask = mask.reshape(values.shape) if mask.ndim and mask.size == values.size else mask
     return Masked(np.copy(values) if copy else values[...], own | mask)
 
 
 def _masked_where(condition: Any, a: Any, copy: bool = True) -> Masked:
     truths, gaps = _parts(condition)
-    return _array(a, mask=np.logical_or(peek(truths), gaps), copy=copy)
+    return _array(a, mask=np.logical_or(concretise_tree(truths), gaps), copy=copy)
 
 
 def _masked_if(test: np.ufunc) -> Callable[..., Masked]:

@@ -15,11 +15,16 @@ from autodiff.overloads.standins.base import (
 )
 from autodiff.overloads.table import name_of, overload
 from autodiff.overloads.tools import as_array, operand
-from autodiff.tape import nests
-from autodiff.tape.adoption import see
+from autodiff.tape import (
+    Tensor,
+    assign,
+    concretise_shape,
+    concretise_unguarded,
+    lift,
+    pytrees,
+    read,
+)
 from autodiff.tape.context import unfollowed
-from autodiff.tape.indexing import assign, read
-from autodiff.tape.tensor import Tensor, data_of, numbers_of
 from gradients.operation import Array
 
 _METHODS = """all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum diagonal
@@ -37,7 +42,7 @@ class Matrix(StandIn):
 
     @classmethod
     def _of(cls, value: Any) -> "Matrix":
-        return cls(see(np.asarray(value)))
+        return cls(lift(np.asarray(value)))
 
     @classmethod
     def _elementwise(cls, ufunc: np.ufunc, *operands: Any) -> Any:
@@ -50,7 +55,7 @@ class Matrix(StandIn):
         scan((args, kwargs), objects)
         if any(STAND_INS[type(x)] is not cls and not isinstance(x, type) for x in objects):
             return NotImplemented
-        plain_args, plain_kwargs = nests.map_leaves(_plain_copy, (args, kwargs))
+        plain_args, plain_kwargs = pytrees.map_leaves(_plain_copy, (args, kwargs))
         model = unfollowed(function, *plain_args, **plain_kwargs)
         result = call_on_arrays(function, *args, **kwargs)
 
@@ -58,7 +63,7 @@ class Matrix(StandIn):
             if not isinstance(expected, np.ndarray | np.generic):
                 return found
             found = unwrapped(found)
-            numbers, wanted = np.ravel(data_of(found)), np.ravel(expected)
+            numbers, wanted = np.ravel(concretise_shape(found)), np.ravel(expected)
             if function is not np.empty_like and not _agree(numbers, wanted):
                 cls._refuse(name_of(function))
             if np.shape(found) != expected.shape:
@@ -72,7 +77,7 @@ class Matrix(StandIn):
         return like(model, result)
 
     def _unlifted(self) -> Any:
-        return numbers_of(self._array).view(np.matrix)
+        return concretise_unguarded(self._array).view(np.matrix)
 
     A = property(StandIn._as_array)
     A1 = property(lambda self: self._array.ravel())
@@ -103,7 +108,7 @@ class Matrix(StandIn):
             if type(index[0]) is slice and np.isscalar(index[1]):  # a column keeps both axes
                 index = index[0], index[1], None
         assign(self._array, index, value)
-        self._array = see(self._array)
+        self._array = lift(self._array)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -147,8 +152,8 @@ def _dressed(array: Array) -> Any:
 
 def _plain_copy(value: Any) -> Any:
     if type(value) is Matrix:
-        return np.array(data_of(value._array)).view(np.matrix)
-    value = replace_tensors(value, data_of)
+        return np.array(concretise_shape(value._array)).view(np.matrix)
+    value = replace_tensors(value, concretise_shape)
     return value.copy("K") if isinstance(value, np.ndarray) else value
 
 

@@ -8,11 +8,9 @@ import numpy as np
 from autodiff.overloads.probes import call_foreign
 from autodiff.overloads.standins.base import STAND_INS, StandIn, call_on_arrays, lifted, unwrapped
 from autodiff.overloads.standins.gaps import REDUCTIONS, reduce_present
-from autodiff.overloads.tools import peek
-from autodiff.tape import nests
-from autodiff.tape.context import context, unfollowed
-from autodiff.tape.indexing import read
-from autodiff.tape.tensor import Tensor, numbers_of
+from autodiff.overloads.tools import concretise_tree
+from autodiff.tape import Tensor, concretise_unguarded, pytrees, read
+from autodiff.tape.context import note_effect, unfollowed
 from gradients.operation import Array
 
 # These take a Series as the array of its values, and return no Series.
@@ -33,8 +31,7 @@ class Series(StandIn):
 
     @classmethod
     def _of(cls, value: Any) -> "Series":
-        if context.tracer is not None:
-            context.tracer.effect("it computes with a pandas Series")
+        note_effect("it computes with a pandas Series")
         array = unfollowed(np.array, value)
         if array.dtype.kind not in "biufc":
             cls._refuse(f"The dtype {array.dtype}")
@@ -60,13 +57,13 @@ class Series(StandIn):
             return getattr(lifted(args[0]), name)(**options | kwargs)
         if name in _IGNORE_LABELS or str(getattr(function, "__module__", "")).startswith("scipy"):
             return call_on_arrays(function, *args, **kwargs)
-        if any(type(leaf) is cls for leaf in nests.flatten((args, kwargs))[0]):
+        if any(type(leaf) is cls for leaf in pytrees.flatten((args, kwargs))[0]):
             cls._refuse(f"The function {name}")
         of_numpy = str(getattr(function, "__module__", "")).startswith("numpy")
         return call_foreign(function, args, kwargs) if of_numpy else NotImplemented
 
     def _unlifted(self) -> Any:
-        return unfollowed(self.__class__, numbers_of(self._array), self.index, copy=False)
+        return unfollowed(self.__class__, concretise_unguarded(self._array), self.index, copy=False)
 
     def _updated(self, array: Array) -> Any:
         return _dressed(array, self._like)
@@ -118,7 +115,7 @@ class _Selector:
         self.series, self.how = series, how
 
     def __getitem__(self, key: Any) -> Any:
-        series, key = self.series, peek(key)
+        series, key = self.series, concretise_tree(key)
         places = unfollowed(series.__class__, np.arange(len(series)), series.index)
         owner = places if self.how is None else getattr(places, self.how)
         chosen = unfollowed(owner.__getitem__, key)
@@ -135,7 +132,9 @@ def frame_product(left: Any, right: Any) -> Any:
         return NotImplemented
     if not isinstance(vector, Tensor) or vector.ndim != 1:
         return NotImplemented
-    like = lifted(unfollowed(np.matmul, numbers_of(left), numbers_of(right)))._like
+    like = lifted(
+        unfollowed(np.matmul, concretise_unguarded(left), concretise_unguarded(right))
+    )._like
     numbers = unfollowed(np.array, frame)
     return _dressed(numbers @ vector if frame is left else vector @ numbers, like)
 
@@ -143,7 +142,7 @@ def frame_product(left: Any, right: Any) -> Any:
 def _dressed(array: Array, like: Any) -> Any:
     if isinstance(array, Tensor) and array.dtype.kind in "fc":
         return Series(array, like)
-    return unfollowed(lambda: type(like)(peek(array), like.index))
+    return unfollowed(lambda: type(like)(concretise_tree(array), like.index))
 
 
 def _reduction(name: str) -> Callable[..., Any]:
@@ -151,7 +150,7 @@ def _reduction(name: str) -> Callable[..., Any]:
         ddof = options.pop("ddof", 1) if name in ("var", "std") else 0
         if options:
             self._refuse(f"This form of {name}")
-        missing = peek(np.isnan(self._array))
+        missing = concretise_tree(np.isnan(self._array))
         if np.sum(~missing) <= ddof and name not in ("sum", "prod"):
             return np.float64(np.nan)
         return reduce_present(name, self._array, missing, ddof)

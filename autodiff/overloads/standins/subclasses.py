@@ -26,13 +26,21 @@ from autodiff.overloads.standins.base import (
     unwrapped,
 )
 from autodiff.overloads.table import unsupported
-from autodiff.overloads.tools import as_array, peek
+from autodiff.overloads.tools import as_array, concretise_tree
 from autodiff.overloads.ufuncs import call_ufunc
-from autodiff.tape import walker
-from autodiff.tape.adoption import lend, see
+from autodiff.tape import (
+    Tensor,
+    assign,
+    borrow,
+    concretise,
+    concretise_shape,
+    concretise_unguarded,
+    is_tracked,
+    lift,
+    read,
+    walker,
+)
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.indexing import assign, read
-from autodiff.tape.tensor import Tensor, data_of, is_tracked, look, numbers_of
 from gradients.operation import Array
 
 _get, _set = object.__getattribute__, object.__setattr__
@@ -74,7 +82,7 @@ class Subclass(StandIn):
         """A view of `array` as a `kind`, finalised from `parent`. Real if nothing tracks it."""
         self = cls(kind, as_array(unwrapped(array))[...])
         call_special(self, "__array_finalize__", parent)
-        return self if is_tracked(self._as_array()) else concrete(self, lend)
+        return self if is_tracked(self._as_array()) else concrete(self, borrow)
 
     @classmethod
     def _call(cls, function: Any, args: Any, kwargs: Any) -> Any:
@@ -99,10 +107,10 @@ class Subclass(StandIn):
         return result
 
     def _as_array(self) -> Array:
-        return see(self._stand_in_array)
+        return lift(self._stand_in_array)
 
     def _unlifted(self) -> Any:
-        return concrete(self, numbers_of)
+        return concrete(self, concretise_unguarded)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         name = None if kwargs else passed_over(ufunc, inputs)
@@ -159,7 +167,7 @@ def with_class_of(array: Array, model: Any) -> Any:
         return array
     self = Subclass(class_of(model), as_array(array))
     self.__dict__.update(lifted(model).__dict__)
-    return self if is_tracked(array) else concrete(self, lend)
+    return self if is_tracked(array) else concrete(self, borrow)
 
 
 def construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
@@ -220,9 +228,11 @@ def _compiled(self: Subclass, name: str, member: Any) -> Any:
     )
 
     def getitem(index: Any) -> Any:
-        model = unfollowed(member, concrete(self, numbers_of), peek(unwrapped(index)))
+        model = unfollowed(
+            member, concrete(self, concretise_unguarded), concretise_tree(unwrapped(index))
+        )
         part = without_class(_getitem(self, index))
-        if not np.array_equal(np.asarray(model), numbers_of(part), equal_nan=True):
+        if not np.array_equal(np.asarray(model), concretise_unguarded(part), equal_nan=True):
             refuse()
         return with_class_of(part, model)
 
@@ -316,8 +326,8 @@ def _getitem(self: Any, index: Any) -> Any:
 
 def _getfield(self: Any, *args: Any, **kwargs: Any) -> Any:
     array = without_class(self)
-    if array.dtype.names:  # only an adopted array has fields, and those are adopted too
-        return _from_template(self, see(data_of(array).getfield(*args, **kwargs)))
+    if array.dtype.names:  # only an owned array has fields, and those are owned too
+        return _from_template(self, lift(concretise_shape(array).getfield(*args, **kwargs)))
     return _from_template(self, array.getfield(*args, **kwargs))
 
 
@@ -355,7 +365,7 @@ def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _as_text(name: str) -> Callable[..., Any]:
     return lambda self, *args: unfollowed(
-        getattr(np.ndarray, name), concrete(lifted(self), look), *args
+        getattr(np.ndarray, name), concrete(lifted(self), concretise), *args
     )
 
 
@@ -389,7 +399,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__setitem__": _setitem,
     "__iter__": lambda self: map(partial(call_method, self, "__getitem__"), range(len(self))),
     "__len__": lambda self: len(without_class(self)),
-    "__contains__": lambda self, value: bool(peek(unwrapped(self == value)).any()),
+    "__contains__": lambda self, value: bool(concretise_tree(unwrapped(self == value)).any()),
     "__index__": _on_numbers(operator.index),
     "__copy__": lambda self: _from_template(self, copy.copy(without_class(self))),
     "__deepcopy__": lambda self, memo: _from_template(self, copy.copy(without_class(self))),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.tape.recording import Doubt
+from autodiff.tape.extend import Doubt
 from autodiff.transforms.evaluation import Evaluation
 from autodiff.transforms.probing.probe import SHORTEST_STEP, STEP_RATIO, Probe
 
@@ -45,7 +45,7 @@ class Check:
         slope = self.probe.slope(run, self.direction)
         if not np.isfinite(slope):
             return True  # it does not pass for a right number
-        tolerance = _AGREEMENT if run.tape._recording.calls_back else _CLOSE_AGREEMENT
+        tolerance = _AGREEMENT if run.tape.recorder.calls_back else _CLOSE_AGREEMENT
         if self._matches(slope, tolerance):
             return True
         up, down = self.sides.values()

@@ -11,11 +11,9 @@ import numpy as np
 
 from autodiff.follow import follow
 from autodiff.follow.scope import release
-from autodiff.tape import nests
+from autodiff.tape import as_operand, concretise_unguarded, pytrees
 from autodiff.tape.context import context
-from autodiff.tape.doubts import doubt_eraser, scale_of, unrecorded
-from autodiff.tape.forward import as_operand
-from autodiff.tape.tensor import numbers_of
+from autodiff.tape.extend import doubt_eraser, scale_of, unrecorded
 from autodiff.transforms.evaluation import Evaluation
 from autodiff.transforms.probing.draws import Draws
 from gradients.operation import Array
@@ -37,7 +35,7 @@ class Probe:
 
     def __init__(self, first: Evaluation, forget: Callable[[], None]) -> None:
         self.first, self.forget = first, forget
-        release(first.tape._recording)
+        release(first.tape.recorder)
         self.values = arrays_of(first.output)
         self.draws = Draws(first.function, first.args, first.kwargs)
         self.noise = np.random.default_rng(0)
@@ -88,7 +86,7 @@ class Probe:
             self.forget()
         with without(self.hidden.values()):
             run = self.first.again(offsets)
-            release(run.tape._recording)
+            release(run.tape.recorder)
         return run
 
     def nudged(self, size: float) -> Evaluation | None:
@@ -135,7 +133,9 @@ class Probe:
         seeds = [np.where(np.isfinite(x), w, 0) for x, w in zip(self.values, self.weights)]
         with unrecorded():
             grads = run.pullback(seeds)
-        terms = (np.conj(numbers_of(g)) * d for g, d in zip(grads, direction) if g is not None)
+        terms = (
+            np.conj(concretise_unguarded(g)) * d for g, d in zip(grads, direction) if g is not None
+        )
         return float(sum(np.sum(np.real(term)) for term in terms))
 
 
@@ -161,8 +161,8 @@ def _inward(point: Array, scale: Array) -> Array:
 
 
 def arrays_of(output: Any) -> list[Array]:
-    leaves = [x for x in nests.flatten(output)[0] if isinstance(x, Number | np.ndarray)]
-    arrays = (np.array(numbers_of(as_operand(leaf))) for leaf in leaves)
+    leaves = [x for x in pytrees.flatten(output)[0] if isinstance(x, Number | np.ndarray)]
+    arrays = (np.array(concretise_unguarded(as_operand(leaf))) for leaf in leaves)
     return [x if x.dtype.kind in "fc" else x.astype(float) for x in arrays]
 
 

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.context import context
-from autodiff.tape.doubts import doubt_eraser, refusal_of
-from autodiff.tape.recording import Doubt
+from autodiff.tape.extend import Doubt, doubt_eraser, refusal_of
 from autodiff.transforms.evaluation import Argnums, Evaluation
 from autodiff.transforms.probing.check import Check
 from autodiff.transforms.probing.probe import Entry, Probe, arrays_of, without

@@ -58,7 +58,7 @@ def require_constant(op: ForwardOperation, position: int, argument: str) -> None
         raise refusal(
             f"scipy.special.{op.op_name.lstrip('_')} cannot be differentiated by {argument}.",
             _WAY_OUT,
-            sites=op._site and [op._site],
+            sites=op.site and [op.site],
         )
 
 

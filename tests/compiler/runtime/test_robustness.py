@@ -12,7 +12,7 @@ import scipy.linalg
 
 import autodiff as ad
 from autodiff.compiler.runtime import threads
-from autodiff.tape.context import adopting, context, open_recorders
+from autodiff.tape.context import context, lifting, open_recorders
 from tests.compiler.tools import assert_same, compiled, run_script
 
 X = np.array([0.5, -1.0, 2.0])
@@ -79,7 +79,7 @@ def test_an_exception_in_the_middle_of_a_tape(error):
         for _ in range(2):
             with pytest.raises(error):
                 f(-X)
-            assert not (open_recorders or adopting or context.tracer or context.follower)
+            assert not (open_recorders or lifting or context.tracer or context.follower)
             assert_same(f(X), np.cos(X))
 
 

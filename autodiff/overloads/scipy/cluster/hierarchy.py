@@ -8,7 +8,7 @@ from scipy.spatial import distance
 
 from autodiff.overloads.opaque import call_discrete, discrete
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import followed, inexact, peek
+from autodiff.overloads.tools import concretise_tree, followed, inexact
 from gradients.operation import Array
 from gradients.rules.arithmetic import cone_root
 
@@ -32,7 +32,7 @@ def linkage(
     y: Any, method: str = "single", metric: Any = "euclidean", optimal_ordering: bool = False
 ) -> Array:
     y = inexact(y)
-    merges = peek(call_discrete(_merges, y, method, metric, optimal_ordering))
+    merges = concretise_tree(call_discrete(_merges, y, method, metric, optimal_ordering))
     squares = method in ("centroid", "median", "ward")
     y = y if y.ndim == 1 else followed(distance.pdist)(y, metric)
     table = followed(distance.squareform)(y * y if squares else y).astype(float)

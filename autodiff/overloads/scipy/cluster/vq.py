@@ -8,7 +8,7 @@ from scipy.cluster import vq
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact
-from autodiff.tape.indexing import read
+from autodiff.tape import read
 from gradients.operation import Array
 from gradients.rules.arithmetic import cone_root
 

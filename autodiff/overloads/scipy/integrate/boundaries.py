@@ -10,8 +10,8 @@ from autodiff.overloads.solving.roots import Composed, as_root
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, operand
-from autodiff.tape.context import context
-from autodiff.tape.linking import detached
+from autodiff.tape import detached
+from autodiff.tape.context import note_effect
 from gradients.operation import Array
 
 
@@ -43,8 +43,8 @@ def solve_bvp(
         fun_jac and UserFunction(fun_jac, count=count, watched=None, several=p is not None),
         bc_jac and UserFunction(bc_jac, count=count, watched=None, several=True),
     )
-    if verbose and context.tracer is not None:
-        context.tracer.effect("solve_bvp reports its progress")
+    if verbose:
+        note_effect("solve_bvp reports its progress")
     result, tracked = solve(
         _without_spline, slope, ends, x, y, p, S, *jacobians, tol, max_nodes, verbose, bc_tol
     )

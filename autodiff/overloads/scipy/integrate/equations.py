@@ -17,10 +17,8 @@ from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.solving.trajectories import System, as_trajectory, boundary_of, trajectory
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, inexact, operand, peek, setting
-from autodiff.tape.indexing import assign
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched, kind_of, numbers_of
+from autodiff.overloads.tools import as_array, concretise_tree, inexact, operand, setting
+from autodiff.tape import assign, concretise_unguarded, detached, is_watched, kind_of
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 
@@ -66,8 +64,10 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
     if not tracked:
         return result
     states, *info = result if given["full_output"] else (result,)
-    rtol, atol = (1.49012e-8 if given[n] is None else peek(given[n]) for n in ("rtol", "atol"))
-    options = "LSODA", rtol, atol, peek(given["hmax"]) or np.inf
+    rtol, atol = (
+        1.49012e-8 if given[n] is None else concretise_tree(given[n]) for n in ("rtol", "atol")
+    )
+    options = "LSODA", rtol, atol, concretise_tree(given["hmax"]) or np.inf
     system = _system(function.callback, time_first, False, *options)
     problem = _Problem(system, y0, times[0], function.callback.tensors())
     states = problem.through(states, times, copied_start=True)
@@ -87,7 +87,7 @@ class _Problem:
         states = as_trajectory(states, self.system, self.y0, self.t0, times, self.parameters)
         if self.system.edits is None:
             return states
-        plain = list(map(numbers_of, (self.t0, self.y0, *self.parameters)))
+        plain = list(map(concretise_unguarded, (self.t0, self.y0, *self.parameters)))
         boundary = boundary_of(self.system.edits, plain[0], plain[1], plain[2:])
         if not boundary.any():
             return states
@@ -143,7 +143,7 @@ class DenseOutput:
                 "The dense output of solve_ivp, outside the interval that was solved,",
                 "Extend t_span.",
             )
-        states = self._problem.through(solution(np.ravel(peek(t))).T, np.ravel(t)).T
+        states = self._problem.through(solution(np.ravel(concretise_tree(t))).T, np.ravel(t)).T
         return states if t.ndim else states[:, 0]
 
 
@@ -186,9 +186,9 @@ def solve_ivp(
         True,
         vectorized,
         setting(method),
-        peek(options.get("rtol", 1e-3)),
-        peek(options.get("atol", 1e-6)),
-        peek(options.get("max_step", np.inf)),
+        concretise_tree(options.get("rtol", 1e-3)),
+        concretise_tree(options.get("atol", 1e-6)),
+        concretise_tree(options.get("max_step", np.inf)),
     )
     start, end = (cast(inexact(t), np.dtype(float)) for t in t_span)
     state = _state(y0) if system.edits is None else np.copy(_state(y0))

@@ -12,8 +12,8 @@ from autodiff.overloads.solving.calls import solve
 from autodiff.overloads.solving.integrals import as_integral
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import followed, inexact, peek, setting
-from autodiff.tape.tensor import is_watched
+from autodiff.overloads.tools import concretise_tree, followed, inexact, setting
+from autodiff.tape import is_watched
 from gradients.operation import Array
 
 
@@ -50,7 +50,7 @@ def quad(
             "Multiply the weight into the integrand.",
         )
     integrand = UserFunction(func, _as_tuple(args), watched=(), sample=_ends(a, b))
-    options = {"limit": limit, "points": peek(points), **weighting}
+    options = {"limit": limit, "points": concretise_tree(points), **weighting}
     result, tracked = solve(
         integrate.quad, integrand, a, b, (), full_output, epsabs, epsrel,
         wopts=wopts, complex_func=complex_func, **options,
@@ -84,14 +84,14 @@ def _attached(value: Array, integrand: UserFunction, a: Array, b: Array, options
 def quad_vec(f: Any, a: Array, b: Array, *rest: Any, args: Any = (), **options: Any) -> Any:
     names = "epsabs epsrel norm cache_size limit workers points quadrature full_output".split()  # noqa: SIM905
     options.update(zip(names, rest), workers=1)
-    options["points"] = peek(options.get("points"))
-    extra = _as_tuple(args) if isinstance(args, np.ndarray) or peek(args) else ()
+    options["points"] = concretise_tree(options.get("points"))
+    extra = _as_tuple(args) if isinstance(args, np.ndarray) or concretise_tree(args) else ()
     integrand = UserFunction(f, extra, watched=(), sample=_ends(a, b))
     result, tracked = solve(integrate.quad_vec, integrand, a, b, **options)
     if not tracked:
         return result
     points = options["points"]
-    if points is not None and not np.isfinite(peek(b) - peek(a)):
+    if points is not None and not np.isfinite(concretise_tree(b) - concretise_tree(a)):
         points = None  # QUADPACK takes none on an infinite range
     kept = {} if points is None else {"points": points, "limit": 200 + len(points)}
     return _attached(result[0], integrand, a, b, kept), *result[1:]

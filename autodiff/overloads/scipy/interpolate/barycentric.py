@@ -11,8 +11,7 @@ from scipy import interpolate
 from autodiff.overloads.scipy.interpolate.splines import attributes
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array
-from autodiff.tape.indexing import read
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import is_watched, read
 from gradients.operation import Array
 
 

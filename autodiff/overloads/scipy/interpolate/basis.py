@@ -9,15 +9,14 @@ import scipy.linalg
 from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.kinks import corner_term
 from autodiff.overloads.tools import followed, writable_zeros
+from autodiff.tape import accumulate, concretise_unguarded, is_watched, read
 from autodiff.tape.context import unfollowed
-from autodiff.tape.indexing import accumulate, read
-from autodiff.tape.tensor import is_watched, numbers_of
 from gradients.operation import Array
 
 
 def checked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """SciPy's own result, for its exceptions and its form. The caller replaces its numbers."""
-    args, kwargs = replace_tensors((args, kwargs), lambda x: np.copy(numbers_of(x))[()])
+    args, kwargs = replace_tensors((args, kwargs), lambda x: np.copy(concretise_unguarded(x))[()])
     return unfollowed(function, *args, **kwargs)
 
 

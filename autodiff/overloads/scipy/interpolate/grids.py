@@ -18,7 +18,7 @@ from autodiff.overloads.scipy.interpolate.splines import (
 )
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, setting
-from autodiff.tape.indexing import read
+from autodiff.tape import read
 from gradients.operation import Array
 
 _DEGREES = {"linear": 1, "slinear": 1, "cubic": 3, "quintic": 5}

@@ -14,7 +14,7 @@ from autodiff.overloads.private import private
 from autodiff.overloads.solving.roots import Composed, as_root
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact
-from autodiff.tape.indexing import assign, read
+from autodiff.tape import assign, read
 from gradients.operation import Array
 
 

@@ -11,8 +11,8 @@ from autodiff.overloads.scipy.interpolate.basis import checked, masked
 from autodiff.overloads.scipy.interpolate.grids import points_of, stacked_points
 from autodiff.overloads.scipy.interpolate.splines import attributes, widened
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import peek
-from autodiff.tape.indexing import read
+from autodiff.overloads.tools import concretise_tree
+from autodiff.tape import read
 from gradients.operation import Array
 
 
@@ -91,8 +91,8 @@ class _Triangulated:
         given = points if isinstance(points, Delaunay) else None
         self.points = stacked_points(points if given is None else given.points)
         self.values, self.fill_value = widened(values), fill_value
-        self.offset, self.scale = _frame(peek(self.points), rescale)
-        self.tri = given or Delaunay((peek(self.points) - self.offset) / self.scale)
+        self.offset, self.scale = _frame(concretise_tree(self.points), rescale)
+        self.tri = given or Delaunay((concretise_tree(self.points) - self.offset) / self.scale)
         self._given, self._rescale = given, rescale
 
     def _unlifted(self) -> LinearNDInterpolator:
@@ -103,7 +103,7 @@ class _Triangulated:
         points, values = self.points, self.values
         asked = points_of(args if len(args) > 1 else args[0], points.shape[1])
         x = np.reshape(asked, (-1, points.shape[1]))
-        simplex = self.tri.find_simplex((peek(x) - self.offset) / self.scale)
+        simplex = self.tri.find_simplex((concretise_tree(x) - self.offset) / self.scale)
         corners = self.tri.simplices[simplex]
         origin = read(points, corners[:, :1])
         shares = np.linalg.solve(
@@ -129,8 +129,8 @@ class _Nearest:
 
     def __init__(self, x: Any, y: Any, rescale: bool = False):
         self.points, self.values = stacked_points(x), widened(y)
-        self.offset, self.scale = _frame(peek(self.points), rescale)
-        self.tree = KDTree((peek(self.points) - self.offset) / self.scale)
+        self.offset, self.scale = _frame(concretise_tree(self.points), rescale)
+        self.tree = KDTree((concretise_tree(self.points) - self.offset) / self.scale)
         self._rescale = rescale
 
     def _unlifted(self) -> NearestNDInterpolator:
@@ -139,7 +139,7 @@ class _Nearest:
     def __call__(self, *args: Any, **options: Any) -> Array:
         if options:
             unsupported("scipy.interpolate.NearestNDInterpolator with options for its search")
-        asked = peek(points_of(args if len(args) > 1 else args[0], self.points.shape[1]))
+        asked = concretise_tree(points_of(args if len(args) > 1 else args[0], self.points.shape[1]))
         return read(self.values, self.tree.query((asked - self.offset) / self.scale)[1])
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.tools import inexact, operand
+from autodiff.tape import detached
 from autodiff.tape.context import mark_iteration
-from autodiff.tape.linking import detached
 from gradients.operation import Array
 
 

@@ -10,7 +10,7 @@ from autodiff.overloads.scipy.linalg.arguments import batched
 from autodiff.overloads.scipy.linalg.structured import hermitian_band
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, writable_zeros
-from autodiff.tape.indexing import assign
+from autodiff.tape import assign
 from gradients.operation import Array
 from gradients.rules import spectra
 from gradients.rules.bases import aligned

@@ -9,7 +9,7 @@ from scipy import linalg
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.linalg.arguments import batched, matrix, square
 from autodiff.overloads.table import overload, unsupported
-from autodiff.tape.linking import detached
+from autodiff.tape import detached
 from gradients.operation import Array
 from gradients.rules import factors, solves, spectra
 from gradients.rules.arithmetic import cast

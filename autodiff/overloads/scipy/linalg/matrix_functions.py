@@ -10,8 +10,7 @@ from autodiff.overloads.numpy.linalg import norm
 from autodiff.overloads.scipy.linalg.arguments import batched, square
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import detached, is_watched
 from gradients.operation import Array
 from gradients.rules import matrix_functions, solves, spectra
 from gradients.rules.arithmetic import cast

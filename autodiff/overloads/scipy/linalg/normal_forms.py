@@ -14,9 +14,9 @@ from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.linalg.arguments import batched, square, with_slope_of
 from autodiff.overloads.scipy.linalg.eigenvalues import matching
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import peek, writable_zeros
+from autodiff.overloads.tools import concretise_tree, writable_zeros
+from autodiff.tape import detached
 from autodiff.tape.context import mark_iteration
-from autodiff.tape.linking import detached
 from gradients.operation import Array
 from gradients.rules import factors, solves, spectra
 from gradients.rules.arithmetic import cast
@@ -46,7 +46,7 @@ def schur(
             "Call what it is for (expm, sqrtm, logm, or a matrix equation), which is smooth here.",
         )
     vectors = vectors[:, call_discrete(_order_in, t, values)]
-    pairs = np.flatnonzero(peek(np.diagonal(t, -1) != 0))
+    pairs = np.flatnonzero(concretise_tree(np.diagonal(t, -1) != 0))
     if t.dtype.kind == "c":
         basis = aligned(factors.qr(vectors, mode="reduced")[0], z)
     else:
@@ -126,7 +126,7 @@ def ldl(
     half = triangle(a, bool(lower), strict=True)
     whole = half + mirror(half) + np.diag(np.diagonal(a.real if hermitian else a))
     turn = np.s_[:] if lower else np.s_[::-1]
-    joined = peek(np.diagonal(d[turn, turn], -1) != 0)
+    joined = concretise_tree(np.diagonal(d[turn, turn], -1) != 0)
     unit, blocks = _eliminate(whole[order][:, order][turn, turn], joined, hermitian)
     unit = unit[turn, turn][call_discrete(np.argsort, order)]
     return with_slope_of(factor, unit), with_slope_of(d, blocks[turn, turn]), order

@@ -11,7 +11,7 @@ from autodiff.overloads.numpy import linalg as numpy_linalg
 from autodiff.overloads.opaque import discrete
 from autodiff.overloads.scipy.linalg.arguments import batched, by_columns, checked, matrix, square
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, operand, peek
+from autodiff.overloads.tools import as_array, concretise_tree, operand
 from gradients.operation import Array
 from gradients.rules import determinants, factors, solves, structured
 from gradients.rules.arithmetic import cast, item
@@ -125,7 +125,7 @@ def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
     factor, sides = c_and_lower
-    (lower,) = set(np.ravel(peek(sides)).tolist())  # a stack of factors has one for each
+    (lower,) = set(np.ravel(concretise_tree(sides)).tolist())  # a stack of factors has one for each
     factor, b = square(factor, check_finite), checked(b, check_finite)
     return by_columns(partial(_cho_solve, factor, bool(lower)), b, factor.shape[-1])
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.tools import setting
-from autodiff.tape.indexing import assign, read
+from autodiff.tape import assign, read
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 

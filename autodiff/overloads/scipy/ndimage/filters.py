@@ -12,8 +12,8 @@ from scipy import ndimage
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.ndimage.borders import delivered, extended, on_axes, per_axis
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, inexact, peek, setting
-from autodiff.tape.tensor import is_watched
+from autodiff.overloads.tools import as_array, concretise_tree, inexact, setting
+from autodiff.tape import is_watched
 from gradients.operation import Array
 from gradients.rules.filters import sliding_dot, window_at
 from gradients.rules.special.tools import revalue
@@ -68,7 +68,7 @@ def _correlate(
     wide = _surrounded(inexact(image), weights.shape, origins, mode, cval)
     places = list(np.ndindex(weights.shape))
     if skips_zeros and not is_watched(weights):
-        places = list(map(tuple, np.argwhere(peek(weights != 0)).tolist())) or places
+        places = list(map(tuple, np.argwhere(concretise_tree(weights != 0)).tolist())) or places
     # Under a weight that SciPy skips, an inf or a NaN must not spread.
     if len(places) > _UNROLLED and (len(places) == weights.size or np.all(np.isfinite(wide))):
         return delivered(sliding_dot(wide, weights), output, image)
@@ -149,7 +149,7 @@ def _ranked(
         raise RuntimeError("no footprint or filter size provided")
     if footprint is None:
         footprint = np.ones(per_axis(setting(size), len(axes)))
-    footprint = np.asarray(peek(footprint), bool)
+    footprint = np.asarray(concretise_tree(footprint), bool)
     options = {"footprint": footprint, "mode": mode, "cval": cval, "origin": origin, "axes": axes}
     if separable and footprint.all():
         footprint = np.ones(on_axes(footprint.shape, axes, image.ndim, 1), bool)
@@ -196,7 +196,7 @@ def rank_filter(input: Any, rank: int, *args: Any, **kwargs: Any) -> Array:
 
 @overload(ndimage.percentile_filter)
 def percentile_filter(input: Any, percentile: float, *args: Any, **kwargs: Any) -> Array:
-    share = peek(percentile)
+    share = concretise_tree(percentile)
     share += 100.0 * (share < 0)
     if not 0 <= share <= 100:
         raise RuntimeError("invalid percentile")
@@ -244,7 +244,7 @@ def _grey(
     count = len(_axes(axes, image.ndim))
     if footprint is None:
         footprint = np.ones(per_axis(size, count) if structure is None else np.shape(structure))
-    footprint = np.asarray(peek(footprint), bool)
+    footprint = np.asarray(concretise_tree(footprint), bool)
     heights = np.zeros(footprint.shape, image.dtype) if structure is None else as_array(structure)
     if dilates:
         footprint, heights = np.flip(footprint), np.flip(heights)

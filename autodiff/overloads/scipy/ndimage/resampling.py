@@ -17,8 +17,7 @@ from autodiff.overloads.scipy.ndimage.borders import (
 )
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, inexact, operand, setting
-from autodiff.tape.indexing import read
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import is_watched, read
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 from gradients.rules.filters import spline_filter

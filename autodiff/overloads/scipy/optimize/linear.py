@@ -11,7 +11,7 @@ from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.optimize.roots import arguments_of
 from autodiff.overloads.solving.calls import by_product, call_unwatched
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, inexact, peek
+from autodiff.overloads.tools import as_array, concretise_tree, inexact
 from gradients.operation import Array
 
 discrete(optimize.linear_sum_assignment)
@@ -66,7 +66,9 @@ def _fields(solver: Any, options: dict[str, Any]) -> dict[str, Any]:
 @overload(optimize.isotonic_regression)
 def isotonic_regression(y: Any, *, weights: Any = None, increasing: bool = True) -> Any:
     options = {"y": y, "weights": weights, "increasing": increasing}
-    blocks = peek(call_discrete(_fields, optimize.isotonic_regression, options)["blocks"])
+    blocks = concretise_tree(
+        call_discrete(_fields, optimize.isotonic_regression, options)["blocks"]
+    )
     y = np.atleast_1d(as_array(y, float))
     weights = np.ones(len(y)) if weights is None else np.atleast_1d(as_array(weights, float))
     totals = np.add.reduceat(weights, blocks[:-1])

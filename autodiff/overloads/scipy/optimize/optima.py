@@ -25,9 +25,8 @@ from autodiff.overloads.solving.functions import Derived, Function
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import followed, inexact, operand, peek, setting
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched
+from autodiff.overloads.tools import concretise_tree, followed, inexact, operand, setting
+from autodiff.tape import detached, is_watched
 from gradients.operation import Array
 
 _LOSSES: dict[str, Callable[[Array], Array]] = {
@@ -236,7 +235,7 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
         count = sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) - 1
         if count < 1:
             raise ValueError("Unable to determine number of fit parameters.")
-        ends = peek(limits) or (-np.inf, np.inf)
+        ends = concretise_tree(limits) or (-np.inf, np.inf)
         given["p0"] = _feasible_start(*[np.broadcast_to(end, count).astype(float) for end in ends])
     for name in ("f", "jac"):
         if callable(given.get(name)):

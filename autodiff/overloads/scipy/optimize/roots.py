@@ -17,7 +17,7 @@ from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand
-from autodiff.tape.tensor import numbers_of
+from autodiff.tape import concretise_unguarded
 from gradients.operation import Array
 
 
@@ -74,9 +74,9 @@ def settled(
     callback = function.callback
     if residual is None:
         residual = Derived(callback, lambda *inputs: callback.inline(*inputs)[:1])
-    function.iterates.root = snapshot(numbers_of(value)), residual
+    function.iterates.root = snapshot(concretise_unguarded(value)), residual
     root = as_root(value, residual, callback.tensors(), scale, limits, doubtful)
-    if callback.effects or not callback.singles_out(snapshot(numbers_of(value))):
+    if callback.effects or not callback.singles_out(snapshot(concretise_unguarded(value))):
         return root  # a cache's test is dealt with when the callback is transcribed
     return without_gradient(
         root,

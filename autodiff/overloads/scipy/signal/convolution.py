@@ -9,7 +9,7 @@ from scipy import signal
 from autodiff.overloads.scipy.ndimage.borders import extended
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed
-from autodiff.tape.tensor import data_of
+from autodiff.tape import concretise_shape
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 from gradients.rules.filters import sliding_dot
@@ -47,7 +47,7 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Ar
     if not x.ndim and not kernel.ndim:
         return x * kernel
     if method == "auto":
-        method = signal.choose_conv_method(data_of(x), data_of(kernel), mode)
+        method = signal.choose_conv_method(concretise_shape(x), concretise_shape(kernel), mode)
     if method == "fft":
         return cast(followed(signal.fftconvolve)(x, kernel, mode), np.result_type(x, kernel))
     if method != "direct":

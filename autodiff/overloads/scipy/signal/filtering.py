@@ -7,7 +7,7 @@ from scipy import signal
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, inexact
-from autodiff.tape.indexing import read
+from autodiff.tape import read
 from gradients.operation import Array
 from gradients.rules import filters
 from gradients.rules.arithmetic import cast

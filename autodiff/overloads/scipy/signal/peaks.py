@@ -7,7 +7,7 @@ import numpy as np
 from autodiff.overloads.opaque import call_discrete, discrete
 from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
-from autodiff.tape.indexing import read
+from autodiff.tape import read
 from gradients.operation import Array
 
 _MODULE = "scipy.signal._peak_finding"

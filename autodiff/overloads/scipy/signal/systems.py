@@ -12,9 +12,8 @@ from scipy import signal
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import operand
+from autodiff.tape import concretise_unguarded, is_watched, varies
 from autodiff.tape.context import context
-from autodiff.tape.sensitivity import varies
-from autodiff.tape.tensor import is_watched, numbers_of
 from gradients.operation import Array
 
 _NOISE = 1e-10  # relative; where terms cancel, as in `ss2tf`, their slopes leave rounding behind
@@ -29,7 +28,9 @@ def _first_moving_zero(coefficients: Array) -> int | None:
     for place in range(coefficients.shape[-1] if is_watched(coefficients) else 0):
         if np.any(coefficients[..., place] != 0):
             break
-        if varies(coefficients[..., place], _NOISE * np.max(np.abs(numbers_of(coefficients)))):
+        if varies(
+            coefficients[..., place], _NOISE * np.max(np.abs(concretise_unguarded(coefficients)))
+        ):
             return place
     return None
 

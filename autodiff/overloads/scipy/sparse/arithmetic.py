@@ -19,9 +19,8 @@ from autodiff.overloads.scipy.sparse.entries import (
     replace,
 )
 from autodiff.overloads.tools import axes_of
+from autodiff.tape import assign, is_watched
 from autodiff.tape.context import context
-from autodiff.tape.indexing import assign
-from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 from gradients.rules.sparse import sparse_matmul

@@ -26,9 +26,9 @@ from autodiff.overloads.scipy.sparse.entries import (
     replace,
 )
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import operand, peek, setting
+from autodiff.overloads.tools import concretise_tree, operand, setting
+from autodiff.tape import is_watched
 from autodiff.tape.context import unfollowed
-from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 
 
@@ -51,7 +51,7 @@ def _construct(
         source = source.summed()
         twin = unfollowed(cls, source.numbered(arg1, "coo"), shape, **options)
         return filled(twin, _typed(source.values, dtype))
-    values, pattern = _typed(operand(arg1[0]), dtype), peek(arg1[1:])
+    values, pattern = _typed(operand(arg1[0]), dtype), concretise_tree(arg1[1:])
     blank = np.zeros(values.shape, values.dtype)
     if len(pattern) == 1 and cls._format not in ("coo", "dia"):
         triplets = _construct(sparse.coo_array, (values, *pattern), shape)
@@ -105,7 +105,7 @@ def _copies(a: Any, copy: Any = None) -> bool:
 
 
 def _move(name: str, a: Any, *args: Any, **kwargs: Any) -> Any:
-    return moved(methodcaller(name, *peek(args), **peek(kwargs)), a)
+    return moved(methodcaller(name, *concretise_tree(args), **concretise_tree(kwargs)), a)
 
 
 for _name in FORMATS:
@@ -194,7 +194,7 @@ def eliminate_zeros(a: Any) -> None:
     """A watched zero stays: it has a gradient."""
     if not is_watched(operand(a.data)):
         source = entries(a)
-        replace(a, source.where(peek(source.values != 0)).matrix(a, a._format))
+        replace(a, source.where(concretise_tree(source.values != 0)).matrix(a, a._format))
 
 
 @overload(sparse.find)
@@ -202,7 +202,7 @@ def find(A: Any) -> tuple[Array, Array, Array]:
     """A watched zero is found too."""
     source = entries(A).summed()
     if not is_watched(source.values):
-        source = source.where(peek(source.values != 0))
+        source = source.where(concretise_tree(source.values != 0))
     source = source.where(np.argsort(source.keys()))
     return source.coords[0], source.coords[1], source.values
 

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from autodiff.overloads.standins.base import unwrapped
 from autodiff.overloads.standins.matrices import Matrix
-from autodiff.overloads.tools import operand, peek
-from autodiff.tape.tensor import is_tracked
+from autodiff.overloads.tools import concretise_tree, operand
+from autodiff.tape import is_tracked
 from gradients.operation import Array
 
 
@@ -16,7 +16,9 @@ def dense_like(like: Any, values: Array) -> Any:
     if not isinstance(like, sparse.spmatrix) or not values.ndim:
         return values
     values = values if values.ndim == 2 else values.reshape(1, -1)
-    return Matrix(values) if is_tracked(values) else np.array(peek(values)).view(np.matrix)
+    return (
+        Matrix(values) if is_tracked(values) else np.array(concretise_tree(values)).view(np.matrix)
+    )
 
 
 def as_dense(value: Any) -> Array:

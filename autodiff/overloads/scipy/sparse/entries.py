@@ -16,11 +16,9 @@ import numpy as np
 from scipy import sparse
 
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import operand, peek, writable_zeros
-from autodiff.tape.adoption import lend, see
+from autodiff.overloads.tools import concretise_tree, operand, writable_zeros
+from autodiff.tape import Tensor, accumulate, borrow, is_tracked, is_watched, lift, read
 from autodiff.tape.context import context, unfollowed
-from autodiff.tape.indexing import accumulate, read
-from autodiff.tape.tensor import Tensor, is_tracked, is_watched
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 
@@ -87,7 +85,7 @@ def has_slots(a: Any) -> bool:
 
 def stored(value: Array) -> Array:
     """What a matrix keeps as its `data`: a Tensor only if it has to be one."""
-    return lend(value) if isinstance(value, Tensor) and not is_tracked(value) else value
+    return borrow(value) if isinstance(value, Tensor) and not is_tracked(value) else value
 
 
 def notice(a: Any) -> None:
@@ -106,7 +104,7 @@ def holding(a: Any, values: Array) -> Any:
 
 def plain(value: Any) -> Any:
     """Indices, as they are now. Compiled code checks that they stay the same."""
-    return peek(see(value))
+    return concretise_tree(lift(value))
 
 
 class Entries(NamedTuple):
@@ -164,7 +162,7 @@ def entries(a: Any) -> Entries:
     if not sparse.issparse(a):
         a = stored(operand(a))
         a = a.reshape(1, 1) if not a.ndim else a
-        coords = np.nonzero(np.ones(a.shape) if is_watched(a) else peek(a != 0))
+        coords = np.nonzero(np.ones(a.shape) if is_watched(a) else concretise_tree(a != 0))
         return Entries(a[coords], coords, a.shape)
     notice(a)
     shape = a._shape
@@ -175,7 +173,7 @@ def entries(a: Any) -> Entries:
     if a._format == "dok":
         coords = tuple(np.array(list(a._dict), np.intp).reshape(-1, len(shape)).T)
         return Entries(gathered(list(a._dict.values()), a.dtype), coords, shape)
-    values = stored(see(a.data))
+    values = stored(lift(a.data))
     if a._format == "coo":
         return Entries(values, tuple(plain(c) for c in a.coords), shape)
     if a._format in ("csr", "csc"):
@@ -213,7 +211,9 @@ def moved(function: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) ->
     """The result of a function of SciPy's that only moves or drops the entries of `a`."""
     whole = entries(a).summed()
     twin = whole.numbered(a, format_of(a))
-    return filled(unfollowed(function, twin, *peek(args), **peek(kwargs)), whole.values)
+    return filled(
+        unfollowed(function, twin, *concretise_tree(args), **concretise_tree(kwargs)), whole.values
+    )
 
 
 def format_of(a: Any) -> str:

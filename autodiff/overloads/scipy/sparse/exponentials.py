@@ -12,8 +12,8 @@ from autodiff.overloads.scipy.sparse.entries import Entries, entries
 from autodiff.overloads.scipy.sparse.solvers import entries_of, identity_like
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact
+from autodiff.tape import detached
 from autodiff.tape.context import mark_iteration
-from autodiff.tape.linking import detached
 from gradients.operation import Array
 from gradients.rules import matrix_functions
 

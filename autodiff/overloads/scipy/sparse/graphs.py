@@ -15,8 +15,8 @@ from scipy.sparse import csgraph
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, peek
-from autodiff.tape.indexing import read
+from autodiff.overloads.tools import as_array, concretise_tree
+from autodiff.tape import read
 from gradients.operation import Array
 
 _NO_EDGE = 1e-8  # SciPy masks the zeros with np.ma.masked_values, whose tolerance this is
@@ -28,7 +28,7 @@ def _edges(graph: Any) -> Entries:
         edges = entries(graph).summed()
         return edges._replace(values=as_array(edges.values, float))
     graph = as_array(graph, float)
-    coords = np.nonzero(peek((np.abs(graph) > _NO_EDGE) & np.isfinite(graph)))
+    coords = np.nonzero(concretise_tree((np.abs(graph) > _NO_EDGE) & np.isfinite(graph)))
     return Entries(graph[coords], coords, graph.shape)
 
 
@@ -92,7 +92,7 @@ for _name in ("connected_components", "breadth_first_order", "depth_first_order"
 def minimum_spanning_tree(csgraph: Any, overwrite: bool = False) -> Array:
     """`overwrite` only permits SciPy to destroy the graph."""
     edges = _edges(csgraph)
-    return edges.where(peek(call_discrete(_tree_edges, edges))).matrix(csgraph, "csr")
+    return edges.where(concretise_tree(call_discrete(_tree_edges, edges))).matrix(csgraph, "csr")
 
 
 def _tree_edges(edges: Entries) -> np.ndarray:

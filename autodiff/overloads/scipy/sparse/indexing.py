@@ -21,10 +21,9 @@ from autodiff.overloads.scipy.sparse.entries import (
     replace,
     stored,
 )
-from autodiff.overloads.tools import peek
+from autodiff.overloads.tools import concretise_tree
+from autodiff.tape import Tensor, assign, is_tracked
 from autodiff.tape.context import unfollowed
-from autodiff.tape.indexing import assign
-from autodiff.tape.tensor import Tensor, is_tracked
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 
@@ -73,7 +72,7 @@ def _put(a: Any, row: int, column: int, item: Any) -> None:
 
 @method("__getitem__", always=True)
 def getitem(a: Any, key: Any) -> Any:
-    key = peek(key)
+    key = concretise_tree(key)
     if _is_plain(a):
         return unfollowed(operator.getitem, a, key)
     if a._format in _BY_PLACE and _is_one_place(a, key):
@@ -102,7 +101,7 @@ def _few_entries(a: Any, key: Any) -> Any:
 
 @method("__setitem__", always=True)
 def setitem(a: Any, key: Any, value: Any, /) -> None:
-    key = peek(key)
+    key = concretise_tree(key)
     if a._format == "bsr" or isinstance(a, sparse.coo_matrix):
         unfollowed(operator.setitem, a, key, 0)  # raises what SciPy raises
     held = None

@@ -15,7 +15,7 @@ from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries
 from autodiff.overloads.scipy.sparse.solvers import entries_of, is_constant, run_plain
 from autodiff.overloads.table import overload, unsupported
-from autodiff.tape.linking import link
+from autodiff.tape import link
 from gradients.operation import Array
 from gradients.rules.solves import conjugate
 from gradients.rules.sparse import sparse_solve

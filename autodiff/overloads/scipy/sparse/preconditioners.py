@@ -10,9 +10,9 @@ from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries
 from autodiff.overloads.scipy.sparse.solvers import Factors, entries_of, is_constant, plain_matrix
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import peek
+from autodiff.overloads.tools import concretise_tree
+from autodiff.tape import link
 from autodiff.tape.context import unfollowed
-from autodiff.tape.linking import link
 from gradients.operation import Array
 
 
@@ -36,6 +36,6 @@ def _solve(a: Entries, rhs: np.ndarray, trans: str, args: Any, kwargs: Any) -> n
 def spilu(A: Any, *args: Any, **kwargs: Any) -> Any:
     if is_constant(A):
         source = entries_of(A, "spilu")
-        fixed = source._replace(values=peek(source.values))
+        fixed = source._replace(values=concretise_tree(source.values))
         return unfollowed(lambda: linalg.spilu(plain_matrix(fixed), *args, **kwargs))
     return IncompleteFactors(A, *args, **kwargs)

@@ -21,9 +21,9 @@ from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.solving.state import CapturedState
 from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import followed, inexact, peek
+from autodiff.overloads.tools import concretise_tree, followed, inexact
+from autodiff.tape import concretise_unguarded
 from autodiff.tape.context import mark_iteration, unfollowed
-from autodiff.tape.tensor import numbers_of
 from gradients.operation import Array
 from gradients.rules.solves import conjugate
 from gradients.rules.sparse import factored_solve, sparse_solve
@@ -190,7 +190,7 @@ def _counts_products(operator: Any, state: CapturedState) -> bool:
     with state.rewound():
         for _ in range(2):
             followed(operator.matvec)(np.ones(operator.shape[1]))
-            traces.append([snapshot(numbers_of(x)) for x in state.contents()])
+            traces.append([snapshot(concretise_unguarded(x)) for x in state.contents()])
     return len(traces[0]) != len(traces[1]) or not all(map(same, *traces))
 
 
@@ -267,9 +267,9 @@ def _refuse(name: str, way_out: str, /, *args: Any, **kwargs: Any) -> Any:
 
     def fixed(value: Any) -> Any:
         if not sparse.issparse(value):
-            return peek(value)
+            return concretise_tree(value)
         source = entries(value)
-        return unfollowed(plain_matrix, source._replace(values=peek(source.values)))
+        return unfollowed(plain_matrix, source._replace(values=concretise_tree(source.values)))
 
     options = {key: fixed(value) for key, value in kwargs.items()}
     return unfollowed(getattr(linalg, name), *map(fixed, args), **options)

@@ -20,7 +20,7 @@ from autodiff.overloads.scipy.sparse.solvers import (
     plain_matrix,
 )
 from autodiff.overloads.table import overload, unsupported
-from autodiff.tape.linking import link
+from autodiff.tape import link
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, cone_root
 from gradients.rules.bases import aligned

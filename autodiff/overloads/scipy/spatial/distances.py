@@ -12,10 +12,9 @@ from autodiff.overloads.kinks import doubt_tips
 from autodiff.overloads.opaque import call_discrete, discrete
 from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, followed, inexact, peek, scalar_if_0d
+from autodiff.overloads.tools import as_array, concretise_tree, followed, inexact, scalar_if_0d
+from autodiff.tape import detached, is_watched
 from autodiff.tape.context import context
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules.arithmetic import cone_root
 from gradients.rules.distances import squared_distances
@@ -234,13 +233,13 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
     if X.shape[0] != X.shape[1]:
         raise ValueError("The matrix argument must be square.")
     if checks and not call_discrete(distance.is_valid_dm, X):
-        distance.is_valid_dm(peek(X), throw=True, name="X")
+        distance.is_valid_dm(concretise_tree(X), throw=True, name="X")
     return X[np.triu_indices(len(X), 1)]
 
 
 @overload(distance.directed_hausdorff)
 def directed_hausdorff(u: Any, v: Any, rng: Any = 0) -> tuple[Array, int, int]:
-    _, i, j = distance.directed_hausdorff(peek(u), peek(v), rng)
+    _, i, j = distance.directed_hausdorff(concretise_tree(u), concretise_tree(v), rng)
     return np.max(np.min(cdist(u, v), axis=1)), i, j
 
 

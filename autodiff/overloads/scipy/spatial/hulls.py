@@ -8,7 +8,7 @@ from scipy.spatial import ConvexHull
 
 from autodiff.overloads.scipy.spatial.distances import root
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, peek
+from autodiff.overloads.tools import as_array, concretise_tree
 from autodiff.tape.context import unfollowed
 
 
@@ -17,7 +17,7 @@ def convex_hull(points: Any, incremental: bool = False, qhull_options: Any = Non
     if incremental or qhull_options is not None:
         unsupported("scipy.spatial.ConvexHull with incremental or qhull_options")
     points = as_array(points, float).copy()
-    hull = unfollowed(ConvexHull, np.array(peek(points)))
+    hull = unfollowed(ConvexHull, np.array(concretise_tree(points)))
     size, centre = points.shape[1], np.mean(points, axis=0)
     corners = points[hull.simplices] - centre
     # Each facet spans a cone from the centre. Cramer's rule gives its normal, scaled by its area.

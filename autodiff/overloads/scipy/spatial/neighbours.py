@@ -10,9 +10,9 @@ from scipy.spatial import KDTree, cKDTree
 from autodiff.overloads.opaque import call_discrete, discrete
 from autodiff.overloads.scipy.spatial.distances import minkowski
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, peek, scalar_if_0d, setting
+from autodiff.overloads.tools import as_array, concretise_tree, scalar_if_0d, setting
+from autodiff.tape import is_watched
 from autodiff.tape.context import unfollowed
-from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 
 
@@ -21,7 +21,7 @@ class _WatchedTree(KDTree):
 
     def __init__(self, points: Array, options: dict[str, Any]) -> None:
         self._points, self._options = points.copy(), options
-        unfollowed(super().__init__, np.array(peek(points)), **options)
+        unfollowed(super().__init__, np.array(concretise_tree(points)), **options)
 
     data = property(lambda self: self._points)
     mins = property(lambda self: np.min(self._points, axis=0))
@@ -70,7 +70,13 @@ def sparse_distance_matrix(tree: Any, other: Any, *args: Any, **kwargs: Any) -> 
             "KDTree.sparse_distance_matrix",
             "Find the pairs with query_pairs or query_ball_tree, and compute their distances.",
         )
-    return unfollowed(cKDTree.sparse_distance_matrix, tree, other, *peek(args), **peek(kwargs))
+    return unfollowed(
+        cKDTree.sparse_distance_matrix,
+        tree,
+        other,
+        *concretise_tree(args),
+        **concretise_tree(kwargs),
+    )
 
 
 for _name in ("query_ball_point", "query_ball_tree", "query_pairs"):

@@ -7,7 +7,7 @@ from scipy import spatial
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import operand
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import is_watched
 
 
 @overload(spatial.geometric_slerp)

@@ -13,9 +13,7 @@ import numpy as np
 from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand
-from autodiff.tape.forward import apply
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import apply, detached, is_watched
 from gradients.operation import Array
 from gradients.primitive import ufunc_primitive
 from gradients.rules.arithmetic import cast

@@ -7,15 +7,17 @@ from scipy import special
 
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, operand, scalar_if_0d
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import Tensor, data_of, is_tracked, node_of
+from autodiff.tape import Tensor, concretise_shape, detached, is_tracked
+from autodiff.tape.extend import node_of
 from gradients.operation import Array
 
 
 def _peak(x: Array, axis: Any) -> Array:
     """A constant to subtract before exponentiating. The result does not depend on it."""
     held = detached(x)
-    peak = np.max(np.real(held if is_tracked(held) else data_of(held)), axis, keepdims=True)
+    peak = np.max(
+        np.real(held if is_tracked(held) else concretise_shape(held)), axis, keepdims=True
+    )
     return np.where(np.isfinite(peak), peak, 0)
 
 
@@ -36,7 +38,7 @@ def _from_leader(shifted: Array, axis: Any, counted: Array = True) -> tuple[Arra
 
 def _is_watched_twice(x: Array) -> bool:
     node = node_of(x) if isinstance(x, Tensor) else None
-    return node is not None and sum(t.recording and t.differentiates for t in node.tapes) > 1
+    return node is not None and sum(t.active and t.differentiates for t in node.recorders) > 1
 
 
 @overload(special.logsumexp)

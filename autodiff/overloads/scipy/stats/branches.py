@@ -6,7 +6,7 @@ import numpy as np
 
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, operand
-from autodiff.tape.tensor import Tensor
+from autodiff.tape import Tensor
 from gradients.operation import Array
 
 

@@ -15,7 +15,7 @@ from scipy import stats
 
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.table import overload, unsupported
-from autodiff.tape.tensor import is_watched
+from autodiff.tape import is_watched
 from gradients.operation import Array
 from gradients.rules.edges import patched
 from gradients.rules.special.error import normal_density

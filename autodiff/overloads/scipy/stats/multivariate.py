@@ -9,10 +9,9 @@ from scipy import special, stats
 from autodiff.overloads.private import private
 from autodiff.overloads.scipy.special.exponentials import logsumexp
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, followed, inexact, peek
+from autodiff.overloads.tools import as_array, concretise_tree, followed, inexact
+from autodiff.tape import detached, is_watched
 from autodiff.tape.context import unfollowed
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules import solves
@@ -51,7 +50,9 @@ def factorized(
     except np.linalg.LinAlgError:
         is_regular = False
     if not is_regular:
-        exact = unfollowed(_PSD, peek(M), cond, rcond, lower, check_finite, allow_singular)
+        exact = unfollowed(
+            _PSD, concretise_tree(M), cond, rcond, lower, check_finite, allow_singular
+        )
         if not is_watched(M):
             return exact
         if exact.rank < len(M):

@@ -13,8 +13,8 @@ from autodiff.overloads.scipy.stats.formulas import refuse_at_seams
 from autodiff.overloads.scipy.stats.univariate import DOUBLE, Parameters, is_builtin
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, followed, scalar_if_0d, setting
+from autodiff.tape import is_tracked
 from autodiff.tape.context import context
-from autodiff.tape.tensor import is_tracked
 from gradients.operation import Array
 from gradients.rules.special.tools import sp
 

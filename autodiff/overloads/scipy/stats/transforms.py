@@ -9,8 +9,8 @@ from scipy import stats
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import inexact, operand, scalar_if_0d
+from autodiff.tape import is_watched
 from autodiff.tape.context import context
-from autodiff.tape.tensor import is_watched
 from gradients.operation import Array
 from gradients.rules.special.tools import sp
 

@@ -18,8 +18,7 @@ from autodiff.overloads.scipy.stats.edges import vanishes_at_zero, with_edges
 from autodiff.overloads.scipy.stats.formulas import refuse_at_knots, refuse_at_seams
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import followed, operand, scalar_if_0d
-from autodiff.tape.linking import detached
-from autodiff.tape.tensor import Tensor
+from autodiff.tape import Tensor, detached
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 

@@ -23,7 +23,7 @@ import numpy as np
 from autodiff.tape.context import context, placing
 from autodiff.tape.linking import detached
 from autodiff.tape.node import Node, Recorder
-from autodiff.tape.tensor import look, wrap
+from autodiff.tape.tensor import concretise, wrap
 from gradients.errors import ENGINE, Line, Site, author_of
 from gradients.operation import Array, ForwardOperation
 
@@ -43,10 +43,10 @@ _SAMPLES = 16  # the entries of an array in which a search is looked for
 # A search: `_STREAK` margins in a row lie below `_DROP` of an earlier one, which fades by `_FADE`.
 _STREAK, _DROP, _FADE = 3, 1e-2, 0.9
 
-_HOME = os.path.dirname(os.path.dirname(__file__))
+_HOME = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _DISPATCH = tuple(
     os.path.join(_HOME, *name.split("/"))
-    for name in """follow/ tape/ties tape/doubts tape/recording tape/forward tape/direct tape/tensor
+    for name in """follow/ tape/doubts/ tape/recording tape/forward tape/fast_paths tape/tensor
     overloads/operators overloads/ufuncs overloads/methods overloads/table overloads/standins/
     overloads/numpy/inspection overloads/python/""".split()  # noqa: SIM905
 )
@@ -106,15 +106,15 @@ class Comparisons:
             self._saw_nan = self._saw_nan or (not placing and bool(np.isnan(values[0]).any()))
             return
         site = _asking_site(caller or sys._getframe(1))
-        if site is None or context.escapes is not None:
+        if site is None or context.leaked is not None:
             return  # an overload's own decision, or one under a custom gradient
         if len(nodes) == 1:
             nodes, values = [*nodes, None], [*values, 0.0]
         (left, right), (a, b) = nodes, values
         if left is right:
             return
-        left = left if left is not None and tape in left.tapes else None
-        right = right if right is not None and tape in right.tapes else None
+        left = left if left is not None and tape in left.recorders else None
+        right = right if right is not None and tape in right.recorders else None
         if placing:
             for value in values:
                 context.devices.fetch(value)
@@ -134,7 +134,7 @@ class Comparisons:
     def note_extreme(self, node: Node, value: Array, sign: int, caller: FrameType) -> None:
         """The place of the least entry of `sign * value` is being looked for."""
         site = _asking_site(caller)
-        if site is not None and context.escapes is None and node.size > 1 and not placing:
+        if site is not None and context.leaked is None and node.size > 1 and not placing:
             least, second = np.partition(sign * np.ravel(value), 1)[:2]
             self.orderings[site].append((node, None, (), second - least))
 
@@ -205,11 +205,11 @@ class Comparisons:
         orderings = {site: list(run) for site, run in self.orderings.items()}
         for op in [op for op in operations if op.op_name == "sign"]:
             (node,) = op.inputs
-            if op._site and node.value is not None and node.size and node.dtype.kind == "f":
+            if op.site and node.value is not None and node.size and node.dtype.kind == "f":
                 if placing:
                     context.devices.fetch(node.value)
                 margins = np.abs(_sample(node.value, node.shape))
-                orderings.setdefault(op._site, []).append((node, None, node.shape, margins))
+                orderings.setdefault(op.site, []).append((node, None, node.shape, margins))
         searches = (tie for site, run in orderings.items() for tie in _searches(site, run))
         divisions = _zeros_over_zeros(operations) if self._saw_nan else ()
         ties = *self.ties, *searches, *divisions
@@ -219,11 +219,11 @@ class Comparisons:
 def _zeros_over_zeros(operations: Sequence[ForwardOperation]) -> Iterator[Tie]:
     """A test for NaN may mend a 0 / 0, which makes it a test of the divisor."""
     for op in operations:
-        if op.op_name == "divide" and op._site and 1 not in op.skip_input_indices:
+        if op.op_name == "divide" and op.site and 1 not in op.skip_input_indices:
             divisor, quotient = op.inputs[1], op.outputs[0]
             if (where := np.isnan(quotient.value) & (divisor.value == 0)).any():
                 yield Tie(
-                    op._site, Kind.POINT, divisor, None, where, _exact_margin(divisor.value, 0)
+                    op.site, Kind.POINT, divisor, None, where, _exact_margin(divisor.value, 0)
                 )
 
 
@@ -322,7 +322,7 @@ def _guard_ties(
     count = np.count_nonzero(
         getattr(tied, "_plain", tied)
     )  # ties that never move may come and go, as zeros of ReLU
-    look(np.sum(tied) <= count + count // 2 if tied.ndim else tied)
+    concretise(np.sum(tied) <= count + count // 2 if tied.ndim else tied)
 
 
 def _asking_site(frame: FrameType) -> Site | None:

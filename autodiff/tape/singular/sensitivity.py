@@ -19,13 +19,13 @@ def varies(value: Array, noise: float = 0.0) -> bool:
     # Unrelated weights, so that the slopes of different entries cannot cancel.
     parts = np.random.default_rng(0).uniform(1, 2, (2, *node.shape))
     seed = (parts[0] + 1j * parts[1] if node.dtype.kind == "c" else parts[0]).astype(node.dtype)
-    for tape in node.tapes:
-        if isinstance(tape, Recording) and tape.recording:
-            tape.recording = False
+    for tape in node.recorders:
+        if isinstance(tape, Recording) and tape.active:
+            tape.active = False
             try:
                 slopes = backward(tape, [(node, seed)], list(tape.roots), release=False)
                 if any(not np.all(np.abs(s) <= noise) or varies(s, noise) for s in slopes.values()):
                     return True
             finally:
-                tape.recording = True
+                tape.active = True
     return False

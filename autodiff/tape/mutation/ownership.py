@@ -2,7 +2,7 @@
 
 An array that others already refer to (`self.work`, a module's buffer) cannot be replaced by a
 Tensor when a watched value is written into it. Its memory is adopted as a Storage instead, and
-followed code passes every array that it loads through `see`.
+followed code passes every array that it loads through `lift`.
 """
 
 import threading
@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from autodiff.tape.context import adopting, context, placing
+from autodiff.tape.context import context, lifting, placing
 from autodiff.tape.tensor import Storage, Tensor, storage_of
 from gradients.errors import refusal
 from gradients.regions import is_compact
@@ -20,7 +20,7 @@ _STALE = object()
 
 
 class _Adoptee:
-    """An adopted block of memory, and the Tensor last made for each plain view of it."""
+    """An owned block of memory, and the Tensor last made for each plain view of it."""
 
     __slots__ = ("has_fields", "storage", "views")
 
@@ -50,36 +50,36 @@ def owner_of(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def see(value: Any) -> Any:
+def lift(value: Any) -> Any:
     """The Tensor that `value` stands for, or else `value`."""
-    if type(value) is np.ndarray and adopting:
-        adoptee = context.adopted.get(id(value if value.base is None else owner_of(value)))
+    if type(value) is np.ndarray and lifting:
+        adoptee = context.owned.get(id(value if value.base is None else owner_of(value)))
         if adoptee is not None:
             return adoptee.tensor(value)
     return value
 
 
-def unsee(value: Any) -> Any:
+def unlift(value: Any) -> Any:
     """The plain array that a Tensor was made for, so that storing it back changes nothing."""
-    if type(value) is Tensor and adopting and type(value._plain) is np.ndarray:
-        adoptee = context.adopted.get(id(owner_of(value._plain)))
+    if type(value) is Tensor and lifting and type(value._plain) is np.ndarray:
+        adoptee = context.owned.get(id(owner_of(value._plain)))
         if adoptee is not None and adoptee.storage is value._storage:
             return value._plain
     return value
 
 
-def adopt(array: np.ndarray) -> Tensor:
+def take_ownership(array: np.ndarray) -> Tensor:
     """The Tensor that stands for `array` from now until the outermost followed call ends."""
     owner = owner_of(array)
-    if id(owner) not in context.adopted:
+    if id(owner) not in context.owned:
         if not is_compact(owner):
             raise refusal(
                 "A watched value was written into an array whose memory NumPy does not own.",
                 "Write into a copy of that array instead.",
             )
-        lent = context.lent.get(id(owner)) if context.lent else None
+        lent = context.borrowed.get(id(owner)) if context.borrowed else None
         _adopt(owner, lent or Storage(_as_numbers(np.asarray(owner)), None))
-    return context.adopted[id(owner)].tensor(array)
+    return context.owned[id(owner)].tensor(array)
 
 
 def _as_numbers(owner: np.ndarray) -> np.ndarray:
@@ -99,24 +99,24 @@ def _as_numbers(owner: np.ndarray) -> np.ndarray:
 
 
 def _adopt(owner: np.ndarray, storage: Storage) -> None:
-    context.adopted.setdefault(id(owner), _Adoptee(storage, owner.dtype.names is not None))
-    adopting.add(threading.get_ident())
+    context.owned.setdefault(id(owner), _Adoptee(storage, owner.dtype.names is not None))
+    lifting.add(threading.get_ident())
 
 
-def lend(tensor: Tensor) -> Any:
+def borrow(tensor: Tensor) -> Any:
     """The memory of a constant Tensor, for library code that may keep views of it or write it."""
     data = tensor._plain
     if placing:
         context.devices.share(data)
     if type(tensor) is Tensor and type(data) is np.ndarray and context.follower is not None:
-        if context.lent is None:
-            context.lent = WeakValueDictionary()
-        context.lent[id(owner_of(data))] = storage_of(tensor)
+        if context.borrowed is None:
+            context.borrowed = WeakValueDictionary()
+        context.borrowed[id(owner_of(data))] = storage_of(tensor)
     return data
 
 
-def adopt_if_lent(storage: Storage) -> None:
+def own_if_borrowed(storage: Storage) -> None:
     """Before the first watched write: plain views of this memory may be around."""
     owner = owner_of(storage.data)
-    if context.lent and id(owner) in context.lent:
+    if context.borrowed and id(owner) in context.borrowed:
         _adopt(owner, storage)

@@ -18,12 +18,12 @@ import numpy as np
 
 from autodiff.tape.context import context
 from autodiff.tape.linking import detached
-from autodiff.tape.motion import Mask, Motion, both, indicator, negated
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import with_values
 from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.singular.activity import Activity, Mask, both, indicator, negated
 from autodiff.tape.tensor import Tensor, node_of, wrap
-from gradients.operation import Array, ForwardOperation, Unused
+from gradients.operation import Array, ForwardOperation, ShapeDtype
 from gradients.rules.arithmetic import cast
 from gradients.rules.reductions import with_reduced_axes
 from gradients.rules.sorting import match_entries
@@ -147,8 +147,8 @@ class _Offset(NamedTuple):
 class Curvature:
     """The kinks of one walk."""
 
-    def __init__(self, recording: Recording, motion: Motion, backward: Backward) -> None:
-        self._recording, self._motion, self._backward = recording, motion, backward
+    def __init__(self, recording: Recording, activity: Activity, backward: Backward) -> None:
+        self._recording, self._activity, self._backward = recording, activity, backward
         self._tips: dict[Node, Array] = {}  # of the results passed so far
         self._offsets: list[_Offset] = []
         self._coupled: set[ForwardOperation] = set()  # those whose tips act on other tips
@@ -162,7 +162,7 @@ class Curvature:
         seen = with_values(op)
         tips = kink.tips(seen)
         # Under jit each of these tests is a guard. Ties that are steady may come and go.
-        if not self._motion.has_run and not np.sum(tips):
+        if not self._activity.has_run and not np.sum(tips):
             return
         tips = both(tips, self._moving(op, seen, kink))
         if tips is False or not np.sum(tips):
@@ -215,8 +215,8 @@ class Curvature:
 
     def _moving(self, op: ForwardOperation, seen: ForwardOperation, kink: Kink) -> Mask:
         if kink.spread is _same:
-            return self._motion.of(op.outputs[0])
-        if (moves := self._motion.of_input(op, 0)) is True or moves is False:
+            return self._activity.of(op.outputs[0])
+        if (moves := self._activity.of_input(op, 0)) is True or moves is False:
             return moves
         moves = indicator(moves, op.inputs[0])
         if kink.spread is _unsorted:
@@ -254,7 +254,7 @@ class Curvature:
         from autodiff.tape.jacobians import transposed  # it is built on this walk
 
         roots = _roots(tape)
-        shapes = [Unused(value.shape, value.dtype) for value in values]
+        shapes = [ShapeDtype(value.shape, value.dtype) for value in values]
         pushforward, recording = transposed(
             partial(self._pull, tape, values), shapes, tape.registry
         )
@@ -270,20 +270,22 @@ class Curvature:
 
     def _pull(self, tape: Recording, values: list[Array], seeds: Any) -> list[Array | None]:
         nodes = [node_of(value) if type(value) is Tensor else None for value in values]
-        pairs = [(node, seed) for node, seed in zip(nodes, seeds) if node and tape in node.tapes]
+        pairs = [
+            (node, seed) for node, seed in zip(nodes, seeds) if node and tape in node.recorders
+        ]
         found = self._backward(tape, pairs, _roots(tape), False)
         return list(map(found.get, _roots(tape)))
 
     def _doubt(self, op: ForwardOperation) -> None:
         for tape in self._outer_tapes(op.outputs[0]):
-            if op._site and all(doubt.reason != _REASON for doubt in tape.doubts):
-                tape.doubts.append(Doubt([op._site], _REASON, _WAY_OUT, isolated=True))
+            if op.site and all(doubt.reason != _REASON for doubt in tape.doubts):
+                tape.doubts.append(Doubt([op.site], _REASON, _WAY_OUT, isolated=True))
 
     def _outer_tapes(self, *nodes: Node) -> list[Recording]:
         """The tapes around this one that watch these nodes, and so will differentiate this walk."""
         around = takewhile(lambda tape: tape is not self._recording, context.recorders)
-        tapes = (tape for tape in around if isinstance(tape, Recording) and tape.recording)
-        return [tape for tape in tapes if all(tape in node.tapes for node in nodes)]
+        tapes = (tape for tape in around if isinstance(tape, Recording) and tape.active)
+        return [tape for tape in tapes if all(tape in node.recorders for node in nodes)]
 
 
 def _roots(tape: Recording) -> list[Node]:

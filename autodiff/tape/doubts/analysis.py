@@ -19,15 +19,21 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.tape.backward import backward
-from autodiff.tape.branches import branch_doubts
 from autodiff.tape.context import context
 from autodiff.tape.cotangents import fit
+from autodiff.tape.doubts.branches import branch_doubts
+from autodiff.tape.doubts.signs import DIRECTIONS, sign_doubts
+from autodiff.tape.doubts.ties import Comparisons, Kind, Tie
 from autodiff.tape.forward import unpack
 from autodiff.tape.node import Node, Recorder
 from autodiff.tape.recording import Doubt, Recording
-from autodiff.tape.signs import DIRECTIONS, sign_doubts
-from autodiff.tape.tensor import Tensor, escape, is_watched, look, numbers_of
-from autodiff.tape.ties import Comparisons, Kind, Tie
+from autodiff.tape.tensor import (
+    Tensor,
+    concretise,
+    concretise_or_refuse,
+    concretise_unguarded,
+    is_watched,
+)
 from gradients.errors import INSTALLED, USER, AutodiffError, Site, author_of, calling_sites, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule
@@ -66,7 +72,7 @@ def raise_doubt(
     entry: tuple[Any, Any] | None = None,
 ) -> None:
     """The present line may have lost a dependence on the sources of `tapes`."""
-    for tape in _at_work(tapes) if context.escapes is None else ():
+    for tape in _at_work(tapes) if context.leaked is None else ():
         alike = (doubt for doubt in tape.doubts if doubt.reason == reason and not doubt.entry)
         if entry or all(width > doubt.width for doubt in alike):
             tape.doubts.append(
@@ -76,15 +82,15 @@ def raise_doubt(
 
 def fingerprinted(tensor: Tensor, how: str) -> Array:
     """The plain value, to make the key of a cache from. That is a doubt, if one can be settled."""
-    if not is_watched(tensor) or context.escapes is not None:
-        return escape(tensor, how)
-    tapes = tensor._read()._node.tapes  # type: ignore[union-attr]
+    if not is_watched(tensor) or context.leaked is not None:
+        return concretise_or_refuse(tensor, how)
+    tapes = tensor._read()._node.recorders  # type: ignore[union-attr]
     if context.follower is None or any(t.differentiates and not t.checks_ties for t in tapes):
-        return escape(tensor, how)
+        return concretise_or_refuse(tensor, how)
     reason = f"A watched value was {how}, which the tape cannot follow."
     way_out = "Pass on the numbers themselves, or give this step a derivative with "
     raise_doubt(tapes, reason, way_out + "ad.custom_gradient.", isolated=True)
-    return look(tensor)
+    return concretise(tensor)
 
 
 def doubt_special_case() -> None:
@@ -107,7 +113,7 @@ def note_extreme(a: Any, sign: int) -> None:
 
 
 def _at_work(tapes: Sequence[Recorder]) -> list[Recording]:
-    return [tape for tape in tapes if isinstance(tape, Recording) and tape.recording]
+    return [tape for tape in tapes if isinstance(tape, Recording) and tape.active]
 
 
 def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> list[Doubt]:
@@ -162,7 +168,9 @@ class Section:
         )
 
         def sources() -> dict[Node, Array]:
-            values = {node: numbers_of(known.get(node, node.value)) for node in self.inputs()}
+            values = {
+                node: concretise_unguarded(known.get(node, node.value)) for node in self.inputs()
+            }
             return {node: np.ones(node.shape) if x is None else x for node, x in values.items()}
 
         return [doubt._replace(scales=None) for doubt in doubts_of(part, sources)]
@@ -176,7 +184,7 @@ def refuse_doubts(tape: Recording, targets: Collection[Node | None]) -> None:
 
     def sources() -> dict[Node, Array]:
         read = ((node, x) for x, nodes in tape.watched.values() for node in nodes)
-        return {node: np.broadcast_to(numbers_of(x), node.shape) for node, x in read}
+        return {node: np.broadcast_to(concretise_unguarded(x), node.shape) for node, x in read}
 
     for doubt in doubts_of(tape, sources)[:1]:
         raise refusal_of(doubt, "A tape cannot check that, but ad.differentiable and ad.grad can.")
@@ -215,17 +223,17 @@ def doubt_eraser() -> Callable[[], None]:
 @contextmanager
 def unrecorded() -> Iterator[None]:
     """A block in which no tape, tracer or monitor of this thread sees anything."""
-    paused = [r for r in context.recorders if r.recording and r.device is None]
+    paused = [r for r in context.recorders if r.active and r.device is None]
     tracer, monitors = context.tracer, context.monitors
     try:
         context.tracer, context.monitors = None, []
         for recorder in paused:
-            recorder.recording = False
+            recorder.active = False
         yield
     finally:
         context.tracer, context.monitors = tracer, monitors
         for recorder in paused:
-            recorder.recording = True
+            recorder.active = True
 
 
 def _doubt(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> Doubt | None:
@@ -271,7 +279,7 @@ def _slopes(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> 
                 seeds.append((node, fit(sign * turn * weights + np.zeros(node.shape), node)))
     found = backward(tape, seeds, list(sources), release=False)
     unit = np.float64(least) * np.sqrt(count)
-    return {node: numbers_of(slope) / unit for node, slope in found.items()}
+    return {node: concretise_unguarded(slope) / unit for node, slope in found.items()}
 
 
 def _least_margin(tie: Tie) -> float:

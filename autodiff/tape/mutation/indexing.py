@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from autodiff.tape import direct
-from autodiff.tape.adoption import adopt, adopt_if_lent, see
+from autodiff.tape import fast_paths
 from autodiff.tape.context import context, placing
 from autodiff.tape.forward import apply, as_entry, as_operand, record_one, unpack
+from autodiff.tape.mutation.ownership import lift, own_if_borrowed, take_ownership
 from autodiff.tape.node import Node
 from autodiff.tape.tensor import (
     Tensor,
     address,
+    concretise,
+    concretise_unguarded,
     is_tracked,
-    look,
     node_of,
-    numbers_of,
     refuse,
     storage_of,
 )
@@ -75,10 +75,10 @@ def read(source: Array, index: Any) -> Array:
     """`source[index]`."""
     index, arrays = split_index(index)
     if type(source) is Tensor and source._storage is not None:
-        if source._plain is not source._storage.data and source._plain.size > direct.FEW:
+        if source._plain is not source._storage.data and source._plain.size > fast_paths.FEW:
             _locate(source)
     attrs = {"index": index}
-    if not arrays and (made := direct.part(getitem, source, attrs)) is not None:
+    if not arrays and (made := fast_paths.part(getitem, source, attrs)) is not None:
         return made
     return apply(getitem, (source, *arrays), attrs)
 
@@ -88,7 +88,11 @@ def _locate(view: Tensor) -> None:
     node, storage = node_of(view), view._storage
     if node is None or node.within is not None or node is storage.node or storage.on_write:
         return
-    if storage.node is not None and node.tapes == storage.node.tapes and is_compact(storage.data):
+    if (
+        storage.node is not None
+        and node.recorders == storage.node.recorders
+        and is_compact(storage.data)
+    ):
         window = storage.window(view._plain)
         if not window.may_overlap:
             node.within = storage.node, window
@@ -111,13 +115,15 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
     index, arrays = split_index(index)
     if type(value) is not Tensor and len(index) == target.ndim and {*map(type, index)} <= {int}:
         value = as_entry(value)
-    value, target = as_operand(value), see(target)
+    value, target = as_operand(value), lift(target)
     if not isinstance(target, Tensor):
         operands = value, *arrays
         if not any(map(is_tracked, operands)) or (
             placing and context.devices.alone_track(operands)
         ):
-            primitive.function(target, *map(numbers_of, operands), index=index, window=None)
+            primitive.function(
+                target, *map(concretise_unguarded, operands), index=index, window=None
+            )
             return
         target = _adopt_for_write(target, value)
     data = target._plain
@@ -146,7 +152,7 @@ def _adopt_for_write(target: ndarray, value: Array) -> Tensor:
             if follower
             else "Make that array an ad.Tensor, or call this code through ad.differentiable.",
         )
-    return adopt(target)
+    return take_ownership(target)
 
 
 def is_same_view(value: Array, target: Array, index: Index = (...,)) -> bool:
@@ -166,7 +172,7 @@ def _layout(view: ndarray) -> tuple[Any, ...]:
 def _fitted(value: Tensor, data: ndarray, index: Index, arrays: list[Array]) -> Array:
     """`value` without the leading axes of length one that an assignment tolerates."""
     if type(value._plain) is ndarray and value._plain.shape[:1] == (1,):
-        place = data[filled(index, [numbers_of(array) for array in arrays])]
+        place = data[filled(index, [concretise_unguarded(array) for array in arrays])]
         extra = value.ndim - np.ndim(place)
         if extra > 0 and type(place) is ndarray:
             value = reshape(value, shape=value.shape[extra:])
@@ -194,8 +200,8 @@ def write(
         tape.before_write(nodes[0], storage.data)
     if nodes[0] is not None:
         rescue_saved_values(nodes[0])
-    if tapes and context.lent:
-        adopt_if_lent(storage)
+    if tapes and context.borrowed:
+        own_if_borrowed(storage)
     attrs = {"index": index, "window": window}
     if placing:
         tapes = context.devices.write(primitive, nodes, values, attrs, tapes)
@@ -204,7 +210,7 @@ def write(
             primitive.function(*values, **attrs)
         except Exception:
             for operand in (value, *arrays):
-                look(operand)  # if the caller catches this, its path depends on these numbers
+                concretise(operand)  # if the caller catches this, its path depends on these numbers
             raise
     written = record_one(primitive, nodes, values, storage.data, attrs, tapes)
     storage.node = written._node if type(written) is Tensor else None
@@ -217,8 +223,8 @@ def rescue_saved_values(version: Node) -> None:
         if node is not None and node.value is not None:
             node.value = context.devices.copy_saved(node.value) if placing else node.value.copy("K")
             node.aliases = []  # its memory is its own now
-            for tape in node.tapes:
-                if tape.recording:
+            for tape in node.recorders:
+                if tape.active:
                     tape.moved(node)
 
 

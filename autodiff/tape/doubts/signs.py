@@ -12,11 +12,11 @@ import numpy as np
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context
 from autodiff.tape.cotangents import fit
-from autodiff.tape.kinks import CONES
-from autodiff.tape.motion import Motion, both
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import saved_values, with_values
 from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.singular.activity import Activity, both
+from autodiff.tape.singular.kinks import CONES
 from gradients.operation import Array, ForwardOperation
 
 DIRECTIONS = frozenset({"sign", "copysign", "arctan2", "heaviside"})
@@ -28,15 +28,15 @@ _WAY_OUT = "Write the function without splitting the value into its direction an
 def sign_doubts(tape: Recording) -> list[Doubt]:
     """Under `jit` the tests are guards, so that a later call may raise the doubt."""
     directions = [op for op in tape.operations if op.op_name in DIRECTIONS]
-    directions = [op for op in directions if op._site and op.outputs[0].dtype.kind in "fc"]
+    directions = [op for op in directions if op.site and op.outputs[0].dtype.kind in "fc"]
     if sum(op.op_name == "heaviside" for op in directions) == 1:
         directions = [op for op in directions if op.op_name != "heaviside"]
     if not directions or not sum(np.sum(_at_zero(op)) for op in directions):
         return []
-    motion = Motion(tape, tape.operations)
+    activity = Activity(tape, tape.operations)
 
     def moves_at(op: ForwardOperation, entries: Array) -> bool:
-        return bool(np.sum(both(entries, motion.of(op.outputs[0]))))
+        return bool(np.sum(both(entries, activity.of(op.outputs[0]))))
 
     cones = [(op, CONES[op.op_name]) for op in tape.operations if op.op_name in CONES]
     tips = {op.outputs[0]: kink.tips(with_values(op)) for op, kink in cones}
@@ -53,7 +53,7 @@ def sign_doubts(tape: Recording) -> list[Doubt]:
             steps += 1
             is_lost = steps > 1
         if is_lost:
-            return [Doubt([op._site], _REASON, _WAY_OUT, isolated=True)]  # type: ignore[list-item]
+            return [Doubt([op.site], _REASON, _WAY_OUT, isolated=True)]  # type: ignore[list-item]
     return []
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context, placing
-from autodiff.tape.motion import Motion, both, is_elementwise
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import saved_values
 from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.singular.activity import Activity, both, is_elementwise
 from gradients.operation import Array, ForwardOperation
 
 _TWO_SIDED = frozenset({"absolute", "fabs", "maximum", "minimum", "fmax", "fmin"})
@@ -29,7 +29,7 @@ def branch_doubts(tape: Recording) -> list[Doubt]:
     """Under `jit` the tests are guards, so that a later call may raise the doubt."""
     if placing or not tape.comparisons.orderings:
         return []
-    kinks = [op for op in tape.operations if op.op_name in _TWO_SIDED and op._site]
+    kinks = [op for op in tape.operations if op.op_name in _TWO_SIDED and op.site]
     if context.tracer is None:  # a number is cheaper to test than to trace back
         kinks = [op for op in kinks if op.outputs[0].shape or _tips(op)]
     if not kinks:
@@ -39,12 +39,12 @@ def branch_doubts(tape: Recording) -> list[Doubt]:
     tips = {op: entries for op, entries in tips.items() if np.sum(entries)}
     if not tips:
         return []
-    motion, nodes = Motion(tape, tape.operations), [op.outputs[0] for op in tips]
+    activity, nodes = Activity(tape, tape.operations), [op.outputs[0] for op in tips]
     grads = backward(tape, _seeds(tape.operations), nodes, release=False)
     for (op, entries), node in zip(tips.items(), nodes):
         grad = grads.get(node, 0.0)
-        if np.sum(both(entries & (grad != 0) & np.isfinite(grad), motion.of(node))):
-            return [Doubt([op._site], _REASON, _WAY_OUT, isolated=True)]  # type: ignore[list-item]
+        if np.sum(both(entries & (grad != 0) & np.isfinite(grad), activity.of(node))):
+            return [Doubt([op.site], _REASON, _WAY_OUT, isolated=True)]  # type: ignore[list-item]
     return []
 
 

@@ -1,4 +1,4 @@
-"""Nests: tuples, lists and dicts of values, to any depth."""
+"""Pytrees: tuples, lists and dicts of values, to any depth."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,25 +11,25 @@ from gradients.errors import refusal
 flatten = optree.tree_flatten
 
 
-def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], pytree: Any) -> Any:
     """As optree's tree_map, whose frame a refusal would name as the place of the trouble."""
-    if type(nest) is Tensor:
-        return function(nest)
-    leaves, structure = flatten(nest)
+    if type(pytree) is Tensor:
+        return function(pytree)
+    leaves, structure = flatten(pytree)
     return structure.unflatten(map(function, leaves))
 
 
-def leaves_like(structure: Any, nest: Any, name: str) -> Sequence[Any]:
-    """What `nest`, the argument called `name`, holds at each leaf of `structure`."""
+def leaves_like(structure: Any, pytree: Any, name: str) -> Sequence[Any]:
+    """What `pytree`, the argument called `name`, holds at each leaf of `structure`."""
     try:
-        return structure.flatten_up_to(nest)
+        return structure.flatten_up_to(pytree)
     except ValueError:
-        if structure.num_leaves > 1 and isinstance(nest, list | tuple):
-            leaves, found = flatten(nest, none_is_leaf=True)
+        if structure.num_leaves > 1 and isinstance(pytree, list | tuple):
+            leaves, found = flatten(pytree, none_is_leaf=True)
             if found.num_nodes == structure.num_nodes and len(leaves) == structure.num_leaves:
                 return leaves  # a list in the place of a tuple
         wanted, given = (
-            str(x).removeprefix("PyTreeSpec(")[:-1] for x in (structure, flatten(nest)[1])
+            str(x).removeprefix("PyTreeSpec(")[:-1] for x in (structure, flatten(pytree)[1])
         )
         raise refusal(
             f"{name} must have the structure {wanted}, not {given}.",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.indexing import assign, read
+from autodiff.tape.mutation.indexing import assign, read
 from autodiff.tape.tensor import Tensor, wrap
 from gradients.regions import is_compact
 from gradients.rules.shapes import transpose

@@ -23,10 +23,13 @@ import numpy as np
 from autodiff.tape.context import context, placing
 from autodiff.tape.cotangents import Cotangents, fit
 from autodiff.tape.linking import detached
-from autodiff.tape.motion import (
+from autodiff.tape.node import Node
+from autodiff.tape.pullback import hand_out, refuse_results, results_of, run_rule, saved_values
+from autodiff.tape.recording import Recording
+from autodiff.tape.singular.activity import (
+    Activity,
     LinearRecording,
     Mask,
-    Motion,
     both,
     either,
     indicator,
@@ -34,11 +37,8 @@ from autodiff.tape.motion import (
     negated,
     settled,
 )
-from autodiff.tape.node import Node
-from autodiff.tape.pullback import hand_out, refuse_results, results_of, run_rule, saved_values
-from autodiff.tape.recording import Recording
-from autodiff.tape.tensor import Tensor, is_tracked, is_watched, look
-from gradients.operation import Array, ForwardOperation, Unused
+from autodiff.tape.tensor import Tensor, concretise, is_tracked, is_watched
+from gradients.operation import Array, ForwardOperation, ShapeDtype
 from gradients.regions import Cleared, Scattered
 from gradients.registry import Rule
 from gradients.rules.arithmetic import cast, make_complex
@@ -64,7 +64,7 @@ def is_finite(grad: Array) -> bool:
     if not isfinite(abs(data)):
         return False
     if context.tracer is not None and is_tracked(grad):
-        return bool(np.all(look(np.isfinite(grad))))
+        return bool(np.all(concretise(np.isfinite(grad))))
     return True
 
 
@@ -79,12 +79,12 @@ class Shadows:
     That is cheap, and enough for most programs. The walk still has to check for inf and NaN.
     """
 
-    def __init__(self, recording: Recording, motion: Motion, through_views: bool) -> None:
-        self._recording, self._motion = recording, motion
+    def __init__(self, recording: Recording, activity: Activity, through_views: bool) -> None:
+        self._recording, self._activity = recording, activity
         self._store = Cotangents(through_views)
 
     def add(self, node: Node, grad: Array, live: Mask) -> None:
-        ones = indicator(settled(live), Unused(grad.shape, np.finfo(grad.dtype).dtype))
+        ones = indicator(settled(live), ShapeDtype(grad.shape, np.finfo(grad.dtype).dtype))
         self._store.add(node, fit(_spread(ones, grad), node))
 
     def pull_back(self, op: ForwardOperation, grads: list[Array], cotangents: Cotangents) -> None:
@@ -129,7 +129,7 @@ class Shadows:
             selects = result.dtype.kind == "f" and any(rule.reads or ())
             passed = _slope(rule, op, i, shadow) if selects else _spread(_codes(shadow), result)
             return result, passed
-        if op.op_name == "multiply" and self._motion.is_constant(op, 1 - i):
+        if op.op_name == "multiply" and self._activity.is_constant(op, 1 - i):
             (factor,) = saved_values([op.inputs[1 - i]])
             if (counts := settled(factor != 0)) is not True:
                 shadow = np.where(counts, shadow, 0)[()]
@@ -163,7 +163,7 @@ class ExactShadows(Shadows):
         shadow = _codes(shadow)
         live = settled(shadow != 0)
         if op.op_name == "subtract" and not op.skip_input_indices:
-            live = both(live, self._motion.of(op.outputs[0]))
+            live = both(live, self._activity.of(op.outputs[0]))
         elif not rule.elementwise and not any(rule.reads or ()):
             return result, _spread(shadow, result)
         if live is not True:
@@ -174,13 +174,13 @@ class ExactShadows(Shadows):
 
         slope = _slope(rule, op, i, cast(shadow != 0, op.outputs[0].dtype))
         vanishes = settled(both(live, slope == 0))
-        strong = self._motion.flat(rule, op, i, vanishes)
+        strong = self._activity.flat(rule, op, i, vanishes)
         unknown = was_unknown = settled(np.isinf(shadow))
         if rule.elementwise:
             underflow = both(result == 0, both(grad != 0, negated(vanishes)))
             strong = either(strong, settled(underflow))
             if settled(both(negated(strong), ~np.isfinite(result))) is not False:
-                strong = either(strong, negated(self._motion.of(op.outputs[0])))
+                strong = either(strong, negated(self._activity.of(op.outputs[0])))
             fresh = either(both(grad == 0, np.isinf(slope)), both(np.isinf(grad), vanishes))
             unknown = either(fresh, both(was_unknown, np.isfinite(slope)))
             if strong is not False:
@@ -196,16 +196,16 @@ class ExactShadows(Shadows):
         real = np.finfo(result.dtype).dtype
 
         def product(left: Array, right: Array) -> Array:
-            inputs = [Unused(op.inputs[i].shape, real)] * 2
+            inputs = [ShapeDtype(op.inputs[i].shape, real)] * 2
             inputs[1 - i] = right
             only = replace(op, inputs=inputs, skip_input_indices={1 - i})
             return run_rule(rule, only, [left])[i]
 
         def count(left: Mask, right: Mask) -> Array:
-            left = indicator(left, Unused(grad.shape, real))
-            return np.real(product(left, indicator(right, Unused(other.shape, real))))
+            left = indicator(left, ShapeDtype(grad.shape, real))
+            return np.real(product(left, indicator(right, ShapeDtype(other.shape, real))))
 
-        live, counts = settled(shadow != 0), self._motion.counts(op, 1 - i)
+        live, counts = settled(shadow != 0), self._activity.counts(op, 1 - i)
         for tape in context.recorders:
             if isinstance(tape, LinearRecording) and np.sum(both(counts, other == 0)):
                 tape.has_weak_factor = True
@@ -238,9 +238,9 @@ class ExactShadows(Shadows):
         if live is not True:
             weak = [(g == 0) & (s != 0) for g, s in zip(grads, shadows) if g is not None]
             for position, value in enumerate(saved_values(op.inputs)):
-                if position not in op.skip_input_indices and not isinstance(value, Unused):
+                if position not in op.skip_input_indices and not isinstance(value, ShapeDtype):
                     if (zeros := settled(value == 0)) is not False:
-                        weak.append(both(zeros, self._motion.of_input(op, position)))
+                        weak.append(both(zeros, self._activity.of_input(op, position)))
             for mask in weak:
                 live = either(live, settled(np.sum(mask) != 0))
         return _shadow(result, live, False)

@@ -1,4 +1,4 @@
-"""Short ways past `forward.apply`, for the commonest operations on values that one tape watches.
+"""Fast paths past `forward.apply`, for the commonest operations on values that one tape watches.
 
 Each does what `apply` would, in a few steps that end in `Recording.note`. It serves only a
 built-in rule, and leaves anything unusual to the general way. The compiler's tracer has its own.
@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy import float64, ndarray
 
-from autodiff.tape.context import adopting, context, monitoring, placing
+from autodiff.tape.context import context, lifting, monitoring, placing
+from autodiff.tape.doubts.ties import COMPARISONS
 from autodiff.tape.node import NO_ATTRS
 from autodiff.tape.tensor import Tensor, storage_of
-from autodiff.tape.ties import COMPARISONS
 from gradients.primitive import Primitive, ufunc_primitive
 from gradients.registry import Rule, default_registry
 from gradients.rules.indexing import getitem
@@ -28,7 +28,7 @@ _NONE: frozenset[int] = frozenset()
 _PLAIN = frozenset({float, int, float64, np.float32, ndarray})
 _NUMBERS = frozenset({float, int, float64})
 _NEAR_ENDS = {index: {"index": (index,)} for index in range(-8, 64)}  # attrs that reads share
-_BUILT_IN = dict(default_registry._rules)
+_BUILT_IN = dict(default_registry.rules)
 
 
 def _plan(rule: Rule, count: int, skips: tuple[int, ...]) -> tuple[Any, ...]:
@@ -38,7 +38,7 @@ def _plan(rule: Rule, count: int, skips: tuple[int, ...]) -> tuple[Any, ...]:
 
 
 def unary(primitive: Primitive, general: Function) -> Function:
-    """`general`, which applies an elementwise `primitive` to one operand, with a short way."""
+    """`general`, which applies an elementwise `primitive` to one operand, with a fast path."""
     name, function, rule = primitive.name, primitive.function, _BUILT_IN.get(primitive.name)
     if rule is None or rule.function is None:
         return general
@@ -81,28 +81,28 @@ def binary(primitive: Primitive, general: Function) -> Function:
             a, x, storage = left._node, left._plain, left._storage
             if storage is not None and storage.node is not left._seen:
                 return general(left, right)
-        elif type(left) in _PLAIN and not adopting:
+        elif type(left) in _PLAIN and not lifting:
             a, x = None, left
-        else:  # while `adopting`, an array may stand for a Tensor, and a float for an input of jit
+        else:  # while `lifting`, an array may stand for a Tensor, and a float for an input of jit
             return otherwise(left, right)
         if type(right) is Tensor:
             b, y, storage = right._node, right._plain, right._storage
             if storage is not None and storage.node is not right._seen:
                 return general(left, right)
-        elif a is not None and type(right) in _PLAIN and not adopting:
+        elif a is not None and type(right) in _PLAIN and not lifting:
             b, y = None, right
         else:
             return general(left, right) if a is None else otherwise(left, right)
         if a is None:
-            tapes, plan = b and b.tapes, only_right
+            tapes, plan = b and b.recorders, only_right
         elif b is None:
-            tapes, plan = a.tapes, only_left
+            tapes, plan = a.recorders, only_left
         else:
-            tapes, plan = a.tapes is b.tapes and a.tapes, both
+            tapes, plan = a.recorders is b.recorders and a.recorders, both
         if not tapes or monitoring or placing:
             return otherwise(left, right)
         tape: Any = tapes[0]
-        if tapes is not tape.alone or not tape.recording or tape.rules.get(name) is not rule:
+        if tapes is not tape.singleton or not tape.active or tape.rules.get(name) is not rule:
             return otherwise(left, right)
 
         skipped, keeps_left, keeps_right, keeps_result = plan
@@ -136,7 +136,7 @@ def _comparison(primitive: Primitive, general: Function) -> Function:
 
     def compare(left: Any, right: Any, /) -> Any:
         tape = _lone_tape(left, name)
-        if tape is None or not tape.differentiates or adopting:
+        if tape is None or not tape.differentiates or lifting:
             return general(left, right)
         if type(right) in _NUMBERS:
             node, y = None, right
@@ -165,7 +165,7 @@ def for_ufunc(ufunc: np.ufunc, general: Function) -> Function:
 
 
 def item(general: Function) -> Function:
-    """`general`, which is `source[index]`, with a short way for an integer index."""
+    """`general`, which is `source[index]`, with a fast path for an integer index."""
 
     def operate(source: Any, index: Any, /) -> Any:
         data, storage, made = source._plain, source._storage, None
@@ -186,7 +186,7 @@ def item(general: Function) -> Function:
 
 
 def part(primitive: Primitive, source: Any, attrs: Mapping[str, Any]) -> Tensor | None:
-    """A view or an entry of `source`, whose rule keeps nothing. None if there is no short way."""
+    """A view or an entry of `source`, whose rule keeps nothing. None if there is no fast path."""
     tape = _lone_tape(source, primitive.name)
     if tape is None or type(data := source._plain) is not ndarray:
         return None
@@ -206,7 +206,7 @@ def _as_view(view: Any, source: Any) -> Tensor:
 
 
 def _traced(primitive: Primitive, operands: Any, attrs: Mapping[str, Any] = NO_ATTRS) -> Any:
-    """The result by the compiler's own short way, if it is tracing and has one."""
+    """The result by the compiler's own fast path, if it is tracing and has one."""
     if monitoring or placing or context.tracer is None or context.tracer.fast_paths is None:
         return None
     return context.tracer.fast_paths.apply(primitive, operands, attrs)
@@ -217,9 +217,17 @@ def _lone_tape(value: Any, name: str) -> Any:
     if type(value) is not Tensor or monitoring or placing:
         return None
     node, storage = value._node, value._storage
-    if node is None or not node.tapes or (storage is not None and storage.node is not value._seen):
+    if (
+        node is None
+        or not node.recorders
+        or (storage is not None and storage.node is not value._seen)
+    ):
         return None
-    tape: Any = node.tapes[0]
-    if node.tapes is tape.alone and tape.recording and tape.rules.get(name) is _BUILT_IN.get(name):
+    tape: Any = node.recorders[0]
+    if (
+        node.recorders is tape.singleton
+        and tape.active
+        and tape.rules.get(name) is _BUILT_IN.get(name)
+    ):
         return tape
     return None

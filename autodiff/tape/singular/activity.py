@@ -20,7 +20,7 @@ from autodiff.tape.node import Node
 from autodiff.tape.pullback import run_rule, saved_values
 from autodiff.tape.recording import Recording
 from autodiff.tape.tensor import Tensor
-from gradients.operation import Array, ForwardOperation, Unused
+from gradients.operation import Array, ForwardOperation, ShapeDtype
 from gradients.registry import Rule
 from gradients.rules import indexing, shapes
 from gradients.rules.arithmetic import cast
@@ -93,7 +93,7 @@ class LinearRecording(Recording):
     has_weak_factor = False
 
 
-class Motion:
+class Activity:
     """The analysis of one walk's operations. It runs when a question first needs it."""
 
     def __init__(self, recording: Recording, operations: list[ForwardOperation]) -> None:
@@ -130,7 +130,7 @@ class Motion:
         if position not in op.skip_input_indices:
             return False
         if type(operand) is Node and operand.dtype.kind in "fc":
-            if any(t is not own and t.differentiates and t.recording for t in operand.tapes):
+            if any(t is not own and t.differentiates and t.active for t in operand.recorders):
                 return False
         if isinstance(own, LinearRecording):
             return op.op_name == "matmul" and not own.has_weak_factor
@@ -148,7 +148,7 @@ class Motion:
         elif _POLES.get(name) == position:
             if (pole := self._poles_of(op.inputs[position])[0]) is not False:
                 (x,) = saved_values([op.inputs[position]])
-                infinite = isinstance(x, Unused) or np.isinf(x)
+                infinite = isinstance(x, ShapeDtype) or np.isinf(x)
                 vanishes = both(vanishes, negated(both(pole, infinite)))
         if name in _POWERS and position == 0:
             base, exponent = saved_values(op.inputs)
@@ -160,7 +160,7 @@ class Motion:
     def counts(self, op: ForwardOperation, position: int) -> Mask:
         """The entries of a factor that are not steady zeros."""
         (value,) = saved_values([op.inputs[position]])
-        if isinstance(value, Unused):
+        if isinstance(value, ShapeDtype):
             return True
         nonzero = settled(value != 0)
         return nonzero is True or either(nonzero, self.of_input(op, position))
@@ -263,7 +263,7 @@ class Motion:
         if position not in op.skip_input_indices and operand in self._masks.of:
             return self._masks.of[operand]
         dtype = op.outputs[0].dtype if position in op.skip_input_indices else operand.dtype
-        like = Unused(getattr(operand, "shape", ()), dtype)
+        like = ShapeDtype(getattr(operand, "shape", ()), dtype)
         return indicator(self.of_input(op, position), like)
 
     def _elementwise(self, rule: Rule, op: ForwardOperation) -> Mask:
@@ -286,7 +286,7 @@ class Motion:
         counts = [self.counts(op, 0), self.counts(op, 1)]
         if not self._has_steady(op, range(2)) or (counts[0] is True and counts[1] is True):
             return True
-        likes = [Unused(x.shape, np.dtype(np.float32)) for x in op.inputs]
+        likes = [ShapeDtype(x.shape, np.dtype(np.float32)) for x in op.inputs]
         moves: Mask = False
         for position in range(2):
             factors = counts.copy()
@@ -320,7 +320,7 @@ def _viewed(array: Array, op: ForwardOperation) -> Array:
     return _VIEWS[op.op_name](array, *saved_values(op.inputs[1:]), **op.attrs)
 
 
-def indicator(mask: Mask, like: Unused) -> Array:
+def indicator(mask: Mask, like: ShapeDtype) -> Array:
     """Ones where `mask` holds and zeros elsewhere, with that shape and dtype."""
     ones = like.dtype.type(mask) if type(mask) is bool else cast(mask, like.dtype)
     return ones if ones.shape == like.shape else shapes.broadcast_to(ones, shape=like.shape)

@@ -1,0 +1,1 @@
+"""Doubts: dependence on the sources that the tape cannot see. Start with `analysis`."""

@@ -1,0 +1,1 @@
+"""Views and writes. Start with `indexing`."""

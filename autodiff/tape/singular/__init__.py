@@ -1,0 +1,1 @@
+"""Singular points: 0 * inf in the backward pass, and second derivatives at kinks."""
