@@ -37,7 +37,7 @@ class Primitive:
     def __call__(self, *inputs: Array, **attrs: Any) -> Any:
         for operand in inputs:
             if type(operand) not in _PLAIN:
-                record = getattr(type(operand), "_record_primitive", None)
+                record = getattr(type(operand), "__apply_primitive__", None)
                 if record is not None:
                     return record(self, inputs, attrs)
         return self.function(*inputs, **attrs)

@@ -20,6 +20,8 @@ Order = tuple[int, ...] | None
 
 
 class _Operand:
+    """The type of `OPERAND`."""
+
     def __repr__(self) -> str:
         return "OPERAND"
 
@@ -61,6 +63,15 @@ def zeros_in_order(shape: tuple[int, ...], dtype: np.dtype, order: Order) -> np.
     if order is None:
         return np.zeros(shape, dtype)
     return np.zeros([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+
+
+@lru_cache(maxsize=1024)
+def broadcast_axes(small: tuple[int, ...], large: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The axes of `large` along which `small` is repeated. None if it does not broadcast to it."""
+    extra = len(large) - len(small)
+    if extra < 0 or any(n not in (1, m) for n, m in zip(small, large[extra:])):
+        return None
+    return *range(extra), *[extra + i for i, n in enumerate(small) if n != large[extra + i]]
 
 
 class Window(NamedTuple):

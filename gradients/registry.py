@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradients.errors import refusal
+from gradients.errors import ENGINE, author_of, refusal
 
 RuleFunction = Callable[..., Any]
 
@@ -36,6 +36,7 @@ class Rule:
     serves: list[str] = field(default_factory=list)
 
     def plan(self, inputs: int, outputs: int, skips: tuple[int, ...]) -> Plan:
+        """What a tape saves of an operation whose inputs at `skips` it does not watch."""
         key = inputs, outputs, skips
         if key in self.plans:
             return self.plans[key]
@@ -142,6 +143,12 @@ class GradientRegistry:
 
     def __repr__(self) -> str:
         return f"<GradientRegistry of {len(self)} rules>"
+
+
+def is_built_in(function: RuleFunction) -> bool:
+    """Whether a rule is one of ours. The calls of any other are followed when it is recorded."""
+    code = getattr(function, "__code__", None)
+    return code is not None and author_of[code.co_filename] == ENGINE
 
 
 def missing_rule(op_name: str) -> tuple[str, str]:

@@ -5,11 +5,13 @@ import importlib
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 import autodiff as ad
+from autodiff import tape
 
 ROOT = Path(__file__).parent.parent
 ROOMS = [
@@ -24,6 +26,9 @@ ROOMS = [
     [f"autodiff.{tool}" for tool in ("testing", "debug", "checkpoint", "devices", "parallel")],
     ["autodiff"],
 ]
+SOURCES = [*ROOT.glob("autodiff/**/*.py"), *ROOT.glob("gradients/**/*.py")]
+OURS, BY_NAME = ("autodiff", "gradients"), ("getattr", "hasattr", "setattr")
+LIBRARIES_OWN = {"_replace", "_make", "_fields", "_asdict", "_ncx2_pdf"}
 PUBLIC = ["autodiff", "gradients", *ROOMS[-2]]
 
 
@@ -44,11 +49,73 @@ def imports_of(path):
 
 def test_imports_point_down():
     upward = []
-    for path in [*ROOT.glob("autodiff/**/*.py"), *ROOT.glob("gradients/**/*.py")]:
+    for path in SOURCES:
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        ours = [name for name in imports_of(path) if name.startswith(("autodiff", "gradients"))]
+        ours = [name for name in imports_of(path) if name.startswith(OURS)]
         upward += [(module, name) for name in ours if floor_of(name) > floor_of(module)]
     assert upward == []
+
+
+def room_of(path):
+    return ".".join(
+        path.relative_to(ROOT)
+        .with_suffix("")
+        .parts[: 2 if path.is_relative_to(ROOT / "autodiff") else 1]
+    )
+
+
+def test_other_rooms_use_the_tape_through_its_interface():
+    interface = {*tape.__all__, "extend", "context", "protocols", "fast_paths"}
+    interface |= {"walker", "pytrees"}
+    names = {
+        (room_of(path), name)
+        for path in SOURCES
+        for name in imports_of(path)
+        if name.startswith("autodiff.tape.") and room_of(path) != "autodiff.tape"
+    }
+    assert [(room, name) for room, name in names if name.split(".")[2] not in interface] == []
+
+
+def private_members_across_rooms():
+    """Each use of a name such as `x._name` that only other rooms define."""
+    defined, used = defaultdict(set), []
+    for path in SOURCES:
+        room, nodes = room_of(path), list(ast.walk(ast.parse(path.read_text())))
+        own = {"self", "cls", *[node.name for node in nodes if isinstance(node, ast.ClassDef)]}
+        for node in nodes:
+            if isinstance(node, ast.Attribute):
+                if getattr(node.value, "id", None) not in own:
+                    used.append((path, node.attr))
+                if isinstance(node.ctx, ast.Store):
+                    defined[node.attr].add(room)
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith(OURS):
+                used += [(path, alias.name) for alias in node.names]
+            elif isinstance(node, ast.Call) and getattr(node.func, "id", None) in BY_NAME:
+                used += [(path, x.value) for x in node.args[1:2] if isinstance(x, ast.Constant)]
+            elif isinstance(node, ast.ClassDef | ast.Module):
+                for member in node.body:
+                    for name in getattr(member, "targets", [getattr(member, "target", member)]):
+                        defined[getattr(name, "id", None) or getattr(name, "name", "")].add(room)
+    for name in (*ad.Tensor.__slots__, *ad.Variable.__slots__, "_read"):
+        defined[name] = {"autodiff.tape"}  # whatever else has a member of that name
+    return sorted(
+        {
+            (str(path.relative_to(ROOT)), name)
+            for path, name in used
+            if re.fullmatch(r"_[^_].*", name) and name not in LIBRARIES_OWN
+            if defined[name] and room_of(path) not in defined[name]
+        }
+    )
+
+
+@pytest.mark.xfail(reason="stand-ins and wrappers are next")
+def test_no_room_uses_a_private_member_of_another():
+    assert private_members_across_rooms() == []
+
+
+def test_the_context_is_typed():
+    tree = ast.parse((ROOT / "autodiff" / "tape" / "context.py").read_text())
+    assert "Any" not in {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def test_rules_need_only_numpy_and_scipy():

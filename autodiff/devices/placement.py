@@ -4,6 +4,7 @@ A `Placement` is a recorder that records nothing. The values on its device carry
 tapes, so rules get Tensors in the backward pass too, and it hears when Python looks at a value.
 """
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -46,6 +47,15 @@ class Placement(Recorder):
         memory.fetch(data)
 
 
+class _Open(threading.local):
+    """The open blocks of `use` on this thread, outermost first."""
+
+    placements: tuple[Placement, ...] = ()
+
+
+_open = _Open()
+
+
 @contextmanager
 def use(device: Device) -> Iterator[Device]:
     """Within this block, operations on Tensors run on `device`, in both passes.
@@ -67,17 +77,17 @@ def use(device: Device) -> Iterator[Device]:
         )
     if device is not cpu:
         note_effect(f"it uses the device {device.name}")
-    outer = context.placements
+    outer = _open.placements
     known = [placement for placement in outer if placement.device is device]
     placement = known[0] if known else Placement(device)
     opens = not known and device is not cpu
-    context.placements = (*outer, placement)
+    _open.placements = (*outer, placement)
     if opens:
         placing.append(placement)
     try:
         yield device
     finally:
-        context.placements = outer
+        _open.placements = outer
         if opens:
             memory.release_all(device)
             placement.active = False
@@ -126,7 +136,7 @@ def device_of(value: Any) -> Device:
 
 
 def _current() -> Placement | None:
-    return context.placements[-1] if context.placements else None
+    return _open.placements[-1] if _open.placements else None
 
 
 def _placements(tapes: Sequence[Recorder]) -> list[Placement]:
@@ -228,4 +238,4 @@ def _belongs_on_a_device(result: Array) -> bool:
     return dtype_of(result).kind in ("biufc" if type(result) is np.ndarray else "fc")
 
 
-type(context).devices = Devices
+type(context).devices = Devices()

@@ -20,7 +20,7 @@ from autodiff.follow.text import Spellings, checked
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
-from autodiff.tape import borrow, lift
+from autodiff.tape import lift
 from autodiff.tape.context import context, lifting, release_owned, unfollowed
 from gradients.errors import ENGINE, USER, AutodiffError, author_of, calling_frame, refusal
 
@@ -78,8 +78,6 @@ def _refusal_behind(error: BaseException) -> BaseException | None:
 
 
 class Follower:
-    borrow = staticmethod(borrow)  # for Tensor, which cannot import it
-
     def __init__(self) -> None:
         self.tracer = context.tracer
         self.classes: set[type] = set()

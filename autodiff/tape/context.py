@@ -1,29 +1,40 @@
-"""What is going on in this thread: open recorders, call following, and owned arrays."""
+"""The state of this thread: its open recorders, and the parts of higher rooms that are at work."""
 
+from __future__ import annotations
+
+import contextvars
+import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextvars import copy_context
+from collections.abc import Callable, Iterable, MutableMapping
 from functools import wraps
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 
-from autodiff.tape import memory
-from autodiff.tape.node import Recorder
+from autodiff.tape.memory import tuning
+from autodiff.tape.recorder import Recorder, Recorders, Values
 from gradients.errors import AutodiffError
 from gradients.operation import ForwardOperation
 
+if TYPE_CHECKING:
+    from autodiff.tape.mutation.ownership import Owned
+    from autodiff.tape.mutation.storage import Storage
+    from autodiff.tape.protocols import Devices, Follow, Follower, Scope, Tracer
+    from autodiff.tape.tensor import Tensor
+
 P = ParamSpec("P")
 R = TypeVar("R")
+
+FAST_PATHS = os.environ.get("AUTODIFF_FAST_PATHS") != "0"
 
 
 class Monitor:
     """A debugging tool's view of both passes on this thread, while its `with` block lasts."""
 
-    def forward(self, op: ForwardOperation, values: Sequence[Any], results: Sequence[Any]) -> None:
+    def forward(self, op: ForwardOperation, values: Values, results: Values) -> None:
         """A tape has recorded `op`, which made the plain `results` from the plain `values`."""
 
-    def backward(self, op: ForwardOperation, grads: Sequence[Any], rule: Callable[[], Any]) -> Any:
+    def backward(self, op: ForwardOperation, grads: Values, rule: Callable[[], R]) -> R:
         """Run the rule of `op`, and return what it returns."""
         return rule()
 
@@ -37,54 +48,71 @@ class Monitor:
         monitoring.remove(self)
 
 
-class _Context(threading.local):
-    follow: Any = None
+class Listener(Monitor):
+    """A monitor that hears of each use of a tracked value, whichever recorder tracks it."""
+
+    def hear(self, recorders: Recorders) -> Recorders:
+        """Values with these recorders are being used. Returns the recorders of the result."""
+        raise NotImplementedError
+
+
+def announce(recorders: Recorders) -> Recorders:
+    """Let each listener of this thread `hear` of a use."""
+    for monitor in context.monitors:
+        if isinstance(monitor, Listener):
+            recorders = monitor.hear(recorders)
+    return recorders
+
+
+class Context(threading.local):
+    """The state of one thread. `protocols` says what may be asked of the higher rooms in it."""
+
+    follow: Follow
     """Set by `autodiff.follow`: makes a version of a function whose calls are followed."""
 
-    devices: Any = None
+    devices: Devices
     """Set by `autodiff.devices`: runs operations and moves numbers while `placing` is not empty."""
 
     def __init__(self) -> None:
         self.recorders: list[Recorder] = []
         # Set by the layers above: the call follower, and the compiler's tracer.
-        self.follower: Any = None
-        self.tracer: Any = None
+        self.follower: Follower | None = None
+        self.tracer: Tracer | None = None
         # The outermost call of a transform, and what its Tensors refer to: see `follow.scope`.
-        self.scope: Any = None
+        self.scope: Scope | None = None
         self.mark: object = None
-        # Plain arrays that stand for Tensors, by the id of the array that owns their memory.
-        self.owned: dict[int, Any] = {}
+        # The memory that the tape has taken ownership of, by the id of the array that holds it.
+        self.owned: dict[int, Owned] = {}
         # Storages whose plain memory was handed to library code, by the same key.
-        self.borrowed: Any = None
+        self.borrowed: MutableMapping[int, Storage] | None = None
         # Inside custom_gradient: the values that left the tape. Elsewhere that is refused.
-        self.leaked: list[Any] | None = None
+        self.leaked: list[Tensor] | None = None
         self.monitors: list[Monitor] = []
-        # The open blocks of `ad.devices.use`, outermost first.
-        self.placements: tuple[Any, ...] = ()
 
 
-context = _Context()
+context = Context()
 
 open_recorders: list[Recorder] = []
-"""Those of every thread."""
+"""The recorders of every thread."""
 
 monitoring: list[Monitor] = []
-"""Those of every thread."""
+"""The monitors of every thread."""
 
 selecting: list[Recorder] = []
-"""The tracers that let the length of `x[mask]` vary. They must hear of each look at a shape."""
+"""The tracers that let the length of `x[mask]` vary. They must hear of each shape that is read."""
 
 placing: list[Recorder] = []
 """The devices in use on every thread, but for the CPU. While it is empty, arrays hold numbers."""
 
 lifting: set[int] = set()
-"""The threads that have adopted an array. While it is empty, no plain array needs a look."""
+"""The threads on which a plain array may have to be lifted to a Tensor. Usually none."""
 
 
 def enter(recorder: Recorder) -> None:
-    memory.keep_freed_memory()
-    memory.collect_rarely()
-    memory.recurse_deeper()
+    """Open `recorder` on this thread."""
+    tuning.keep_freed_memory()
+    tuning.collect_rarely()
+    tuning.recurse_deeper()
     recorder.mark = context.mark
     context.recorders.append(recorder)
     open_recorders.append(recorder)
@@ -101,18 +129,28 @@ def leave(recorder: Recorder) -> None:
 
 def _settle() -> None:
     if not open_recorders:
-        memory.collect_as_usual()
-        memory.recurse_as_usual()
+        tuning.collect_as_usual()
+        tuning.recurse_as_usual()
     release_owned()
 
 
-def state() -> tuple[Any, ...]:
-    """What `restore` needs."""
-    c = context
-    return c.recorders[:], c.monitors[:], c.follower, c.tracer, c.leaked, copy_context()
+class State(NamedTuple):
+    """The part of a thread's Context that an exception may leave wrong."""
+
+    recorders: list[Recorder]
+    monitors: list[Monitor]
+    follower: Follower | None
+    tracer: Tracer | None
+    leaked: list[Tensor] | None
+    variables: contextvars.Context
 
 
-def restore(before: tuple[Any, ...], error: BaseException) -> None:
+def state() -> State:
+    c, variables = context, contextvars.copy_context()
+    return State(c.recorders[:], c.monitors[:], c.follower, c.tracer, c.leaked, variables)
+
+
+def restore(before: State, error: BaseException) -> None:
     """Go back to an earlier `state` of this thread, after an exception.
 
     Ctrl-C can cut any `finally` short, so the calls that users make end with this as well.
@@ -144,7 +182,7 @@ def restoring(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def will_call_back() -> None:
-    """A rule may run the user's code again, so the Tensors that it closes over have to stay."""
+    """Note that a rule may run the user's code again, so the Tensors that it holds must stay."""
     for recorder in context.recorders:
         recorder.calls_back = True
 
@@ -158,7 +196,7 @@ def release_owned() -> None:
 
 
 def mark_iteration() -> None:
-    """Tell the compiler that a turn of a loop begins or ends, so that turns can share code."""
+    """Tell the compiler that an iteration begins or ends, so that iterations can share code."""
     if context.tracer is not None:
         context.tracer.cut()
 
@@ -169,7 +207,7 @@ def note_effect(reason: str) -> None:
         context.tracer.effect(reason)
 
 
-def unfollowed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def unfollowed(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """Call `function` on plain values, even if it uses a class whose methods are being followed."""
     follower, context.follower = context.follower, None
     try:

@@ -1,7 +1,8 @@
 """The tape's interface for code that implements a recorder or a transform."""
 
-from autodiff.tape.backward import READ, backward
-from autodiff.tape.cotangents import Cotangents, fit
+from autodiff.tape.backward import backward
+from autodiff.tape.context import Listener
+from autodiff.tape.doubts import Doubt
 from autodiff.tape.doubts.analysis import (
     Section,
     doubt_eraser,
@@ -13,26 +14,20 @@ from autodiff.tape.doubts.analysis import (
 from autodiff.tape.forward import record, unpack
 from autodiff.tape.jacobians import transposed
 from autodiff.tape.linearity import can_transpose
-from autodiff.tape.linking import link_nodes
-from autodiff.tape.listeners import Listener
-from autodiff.tape.mutation.indexing import rescue_saved_values, write
-from autodiff.tape.node import Node, Recorder, merge
-from autodiff.tape.pullback import saved_values
-from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.mutation.buffers import hand_down, scatter
+from autodiff.tape.mutation.storage import is_stale, mark_stale, version_of
+from autodiff.tape.mutation.writing import rescue_saved_values, write
+from autodiff.tape.node import Node
+from autodiff.tape.pullback import Cotangents, fit, saved_values
+from autodiff.tape.recorder import Recorder, merge
+from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import check_differentiable, seed_for
-from autodiff.tape.tensor import (
-    is_stale,
-    mark_of,
-    mark_stale,
-    node_of,
-    raw_node,
-    raw_storage,
-    unmark,
-    version_of,
-)
+from autodiff.tape.tensor import node_of
+from autodiff.tape.values.access import mark_of, raw_node, raw_storage, unmark
+from autodiff.tape.values.linking import link_nodes
+from autodiff.tape.variable import births
 
 __all__ = [
-    "READ",
     "Cotangents",
     "Doubt",
     "Listener",
@@ -41,11 +36,13 @@ __all__ = [
     "Recording",
     "Section",
     "backward",
+    "births",
     "can_transpose",
     "check_differentiable",
     "doubt_eraser",
     "doubts_of",
     "fit",
+    "hand_down",
     "is_stale",
     "link_nodes",
     "mark_of",
@@ -59,6 +56,7 @@ __all__ = [
     "rescue_saved_values",
     "saved_values",
     "scale_of",
+    "scatter",
     "seed_for",
     "transposed",
     "unmark",

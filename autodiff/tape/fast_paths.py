@@ -1,22 +1,44 @@
-"""Fast paths past `forward.apply`, for the commonest operations on values that one tape watches.
+"""Every fast path of the tape. None is needed: AUTODIFF_FAST_PATHS=0 switches them all off.
 
-Each does what `apply` would, in a few steps that end in `Recording.note`. It serves only a
-built-in rule, and leaves anything unusual to the general way. The compiler's tracer has its own.
+Each does in fewer steps what the general path does, and declines anything unusual. What to save
+is decided by `Rule.plan`, as there. Slopes come from the same formulas, and nothing is masked:
+a 0 * inf makes NaN, and the general path then takes over with its shadows.
+
+Forward, `unary`, `binary`, `for_ufunc` and `item` wrap an operator, `part` makes a view, and
+`_record` serves any other primitive. All end in `note`. Backward, there is `FastPass`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
+from itertools import chain, islice
+from operator import length_hint
 from sys import _getframe
+from types import FrameType
 from typing import Any
 
 import numpy as np
 from numpy import float64, ndarray
 
-from autodiff.tape.context import context, lifting, monitoring, placing
+from autodiff.tape.backward import BackwardPass, NotFinite
+from autodiff.tape.context import FAST_PATHS, context, lifting, monitoring, placing
 from autodiff.tape.doubts.ties import COMPARISONS
-from autodiff.tape.node import NO_ATTRS
-from autodiff.tape.tensor import Tensor, storage_of
+from autodiff.tape.memory import freeing
+from autodiff.tape.memory.tuning import is_unshared
+from autodiff.tape.mutation import buffers
+from autodiff.tape.mutation.views import share_storage
+from autodiff.tape.node import DOUBLE, Node
+from autodiff.tape.pullback import Cotangents, fit, hand_out, is_finite, saved_values
+from autodiff.tape.recorder import NO_ATTRS, Attrs, Values
+from autodiff.tape.recording import Recording
+from autodiff.tape.singular.kinks import KINKS
+from autodiff.tape.singular.strong_zeros import PASS_NAN_ON
+from autodiff.tape.tensor import Tensor
+from gradients import default_registry
+from gradients.errors import NUMERIC, author_of
+from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, ufunc_primitive
-from gradients.registry import Rule, default_registry
+from gradients.regions import Index, Scattered, broadcast_axes
+from gradients.registry import Rule
 from gradients.rules.indexing import getitem
 
 Function = Callable[..., Any]
@@ -24,11 +46,91 @@ Function = Callable[..., Any]
 FEW = 256
 """Entries of a view, up to which its whole cotangent costs less than finding where it lies."""
 
+LARGE = 4096
+"""Entries, from which a pass over memory costs more than deciding how to shorten it."""
+
+READ = default_registry.rules["getitem"]
+
 _NONE: frozenset[int] = frozenset()
 _PLAIN = frozenset({float, int, float64, np.float32, ndarray})
 _NUMBERS = frozenset({float, int, float64})
+_INEXACT_SCALARS = {
+    kind: np.dtype(kind) for kind in (float, complex, *[np.dtype(code).type for code in "efdgFDG"])
+}
 _NEAR_ENDS = {index: {"index": (index,)} for index in range(-8, 64)}  # attrs that reads share
-_BUILT_IN = dict(default_registry.rules)
+_BUILT_IN = dict(default_registry.rules) if FAST_PATHS else {}
+_POLYNOMIAL = frozenset({"add", "subtract", "negative", "multiply", "square", "sum", "matmul"})
+_STRETCH = freeing.LEAST_WORK // freeing.STEP  # operations between two attempts to free values
+_new = object.__new__
+
+
+# The forward pass.
+
+
+def note(
+    tape: Any,
+    name: str,
+    inputs: Sequence[Any],
+    skipped: Set[int],
+    attrs: Attrs,
+    result: Array,
+    keeps_result: bool,
+    frame: FrameType,
+) -> Tensor | None:
+    """Append an operation that ran in or under `frame`, unless its result is not inexact.
+
+    The constructors and `calling_site` are written out, since each call would cost a tenth more.
+    """
+    node = _new(Node)
+    if type(result) is ndarray:
+        node.shape = result.shape
+        node.dtype = dtype = result.dtype
+        if dtype is not DOUBLE and dtype.kind not in "fc":
+            return None
+    elif type(result) in _INEXACT_SCALARS:
+        node.shape, node.dtype = (), _INEXACT_SCALARS[type(result)]
+    else:
+        return None
+    node.recorders = tape.singleton
+    node.value = result if keeps_result else None
+    node.aliases = node.within = node.place = None
+    code = frame.f_code
+    while author_of[code.co_filename] <= NUMERIC and (outer := frame.f_back):
+        frame, code = outer, outer.f_code
+    op = _new(ForwardOperation)
+    op.op_name, op.inputs, op.outputs = name, inputs, (node,)
+    op.attrs, op.skip_input_indices, op.site = attrs, skipped, (code, frame.f_lasti)
+    tensor = _new(Tensor)
+    tensor._plain, tensor._node, tensor._storage = result, node, None
+    tensor._mark = tape.mark
+    tape.operations.append(op)
+    return tensor
+
+
+def _record(
+    tape: Any, primitive: Primitive, inputs: list[Any], values: Values, result: Array, attrs: Attrs
+) -> Tensor | None:
+    """`Recording.record` for one result that no other recorder watches."""
+    rule = tape.rules.get(primitive.name)
+    if rule is None or rule.function is None or monitoring:
+        return None
+    count = 0
+    skips: tuple[int, ...] = ()
+    for operand in inputs:
+        if operand is None or operand.recorders is not tape.singleton:
+            if len(skips) > 8 or (operand is not None and tape in operand.recorders):
+                return None
+            skips += (count,)
+        count += 1
+    skipped, kept = rule.plans.get((count, 1, skips)) or rule.plan(count, 1, skips)
+    made = note(tape, primitive.name, inputs, skipped, attrs, result, count in kept, _getframe(1))
+    if made is not None:
+        for position in skips:
+            inputs[position] = tape.constants.operand(values[position], position in kept)
+        for position in kept:
+            if position < count and position not in skipped:
+                inputs[position].save(values[position])
+    return made
 
 
 def _plan(rule: Rule, count: int, skips: tuple[int, ...]) -> tuple[Any, ...]:
@@ -47,8 +149,8 @@ def unary(primitive: Primitive, general: Function) -> Function:
     def operate(*args: Any, **options: Any) -> Any:
         if len(args) == 1 and not options and (tape := _lone_tape(args[0], name)) is not None:
             node, x = args[0]._node, args[0]._plain
-            made = tape.note(
-                name, (node,), skipped, NO_ATTRS, function(x), keeps_result, _getframe(1)
+            made = note(
+                tape, name, (node,), skipped, NO_ATTRS, function(x), keeps_result, _getframe(1)
             )
             if made is not None:
                 if keeps_input:
@@ -63,7 +165,7 @@ def unary(primitive: Primitive, general: Function) -> Function:
 def binary(primitive: Primitive, general: Function) -> Function:
     """The same for two operands, of which either may be a constant."""
     name, function, rule = primitive.name, primitive.function, _BUILT_IN.get(primitive.name)
-    if name in COMPARISONS:
+    if name in COMPARISONS and FAST_PATHS:
         return _comparison(primitive, general)
     if rule is None or rule.function is None:
         return general
@@ -83,7 +185,7 @@ def binary(primitive: Primitive, general: Function) -> Function:
                 return general(left, right)
         elif type(left) in _PLAIN and not lifting:
             a, x = None, left
-        else:  # while `lifting`, an array may stand for a Tensor, and a float for an input of jit
+        else:  # while `lifting`, an array may be a Tensor's memory, and a float an input of jit
             return otherwise(left, right)
         if type(right) is Tensor:
             b, y, storage = right._node, right._plain, right._storage
@@ -94,30 +196,30 @@ def binary(primitive: Primitive, general: Function) -> Function:
         else:
             return general(left, right) if a is None else otherwise(left, right)
         if a is None:
-            tapes, plan = b and b.recorders, only_right
+            recorders, plan = b and b.recorders, only_right
         elif b is None:
-            tapes, plan = a.recorders, only_left
+            recorders, plan = a.recorders, only_left
         else:
-            tapes, plan = a.recorders is b.recorders and a.recorders, both
-        if not tapes or monitoring or placing:
+            recorders, plan = a.recorders is b.recorders and a.recorders, both
+        if not recorders or monitoring or placing:
             return otherwise(left, right)
-        tape: Any = tapes[0]
-        if tapes is not tape.singleton or not tape.active or tape.rules.get(name) is not rule:
+        tape: Any = recorders[0]
+        if recorders is not tape.singleton or not tape.active or tape.rules.get(name) is not rule:
             return otherwise(left, right)
 
         skipped, keeps_left, keeps_right, keeps_result = plan
         if a is None:
             if type(x) is ndarray and x.dtype.hasobject:
                 return general(left, right)
-            a = tape.constant(x, keeps_left) if type(x) is ndarray else x
+            a = tape.constants.operand(x, keeps_left) if type(x) is ndarray else x
             keeps_left = False
         elif b is None:
             if type(y) is ndarray and y.dtype.hasobject:
                 return general(left, right)
-            b = tape.constant(y, keeps_right) if type(y) is ndarray else y
+            b = tape.constants.operand(y, keeps_right) if type(y) is ndarray else y
             keeps_right = False
-        made = tape.note(
-            name, (a, b), skipped, NO_ATTRS, function(x, y), keeps_result, _getframe(1)
+        made = note(
+            tape, name, (a, b), skipped, NO_ATTRS, function(x, y), keeps_result, _getframe(1)
         )
         if made is None:
             return general(left, right)
@@ -175,34 +277,26 @@ def item(general: Function) -> Function:
             attrs = _NEAR_ENDS.get(index) or {"index": (index,)}
             if (tape := _lone_tape(source, "getitem")) is not None:
                 result, inputs = data[index], (source._node,)
-                made = tape.note("getitem", inputs, _NONE, attrs, result, False, _getframe(1))
+                made = note(tape, "getitem", inputs, _NONE, attrs, result, False, _getframe(1))
                 if data.ndim > 1 and made is not None:
-                    _as_view(made, source)
+                    share_storage(made, source)
             elif data.ndim == 1:
                 made = _traced(getitem, (source,), attrs)
         return general(source, index) if made is None else made
 
-    return operate
+    return operate if FAST_PATHS else general
 
 
 def part(primitive: Primitive, source: Any, attrs: Mapping[str, Any]) -> Tensor | None:
     """A view or an entry of `source`, whose rule keeps nothing. None if there is no fast path."""
-    tape = _lone_tape(source, primitive.name)
+    tape = _lone_tape(source, primitive.name) if FAST_PATHS else None
     if tape is None or type(data := source._plain) is not ndarray:
         return None
     result = primitive.function(data, **attrs)
     if type(result) is ndarray and result.base is not (data if data.base is None else data.base):
         return None
-    made = tape.note(primitive.name, (source._node,), _NONE, attrs, result, False, _getframe(2))
-    return _as_view(made, source) if made is not None and type(result) is ndarray else made
-
-
-def _as_view(view: Any, source: Any) -> Tensor:
-    parent, storage = source._node, source._storage or storage_of(source)
-    if parent.aliases is None:
-        parent.aliases = []
-    view._node.aliases, view._storage, view._seen = parent.aliases, storage, storage.node
-    return view
+    made = note(tape, primitive.name, (source._node,), _NONE, attrs, result, False, _getframe(1))
+    return share_storage(made, source) if made is not None and type(result) is ndarray else made
 
 
 def _traced(primitive: Primitive, operands: Any, attrs: Mapping[str, Any] = NO_ATTRS) -> Any:
@@ -231,3 +325,204 @@ def _lone_tape(value: Any, name: str) -> Any:
     ):
         return tape
     return None
+
+
+# The backward pass.
+
+
+class FastPass(BackwardPass):
+    """The ordinary pass, with the commonest steps written out and fewer passes over memory."""
+
+    def sweep(self) -> None:
+        """What `step` does for each operation, which it leaves any unusual one to."""
+        self.checks = not self._is_polynomial()
+        cotangents, sources, rules = self.cotangents, self.task.sources, self.recording.rules
+        pending, exclusive = cotangents.of, cotangents.exclusive
+        tracer = context.tracer
+        traced = None if tracer is None or monitoring or placing else tracer.fast_paths
+        for op in chain.from_iterable(self._stretches()):
+            rule = rules.get(op.op_name)
+            if rule is None or len(op.outputs) > 1 or (node := op.outputs[0]) in sources:
+                self.step(op)
+            elif not cotangents.plain:
+                if not traced or op.op_name in KINKS or not traced.pull_back(rule, op, cotangents):
+                    self.step(op)
+            elif rule.function is None or (node.dtype is not DOUBLE and node.dtype.kind == "c"):
+                self.step(op)
+            elif (grad := pending.pop(node, None)) is not None:
+                if rule.formulas is not None:
+                    if node.shape and grad.size >= LARGE:
+                        _pull_back_large(rule, op, grad, cotangents)
+                        self._advance(grad.size)
+                    else:
+                        _pull_back_small(rule, op, grad, cotangents)
+                elif rule is READ and len(op.inputs) == 1:
+                    _add_part(op.inputs[0], op.attrs["index"], grad, cotangents)
+                elif op.op_name in PASS_NAN_ON or not self.checks or is_finite(grad):
+                    self._pull_back(rule.function, op, grad)
+                else:
+                    raise NotFinite
+                if node in exclusive:
+                    exclusive.remove(node)
+
+    def _pull_back(self, function: Function, op: ForwardOperation, grad: Array) -> None:
+        """`with_values`, the rule and `hand_out`, while no recorder is open."""
+        seen, cotangents = _new(ForwardOperation), self.cotangents
+        seen.inputs, seen.outputs = saved_values(op.inputs), saved_values(op.outputs)
+        seen.op_name, seen.attrs = op.op_name, op.attrs
+        seen.skip_input_indices, seen.site = op.skip_input_indices, op.site
+        hand_out(self.recording, op, function(seen, grad), grad, cotangents)
+
+    def _stretches(self) -> Iterator[Iterable[ForwardOperation]]:
+        """The operations from last to first, in stretches between which values may be freed."""
+        if self.task.release and not self.checks:  # it will not have to start again
+            operations = self.task.operations
+            yield (operations.pop() for _ in range(len(operations)))
+            return
+        while length_hint(self.ahead):
+            yield islice(self.ahead, _STRETCH)
+            if length_hint(self.ahead):
+                self._advance(freeing.LEAST_WORK)
+
+    def _advance(self, work: int) -> None:
+        self.work += work
+        if self.work >= self.due and self.checks:
+            freeing.free_behind(self)
+
+    def take(self, node: Node) -> Array:
+        pending = self.cotangents.of
+        if is_unshared(pending, node) and pending[node].flags.c_contiguous:
+            return pending.pop(node)
+        return super().take(node)
+
+    def is_sound(self, node: Node, grad: Array | None) -> bool:
+        if grad is not None and grad.ndim == 2 and self._is_large(node) and node in self._factors:
+            # An inf or a NaN in a factor fills a whole row or column of the product.
+            return is_finite(grad[0]) and is_finite(grad[:, 0])
+        return super().is_sound(node, grad)
+
+    @cached_property
+    def _factors(self) -> set[Node]:
+        """The sources that only matrix products read."""
+        others = [x for op in self.task.operations if op.op_name != "matmul" for x in op.inputs]
+        return self.recording.roots - {x for x in others if type(x) is Node}
+
+    def _is_large(self, node: Node) -> bool:
+        """Whether a pass over its entries costs more than one over the operations."""
+        return node.size > LARGE * (1 + len(self.task.operations) // 16)
+
+    def _is_polynomial(self) -> bool:
+        """Whether this is the pass of one number that is a polynomial of large sources."""
+        seeds = self.task.seeds
+        return (
+            all(map(self._is_large, self.task.sources))
+            and len(seeds) == 1
+            and not seeds[0][0].shape
+            and all(map(self._is_tame, self.task.operations))
+        )
+
+    def _is_tame(self, op: ForwardOperation) -> bool:
+        """Whether `op` is part of a polynomial, whose slopes are finite wherever its value is."""
+        if op.op_name == "power":
+            return type(exponent := op.inputs[1]) is int and exponent > 0
+        if op.op_name == "getitem":
+            return op.inputs[0] in self.recording.roots  # any other read may drop a NaN
+        return op.op_name in _POLYNOMIAL
+
+
+def _pull_back_small(rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents) -> None:
+    """The step of a rule that is made of formulas, for plain real values."""
+    inputs, totals, (output,) = op.inputs, cotangents.of, op.outputs
+    for position, formula, reads in rule.formulas:
+        if position in op.skip_input_indices:
+            continue
+        if not reads:
+            result = formula(grad)
+        elif len(reads) == 1:
+            value = inputs[reads[0]] if reads[0] >= 0 else output
+            result = formula(grad, value.value if type(value) is Node else value)
+        elif len(reads) == 2:
+            a = inputs[reads[0]] if reads[0] >= 0 else output
+            b = inputs[reads[1]] if reads[1] >= 0 else output
+            result = formula(
+                grad, a.value if type(a) is Node else a, b.value if type(b) is Node else b
+            )
+        else:
+            result = formula(grad, *_values(op, reads))
+        node = inputs[position]
+        if type(result) is not float64 or node.dtype is not DOUBLE:
+            if node.shape != output.shape or result.dtype is not node.dtype:
+                result = fit(result, node)
+        if node not in totals:
+            totals[node] = result
+        elif node in cotangents.exclusive:
+            totals[node] += result
+        else:
+            totals[node] = totals[node] + result
+
+
+def _values(op: ForwardOperation, reads: Iterable[int]) -> list[Array]:
+    operands = [op.inputs[i] if i >= 0 else op.outputs[0] for i in reads]
+    return [x.value if type(x) is Node else x for x in operands]
+
+
+def _pull_back_large(rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents) -> None:
+    """The same with as few passes over memory as possible."""
+    shape, skipped = grad.shape, op.skip_input_indices
+    if 0 in grad.strides:
+        # The cotangent of a sum repeats one number. Work with that number for as long as possible.
+        grad = grad[tuple([slice(None) if stride else slice(1) for stride in grad.strides])]
+    for position, formula, reads in rule.formulas:
+        if position in skipped:
+            continue
+        node = op.inputs[position]
+        if not reads and grad.shape == shape != node.shape:
+            result = fit(formula(_fit(grad, node)), node)  # it is linear, so sum first
+        else:
+            result = formula(grad, *_values(op, reads))
+            if result.shape != shape:
+                result = np.broadcast_to(result, shape)
+            result = _fit(result, node)
+        if node in cotangents.of and is_unshared(cotangents.of, node):
+            cotangents.exclusive.add(node)
+        cotangents.add(node, result)
+
+
+def _fit(grad: Array, node: Node) -> Array:
+    """`fit`. NumPy's `sum` is several times slower than BLAS or `einsum` when rows are short."""
+    if grad.shape != node.shape and type(grad) is ndarray and grad.shape[-1] < 64:
+        axes = broadcast_axes(node.shape, grad.shape)
+        if axes is not None and grad.dtype == float64 and len(axes) < grad.ndim:
+            if axes == (grad.ndim - 1,) and grad.flags.c_contiguous:
+                grad = grad.reshape(-1, grad.shape[-1]).dot(np.ones(grad.shape[-1]))
+            else:
+                kept = [axis for axis in range(grad.ndim) if axis not in axes]
+                grad = np.einsum(grad, range(grad.ndim), kept)
+            grad = grad if grad.shape == node.shape else grad.reshape(node.shape)
+    return fit(grad, node)
+
+
+def _add_part(node: Node, index: Index, grad: Array, cotangents: Cotangents) -> None:
+    """`buffers.scatter` for an entry or a slice."""
+    totals = cotangents.of
+    if node.within is not None and cotangents.through_views:
+        buffers.scatter(cotangents, node, Scattered(grad, index))
+    elif node not in totals:
+        total = totals[node] = np.zeros(node.shape, node.dtype)
+        total[index] = grad
+        cotangents.exclusive.add(node)
+    else:
+        if node not in cotangents.exclusive:
+            if not is_unshared(totals, node):
+                totals[node] = np.array(totals[node], order="C")
+            cotangents.exclusive.add(node)
+        if type(grad) is ndarray and grad.size > LARGE and grad.shape[-1] <= 4:
+            part = totals[node][index]
+            np.add(part, grad, out=part, order="F")  # NumPy is slow along short rows
+        else:
+            totals[node][index] += grad
+
+
+if FAST_PATHS:
+    Recording.record_fast = _record  # type: ignore[method-assign, assignment]
+    Recording.fast_pass = FastPass

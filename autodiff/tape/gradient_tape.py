@@ -12,17 +12,19 @@ from autodiff.tape import pytrees
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts.analysis import refuse_doubts
-from autodiff.tape.forward import as_operand, lift_numbers
 from autodiff.tape.jacobians import jacobian_blocks
 from autodiff.tape.linearity import can_transpose
-from autodiff.tape.linking import duplicate
 from autodiff.tape.mutation.layouts import laid_out_like
 from autodiff.tape.mutation.ownership import lift
-from autodiff.tape.node import Node, Recorder, merge
+from autodiff.tape.node import Node
 from autodiff.tape.pullback import with_values
+from autodiff.tape.recorder import Recorder, merge
 from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import check_differentiable, seed_for
-from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
+from autodiff.tape.tensor import Tensor, node_of, wrap
+from autodiff.tape.values.access import dtype_of
+from autodiff.tape.values.linking import duplicate
+from autodiff.tape.values.operands import as_operand, lift_numbers
 from autodiff.tape.variable import Variable
 from gradients import ForwardOperation, GradientRegistry, default_registry
 from gradients.errors import AutodiffError, refusal

@@ -6,11 +6,11 @@ import numpy as np
 
 from autodiff.tape.backward import backward
 from autodiff.tape.context import enter, leave, mark_iteration
-from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node
 from autodiff.tape.recording import Recording
 from autodiff.tape.singular.activity import LinearRecording
 from autodiff.tape.tensor import Tensor, node_of, wrap
+from autodiff.tape.values.operands import as_operand
 from gradients.errors import AutodiffError
 from gradients.operation import Array, ShapeDtype
 from gradients.registry import GradientRegistry

@@ -1,11 +1,11 @@
-"""Where a backward walk may start and end, and the cotangent that it starts with."""
+"""Where a backward pass may start and end, and the cotangent that it starts with."""
 
 from typing import Any
 
 import numpy as np
 
-from autodiff.tape.forward import as_operand
-from autodiff.tape.tensor import dtype_of
+from autodiff.tape.values.access import dtype_of
+from autodiff.tape.values.operands import as_operand
 from gradients.errors import refusal
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
@@ -22,7 +22,7 @@ def check_differentiable(value: Array, role: str) -> None:
 
 
 def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Array:
-    """The cotangent that a walk starts with: `weight`, checked and cast, or ones."""
+    """The cotangent that a pass starts with: `weight`, checked and cast, or ones."""
     shape, dtype = getattr(target, "shape", ()), dtype_of(target)
     if weight is None:
         if dtype.kind == "c":

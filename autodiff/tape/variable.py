@@ -6,20 +6,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.context import context, open_recorders
-from autodiff.tape.forward import as_operand
 from autodiff.tape.node import Node
-from autodiff.tape.tensor import (
-    Tensor,
-    concretise_shape,
-    concretise_unguarded,
-    is_watched,
-    refuse,
-    wrap,
-)
+from autodiff.tape.tensor import Tensor, is_watched, wrap
+from autodiff.tape.values.access import concretise_shape, concretise_unguarded, refuse
+from autodiff.tape.values.operands import as_operand
 from gradients.errors import refusal
 from gradients.rules.arithmetic import cast
 
-_births = count()
+births = count()
+"""Numbers the Variables in the order of their construction."""
 
 
 class Variable(Tensor):
@@ -39,7 +34,7 @@ class Variable(Tensor):
     def __init__(self, value: Any, trainable: bool = True) -> None:
         super().__init__(value)
         self.trainable = trainable
-        self.birth = next(_births)
+        self.birth = next(births)
         self.substitute: Tensor | None = None  # what reads give while a probe moves it
         self.store(np.array(self._plain, order="C") if self.ndim else self._plain)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.tape import concretise_shape, concretise_unguarded, is_watched, same_bytes
 from autodiff.tape.context import Monitor
-from autodiff.tape.extend import Cotangents, Node, fit
+from autodiff.tape.extend import Cotangents, Node, fit, hand_down, scatter
 from autodiff.testing.problem import Problem
 from autodiff.testing.values import EPSILON, epsilon_of, is_inexact, plain_copy, terms
 from gradients.errors import Line
@@ -135,9 +135,9 @@ def _dense(result: Any, node: Node, grad: Array) -> Array:
         return None
     total = Cotangents(through_views=False)
     if type(result) is Scattered:
-        total.scatter(node, result)
+        scatter(total, node, result)
     elif type(result) is Cleared:
-        total.hand_down(node, grad, False, result)
+        hand_down(total, node, grad, False, result)
     else:
         if grad is not None and np.shape(result) == np.shape(grad):
             result = silence(result, grad)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autodiff.tape.mutation import indexing
+from autodiff.tape.mutation import writing
 from tests.fuzz.oracle import check, failure
 from tests.fuzz.programs import Program, write_program
 
@@ -22,6 +22,6 @@ def test_a_program_that_once_failed(name):
 
 
 def test_a_write_that_clobbers_saved_values_is_noticed(monkeypatch):
-    monkeypatch.setattr(indexing, "rescue_saved_values", lambda version: None)
+    monkeypatch.setattr(writing, "rescue_saved_values", lambda version: None)
     programs = (write_program(seed, range(10)) for seed in range(30))
     assert any(isinstance(failure(program), AssertionError) for program in programs)

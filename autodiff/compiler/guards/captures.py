@@ -29,8 +29,8 @@ from autodiff.follow.authors import Author, author, is_generated, package_of
 from autodiff.follow.source import is_rewritten, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import Tensor, Variable, concretise, lift, owner_of, raw_value, unlift, walker
-from autodiff.tape import variable as variables
 from autodiff.tape.context import context, unfollowed
+from autodiff.tape.extend import births
 from gradients.errors import INSTALLED, Site, calling_site
 
 _SIMPLE = walker.ATOMS | {Tensor}
@@ -51,7 +51,7 @@ class Captures:
         self._patchable: set[tuple[ModuleType, str]] = set()  # the guarded library functions
         self._identified: dict[Path, np.ndarray] = {}
         self._kept: list[Any] = []  # so that the ids of what may run stay their own
-        self._first_birth = next(variables._births)
+        self._first_birth = next(births)
 
     def variable(self, variable: Variable) -> Place:
         """The value of a Variable before the function assigns it."""

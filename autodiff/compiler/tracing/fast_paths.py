@@ -12,7 +12,6 @@ import numpy as np
 from autodiff.follow.numbers import varying
 from autodiff.tape import Tensor, raw_value
 from autodiff.tape.extend import (
-    READ,
     Cotangents,
     Node,
     fit,
@@ -20,7 +19,9 @@ from autodiff.tape.extend import (
     raw_node,
     raw_storage,
     saved_values,
+    scatter,
 )
+from autodiff.tape.fast_paths import READ, note
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
 from gradients.regions import Index, Scattered
@@ -84,8 +85,8 @@ class FastPaths:
         count = len(nodes)
         skipped, kept = rule.plans.get((count, 1, skips)) or rule.plan(count, 1, skips)
         inputs = [node or value for node, value in zip(nodes, values)] if skips else nodes
-        made = tape.note(
-            primitive.name, inputs, skipped, attrs, result, count in kept, _getframe(1)
+        made = note(
+            tape, primitive.name, inputs, skipped, attrs, result, count in kept, _getframe(1)
         )
         if made is not None:
             for position in kept:
@@ -107,8 +108,8 @@ class FastPaths:
             if not reads_a_part:
                 self._formulas(rule, op, grad, cotangents)
             elif not self._add_part(op.inputs[0], op.attrs["index"], grad, cotangents):
-                cotangents.scatter(op.inputs[0], Scattered(grad, op.attrs["index"]))
-            cotangents.owned.discard(node)
+                scatter(cotangents, op.inputs[0], Scattered(grad, op.attrs["index"]))
+            cotangents.exclusive.discard(node)
         return True
 
     def _formulas(
@@ -129,7 +130,11 @@ class FastPaths:
     def _add_part(self, node: Node, index: Index, grad: Array, cotangents: Cotangents) -> bool:
         """Add to a cotangent that only the tracer watches, and so needs no new version."""
         tracer, total = self.tracer, cotangents.of.get(node)
-        if node.within or node not in cotangents.owned or not type(total) is type(grad) is Tensor:
+        if (
+            node.within
+            or node not in cotangents.exclusive
+            or not type(total) is type(grad) is Tensor
+        ):
             return False
         storage, term = raw_storage(total), raw_node(grad)
         if (

@@ -1,1 +1,24 @@
-"""Doubts: dependence on the sources that the tape cannot see. Start with `analysis`."""
+"""Doubts: places where the result may depend on the sources in a way that the tape cannot see.
+
+Start with `analysis`. `ties` collects comparisons, and `signs` and `branches` find two patterns
+whose slope is lost at a kink.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from autodiff.tape.node import Node
+from gradients.errors import Site
+from gradients.operation import Array
+
+
+class Doubt(NamedTuple):
+    """One doubt: where it arose, what to tell the user, and how to probe it."""
+
+    sites: list[Site]
+    reason: str
+    way_out: str
+    width: float = 0.0  # the relative step below which the function may look flat
+    isolated: bool = False  # it is gone a small step away
+    scales: Mapping[Node, Array] | None = None  # the size of a step of each source; None for all
+    entry: tuple[Any, Any] | None = None  # the dict and the key of a result that was looked up

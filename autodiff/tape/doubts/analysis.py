@@ -1,4 +1,4 @@
-"""Doubts: places where the result may depend on the sources in a way that the tape cannot see.
+"""Raising doubts, and finding which ties of a recording amount to one.
 
 A tie (see `ties`) is a doubt if a tiny step of the sources would undo it. A cache's test is one,
 and so is the last test of a bisection. The test of a converged iteration is not, since the slope
@@ -20,20 +20,17 @@ import numpy as np
 
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context
-from autodiff.tape.cotangents import fit
+from autodiff.tape.doubts import Doubt
 from autodiff.tape.doubts.branches import branch_doubts
 from autodiff.tape.doubts.signs import DIRECTIONS, sign_doubts
 from autodiff.tape.doubts.ties import Comparisons, Kind, Tie
 from autodiff.tape.forward import unpack
-from autodiff.tape.node import Node, Recorder
-from autodiff.tape.recording import Doubt, Recording
-from autodiff.tape.tensor import (
-    Tensor,
-    concretise,
-    concretise_or_refuse,
-    concretise_unguarded,
-    is_watched,
-)
+from autodiff.tape.node import Node
+from autodiff.tape.pullback import fit
+from autodiff.tape.recorder import Recorder
+from autodiff.tape.recording import Recording
+from autodiff.tape.tensor import Tensor, concretise, is_watched
+from autodiff.tape.values.access import concretise_or_refuse, concretise_unguarded
 from gradients.errors import INSTALLED, USER, AutodiffError, Site, author_of, calling_sites, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule
@@ -71,7 +68,7 @@ def raise_doubt(
     isolated: bool = False,
     entry: tuple[Any, Any] | None = None,
 ) -> None:
-    """The present line may have lost a dependence on the sources of `tapes`."""
+    """Note that the present line may have lost a dependence on the sources of `tapes`."""
     for tape in _at_work(tapes) if context.leaked is None else ():
         alike = (doubt for doubt in tape.doubts if doubt.reason == reason and not doubt.entry)
         if entry or all(width > doubt.width for doubt in alike):
@@ -94,19 +91,19 @@ def fingerprinted(tensor: Tensor, how: str) -> Array:
 
 
 def doubt_special_case() -> None:
-    """The present line runs only at the present point, for a reason that no tie shows."""
+    """Raise a doubt: this line runs only at the present point, for a reason that no tie shows."""
     raise_doubt(context.recorders, *_REASONS[Kind.POINT], isolated=True)
 
 
 def note_equality(a: Any, b: Any, rtol: Any = 0.0, atol: Any = 0.0) -> None:
-    """The calling overload has tested whether `a` is `b`, to within a tolerance."""
+    """Note that the calling overload has tested whether `a` is `b`, to within a tolerance."""
     nodes, values, tapes = unpack((a, b))
     for tape in _at_work(tapes):
         tape.comparisons.note(tape, "equal", nodes, values, (rtol, atol), sys._getframe(2))
 
 
 def note_extreme(a: Any, sign: int) -> None:
-    """The calling overload has looked for the place of the least entry of `sign * a`."""
+    """Note that the calling overload has sought the place of the least entry of `sign * a`."""
     (node,), (value,), tapes = unpack((a,))
     for tape in _at_work(tapes) if node and node.dtype.kind == "f" else ():
         tape.comparisons.note_extreme(node, value, sign, sys._getframe(2))  # type: ignore[arg-type]
@@ -160,7 +157,7 @@ class Section:
         return used.difference(*(op.outputs for op in operations))
 
     def doubts(self, known: Mapping[Node, Array]) -> list[Doubt]:
-        """Those of the block as a function of its inputs, some of whose values are `known`."""
+        """The doubts of the block as a function of its inputs, some of whose values are `known`."""
         part = copy.copy(self._tape)
         part.operations, (part.comparisons, part.doubts) = (
             part.operations[self._start :],
@@ -177,7 +174,7 @@ class Section:
 
 
 def refuse_doubts(tape: Recording, targets: Collection[Node | None]) -> None:
-    """A bare tape cannot run its block again. A test of a target, to stop a loop, does no harm."""
+    """Refuse any doubt of a bare tape, which cannot run again. A test of a target is no doubt."""
     ties = tape.comparisons.ties
     results = set(targets) - tape.roots - {None}
     ties[:] = [tie for tie in ties if tie.left not in results]

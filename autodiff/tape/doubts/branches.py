@@ -11,9 +11,10 @@ import numpy as np
 
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context, placing
+from autodiff.tape.doubts import Doubt
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import saved_values
-from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.recording import Recording
 from autodiff.tape.singular.activity import Activity, both, is_elementwise
 from gradients.operation import Array, ForwardOperation
 
@@ -26,7 +27,7 @@ Makers = dict[Node, ForwardOperation]
 
 
 def branch_doubts(tape: Recording) -> list[Doubt]:
-    """Under `jit` the tests are guards, so that a later call may raise the doubt."""
+    """The doubt of a kink at the edge of its branch, if any. Under `jit` the tests are guards."""
     if placing or not tape.comparisons.orderings:
         return []
     kinks = [op for op in tape.operations if op.op_name in _TWO_SIDED and op.site]
@@ -75,7 +76,7 @@ def _watched(op: ForwardOperation) -> list[Node]:
 
 
 def _key(node: Node, makers: Makers) -> Hashable:
-    """Two reads of one entry are two nodes, but have one key."""
+    """A key that is equal for two reads of one entry, although they are two nodes."""
     op = makers.get(node)
     if op is not None and op.op_name == "getitem" and len(op.inputs) == 1:
         return op.inputs[0], repr(op.attrs["index"])

@@ -11,10 +11,10 @@ import numpy as np
 
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context
-from autodiff.tape.cotangents import fit
+from autodiff.tape.doubts import Doubt
 from autodiff.tape.node import Node
-from autodiff.tape.pullback import saved_values, with_values
-from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.pullback import fit, saved_values, with_values
+from autodiff.tape.recording import Recording
 from autodiff.tape.singular.activity import Activity, both
 from autodiff.tape.singular.kinks import CONES
 from gradients.operation import Array, ForwardOperation
@@ -26,7 +26,7 @@ _WAY_OUT = "Write the function without splitting the value into its direction an
 
 
 def sign_doubts(tape: Recording) -> list[Doubt]:
-    """Under `jit` the tests are guards, so that a later call may raise the doubt."""
+    """The doubt of a sign or an angle taken at 0, if any. Under `jit` the tests are guards."""
     directions = [op for op in tape.operations if op.op_name in DIRECTIONS]
     directions = [op for op in directions if op.site and op.outputs[0].dtype.kind in "fc"]
     if sum(op.op_name == "heaviside" for op in directions) == 1:

@@ -21,9 +21,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.tape.context import context, placing
-from autodiff.tape.linking import detached
-from autodiff.tape.node import Node, Recorder
+from autodiff.tape.node import Node
+from autodiff.tape.recorder import Recorder
 from autodiff.tape.tensor import concretise, wrap
+from autodiff.tape.values.linking import detached
 from gradients.errors import ENGINE, Line, Site, author_of
 from gradients.operation import Array, ForwardOperation
 
@@ -46,21 +47,23 @@ _STREAK, _DROP, _FADE = 3, 1e-2, 0.9
 _HOME = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _DISPATCH = tuple(
     os.path.join(_HOME, *name.split("/"))
-    for name in """follow/ tape/doubts/ tape/recording tape/forward tape/fast_paths tape/tensor
-    overloads/operators overloads/ufuncs overloads/methods overloads/table overloads/standins/
-    overloads/numpy/inspection overloads/python/""".split()  # noqa: SIM905
+    for name in """follow/ tape/doubts/ tape/recording tape/forward tape/fast_paths
+    tape/values/methods overloads/operators overloads/ufuncs overloads/methods overloads/table
+    overloads/standins/ overloads/numpy/inspection overloads/python/""".split()  # noqa: SIM905
 )
 """The parts of the engine that only pass on a comparison that their caller asked for."""
 
 
 class Kind(Enum):
+    """The kinds of tie."""
+
     POINT = auto()  # equal, or within a tolerance
     EDGE = auto()  # `x > 0` at zero: a kink, unless x is a magnitude such as a norm
     SEARCH = auto()  # the end of a run of ever closer comparisons, as in bisection
 
 
 class Tie(NamedTuple):
-    """The entries `where` of `left - right` keep their outcome only within `margin`."""
+    """A comparison whose entries `where` keep their outcome only within `margin`."""
 
     site: Site
     kind: Kind
@@ -76,7 +79,7 @@ _Ordering = tuple[Node | None, Node | None, tuple[int, ...], Any]
 
 
 class Comparisons:
-    """What one tape has noted of comparisons."""
+    """The comparisons of watched values that one tape has noted."""
 
     def __init__(self) -> None:
         self.ties: list[Tie] = []

@@ -1,8 +1,4 @@
-"""Reading and writing parts of a Tensor.
-
-A write changes the memory in place and gives its Storage a new node. It costs the size of the
-write, plus one copy of each value in that memory that a tape has saved.
-"""
+"""Reading and writing parts of a Tensor, by any index that NumPy takes."""
 
 import operator
 from collections.abc import Callable
@@ -13,23 +9,18 @@ from numpy import ndarray
 
 from autodiff.tape import fast_paths
 from autodiff.tape.context import context, placing
-from autodiff.tape.forward import apply, as_entry, as_operand, record_one, unpack
-from autodiff.tape.mutation.ownership import lift, own_if_borrowed, take_ownership
-from autodiff.tape.node import Node
-from autodiff.tape.tensor import (
-    Tensor,
-    address,
-    concretise,
-    concretise_unguarded,
-    is_tracked,
-    node_of,
-    refuse,
-    storage_of,
-)
+from autodiff.tape.forward import apply
+from autodiff.tape.mutation.ownership import lift, take_ownership
+from autodiff.tape.mutation.snapshots import address
+from autodiff.tape.mutation.storage import storage_of
+from autodiff.tape.mutation.writing import write
+from autodiff.tape.tensor import Tensor, node_of
+from autodiff.tape.values.access import concretise_unguarded, is_tracked, refuse
+from autodiff.tape.values.operands import as_entry, as_operand
 from autodiff.tape.variable import Variable
 from gradients.operation import Array
 from gradients.primitive import Primitive
-from gradients.regions import OPERAND, Index, Window, filled, is_compact
+from gradients.regions import OPERAND, Index, filled, is_compact
 from gradients.rules.arithmetic import astype
 from gradients.rules.indexing import add_at, as_strided, getitem, setitem
 from gradients.rules.shapes import copy, reshape
@@ -125,7 +116,7 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
                 target, *map(concretise_unguarded, operands), index=index, window=None
             )
             return
-        target = _adopt_for_write(target, value)
+        target = _owned_for_write(target, value)
     data = target._plain
     if type(data) is not ndarray or not data.flags.writeable:
         data[()] = 0  # raises what NumPy raises
@@ -141,7 +132,7 @@ def _write_part(primitive: Primitive, target: Array, index: Any, value: Any) -> 
     write(primitive, storage.whole(), value, index, arrays, window)
 
 
-def _adopt_for_write(target: ndarray, value: Array) -> Tensor:
+def _owned_for_write(target: ndarray, value: Array) -> Tensor:
     follower = context.follower
     if follower is None or not follower.sees_caller() or type(target) is not ndarray:
         refuse(
@@ -179,53 +170,6 @@ def _fitted(value: Tensor, data: ndarray, index: Index, arrays: list[Array]) -> 
     if data.dtype.kind in "biu" and value.dtype.kind in "fc":
         return astype(value, dtype=data.dtype)
     return value
-
-
-def write(
-    primitive: Primitive,
-    whole: Tensor,
-    value: Array,
-    index: Index,
-    arrays: Any,
-    window: Window | None,
-) -> None:
-    """Run `setitem` or `add_at` on the Tensor that covers a whole storage."""
-    storage = storage_of(whole)
-    if storage.on_write:
-        actions, storage.on_write = storage.on_write, None
-        for action in actions:
-            action()
-    nodes, values, tapes = unpack((whole, value, *arrays))
-    for tape in tapes:
-        tape.before_write(nodes[0], storage.data)
-    if nodes[0] is not None:
-        rescue_saved_values(nodes[0])
-    if tapes and context.borrowed:
-        own_if_borrowed(storage)
-    attrs = {"index": index, "window": window}
-    if placing:
-        tapes = context.devices.write(primitive, nodes, values, attrs, tapes)
-    else:
-        try:
-            primitive.function(*values, **attrs)
-        except Exception:
-            for operand in (value, *arrays):
-                concretise(operand)  # if the caller catches this, its path depends on these numbers
-            raise
-    written = record_one(primitive, nodes, values, storage.data, attrs, tapes)
-    storage.node = written._node if type(written) is Tensor else None
-
-
-def rescue_saved_values(version: Node) -> None:
-    """Give each saved value that lies in this memory a copy of its own."""
-    views = [alias() for alias in version.aliases] if version.aliases else ()
-    for node in dict.fromkeys([version, *views]) if views else (version,):
-        if node is not None and node.value is not None:
-            node.value = context.devices.copy_saved(node.value) if placing else node.value.copy("K")
-            node.aliases = []  # its memory is its own now
-            for tape in node.recorders:
-                if tape.active:
-                    tape.moved(node)
 
 
 def view_as(source: Array, make_view: Callable[[ndarray], ndarray]) -> Array:

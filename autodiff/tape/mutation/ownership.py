@@ -1,8 +1,8 @@
-"""Plain arrays that stand for Tensors.
+"""Taking ownership of a plain array's memory, and lifting its views to Tensors.
 
 An array that others already refer to (`self.work`, a module's buffer) cannot be replaced by a
-Tensor when a watched value is written into it. Its memory is adopted as a Storage instead, and
-followed code passes every array that it loads through `lift`.
+Tensor when a watched value is written into it. The tape takes ownership of its memory instead, as
+a Storage, and followed code passes every array that it loads through `lift`.
 """
 
 import threading
@@ -12,14 +12,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from autodiff.tape.context import context, lifting, placing
-from autodiff.tape.tensor import Storage, Tensor, storage_of
+from autodiff.tape.mutation.storage import Storage, storage_of
+from autodiff.tape.tensor import Tensor
 from gradients.errors import refusal
 from gradients.regions import is_compact
 
 _STALE = object()
 
 
-class _Adoptee:
+class Owned:
     """An owned block of memory, and the Tensor last made for each plain view of it."""
 
     __slots__ = ("has_fields", "storage", "views")
@@ -51,25 +52,25 @@ def owner_of(array: np.ndarray) -> np.ndarray:
 
 
 def lift(value: Any) -> Any:
-    """The Tensor that `value` stands for, or else `value`."""
+    """The Tensor of `value` if the tape owns its memory, or else `value`."""
     if type(value) is np.ndarray and lifting:
-        adoptee = context.owned.get(id(value if value.base is None else owner_of(value)))
-        if adoptee is not None:
-            return adoptee.tensor(value)
+        owned = context.owned.get(id(value if value.base is None else owner_of(value)))
+        if owned is not None:
+            return owned.tensor(value)
     return value
 
 
 def unlift(value: Any) -> Any:
     """The plain array that a Tensor was made for, so that storing it back changes nothing."""
     if type(value) is Tensor and lifting and type(value._plain) is np.ndarray:
-        adoptee = context.owned.get(id(owner_of(value._plain)))
-        if adoptee is not None and adoptee.storage is value._storage:
+        owned = context.owned.get(id(owner_of(value._plain)))
+        if owned is not None and owned.storage is value._storage:
             return value._plain
     return value
 
 
 def take_ownership(array: np.ndarray) -> Tensor:
-    """The Tensor that stands for `array` from now until the outermost followed call ends."""
+    """The Tensor that `array` is lifted to, from now until the outermost followed call ends."""
     owner = owner_of(array)
     if id(owner) not in context.owned:
         if not is_compact(owner):
@@ -77,8 +78,8 @@ def take_ownership(array: np.ndarray) -> Tensor:
                 "A watched value was written into an array whose memory NumPy does not own.",
                 "Write into a copy of that array instead.",
             )
-        lent = context.borrowed.get(id(owner)) if context.borrowed else None
-        _adopt(owner, lent or Storage(_as_numbers(np.asarray(owner)), None))
+        borrowed = context.borrowed.get(id(owner)) if context.borrowed else None
+        _own(owner, borrowed or Storage(_as_numbers(np.asarray(owner)), None))
     return context.owned[id(owner)].tensor(array)
 
 
@@ -98,8 +99,8 @@ def _as_numbers(owner: np.ndarray) -> np.ndarray:
     return owner.ravel("K").view(np.float64)
 
 
-def _adopt(owner: np.ndarray, storage: Storage) -> None:
-    context.owned.setdefault(id(owner), _Adoptee(storage, owner.dtype.names is not None))
+def _own(owner: np.ndarray, storage: Storage) -> None:
+    context.owned.setdefault(id(owner), Owned(storage, owner.dtype.names is not None))
     lifting.add(threading.get_ident())
 
 
@@ -116,7 +117,7 @@ def borrow(tensor: Tensor) -> Any:
 
 
 def own_if_borrowed(storage: Storage) -> None:
-    """Before the first watched write: plain views of this memory may be around."""
+    """Take ownership before the first watched write, if library code may have kept views."""
     owner = owner_of(storage.data)
     if context.borrowed and id(owner) in context.borrowed:
-        _adopt(owner, storage)
+        _own(owner, storage)

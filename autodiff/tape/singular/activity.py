@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape.cotangents import Cotangents
+from autodiff.tape.mutation import buffers
 from autodiff.tape.node import Node
-from autodiff.tape.pullback import run_rule, saved_values
+from autodiff.tape.pullback import Cotangents, run_rule, saved_values
 from autodiff.tape.recording import Recording
 from autodiff.tape.tensor import Tensor
 from gradients.operation import Array, ForwardOperation, ShapeDtype
@@ -86,15 +86,15 @@ def is_elementwise(rule: Rule) -> bool:
 class LinearRecording(Recording):
     """The recording of a pullback, for forward mode. Its constants are slopes, so they do move.
 
-    Where a slope is a strong zero, the careful walk has recorded a selection. A matrix product
-    cannot show that, so the walk says whether any factor of one had a zero that moves.
+    Where a slope is a strong zero, the careful pass has recorded a selection. A matrix product
+    cannot show that, so the pass says whether any factor of one had a zero that moves.
     """
 
     has_weak_factor = False
 
 
 class Activity:
-    """The analysis of one walk's operations. It runs when a question first needs it."""
+    """The activity analysis of one pass's operations. It runs when a question first needs it."""
 
     def __init__(self, recording: Recording, operations: list[ForwardOperation]) -> None:
         self._recording, self._operations = recording, operations
@@ -238,7 +238,8 @@ class Activity:
             else:
                 masks.of[output] = masks.of.pop(old)
             index, window = op.attrs["index"], op.attrs["window"]
-            masks.edit(_WRITES[name], output, value, index, saved_values(op.inputs[2:]), window)
+            arrays = saved_values(op.inputs[2:])
+            buffers.edit(masks, _WRITES[name], output, value, index, arrays, window)
         elif name == "as_strided" and self._has_steady(op, range(1)):
             window = op.attrs["window"]
             whole = shapes.copy(self._numbers(op, 0), order=window.order)

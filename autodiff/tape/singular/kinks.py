@@ -17,12 +17,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.tape.context import context
-from autodiff.tape.linking import detached
+from autodiff.tape.doubts import Doubt
 from autodiff.tape.node import Node
-from autodiff.tape.pullback import with_values
-from autodiff.tape.recording import Doubt, Recording
+from autodiff.tape.pullback import Cotangents, fit, with_values
+from autodiff.tape.recording import Recording
 from autodiff.tape.singular.activity import Activity, Mask, both, indicator, negated
+from autodiff.tape.singular.strong_zeros import Shadows
 from autodiff.tape.tensor import Tensor, node_of, wrap
+from autodiff.tape.values.linking import detached
 from gradients.operation import Array, ForwardOperation, ShapeDtype
 from gradients.rules.arithmetic import cast
 from gradients.rules.reductions import with_reduced_axes
@@ -37,7 +39,7 @@ _WAY_OUT = "Compute an absolute value only once, and leave out a bound that cann
 
 
 class Kink(NamedTuple):
-    """One kind of kink. The functions get the operation with its values."""
+    """One kind of kink, as three functions. Each gets the operation with its values."""
 
     tips: Callable[[ForwardOperation], Array]
     """The entries of the result that are at a kink."""
@@ -145,7 +147,7 @@ class _Offset(NamedTuple):
 
 
 class Curvature:
-    """The kinks of one walk."""
+    """Adds the second derivatives that are hidden at the kinks of one backward pass."""
 
     def __init__(self, recording: Recording, activity: Activity, backward: Backward) -> None:
         self._recording, self._activity, self._backward = recording, activity, backward
@@ -153,7 +155,16 @@ class Curvature:
         self._offsets: list[_Offset] = []
         self._coupled: set[ForwardOperation] = set()  # those whose tips act on other tips
 
-    def terms(self, op: ForwardOperation, grad: Array) -> Iterator[tuple[Node, Array, Mask]]:
+    def add_terms(
+        self, op: ForwardOperation, grad: Array, cotangents: Cotangents, shadows: Shadows | None
+    ) -> None:
+        """Add the curvature that the rule of `op` has left out to the cotangents of its inputs."""
+        for node, term, counts in self._terms(op, grad):
+            cotangents.add(node, fit(term, node))
+            if shadows is not None:
+                shadows.add(node, term, counts)
+
+    def _terms(self, op: ForwardOperation, grad: Array) -> Iterator[tuple[Node, Array, Mask]]:
         """For the inputs of `op`: the node, a term to add to its gradient, and where it counts."""
         output, kink = op.outputs[0], KINKS[op.op_name]
         outer = self._outer_tapes(output)
@@ -251,7 +262,7 @@ class Curvature:
 
     def _along(self, tape: Recording, values: list[Array]) -> list[Array | None]:
         """The derivatives of `values` along a random direction of the sources."""
-        from autodiff.tape.jacobians import transposed  # it is built on this walk
+        from autodiff.tape.jacobians import transposed  # it is built on this pass
 
         roots = _roots(tape)
         shapes = [ShapeDtype(value.shape, value.dtype) for value in values]
@@ -282,7 +293,7 @@ class Curvature:
                 tape.doubts.append(Doubt([op.site], _REASON, _WAY_OUT, isolated=True))
 
     def _outer_tapes(self, *nodes: Node) -> list[Recording]:
-        """The tapes around this one that watch these nodes, and so will differentiate this walk."""
+        """The tapes around this one that watch these nodes, and so will differentiate this pass."""
         around = takewhile(lambda tape: tape is not self._recording, context.recorders)
         tapes = (tape for tape in around if isinstance(tape, Recording) and tape.active)
         return [tape for tape in tapes if all(tape in node.recorders for node in nodes)]

@@ -1,6 +1,6 @@
 """The careful backward step, which tells the kinds of 0 * inf apart.
 
-A walk takes it only after the ordinary walk has met an inf or a NaN. Beside each cotangent it
+A pass takes it only after the ordinary pass has met an inf or a NaN. Beside each cotangent it
 carries a shadow of the same shape and dtype, whose entries say what the cotangent's entries are:
 
     0         a strong zero: it stays zero nearby, so it gives zero against any slope
@@ -15,16 +15,22 @@ for shadows as it is.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from autodiff.tape.context import context, placing
-from autodiff.tape.cotangents import Cotangents, fit
-from autodiff.tape.linking import detached
+from autodiff.tape import refusals
+from autodiff.tape.context import context
 from autodiff.tape.node import Node
-from autodiff.tape.pullback import hand_out, refuse_results, results_of, run_rule, saved_values
+from autodiff.tape.pullback import (
+    Cotangents,
+    fit,
+    hand_out,
+    is_finite,
+    results_of,
+    run_rule,
+    saved_values,
+)
 from autodiff.tape.recording import Recording
 from autodiff.tape.singular.activity import (
     Activity,
@@ -37,7 +43,8 @@ from autodiff.tape.singular.activity import (
     negated,
     settled,
 )
-from autodiff.tape.tensor import Tensor, concretise, is_tracked, is_watched
+from autodiff.tape.tensor import Tensor, is_watched
+from autodiff.tape.values.linking import detached
 from gradients.operation import Array, ForwardOperation, ShapeDtype
 from gradients.regions import Cleared, Scattered
 from gradients.registry import Rule
@@ -52,38 +59,27 @@ MOVES_ENTRIES = frozenset(
 
 PRODUCTS = frozenset({"matmul", "convolve"})
 
-
-def is_finite(grad: Array) -> bool:
-    """Whether all entries are surely finite. Under `jit`, True is guarded and False is not."""
-    data = grad._plain if type(grad) is Tensor else grad
-    if placing and context.devices.is_away(data):
-        return bool(np.isfinite(np.sum(detached(grad))))
-    if type(data) is np.ndarray:
-        data = data if data.ndim == 1 else data.ravel("K")
-        data = data.dot(data) if data.dtype.char in "df" else data.sum()
-    if not isfinite(abs(data)):
-        return False
-    if context.tracer is not None and is_tracked(grad):
-        return bool(np.all(concretise(np.isfinite(grad))))
-    return True
-
-
-def has_no_zero(grad: Array) -> bool:
-    """Whether a plain cotangent is real and nowhere zero, so that its shadow is known."""
-    return grad.dtype.kind == "f" and not np.count_nonzero(grad == 0)
+PASS_NAN_ON = MOVES_ENTRIES | PRODUCTS | {"solve", "solve_triangular", "inv", "slogdet"}
+"""Rules that surely hand a NaN on. Others without formulas, as a solver's, are never given one."""
 
 
 class Shadows:
-    """The shadows of one walk's cotangents. They know only the zeros that selections make.
+    """The shadows of one pass's cotangents. They know only the zeros that selections make.
 
-    That is cheap, and enough for most programs. The walk still has to check for inf and NaN.
+    That is cheap, and enough for most programs. The pass still has to check for inf and NaN.
     """
 
     def __init__(self, recording: Recording, activity: Activity, through_views: bool) -> None:
         self._recording, self._activity = recording, activity
         self._store = Cotangents(through_views)
 
+    def seed(self, seeds: Sequence[tuple[Node, Array]], live: Sequence[Mask] | None) -> None:
+        for i, (node, seed) in enumerate(seeds):
+            # A seed that another tape watches may move.
+            self.add(node, seed, live[i] if live else is_watched(seed) or np.not_equal(seed, 0))
+
     def add(self, node: Node, grad: Array, live: Mask) -> None:
+        """Add the shadow of `grad`, whose zeros are strong outside the `live` entries."""
         ones = indicator(settled(live), ShapeDtype(grad.shape, np.finfo(grad.dtype).dtype))
         self._store.add(node, fit(_spread(ones, grad), node))
 
@@ -91,12 +87,12 @@ class Shadows:
         """The backward step of `op`, for both the cotangents and their shadows."""
         recording, store = self._recording, self._store
         shadows = [store.of.pop(node, None) for node in op.outputs]
-        if op.op_name == "recompute_grad":  # it has a walk of its own
+        if op.op_name == "recompute_grad":  # it has a pass of its own
             live = [shadow is not None and shadow != 0 for shadow in shadows]
             op = replace(op, attrs={"pullback": partial(op.attrs["pullback"], live=live)})
         results = results_of(recording, op, grads)
         if not isinstance(results, tuple | list) or len(results) != len(op.inputs):
-            refuse_results(recording, op)
+            raise refusals.wrong_count(recording, op)
         rule = recording.rules[op.op_name]
         if op.op_name in MOVES_ENTRIES and rule.function is not None:
             passed = run_rule(rule, op, shadows)
@@ -119,7 +115,7 @@ class Shadows:
                     passed[i] = self._guess(op, _inexact(result), grads, shadows)
         hand_out(recording, op, results, grads[0], cotangents)
         hand_out(recording, op, passed, shadows[0], store)
-        store.owned.difference_update(op.outputs)
+        store.exclusive.difference_update(op.outputs)
 
     def _scale(
         self, rule: Rule, op: ForwardOperation, i: int, result: Array, grad: Array, shadow: Array
@@ -233,7 +229,7 @@ class ExactShadows(Shadows):
     def _guess(
         self, op: ForwardOperation, result: Array, grads: Sequence[Array], shadows: Sequence[Array]
     ) -> Array:
-        """Its zeros are strong if no other kind of zero went into the rule."""
+        """The shadow of any other result, whose zeros are strong unless a weak one went in."""
         live = settled(result != 0)
         if live is not True:
             weak = [(g == 0) & (s != 0) for g, s in zip(grads, shadows) if g is not None]

@@ -1,4 +1,4 @@
-"""Cutting a value off from the tapes, and attaching it to them by an operation of our choice."""
+"""Detaching a value from the tapes, and linking it to them by an operation of our choice."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape.context import lifting, placing
-from autodiff.tape.forward import apply, as_operand, unpack
-from autodiff.tape.node import Node, Recorder, merge
-from autodiff.tape.tensor import Tensor, dtype_of, node_of, wrap
+from autodiff.tape.forward import apply, unpack
+from autodiff.tape.node import Node
+from autodiff.tape.recorder import Recorder, merge
+from autodiff.tape.tensor import Tensor, node_of, wrap
+from autodiff.tape.values.access import dtype_of
+from autodiff.tape.values.operands import as_operand
 from gradients.operation import Array
 from gradients.primitive import Primitive, primitive
 from gradients.rules.arithmetic import stop_gradient
@@ -41,19 +44,19 @@ def link(
     name: str, inputs: Sequence[Array], results: Sequence[Array], attrs: Mapping[str, Any]
 ) -> list[Array]:
     """Copies of `results` that the tapes take for the outputs of operation `name` on `inputs`."""
-    nodes, values, tapes = unpack(inputs)
-    return link_nodes(name, nodes, values, tapes, results, attrs)
+    nodes, values, recorders = unpack(inputs)
+    return link_nodes(name, nodes, values, recorders, results, attrs)
 
 
 def link_nodes(
     name: str,
     nodes: Sequence[Node | None],
     values: Sequence[Array],
-    tapes: Sequence[Recorder],
+    recorders: Sequence[Recorder],
     results: Sequence[Array],
     attrs: Mapping[str, Any],
 ) -> list[Array]:
-    tapes = tuple(tape for tape in tapes if tape.differentiates)
+    tapes = tuple(tape for tape in recorders if tape.differentiates)
     copies = [detached(as_operand(result)) for result in results]
     outputs = []
     for tensor in copies:

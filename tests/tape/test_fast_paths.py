@@ -1,4 +1,4 @@
-"""The short ways through both passes give what the general way gives."""
+"""The fast paths through both passes give what the general path gives."""
 
 import functools
 import gc
@@ -39,10 +39,10 @@ FUNCTIONS = {
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("rows", [40, 5000])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_a_short_way_agrees_with_the_general_way(name, rows, dtype):
+def test_a_fast_path_agrees_with_the_general_path(name, rows, dtype):
     f, x = FUNCTIONS[name], np.random.default_rng(1).random((rows, 3)).astype(dtype)
     value, gradient = ad.value_and_grad(f)(x)
-    with Monitor():  # no short way serves while something looks on
+    with Monitor():  # no fast path serves while something looks on
         expected_value, expected = ad.value_and_grad(f)(x)
     assert value == expected_value == f(x)
     assert gradient.dtype == dtype and np.isfinite(gradient).all()

@@ -15,7 +15,7 @@ _usual_depth = 0
 
 @cache
 def keep_freed_memory() -> None:
-    """Freeing one large block teaches glibc to reuse large blocks, up to 64 MB of them.
+    """Teach glibc to reuse large blocks, up to 64 MB of them, by freeing one.
 
     Otherwise it hands each large temporary back to the system, and the page faults of the next
     one cost more than its arithmetic. The block is never touched, so it costs nothing elsewhere.
@@ -24,7 +24,7 @@ def keep_freed_memory() -> None:
 
 
 def collect_rarely() -> None:
-    """A growing tape sets off the garbage collector, which finds nothing in it to free.
+    """Raise the garbage collector's thresholds: a growing tape sets it off in vain.
 
     Its scans of older objects cost a quarter of a long loop's time, so they wait. Young garbage,
     which may hold large arrays, is still collected about as often as Python 3.13 does.
@@ -42,7 +42,7 @@ def collect_as_usual() -> None:
 
 
 def recurse_deeper() -> None:
-    """Followed code has up to three frames of ours between each two of its own."""
+    """Raise the recursion limit: followed code has up to three of our frames to each of its own."""
     global _usual_depth
     limit = getrecursionlimit()
     if limit < _DEEPER:

@@ -1,0 +1,83 @@
+"""Turning what the user passes to an operation into an operand: a Tensor, an array or a scalar."""
+
+from collections import deque
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from autodiff.tape import walker
+from autodiff.tape.context import context, lifting
+from autodiff.tape.mutation.ownership import lift
+from autodiff.tape.node import PYTHON_DTYPES
+from autodiff.tape.tensor import Tensor
+from gradients.errors import refusal
+from gradients.operation import Array
+from gradients.rules.shapes import stack
+
+_ENTRIES = frozenset({Tensor, float, int})
+
+
+_SEQUENCES = (list, tuple, deque)
+
+
+def as_operand(value: Any) -> Array:
+    """`value` as a Tensor, an ndarray or a scalar. Lists may hold Tensors at any depth."""
+    kind = type(value)
+    if kind is Tensor:
+        return value
+    if kind is ndarray:
+        if value.dtype.hasobject:
+            return as_operand(value.tolist())
+        return lift(value) if lifting else value
+    if kind in PYTHON_DTYPES:
+        return value
+    if isinstance(value, _SEQUENCES) and _holds_tensor(value):
+        is_bare = _ENTRIES.issuperset(map(type, value))
+        return stack(*(value if is_bare else [as_operand(as_entry(x)) for x in value]))
+    if isinstance(value, Tensor):
+        return value._read()
+    if isinstance(value, np.generic):
+        return value
+    if isinstance(value, ndarray) and kind.__name__ in ("matrix", "MaskedArray"):
+        raise refusal(
+            f"A numpy {kind.__name__} has its own arithmetic, which is not differentiated.",
+            "Use a plain array: np.asarray(matrix), or masked.filled(...) with np.where.",
+        )
+    if isinstance(value, ndarray):
+        numbers = lift_numbers(value)
+        return np.asarray(value) if numbers is value else as_operand(numbers)
+    if context.follower is not None and (held := context.follower.as_array(value)) is not value:
+        return as_operand(held)
+    if hasattr(kind, "__array__") and _holds_tensor(walker.attributes(value).values()):
+        return as_operand(context.follow(kind.__array__)(value))  # such as np.poly1d
+    return np.asarray(value)
+
+
+def as_entry(value: Any) -> Any:
+    """`value` for one entry of an array. NumPy converts it with `float`, which may scale a unit."""
+    if type(value) is Tensor:
+        return value
+    method = getattr(value.__class__, "__float__", None)
+    if type(method) is FunctionType or hasattr(type(value), "_as_array"):
+        if not getattr(value, "shape", ()):
+            is_complex = getattr(getattr(value, "dtype", None), "kind", "") == "c"
+            return context.follow(complex if is_complex else float)(value)
+    return value
+
+
+def lift_numbers(value: Any) -> Any:
+    """`lift`, through the class of an ndarray's subclass or of its stand-in."""
+    if issubclass(type(value), ndarray):
+        return lift(np.asarray(value)) if lifting else value
+    return value._as_array() if getattr(type(value), "_follows_class", False) else value
+
+
+def _holds_tensor(items: Any) -> bool:
+    if type(items) is list and Tensor in map(type, items):
+        return True
+    for item in walker.leaves(items):
+        if type(item) is Tensor or isinstance(lift_numbers(item), Tensor):
+            return True
+    return False
