@@ -18,6 +18,7 @@ ROOMS = [
     ["gradients"],
     ["autodiff.extras"],
     ["autodiff.tape"],
+    ["autodiff.staging"],
     ["autodiff.overloads"],
     ["autodiff.follow"],
     ["autodiff.wrapper"],

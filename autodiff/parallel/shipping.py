@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from autodiff.extras import require
 from autodiff.follow.authors import Author, author
 from autodiff.follow.source import original_of
-from autodiff.overloads.solving import calls, integrals, roots, trajectories  # noqa: F401
+from autodiff.overloads.solving import calls, quadrature, roots, trajectories  # noqa: F401
 from autodiff.wrapper import Transformed
 from gradients.errors import USER, author_of, refusal
 from gradients.registry import Rule, default_registry

@@ -1,6 +1,6 @@
 """A solver's callback as a pure Function: what it returns from the state that the solve began with.
 
-It is transcribed in *rehearsals*: calls that make no output, and whose changes to its captured
+It is traced in *dry runs*: calls that make no output, and whose changes to its captured
 state are undone. They also show what a real call would do to that state.
 """
 
@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.overloads.solving.functions import Function, new_path, refuse_unrepeatable
-from autodiff.overloads.solving.outputs import skip_outputs
-from autodiff.overloads.solving.program import Program, same
-from autodiff.overloads.solving.state import CapturedState
-from autodiff.overloads.solving.transcriber import Capture, Keys, Transcriber, snapshot
+from autodiff.overloads.solving.captured_state import CapturedState
+from autodiff.overloads.solving.muting import mute_output
+from autodiff.staging.function import Function, new_path, refuse_unrepeatable
+from autodiff.staging.program import Program, same_value
+from autodiff.staging.recorder import Capture, Keys, ProgramRecorder, snapshot
 from autodiff.tape import Tensor, concretise_unguarded, dtype_of, is_watched, wrap
 from autodiff.tape.context import context
 from gradients.operation import Array
@@ -29,7 +29,7 @@ class Effects(IntEnum):
     ACCUMULATE = 2  # as with a counter, a cache or a print: each call has to be made
 
 
-class _Rehearsal(NamedTuple):
+class _DryRun(NamedTuple):
     args: Sequence[Array]
     program: Program
     outcome: list[Any]  # the results and the changed state, as plain values
@@ -60,7 +60,7 @@ class Callback(Function):
         self.effects = Effects.NONE
         self.open = self.repeatable = True
         self.reuses_result = self.compared = False
-        self._first: _Rehearsal | None = None
+        self._first: _DryRun | None = None
 
     def values(self) -> list[Array]:
         return [capture.value for capture in self.captures]
@@ -79,14 +79,14 @@ class Callback(Function):
     def singles_out(self, x: Array) -> bool:
         """Whether the function branches on an equality that holds at this very argument."""
         tests = ("equal", "not_equal")
-        if not any(step.name in tests for _, each in self.programs for step in each.steps):
+        if not any(step.name in tests for _, each in self.programs for step in each.equations):
             return False
         program, slots = self.find([x, *self.values()])
         moving = program.dependents([0])
-        guarded = {step.inputs[0] for step in program.steps if step.primitive is None}
+        guarded = {step.inputs[0] for step in program.equations if step.primitive is None}
         return any(
             np.any(slots[step.inputs[0]] == slots[step.inputs[1]])
-            for step in program.steps
+            for step in program.equations
             if step.name in tests and not (moving & program.inexact).isdisjoint(step.inputs)
             if not guarded.isdisjoint(program.downstream(step.outputs))
         )
@@ -107,7 +107,7 @@ class Callback(Function):
     def _form(self, inputs: Sequence[Array]) -> Any:
         return [(getattr(x, "shape", ()), dtype_of(x)) for x in inputs[: self.count]]
 
-    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
+    def _trace(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
         args = [snapshot(x) for x in inputs[: self.count]]
         if not self.open:
             self._check_unchanged(inputs[self.count :])
@@ -124,10 +124,10 @@ class Callback(Function):
             # Real calls start from other numbers, and will show that those make no difference.
             self.programs.clear()
             self._first = None
-            return self._transcribe(inputs)
+            return self._trace(inputs)
         return program, [*args, *self.values()]
 
-    def _past_memos(self, args: Sequence[Array]) -> _Rehearsal:
+    def _past_memos(self, args: Sequence[Array]) -> _DryRun:
         """A guard on the hash or the text of a number would hold a program to one point.
 
         A memo or a log needs none, since real calls are then made and compared with the program.
@@ -135,7 +135,7 @@ class Callback(Function):
         """
         keys = Keys()
         try:
-            made = self._rehearse(args, keys=keys)
+            made = self._dry_run(args, keys=keys)
         except Exception:
             if not keys:
                 raise
@@ -145,33 +145,33 @@ class Callback(Function):
             if (made.changed or made.has_output) and 1 not in keys.hashes.values():
                 self.effects = Effects.ACCUMULATE
                 return made
-        return self._rehearse(args)
+        return self._dry_run(args)
 
-    def _rehearse(
+    def _dry_run(
         self,
         args: Sequence[Array],
         before: Sequence[Array] = (),
         probing: bool = False,
         keys: Keys | None = None,
-    ) -> _Rehearsal:
-        """Transcribe a call. It may come after one with the arguments `before`.
+    ) -> _DryRun:
+        """Trace a call. It may come after one with the arguments `before`.
 
         When `probing`, those are the program's first inputs, and the changed state is among its
         results. Otherwise they are constants.
         """
-        transcriber = Transcriber(self.captures, () if probing else self.watched, self.open)
-        transcriber.iterators, transcriber.keys = self.state.iterators, keys
+        recorder = ProgramRecorder(self.captures, () if probing else self.watched, self.open)
+        recorder.iterators, recorder.keys = self.state.iterators, keys
         outcome: list[Any] = []
         changed: set[Any] = set()
 
         def call(*tensors: Array) -> Sequence[Array]:
-            skip_outputs()
+            mute_output()
             if not self.open:
-                transcriber.pin_captures()
+                recorder.pin_captures()
             earlier: Sequence[Array] = ()
             if probing:
                 earlier = self.function(*tensors[: self.count])
-                transcriber.drop_guards()
+                recorder.drop_guards()
             elif before:
                 self.function(*[wrap(x.copy()) if type(x) is np.ndarray else x for x in before])
             results = self.function(*tensors[-self.count :])
@@ -186,32 +186,30 @@ class Callback(Function):
 
         # Once the solve is over, the compiler must not take these writes for the function's own.
         with _paused() if self.effects and not self.open else nullcontext(), self.state.rewound():
-            program = transcriber.transcribe(
-                context.follow(call), [*before, *args] if probing else args
-            )
-        if transcriber.skipped_output:
+            program = recorder.trace(context.follow(call), [*before, *args] if probing else args)
+        if recorder.skipped_output:
             self.effects = Effects.ACCUMULATE
-        return _Rehearsal(args, program, outcome, changed, transcriber.skipped_output)
+        return _DryRun(args, program, outcome, changed, recorder.skipped_output)
 
-    def _overwrites(self, new: _Rehearsal) -> bool:
+    def _overwrites(self, new: _DryRun) -> bool:
         """Whether a call on this path hides every trace of the call before, and the reverse."""
         first = self._first or new
         pairs = [(new, new)] if new is first else [(new, new), (first, new), (new, first)]
         for earlier, later in pairs:
             try:
-                both = self._rehearse(later.args, earlier.args, probing=True)
+                both = self._dry_run(later.args, earlier.args, probing=True)
             except Exception:  # SciPy may never make these two calls in a row
                 return False
             inputs = [*earlier.args, *later.args, *self.values()]
             if (
                 len(both.outcome) != len(later.outcome)
-                or not all(map(same, both.outcome, later.outcome))
+                or not all(map(same_value, both.outcome, later.outcome))
                 or both.program.reads(inputs, range(self.count))
             ):
                 return False
         return True
 
-    def _past_caches(self, made: _Rehearsal) -> Program:
+    def _past_caches(self, made: _DryRun) -> Program:
         """A path that ends a small step away may be a cache's hit, which hides how the result was
         computed. A call from there evicts the cache, and becomes part of the program."""
         program = made.program
@@ -222,7 +220,7 @@ class Callback(Function):
             with np.errstate(all="ignore"):
                 if program.run([*beside, *self.values()]) is not None:
                     return program
-                primed = self._rehearse(made.args, beside)
+                primed = self._dry_run(made.args, beside)
         except Exception:  # that point is outside the function's domain
             return program
         if primed.changed <= made.changed:  # a hit would have stored less
@@ -231,7 +229,7 @@ class Callback(Function):
         return primed.program
 
     def _check_unchanged(self, captured: Sequence[Array]) -> None:
-        if self._first is None or not all(map(same, captured, self.values())):
+        if self._first is None or not all(map(same_value, captured, self.values())):
             raise new_path()
         args, first = self._first[:2]
         again = self._past_memos(args).program
@@ -247,7 +245,7 @@ class Callback(Function):
 
 def agree(a: Array, b: Array) -> bool:
     """Whether two results differ by no more than rounding."""
-    return np.shape(a) == np.shape(b) and (same(a, b) or np.allclose(a, b, 1e-7, 1e-12, True))
+    return np.shape(a) == np.shape(b) and (same_value(a, b) or np.allclose(a, b, 1e-7, 1e-12, True))
 
 
 def nudged(x: Array, sign: int = 1) -> Array:
@@ -272,6 +270,6 @@ def _paused() -> Iterator[None]:
 
 def _used(program: Program) -> set[int]:
     """The watched inputs that a program computes with."""
-    slots = {slot for step in program.steps if step.primitive for slot in step.inputs}
+    slots = {slot for step in program.equations if step.primitive for slot in step.inputs}
     slots.update(program.outputs)
     return {i for i, slot in program.inputs.items() if slot in slots} - program.unwatched

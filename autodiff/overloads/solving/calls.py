@@ -10,10 +10,10 @@ import numpy as np
 
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.solving.callbacks import Effects
-from autodiff.overloads.solving.functions import confirm
 from autodiff.overloads.solving.runs import Replay, Run, UserFunction, Uses
-from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import name_of, unsupported
+from autodiff.staging.function import confirm
+from autodiff.staging.recorder import snapshot
 from autodiff.tape import (
     Tensor,
     concretise,
@@ -41,7 +41,7 @@ class Solution(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Call:
+class _SolverCall:
     """A call of a solver, with gaps for the arrays in it, which compiled code can make again."""
 
     solver: Callable[..., Any]
@@ -59,7 +59,9 @@ class _Call:
         return list(dict.fromkeys(leaf for leaf in self.leaves if type(leaf) is UserFunction))
 
 
-def _call_again(*inputs: Array, call: _Call, recorded: Any, pinned: bool) -> tuple[Array, ...]:
+def _call_again(
+    *inputs: Array, call: _SolverCall, recorded: Any, pinned: bool
+) -> tuple[Array, ...]:
     """Whether the result has the recorded form, and then its numbers.
 
     A call that made real calls of its callbacks is `pinned`: only ever replayed on the same inputs.
@@ -91,7 +93,9 @@ def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
     leaves, nesting = pytrees.flatten((args, kwargs))
     leaves = [replace_tensors(leaf, lambda x: x) for leaf in leaves]
     arrays = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-    call = _Call(solver, nesting, tuple(OPERAND if isinstance(x, Tensor) else x for x in leaves))
+    call = _SolverCall(
+        solver, nesting, tuple(OPERAND if isinstance(x, Tensor) else x for x in leaves)
+    )
     run = Run(call.functions(), arrays)
 
     def inputs() -> list[Tensor]:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.solving.functions import Function, Linearized
 from autodiff.overloads.solving.roots import as_root
-from autodiff.overloads.solving.transcriber import attaching
+from autodiff.staging.function import Function, Linearized
+from autodiff.staging.recorder import attaching
 from autodiff.tape import concretise_unguarded, detached
 from gradients.errors import Site, calling_sites, refusal
 from gradients.operation import Array, ForwardOperation

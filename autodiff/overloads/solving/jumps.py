@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.overloads.solving.functions import Function, Linearized
-from autodiff.overloads.solving.program import HELD, Program, Step, same
 from autodiff.overloads.table import unsupported
+from autodiff.staging.function import Function, Linearized
+from autodiff.staging.program import HELD, Equation, Program, same_value
 from gradients.errors import AutodiffError
 from gradients.operation import Array
 from gradients.registry import default_registry
@@ -76,11 +76,11 @@ _SQUARES = ("square", "power", "multiply", "matmul")  # magnitudes, if a root is
 _POLES = {"divide": 1, "reciprocal": 0, "power": 0, "float_power": 0, "log": 0}  # which operand
 
 
-def _switches(program: Program) -> list[tuple[Step, Callable[..., Array]]]:
+def _switches(program: Program) -> list[tuple[Equation, Callable[..., Array]]]:
     """The steps that a jump can come from, each with what tells its side."""
-    found: list[tuple[Step, Callable[..., Array]]] = []
+    found: list[tuple[Equation, Callable[..., Array]]] = []
     magnitudes = []
-    for step in program.steps:
+    for step in program.equations:
         if step.primitive is None or (name := step.primitive.name) in HELD:
             continue
         flat = name in default_registry and default_registry.lookup(name) is None
@@ -94,10 +94,10 @@ def _switches(program: Program) -> list[tuple[Step, Callable[..., Array]]]:
     return sorted(found + _before_poles(program, magnitudes), key=lambda pair: pair[0].outputs)
 
 
-def _before_poles(program: Program, magnitudes: list[Step]) -> list[tuple[Step, Any]]:
-    poles = {step.inputs[_POLES[step.name]] for step in program.steps if step.name in _POLES}
-    roots = {step.inputs[0] for step in program.steps if step.name in ("sqrt", "cone_root")}
-    for step in reversed(program.steps):
+def _before_poles(program: Program, magnitudes: list[Equation]) -> list[tuple[Equation, Any]]:
+    poles = {step.inputs[_POLES[step.name]] for step in program.equations if step.name in _POLES}
+    roots = {step.inputs[0] for step in program.equations if step.name in ("sqrt", "cone_root")}
+    for step in reversed(program.equations):
         if step.name in ("sum", "reshape") and step.outputs[0] in roots:
             roots.add(step.inputs[0])
     return [
@@ -139,7 +139,7 @@ def refuse_moving_jumps(
 
 def _changes(left: _Sample, right: _Sample) -> list[bool]:
     """For each switch that is on different sides, whether it moves."""
-    return [a[0] for a, b in zip(left.switches, right.switches) if not same(a[1], b[1])]
+    return [a[0] for a, b in zip(left.switches, right.switches) if not same_value(a[1], b[1])]
 
 
 def _differ(left: _Sample, right: _Sample) -> bool:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from autodiff.overloads.solving.functions import Derived, Function, Linearized
-from autodiff.overloads.solving.transcriber import attaching
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
+from autodiff.staging.function import Derived, Function, Linearized
+from autodiff.staging.recorder import attaching
 from autodiff.tape import is_watched
 from autodiff.tape.context import mark_iteration
 from gradients.operation import Array, ForwardOperation
@@ -22,7 +22,7 @@ _root = attaching("solver.root")
 
 
 class Composed(NamedTuple):
-    """A residual that is made of our own operations, and so needs no transcript."""
+    """A residual that is made of our own operations, and so needs no Program."""
 
     inline: Callable[..., Sequence[Array]]
 

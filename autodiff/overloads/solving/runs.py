@@ -13,11 +13,11 @@ import numpy as np
 
 from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.solving.callbacks import Callback, Effects, agree
-from autodiff.overloads.solving.functions import Function
+from autodiff.overloads.solving.captured_state import CapturedState
 from autodiff.overloads.solving.iterates import Iterates
-from autodiff.overloads.solving.state import CapturedState
-from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.tools import operand
+from autodiff.staging.function import Function
+from autodiff.staging.recorder import snapshot
 from autodiff.tape import Tensor, concretise_unguarded, is_watched, lift, walker
 from autodiff.tape.context import context, note_effect, will_call_back
 from autodiff.tape.extend import Listener, Recorder
@@ -65,11 +65,11 @@ class UserFunction:
 
     Args:
         count: How many arguments the solver itself passes. None for a function that only reports
-            progress, which is never transcribed.
+            progress, which is never traced.
         watched: Those arguments by which the derivative differentiates. None if the derivative
             does not use this function at all, as with a Jacobian.
         several: It returns a tuple, such as a value and its gradient.
-        sample: Arguments to transcribe it with, should the solver never call it.
+        sample: Arguments to trace it with, should the solver never call it.
     """
 
     iterates: Iterates  # set when the solve turns out to be tracked
@@ -191,7 +191,7 @@ class Run:
         copies, named = walker.mapped((args, kwargs or {}), given, skip=())
         escapes = context.leaked
         try:
-            context.leaked = []  # what the derivative needs has been checked in a rehearsal
+            context.leaked = []  # what the derivative needs has been checked in a dry run
             result = function.bound(*copies, **named)
         finally:
             context.leaked = escapes
@@ -258,7 +258,7 @@ class Run:
                 self._go_live()
 
     def _review(self, function: UserFunction, failed: bool = False) -> None:
-        """Go live, if the latest rehearsals of `function` call for it."""
+        """Go live, if the latest dry runs of `function` call for it."""
         state = function.callback.state
         if function.callback.effects is Effects.ACCUMULATE or (failed and state.changed):
             self._go_live()

@@ -13,12 +13,12 @@ import numpy as np
 import scipy
 
 from autodiff.overloads.solving.callbacks import nudged
-from autodiff.overloads.solving.functions import Derived, Function, Linearized, NewPath, confirm
 from autodiff.overloads.solving.jumps import can_jump, refuse_moving_jumps
-from autodiff.overloads.solving.program import same
-from autodiff.overloads.solving.transcriber import attaching
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
+from autodiff.staging.function import Derived, Function, Linearized, NewPath, confirm
+from autodiff.staging.program import same_value
+from autodiff.staging.recorder import attaching
 from autodiff.tape.context import mark_iteration
 from gradients.formulas import constant
 from gradients.operation import Array, ForwardOperation
@@ -214,7 +214,7 @@ def _check_edits(system: System, forward: Any, parameters: Sequence[Array]) -> N
         left, other = (
             system.edits(t, z, *parameters)[0] for z in (y.copy(), np.where(boundary, nudged(y), y))
         )
-        if np.any((np.abs(left - y) > slack) & ~boundary) or not same(left, other):
+        if np.any((np.abs(left - y) > slack) & ~boundary) or not same_value(left, other):
             unsupported(
                 "A right-hand side that changes `y` in place, other than to set boundary values,",
                 "Change a copy of `y`: what a solver makes of the change depends on its steps.",

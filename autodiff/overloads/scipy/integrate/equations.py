@@ -11,13 +11,13 @@ from scipy import integrate
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.solving.callbacks import Callback
 from autodiff.overloads.solving.calls import solve
-from autodiff.overloads.solving.functions import Derived
 from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.solving.trajectories import System, as_trajectory, boundary_of, trajectory
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, inexact, operand, setting
+from autodiff.staging.function import Derived
 from autodiff.tape import assign, concretise_unguarded, detached, is_watched, kind_of
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast

@@ -9,7 +9,7 @@ from scipy import LowLevelCallable, integrate
 
 from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.solving.calls import solve
-from autodiff.overloads.solving.integrals import as_integral
+from autodiff.overloads.solving.quadrature import as_integral
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import concretise_tree, followed, inexact, setting

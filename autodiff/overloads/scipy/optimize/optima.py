@@ -21,11 +21,11 @@ from autodiff.overloads.scipy.optimize.roots import (
     wrap_functions,
 )
 from autodiff.overloads.solving.calls import by_product, solve
-from autodiff.overloads.solving.functions import Derived, Function
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import concretise_tree, followed, inexact, operand, setting
+from autodiff.staging.function import Derived, Function
 from autodiff.tape import detached, is_watched
 from gradients.operation import Array
 

@@ -10,13 +10,13 @@ from scipy import optimize
 
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.solving.calls import by_product, solve
-from autodiff.overloads.solving.functions import Derived, Function
 from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.solving.runs import UserFunction
-from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand
+from autodiff.staging.function import Derived, Function
+from autodiff.staging.recorder import snapshot
 from autodiff.tape import concretise_unguarded
 from gradients.operation import Array
 
@@ -77,7 +77,7 @@ def settled(
     function.iterates.root = snapshot(concretise_unguarded(value)), residual
     root = as_root(value, residual, callback.tensors(), scale, limits, doubtful)
     if callback.effects or not callback.singles_out(snapshot(concretise_unguarded(value))):
-        return root  # a cache's test is dealt with when the callback is transcribed
+        return root  # a cache's test is dealt with when the callback is traced
     return without_gradient(
         root,
         "The solver's callback has a special case for the very point that was found, so its slope "

@@ -16,12 +16,12 @@ from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
 from autodiff.overloads.solving.calls import solve
-from autodiff.overloads.solving.program import same
+from autodiff.overloads.solving.captured_state import CapturedState
 from autodiff.overloads.solving.runs import UserFunction
-from autodiff.overloads.solving.state import CapturedState
-from autodiff.overloads.solving.transcriber import snapshot
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import concretise_tree, followed, inexact
+from autodiff.staging.program import same_value
+from autodiff.staging.recorder import snapshot
 from autodiff.tape import concretise_unguarded
 from autodiff.tape.context import mark_iteration, unfollowed
 from gradients.operation import Array
@@ -191,7 +191,7 @@ def _counts_products(operator: Any, state: CapturedState) -> bool:
         for _ in range(2):
             followed(operator.matvec)(np.ones(operator.shape[1]))
             traces.append([snapshot(concretise_unguarded(x)) for x in state.contents()])
-    return len(traces[0]) != len(traces[1]) or not all(map(same, *traces))
+    return len(traces[0]) != len(traces[1]) or not all(map(same_value, *traces))
 
 
 def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -53,7 +53,7 @@ def _as_usual(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     for resolved in context.follower.resolved:
         del resolved[id(callee)]
     usual = context.follower.resolve(callee)
-    skip_outputs()
+    mute_output()
     return usual(*args, **kwargs)
 
 
@@ -75,7 +75,7 @@ def _table() -> dict[int, tuple[Any, Callable[..., Any]]]:
 _SKIPPED = _table()
 
 
-def skip_outputs() -> None:
-    """For the rest of this followed call, output is noted on the Transcriber and not made."""
+def mute_output() -> None:
+    """For the rest of this followed call, output is noted on the ProgramRecorder and not made."""
     for resolved in context.follower.resolved:
         resolved.update(_SKIPPED)

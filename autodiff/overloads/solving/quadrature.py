@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import scipy
 
-from autodiff.overloads.solving.functions import Derived, Function, Linearized, NewPath, confirm
 from autodiff.overloads.solving.jumps import can_jump, refuse_moving_jumps
-from autodiff.overloads.solving.transcriber import attaching
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
+from autodiff.staging.function import Derived, Function, Linearized, NewPath, confirm
+from autodiff.staging.recorder import attaching
 from gradients.formulas import constant
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive

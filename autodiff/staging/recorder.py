@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.overloads.solving.program import WRITES, Program, Step
-from autodiff.overloads.table import unsupported
+from autodiff.staging.errors import unsupported
+from autodiff.staging.program import WRITES, Equation, Program
 from autodiff.tape import dtype_of, raw_value, snapshot, wrap
 from autodiff.tape.context import context, enter, leave, selecting
 from autodiff.tape.extend import Listener, Node, Recorder, Recording, merge, node_of, unpack
@@ -55,7 +55,7 @@ class _NoTracer:
     assign = cut = effect = retrace = uses_rules = staticmethod(_ignore)
 
 
-class Transcriber(Recorder, Listener):
+class ProgramRecorder(Recorder, Listener):
     """Records one call. It stands in for the compiler's tracer, so nothing takes a shortcut that
     holds only for the present numbers.
 
@@ -75,7 +75,7 @@ class Transcriber(Recorder, Listener):
         self.slot_of: dict[Node, int] = {}
         self.inputs: dict[int, int] = {}
         self.inexact: set[int] = set()
-        self.steps: list[Step] = []
+        self.equations: list[Equation] = []
         self.arguments: list[tuple[Node, Array]] = []
         self.variables: dict[Node, int] = {}
         self.overwritten: Array = None
@@ -87,7 +87,7 @@ class Transcriber(Recorder, Listener):
     def __getattr__(self, name: str) -> Any:
         return getattr(self.outer, name)
 
-    def transcribe(self, function: Callable[..., Any], args: Sequence[Array]) -> Program:
+    def trace(self, function: Callable[..., Any], args: Sequence[Array]) -> Program:
         # A tape of our own refuses whatever would lose the gradient of an argument.
         watcher = Recording(default_registry, watch_accessed_variables=False)
         for position, value in enumerate(map(snapshot, args)):
@@ -132,18 +132,18 @@ class Transcriber(Recorder, Listener):
         watched_inputs = {count + i for i, capture in enumerate(self.found) if capture.watched}
         unwatched = set(self.inputs) - watched_inputs - set(self.watched)
         return Program(
-            self.slots, self.inputs, self.steps, outputs, self.inexact, unwatched, rewritten
+            self.slots, self.inputs, self.equations, outputs, self.inexact, unwatched, rewritten
         )
 
     def drop_guards(self) -> None:
-        self.steps[:] = [step for step in self.steps if step.primitive is not None]
+        self.equations[:] = [step for step in self.equations if step.primitive is not None]
 
     def _disown(self) -> None:
         """What the function kept of this call belongs to no solution, so using it is refused."""
         missed = tuple(tape.missed for tape in self.outside if isinstance(tape, Recording))
         passing = {self.slot_of[node] for node, _ in self.arguments}
         written: set[int] = set()
-        for step in self.steps:
+        for step in self.equations:
             if not passing.isdisjoint(step.inputs):
                 passing.update(step.outputs)
             if step.primitive in WRITES:
@@ -213,15 +213,17 @@ class Transcriber(Recorder, Listener):
             layout, original = {"order": memory_order(whole)}, slots[0]
             slots[0] = self._new_slot(None)
             self.inexact.add(slots[0])
-            self.steps.append(Step(copy, (original,), layout, (slots[0],)))
-        self.steps.append(Step(primitive, tuple(slots), attrs, tuple(map(self._new_slot, outputs))))
+            self.equations.append(Equation(copy, (original,), layout, (slots[0],)))
+        self.equations.append(
+            Equation(primitive, tuple(slots), attrs, tuple(map(self._new_slot, outputs)))
+        )
         return True
 
     def before_write(self, node: Node | None, data: np.ndarray) -> None:
         self.overwritten = None if node in self.slot_of else data.copy("K")
 
     def observe(self, node: Node, data: Array) -> None:
-        self.steps.append(Step(None, (self._slot(node, data),), {}, (), snapshot(data)))
+        self.equations.append(Equation(None, (self._slot(node, data),), {}, (), snapshot(data)))
 
     def hash_of(self, node: Node, data: Array) -> int | None:
         if self.keys is None or node.dtype.kind != "f":
@@ -255,10 +257,10 @@ class Transcriber(Recorder, Listener):
             sources = [self.slot_of[node] for node in operands if node in self.slot_of]
             for node in op.outputs:
                 slots = (self.slot_of[node], *sources)
-                self.steps.append(Step(ruleless, slots, {}, (self._new_slot(node),)))
+                self.equations.append(Equation(ruleless, slots, {}, (self._new_slot(node),)))
 
     def _is_link(self, op: ForwardOperation) -> bool:
-        last = self.steps[-1].primitive
+        last = self.equations[-1].primitive
         return last is not None and last.name == "stop_gradient" != op.op_name
 
     def effect(self, reason: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.overloads.table import unsupported
+from autodiff.staging.errors import unsupported
 from autodiff.tape import Tensor, concretise, is_watched, wrap
 from autodiff.tape.extend import write
 from gradients.operation import Array
@@ -18,7 +18,7 @@ _MOVES = ("copy", "getitem", "as_strided", "reshape", "transpose")
 HELD = ("stop_gradient", "solver_call")
 
 
-class Step(NamedTuple):
+class Equation(NamedTuple):
     """An operation on numbered slots. Without a primitive, a guard: its input is `expected`."""
 
     primitive: Primitive | None
@@ -46,7 +46,7 @@ class Program:
 
     slots: list[Array]
     inputs: dict[int, int]
-    steps: list[Step]
+    equations: list[Equation]
     outputs: list[int]
     inexact: set[int]
     unwatched: set[int]
@@ -54,11 +54,11 @@ class Program:
 
     def __post_init__(self) -> None:
         needed, kept = {*self.outputs, *self.rewritten.values()}, []
-        for step in reversed(self.steps):
+        for step in reversed(self.equations):
             if step.primitive is None or not needed.isdisjoint(step.outputs):
                 needed.update(step.inputs)
                 kept.append(step)
-        self.steps = kept[::-1]
+        self.equations = kept[::-1]
 
     def _filled(self, inputs: Sequence[Array]) -> list[Array]:
         slots = self.slots.copy()
@@ -70,9 +70,9 @@ class Program:
         """The value of every slot, or None if these plain inputs take another path."""
         slots = self._filled(inputs)
         read = slots.__getitem__
-        for primitive, operands, attrs, outputs, expected in self.steps:
+        for primitive, operands, attrs, outputs, expected in self.equations:
             if primitive is None:
-                if not same(slots[operands[0]], expected):
+                if not same_value(slots[operands[0]], expected):
                     return None
                 continue
             result = primitive.function(*map(read, operands), **attrs)
@@ -92,7 +92,7 @@ class Program:
                 "Compute with it in NumPy, or hold the limits constant with ad.stop_gradient.",
             )
         slots = self._filled(inputs)
-        for primitive, operands, attrs, outputs, _ in self.steps:
+        for primitive, operands, attrs, outputs, _ in self.equations:
             values = [slots[slot] for slot in operands]
             if primitive is None:
                 concretise(values[0])
@@ -109,11 +109,11 @@ class Program:
     def unpinned(self) -> "Program":
         """Without the guards that hold an input to the very numbers that it had."""
         given = set(self.inputs.values())
-        steps = [step for step in self.steps if step.primitive or step.inputs[0] not in given]
-        return replace(self, steps=steps)
+        steps = [step for step in self.equations if step.primitive or step.inputs[0] not in given]
+        return replace(self, equations=steps)
 
     def has_guards(self) -> bool:
-        return any(step.primitive is None for step in self.steps)
+        return any(step.primitive is None for step in self.equations)
 
     def reads(self, inputs: Sequence[Array], positions: Collection[int]) -> bool:
         """Whether a result or a guard depends on those inputs. Overwritten entries do not."""
@@ -122,7 +122,7 @@ class Program:
             return True
         # Ones where an entry depends on them. Steps that only move entries also move these.
         marks = {slot: _marked(slots[slot]) for i, slot in self.inputs.items() if i in positions}
-        for primitive, operands, attrs, outputs, _ in self.steps:
+        for primitive, operands, attrs, outputs, _ in self.equations:
             if marks.keys().isdisjoint(operands):
                 continue
             if primitive is None:
@@ -146,7 +146,7 @@ class Program:
     def downstream(self, slots: Collection[int]) -> set[int]:
         """The same, for any slots."""
         found = set(slots)
-        for step in self.steps:
+        for step in self.equations:
             if step.primitive and step.primitive.name not in HELD:
                 if not found.isdisjoint(step.inputs):
                     found.update(step.outputs)
@@ -156,7 +156,7 @@ class Program:
         moving = self.dependents(positions) & self.inexact
         return any(
             not moving.isdisjoint(step.inputs)
-            for step in self.steps
+            for step in self.equations
             if step.primitive is None
             or (step.primitive.name == "library_call" and self.inexact.intersection(step.outputs))
         )
@@ -166,7 +166,7 @@ def _marked(like: Array) -> np.ndarray:
     return np.full_like(like, 1 + 1j if np.iscomplexobj(like) else 1)
 
 
-def same(a: Array, b: Array) -> bool:
+def same_value(a: Array, b: Array) -> bool:
     """Equality in which a NaN equals a NaN."""
     if type(a) is np.ndarray or type(b) is np.ndarray:
         return np.array_equal(a, b, equal_nan=np.asarray(a).dtype.kind in "fc")

@@ -5,9 +5,9 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from autodiff.overloads.solving.program import Program
-from autodiff.overloads.solving.transcriber import Transcriber
-from autodiff.overloads.table import unsupported
+from autodiff.staging.errors import unsupported
+from autodiff.staging.program import Program
+from autodiff.staging.recorder import ProgramRecorder
 from autodiff.tape import GradientTape, Tensor, concretise_unguarded, duplicate, is_tracked
 from autodiff.tape.extend import seed_for, transposed
 from gradients.errors import AutodiffError, refusal
@@ -59,7 +59,7 @@ class Function:
         """The results for inputs that may be Tensors."""
         raise NotImplementedError
 
-    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
+    def _trace(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
         """The program for these inputs, and the inputs, with any newly captured ones."""
         raise NotImplementedError
 
@@ -78,7 +78,7 @@ class Function:
                 if rank:
                     programs.insert(0, programs.pop(rank))
                 return program, slots
-        program, inputs = self._transcribe(inputs)
+        program, inputs = self._trace(inputs)
         self.programs = [(form, program), *programs[:_PATHS]]
         slots = program.run(inputs)
         if slots is None:
@@ -86,7 +86,7 @@ class Function:
         return program, slots  # type: ignore[return-value]
 
     def retrying(self, work: Callable[[], T]) -> T:
-        """Do work that inlines this function. A solver inside it may need a new transcript."""
+        """Do work that inlines this function. A solver inside it may need a new Program."""
         try:
             return work()
         except NewPath:
@@ -111,13 +111,13 @@ class Derived(Function):
     def inline(self, *inputs: Array) -> Sequence[Array]:
         return self.composition(*inputs)
 
-    def _transcribe(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
-        def transcribe() -> Program:
-            program = Transcriber([], (), discovers=False).transcribe(self.composition, inputs)
+    def _trace(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
+        def trace() -> Program:
+            program = ProgramRecorder([], (), discovers=False).trace(self.composition, inputs)
             program.unwatched.clear()
             return program
 
-        return self.retrying(transcribe), inputs
+        return self.retrying(trace), inputs
 
 
 class Linearized:

@@ -1,0 +1,1 @@
+"""Staging: tracing a Python function to Programs, which run again without it."""
