@@ -1,15 +1,12 @@
 """Refusals: what happened, on which line of the user's code, and what to do about it."""
 
-import glob
 import linecache
 import os
 import sys
-import sysconfig
-from functools import cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-import numpy as np
+from gradients.origins import ENGINE, INSTALLED, NUMERIC, USER, Origin, file_origin
 
 
 class AutodiffError(Exception):
@@ -57,68 +54,6 @@ _ALSO: dict[type | None, type[AutodiffError]] = {
     KeyError: AutodiffKeyError,
 }
 
-# Whose code a file holds, from nearest to us to nearest to the user.
-ENGINE, NUMERIC, INSTALLED, USER = range(4)
-
-_SITES = ("site-packages", "dist-packages")
-
-
-def _spellings(*folders: str) -> tuple[str, ...]:
-    """Each folder as named and behind its links: Homebrew's prefix is a link."""
-    return tuple({os.path.join(x, "") for name in folders for x in (name, os.path.realpath(name))})
-
-
-_HOME = os.path.dirname(os.path.dirname(__file__))
-_ENGINE = _spellings(*(os.path.join(_HOME, name) for name in ("autodiff", "gradients")))
-_INSTALLED = _spellings(
-    os.path.dirname(os.__file__),
-    os.path.dirname(os.path.dirname(np.__file__)),
-    *map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib")),
-)
-
-
-@cache
-def _numeric_folders(scipy_is_imported: bool) -> tuple[str, ...]:
-    return _spellings(*np.__path__, *(sys.modules["scipy"].__path__ if scipy_is_imported else ()))
-
-
-def _is_installed(filename: str) -> bool:
-    """Nix and Spack give each package a folder of its own, with the installer's record in it."""
-    if filename.startswith(_INSTALLED):
-        return True
-    while (folder := os.path.dirname(filename)) != filename:
-        package = os.path.basename(filename).removesuffix(".py")
-        if package in _SITES:
-            return True
-        if folder in sys.path and glob.glob(f"{glob.escape(package)}-*.dist-info", root_dir=folder):
-            return True
-        filename = folder
-    return False
-
-
-def _classify(filename: str) -> int:
-    if not os.path.isabs(filename):
-        return INSTALLED if filename.startswith("<frozen") else USER
-    numeric = _numeric_folders(hasattr(sys.modules.get("scipy"), "__path__"))
-    for spell in (str, os.path.realpath):
-        name = spell(filename)
-        if name.startswith(_ENGINE):
-            return ENGINE
-        if name.startswith(numeric):
-            return NUMERIC
-        if _is_installed(name):
-            return INSTALLED
-    return USER
-
-
-class _Authors(dict[str, int]):
-    def __missing__(self, filename: str) -> int:
-        found = self[filename] = _classify(filename)
-        return found
-
-
-author_of = _Authors()
-
 Site = tuple[CodeType, int]
 """A code object and a bytecode offset: cheap to take for every operation."""
 
@@ -150,15 +85,15 @@ def _short_name(filename: str) -> str:
     return str(cell[1]) if cell else os.path.basename(filename)
 
 
-def calling_frame(beyond: int = NUMERIC) -> FrameType:
-    """The innermost frame whose author is nearer to the user than `beyond`."""
+def calling_frame(beyond: Origin = NUMERIC) -> FrameType:
+    """The innermost frame whose origin is nearer to the user than `beyond`."""
     frame = sys._getframe(1)
-    while author_of[frame.f_code.co_filename] <= beyond and frame.f_back is not None:
+    while file_origin[frame.f_code.co_filename] <= beyond and frame.f_back is not None:
         frame = frame.f_back
     return frame
 
 
-def calling_site(beyond: int = NUMERIC) -> Site:
+def calling_site(beyond: Origin = NUMERIC) -> Site:
     frame = calling_frame(beyond)
     return frame.f_code, frame.f_lasti
 
@@ -166,7 +101,7 @@ def calling_site(beyond: int = NUMERIC) -> Site:
 def calling_sites() -> list[Site]:
     """The user's own line, then the line inside a library if the trouble is down there."""
     user, nearest = calling_site(INSTALLED), calling_site(ENGINE)
-    if author_of[user[0].co_filename] != USER or user == nearest:
+    if file_origin[user[0].co_filename] != USER or user == nearest:
         return [nearest]
     return [user, nearest]
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradients.errors import ENGINE, author_of, refusal
+from gradients.errors import refusal
+from gradients.origins import ENGINE, file_origin
 
 RuleFunction = Callable[..., Any]
 
@@ -148,7 +149,7 @@ class GradientRegistry:
 def is_built_in(function: RuleFunction) -> bool:
     """Whether a rule is one of ours. The calls of any other are followed when it is recorded."""
     code = getattr(function, "__code__", None)
-    return code is not None and author_of[code.co_filename] == ENGINE
+    return code is not None and file_origin[code.co_filename] == ENGINE
 
 
 def missing_rule(op_name: str) -> tuple[str, str]:

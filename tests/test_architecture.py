@@ -67,7 +67,7 @@ def room_of(path):
 
 def test_other_rooms_use_the_tape_through_its_interface():
     interface = {*tape.__all__, "extend", "context", "protocols", "fast_paths"}
-    interface |= {"walker", "pytrees"}
+    interface |= {"arguments", "walker", "pytrees"}
     names = {
         (room_of(path), name)
         for path in SOURCES

@@ -23,7 +23,7 @@ from autodiff.overloads import table
 from autodiff.tape.context import Monitor
 from autodiff.tape.extend import Recording
 from autodiff.testing import check_gradients
-from gradients.errors import ENGINE, author_of
+from gradients.origins import ENGINE, file_origin
 from tests.cases import all_cases
 from tests.releases import SCIPY
 
@@ -210,7 +210,7 @@ def test_every_rule_and_overload_is_exercised_by_a_case():
     idle = set()
     for name in gradients.default_registry:
         rule = gradients.default_registry.lookup(name)
-        ours = rule is None or author_of[code_of(rule).co_filename] == ENGINE
+        ours = rule is None or file_origin[code_of(rule).co_filename] == ENGINE
         if ours and name not in (rules if rule else constants):
             idle.add(name)
     for code in overloads:

@@ -9,10 +9,11 @@ from typing import Any, ParamSpec, TypeVar
 from autodiff.compiler.miss import Miss
 from autodiff.follow import follow
 from autodiff.follow.scope import scoped
-from autodiff.overloads.arguments import Holds, scan
+from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import context, monitoring, open_recorders, placing, unfollowed
 from autodiff.wrapper import Transformed
-from gradients.errors import INSTALLED, Line, Site, calling_site
+from gradients.errors import Line, Site, calling_site
+from gradients.origins import INSTALLED
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -16,10 +16,11 @@ from autodiff.compiler.ir.trace import Place, Trace
 from autodiff.compiler.results import Results
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow import follow
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import walker
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, enter, leave, selecting
-from gradients.errors import INSTALLED, Site, calling_site
+from gradients.errors import Site, calling_site
+from gradients.origins import INSTALLED
 
 
 @dataclass

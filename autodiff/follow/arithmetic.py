@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.follow.escape import hides_tensors
 from autodiff.follow.holders import doubt_holder
-from autodiff.follow.numbers import current, varying
-from autodiff.follow.reach import hides_tensors
-from autodiff.overloads.arguments import ATOMS, claimed, replace_tensors, scan
+from autodiff.follow.scalars import current, lifted_scalars
 from autodiff.overloads.dispatch import FOREIGN, call_special, reflects_first
 from autodiff.overloads.operators import BINARY, operate_with, operator_primitive, update
 from autodiff.overloads.standins.base import STAND_INS, is_array, is_needed, lifted, operate, seen
 from autodiff.overloads.standins.subclasses import original
 from autodiff.overloads.tools import spelled
 from autodiff.tape import Tensor, as_operand, concretise, fast_paths, lift, raw_value, unlift
+from autodiff.tape.arguments import ATOMS, claimed, replace_tensors, scan
 from autodiff.tape.context import context
 
 _NUMBERS = (ATOMS | {Tensor, np.int64, np.complex128}) - {str, bytes}
@@ -33,7 +33,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
     own_methods = [f"__i{name}__"] * in_place + [f"__{name}__"]
 
     def hook(left: Any, right: Any, /) -> Any:
-        if varying:
+        if lifted_scalars:
             left, right = current(left), current(right)
         if type(left) in _NUMBERS and type(right) in _NUMBERS:
             return plain(left, right)
@@ -46,7 +46,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
             return spelled(right, plain(left, replace_tensors(right, concretise)))
         left, right = lift(left), lift(right)
         for operand in (left, right) if context.owned else ():
-            follower.meet(type(operand))
+            follower.instrument_class(type(operand))
             if type(operand) in follower.holders:
                 doubt_holder(operand)
         if in_place and follower.tracer is not None and isinstance(left, list | dict | set):
@@ -104,7 +104,7 @@ def _with_foreign(name: str, in_place: bool, left: Any, right: Any) -> Any:
 
 def _by_library(follower: Any, left: Any, right: Any, own: list[str], reflected: str) -> Any:
     """The result, if Python would ask a method of NumPy's or SciPy's first. Else NotImplemented."""
-    follower.meet(type(right))
+    follower.instrument_class(type(right))
     if not _is_numeric(left):
         method = next((name for name in own if hasattr(type(left), name)), None)
         if method is not None:

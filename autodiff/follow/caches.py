@@ -3,8 +3,8 @@
 from types import FunctionType
 from typing import Any
 
-from autodiff.follow.reach import arrays_within, owned_within
-from autodiff.follow.source import is_rewritten
+from autodiff.follow.escape import arrays_within, owned_within
+from autodiff.follow.source import is_instrumented
 from autodiff.tape import Tensor, is_tracked, lift
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.extend import node_of
@@ -21,7 +21,7 @@ def call_cached(cached: Any, memo: dict[Any, Any], /, *args: Any, **kwargs: Any)
         if key not in memo:
             memo[key] = context.follow(function)(*args, **kwargs)
         return memo[key]
-    if tensors or (type(function) is FunctionType and is_rewritten(function.__code__)):
+    if tensors or (type(function) is FunctionType and is_instrumented(function.__code__)):
         return lift(cached(*args, **kwargs))  # it may close over watched values
     result = unfollowed(cached, *args, **kwargs)
     if context.tracer is not None:

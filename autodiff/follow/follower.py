@@ -11,18 +11,28 @@ from weakref import CallableProxyType
 import numpy as np
 
 from autodiff.follow import hooks, library, swaps
-from autodiff.follow.authors import Author, author, constructor_author, is_generated
 from autodiff.follow.caches import call_cached
+from autodiff.follow.escape import guard_owned
 from autodiff.follow.holders import holds_memory
-from autodiff.follow.reach import guard_owned
-from autodiff.follow.source import REWRITTEN, is_rewritten, twin_of
-from autodiff.follow.text import Spellings, checked
+from autodiff.follow.source import INSTRUMENTED, instrumented_code, is_instrumented
+from autodiff.follow.text import TextTaint, checked
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
 from autodiff.tape import lift
 from autodiff.tape.context import context, lifting, release_owned, unfollowed
-from gradients.errors import ENGINE, USER, AutodiffError, author_of, calling_frame, refusal
+from gradients.errors import AutodiffError, calling_frame, refusal
+from gradients.origins import (
+    ENGINE,
+    FOLLOWED,
+    NUMERIC,
+    USER,
+    Origin,
+    constructor_origin,
+    file_origin,
+    is_generated,
+    origin_of,
+)
 
 _WRONG_TYPE = re.compile(r"has incorrect type .*, got (autodiff\.)?Tensor\)")  # Cython's words
 
@@ -63,8 +73,10 @@ def _refusal_behind(error: BaseException) -> BaseException | None:
     if isinstance(error, AutodiffError):
         return None
     if isinstance(error, TypeError) and _WRONG_TYPE.search(str(error)):
-        frames = [frame for frame, _ in walk_tb(error.__traceback__) if is_rewritten(frame.f_code)]
-        sites = [(x.f_code, x.f_lasti) for x in frames if author_of[x.f_code.co_filename] == USER]
+        frames = [
+            frame for frame, _ in walk_tb(error.__traceback__) if is_instrumented(frame.f_code)
+        ]
+        sites = [(x.f_code, x.f_lasti) for x in frames if file_origin[x.f_code.co_filename] == USER]
         return refusal(
             "A watched value, or an array made beside one, reached compiled code that takes only "
             f"plain arrays ({error}).",
@@ -94,7 +106,7 @@ class Follower:
         # By id: a function, its code and defaults as they were, and its clone.
         self._clones: dict[int, tuple[Any, ...]] = {}
         self.holders: set[type] = set()  # classes that may read an owned array unseen
-        self.spellings: Spellings | None = None
+        self.taint: TextTaint | None = None
         self._evaluates = False
         self._swapped: list[FunctionType] = []
         self._memos: dict[Any, dict[Any, Any]] = {}
@@ -108,12 +120,12 @@ class Follower:
 
     def spell(self, tensor: Any, spelling: Any) -> None:
         """Text or rounded numbers were made of a watched value. Watch out for their return."""
-        if self.spellings is None:
-            self.spellings = Spellings()
+        if self.taint is None:
+            self.taint = TextTaint()
             hooks.inspect_loads()
-        self.spellings.note(tensor, spelling)
-        if self._evaluates and self.spellings.has_text:
-            self.spellings.doubt_parsing()
+        self.taint.note(tensor, spelling)
+        if self._evaluates and self.taint.has_text:
+            self.taint.doubt_parsing()
 
     def resolve(self, callee: Any) -> Any:
         """What followed code calls in the place of `callee`."""
@@ -127,11 +139,11 @@ class Follower:
         kind = type(callee)
         if kind is MethodType:
             owner = callee.__self__
-            self.meet(owner if isinstance(owner, type) else type(owner))
+            self.instrument_class(owner if isinstance(owner, type) else type(owner))
             return MethodType(self.resolve(callee.__func__), owner)
         if kind is FunctionType:
             code = callee.__code__
-            if id(code) in REWRITTEN and callee not in swaps.SWAPPED and callee.__code__ is code:
+            if id(code) in INSTRUMENTED and callee not in swaps.SWAPPED and callee.__code__ is code:
                 if self.tracer is not None:
                     self.tracer.captures.function(callee)
                 return callee  # made by followed code, perhaps one in each turn of a loop
@@ -146,92 +158,98 @@ class Follower:
         elif not callable(callee):
             return callee  # Python raises its own error
         elif type(kind.__call__) is FunctionType and not isinstance(callee, type):
-            if author(callee) is not Author.ENGINE and lookup(callee) is None:
+            if origin_of(callee) is not ENGINE and lookup(callee) is None:
                 return self.resolve(MethodType(kind.__call__, callee))
-        who = author(callee)
-        found = self._resolve(callee, who)
+        origin = origin_of(callee)
+        found = self._resolve(callee, origin)
         if callee is eval:  # it reads its caller's frame, so nothing can stand in for it
             self._evaluates = True
-            if self.spellings is not None and self.spellings.has_text:
-                self.spellings.doubt_parsing()
-        if kind is FunctionType and who is Author.PYTHON:
+            if self.taint is not None and self.taint.has_text:
+                self.taint.doubt_parsing()
+        if kind is FunctionType and origin in FOLLOWED:
             self._clones[id(callee)] = callee, callee.__code__, callee.__defaults__, found
         elif callee is not eval and callee is not exec:  # what they can reach is checked each time
             resolved[id(callee)] = callee, found
         return found
 
-    def _resolve(self, callee: Any, who: Author) -> Any:
-        if who is Author.ENGINE:
+    def _resolve(self, callee: Any, origin: Origin) -> Any:
+        if origin is ENGINE:
             if self.tracer is not None:
                 self.tracer.captures.engine(callee)
             return callee
         if id(callee) in hooks.OPERATOR_FUNCTIONS:
             return hooks.OPERATOR_FUNCTIONS[id(callee)]
-        if type(callee) is _lru_cache_wrapper and who is not Author.NUMERIC:
+        if type(callee) is _lru_cache_wrapper and origin is not NUMERIC:
             return partial(call_cached, callee, self._memos.setdefault(callee, {}))
-        if who is Author.PYTHON and lookup(callee) is None:
+        if origin in FOLLOWED and lookup(callee) is None:
             source = self.source(callee)
-            who = constructor_author(callee) if isinstance(callee, type) else who
-            if who is Author.PYTHON:
+            origin = constructor_origin(callee) if isinstance(callee, type) else origin
+            if origin in FOLLOWED:
                 return source
-        return checked(callee, library.stand_in(callee, who))
+        return checked(callee, library.replacement(callee, origin))
 
     def source(self, callee: Any) -> Any:
         """A Python function or class, running its own source."""
         if isinstance(callee, type):
-            self.meet(callee)
+            self.instrument_class(callee)
             if self.tracer is not None:
                 self.tracer.captures.constructor(callee)
             return partial(construct, callee) if STAND_INS[callee] is Subclass else callee
-        twin = self._twin(callee)
-        if isinstance(twin, str):
-            return callee if is_generated(callee) else partial(_call_sourceless, callee, twin)
+        instrumented = self._instrumented(callee)
+        if isinstance(instrumented, str):
+            return (
+                callee if is_generated(callee) else partial(_call_sourceless, callee, instrumented)
+            )
         clone = FunctionType(
-            twin, callee.__globals__, callee.__name__, callee.__defaults__, callee.__closure__
+            instrumented,
+            callee.__globals__,
+            callee.__name__,
+            callee.__defaults__,
+            callee.__closure__,
         )
         clone.__kwdefaults__, clone.__qualname__ = callee.__kwdefaults__, callee.__qualname__
         return clone
 
-    def _twin(self, function: FunctionType) -> Any:
-        twin = twin_of(swaps.unswapped_code(function), function.__globals__)
+    def _instrumented(self, function: FunctionType) -> Any:
+        instrumented = instrumented_code(swaps.unswapped_code(function), function.__globals__)
         if context.scope is not None:
             context.scope.called[function] = None
         if self.tracer is not None:
             self.tracer.captures.function(function)
-            if isinstance(twin, str) and not is_generated(function):
-                self.tracer.effect(f"{name_of(function)} cannot be followed: {twin}")
-        return twin
+            if isinstance(instrumented, str) and not is_generated(function):
+                self.tracer.effect(f"{name_of(function)} cannot be followed: {instrumented}")
+        return instrumented
 
-    def meet(self, cls: type) -> None:
+    def instrument_class(self, cls: type) -> None:
         """From now on, follow the methods of `cls` that Python calls by itself."""
         if cls in self.classes:
             return
         self.classes.add(cls)
         if holds_memory(cls):
             self.holders.add(cls)
-        if cls is np.matrix or author(cls) not in (Author.PYTHON, Author.NUMERIC):
+        if cls is np.matrix or origin_of(cls) not in (*FOLLOWED, NUMERIC):
             return
         if context.scope is not None and "<locals>" in cls.__qualname__:
             context.scope.roots.append(cls)  # no name may lead to it, and caches keep it alive
         for related in (*cls.__bases__, type(cls), *swaps.descriptor_classes(cls)):
-            self.meet(related)
+            self.instrument_class(related)
             if related in self.sourceless:
                 self.sourceless[cls] = self.sourceless[related]
         load = next(x for base in cls.__mro__ if (x := vars(base).get("__getattribute__")))
-        if type(load) is FunctionType and author(load) is Author.PYTHON:
+        if type(load) is FunctionType and origin_of(load) in FOLLOWED:
             self.intercepting[cls] = load
         for function in swaps.implicit_methods(cls):
-            if author(function) in (Author.PYTHON, Author.NUMERIC) and not is_generated(function):
+            if origin_of(function) in (*FOLLOWED, NUMERIC) and not is_generated(function):
                 if (why := self.instrument(function)) is not None:
                     self.sourceless[cls] = function, why
 
     def instrument(self, function: FunctionType) -> str | None:
         """From now on, follow `function` whoever calls it. Returns why not, if it cannot be."""
-        twin = self._twin(function)
-        if isinstance(twin, str):
-            return twin
+        instrumented = self._instrumented(function)
+        if isinstance(instrumented, str):
+            return instrumented
         self._swapped.append(function)
-        swaps.swap(function, twin, self)
+        swaps.swap(function, instrumented, self)
         return None
 
     def load(self, owner: Any, name: str) -> Any:
@@ -246,15 +264,15 @@ class Follower:
     def operate(self, owner: Any, special: str, *args: Any) -> Any:
         """Run a special method of a library's class. NotImplemented leaves it to Python."""
         method = getattr(type(owner), special, None)
-        if type(method) is FunctionType and (author(method) is Author.NUMERIC or lookup(method)):
+        if type(method) is FunctionType and (origin_of(method) is NUMERIC or lookup(method)):
             return self.resolve(method)(owner, *args)
-        self.meet(type(owner))
+        self.instrument_class(type(owner))
         return NotImplemented
 
     def as_array(self, value: Any) -> Any:
         """What the `__array__` of an object returns, which may be a Tensor; or else the object."""
         method = getattr(type(value), "__array__", None)
-        if type(method) is FunctionType and author(method) is not Author.ENGINE:
+        if type(method) is FunctionType and origin_of(method) is not ENGINE:
             if library.hides_tensors([value]) or self.tracer is not None:
                 return lift(self.source(method)(value))
             if method in swaps.SWAPPED:  # called by NumPy, it could return a Tensor
@@ -263,19 +281,19 @@ class Follower:
 
     def sees_caller(self) -> bool:
         """Whether the code that called into the engine is rewritten code."""
-        return is_rewritten(calling_frame(ENGINE).f_code)
+        return is_instrumented(calling_frame(ENGINE).f_code)
 
     def advice(self) -> str:
         """Why a value could get away here although calls are being followed."""
         frame = calling_frame(ENGINE)
         code = frame.f_code
-        if is_rewritten(code):
+        if is_instrumented(code):
             return "Compute this with NumPy, or give it a derivative with ad.custom_gradient."
         for suspect in (frame, calling_frame()):  # NumPy's own code, then whoever called it
-            twin = twin_of(suspect.f_code, suspect.f_globals)
-            if isinstance(twin, str):
+            instrumented = instrumented_code(suspect.f_code, suspect.f_globals)
+            if isinstance(instrumented, str):
                 return (
-                    f"{suspect.f_code.co_qualname} was not followed, because {twin}. "
+                    f"{suspect.f_code.co_qualname} was not followed, because {instrumented}. "
                     "Define it in a file or a notebook cell, and import it afresh."
                 )
         return (

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.authors import Author, author, package_of
-from autodiff.follow.reach import owned_within
+from autodiff.follow.escape import owned_within
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.tape import Tensor, is_watched, lift, owner_of, raise_doubt, raw_value, walker
 from autodiff.tape.context import context, remembered
 from autodiff.tape.extend import raw_node
-from gradients.errors import ENGINE, USER, author_of, calling_frame, refusal
+from gradients.errors import calling_frame, refusal
+from gradients.origins import COMPILED, ENGINE, USER, file_origin, origin_of, package_of
 
 _FOREIGN_FUNCTIONS = ("ctypes", "_ctypes", "_cffi_backend")
 _FOLLOWING = frozenset({"differentiable", "grad", "value_and_grad", "jacobian", "hessian", "jit"})
@@ -28,9 +28,9 @@ def holds_memory(kind: type) -> bool:
     """Whether an object of this class may read an array without a load that we hear of."""
     if kind is memoryview or kind is np.nditer:
         return True
-    if issubclass(kind, np.ndarray | type | ModuleType) or author(kind) is Author.ENGINE:
+    if issubclass(kind, np.ndarray | type | ModuleType) or origin_of(kind) is ENGINE:
         return False
-    return bool(STAND_INS[kind]) or any(author(cls) is Author.COMPILED for cls in kind.__mro__)
+    return bool(STAND_INS[kind]) or any(origin_of(cls) is COMPILED for cls in kind.__mro__)
 
 
 def doubt_holder(holder: Any) -> None:
@@ -42,7 +42,7 @@ def doubt_holder(holder: Any) -> None:
 
 def doubt_compiled_call(callee: Any) -> None:
     """Compiled code may have kept the address of an array that it was given earlier."""
-    by_user = author_of[calling_frame(ENGINE).f_code.co_filename] == USER
+    by_user = file_origin[calling_frame(ENGINE).f_code.co_filename] == USER
     if by_user or package_of(callee) in _FOREIGN_FUNCTIONS:
         for tensor in _watched_memory():
             _doubt(tensor, "compiled code may also hold")
@@ -78,12 +78,12 @@ def refuse_later_reads() -> None:
 
     def named_parts(value: Any) -> Any:
         """What the block can get at: the items of a container, and attributes that it names."""
-        if author(type(value)) is Author.ENGINE:
+        if origin_of(type(value)) is ENGINE:
             return None
         if type(value) is MethodType:
             return value.__func__, value.__self__
         if type(value) is FunctionType:
-            if author_of[value.__code__.co_filename] != USER:
+            if file_origin[value.__code__.co_filename] != USER:
                 return None
             names.update(value.__code__.co_names)
             return [*_named(value.__globals__, names), *walker.parts(value)]

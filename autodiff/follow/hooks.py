@@ -18,18 +18,18 @@ import numpy as np
 
 from autodiff import tape
 from autodiff.follow.arithmetic import OPERATORS
+from autodiff.follow.escape import guard_owned
 from autodiff.follow.holders import doubt_holder
-from autodiff.follow.numbers import current, varying
 from autodiff.follow.proxies import Attributes, Items, Updating
-from autodiff.follow.reach import guard_owned
-from autodiff.overloads.arguments import ATOMS
+from autodiff.follow.scalars import current, lifted_scalars
 from autodiff.overloads.numpy.memory import raw_memory
 from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.standins.base import STAND_INS, seen
 from autodiff.overloads.standins.subclasses import Subclass, Super, original
 from autodiff.tape import Tensor, doubt_special_case, is_watched, raw_value
+from autodiff.tape.arguments import ATOMS
 from autodiff.tape.context import context, lifting, mark_iteration
-from gradients.errors import ENGINE, author_of
+from gradients.origins import ENGINE, file_origin
 
 __all__ = ["lifting", "mark_iteration"]
 
@@ -46,14 +46,14 @@ def inspect_loads() -> None:
 def lift(value: Any) -> Any:
     kind = type(value)
     if kind in _SIMPLE:
-        return current(value) if varying else value
+        return current(value) if lifted_scalars else value
     follower = context.follower
     if follower is None:
         return value
     if kind is np.ndarray:
         return tape.lift(value)
     if kind not in follower.classes:
-        follower.meet(kind)
+        follower.instrument_class(kind)
     if lifting:
         if kind in follower.holders:
             doubt_holder(value)
@@ -87,7 +87,7 @@ def attributes(owner: Any, name: str) -> Any:
     if follower is None:
         return owner
     if kind not in follower.classes:
-        follower.meet(kind)
+        follower.instrument_class(kind)
     return Attributes(owner, lift) if lifting or kind in follower.intercepting else owner
 
 
@@ -129,10 +129,10 @@ def loop(iterable: Any, pattern: Any) -> Any:
     if tracer is None:
         return steps
     short = type(iterable) in (range, list, tuple) and len(iterable) <= _UNROLLED
-    return steps if short and tracer.loop_depth else _turns(tracer, iter(steps))
+    return steps if short and tracer.loop_depth else _iterations(tracer, iter(steps))
 
 
-def _turns(tracer: Any, iterator: Iterator[Any]) -> Iterator[Any]:
+def _iterations(tracer: Any, iterator: Iterator[Any]) -> Iterator[Any]:
     tracer.loop_depth += 1
     try:
         tracer.cut()
@@ -170,7 +170,9 @@ def caught() -> None:
     error = sys.exception()
     if isinstance(error, ZeroDivisionError | FloatingPointError) and context.follower is not None:
         frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-        ours = takewhile(lambda frame: author_of[frame.f_code.co_filename] == ENGINE, frames[::-1])
+        ours = takewhile(
+            lambda frame: file_origin[frame.f_code.co_filename] == ENGINE, frames[::-1]
+        )
         if any(is_watched(operand) for frame in ours for operand in frame.f_locals.values()):
             doubt_special_case()
 
@@ -201,8 +203,8 @@ def _equality(compare: Any, left: Any, right: Any) -> Any:
     follower = context.follower
     if follower is not None:
         left, right = compared(lift(left)), compared(lift(right))
-        if follower.spellings is not None:
-            follower.spellings.compared(left, right)
+        if follower.taint is not None:
+            follower.taint.compared(left, right)
     return compare(left, right)
 
 

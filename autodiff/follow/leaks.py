@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.authors import Author, author
-from autodiff.follow.reach import globals_named, users_parts
+from autodiff.follow.escape import globals_named, users_parts
 from autodiff.tape import Tensor, borrow, raw_value, walker
 from autodiff.tape.extend import (
     Recorder,
@@ -28,6 +27,7 @@ from autodiff.tape.extend import (
     rescue_saved_values,
     unmark,
 )
+from gradients.origins import ENGINE, FOLLOWED, origin_of
 
 _NEAR = 500  # objects that the quick search visits
 _NEWEST = 16  # items at the end of a long list or dict that it looks at, at least
@@ -131,7 +131,7 @@ class Leaks:
         kind = type(holder)
         if kind in _GROWING and len(holder) > self._newest:
             return self._clear_newest(holder)
-        if kind is FunctionType and author(holder) is Author.PYTHON:
+        if kind is FunctionType and origin_of(holder) in FOLLOWED:
             return self._clear_function(holder)
         parts = _parts(holder)
         if not parts or kind is tuple or kind is MethodType:  # their own holders rebuild them
@@ -224,7 +224,7 @@ def _latest_node(tensor: Tensor) -> Any:
 def _parts(value: Any) -> Iterable[Any] | None:
     """The user's parts of `value`. The state of our transforms and tapes is left as it is."""
     kind: type = type(value)
-    if kind is FunctionType and author(value) is Author.ENGINE:
+    if kind is FunctionType and origin_of(value) is ENGINE:
         return _wrapped(value)
     return _way_into(kind)(value)
 
@@ -238,7 +238,7 @@ def _way_into(kind: type) -> Callable[[Any], Iterable[Any] | None]:
     if kind is FunctionType or issubclass(kind, type):
         return users_parts
     # An overload's object is in the place of one of SciPy's.
-    is_ours = author(kind) is Author.ENGINE and not kind.__module__.startswith("autodiff.overloads")
+    is_ours = origin_of(kind) is ENGINE and not kind.__module__.startswith("autodiff.overloads")
     return _wrapped if is_ours else walker.parts
 
 

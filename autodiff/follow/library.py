@@ -19,10 +19,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import standard
-from autodiff.follow.authors import Author, author, has_python_constructor, package_of
+from autodiff.follow.escape import guard_owned, hides_tensors
 from autodiff.follow.holders import doubt_compiled_call
-from autodiff.follow.reach import guard_owned, hides_tensors
-from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.dispatch import FOREIGN, is_followed, override_function
 from autodiff.overloads.opaque import call_plain, call_traced
 from autodiff.overloads.probes import call_foreign
@@ -47,9 +45,20 @@ from autodiff.tape import (
     snapshot,
     wrap,
 )
+from autodiff.tape.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.tape.context import context, lifting, note_effect, remembered, unfollowed
 from gradients import default_registry
 from gradients.errors import refusal
+from gradients.origins import (
+    COMPILED,
+    FOLLOWED,
+    NUMERIC,
+    STANDARD,
+    Origin,
+    has_python_constructor,
+    origin_of,
+    package_of,
+)
 
 _CONTAINERS = (list, dict, set, str, tuple)
 _METHODS_OF_UFUNCS: dict[Any, str] = {np.absolute: "__abs__", np.negative: "__neg__"}
@@ -59,15 +68,15 @@ SETTLED: dict[int, tuple[Any, Callable[..., Any]]] = {}
 """By id: callees that become the same in every followed call, and what they become."""
 
 
-def stand_in(callee: Any, who: Author) -> Callable[..., Any]:
+def replacement(callee: Any, origin: Origin) -> Callable[..., Any]:
     if id(callee) in REPLACEMENTS:
         return REPLACEMENTS[id(callee)]
     entry = lookup(callee)
-    if entry is None and who is Author.STANDARD:
-        usual = standard.stand_in(callee)
+    if entry is None and origin is STANDARD:
+        usual = standard.replacement(callee)
         of_object = type(callee) is WrapperDescriptorType and callee.__objclass__ is object
         return partial(_call_slot, callee.__name__, usual) if of_object else usual
-    found: Callable[..., Any] = partial(_call, callee, who, entry)
+    found: Callable[..., Any] = partial(_call, callee, origin, entry)
     is_ufunc = isinstance(callee, np.ufunc)
     if is_ufunc:
         found = partial(_call_ufunc, callee, "__call__")
@@ -86,7 +95,7 @@ def _call_slot(name: str, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def source_of(callee: Any) -> Callable[..., Any]:
-    return partial(_call, callee, author(callee), None)
+    return partial(_call, callee, origin_of(callee), None)
 
 
 def is_bound(method: Any) -> bool:
@@ -110,7 +119,7 @@ def bound_method(method: Any) -> Callable[..., Any]:
         unbound: Any = vars(base).get(name)
         if type(unbound) in _DESCRIPTORS and unbound.__get__(owner) == method:
             return MethodType(context.follower.resolve(unbound), owner)
-    return partial(_call, method, Author.COMPILED, None)
+    return partial(_call, method, COMPILED, None)
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -157,9 +166,9 @@ def _is_one_object(value: Any) -> bool:
 
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    owner, spellings = lift(method.__self__), context.follower and context.follower.spellings
-    if spellings and spellings.may_parse(method, [owner], {}):
-        return spellings.parse(method, partial(_call_array_method, method, *args, **kwargs))
+    owner, taint = lift(method.__self__), context.follower and context.follower.taint
+    if taint and taint.may_parse(method, [owner], {}):
+        return taint.parse(method, partial(_call_array_method, method, *args, **kwargs))
     objects: list[Any] = []
     holds = scan((owner, *args, *kwargs.values()), objects)
     if objects and _meets_foreign(objects, holds):
@@ -183,19 +192,19 @@ def _arrays_for(values: Any) -> Any:
         kind = type(value)
         if not hasattr(kind, "__array__") or hasattr(kind, "__array_function__"):
             return value
-        if context.follower is None or author(kind) is not Author.PYTHON:
+        if context.follower is None or origin_of(kind) not in FOLLOWED:
             return value  # NumPy's and SciPy's own classes mean something to their functions
         return context.follower.as_array(value)
 
     return tuple(map(convert, values))
 
 
-def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwargs: Any) -> Any:
+def _call(callee: Any, origin: Origin, entry: Overload | None, /, *args: Any, **kwargs: Any) -> Any:
     if context.follower is None:  # a callback of code that is not followed
         return callee(*args, **kwargs)
-    tracer, spellings = context.tracer, context.follower.spellings
-    if spellings is not None and spellings.may_parse(callee, args, kwargs):
-        return spellings.parse(callee, partial(_call, callee, who, entry, *args, **kwargs))
+    tracer, taint = context.tracer, context.follower.taint
+    if taint is not None and taint.may_parse(callee, args, kwargs):
+        return taint.parse(callee, partial(_call, callee, origin, entry, *args, **kwargs))
     if entry is not None and tracer is not None:
         tracer.captures.whole([*args, *kwargs.values()])  # overloads are not followed
     if entry is not None and entry.always:
@@ -212,19 +221,19 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
         entry = None
     elif tracer is not None and (entry is None or holds < Holds.TRACED):
         tracer.captures.call(callee, args, kwargs)
-    if who is Author.STANDARD:
+    if origin is STANDARD:
         if objects and entry and package_of(callee) in ("math", "cmath") and hides_tensors(objects):
             args = tuple(map(as_entry, args))
             holds = scan(args)
         result = invoke(entry, args, kwargs) if holds and entry else NotImplemented
         return callee(*args, **kwargs) if result is NotImplemented else result
 
-    if objects and (who is Author.NUMERIC or entry) and any(map(is_followed, objects)):
+    if objects and (origin is NUMERIC or entry) and any(map(is_followed, objects)):
         if _meets_foreign(objects, holds):
             result = _call_on_foreign(callee, args, kwargs)
             if result is not NotImplemented:
                 return result
-    if who is Author.NUMERIC and (objects or holds >= Holds.TRACED):
+    if origin is NUMERIC and (objects or holds >= Holds.TRACED):
         result = _call_with_stand_ins(callee, args, kwargs, objects, holds)
         if result is not NotImplemented:
             return result
@@ -234,7 +243,7 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
         holds = scan((*args, *kwargs.values()), objects)
         hidden = holds < Holds.WATCHED and hides_tensors(objects)
     if holds < Holds.TRACED and not hidden:
-        if who is Author.COMPILED:
+        if origin is COMPILED:
             _before_unfollowed(callee, args, kwargs, calls_back=False)
         if holds is Holds.PLAIN:
             if objects and tracer is not None:
@@ -244,7 +253,7 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
 
     result = NotImplemented if entry is None else invoke(entry, args, kwargs)
     if result is NotImplemented and holds == Holds.TRACED and not hidden:
-        if tracer is not None and who is Author.NUMERIC:
+        if tracer is not None and origin is NUMERIC:
             result = call_traced(callee, args, kwargs)
     if result is not NotImplemented:
         return result
@@ -261,7 +270,7 @@ def _call(callee: Any, who: Author, entry: Overload | None, /, *args: Any, **kwa
 
 def _for_solver(callee: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """A solver converts its start and its bounds. What it passes on in `args` keeps its class."""
-    if Subclass not in map(type, (*args, *kwargs.values())) or author(callee) is not Author.NUMERIC:
+    if Subclass not in map(type, (*args, *kwargs.values())) or origin_of(callee) is not NUMERIC:
         return args, kwargs
     named = {name: x if name == "args" else without_class(x) for name, x in kwargs.items()}
     return tuple(map(without_class, args)), named
@@ -293,7 +302,7 @@ def _before_unfollowed(callee: Any, args: Any, kwargs: Any, calls_back: bool) ->
         objects = [callee]
         scan((*args, *kwargs.values()), objects)
         guard_owned(callee, "is compiled code", objects)
-        if author(callee) is Author.COMPILED:
+        if origin_of(callee) is COMPILED:
             doubt_compiled_call(callee)
     if calls_back:
         note_effect(f"{name_of(callee)} is compiled code that may call back into Python")

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.arithmetic import OPERATORS
-from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.dispatch import is_followed
 from autodiff.overloads.numpy.iterators import Flat
 from autodiff.overloads.standins.base import STAND_INS, is_needed, is_subclass, lifted, unwrapped
 from autodiff.overloads.tools import concretise_tree
 from autodiff.tape import Tensor, assign, borrow, read, unlift
+from autodiff.tape.arguments import Holds, replace_tensors, scan
 from autodiff.tape.context import context
 
 _get, _set = object.__getattribute__, object.__setattr__
@@ -71,9 +71,9 @@ class Items:
             if issubclass(type(owner), defaultdict) and not dict.__contains__(owner, index):
                 context.tracer.captures.missing(owner)
         item = self.lift(self._special("__getitem__", operator.getitem, owner, index))
-        spellings = context.follower and context.follower.spellings
-        if spellings and isinstance(owner, Mapping):
-            spellings.looked_up(owner, index, item)
+        taint = context.follower and context.follower.taint
+        if taint and isinstance(owner, Mapping):
+            taint.looked_up(owner, index, item)
         return item
 
     def __setitem__(self, index: Any, value: Any) -> None:

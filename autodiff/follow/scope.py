@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from autodiff.follow.leaks import Leaks, is_at_work, needs_tensors
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import alias, walker
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, restore, state
 from autodiff.tape.extend import Recorder
 

@@ -1,7 +1,7 @@
-"""From the code of a live function to its rewritten twin.
+"""From the code of a live function to its rewritten instrumented.
 
 The top-level statement that holds the function is compiled twice, unchanged and rewritten. The
-twin is used only if the unchanged compile equals the live code, so a file that was edited since
+second is used only if the first equals the live code, so a file that was edited since
 its import is never run by mistake.
 """
 
@@ -28,37 +28,37 @@ _SCRATCH = "<autodiff.follow.source>"  # the file name of our compiles; equality
 _QUIET = ("ignore", None, Warning, re.compile(re.escape(_SCRATCH)), 0)
 
 # By the id of a code object, while it lives.
-_twins: dict[int, CodeType | str] = {}
-REWRITTEN: dict[int, CodeType | None] = {}
+_cache: dict[int, CodeType | str] = {}
+INSTRUMENTED: dict[int, CodeType | None] = {}
 
 
-def twin_of(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
+def instrumented_code(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
     """The rewritten code, or the reason why there is none."""
-    if id(code) in REWRITTEN:
+    if id(code) in INSTRUMENTED:
         return code
-    found = _twins.get(id(code))
+    found = _cache.get(id(code))
     if found is None:
-        finalize(code, _twins.pop, id(code), None).atexit = False
+        finalize(code, _cache.pop, id(code), None).atexit = False
         filters: Any = warnings.filters  # catch_warnings would mute other threads
         try:
             filters.insert(0, _QUIET)
-            found = _twins.setdefault(id(code), _find_twin(code, namespace))
+            found = _cache.setdefault(id(code), _instrument(code, namespace))
         finally:
             if _QUIET in filters:
                 filters.remove(_QUIET)
     return found
 
 
-def is_rewritten(code: CodeType) -> bool:
-    return id(code) in REWRITTEN
+def is_instrumented(code: CodeType) -> bool:
+    return id(code) in INSTRUMENTED
 
 
 def original_of(code: CodeType) -> CodeType:
     """The code as its author compiled it, or an equal of it."""
-    return REWRITTEN.get(id(code)) or code
+    return INSTRUMENTED.get(id(code)) or code
 
 
-def _find_twin(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
+def _instrument(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
     reason = "Python kept no source for it"
     filename, flags = code.co_filename, code.co_flags & _FUTURE_FLAGS
     for fresh in (False, True):
@@ -71,9 +71,9 @@ def _find_twin(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
         try:
             for style in ("module", "statement", "pytest"):
                 for place in _places(_parsed(text), code.co_firstlineno):
-                    twin = _compiled(text, filename, place, style, flags).get(code)
-                    if twin is not None:
-                        return twin
+                    instrumented = _compiled(text, filename, place, style, flags).get(code)
+                    if instrumented is not None:
+                        return instrumented
         except RecursionError:
             return "its source is nested too deeply"
     return reason
@@ -112,7 +112,7 @@ def _statement(body: list[ast.stmt], place: tuple[int, ...]) -> ast.stmt:
 def _compiled(
     text: str, filename: str, place: tuple[int, ...], style: str, flags: int
 ) -> dict[Any, CodeType]:
-    """Each code object of one top-level statement, with its twin.
+    """Each code object of one top-level statement, with its instrumented.
 
     Python compiles `name.method()` differently if the module imports `name`, so a module's
     statement needs the imports beside it. IPython compiles each statement alone, and pytest
@@ -165,12 +165,12 @@ def _pair(
         if isinstance(constant, CodeType):
             constant = _pair(matches.get(id(constant)), constant, filename, pairs)
         constants.append(hooks if type(constant) is str and constant == PLACEHOLDER else constant)
-    twin = after.replace(co_consts=tuple(constants), co_filename=filename)
-    finalize(twin, REWRITTEN.pop, id(twin), None).atexit = False
-    REWRITTEN[id(twin)] = before and before.replace(co_filename=filename)
-    if before is not None and before.co_freevars == twin.co_freevars:
-        pairs[before] = twin
-    return twin
+    instrumented = after.replace(co_consts=tuple(constants), co_filename=filename)
+    finalize(instrumented, INSTRUMENTED.pop, id(instrumented), None).atexit = False
+    INSTRUMENTED[id(instrumented)] = before and before.replace(co_filename=filename)
+    if before is not None and before.co_freevars == instrumented.co_freevars:
+        pairs[before] = instrumented
+    return instrumented
 
 
 def _matches(before: CodeType, after: CodeType) -> dict[int, CodeType]:

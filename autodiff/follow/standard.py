@@ -14,10 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.authors import package_of
-from autodiff.follow.reach import guard_owned, owned_within
-from autodiff.follow.source import is_rewritten
-from autodiff.overloads.arguments import replace_tensors
+from autodiff.follow.escape import guard_owned, owned_within
+from autodiff.follow.source import is_instrumented
 from autodiff.overloads.python.functional import chain_from_iterable
 from autodiff.overloads.table import name_of
 from autodiff.tape import (
@@ -30,8 +28,10 @@ from autodiff.tape import (
     lift,
     unlift,
 )
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, lifting
-from gradients.errors import ENGINE, calling_frame
+from gradients.errors import calling_frame
+from gradients.origins import ENGINE, package_of
 
 # These read the bytes of an array or a float, and so cannot take even a constant Tensor.
 _DIGESTS = frozenset(
@@ -51,7 +51,7 @@ _READ_THEIR_CALLER = frozenset(
 ) | frozenset(map(id, (inspect.currentframe, inspect.stack, warnings.warn, collections.namedtuple)))
 
 
-def stand_in(callee: Any) -> Callable[..., Any]:
+def replacement(callee: Any) -> Callable[..., Any]:
     """What is called in the place of `callee`. It depends on whether `lifting` is empty."""
     package = package_of(callee)
     if id(callee) in _READ_THEIR_CALLER:
@@ -112,7 +112,7 @@ def _dir(*args: Any) -> list[str]:
 
 def _is_unfollowed(value: Any) -> bool:
     code = getattr(value, "__code__", None) if inspect.isroutine(value) else None
-    return callable(value) and not isinstance(value, type) and not (code and is_rewritten(code))
+    return callable(value) and not isinstance(value, type) and not (code and is_instrumented(code))
 
 
 def _call_reading_memory(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -124,8 +124,8 @@ def _call_reading_memory(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
         return data if makes_key else borrow(tensor)
 
-    if makes_key and context.follower is not None and context.follower.spellings is not None:
-        context.follower.spellings.digest(args)
+    if makes_key and context.follower is not None and context.follower.taint is not None:
+        context.follower.taint.digest(args)
     args, kwargs = replace_tensors((args, kwargs), plain)
     return _call(callee, False, *args, **kwargs)
 

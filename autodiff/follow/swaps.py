@@ -15,7 +15,7 @@ _LEFT_ALONE = ("__getattribute__", "__class__", "__del__")
 
 _lock = threading.RLock()
 SWAPPED: dict[FunctionType, tuple[CodeType, CodeType, set[object]]] = {}
-"""For each function: its own code, the twin that it runs now, and who needs that."""
+"""For each function: its own code, the instrumented that it runs now, and who needs that."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -50,19 +50,21 @@ def unswapped_code(function: FunctionType) -> CodeType:
         return entry[0] if entry is not None and code is entry[1] else code
 
 
-def swap(function: FunctionType, twin: CodeType, user: object) -> None:
+def swap(function: FunctionType, instrumented: CodeType, user: object) -> None:
     with _lock:
-        _, twin, users = SWAPPED.setdefault(function, (function.__code__, twin, set()))
+        _, instrumented, users = SWAPPED.setdefault(
+            function, (function.__code__, instrumented, set())
+        )
         users.add(user)
-        function.__code__ = twin
+        function.__code__ = instrumented
 
 
 def restore(function: FunctionType, user: object) -> None:
     with _lock:
         if function in SWAPPED:  # not if Ctrl-C came just before the swap
-            original, twin, users = SWAPPED[function]
+            original, instrumented, users = SWAPPED[function]
             users.discard(user)
             if not users:
-                if function.__code__ is twin:
+                if function.__code__ is instrumented:
                     function.__code__ = original
                 del SWAPPED[function]

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.authors import Author, author, package_of
 from autodiff.tape import MANY_DIGITS, Tensor, is_watched, raise_doubt, raw_value, walker
 from autodiff.tape.context import context
 from autodiff.tape.extend import Recorder, node_of
+from gradients.origins import COMPILED, origin_of, package_of
 
 _PARSING_PACKAGES = frozenset({"ast", "decimal", "fractions", "json", "locale", "tomllib"})
 _TABLES = (dict, OrderedDict, defaultdict)
@@ -27,7 +27,7 @@ _WIDTHS = 0.0, 2e-4  # text may have all of a number's digits, or about four
 _DIGEST = 8  # the least length of a hash, in characters or digits
 
 
-class Spellings:
+class TextTaint:
     """What followed code has made of watched values so far."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Spellings:
             result = [call()]
         finally:
             self._parsing = False
-        if _holds_constant_numbers(result[0]) or author(callee) is Author.COMPILED:
+        if _holds_constant_numbers(result[0]) or origin_of(callee) is COMPILED:
             self.doubt_parsing()
         return result.pop()
 
@@ -114,33 +114,35 @@ class Spellings:
             )
 
 
-def checked(callee: Any, stand_in: Callable[..., Any]) -> Callable[..., Any]:
-    """`stand_in` for a callee of the standard library, with a check if that parses or looks up.
+def checked(callee: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
+    """`replacement` for a callee of the standard library, with a check if that parses or looks up.
 
     A callee is resolved before its arguments are, and those may make the first text.
     """
     owner = type(getattr(callee, "__self__", None))
     if owner is list:
-        return stand_in  # `append`, in each turn of a loop
+        return replacement  # `append`, in each turn of a loop
     if owner in _TABLES:
-        return partial(_look_up, callee, stand_in) if callee.__name__ in _LOOK_UPS else stand_in
+        return (
+            partial(_look_up, callee, replacement) if callee.__name__ in _LOOK_UPS else replacement
+        )
     if callee is float or callee is complex or package_of(callee) in _PARSING_PACKAGES:
-        return partial(_parse, callee, stand_in)
-    return stand_in
+        return partial(_parse, callee, replacement)
+    return replacement
 
 
 def _look_up(callee: Any, method: Callable[..., Any], /, *args: Any) -> Any:
-    spellings = context.follower and context.follower.spellings
-    if spellings and args:
-        return spellings.looked_up(callee.__self__, args[0], method(*args))
+    taint = context.follower and context.follower.taint
+    if taint and args:
+        return taint.looked_up(callee.__self__, args[0], method(*args))
     return method(*args)
 
 
-def _parse(callee: Any, stand_in: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    spellings = context.follower and context.follower.spellings
-    if spellings and spellings.may_parse(callee, args, kwargs):
-        return spellings.parse(callee, partial(stand_in, *args, **kwargs))
-    return stand_in(*args, **kwargs)
+def _parse(callee: Any, replacement: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    taint = context.follower and context.follower.taint
+    if taint and taint.may_parse(callee, args, kwargs):
+        return taint.parse(callee, partial(replacement, *args, **kwargs))
+    return replacement(*args, **kwargs)
 
 
 def _is_text(value: Any) -> bool:

@@ -51,7 +51,7 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_method(owner: Any, name: str, args: Any, kwargs: Any) -> Any:
-    context.follower.meet(class_of(owner))
+    context.follower.instrument_class(class_of(owner))
     if context.tracer is not None:
         context.tracer.captures.attribute(owner, name)
     return context.follower.resolve(getattr(owner, name))(*args, **kwargs)

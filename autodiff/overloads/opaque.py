@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.table import deliver, overload
 from autodiff.tape import (
     PYTHON_DTYPES,
@@ -23,6 +22,7 @@ from autodiff.tape import (
     same_bytes,
     snapshot,
 )
+from autodiff.tape.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.extend import record, unpack
 from gradients.operation import Array

@@ -188,7 +188,7 @@ def _is_array_like(value: Any) -> bool:
 def _entry_by_entry(ufunc: np.ufunc, *operands: Any) -> Any:
     arrays = [boxed(x) if type(x) is Tensor else np.asarray(x) for x in operands]
     for kind in {type(entry) for array in arrays for entry in array.flat}:
-        context.follower.meet(kind)
+        context.follower.instrument_class(kind)
     return ufunc(*arrays)
 
 

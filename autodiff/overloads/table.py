@@ -25,11 +25,11 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from autodiff.overloads import scipy
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.orders import ASKED, in_order_of
 from autodiff.overloads.private import Missing, is_private, private
 from autodiff.overloads.signatures import Arguments, translator
 from autodiff.tape import assign, concretise
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, remembered, unfollowed
 from gradients import default_registry
 from gradients.errors import lacking, refusal

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.tape import (
     PYTHON_DTYPES,
     Tensor,
@@ -21,6 +20,7 @@ from autodiff.tape import (
     raw_value,
     wrap,
 )
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context
 from gradients.operation import Array
 from gradients.rules.arithmetic import astype, cast

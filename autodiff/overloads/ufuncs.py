@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import scan
 from autodiff.overloads.dispatch import FOREIGN, find_wrapper, is_followed, override_ufunc, wrapped
 from autodiff.overloads.standins.base import is_subclass, lifted
 from autodiff.overloads.standins.series import frame_product
 from autodiff.overloads.table import OVERLOADS, catch_up, invoke, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand, scalar_if_0d
 from autodiff.tape import Tensor, apply, as_operand, assign, concretise_shape
+from autodiff.tape.arguments import scan
 from gradients.operation import Array
 from gradients.primitive import ufunc_primitive
 from gradients.rules.arithmetic import cast

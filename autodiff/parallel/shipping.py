@@ -17,11 +17,11 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from autodiff.extras import require
-from autodiff.follow.authors import Author, author
 from autodiff.follow.source import original_of
 from autodiff.overloads.solving import calls, quadrature, roots, trajectories  # noqa: F401
 from autodiff.wrapper import Transformed
-from gradients.errors import USER, author_of, refusal
+from gradients.errors import refusal
+from gradients.origins import ENGINE, USER, file_origin, origin_of
 from gradients.registry import Rule, default_registry
 
 _registry_lock = threading.Lock()
@@ -89,7 +89,7 @@ def using_rules(rules: dict[str, Rule]) -> Iterator[None]:
 
 def _is_ours(function: Any) -> bool:
     function = function.func if isinstance(function, partial) else function
-    return function is not None and author(function) is Author.ENGINE
+    return function is not None and origin_of(function) is ENGINE
 
 
 def _by_value(item: Any) -> Any:
@@ -103,7 +103,7 @@ def _by_value(item: Any) -> Any:
     if isinstance(item, Transformed):
         return type(item), (item._run, item._function, *item._options)
     if type(item) is _lru_cache_wrapper and type(item.__wrapped__) is FunctionType:
-        if author_of[item.__wrapped__.__code__.co_filename] == USER:
+        if file_origin[item.__wrapped__.__code__.co_filename] == USER:
             return _cached, (item.__wrapped__, item.cache_parameters())
     return None
 
@@ -117,7 +117,7 @@ def _cached(function: FunctionType, parameters: dict[str, Any]) -> Any:
 
 def _is_users(module: ModuleType) -> bool:
     file = vars(module).get("__file__")
-    return isinstance(file, str) and file.endswith(".py") and author_of[file] == USER
+    return isinstance(file, str) and file.endswith(".py") and file_origin[file] == USER
 
 
 @contextmanager

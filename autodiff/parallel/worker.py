@@ -12,7 +12,8 @@ from autodiff.compiler.jit import jit
 from autodiff.parallel.shipping import Shipment, using_rules
 from autodiff.tape import pytrees
 from autodiff.transforms.derivatives import value_and_grad
-from gradients.errors import USER, AutodiffError, Line, author_of, calling_site
+from gradients.errors import AutodiffError, Line, calling_site
+from gradients.origins import USER, file_origin
 
 
 class Leaves:
@@ -123,6 +124,6 @@ def _read_only(leaf: Any) -> Any:
 def _users_line(error: Exception) -> str:
     places = [(frame.f_code, number) for frame, number in walk_tb(error.__traceback__)]
     lines = [Line(code.co_filename, number, code.co_name) for code, number in places]
-    lines = [line for line in lines if author_of[line.filename] == USER]
+    lines = [line for line in lines if file_origin[line.filename] == USER]
     named_already = isinstance(error, AutodiffError)
     return f", at\n  {lines[-1]}" if lines and not named_already else "."

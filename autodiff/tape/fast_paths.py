@@ -34,8 +34,8 @@ from autodiff.tape.singular.kinks import KINKS
 from autodiff.tape.singular.strong_zeros import PASS_NAN_ON
 from autodiff.tape.tensor import Tensor
 from gradients import default_registry
-from gradients.errors import NUMERIC, author_of
 from gradients.operation import Array, ForwardOperation
+from gradients.origins import NUMERIC, file_origin
 from gradients.primitive import Primitive, ufunc_primitive
 from gradients.regions import Index, Scattered, broadcast_axes
 from gradients.registry import Rule
@@ -95,7 +95,7 @@ def note(
     node.value = result if keeps_result else None
     node.aliases = node.within = node.place = None
     code = frame.f_code
-    while author_of[code.co_filename] <= NUMERIC and (outer := frame.f_back):
+    while file_origin[code.co_filename] <= NUMERIC and (outer := frame.f_back):
         frame, code = outer, outer.f_code
     op = _new(ForwardOperation)
     op.op_name, op.inputs, op.outputs = name, inputs, (node,)

@@ -30,7 +30,7 @@ class Follow(Protocol):
 class Follower(Protocol):
     """The call follower of one thread."""
 
-    spellings: Any
+    taint: Any
     """What followed code has made of watched values as text, or None."""
 
     def resolve(self, callee: Any) -> Any:
@@ -39,7 +39,7 @@ class Follower(Protocol):
     def source(self, callee: Any) -> Any:
         """A Python function or class, running its own source."""
 
-    def meet(self, cls: type) -> None:
+    def instrument_class(self, cls: type) -> None:
         """From now on, follow the methods of `cls` that Python calls by itself."""
 
     def as_array(self, value: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any, ParamSpec
 
 from autodiff.follow import follow
 from autodiff.follow.scope import scoped
-from autodiff.overloads.arguments import scan
 from autodiff.tape import Tensor, as_operand, duplicate, is_watched, link, pytrees
+from autodiff.tape.arguments import scan
 from autodiff.tape.context import context
 from autodiff.transforms.blocks import Block
 from autodiff.transforms.evaluation import plain

@@ -7,7 +7,6 @@ import numpy as np
 
 from autodiff.follow import follow
 from autodiff.follow.holders import doubt_foreign_memory
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.dispatch import is_followed
 from autodiff.overloads.standins.base import is_stand_in, is_subclass
 from autodiff.overloads.standins.subclasses import with_class_of
@@ -29,6 +28,7 @@ from autodiff.tape import (
     same_bytes,
     walker,
 )
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, placing
 from autodiff.tape.extend import (
     Doubt,

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import follow
-from autodiff.follow.authors import Author, author
-from autodiff.follow.reach import arrays_within, guard_owned
+from autodiff.follow.escape import arrays_within, guard_owned
 from autodiff.follow.source import original_of
-from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.tape import apply, concretise_or_refuse, detached, is_watched, pytrees, walker
+from autodiff.tape.arguments import Holds, replace_tensors, scan
 from autodiff.tape.context import context, remembered
 from gradients import default_registry
 from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array
+from gradients.origins import ENGINE, origin_of
 from gradients.primitive import Primitive
 
 _BUILT_IN = frozenset(default_registry)
@@ -154,7 +154,7 @@ def _check_rules(name: str, definition: str) -> None:
             rule.serves.append(_without_rule.pop(name, definition))
         if rule.serves[0] != definition:
             raise remembered(_taken(name, "another primitive"))
-        if type(rule.function) is FunctionType and author(rule.function) is Author.ENGINE:
+        if type(rule.function) is FunctionType and origin_of(rule.function) is ENGINE:
             raise remembered(_taken(name, "a built-in operation"))
 
 

@@ -8,10 +8,10 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from autodiff.follow.reach import arrays_within
+from autodiff.follow.escape import arrays_within
 from autodiff.follow.scope import scoped
-from autodiff.overloads.arguments import scan
 from autodiff.tape import Tensor, as_operand, concretise_unguarded, detached, pytrees
+from autodiff.tape.arguments import scan
 from autodiff.tape.context import context, enter, leave, will_call_back
 from autodiff.tape.extend import (
     Node,

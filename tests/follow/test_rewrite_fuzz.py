@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.follow.source import twin_of
+from autodiff.follow.source import instrumented_code
 from tests.follow.generator import program
 from tests.follow.tools import load
 
@@ -31,7 +31,7 @@ def with_an_adopted_array(main, array):
 
 
 def on_a_thread_that_follows_nothing(main, array):
-    main.__code__ = twin_of(main.__code__, main.__globals__)
+    main.__code__ = instrumented_code(main.__code__, main.__globals__)
     return main(array)
 
 
@@ -39,7 +39,7 @@ def on_a_thread_that_follows_nothing(main, array):
 def test_results_errors_lines_and_order_of_evaluation_are_unchanged(seed, tmp_path):
     def outcome(run):
         module = load(tmp_path / "generated.py", program(seed))
-        assert not isinstance(twin_of(module.main.__code__, vars(module)), str)
+        assert not isinstance(instrumented_code(module.main.__code__, vars(module)), str)
         return repr(run(module.main, np.array([1.0, 2.0]))), module.LOG
 
     expected = outcome(lambda main, array: main(array))

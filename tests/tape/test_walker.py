@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.tape import walker
+from autodiff.tape.arguments import Holds, replace_tensors, scan
 
 Pair = namedtuple("Pair", "first second")
 

@@ -34,9 +34,8 @@ from autodiff.compiler.guards.draws import GENERATORS, Draws
 from autodiff.compiler.guards.strided import Padding
 from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
-from autodiff.follow.authors import Author, author, is_generated
-from autodiff.follow.numbers import varying
-from autodiff.follow.source import is_rewritten, original_of
+from autodiff.follow.scalars import lifted_scalars
+from autodiff.follow.source import is_instrumented, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import (
     Tensor,
@@ -50,6 +49,7 @@ from autodiff.tape import (
 )
 from autodiff.tape.context import context
 from autodiff.tape.extend import Node, raw_storage
+from gradients.origins import ENGINE, STANDARD, is_generated, origin_of
 from gradients.regions import is_compact
 
 IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range})
@@ -194,8 +194,8 @@ class CapturedState:
         elif objects.is_record(value):
             guards.same_type(path, value)
             if context.follower is not None:
-                context.follower.meet(kind)
-            if author(kind) is Author.ENGINE:
+                context.follower.instrument_class(kind)
+            if origin_of(kind) is ENGINE:
                 self._members(value, path, *[n for n in ("_function",) if hasattr(value, n)])
                 guards.same(path, value)
             else:
@@ -223,7 +223,7 @@ class CapturedState:
         """What can change about an object that is known by its identity."""
         kind = type(value)
         if kind is FunctionType:
-            if is_rewritten(value.__code__) or author(value) is Author.ENGINE:
+            if is_instrumented(value.__code__) or origin_of(value) is ENGINE:
                 self.function(value)
         elif issubclass(kind, type):
             if objects.is_users(value):
@@ -325,7 +325,7 @@ class CapturedState:
             return
         guards, code = self.guards, unswapped_code(function)
         path = Path(guards.name(function), function.__name__)
-        followed = author(function) is not Author.ENGINE
+        followed = origin_of(function) is not ENGINE
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             if name != "__class__" and objects.is_filled(cell) and self.once(id(cell)):
                 fetch, store = f"{guards.name(cell)}.cell_contents", partial(_fill, cell)
@@ -349,8 +349,8 @@ class CapturedState:
                     self.capture(getattr(builtins, name), fetch, name)
 
     def _named(self, value: Any, expression: str, name: str, store: Any) -> None:
-        """A global or a cell. A changing float is lifted: see `follow.numbers`."""
-        eligible = store and type(value) in (float, np.float64) and id(value) not in varying
+        """A global or a cell. A changing float is lifted: see `follow.scalars`."""
+        eligible = store and type(value) in (float, np.float64) and id(value) not in lifted_scalars
         if not (eligible and self.should_lift(value, name)):
             self.capture(value, expression, name)
             return
@@ -367,12 +367,12 @@ class CapturedState:
                 self.guards.equal(path, value)
             return value
 
-        self.objects[id(value)], varying[id(value)] = (value, path), current
+        self.objects[id(value)], lifted_scalars[id(value)] = (value, path), current
 
     def close(self) -> None:
         self.draws.close()
-        for key in varying.keys() & self.objects.keys():
-            del varying[key]
+        for key in lifted_scalars.keys() & self.objects.keys():
+            del lifted_scalars[key]
 
 
 def needs_plain() -> bool:
@@ -384,7 +384,7 @@ def needs_plain() -> bool:
 def _is_added_builtin(name: str) -> bool:
     """Whether someone has put this name among the builtins, as a prompt does with `_`."""
     value = getattr(builtins, name, len)
-    return not callable(value) or author(value) is not Author.STANDARD
+    return not callable(value) or origin_of(value) is not STANDARD
 
 
 def _shown(key: Any) -> str:

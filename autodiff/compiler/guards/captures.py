@@ -25,13 +25,21 @@ from autodiff.compiler.guards.check import ABSENT, Path
 from autodiff.compiler.guards.draws import GENERATORS
 from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
-from autodiff.follow.authors import Author, author, is_generated, package_of
-from autodiff.follow.source import is_rewritten, original_of
+from autodiff.follow.source import is_instrumented, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import Tensor, Variable, concretise, lift, owner_of, raw_value, unlift, walker
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.extend import births
-from gradients.errors import INSTALLED, Site, calling_site
+from gradients.errors import Site, calling_site
+from gradients.origins import (
+    FOLLOWED,
+    INSTALLED,
+    NUMERIC,
+    STANDARD,
+    is_generated,
+    origin_of,
+    package_of,
+)
 
 _SIMPLE = walker.ATOMS | {Tensor}
 _ARITHMETIC = frozenset(map(id, (abs, bool, float, int, len, max, min, range)))  # common in loops
@@ -73,9 +81,9 @@ class Captures:
 
     def function(self, function: FunctionType) -> None:
         """`function` is about to run, or may."""
-        if is_rewritten(unswapped_code(function)) and not self.state.path(function):
+        if is_instrumented(unswapped_code(function)) and not self.state.path(function):
             return  # made by this very call, in a function that we have seen
-        if author(function) is not Author.NUMERIC:
+        if origin_of(function) is not NUMERIC:
             self.state.function(function)
             if self.state.once(id(function), "imports"):
                 self.imports(function)
@@ -107,15 +115,15 @@ class Captures:
             self._may_run(callee.func, *callee.args, *callee.keywords.values())
         elif kind is MethodType:
             self._may_run(callee.__func__, callee.__self__, *args)
-        elif kind is FunctionType and author(callee) is Author.PYTHON:
-            if not is_rewritten(callee.__code__):
+        elif kind is FunctionType and origin_of(callee) in FOLLOWED:
+            if not is_instrumented(callee.__code__):
                 follower.instrument(callee)
-        elif issubclass(kind, type) and author(callee) is Author.PYTHON:
+        elif issubclass(kind, type) and origin_of(callee) in FOLLOWED:
             follower.source(callee)
         elif issubclass(kind, type) and issubclass(callee, BaseException):
             pass
-        elif author(kind) is Author.PYTHON:
-            follower.meet(kind)
+        elif origin_of(kind) in FOLLOWED:
+            follower.instrument_class(kind)
         else:
             owner = getattr(callee, "__self__", None)
             args = args if issubclass(type(owner), ModuleType | type | None) else (owner, *args)
@@ -137,7 +145,7 @@ class Captures:
             return None
         if key not in self._scalars:
             self._scalars[key], text = None, f"{path.text}.{name}"
-            if _is_stored(owner, name) and author(type(owner)) is not Author.NUMERIC:
+            if _is_stored(owner, name) and origin_of(type(owner)) is not NUMERIC:
                 value = getattr(owner, name, None)
                 if self.state.should_lift(value, text):
                     fetched = self.guards.fetch(f"getattr({path.name}, {name!r})", text)
@@ -211,7 +219,7 @@ class Captures:
             )
         elif objects.is_unfollowed_getter(static, kind) and self._guard_getter(owner, name, path):
             pass
-        elif author(type(owner)) is not Author.STANDARD or issubclass(type(owner), type):
+        elif origin_of(type(owner)) is not STANDARD or issubclass(type(owner), type):
             # A method or a property. What its code loads is captured when it runs.
             cls = owner if issubclass(type(owner), type) else type(owner)
             found = getattr(cls, name, ABSENT)

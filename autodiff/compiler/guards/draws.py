@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import swaps
-from autodiff.follow.authors import package_of
-from autodiff.follow.source import is_rewritten
+from autodiff.follow.source import is_instrumented
 from autodiff.tape.context import context
-from gradients.errors import INSTALLED, NUMERIC, Site, author_of, calling_site
+from gradients.errors import Site, calling_site
+from gradients.origins import INSTALLED, NUMERIC, file_origin, package_of
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 
@@ -68,7 +68,7 @@ class Draws:
         for frame, _ in walk_stack(sys._getframe(1)):
             if _discards_entropy(frame):
                 return
-            if is_rewritten(frame.f_code) and author_of[frame.f_code.co_filename] != NUMERIC:
+            if is_instrumented(frame.f_code) and file_origin[frame.f_code.co_filename] != NUMERIC:
                 break
         self._unseeded = self._unseeded or calling_site(INSTALLED)
 

@@ -22,10 +22,19 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.authors import Author, author, package_of
 from autodiff.overloads.private import private
 from autodiff.overloads.table import name_of
-from gradients.errors import ENGINE, NUMERIC, author_of, calling_frame
+from gradients.errors import calling_frame
+from gradients.origins import (
+    ENGINE,
+    FOLLOWED,
+    NUMERIC,
+    STANDARD,
+    Origin,
+    file_origin,
+    origin_of,
+    package_of,
+)
 
 _PURE_MODULES = frozenset(
     """builtins math cmath operator _operator itertools functools _functools collections
@@ -83,7 +92,7 @@ def decimal_settings() -> tuple[int, str]:
 
 def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     """Why this call has to be made every time, if it has to."""
-    who, given = author(callee), (*args, *kwargs.values())
+    who, given = origin_of(callee), (*args, *kwargs.values())
     is_container_method = getattr(callee, "__objclass__", None) in (list, dict, set, deque)
     if is_container_method or callee is logging.getLogger or _only_names_a_file(callee):
         return None
@@ -97,7 +106,7 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     if reseeds or callee is random.Random or callee is np.random.RandomState:
         if all(seed is None for seed in given[reseeds:]):
             return f"it calls {name_of(callee)} without a seed"
-    if who is Author.NUMERIC and any(type(x) is str and x in ("now", "today") for x in given):
+    if who is NUMERIC and any(type(x) is str and x in ("now", "today") for x in given):
         return "it reads the clock"
     if callee is np.errstate and _asks_to_stop(given):
         if "call" in kwargs and is_librarys_call():
@@ -108,21 +117,21 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
 
 def is_librarys_call() -> bool:
     """Whether the followed code that is running is NumPy's or SciPy's."""
-    return author_of[calling_frame(ENGINE).f_code.co_filename] == NUMERIC
+    return file_origin[calling_frame(ENGINE).f_code.co_filename] == NUMERIC
 
 
-def _is_pure(callee: Any, who: Author, given: tuple[Any, ...]) -> bool:
-    if who is Author.STANDARD:
+def _is_pure(callee: Any, who: Origin, given: tuple[Any, ...]) -> bool:
+    if who is STANDARD:
         return package_of(callee) in _PURE_MODULES
-    if who is Author.NUMERIC:
+    if who is NUMERIC:
         named = any(issubclass(type(x), str | bytes | os.PathLike | io.IOBase) for x in given)
         return not (named and takes_a_file(callee))
-    if who is Author.ENGINE:
+    if who is ENGINE:
         package, _, rest = str(getattr(callee, "__module__", "")).partition(".")
         if type(callee) is FunctionType:  # a public name hides its room
             package, _, rest = callee.__globals__["__name__"].partition(".")
         return package != "autodiff" or not rest or rest.startswith(_PURE_ROOMS)
-    return who is Author.PYTHON
+    return who in FOLLOWED
 
 
 @lru_cache(maxsize=1024)
@@ -142,7 +151,7 @@ def _asks_to_stop(modes: Any) -> bool:
 
 def may_call_back(callee: Any) -> bool:
     """Whether this callable of the standard library may call a function that it is given."""
-    if author(callee) is not Author.STANDARD or callee is partial:
+    if origin_of(callee) is not STANDARD or callee is partial:
         return False
     return callee is defaultdict or package_of(callee) not in ("builtins", "collections")
 

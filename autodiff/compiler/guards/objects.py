@@ -10,8 +10,8 @@ from logging import Logger
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, Generic
 
-from autodiff.follow.authors import Author, author, is_generated
 from autodiff.tape import walker
+from gradients.origins import COMPILED, FOLLOWED, STANDARD, is_generated, origin_of
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _GLOBAL_USES = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
@@ -77,7 +77,7 @@ def unfollowed_readers(kind: type) -> tuple[Any, ...]:
 def _is_followed(function: Any) -> bool:
     if type(function) is not FunctionType:
         return False
-    return author(function) is not Author.STANDARD and not is_generated(function)
+    return origin_of(function) is not STANDARD and not is_generated(function)
 
 
 def spells_itself(value: Any, method: str) -> bool:
@@ -87,7 +87,7 @@ def spells_itself(value: Any, method: str) -> bool:
         function = type(value).__repr__
     if function is object.__repr__:
         return True
-    return _is_followed(function) and author(function) is Author.PYTHON
+    return _is_followed(function) and origin_of(function) in FOLLOWED
 
 
 def exports_memory(value: Any) -> bool:
@@ -124,7 +124,7 @@ def is_slot(member: Any) -> bool:
 def is_unfollowed_getter(member: Any, cls: type) -> bool:
     """Whether this member of `cls` computes an attribute in code that is not followed."""
     kind = type(member)
-    if kind is property and author(cls) is Author.STANDARD:
+    if kind is property and origin_of(cls) is STANDARD:
         return True  # whoever wrote its getter: a multiprocessing.Value has one from `exec`
     if callable(member) or is_slot(member) or issubclass(kind, classmethod | cached_property):
         return False
@@ -133,8 +133,8 @@ def is_unfollowed_getter(member: Any, cls: type) -> bool:
 
 
 def is_users(holder: type | ModuleType) -> bool:
-    who = author(holder)
-    return who is Author.PYTHON or (who is Author.COMPILED and isinstance(holder, ModuleType))
+    who = origin_of(holder)
+    return who in FOLLOWED or (who is COMPILED and isinstance(holder, ModuleType))
 
 
 def is_fixed(owner: type | ModuleType, name: str) -> bool:
@@ -143,7 +143,7 @@ def is_fixed(owner: type | ModuleType, name: str) -> bool:
         return False  # a constant or a setting, as in `scipy.constants`
     if owner is os or owner is sys:
         return name not in ("environ", "argv") and hasattr(owner, name)
-    return not is_users(owner) and author(owner) is not Author.COMPILED
+    return not is_users(owner) and origin_of(owner) is not COMPILED
 
 
 def is_filled(cell: Any) -> bool:

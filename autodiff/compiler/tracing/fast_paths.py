@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.numbers import varying
+from autodiff.follow.scalars import lifted_scalars
 from autodiff.tape import Tensor, raw_value
 from autodiff.tape.extend import (
     Cotangents,
@@ -64,7 +64,7 @@ class FastPaths:
                     skips += (len(nodes),)  # its tape is closed
                 nodes.append(node)
                 values.append(raw_value(operand))
-            elif type(operand) in _NUMBERS and id(operand) not in varying:
+            elif type(operand) in _NUMBERS and id(operand) not in lifted_scalars:
                 skips += (len(nodes),)
                 nodes.append(None)
                 values.append(operand)

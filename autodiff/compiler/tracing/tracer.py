@@ -18,8 +18,9 @@ from autodiff.compiler.tracing.masked_operations import MaskedOperations
 from autodiff.compiler.tracing.masked_shapes import Masked, masked
 from autodiff.tape import Tensor, address, as_operand, concretise_shape, raw_value, wrap
 from autodiff.tape.extend import Node, Recorder, node_of
-from gradients.errors import INSTALLED, Site, calling_site
+from gradients.errors import Site, calling_site
 from gradients.operation import Array, ForwardOperation
+from gradients.origins import INSTALLED
 from gradients.primitive import Primitive, ufunc_primitive
 from gradients.regions import Index
 from gradients.registry import GradientRegistry

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import Holds, claimed, replace_tensors, scan
 from autodiff.overloads.opaque import call_descriptive
 from autodiff.overloads.private import private
 from autodiff.overloads.table import overload, unsupported
@@ -23,6 +22,7 @@ from autodiff.tape import (
     walker,
     wrap,
 )
+from autodiff.tape.arguments import Holds, claimed, replace_tensors, scan
 from gradients.operation import Array
 from gradients.regions import memory_order
 from gradients.rules import arithmetic, shapes

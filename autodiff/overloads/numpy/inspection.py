@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.opaque import call_discrete, descriptive, discrete
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import spelled
 from autodiff.tape import concretise_unguarded, is_watched, note_equality, note_extreme
+from autodiff.tape.arguments import Holds, replace_tensors, scan
 
 descriptive(
     np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj,

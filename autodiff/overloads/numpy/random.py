@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.random import Generator, RandomState
 
-from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.table import deliver, overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, followed, operand, setting
 from autodiff.tape import assign, concretise_shape, is_tracked
+from autodiff.tape.arguments import Holds, scan
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
 

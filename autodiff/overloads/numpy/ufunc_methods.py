@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from autodiff import tape
-from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.numpy import reductions, scans
 from autodiff.overloads.numpy.reductions import in_working_dtype, is_given, is_set, reduced_axes
 from autodiff.overloads.opaque import call_discrete
@@ -16,6 +15,7 @@ from autodiff.overloads.table import deliver
 from autodiff.overloads.tools import NO_VALUE, as_array, operand, scalar_if_0d, setting
 from autodiff.overloads.ufuncs import UFUNC_METHODS, call_ufunc
 from autodiff.tape import Tensor, as_operand, wrap
+from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import mark_iteration
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import scan
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand
 from autodiff.tape import as_operand, concretise_shape
+from autodiff.tape.arguments import scan
 from autodiff.tape.context import mark_iteration, unfollowed
 from gradients.operation import Array
 from gradients.regions import memory_order

@@ -36,7 +36,7 @@ def steppable(value: Any) -> Any:
         plain = type(value) is np.ndarray and value.ndim and value.dtype.kind in "fc"
         value = _Rows(value) if plain else value
     elif context.follower is not None:
-        context.follower.meet(type(value))
+        context.follower.instrument_class(type(value))
     if context.tracer is not None:
         context.tracer.captures.stepped(value)
     return value

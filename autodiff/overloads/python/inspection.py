@@ -3,12 +3,13 @@
 from functools import partial
 from typing import Any
 
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.standins.base import class_of, is_stand_in
 from autodiff.tape import Tensor, fingerprinted, lift, raw_value, unlift
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context
-from gradients.errors import ENGINE, calling_frame
+from gradients.errors import calling_frame
+from gradients.origins import ENGINE
 
 _ABSENT = object()
 
@@ -52,8 +53,8 @@ def identity(value: Any, /) -> int:
 def hash_of(value: Any, /) -> int:
     """A dict tests keys for equality, which a tape notices. A bare hash gives it no such chance."""
     replace_tensors(value, partial(fingerprinted, how="hashed, as for the key of a cache"))
-    if context.follower is not None and context.follower.spellings is not None:
-        context.follower.spellings.digest(value)
+    if context.follower is not None and context.follower.taint is not None:
+        context.follower.taint.digest(value)
     return hash(value)
 
 
@@ -64,7 +65,7 @@ def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
         if type(value) is Tensor:
             getattr(raw_value(value), name)
         elif context.follower is not None:
-            context.follower.meet(type(value))
+            context.follower.instrument_class(type(value))
             if context.tracer is not None:
                 context.tracer.captures.attribute(value, name)
         return lift(getattr(value, name))
@@ -84,7 +85,7 @@ def has_attribute(value: Any, name: str, /) -> bool:
 @replacement(setattr)
 def set_attribute(target: Any, name: str, value: Any, /) -> None:
     if context.follower is not None:
-        context.follower.meet(type(target))
+        context.follower.instrument_class(type(target))
     if context.tracer is not None:
         context.tracer.captures.store(target, name)
     setattr(lift(target), name, unlift(value))

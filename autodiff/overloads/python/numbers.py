@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.python.functional import steppable, with_key
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.tools import followed, operand
 from autodiff.tape import PYTHON_DTYPES, Tensor, concretise, concretise_unguarded, is_tracked, lift
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, mark_iteration, unfollowed
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, item, make_complex

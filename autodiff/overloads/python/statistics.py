@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from autodiff.overloads.arguments import scan
 from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.python.numbers import plainly, to_float
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import concretise_tree, operand
+from autodiff.tape.arguments import scan
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.solving.callbacks import Effects
 from autodiff.overloads.solving.runs import Replay, Run, UserFunction, Uses
 from autodiff.overloads.table import name_of, unsupported
@@ -25,6 +24,7 @@ from autodiff.tape import (
     pytrees,
     walker,
 )
+from autodiff.tape.arguments import Holds, replace_tensors, scan
 from autodiff.tape.context import note_effect, unfollowed
 from autodiff.tape.extend import record, unpack
 from gradients.formulas import constant

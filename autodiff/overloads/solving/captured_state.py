@@ -32,7 +32,7 @@ from autodiff.tape import (
 )
 from autodiff.tape.context import context
 from autodiff.tape.extend import version_of
-from gradients.errors import INSTALLED, USER, author_of
+from gradients.origins import INSTALLED, USER, file_origin
 
 _ABSENT = object()
 _MANY = 1000  # items or entries, above which a copy is kept only if some code may write
@@ -289,11 +289,11 @@ class _Search:
                 not codes or any(self._follows(c.co_filename, holder.__module__) for c in codes)
             )
         file = vars(holder).get("__file__")
-        return file is not None and author_of[file] == USER
+        return file is not None and file_origin[file] == USER
 
     def _follows(self, file: str, module: Any) -> bool:
         """The user's code is searched, and that of the package which the callback comes from."""
-        who, package = author_of[file], str(module).partition(".")[0]
+        who, package = file_origin[file], str(module).partition(".")[0]
         if who >= INSTALLED and self._package is None:
             self._package = package
         return who == USER or (who == INSTALLED and package == self._package)

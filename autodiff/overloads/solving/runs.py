@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import Holds, replace_tensors, scan
 from autodiff.overloads.solving.callbacks import Callback, Effects, agree
 from autodiff.overloads.solving.captured_state import CapturedState
 from autodiff.overloads.solving.iterates import Iterates
@@ -19,6 +18,7 @@ from autodiff.overloads.tools import operand
 from autodiff.staging.function import Function
 from autodiff.staging.recorder import snapshot
 from autodiff.tape import Tensor, concretise_unguarded, is_watched, lift, walker
+from autodiff.tape.arguments import Holds, replace_tensors, scan
 from autodiff.tape.context import context, note_effect, will_call_back
 from autodiff.tape.extend import Listener, Recorder
 from gradients.errors import AutodiffError

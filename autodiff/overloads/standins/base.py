@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.opaque import call_plain
 from autodiff.overloads.table import name_of, unsupported
 from autodiff.tape import Tensor, lift, owner_of, pytrees
+from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import context, unfollowed
 from gradients.operation import Array
 

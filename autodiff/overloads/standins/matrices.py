@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.arguments import replace_tensors, scan
 from autodiff.overloads.standins.base import (
     STAND_INS,
     StandIn,
@@ -24,6 +23,7 @@ from autodiff.tape import (
     pytrees,
     read,
 )
+from autodiff.tape.arguments import replace_tensors, scan
 from autodiff.tape.context import unfollowed
 from gradients.operation import Array
 

@@ -243,7 +243,7 @@ def _run(function: Any, self: Subclass, /, *args: Any, **kwargs: Any) -> Any:
     """Call code of the subclass, followed even if the caller is not."""
 
     def followed() -> Any:
-        context.follower.meet(self._stand_in_class)
+        context.follower.instrument_class(self._stand_in_class)
         return context.follower.resolve(function)(self, *args, **kwargs)
 
     return context.follow(followed)() if context.follower is None else followed()

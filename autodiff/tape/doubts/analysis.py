@@ -31,8 +31,9 @@ from autodiff.tape.recorder import Recorder
 from autodiff.tape.recording import Recording
 from autodiff.tape.tensor import Tensor, concretise, is_watched
 from autodiff.tape.values.access import concretise_or_refuse, concretise_unguarded
-from gradients.errors import INSTALLED, USER, AutodiffError, Site, author_of, calling_sites, refusal
+from gradients.errors import AutodiffError, Site, calling_sites, refusal
 from gradients.operation import Array, ForwardOperation
+from gradients.origins import INSTALLED, USER, file_origin
 from gradients.registry import Rule
 
 THIN = 2e-3
@@ -189,9 +190,9 @@ def refuse_doubts(tape: Recording, targets: Collection[Node | None]) -> None:
 
 def refusal_of(doubt: Doubt, finding: str = "") -> AutodiffError:
     sites = doubt.sites
-    if len(sites) == 1 and author_of[sites[0][0].co_filename] <= INSTALLED:
+    if len(sites) == 1 and file_origin[sites[0][0].co_filename] <= INSTALLED:
         callers = calling_sites()
-        sites = [callers[0], *sites] if author_of[callers[0][0].co_filename] == USER else sites
+        sites = [callers[0], *sites] if file_origin[callers[0][0].co_filename] == USER else sites
     return refusal(f"{doubt.reason} {finding}".strip(), doubt.way_out, sites=sites)
 
 

@@ -25,8 +25,9 @@ from autodiff.tape.node import Node
 from autodiff.tape.recorder import Recorder
 from autodiff.tape.tensor import concretise, wrap
 from autodiff.tape.values.linking import detached
-from gradients.errors import ENGINE, Line, Site, author_of
+from gradients.errors import Line, Site
 from gradients.operation import Array, ForwardOperation
+from gradients.origins import ENGINE, file_origin
 
 # On which side of a tie the outcome of `left ? right` is the one that it has at the tie.
 _SIDES = {"less": 1, "greater_equal": 1, "greater": -1, "less_equal": -1, "signbit": 1}
@@ -333,7 +334,7 @@ def _asking_site(frame: FrameType) -> Site | None:
     while _dispatches(frame.f_code.co_filename) and (outer := frame.f_back):
         frame = outer
     code = frame.f_code
-    return None if author_of[code.co_filename] == ENGINE else (code, frame.f_lasti)
+    return None if file_origin[code.co_filename] == ENGINE else (code, frame.f_lasti)
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.reach import users_parts
+from autodiff.follow.escape import users_parts
 from autodiff.tape import walker
 
 

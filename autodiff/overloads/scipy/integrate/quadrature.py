@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import LowLevelCallable, integrate
 
-from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.solving.calls import solve
 from autodiff.overloads.solving.quadrature import as_integral
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import concretise_tree, followed, inexact, setting
 from autodiff.tape import is_watched
+from autodiff.tape.arguments import Holds, scan
 from gradients.operation import Array
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from autodiff.overloads.arguments import replace_tensors
 from autodiff.overloads.kinks import corner_term
 from autodiff.overloads.tools import followed, writable_zeros
 from autodiff.tape import accumulate, concretise_unguarded, is_watched, read
+from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import unfollowed
 from gradients.operation import Array
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import operand
 from autodiff.tape import concretise_unguarded, is_watched, varies
+from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import context
 from gradients.operation import Array
 

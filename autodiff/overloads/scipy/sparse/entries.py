@@ -76,7 +76,7 @@ def note_slots(a: Any, source: Array) -> None:
     """Keep a Tensor where a look at the matrix's attributes finds it."""
     a._watched = source
     if context.follower is not None:
-        context.follower.meet(type(a))
+        context.follower.instrument_class(type(a))
 
 
 def has_slots(a: Any) -> bool:
@@ -98,7 +98,7 @@ def holding(a: Any, values: Array) -> Any:
     """`a` with that `data`. Python itself calls `-a` and `abs(a)`, so its class is followed."""
     a.data = stored(values)
     if context.follower is not None:
-        context.follower.meet(type(a))
+        context.follower.instrument_class(type(a))
     return a
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from autodiff.overloads.arguments import Holds, scan
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.dense import as_dense
@@ -23,6 +22,7 @@ from autodiff.overloads.tools import concretise_tree, followed, inexact
 from autodiff.staging.program import same_value
 from autodiff.staging.recorder import snapshot
 from autodiff.tape import concretise_unguarded
+from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import mark_iteration, unfollowed
 from gradients.operation import Array
 from gradients.rules.solves import conjugate

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape import Tensor, is_unshared, lift, lift_numbers, walker, wrap
-from autodiff.tape.extend import node_of
+from autodiff.tape import walker
+from autodiff.tape.memory.tuning import is_unshared
+from autodiff.tape.mutation.ownership import lift
+from autodiff.tape.tensor import Tensor, node_of, wrap
+from autodiff.tape.values.operands import lift_numbers
 from autodiff.tape.walker import ATOMS
 from gradients.regions import is_compact
 

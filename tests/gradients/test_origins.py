@@ -6,7 +6,7 @@ from pathlib import Path
 
 import scipy
 
-from gradients.errors import INSTALLED, USER, author_of
+from gradients.origins import INSTALLED, USER, file_origin
 from tests.scripts import run_script
 
 
@@ -15,14 +15,14 @@ def test_a_package_in_a_folder_of_its_own_is_installed(tmp_path, monkeypatch):
     for folder in (store / "mesh-1.0.dist-info", project / "model.egg-info"):
         folder.mkdir(parents=True)
         monkeypatch.syspath_prepend(folder.parent)
-    assert author_of[str(store / "mesh" / "relax.py")] == INSTALLED
-    assert author_of[str(tmp_path / "3x9-mesh/lib/python3.13/site-packages/mesh.py")] == INSTALLED
-    assert author_of[str(store / "script.py")] == USER
-    assert author_of[str(project / "model" / "loss.py")] == USER
+    assert file_origin[str(store / "mesh" / "relax.py")] == INSTALLED
+    assert file_origin[str(tmp_path / "3x9-mesh/lib/python3.13/site-packages/mesh.py")] == INSTALLED
+    assert file_origin[str(store / "script.py")] == USER
+    assert file_origin[str(project / "model" / "loss.py")] == USER
 
 
 def test_a_folder_whose_name_only_begins_like_the_library_is_the_users():
-    assert author_of[f"{Path(shutil.__file__).parent}-notes/model.py"] == USER
+    assert file_origin[f"{Path(shutil.__file__).parent}-notes/model.py"] == USER
 
 
 def test_a_linked_prefix_and_scipy_apart_from_numpy(tmp_path):
@@ -38,13 +38,13 @@ sys.base_prefix = sys.base_exec_prefix = os.path.join(here, "opt")
 sys.modules.pop("sysconfig", None)
 sys.path.insert(0, os.path.join(here, "site"))
 import autodiff as ad
-from gradients.errors import INSTALLED, NUMERIC, USER, author_of
+from gradients.origins import NUMERIC, INSTALLED, USER, file_origin
 
 assert ad.grad(lambda x: collections.OrderedDict(a=x)["a"] ** 2)(2.0) == 4
 import scipy.special
 assert scipy.__file__.startswith(here)
-assert author_of[scipy.special.__file__] == NUMERIC
-assert author_of[collections.__file__] == INSTALLED
-assert author_of[__file__] == USER
+assert file_origin[scipy.special.__file__] == NUMERIC
+assert file_origin[collections.__file__] == INSTALLED
+assert file_origin[__file__] == USER
 """
     run_script(tmp_path, source)

@@ -7,10 +7,10 @@ The compiler first puts an equal float in its place, which nothing else refers t
 from collections.abc import Callable
 from typing import Any
 
-varying: dict[int, Callable[[], Any]] = {}
+lifted_scalars: dict[int, Callable[[], Any]] = {}
 """By the id of the float: what gives the value that this thread is to use."""
 
 
 def current(value: Any) -> Any:
-    found = varying.get(id(value))
+    found = lifted_scalars.get(id(value))
     return value if found is None else found()

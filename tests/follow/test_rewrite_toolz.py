@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import autodiff as ad
-from autodiff.follow.source import is_rewritten
+from autodiff.follow.source import is_instrumented
 
 
 def collected(suite):
@@ -23,7 +23,7 @@ def test_toolz_passes_its_own_tests(name):
     module, rewritten = sys.modules[f"toolz.{name}"], set()
 
     def note(frame, event, arg):
-        if frame.f_globals is vars(module) and is_rewritten(frame.f_code):
+        if frame.f_globals is vars(module) and is_instrumented(frame.f_code):
             rewritten.add(frame.f_code.co_name)
 
     earlier = sys.gettrace()

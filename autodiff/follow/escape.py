@@ -19,13 +19,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.authors import Author, author
-from autodiff.follow.source import is_rewritten
+from autodiff.follow.source import is_instrumented
 from autodiff.overloads.standins.base import STAND_INS, StandIn
 from autodiff.overloads.table import name_of
 from autodiff.tape import Tensor, concretise, is_watched, lift, owner_of, walker
 from autodiff.tape.context import context, remembered
-from gradients.errors import USER, author_of, refusal
+from gradients.errors import refusal
+from gradients.origins import ENGINE, FOLLOWED, NUMERIC, STANDARD, USER, file_origin, origin_of
 
 _CONVERSIONS = ("__array__", "__float__", "__getitem__", "__iter__")
 _WRAPPERS = (SimpleNamespace, partial, MethodType)
@@ -52,10 +52,10 @@ def _may_give_tensors(value: Any) -> bool:
     if issubclass(kind, Tensor | np.ndarray):
         return isinstance(lift(value), Tensor)
     if kind is FunctionType:
-        return author(value) is not Author.NUMERIC
+        return origin_of(value) is not NUMERIC
     if kind is GeneratorType or kind is map:
         return True
-    return callable(value) and not issubclass(kind, type) and author(kind) is Author.PYTHON
+    return callable(value) and not issubclass(kind, type) and origin_of(kind) in FOLLOWED
 
 
 def _converts_itself(value: Any) -> bool:
@@ -64,7 +64,7 @@ def _converts_itself(value: Any) -> bool:
     Installed duck arrays only read their own state, which the compiler compares.
     """
     kind = type(value)
-    if author(kind) is not Author.PYTHON or not any(hasattr(kind, x) for x in _CONVERSIONS):
+    if origin_of(kind) not in FOLLOWED or not any(hasattr(kind, x) for x in _CONVERSIONS):
         return False
     return _is_users(kind) or not hasattr(kind, "__array_ufunc__")
 
@@ -73,12 +73,12 @@ def _parts_for_library(value: Any) -> Iterable[Any] | None:
     """The parts of `value` that NumPy or SciPy might compute with."""
     kind = type(value)
     if kind is FunctionType:  # SciPy's own, which its followed source may have made
-        return walker.parts(value) if is_rewritten(value.__code__) else None
+        return walker.parts(value) if is_instrumented(value.__code__) else None
     if kind is CellType or issubclass(kind, _WRAPPERS):
         return walker.parts(value)
     if issubclass(kind, type | np.ndarray):
         return walker.items(value)
-    return walker.items(value) if author(kind) is Author.STANDARD else walker.parts(value)
+    return walker.items(value) if origin_of(kind) is STANDARD else walker.parts(value)
 
 
 def arrays_within(roots: Iterable[Any]) -> Iterator[Any]:
@@ -89,18 +89,18 @@ def arrays_within(roots: Iterable[Any]) -> Iterator[Any]:
 def users_parts(value: Any) -> Iterable[Any] | None:
     """The parts of `value`, and the globals of a function, that are the user's and not ours."""
     kind = type(value)
-    if kind is FunctionType and author(value) is Author.PYTHON:
+    if kind is FunctionType and origin_of(value) in FOLLOWED:
         return walker.parts(value) + [space[name] for space, name in globals_named(value)]
     if issubclass(kind, type):
-        is_open = author(value) is Author.PYTHON and _is_users(value)
+        is_open = origin_of(value) in FOLLOWED and _is_users(value)
     else:
-        is_open = author(kind) is not Author.ENGINE or callable(value)
+        is_open = origin_of(kind) is not ENGINE or callable(value)
     return walker.parts(value) if is_open else None
 
 
 def _is_users(cls: type) -> bool:
     files = {f.__code__.co_filename for f in vars(cls).values() if type(f) is FunctionType}
-    return not files or any(author_of[file] == USER for file in files)
+    return not files or any(file_origin[file] == USER for file in files)
 
 
 def globals_named(function: FunctionType) -> list[tuple[dict[str, Any], str]]:

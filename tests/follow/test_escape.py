@@ -157,7 +157,7 @@ UNSEEN = {
 
 @pytest.mark.parametrize("read", UNSEEN.values(), ids=UNSEEN)
 def test_a_read_that_cannot_be_seen_is_refused(read):
-    with pytest.raises(ad.AutodiffError, match=r"test_work_arrays\.py"):
+    with pytest.raises(ad.AutodiffError, match=r"test_escape\.py"):
         ad.grad(using(read))(POINT)
 
 

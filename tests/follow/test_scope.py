@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from autodiff.follow.numbers import varying
+from autodiff.follow.scalars import lifted_scalars
 from autodiff.follow.swaps import SWAPPED
 from autodiff.tape import context as shared
 from autodiff.tape.context import context
@@ -98,7 +98,7 @@ def process_state():
     lists = shared.open_recorders, shared.monitoring, shared.selecting, shared.lifting
     return {
         "thread": {name: repr(value) for name, value in vars(context).items()},
-        "shared": list(map(len, (*lists, SWAPPED, varying))),
+        "shared": list(map(len, (*lists, SWAPPED, lifted_scalars))),
         "settings": (gc.get_threshold(), gc.isenabled(), sys.getrecursionlimit(), np.geterr()),
         "filters": warnings.filters[:],
         "code": Model.scale.fget.__code__,
