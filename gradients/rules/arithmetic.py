@@ -121,7 +121,7 @@ def stop_gradient(x: Array) -> Array:
 
 def _slope_of_absolute(g: Array, x: Array) -> Array:
     # To an outer tape the real slope is a constant. The engine sees to its jump at 0.
-    is_tracked_real = hasattr(type(x), "_record_primitive") and x.dtype.kind == "f"
+    is_tracked_real = hasattr(type(x), "__apply_primitive__") and x.dtype.kind == "f"
     return g * np.sign(stop_gradient(x) if is_tracked_real else x)
 
 
