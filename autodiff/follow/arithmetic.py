@@ -15,7 +15,14 @@ from autodiff.follow.holders import doubt_holder
 from autodiff.follow.scalars import current, lifted_scalars
 from autodiff.overloads.dispatch import FOREIGN, call_special, reflects_first
 from autodiff.overloads.operators import BINARY, operate_with, operator_primitive, update
-from autodiff.overloads.standins.base import STAND_INS, is_array, is_needed, lifted, operate, seen
+from autodiff.overloads.standins.base import (
+    STAND_INS,
+    is_array,
+    is_needed,
+    lifted,
+    lifted_if_owned,
+    operate,
+)
 from autodiff.overloads.standins.subclasses import original
 from autodiff.overloads.tools import spelled
 from autodiff.tape import Tensor, as_operand, concretise, fast_paths, lift, raw_value, unlift
@@ -52,7 +59,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         if in_place and follower.tracer is not None and isinstance(left, list | dict | set):
             follower.tracer.captures.edit(left)
         if STAND_INS[type(left)] or STAND_INS[type(right)]:
-            left, right = seen(left), seen(right)
+            left, right = lifted_if_owned(left), lifted_if_owned(right)
             if is_array(left) and is_array(right):
                 if not in_place and reflects_first(left, right, f"__r{name}__"):
                     if is_needed((left, right), scan((left, right))):

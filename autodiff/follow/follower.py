@@ -173,7 +173,7 @@ class Follower:
         return found
 
     def _resolve(self, callee: Any, origin: Origin) -> Any:
-        if origin is ENGINE:
+        if origin is ENGINE and lookup(callee) is None:
             if self.tracer is not None:
                 self.tracer.captures.engine(callee)
             return callee
@@ -227,7 +227,7 @@ class Follower:
         self.classes.add(cls)
         if holds_memory(cls):
             self.holders.add(cls)
-        if cls is np.matrix or origin_of(cls) not in (*FOLLOWED, NUMERIC):
+        if origin_of(cls) not in (*FOLLOWED, NUMERIC):
             return
         if context.scope is not None and "<locals>" in cls.__qualname__:
             context.scope.roots.append(cls)  # no name may lead to it, and caches keep it alive

@@ -24,9 +24,17 @@ from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.scalars import current, lifted_scalars
 from autodiff.overloads.numpy.memory import raw_memory
 from autodiff.overloads.python.functional import steppable
-from autodiff.overloads.standins.base import STAND_INS, seen
-from autodiff.overloads.standins.subclasses import Subclass, Super, original
-from autodiff.tape import Tensor, doubt_special_case, is_watched, raw_value
+from autodiff.overloads.standins.base import STAND_INS, lifted_if_owned
+from autodiff.overloads.standins.subclasses import Subclass, Super, original, without_class
+from autodiff.tape import (
+    Tensor,
+    concretise,
+    concretise_shape,
+    doubt_special_case,
+    is_watched,
+    kind_of,
+    raw_value,
+)
 from autodiff.tape.arguments import ATOMS
 from autodiff.tape.context import context, lifting, mark_iteration
 from gradients.origins import ENGINE, file_origin
@@ -57,8 +65,8 @@ def lift(value: Any) -> Any:
     if lifting:
         if kind in follower.holders:
             doubt_holder(value)
-        if kind is np.matrix or (STAND_INS[kind] is Subclass and kind is not Subclass):
-            return seen(value)
+        if STAND_INS[kind] is Subclass and kind is not Subclass:
+            return lifted_if_owned(value)
         if issubclass(kind, np.ndarray):
             guard_owned(kind, "has its own arithmetic", value)
         elif issubclass(kind, np.void):  # a record, which is a view of its array
@@ -98,9 +106,12 @@ def private(owner: Any, name: str) -> Any:
 
 def exposing(owner: Any, name: str) -> Any:
     """The owner in `owner.__array_interface__`, which gives away the address of its memory."""
-    if type(lift(owner)) is Tensor:
-        return raw_memory(lift(owner), "handed out by its address")
-    return attributes(owner, name)
+    numbers = without_class(lift(owner))
+    if type(numbers) is not Tensor:
+        return attributes(owner, name)
+    if sys._getframe(1).f_globals["__name__"] == "numpy.ma.core":
+        return concretise_shape(numbers)  # it compares addresses, to tell a view from a copy
+    return raw_memory(numbers, "handed out by its address")
 
 
 def items(container: Any) -> Any:
@@ -190,6 +201,8 @@ def formatted(value: Any, by_str: bool) -> Any:
 
 
 def identity(value: Any) -> Any:
+    if type(value) is Tensor and kind_of(value) in (bool, np.bool_):
+        return concretise(value)  # each truth value is one object: `is True`, `is np.ma.nomask`
     value = original(value) if lifting else value
     if (
         context.tracer is not None

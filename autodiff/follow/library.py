@@ -23,9 +23,8 @@ from autodiff.follow.escape import guard_owned, hides_tensors
 from autodiff.follow.holders import doubt_compiled_call
 from autodiff.overloads.dispatch import FOREIGN, is_followed, override_function
 from autodiff.overloads.opaque import call_plain, call_traced
-from autodiff.overloads.probes import call_foreign
 from autodiff.overloads.python.replacements import REPLACEMENTS
-from autodiff.overloads.standins import masked
+from autodiff.overloads.spies import call_foreign
 from autodiff.overloads.standins.base import STAND_INS, is_needed
 from autodiff.overloads.standins.subclasses import Subclass, without_class
 from autodiff.overloads.table import Overload, invoke, lookup, name_of
@@ -291,8 +290,6 @@ def _call_with_stand_ins(callee: Any, args: Any, kwargs: Any, objects: Any, hold
     kind = _stand_in_among(objects)
     if kind is not None:
         return kind._call(callee, args, kwargs) if is_needed(objects, holds) else NotImplemented
-    if holds >= Holds.TRACED and str(getattr(callee, "__module__", "")).startswith("numpy.ma"):
-        return masked.call_if_known(callee, args, kwargs)
     return NotImplemented
 
 

@@ -84,7 +84,7 @@ class Items:
             owner, index = owner[index], ...
             if owner.dtype.kind != "f":
                 value = concretise_tree(value)
-        if type(owner) is np.matrix or is_subclass(owner):
+        if is_subclass(owner):
             objects = [owner]
             if not is_needed(objects, scan((index, value), objects)):
                 index, value = replace_tensors((index, value), borrow)

@@ -2,7 +2,7 @@
 
 A *foreign* type is a subclass of ndarray or a duck array. NumPy would consult it before computing,
 so we do too, in the same order. Its methods are followed, and get Tensors where NumPy would pass
-arrays. `probes` deals with the functions that a type does not override.
+arrays. `spies` deals with the functions that a type does not override.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,6 +22,8 @@ _SCALAR_PRIORITY = -1e6
 
 
 class _Foreign(dict[type, bool]):
+    """A cache of whether each class is a foreign array type."""
+
     def __missing__(self, kind: type) -> bool:
         if STAND_INS[kind]:
             return self.setdefault(kind, True)
@@ -116,7 +118,7 @@ class _Dispatched(BaseException):
 
 
 class _Marker:
-    """Takes the place of an array of the type `kind`, in a call that ends at its dispatch."""
+    """A dummy argument of the type `kind`, which reveals whether a function dispatches on it."""
 
     kind: type
 

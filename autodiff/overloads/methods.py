@@ -142,7 +142,7 @@ def _array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: 
 def _method(name: str, original: Any) -> Callable[..., Any]:
     entry = OVERLOADS.get(id(original))
     if entry is None and name in _LIKE_FUNCTIONS:
-        entry = OVERLOADS.get(id(getattr(np, name)))
+        entry = OVERLOADS[id(original)] = OVERLOADS[id(getattr(np, name))]
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
         if name in _IN_PLACE and isinstance(self, np.generic):

@@ -161,7 +161,7 @@ def test_a_read_that_cannot_be_seen_is_refused(read):
         ad.grad(using(read))(POINT)
 
 
-def test_a_view_of_another_class_is_refused():
+def test_a_view_of_another_class_sees_the_write():
     array = np.zeros(3)
     masked = np.ma.masked_array(array)
 
@@ -169,8 +169,7 @@ def test_a_view_of_another_class_is_refused():
         array[:] = x
         return masked.sum() + x[0]
 
-    with pytest.raises(ad.AutodiffError, match="MaskedArray"):
-        ad.grad(loss)(POINT)
+    assert_allclose(ad.grad(loss)(POINT), [2, 1, 1])
 
 
 WRITES = {

@@ -62,7 +62,7 @@ def array(
         return np.array(_boxed(object), order=order, ndmin=ndmin)
     if dtype is not None and np.dtype(dtype).kind not in "biufc":
         return _of_other_kind(object, np.dtype(dtype), order=order, ndmin=ndmin)
-    source = operand(object.tolist() if holds_objects else object)
+    source = operand(np.ndarray.tolist(object) if holds_objects else object)
     if dtype is not None and source.dtype.kind == "O":  # their `__float__` may give a Tensor
         source = operand(walker.mapped(source.tolist(), as_entry))
     result = as_array(source, dtype)

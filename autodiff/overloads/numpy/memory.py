@@ -9,8 +9,7 @@ import numpy as np
 from autodiff.overloads.numpy.shapes import as_shape, ravel, reshape
 from autodiff.overloads.opaque import call_descriptive, descriptive
 from autodiff.overloads.standins.base import STAND_INS
-from autodiff.overloads.standins.matrices import asmatrix
-from autodiff.overloads.standins.subclasses import Subclass, view_as_class
+from autodiff.overloads.standins.subclasses import view_as_class
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array, writable_zeros
 from autodiff.tape import (
@@ -51,10 +50,7 @@ def view(a: Any, dtype: Any = NO_VALUE, type: Any = NO_VALUE) -> Array:
     options = {key: x for key, x in {"dtype": dtype, "type": type}.items() if x is not NO_VALUE}
     for kind in options.values():
         if isinstance(kind, builtins.type) and STAND_INS[kind] and is_tracked(a):
-            if kind is np.matrix:
-                return asmatrix(view(a, dtype) if kind is type else a)
-            if STAND_INS[kind] is Subclass:
-                return view_as_class(a, **options)
+            return view_as_class(a, **options)
     data = concretise_shape(a)
     result = data.view(**options)
     if not _has_the_same_numbers(result, data):

@@ -1,7 +1,7 @@
-"""Stand-ins for arrays that cannot hold a Tensor: subclasses of ndarray, and pandas Series.
+"""Stand-ins: objects that take the place of an array type which cannot hold a Tensor.
 
-A Tensor behaves as a plain array, so it cannot take their place. When one of them meets a watched
-value, a StandIn does. Those for np.matrix, masked arrays and Series imitate the common operations,
-and refuse the others by name. `subclasses` serves any other subclass by following its methods.
-Start with `base`.
+A Tensor behaves as a plain array, so it cannot replace a subclass of ndarray or a pandas Series.
+When one of those meets a watched value, a stand-in replaces it. `base` has what all share.
+`subclasses` serves every subclass of ndarray, np.matrix and masked arrays included, by following
+the class's own methods.
 """

@@ -1,4 +1,4 @@
-"""What all stand-ins share, and the ways into them."""
+"""The StandIn base class, and the functions that find or make the stand-in for a value."""
 
 import operator
 import sys
@@ -36,7 +36,10 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute}
 
 
 class StandIn:
-    """`_array` holds the numbers. Other names are private, or those of the imitated class."""
+    """Base class of the stand-ins. `_array` holds the numbers.
+
+    Its own names are private, so that they cannot hide those of the class that it replaces.
+    """
 
     _imitates: ClassVar[tuple[str, str]]  # its package and its name
     _way_out: ClassVar[str]
@@ -143,6 +146,8 @@ for _name, _ufunc in _UNARY.items():
 
 
 class _Kinds(dict[type, type[StandIn] | None]):
+    """A cache of the stand-in class that serves each class."""
+
     def __missing__(self, kind: type) -> type[StandIn] | None:
         matches = (x for x in StandIn.__subclasses__() if x is kind or x._serves(kind))
         return self.setdefault(kind, next(matches, None))
@@ -196,9 +201,9 @@ def lifted(value: Any) -> Any:
     return kind._of(value)
 
 
-def seen(value: Any) -> Any:
+def lifted_if_owned(value: Any) -> Any:
     """`lifted(value)` if a watched value was written into its memory. Else `value`."""
-    if type(value) is np.matrix or (is_subclass(value) and not is_stand_in(value)):
+    if is_subclass(value) and not is_stand_in(value):
         owner = unfollowed(owner_of, value)  # the class may have its own `__getattribute__`
         return lifted(value) if id(owner) in context.owned else value
     return lift(value)
@@ -207,7 +212,8 @@ def seen(value: Any) -> Any:
 def is_needed(values: Iterable[Any], holds: Holds) -> bool:
     """Whether plain NumPy cannot do a call on `values`, whose Tensors are `holds`."""
     return holds >= Holds.TRACED or any(
-        is_stand_in(seen(x)) or (is_subclass(x) and scan(getattr(x, "__dict__", {}).values()))
+        is_stand_in(lifted_if_owned(x))
+        or (is_subclass(x) and scan(getattr(x, "__dict__", {}).values()))
         for x in values
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.probes import call_foreign
+from autodiff.overloads.spies import call_foreign
 from autodiff.overloads.standins.base import STAND_INS, StandIn, call_on_arrays, lifted, unwrapped
 from autodiff.overloads.standins.gaps import REDUCTIONS, reduce_present
 from autodiff.overloads.tools import concretise_tree
@@ -21,6 +21,8 @@ _IGNORE_LABELS = frozenset(_ON_VALUES.split())
 
 
 class Series(StandIn):
+    """The stand-in for a pandas Series."""
+
     _imitates = "pandas", "Series"
     _way_out = "Take the plain array out of each Series first, with .to_numpy()."
 

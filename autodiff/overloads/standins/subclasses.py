@@ -1,4 +1,4 @@
-"""An instance of any other subclass of ndarray, with a Tensor for its numbers.
+"""The stand-in for instances of subclasses of ndarray, such as masked arrays and quantities.
 
 Members that the subclass defines are followed, with the stand-in as `self`. Those that it inherits
 from ndarray are the functions below, which also take a real instance.
@@ -16,7 +16,7 @@ import numpy as np
 from autodiff.overloads import operators
 from autodiff.overloads.dispatch import call_method, is_followed, overrides, reflects_first
 from autodiff.overloads.private import private
-from autodiff.overloads.probes import call_on_numbers
+from autodiff.overloads.spies import call_on_numbers
 from autodiff.overloads.standins.base import (
     StandIn,
     class_of,
@@ -25,7 +25,7 @@ from autodiff.overloads.standins.base import (
     passed_over,
     unwrapped,
 )
-from autodiff.overloads.table import unsupported
+from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import (
@@ -52,7 +52,10 @@ _OURS = frozenset(
 
 
 class Subclass(StandIn):
-    """Its `__dict__` is that of the instance, so its own state is in slots."""
+    """An instance of a subclass of ndarray, with a Tensor for its numbers.
+
+    Its `__dict__` is that of the instance, so its own state is in slots.
+    """
 
     __slots__ = ("_stand_in_array", "_stand_in_class", "_stand_in_for")
     _follows_class = True
@@ -67,9 +70,8 @@ class Subclass(StandIn):
 
     @classmethod
     def _serves(cls, kind: type) -> bool:
-        """NumPy's other subclasses have other stand-ins, or compute as plain arrays do."""
-        of_numpy = str(kind.__module__).partition(".")[0] == "numpy"
-        return issubclass(kind, np.ndarray) and (not of_numpy or kind.__name__ == "recarray")
+        """Whether `kind` needs a stand-in. A memmap does not: it computes as a plain array."""
+        return issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap)
 
     @classmethod
     def _of(cls, value: Any) -> "Subclass":
@@ -136,6 +138,12 @@ class Subclass(StandIn):
                 f"{self._stand_in_class.__name__!r} object has no attribute {name!r}"
             )
         return call_special(self, "__getattr__", name)
+
+
+@overload(StandIn.__array__, always=True)
+def _array_method(self: Any, dtype: Any = None, copy: Any = None) -> Array:
+    """Followed code gets the Tensor. NumPy itself, which needs an ndarray, gets a refusal."""
+    return context.follow(np.array)(self._as_array(), dtype, copy=copy)
 
 
 def _attributes(real: Any) -> dict[str, Any]:
@@ -268,7 +276,9 @@ def _get_attribute(self: Any, name: str) -> Any:
 def _set_attribute(self: Any, name: str, value: Any) -> None:
     self = lifted(self)
     base, member = _find(self._stand_in_class, name)
-    if base is np.ndarray and _is_data_descriptor(member):
+    if base is np.ndarray and name == "shape" and self._stand_in_for is None:
+        _set(self, "_stand_in_array", np.reshape(self._as_array(), value, copy=False))
+    elif base is np.ndarray and _is_data_descriptor(member):
         setattr(self._as_array(), name, unwrapped(value))
     elif _is_data_descriptor(member):
         _run(lambda self: member.__set__(self, value), self)
@@ -335,7 +345,17 @@ def _setitem(self: Any, index: Any, value: Any) -> None:
     array = without_class(self)
     if type(index) is str:
         array, index = array[index], ...
+    elif is_subclass(self) and index is not ... and _gives_view(array, index):
+        # NumPy writes into `self[index]`, to which the class may give another shape.
+        array, index = without_class(call_method(self, "__getitem__", index)), ...
     assign(array, unwrapped(index), value if is_followed(value) else unwrapped(value))
+
+
+def _gives_view(array: Array, index: Any) -> bool:
+    parts = index if type(index) is tuple else (index,)
+    integers = sum(isinstance(part, int | np.integer) and type(part) is not bool for part in parts)
+    others = sum(part is None or part is ... or type(part) is slice for part in parts)
+    return integers + others == len(parts) and bool(others or integers < array.ndim)
 
 
 def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

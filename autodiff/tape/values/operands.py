@@ -12,7 +12,6 @@ from autodiff.tape.context import context, lifting
 from autodiff.tape.mutation.ownership import lift
 from autodiff.tape.node import PYTHON_DTYPES
 from autodiff.tape.tensor import Tensor
-from gradients.errors import refusal
 from gradients.operation import Array
 from gradients.rules.shapes import stack
 
@@ -40,11 +39,6 @@ def as_operand(value: Any) -> Array:
         return value._read()
     if isinstance(value, np.generic):
         return value
-    if isinstance(value, ndarray) and kind.__name__ in ("matrix", "MaskedArray"):
-        raise refusal(
-            f"A numpy {kind.__name__} has its own arithmetic, which is not differentiated.",
-            "Use a plain array: np.asarray(matrix), or masked.filled(...) with np.where.",
-        )
     if isinstance(value, ndarray):
         numbers = lift_numbers(value)
         return np.asarray(value) if numbers is value else as_operand(numbers)

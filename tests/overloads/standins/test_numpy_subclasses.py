@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg, sparse
+from scipy import linalg, sparse, stats
 
 import autodiff as ad
 from tests.follow.tools import POINT, check, check_compiled
@@ -32,6 +32,20 @@ def updated(x):
     return total[1, 2]
 
 
+def written(x):
+    grid = np.ma.array(SQUARE, mask=GAPS) * x
+    grid[0, 0], grid[1, 1] = np.ma.masked, x[0] ** 2
+    grid += x
+    grid[grid > 3] = x[2]
+    return (grid**2).sum()
+
+
+def filled_in(x):
+    row = np.ma.masked_all(3)
+    row[0], row[2] = x[0] * x[1], x[2]
+    return row.mean()
+
+
 CASES = {
     "matrix products": lambda x: (np.matrix(x) * MATRIX * x[:, None] + x[0] * MATRIX).sum(),
     "array times matrix": lambda x: (np.outer(x, x) * MATRIX)[0, 1] + (x @ MATRIX)[0, 2],
@@ -53,6 +67,15 @@ CASES = {
     "masked by hand": lambda x: np.ma.array(x, mask=[0, 1, 0]).prod() * (MASKED * x)[1, 2],
     "masked average": lambda x: np.ma.average(MASKED, 1, x).sum(),
     "masked filled": lambda x: (MASKED * x).filled(2.0).prod() + (MASKED + x).compressed()[1],
+    "masked written": written,
+    "masked filled in": filled_in,
+    "under the mask": lambda x: np.nansum(np.asarray(MASKED * x)) + np.nansum((x / MASKED).data),
+    "masked median": lambda x: np.ma.median(MASKED * x) + np.ma.median(MASKED * x, 1).sum(),
+    "masked scans": lambda x: (MASKED * x).cumsum(0).sum() + np.ma.diff(MASKED + x**2, 1, 0).sum(),
+    "masked joined": lambda x: np.ma.concatenate([MASKED * x, np.ma.where(GAPS, x, MASKED)]).std(),
+    "masked clipped": lambda x: (MASKED * x).clip(0.2, 1).sum() + np.ma.dot(MASKED * x, x).sum(),
+    "masked outside a domain": lambda x: np.ma.log(x - 0.5).sum(),
+    "masked statistics": lambda x: stats.mstats.skew((MASKED * x).ravel()) + 0.0,
     "ufunc of sparse": lambda x: np.conj(sparse.diags(x * (1 + 1j)).tocsr()).sum().imag,
 }
 
@@ -74,14 +97,6 @@ def test_compiled_code_sees_edits(source):
     compiled(POINT)
     held[0, 0] = 9.0
     assert_allclose(compiled(POINT), [held.sum(), 0, 0])
-
-
-@pytest.mark.parametrize(
-    "function", [lambda x: np.asarray(MASKED * x).sum(), lambda x: np.ma.median(MASKED * x)]
-)
-def test_other_uses_of_a_mask_are_refused(function):
-    with pytest.raises(ad.AutodiffError, match="MaskedArray"):
-        ad.grad(function)(POINT)
 
 
 def test_a_tensor_does_not_show_its_data_to_duck_typing():
@@ -116,5 +131,4 @@ def test_a_written_matrix_in_an_older_list_is_noticed():
         return matrices
 
     check(lambda x: np.sum(listed(x)) + sum(listed(x)).sum())
-    with pytest.raises(ad.AutodiffError, match="matrix"):
-        ad.grad(lambda x: np.sum(x * listed(x)))(POINT)
+    check(lambda x: np.sum(x * listed(x)))

@@ -2,7 +2,7 @@
 
 Many functions use such an argument for its numbers alone, and perhaps give the result its class.
 Others call its methods and operators, and then only their source says what happens. A first call
-on *probes* tells which. A probe holds a copy of the numbers, and stops the call as soon as the
+on *spies* tells which. A spy holds a copy of the numbers, and stops the call as soon as the
 library uses a member that the foreign class defines.
 """
 
@@ -19,7 +19,6 @@ from autodiff.overloads.standins.base import (
     class_of,
     is_subclass,
     lifted,
-    unwrapped,
 )
 from autodiff.overloads.table import lookup, name_of, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array
@@ -42,7 +41,7 @@ _OPTIONS = (
     np.dtype,
 )
 _DESCRIPTIONS = ("shape", "ndim", "size", "dtype", "__array_priority__")
-# Members that decide nothing about a result, or that a probe imitates.
+# Members that decide nothing about a result, or that a spy imitates.
 _PASSED = frozenset(
     """__class__ __dict__ __weakref__ __slots__ __getattribute__ __getattr__ __setattr__ __delattr__
     __del__ __dir__ __hash__ __repr__ __len__ __new__ __init__ __array__ __array_finalize__
@@ -56,7 +55,10 @@ class _Consulted(BaseException):
 
 
 def call_foreign(function: Any, args: Any, kwargs: Any) -> Any:
-    """By its overload if only the numbers matter, or else by its source. Or NotImplemented."""
+    """Call `function` by its overload if only the numbers matter, or else by its source.
+
+    Returns NotImplemented if neither serves.
+    """
     source = getattr(function, "_implementation", function)
     result = NotImplemented if lookup(function) is None else call_on_numbers(source, args, kwargs)
     if result is NotImplemented and type(source) is FunctionType and context.follower is not None:
@@ -69,7 +71,7 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
     leaves, structure = pytrees.flatten((tuple(args), kwargs))
     trial = _Trial()
     try:
-        numbers = [trial.numbers(x) if _is_probed(x) else lift(x) for x in leaves]
+        numbers = [trial.numbers(x) if _gets_a_spy(x) else lift(x) for x in leaves]
     except _Consulted:
         return NotImplemented
 
@@ -83,10 +85,10 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
         # NumPy's Python may keep a class. Solvers, generators and SciPy's objects convert at once.
         keeps = type(function) is FunctionType and function.__module__.startswith("numpy")
         return NotImplemented if keeps else run()
-    probes = [
-        trial.probe(x, _copy(n)) if _is_probed(x) else _copy(n) for x, n in zip(leaves, numbers)
+    spies = [
+        trial.spy(x, _copy(n)) if _gets_a_spy(x) else _copy(n) for x, n in zip(leaves, numbers)
     ]
-    plain_args, plain_kwargs = structure.unflatten(probes)
+    plain_args, plain_kwargs = structure.unflatten(spies)
     try:
         with np.errstate(all="ignore"):
             models = pytrees.flatten(unfollowed(function, *plain_args, **plain_kwargs))[0]
@@ -101,8 +103,8 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
         if id(leaf) in trial.conversions:
             numbers[i] = context.follow(trial.conversions[id(leaf)])(leaf)
     result = run()
-    given = {id(probe): x for probe, x in zip(probes, leaves) if _is_probed(x)}
-    if not any(id(x) in given or id(x) in trial.wraps or isinstance(x, _Probe) for x in models):
+    given = {id(spy): x for spy, x in zip(spies, leaves) if _gets_a_spy(x)}
+    if not any(id(x) in given or id(x) in trial.wraps or isinstance(x, _Spy) for x in models):
         return result
 
     def like(model: Any, found: Any) -> Any:
@@ -110,7 +112,7 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
             return given[id(model)]
         if id(model) in trial.wraps:
             return wrapped(trial.wraps[id(model)][0], as_array(found))
-        if not isinstance(model, _Probe):
+        if not isinstance(model, _Spy):
             return found
         return STAND_INS[model.kind]._new(model.kind, found, model.parent)  # type: ignore[union-attr]
 
@@ -118,7 +120,7 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
     return nesting.unflatten([like(*pair) for pair in zip(models, parts, strict=True)])
 
 
-def _is_probed(value: Any) -> bool:
+def _gets_a_spy(value: Any) -> bool:
     """Imitated classes have their own ways, but for a real Series, which is a duck array too."""
     return is_followed(value) or (
         FOREIGN[type(value)] and not isinstance(value, np.ndarray | StandIn)
@@ -126,20 +128,18 @@ def _is_probed(value: Any) -> bool:
 
 
 def _can_be_used_twice(value: Any) -> bool:
+    """Whether a trial call on `value` leaves it as it was."""
     if STAND_INS[type(value)]:
-        return class_of(value) is np.matrix
+        return False
     return isinstance(value, (Tensor, np.ndarray, np.generic, *_OPTIONS))
 
 
 def _copy(value: Any) -> Any:
-    if class_of(value) is np.matrix:
-        return _copy(unwrapped(value)).view(np.matrix)
-    data = concretise_unguarded(value)
-    return snapshot(data)
+    return snapshot(concretise_unguarded(value))
 
 
-class _Probe(np.ndarray):
-    """Stands for an instance of `kind`. `parent` is the argument that it was derived from."""
+class _Spy(np.ndarray):
+    """A spy for an instance of the subclass `kind`, derived from the argument `parent`."""
 
     kind: type
     parent: Any
@@ -149,7 +149,7 @@ class _Probe(np.ndarray):
 
 
 class _Trial:
-    """The probes of one call, and what the library did with them."""
+    """The spies of one call, and what the library did with them."""
 
     def __init__(self) -> None:
         self.consulted = False  # compiled code may swallow the exception
@@ -169,17 +169,17 @@ class _Trial:
             raise
         except Exception:  # it may yet have the method that the library asks for
             self._stop()
-        return self.numbers(array) if _is_probed(array) else array
+        return self.numbers(array) if _gets_a_spy(array) else array
 
-    def probe(self, value: Any, data: np.ndarray) -> Any:
+    def spy(self, value: Any, data: np.ndarray) -> Any:
         kind = class_of(value)
         if kind not in self._classes:
-            self._classes[kind] = self._probe_class(kind)
-        probe = data.view(self._classes[kind]) if is_subclass(value) else self._classes[kind]()
-        vars(probe).update(parent=value, _numbers=data)
-        return probe
+            self._classes[kind] = self._spy_class(kind)
+        spy = data.view(self._classes[kind]) if is_subclass(value) else self._classes[kind]()
+        vars(spy).update(parent=value, _numbers=data)
+        return spy
 
-    def _probe_class(self, kind: type) -> type:
+    def _spy_class(self, kind: type) -> type:
         derived = issubclass(kind, np.ndarray)
         names = {
             name for base in kind.__mro__ if base not in (np.ndarray, object) for name in vars(base)
@@ -195,17 +195,15 @@ class _Trial:
             if f"__{convert.__name__}__" in names:
                 members[f"__{convert.__name__}__"] = self._conversion(convert)
         if "__array_wrap__" in names:
-            members["__array_wrap__"] = lambda probe, array, *_: self._wrap(probe, array)
+            members["__array_wrap__"] = lambda *args: self._wrap(*args)
         if isinstance(getattr(kind, "__array_priority__", None), int | float):
             members["__array_priority__"] = kind.__array_priority__  # type: ignore[attr-defined]
         if derived:
-            return type(kind.__name__, (_Probe,), members | {"__new__": self._stop})
-        members["__array__"] = lambda probe, *args, **kwargs: probe._numbers.__array__(
-            *args, **kwargs
-        )
+            return type(kind.__name__, (_Spy,), members | {"__new__": self._stop})
+        members["__array__"] = lambda spy, *args, **kwargs: spy._numbers.__array__(*args, **kwargs)
         for name in (*_DESCRIPTIONS[:-1], "__len__"):
             if hasattr(kind, name):
-                members[name] = property(lambda probe, name=name: getattr(probe._numbers, name))  # type: ignore[misc]
+                members[name] = property(lambda spy, name=name: getattr(spy._numbers, name))  # type: ignore[misc]
         return type(kind.__name__, (), members)
 
     def _stop(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -215,15 +213,17 @@ class _Trial:
     def _conversion(self, convert: type) -> Callable[[Any], Any]:
         """NumPy converts the scalars in a list through `float`."""
 
-        def method(probe: Any) -> Any:
-            if "_numbers" not in vars(probe):
+        def method(spy: Any) -> Any:
+            if "_numbers" not in vars(spy):
                 self._stop()
-            self.conversions[id(probe.parent)] = convert
-            return convert(probe._numbers)
+            self.conversions[id(spy.parent)] = convert
+            return convert(spy._numbers)
 
         return method
 
-    def _wrap(self, probe: Any, array: np.ndarray) -> np.ndarray:
+    def _wrap(self, spy: Any, array: np.ndarray, ufunc_call: Any = None, *_: Any) -> np.ndarray:
+        if ufunc_call is not None:  # the class may read its operands, as for their masks
+            self._stop()
         array = np.asarray(array)
-        self.wraps[id(array)] = probe.parent, array
+        self.wraps[id(array)] = spy.parent, array
         return array
