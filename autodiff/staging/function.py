@@ -1,18 +1,13 @@
 """Pure functions of explicit inputs, kept as Programs, and their derivatives."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
-
-import numpy as np
 
 from autodiff.staging.errors import unsupported
 from autodiff.staging.program import Program
 from autodiff.staging.recorder import ProgramRecorder
-from autodiff.tape import GradientTape, Tensor, concretise_unguarded, duplicate, is_tracked
-from autodiff.tape.extend import seed_for, transposed
 from gradients.errors import AutodiffError, refusal
-from gradients.operation import Array, ShapeDtype
-from gradients.registry import default_registry
+from gradients.operation import Array
 
 T = TypeVar("T")
 _PATHS = 128  # programs kept for one function
@@ -118,49 +113,3 @@ class Derived(Function):
             return program
 
         return self.retrying(trace), inputs
-
-
-class Linearized:
-    """A call of `function`, recorded so that it can be differentiated by the `wanted` inputs."""
-
-    def __init__(
-        self, function: Callable[..., Any], inputs: Sequence[Array], wanted: Sequence[int]
-    ) -> None:
-        self._tape = GradientTape(persistent=True, watch_accessed_variables=False)
-        with self._tape:
-            self._sources = {i: self._tape.add_source(duplicate(inputs[i])) for i in wanted}
-            self._targets = list(
-                function(*[self._sources.get(*item) for item in enumerate(inputs)])
-            )
-            self._targets = [duplicate(target) for target in self._targets]
-        self._tape.recorder.placeholder = None
-        self.outputs = list(map(_released, self._targets))
-
-    def _pull(self, seeds: Sequence[Array], positions: Collection[int]) -> list[Array]:
-        with self._tape.answering():
-            return self._tape.pullback(self._targets, [self._sources[i] for i in positions], seeds)
-
-    def pull(self, cotangents: Sequence[Array], positions: Collection[int]) -> list[Array]:
-        """The gradients of those inputs."""
-        grads = self._pull(list(map(seed_for, self._targets, cotangents)), positions)
-        return list(map(_or_zeros, grads, [self._sources[i] for i in positions]))
-
-    def push(self, tangents: Sequence[Array]) -> list[Array]:
-        """The derivatives of the outputs along tangents of all the wanted inputs."""
-        shapes = [ShapeDtype(target.shape, target.dtype) for target in self._targets]
-        pushforward, recording = transposed(
-            lambda seeds: self._pull(seeds, self._sources), shapes, default_registry
-        )
-        try:
-            found = pushforward(list(map(seed_for, self._sources.values(), tangents)))
-        finally:
-            recording.close()
-        return list(map(_or_zeros, found, self._targets))
-
-
-def _or_zeros(value: Array | None, like: Tensor) -> Array:
-    return np.zeros(like.shape, like.dtype) if value is None else _released(value)
-
-
-def _released(value: Array) -> Array:
-    return value if is_tracked(value) else concretise_unguarded(value)

@@ -12,8 +12,7 @@ from autodiff.tape.doubts.analysis import (
     unrecorded,
 )
 from autodiff.tape.forward import record, unpack
-from autodiff.tape.jacobians import transposed
-from autodiff.tape.linearity import can_transpose
+from autodiff.tape.linearize import Linearization, Port, backward_slice, linearize
 from autodiff.tape.mutation.buffers import hand_down, scatter
 from autodiff.tape.mutation.storage import is_stale, mark_stale, version_of
 from autodiff.tape.mutation.writing import rescue_saved_values, write
@@ -30,20 +29,23 @@ from autodiff.tape.variable import births
 __all__ = [
     "Cotangents",
     "Doubt",
+    "Linearization",
     "Listener",
     "Node",
+    "Port",
     "Recorder",
     "Recording",
     "Section",
     "backward",
+    "backward_slice",
     "births",
-    "can_transpose",
     "check_differentiable",
     "doubt_eraser",
     "doubts_of",
     "fit",
     "hand_down",
     "is_stale",
+    "linearize",
     "link_nodes",
     "mark_of",
     "mark_stale",
@@ -58,7 +60,6 @@ __all__ = [
     "scale_of",
     "scatter",
     "seed_for",
-    "transposed",
     "unmark",
     "unpack",
     "unrecorded",

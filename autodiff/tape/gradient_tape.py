@@ -9,11 +9,9 @@ from weakref import ref
 import numpy as np
 
 from autodiff.tape import pytrees
-from autodiff.tape.backward import backward
 from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts.analysis import refuse_doubts
-from autodiff.tape.jacobians import jacobian_blocks
-from autodiff.tape.linearity import can_transpose
+from autodiff.tape.linearize import Linearization, Port
 from autodiff.tape.mutation.layouts import laid_out_like
 from autodiff.tape.mutation.ownership import lift
 from autodiff.tape.node import Node
@@ -212,7 +210,7 @@ class GradientTape:
         leaves, nesting = self._sources(sources, unconnected_gradients)
         absent = self._absent_tapes(targets)
         with self.answering():
-            grads = self.pullback(targets, leaves, seeds, release=not self._persistent)
+            grads = self.linearize(targets, leaves).pullback(seeds, release=not self._persistent)
         blanks = [((), leaf) for leaf in leaves]
         results = map(partial(_result, unconnected_gradients), grads, blanks)
         return nesting.unflatten(_missed_by(absent, result) for result in results)
@@ -229,7 +227,7 @@ class GradientTape:
         leaves, nesting = self._sources(sources, unconnected_gradients)
         absent = self._absent_tapes([target])
         with self.answering():
-            (blocks,) = self.jacobian_blocks([target], leaves)
+            (blocks,) = self.linearize([target], leaves).jacobian()
         blanks = [(target.shape, leaf) for leaf in leaves]
         results = map(partial(_result, unconnected_gradients), blocks, blanks)
         return nesting.unflatten(_missed_by(absent, result) for result in results)
@@ -253,11 +251,12 @@ class GradientTape:
         self._sources(source, unconnected_gradients)
         blocks = []
         with self.answering():
+            linearization = self.linearize([target], [source])
             for place in np.ndindex(target.shape):
                 seed = np.zeros(target.shape)
                 seed[place] = 1
                 seed_for(target, None)  # refuses a complex target
-                (grad,) = self.pullback([target], [source], [cast(seed, target.dtype)])
+                (grad,) = linearization.pullback([cast(seed, target.dtype)])
                 blocks.append(None if grad is None else copy(grad[place[0]]))
         found = None
         if blocks and blocks[0] is not None:
@@ -303,51 +302,13 @@ class GradientTape:
         state = "spent" if self.spent else f"{len(self.recorder.operations)} operations"
         return f"<GradientTape: {state}>"
 
-    def pullback(
-        self,
-        targets: Sequence[Array],
-        sources: Sequence[Tensor],
-        seeds: Sequence[Array],
-        release: bool = False,
-    ) -> list[Array | None]:
-        """One backward walk. Seeds fit their targets; a seed of None leaves its target out."""
-        starts, ends, wanted = [], [], []
-        for target, seed in zip(targets, seeds):
-            for node in self._nodes(target, as_source=False) if seed is not None else ():
-                starts.append((node, seed))
-        for source in sources:
-            ends.append(self._nodes(source, as_source=True))
-            wanted += ends[-1]
-        found = backward(self.recorder, starts, wanted, release)
-        grads: list[Array | None] = []
-        given: set[Node] = set()
-        for nodes in ends:
-            total = None
-            for node in nodes:
-                if node in found:
-                    part = copy(found[node]) if node in given else found[node]
-                    total = part if total is None else total + part
-            grads.append(total)
-            given.update(nodes)
-        return grads
-
-    def jacobian_blocks(
-        self, targets: Sequence[Array], sources: Sequence[Tensor]
-    ) -> list[list[Array]]:
-        if any(map(np.iscomplexobj, targets)) and any(map(np.iscomplexobj, sources)):
-            raise refusal(
-                "A complex result of a complex source has no single Jacobian.",
-                "Differentiate its real and imaginary parts, or use ad.jvp or ad.vjp.",
-                also=TypeError,
-            )
-        shapes = [
-            [ShapeDtype(np.shape(x), dtype_of(x)) for x in side] for side in (targets, sources)
-        ]
-        pullback = partial(self.pullback, targets, sources)
-        rows, columns = (sum(x.size for x in side) for side in shapes)
-        by_columns = not self.recorder.active and rows > 2 * columns
-        by_columns = by_columns and can_transpose(self.recorder, pullback, *shapes)
-        return jacobian_blocks(pullback, shapes[0], shapes[1], self._registry, by_columns)
+    def linearize(self, targets: Sequence[Array], sources: Sequence[Tensor]) -> Linearization:
+        """For the engine: the derivative of `targets` by `sources`, valid while this tape is."""
+        ends, starts = (
+            [Port(getattr(x, "shape", ()), dtype_of(x), self._nodes(x, as_source)) for x in side]
+            for side, as_source in ((targets, False), (sources, True))
+        )
+        return Linearization(self.recorder, ends, starts)
 
     def _absent_tapes(self, targets: Sequence[Array]) -> tuple[Recorder, ...]:
         """Stand-ins for other tapes that saw the targets, but have left their blocks."""

@@ -1,5 +1,6 @@
 """Where a backward pass may start and end, and the cotangent that it starts with."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -47,3 +48,10 @@ def seed_for(target: Array, weight: Any, name: str = "An output gradient") -> Ar
             also=TypeError,
         )
     return cast(weight, dtype)
+
+
+def generic(likes: Iterable[Any]) -> list[Array]:
+    """Arrays of unrelated numbers, the same on every call, whose terms cannot cancel."""
+    noise = np.random.default_rng(0)
+    units = ((1 + 0.7j if like.dtype.kind == "c" else 1, like) for like in likes)
+    return [np.asarray(unit * noise.uniform(1, 2, x.shape), x.dtype)[()] for unit, x in units]

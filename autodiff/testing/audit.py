@@ -1,6 +1,6 @@
-"""Finding the operation at fault.
+"""Audit: finding the operation that makes a gradient wrong.
 
-The program is traced at four points along a direction, which gives every value on the tape a
+The program is logged at four points along a direction, which gives every value on the tape a
 tangent by differences. A right rule is the adjoint of its operation, whatever its cotangent:
 
     <cotangents of the outputs, their tangents> = <what the rule returns, tangents of the inputs>
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.testing.monitors import Step, Trace, located
+from autodiff.testing.monitors import Log, LoggedOperation, located
 from autodiff.testing.values import dot, epsilon_of, is_inexact, largest, widened
 from gradients.errors import AutodiffError
 from gradients.operation import Array
@@ -24,15 +24,15 @@ _SHIFTS = (0, 1, -1, 2, -2)
 
 
 class Audit:
-    """Compares the traces that `trace_at` gives at multiples of `step`."""
+    """Compares the logs that `log_at` gives at multiples of `step`."""
 
-    def __init__(self, trace_at: Callable[[float], Trace], step: float) -> None:
+    def __init__(self, log_at: Callable[[float], Log], step: float) -> None:
         self._step = step
-        self._traces = [_steps_or_none(trace_at, shift * step) for shift in _SHIFTS]
+        self._logs = [_steps_or_none(log_at, shift * step) for shift in _SHIFTS]
 
-    def _aligned(self) -> Iterator[tuple[Step, ...]]:
-        """The same step of each trace, for as long as all took the same path."""
-        for steps in zip(*self._traces):
+    def _aligned(self) -> Iterator[tuple[LoggedOperation, ...]]:
+        """The same step of each log, for as long as all took the same path."""
+        for steps in zip(*self._logs):
             if len(set(map(_signature, steps))) > 1:
                 return
             yield steps
@@ -51,14 +51,14 @@ class Audit:
             if any(map(_is_rough, zip(*(step.outputs for step in steps)))):
                 op = steps[0].within or steps[0].op
                 return f"It arises at {op.op_name!r}.{located(op)}"
-        if all(self._traces) and any(len(steps) > count for steps in self._traces):
-            op = max(self._traces, key=len)[count].op
+        if all(self._logs) and any(len(steps) > count for steps in self._logs):
+            op = max(self._logs, key=len)[count].op
             return f"The program takes another branch nearby, before this line.{located(op)}"
         return ""
 
     def culprit(self, error: float) -> str:
         """Which operation explains `error`, as a sentence."""
-        defects: dict[Any, float] = defaultdict(float)  # the turns of a loop add up
+        defects: dict[Any, float] = defaultdict(float)  # the iterations of a loop add up
         verdicts: dict[Any, str] = {}
         for steps in self._aligned():
             step = steps[0]
@@ -80,7 +80,7 @@ class Audit:
         # A recomputed block answers for the operations inside it only if none of them does.
         return verdicts[max(suspects, key=lambda p: (p[0] != "recompute_grad", abs(defects[p])))]
 
-    def _defect(self, steps: Sequence[Step]) -> float:
+    def _defect(self, steps: Sequence[LoggedOperation]) -> float:
         outputs = zip(steps[0].grads, zip(*(step.outputs for step in steps)))
         inputs = zip(steps[0].results, zip(*(step.inputs for step in steps)))
         received, returned = (
@@ -90,14 +90,14 @@ class Audit:
         return returned - received
 
 
-def _steps_or_none(trace_at: Callable[[float], Trace], shift: float) -> list[Step]:
+def _steps_or_none(log_at: Callable[[float], Log], shift: float) -> list[LoggedOperation]:
     try:
-        return trace_at(shift).steps
+        return log_at(shift).steps
     except (ValueError, ArithmeticError, AutodiffError):  # a step left the domain
         return []
 
 
-def _signature(step: Step) -> Any:
+def _signature(step: LoggedOperation) -> Any:
     return step.op.op_name, step.op.site, tuple(map(np.shape, step.outputs))
 
 
@@ -127,7 +127,7 @@ def _is_rough(values: Sequence[Array]) -> bool:
     return kinked or (rise > floor and largest(far_right - far_left) < 1.5 * rise)
 
 
-def _verdict(steps: Sequence[Step]) -> str:
+def _verdict(steps: Sequence[LoggedOperation]) -> str:
     step = steps[0]
     op = step.op
     if step.within is not None and step.within.op_name != "recompute_grad":
@@ -141,7 +141,7 @@ def _verdict(steps: Sequence[Step]) -> str:
     return f"The gradient rule of {op.op_name!r} is wrong.{located(op)}"
 
 
-def _wrong_again(step: Step) -> str:
+def _wrong_again(step: LoggedOperation) -> str:
     op = step.within or step.op
     detail = "returns a constant" if step.loose else f"goes wrong at its {step.op.op_name!r}"
     return (

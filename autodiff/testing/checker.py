@@ -11,7 +11,7 @@ from autodiff.compiler.jit import jit
 from autodiff.follow import follow
 from autodiff.tape import Tensor, pytrees
 from autodiff.testing.comparison import Comparison, directions
-from autodiff.testing.monitors import Trace, WriteGuard
+from autodiff.testing.monitors import Log, WriteGuard
 from autodiff.testing.problem import Function, Problem
 from autodiff.testing.values import (
     EPSILON,
@@ -114,7 +114,7 @@ class _Check:
             self.results, gradient = problem.record(problem.point)
             self.gradient = gradient()
         self.epsilon = guard.epsilon
-        self.noise = cache(lambda: Trace(problem, problem.point).noise())
+        self.noise = cache(lambda: Log(problem, problem.point).noise())
 
     def _tolerance(self, values: Sequence[Array] = ()) -> float:
         epsilon = max(self.epsilon, epsilon_of(values))

@@ -8,7 +8,7 @@ import numpy as np
 
 from autodiff.testing.audit import Audit
 from autodiff.testing.differences import SETTLED, Curve, Estimate
-from autodiff.testing.monitors import Trace
+from autodiff.testing.monitors import Log
 from autodiff.testing.problem import Problem
 from autodiff.testing.values import dot, largest, moved, random_like, terms
 from gradients.operation import Array
@@ -64,7 +64,9 @@ class Comparison:
         # The tape knows nothing of cancellation inside one operation.
         self.curve.noise = max(noise, self.curve.scatter(self._first_step / 2**10))
         estimate, trouble = self._estimate(rtol)
-        if self.curve.noise > 1e4 * noise and estimate.doubt > SETTLED * self._scale(estimate):
+        if self.curve.noise > 1e4 * noise and estimate.uncertainty > SETTLED * self._scale(
+            estimate
+        ):
             trouble = trouble or _ROUGH
         if trouble:
             where = self._audit(max(min(estimate.step, _QUICK_STEP), 2.0**-24)).roughness()
@@ -79,7 +81,7 @@ class Comparison:
             f"The {subject} is wrong. {self._audit(estimate.step).culprit(error)}\n"
             f"{self._worst_entry(estimate.step, name)}\n"
             f"Along a random direction, the slope is {self.found:.9g}, and differences give "
-            f"{estimate.value:.9g} ± {estimate.doubt:.1g}: a relative error of "
+            f"{estimate.value:.9g} ± {estimate.uncertainty:.1g}: a relative error of "
             f"{abs(error) / (self._scale(estimate) or 1):.1g}, where rtol is {rtol:g}."
         )
 
@@ -87,10 +89,10 @@ class Comparison:
         return max(self.scale, largest(estimate.value))
 
     def _agrees(self, estimate: Estimate, rtol: float) -> bool:
-        doubt = estimate.doubt
+        uncertainty = estimate.uncertainty
         if not estimate.within(SETTLED):  # where pieces join, differences converge slowly
-            doubt += abs(self.curve.central(estimate.step) - estimate.value)
-        return abs(self.found - estimate.value) <= rtol * self._scale(estimate) + 10 * doubt
+            uncertainty += abs(self.curve.central(estimate.step) - estimate.value)
+        return abs(self.found - estimate.value) <= rtol * self._scale(estimate) + 10 * uncertainty
 
     def _estimate(self, rtol: float) -> tuple[Estimate, str | None]:
         """A kink that is only nearby spoils long steps, so shorter ones get their turn."""
@@ -101,9 +103,9 @@ class Comparison:
             if not trouble and self._agrees(estimate, rtol):
                 break
             closer = self.curve.slope(step, _SHORTEST_STEP, longest=step)
-            precise = closer.doubt <= max(rtol, 1e-6) * self._scale(closer)
+            precise = closer.uncertainty <= max(rtol, 1e-6) * self._scale(closer)
             if precise and not self._trouble(closer, rtol):
-                if trouble or abs(closer.value - estimate.value) > 10 * closer.doubt:
+                if trouble or abs(closer.value - estimate.value) > 10 * closer.uncertainty:
                     estimate, trouble = closer, None
         return estimate, trouble
 
@@ -127,7 +129,7 @@ class Comparison:
         return None
 
     def _audit(self, step: float) -> Audit:
-        return Audit(lambda t: Trace(self.problem, self._point(t * self.direction)), step)
+        return Audit(lambda t: Log(self.problem, self._point(t * self.direction)), step)
 
     def _worst_entry(self, step: float, name: str) -> str:
         """Halves the entries, keeping the half that errs more, until each can be looked at."""

@@ -13,23 +13,25 @@ from autodiff.testing.values import epsilon_of, is_inexact, moved, plain_copy, w
 from gradients.errors import refusal
 from gradients.operation import Array
 
-_GOAL = 1e-11  # a relative doubt that is not worth improving on
+_GOAL = 1e-11  # a relative uncertainty that is not worth improving on
 SETTLED = 1e-3
-"""Above this relative doubt, the differences have not begun to converge."""
+"""Above this relative uncertainty, the differences have not begun to converge."""
 
 
 class Estimate(NamedTuple):
+    """A slope from differences, the two parts of its error, and the step that gave it."""
+
     value: float
     truncation: float
     rounding: float
     step: float
 
     @property
-    def doubt(self) -> float:
+    def uncertainty(self) -> float:
         return self.truncation + self.rounding
 
     def within(self, relative: float) -> bool:
-        return self.doubt <= relative * abs(self.value)
+        return self.uncertainty <= relative * abs(self.value)
 
 
 class Curve:
@@ -76,8 +78,8 @@ class Curve:
             if trial.step <= shortest:
                 break
             trial = self.extrapolated(trial.step / 2)
-            # Steps that are far too long give small values, whose doubts are small too.
-            if trial.doubt < best.doubt or not best.within(SETTLED):
+            # Steps that are far too long give small values, whose uncertainties are small too.
+            if trial.uncertainty < best.uncertainty or not best.within(SETTLED):
                 best = trial
             elif trial.step <= best.step / 4:
                 break
@@ -86,13 +88,16 @@ class Curve:
         trial = best
         while not best.within(_GOAL) and trial.step < min(longest, 4 * best.step):
             trial = self.extrapolated(trial.step * 2)
-            if trial.doubt < best.doubt and abs(trial.value - best.value) <= 100 * best.doubt:
+            if (
+                trial.uncertainty < best.uncertainty
+                and abs(trial.value - best.value) <= 100 * best.uncertainty
+            ):
                 best = trial
         return best
 
     def _is_aliased(self, estimate: Estimate) -> bool:
         """A step near a multiple of a wave's period sees a slow wave, and so do its doubles."""
-        spread = abs(self.central(2 * estimate.step) - estimate.value) + estimate.doubt
+        spread = abs(self.central(2 * estimate.step) - estimate.value) + estimate.uncertainty
         between = self.central(0.618 * estimate.step)
         return abs(between - estimate.value) > 10 * spread + SETTLED * abs(estimate.value)
 

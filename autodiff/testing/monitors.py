@@ -1,4 +1,4 @@
-"""What a check watches while the tape runs."""
+"""The Monitors of a check: one catches rules that write, and one logs every operation."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -62,7 +62,7 @@ def _writes(op: ForwardOperation, what: str) -> AssertionError:
 
 
 @dataclass(eq=False)
-class Step:
+class LoggedOperation:
     """One operation, with copies of everything that went through it."""
 
     op: ForwardOperation
@@ -76,12 +76,12 @@ class Step:
     loose: bool = False
 
 
-class Trace(Monitor):
+class Log(Monitor):
     """Every step of one gradient of a problem, in order."""
 
     def __init__(self, problem: Problem, point: Sequence[Array]) -> None:
-        self.steps: list[Step] = []
-        self._makers: dict[Node, tuple[Step, int]] = {}
+        self.steps: list[LoggedOperation] = []
+        self._makers: dict[Node, tuple[LoggedOperation, int]] = {}
         self._rules: list[ForwardOperation] = []
         self._last_pass = False
         with self, np.errstate(all="ignore"):
@@ -91,7 +91,9 @@ class Trace(Monitor):
 
     def forward(self, op: ForwardOperation, values: Sequence[Any], results: Sequence[Any]) -> None:
         if op.outputs and op.outputs[0] not in self._makers:  # each tape reports it
-            step = Step(op, self._rules[-1] if self._rules else None, [*map(plain_copy, results)])
+            step = LoggedOperation(
+                op, self._rules[-1] if self._rules else None, [*map(plain_copy, results)]
+            )
             for operand, value in zip(op.inputs, values):
                 if type(operand) is Node and operand in self._makers:
                     maker, position = self._makers[operand]
@@ -110,7 +112,7 @@ class Trace(Monitor):
         wanted = [None if i in op.skip_input_indices else x for i, x in enumerate(results)]
         if not self._last_pass:
             loose = [concretise_unguarded(x) for x in wanted if is_inexact(x) and not is_watched(x)]
-            self.steps.append(Step(op, op, list(map(plain_copy, loose)), loose=True))
+            self.steps.append(LoggedOperation(op, op, list(map(plain_copy, loose)), loose=True))
         elif all(outer.op_name == "recompute_grad" for outer in self._rules):
             if op.outputs[0] in self._makers:  # not if another thread ran it
                 step = self._makers[op.outputs[0]][0]

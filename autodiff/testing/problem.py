@@ -1,4 +1,4 @@
-"""What one order of a check differentiates: the results of a function, weighted and summed."""
+"""Problem: the scalar that one order of a check differentiates."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,9 +15,11 @@ Function = Callable[[Sequence[Array]], list[Array]]
 
 
 class Problem:
-    """Attributes:
-    values: The results at `point`, computed without a tape.
-    weights: A random cotangent for each. One real number gets 1, so its gradient is checked as is.
+    """The results of a function, weighted and summed.
+
+    Attributes:
+        values: The results at `point`, computed without a tape.
+        weights: A random cotangent for each. A real scalar gets 1, to check its own gradient.
     """
 
     def __init__(self, function: Function, point: list[Array], rng: np.random.Generator) -> None:
@@ -48,5 +50,5 @@ class Problem:
         return self.record(point)[1]()
 
     def _on_copies(self, point: Sequence[Any]) -> list[Array]:
-        """The function may write to its arguments, and the point must stay where it is."""
+        """Call the function on copies, since it may write to its arguments."""
         return self.function([duplicate(x) if isinstance(x, Tensor) else x for x in point])

@@ -1,4 +1,4 @@
-"""A call that the tapes will take for one operation."""
+"""Block: a call that the tapes record as one operation, for custom_gradient and recompute_grad."""
 
 from collections.abc import Callable, Sequence
 from operator import is_not
@@ -23,13 +23,13 @@ from autodiff.tape import (
     snapshot,
 )
 from autodiff.tape.context import context
-from autodiff.tape.extend import Node, Recording, link_nodes, node_of
+from autodiff.tape.extend import Node, Recording, backward_slice, link_nodes, node_of
 from gradients.errors import refusal
 from gradients.operation import Array, ForwardOperation
 
 
 class Block:
-    """A call of a function on private copies of its arguments, and what the tapes saw of it."""
+    """A call of a function on private copies of its arguments, and the operations that it made."""
 
     def __init__(self, args: Any, kwargs: Any) -> None:
         self.given, self.nesting = pytrees.flatten((tuple(args), kwargs))
@@ -45,7 +45,7 @@ class Block:
         self.starts = [len(tape.operations) for tape in self.tapes]
 
     def call(self, function: Callable[..., Any]) -> Any:
-        """Call `function` on further copies, which it cannot edit unnoticed."""
+        """Call `function` on fresh copies of the arguments. A write to one of them is refused."""
         given = list(map(_argument, self.leaves, self.layouts))
         before = [node_of(x) if isinstance(x, Tensor) else None for x in given]
         typed = list(map(with_class_of, given, self.given))
@@ -74,12 +74,8 @@ class Block:
         ends = [node_of(x) for x in map(as_operand, outputs) if isinstance(x, Tensor)]
         found: dict[Node, Variable | None] = {}
         for tape, operations in self.operations():
-            needed = dict.fromkeys(node for node in ends if node and tape in node.recorders)
-            for op in reversed(operations):
-                if [needed.pop(node) for node in op.outputs if node in needed]:
-                    used = (x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices)
-                    needed.update(dict.fromkeys(used))
-            for node in needed:
+            watched = [node for node in ends if node and tape in node.recorders]
+            for node in backward_slice(operations, watched)[1]:
                 if node not in arguments:
                     readers = (v for v, reads in tape.watched.values() if node in reads)
                     found[node] = next((v for v in readers if isinstance(v, Variable)), None)

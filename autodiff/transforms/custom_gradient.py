@@ -85,7 +85,7 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
         grads = [None if g is None else duplicate(as_operand(g)) for g in grads]
         lost = [x for x in escapes if is_watched(x)]
         del escapes[seen:]
-        # What left the tapes is missing from a higher derivative, so that must be refused.
+        # A higher derivative would miss the values that leaked. A ruleless operation refuses it.
         name = f"derivative of {getattr(f, '__name__', 'custom_gradient')}"
         return [plain(g) if g is None or not lost else link(name, lost, [g], {})[0] for g in grads]
 

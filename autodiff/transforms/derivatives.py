@@ -9,16 +9,15 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 import numpy as np
 
 from autodiff.follow.scope import outlive, scoped
-from autodiff.tape import dtype_of, duplicate, pytrees
+from autodiff.tape import duplicate, pytrees
 from autodiff.tape.context import restoring
-from autodiff.tape.extend import can_transpose, check_differentiable, seed_for, transposed
+from autodiff.tape.extend import check_differentiable, seed_for
 from autodiff.transforms.differentiable import call_in_block
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
 from autodiff.transforms.probing.settling import evaluate
 from autodiff.wrapper import transformed
-from gradients import default_registry
 from gradients.errors import Line, calling_site, refusal
-from gradients.operation import Array, ShapeDtype
+from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 
 P = ParamSpec("P")
@@ -62,7 +61,7 @@ def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Ca
 
 
 def _described(derivative: Any, what: str, f: Any) -> Any:
-    """`help` must not say that a derivative returns what `f` does."""
+    """`derivative`, with a docstring that says what it is before it repeats that of `f`."""
     name = getattr(f, "__name__", "a function")
     derivative.__doc__ = f"{what} of {name}.\n\n{f.__doc__ or ''}".strip()
     return derivative
@@ -99,9 +98,7 @@ def _value_and_grad(
     if type(value) is int:
         value = float(value)  # `return 0` on one branch
     check_differentiable(value, "target")
-    seed = seed_for(value, None)
-    with run.tape.answering():
-        grads = run.tape.pullback([value], run.sources, [seed], release=True)
+    grads = run.pull_back_once([seed_for(value, None)])
     if grads and all(grad is None for grad in grads):
         line = Line.at(calling_site())
         message = "The result does not depend on the arguments, so the gradient is zero."
@@ -139,7 +136,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 
 def _vjp(f: Any, primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
-    targets, nesting, value = _results(run)
+    linearization, (targets, nesting, value) = run.linearize(), _results(run)
     outlive(run.tape.recorder)
 
     @restoring
@@ -149,15 +146,13 @@ def _vjp(f: Any, primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
             None if weight is None else seed_for(target, weight, "A cotangent")
             for target, weight in zip(targets, weights)
         ]
-        with run.tape.answering():
-            return run.gradients(run.tape.pullback(targets, run.sources, seeds))
+        return run.gradients(linearization.pullback(seeds))
 
     return value, pullback
 
 
 def _results(run: Evaluation) -> tuple[list[Array], Any, Any]:
     """The targets, their nesting, and a copy of them that the caller may edit."""
-    run.tape.recorder.placeholder = None  # the caller holds nothing that could miss the tape
     targets, nesting = pytrees.flatten(run.output)
     return (
         targets,
@@ -184,23 +179,16 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 def _jvp(f: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
-    targets, nesting, value = _results(run)
+    linearization, (targets, nesting, value) = run.linearize(), _results(run)
     directions = _directions(run, tuple(tangents), "A tangent")
-    pullback = partial(run.tape.pullback, targets, run.sources)
-    shapes = [ShapeDtype(np.shape(target), dtype_of(target)) for target in targets]
-    with run.tape.answering():
-        sources = [ShapeDtype(source.shape, source.dtype) for source in run.sources]
-        if not can_transpose(run.tape.recorder, pullback, shapes, sources):
-            raise refusal(
-                "A custom gradient is not linear in its cotangent, so it has no forward "
-                "derivative. It may clip the cotangent, or pass it through stop_gradient.",
-                "Use ad.vjp or ad.jacobian.",
-            )
-        pushforward, recording = transposed(pullback, shapes, default_registry)
-    try:
-        return value, run.returned(nesting.unflatten(map(like, pushforward(directions), targets)))
-    finally:
-        recording.close()
+    if not linearization.is_linear():
+        raise refusal(
+            "A custom gradient is not linear in its cotangent, so it has no forward "
+            "derivative. It may clip the cotangent, or pass it through stop_gradient.",
+            "Use ad.vjp or ad.jacobian.",
+        )
+    found = linearization.pushforward(directions)
+    return value, run.returned(nesting.unflatten(map(like, found, targets)))
 
 
 def _directions(run: Evaluation, pytree: Any, name: str) -> list[Array]:
@@ -224,12 +212,10 @@ def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -
 
 def _jacobian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
     run = evaluate(f, argnums, args, kwargs, has_aux, persistent=True)
-    run.tape.recorder.placeholder = None
     targets, nesting = pytrees.flatten(run.output)
     for target in targets:
         check_differentiable(target, "target")
-    with run.tape.answering():
-        rows = run.tape.jacobian_blocks(targets, run.sources)
+    rows = run.linearize().jacobian()
     result = nesting.unflatten(
         run.nesting.unflatten(map(partial(_block, target), run.sources, row))
         for target, row in zip(targets, rows)
@@ -282,6 +268,4 @@ def _hvp(f: Any, args: Any, kwargs: Any) -> Any:
     x, v, *rest = args
     run = evaluate(transformed(_grad, f, 0, False), 0, (x, *rest), kwargs)
     seeds = _directions(run, v, "The vector")
-    with run.tape.answering():
-        targets = pytrees.flatten(run.output)[0]
-        return run.gradients(run.tape.pullback(targets, run.sources, seeds, release=True))
+    return run.gradients(run.pull_back_once(seeds))

@@ -1,4 +1,4 @@
-"""A followed call in a tape's block, with its doubts settled as a transform's are."""
+"""`differentiable`: a followed call in a tape's block, whose doubts are settled by probing."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, cast

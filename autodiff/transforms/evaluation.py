@@ -1,4 +1,4 @@
-"""One call of a function under a tape of its own, which every transform starts with."""
+"""Evaluation: one call of a function under a tape of its own. Every transform starts with one."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -32,6 +32,7 @@ from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, placing
 from autodiff.tape.extend import (
     Doubt,
+    Linearization,
     Node,
     check_differentiable,
     doubts_of,
@@ -42,7 +43,7 @@ from autodiff.tape.extend import (
 )
 from gradients.errors import refusal
 from gradients.operation import Array
-from gradients.rules.arithmetic import astype, cast
+from gradients.rules.arithmetic import astype
 
 Argnums = int | Sequence[int]
 _NUMBERS = (Tensor, np.ndarray, np.generic, float, complex, int)
@@ -74,7 +75,7 @@ class Evaluation:
         self._given, self.nesting = pytrees.flatten(chosen[0] if self._single else tuple(chosen))
         self._from_host = Tensor not in map(type, self._given)
         # Copies with nodes of their own, so that nested derivatives stay apart.
-        self.sources = list(map(duplicate, map(_checked, self._given)))
+        self.sources = list(map(duplicate, map(_checked_source, self._given)))
         self.tape = GradientTape(persistent, watch_accessed_variables=False)
         with self.tape:
             self.roots: list[Any] = [
@@ -96,9 +97,9 @@ class Evaluation:
             if has_aux:
                 self.output, self.aux = _pair(self.output)
             self._typed_output = self.output
-            self.output = pytrees.map_leaves(_settled, self.output)
+            self.output = pytrees.map_leaves(_checked_result, self.output)
             self._edited = {
-                i: _settled(x) for i, x in enumerate(arrays) if _was_written(x, versions[i])
+                i: _checked_result(x) for i, x in enumerate(arrays) if _was_written(x, versions[i])
             }
         for i, leaf in enumerate(self._given):
             if i not in self._edited:
@@ -147,14 +148,18 @@ class Evaluation:
         self.aux, self._given, self._edited = other.aux, other._given, other._edited
         return self
 
-    def pullback(self, weights: Sequence[Array]) -> list[Array | None]:
-        """The gradient of the weighted results. The tape stays as it is."""
-        targets = pytrees.flatten(self.output)[0]
-        seeds = [cast(w[()], dtype_of(x)) for x, w in zip(targets, weights)]
-        return self.tape.pullback(targets, self.sources, seeds)
+    def linearize(self) -> Linearization:
+        """The derivative of the leaves of `output` by the sources, valid while `tape` is."""
+        self.tape.recorder.placeholder = None  # no caller holds a value that could miss the tape
+        return self.tape.linearize(pytrees.flatten(self.output)[0], self.sources)
+
+    def pull_back_once(self, cotangents: Sequence[Array]) -> list[Array | None]:
+        """The gradients of the sources. The tape frees its values on the way."""
+        with self.tape.answering():
+            return self.linearize().pullback(cotangents, release=True)
 
     def hand_back(self) -> None:
-        """An argument that the function edited is edited for the caller too."""
+        """Copy what the function wrote into its copies of the arguments to the caller's arrays."""
         if not self._edited:
             return
         given = self._given
@@ -263,7 +268,7 @@ def _positions(argnums: Any, count: int) -> list[int]:
     return [int(n) % count for n in wanted]
 
 
-def _checked(leaf: Any) -> Array:
+def _checked_source(leaf: Any) -> Array:
     if type(leaf) is np.ndarray and leaf.dtype.kind == "f":
         return leaf
     if not isinstance(leaf, _NUMBERS):
@@ -310,8 +315,8 @@ def _pair(output: Any) -> tuple[Any, Any]:
     return output[0], output[1]
 
 
-def _settled(leaf: Any) -> Array:
-    """One result, up to date with all writes while the tape can still record that."""
+def _checked_result(leaf: Any) -> Array:
+    """One leaf of the result as an array. A view is read again now, while the tape records."""
     if not isinstance(leaf, _NUMBERS) and _is_duck_array(leaf):
         leaf = follow(np.asarray)(leaf)
     if not isinstance(leaf, _NUMBERS):

@@ -72,7 +72,7 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
         operation = Primitive(name, isolated, builtin=False)
         definition = _definition(function)
-        # A rule that waits for its primitive is this one's, unless an earlier one waits for a rule.
+        # A rule registered first belongs to this primitive, unless an earlier namesake has none.
         rule = default_registry.rules.get(name)
         if rule is not None and not rule.serves:
             rule.serves.append(_without_rule.get(name, definition))
@@ -90,7 +90,7 @@ def primitive(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 def _call(operation: Primitive, function: Any, definition: str, inputs: Any, attrs: Any) -> Any:
-    """Not a closure, which would take the engine's state along when it is sent to a worker."""
+    """One call of a user's primitive. As a closure, it would be pickled with the engine's state."""
     attrs = replace_tensors(
         attrs, lambda x: concretise_or_refuse(x, f"passed to {operation.name} by keyword")
     )
@@ -107,7 +107,7 @@ def _call(operation: Primitive, function: Any, definition: str, inputs: Any, att
 
 
 def _definition(function: Any) -> str:
-    """What tells a primitive from another of its name, and stays when a cell is run again."""
+    """A text that identifies a primitive's function, even if a notebook defines it again."""
     holders = walker.walk([function], _settings)
     settings = [_label(x) for holder in holders for x in _settings(holder) or ()]
     return f"{_label(function)} {settings}"
@@ -134,7 +134,7 @@ def _name(function: Any) -> str:
 
 
 def _settings(value: Any) -> Iterable[Any] | None:
-    """What a factory of functions has bound, or leads to it."""
+    """The values that a closure or a partial has bound, for `walker.walk`."""
     if type(value) is FunctionType:
         return [*(value.__closure__ or ()), *(value.__defaults__ or ())]
     if type(value) is tuple:

@@ -14,10 +14,12 @@ from autodiff.tape import Tensor, as_operand, concretise_unguarded, detached, py
 from autodiff.tape.arguments import scan
 from autodiff.tape.context import context, enter, leave, will_call_back
 from autodiff.tape.extend import (
+    Linearization,
     Node,
+    Port,
     Recording,
     Section,
-    backward,
+    backward_slice,
     mark_stale,
     merge,
     node_of,
@@ -85,7 +87,8 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
             lost = any(v is None and id(node) not in used for node, v in outside.items())
             strayed = traits is not None and any(
                 value is not None and (place, None) not in traits
-                for place, value in _traits(_leading_to(ends, again.operations)) - traits
+                for place, value in _traits(backward_slice(again.operations, filter(None, ends))[0])
+                - traits
             )
             if lost or strayed or list(map(_checksum, [*redone, *variables])) != checksums:
                 raise refusal(
@@ -93,20 +96,20 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
                     "Pass it, as arguments, whatever changes between calls: Variables that are "
                     "assigned, loop variables, random numbers.",
                 )
-            groups: list[Any] = [[node] for node in arguments]
+            groups = [[node] if node else [] for node in arguments]
             groups += [[n] if v is None else again.watched[id(v)][1] for n, v in outside.items()]
-            reached = [i for i, end in enumerate(ends) if end and again in end.recorders]
-            seeds: list[Any] = [(ends[i], cotangents[i]) for i in reached]
-            wanted = [n for group in groups for n in group if n]
-            found = backward(again, seeds, wanted, True, [not live or live[i] for i in reached])
+            ports = [Port(ns[0].shape, ns[0].dtype, ns) if ns else Port() for ns in groups]
+            linearization = Linearization(again, [Port.of(x, again) for x in redone], ports)
+            grads = linearization.pullback(
+                cotangents, release=True, live=live or [True] * len(ends)
+            )
         finally:
             leave(again)
             again.close()
             _make_stale(views)
             for node in sources:
                 node.recorders = tuple(tape for tape in node.recorders if tape is not again)
-        parts = [[found.pop(node) for node in group if node in found] for group in groups]
-        return [plain(sum(part[1:], part[0])) if part else None for part in parts]
+        return list(map(plain, grads))
 
     frozen = [detached(as_operand(result)) for result in results]
     for (tape, operations), start in zip(block.operations(), block.starts):
@@ -135,25 +138,15 @@ def _views_refreshed(f: Any, block: Block, outside: Collection[Node]) -> list[Te
 
 
 def _make_stale(views: list[Tensor]) -> None:
-    """Each run has to record those reads for itself, and so has any use outside."""
+    """Make the next use of each view read it from its base again, on whichever tapes are open."""
     for view in views:
         mark_stale(view)
 
 
-def _leading_to(ends: Any, operations: Sequence[ForwardOperation]) -> list[ForwardOperation]:
-    """The operations through which a cotangent of `ends` flows."""
-    needed, found = set(ends), []
-    for op in reversed(operations):
-        if not needed.isdisjoint(op.outputs):
-            found.append(op)
-            needed.update(x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices)
-    return found
-
-
 def _traits(operations: Sequence[ForwardOperation]) -> set[tuple[Any, Any]]:
-    """What decides the slopes, which can differ where the results are equal, as at zero.
+    """Each operation's name, index and constants. None stands for another recorder's value.
 
-    That is each operation's name, index and constants. None stands for another recorder's value.
+    Two runs are compared by these, since their slopes can differ where their results are equal.
     """
     traits: set[tuple[Any, Any]] = set()
     checksums: dict[int, int] = {}

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.solving.roots import as_root
-from autodiff.staging.function import Function, Linearized
+from autodiff.staging.function import Function
 from autodiff.staging.recorder import attaching
 from autodiff.tape import concretise_unguarded, detached
+from autodiff.tape.extend import linearize
 from gradients.errors import Site, calling_sites, refusal
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import register
@@ -63,12 +64,12 @@ def iterate_grad(op: ForwardOperation, grad: Array) -> list[Array]:
             and (is_last or (number > 1 and np.allclose(concretise_unguarded(x), root, 1e-7, 1e-7)))
         ):
             wanted = [i for i in range(len(span)) if span[i] + 1 not in op.skip_input_indices]
-            moving = Linearized(
+            moving = linearize(
                 lambda *captured: [as_root(detached(x), residual, captured, 0.0)],
                 [sources[i] for i in span],
                 wanted,
             )
-            for i, found in zip(wanted, moving.pull([grad], wanted)):
+            for i, found in zip(wanted, moving.vjp([grad], wanted)):
                 grads[span[i] + 1] = found
             return grads
     raise refusal(

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.overloads.table import unsupported
-from autodiff.staging.function import Function, Linearized
+from autodiff.staging.function import Function
 from autodiff.staging.program import HELD, Equation, Program, same_value
+from autodiff.tape.extend import linearize
 from gradients.errors import AutodiffError
 from gradients.operation import Array
 from gradients.registry import default_registry
@@ -250,8 +251,8 @@ class _Line:
         if not np.isfinite(size):
             return False
         try:
-            call = Linearized(self.function.inline, inputs, self.moving)
-            slopes = call.pull([jump / size], self.moving)
+            call = linearize(self.function.inline, inputs, self.moving)
+            slopes = call.vjp([jump / size], self.moving)
         except AutodiffError:
             return False
         noise, weak, strong = np.random.default_rng(0), [], []

@@ -10,8 +10,9 @@ import scipy
 from autodiff.overloads.solving.jumps import can_jump, refuse_moving_jumps
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
-from autodiff.staging.function import Derived, Function, Linearized, NewPath, confirm
+from autodiff.staging.function import Derived, Function, NewPath, confirm
 from autodiff.staging.recorder import attaching
+from autodiff.tape.extend import linearize
 from gradients.formulas import constant
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
@@ -46,8 +47,8 @@ def integral_grad(op: ForwardOperation, grad: Array) -> list[Array]:
         return grads
 
     def gradients(x: Array, weights: Array, *inputs: Array) -> list[Array]:
-        call = Linearized(integrand.inline, [x, *inputs], wanted)
-        found = call.pull([np.reshape(weights, np.shape(call.outputs[0]))], wanted)
+        call = linearize(integrand.inline, [x, *inputs], wanted)
+        found = call.vjp([np.reshape(weights, np.shape(call.outputs[0]))], wanted)
         return [np.concatenate([np.ravel(part) for part in found])]
 
     derived, limits, operands = Derived(integrand, gradients), (lower, upper), [grad, *parameters]

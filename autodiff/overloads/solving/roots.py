@@ -10,10 +10,11 @@ import numpy as np
 
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
-from autodiff.staging.function import Derived, Function, Linearized
+from autodiff.staging.function import Derived, Function
 from autodiff.staging.recorder import attaching
 from autodiff.tape import is_watched
 from autodiff.tape.context import mark_iteration
+from autodiff.tape.extend import Linearization, linearize
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import register
 from gradients.rules.solves import solve
@@ -54,8 +55,8 @@ def gradient_of(objective: Function) -> Function:
     """The residual that vanishes at an optimum of `objective`."""
 
     def gradient(*inputs: Array) -> list[Array]:
-        call = Linearized(lambda *x: objective.inline(*x)[:1], inputs, [0])
-        return call.pull([np.ones(np.shape(call.outputs[0]))], [0])
+        call = linearize(lambda *x: objective.inline(*x)[:1], inputs, [0])
+        return call.vjp([np.ones(np.shape(call.outputs[0]))], [0])
 
     return Derived(objective, gradient)
 
@@ -69,9 +70,9 @@ def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     wanted = [i for i in moving if 0 < i <= count]
 
     def gradients() -> list[Array]:
-        call = Linearized(residual.inline, [x, *parameters], [0, *wanted])
+        call = linearize(residual.inline, [x, *parameters], [0, *wanted])
         value = operand(call.outputs[0])
-        (slope,) = call.pull([np.ones(value.shape)], [0])
+        (slope,) = call.vjp([np.ones(value.shape)], [0])
         if (x.size == 1 and x.dtype.kind != "c") or _is_diagonal(call, slope):
             weights, step = grad / slope, np.reshape(value, x.shape) / slope
         else:
@@ -83,21 +84,21 @@ def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
             reached = np.ravel(x) - np.ravel(step)
             if np.any((reached < np.ravel(limits[0])) | (reached > np.ravel(limits[1]))):
                 _refuse()
-        return call.pull([-np.reshape(weights, value.shape)], wanted) if wanted else []
+        return call.vjp([-np.reshape(weights, value.shape)], wanted) if wanted else []
 
     found = dict(zip(wanted, residual.retrying(gradients))) if moving else {}
     return [None, None, *[found.get(i + 1) for i in range(len(others))]]
 
 
-def _is_diagonal(call: Linearized, slope: Array) -> bool:
+def _is_diagonal(call: Linearization, slope: Array) -> bool:
     """Whether each residual depends on its own unknown alone, as in `newton` on an array."""
     noise = np.random.default_rng(0).uniform(1, 2, (2, *slope.shape))
     probe = noise[0] + 1j * noise[1] if slope.dtype.kind == "c" else noise[0]
-    (found,) = call.pull([probe.reshape(np.shape(call.outputs[0]))], [0])
+    (found,) = call.vjp([probe.reshape(np.shape(call.outputs[0]))], [0])
     return bool(np.all(np.abs(found - probe * slope) <= 1e-13 * np.abs(found)))
 
 
-def _solve_both_ways(call: Linearized, value: Array, grad: Array) -> tuple[Array, Array]:
+def _solve_both_ways(call: Linearization, value: Array, grad: Array) -> tuple[Array, Array]:
     """J⁻ᵀ grad and J⁻¹ value. A complex number counts as two real ones."""
     is_complex = np.iscomplexobj(grad)
 
@@ -110,7 +111,7 @@ def _solve_both_ways(call: Linearized, value: Array, grad: Array) -> tuple[Array
         for index in range(value.size):
             mark_iteration()
             seed = unit * (np.arange(value.size) == index).reshape(value.shape)
-            rows.append(split(call.pull([seed], [0])[0]))
+            rows.append(split(call.vjp([seed], [0])[0]))
     mark_iteration()
     jacobian = operand(rows)
     try:

@@ -16,10 +16,11 @@ from autodiff.overloads.solving.callbacks import nudged
 from autodiff.overloads.solving.jumps import can_jump, refuse_moving_jumps
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
-from autodiff.staging.function import Derived, Function, Linearized, NewPath, confirm
+from autodiff.staging.function import Derived, Function, NewPath, confirm
 from autodiff.staging.program import same_value
 from autodiff.staging.recorder import attaching
 from autodiff.tape.context import mark_iteration
+from autodiff.tape.extend import linearize
 from gradients.formulas import constant
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
@@ -142,8 +143,8 @@ def trajectory_grad(op: ForwardOperation, grad: Array) -> list[Array]:
 
 def _backward_rates(rates: Function, wanted: Sequence[int]) -> Function:
     def backward(t: Array, y: Array, weights: Array, *parameters: Array) -> list[Array]:
-        call = Linearized(rates.inline, [t, y, *parameters], [1, *wanted])
-        return [-np.concatenate([np.ravel(g) for g in call.pull([weights], [1, *wanted])])]
+        call = linearize(rates.inline, [t, y, *parameters], [1, *wanted])
+        return [-np.concatenate([np.ravel(g) for g in call.vjp([weights], [1, *wanted])])]
 
     return Derived(rates, backward)
 
@@ -288,8 +289,8 @@ def adjoint_trajectory_grad(
     size, count = len(y0), len(parameters)
 
     def with_tangent(t: Array, z: Array, *inputs: Array) -> list[Array]:
-        call = Linearized(system.rates.inline, [t, z[:size], *inputs[:count]], [1, *wanted])
-        return [np.concatenate([*call.outputs, *call.push([z[size:], *inputs[count:]])])]
+        call = linearize(system.rates.inline, [t, z[:size], *inputs[:count]], [1, *wanted])
+        return [np.concatenate([*call.outputs, *call.jvp([z[size:], *inputs[count:]])])]
 
     # Radau and BDF take differences too small to resolve a tangent that starts at zero.
     method = system.method if system.method in _EXPLICIT or y0.dtype.kind == "c" else "LSODA"
@@ -301,5 +302,5 @@ def adjoint_trajectory_grad(
         return [np.sum(np.real(np.conjugate(grad) * states[:, size:]))]
 
     positions = [i for i in range(len(op.inputs)) if i not in op.skip_input_indices]
-    found = dict(zip(positions, Linearized(product, op.inputs, positions).pull([1.0], positions)))
+    found = dict(zip(positions, linearize(product, op.inputs, positions).vjp([1.0], positions)))
     return [found.get(i) for i in range(len(op.inputs))]

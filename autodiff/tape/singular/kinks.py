@@ -10,9 +10,8 @@ So does a value that only touches its kink, as in `maximum(x * x, 0)`.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,15 +20,19 @@ from autodiff.tape.doubts import Doubt
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import Cotangents, fit, with_values
 from autodiff.tape.recording import Recording
+from autodiff.tape.seeds import generic
 from autodiff.tape.singular.activity import Activity, Mask, both, indicator, negated
 from autodiff.tape.singular.strong_zeros import Shadows
 from autodiff.tape.tensor import Tensor, node_of, wrap
 from autodiff.tape.values.linking import detached
-from gradients.operation import Array, ForwardOperation, ShapeDtype
+from gradients.operation import Array, ForwardOperation
 from gradients.rules.arithmetic import cast
 from gradients.rules.reductions import with_reduced_axes
 from gradients.rules.sorting import match_entries
 from gradients.rules.special.tools import revalue
+
+if TYPE_CHECKING:
+    from autodiff.tape.linearize import Linearization
 
 Backward = Callable[[Recording, Any, Any, bool], dict[Node, Array]]
 
@@ -262,30 +265,13 @@ class Curvature:
 
     def _along(self, tape: Recording, values: list[Array]) -> list[Array | None]:
         """The derivatives of `values` along a random direction of the sources."""
-        from autodiff.tape.jacobians import transposed  # it is built on this pass
-
-        roots = _roots(tape)
-        shapes = [ShapeDtype(value.shape, value.dtype) for value in values]
-        pushforward, recording = transposed(
-            partial(self._pull, tape, values), shapes, tape.registry
-        )
-        try:
-            return pushforward(_random(roots))
-        finally:
-            recording.close()
+        linearization = _by_roots(tape, values)
+        return linearization.pushforward(generic(linearization.sources))
 
     def _curves(self, tape: Recording, value: Array) -> bool:
-        slopes = [s for s in self._pull(tape, [value], _random([value])) if s is not None]
-        bends = self._pull(tape, slopes, _random(slopes))
+        slopes = [s for s in _by_roots(tape, [value]).pullback(generic([value])) if s is not None]
+        bends = _by_roots(tape, slopes).pullback(generic(slopes))
         return bool(sum(np.sum(~(np.abs(bend) <= _NOISE)) for bend in bends if bend is not None))
-
-    def _pull(self, tape: Recording, values: list[Array], seeds: Any) -> list[Array | None]:
-        nodes = [node_of(value) if type(value) is Tensor else None for value in values]
-        pairs = [
-            (node, seed) for node, seed in zip(nodes, seeds) if node and tape in node.recorders
-        ]
-        found = self._backward(tape, pairs, _roots(tape), False)
-        return list(map(found.get, _roots(tape)))
 
     def _doubt(self, op: ForwardOperation) -> None:
         for tape in self._outer_tapes(op.outputs[0]):
@@ -299,12 +285,10 @@ class Curvature:
         return [tape for tape in tapes if all(tape in node.recorders for node in nodes)]
 
 
-def _roots(tape: Recording) -> list[Node]:
-    """In a fixed order, so that a recording for `jit` repeats itself."""
-    return [node for _, nodes in tape.watched.values() for node in nodes if node in tape.roots]
+def _by_roots(tape: Recording, values: list[Array]) -> "Linearization":
+    """The derivative of `values` by the tape's sources, in an order that `jit` can repeat."""
+    from autodiff.tape.linearize import Linearization, Port  # it is built on the backward pass
 
-
-def _random(likes: list[Any]) -> list[Array]:
-    noise = np.random.default_rng(0)
-    turns = [1 + 0.7j if like.dtype.kind == "c" else 1 for like in likes]
-    return [np.asarray(t * noise.uniform(1, 2, x.shape), x.dtype)[()] for t, x in zip(turns, likes)]
+    roots = [node for _, nodes in tape.watched.values() for node in nodes if node in tape.roots]
+    sources = [Port(node.shape, node.dtype, [node]) for node in roots]
+    return Linearization(tape, [Port.of(value, tape) for value in values], sources)

@@ -16,6 +16,8 @@ _CLOSE_AGREEMENT = 1e-6  # for a slope that is in doubt, unless a solver's toler
 
 
 class _Slope(NamedTuple):
+    """A slope from differences, and an estimate of its error."""
+
     value: float
     error: float
 
@@ -73,7 +75,7 @@ class Check:
         return abs(one - other) <= allowed and (matches or self._is_limit(other))
 
     def _is_limit(self, slope: float) -> bool:
-        """Differences cannot confirm a gradient that is altered on purpose. Other gradients can."""
+        """Whether the slopes recorded nearby tend to `slope`. This suits custom gradients too."""
         slopes = [self.probe.slope(run, self.direction) for run in self.probe.neighbours]
         return bool(slopes) and _extrapolated(*slopes).agrees_with(slope)
 

@@ -1,4 +1,4 @@
-"""Further calls of a function, at and around the point of its first call."""
+"""Probe: further calls of a function, at and around the point of its first call."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +17,7 @@ from autodiff.tape.extend import doubt_eraser, scale_of, unrecorded
 from autodiff.transforms.evaluation import Evaluation
 from autodiff.transforms.probing.draws import Draws
 from gradients.operation import Array
+from gradients.rules.arithmetic import cast
 
 EVICTING_STEP = 0.03
 """Far enough that a warm start iterates until its slope has converged too."""
@@ -61,10 +62,11 @@ class Probe:
         return runs if abs(near - here) <= abs(far - near) + 100 * precision else []
 
     def restore(self) -> None:
-        """Leave what the function stores as at the true point, and watched by outer tapes."""
+        """Call the function at the true point once more, so that what it stores is from there."""
         self.at(self.away, 0, plain=False)
 
     def evict(self) -> float | None:
+        """Call the function some way off, which replaces a one-entry cache or a warm start."""
         far = self.at(self.away, EVICTING_STEP)
         return self.at(self.away, -EVICTING_STEP) if far is None else far
 
@@ -80,7 +82,7 @@ class Probe:
         return parts[0] + 1j * parts[1] if np.iscomplexobj(like) else parts[0]
 
     def record(self, offsets: Offsets | None = None) -> Evaluation:
-        """Outer tapes keep the doubts of the latest recording at the true point."""
+        """Record another call. At the true point, its doubts replace the outer tapes' last ones."""
         self.draws.rewind()
         if offsets is None:
             self.forget()
@@ -129,10 +131,12 @@ class Probe:
         return float(total) if np.isfinite(total) else None
 
     def slope(self, run: Evaluation, direction: Offsets) -> float:
-        """That of the weighted result, as the tape of `run` gives it."""
-        seeds = [np.where(np.isfinite(x), w, 0) for x, w in zip(self.values, self.weights)]
+        """The slope of the weighted result along `direction`, as the tape of `run` gives it."""
+        weights = [np.where(np.isfinite(x), w, 0)[()] for x, w in zip(self.values, self.weights)]
         with unrecorded():
-            grads = run.pullback(seeds)
+            linearization = run.linearize()
+            seeds = [cast(w, port.dtype) for w, port in zip(weights, linearization.targets)]
+            grads = linearization.pullback(seeds)
         terms = (
             np.conj(concretise_unguarded(g)) * d for g, d in zip(grads, direction) if g is not None
         )
@@ -156,7 +160,7 @@ def without(entries: Collection[Entry]) -> Iterator[None]:
 
 
 def _inward(point: Array, scale: Array) -> Array:
-    """Toward zero, or up from it: the step that leaves a domain least often."""
+    """A step toward zero, or up from zero, which leaves a function's domain least often."""
     return np.where(np.real(point) > 0, -1, 1) * scale
 
 
