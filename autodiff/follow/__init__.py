@@ -1,10 +1,11 @@
 """Call following: run a function so that library calls in it, at any depth, reach our overloads.
 
-`rewrite` routes a function's calls, operators and loads through `hooks`. `source` finds the
-rewritten code of a live function. `follower` decides what each callee becomes: `library` deals
-with NumPy, SciPy and compiled modules, `standard` with the standard library. `reach`, `holders`,
-`text` and `caches` close the ways in which a gradient could be lost unnoticed. `scope` and `leaks`
-leave the thread and the user's objects as plain Python would have.
+Start with `rewrite`, which routes a function's calls, operators and loads through `hooks`. `source`
+finds that *instrumented code* for a live function. `follower` decides what each callee becomes, by
+its origin (`gradients.origins`): `library` deals with NumPy, SciPy and compiled modules, `standard`
+with the standard library. `escape`, `holders`, `text` and `caches` close the ways in which a
+gradient could be lost unnoticed. `scope` and `leaks` leave the thread and the user's objects as
+plain Python would have.
 """
 
 from autodiff.follow.follower import follow

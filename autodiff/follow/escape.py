@@ -1,4 +1,4 @@
-"""What a callee could get at through the objects, closures and globals that it is given.
+"""Escape analysis: the arrays that a callee can reach through objects, closures and globals.
 
 A Tensor defends itself in code that is not followed. An owned plain array cannot, so such code
 is never given a way to one.
@@ -25,7 +25,7 @@ from autodiff.overloads.table import name_of
 from autodiff.tape import Tensor, concretise, is_watched, lift, owner_of, walker
 from autodiff.tape.context import context, remembered
 from gradients.errors import refusal
-from gradients.origins import ENGINE, FOLLOWED, NUMERIC, STANDARD, USER, file_origin, origin_of
+from gradients.origins import ENGINE, FOLLOWED, NUMERIC, STANDARD, USER, origin_of
 
 _CONVERSIONS = ("__array__", "__float__", "__getitem__", "__iter__")
 _WRAPPERS = (SimpleNamespace, partial, MethodType)
@@ -66,7 +66,7 @@ def _converts_itself(value: Any) -> bool:
     kind = type(value)
     if origin_of(kind) not in FOLLOWED or not any(hasattr(kind, x) for x in _CONVERSIONS):
         return False
-    return _is_users(kind) or not hasattr(kind, "__array_ufunc__")
+    return origin_of(kind) is USER or not hasattr(kind, "__array_ufunc__")
 
 
 def _parts_for_library(value: Any) -> Iterable[Any] | None:
@@ -92,15 +92,10 @@ def users_parts(value: Any) -> Iterable[Any] | None:
     if kind is FunctionType and origin_of(value) in FOLLOWED:
         return walker.parts(value) + [space[name] for space, name in globals_named(value)]
     if issubclass(kind, type):
-        is_open = origin_of(value) in FOLLOWED and _is_users(value)
+        is_open = origin_of(value) is USER
     else:
         is_open = origin_of(kind) is not ENGINE or callable(value)
     return walker.parts(value) if is_open else None
-
-
-def _is_users(cls: type) -> bool:
-    files = {f.__code__.co_filename for f in vars(cls).values() if type(f) is FunctionType}
-    return not files or any(file_origin[file] == USER for file in files)
 
 
 def globals_named(function: FunctionType) -> list[tuple[dict[str, Any], str]]:
@@ -128,7 +123,7 @@ def owned_within(roots: Iterable[Any]) -> Iterator[tuple[np.ndarray, Tensor]]:
             yield array, lift(np.ndarray.view(array, np.ndarray))
 
 
-def guard_owned(callee: Any, why: str, *roots: Any) -> None:
+def check_escape(callee: Any, why: str, *roots: Any) -> None:
     """Refuse to run `callee` unfollowed, if `roots` lead to watched values in a plain array."""
     for _, tensor in owned_within(roots):
         if is_watched(tensor):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import _lru_cache_wrapper, partial
 from traceback import walk_tb
-from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 from weakref import CallableProxyType
 
@@ -12,14 +12,14 @@ import numpy as np
 
 from autodiff.follow import hooks, library, swaps
 from autodiff.follow.caches import call_cached
-from autodiff.follow.escape import guard_owned
+from autodiff.follow.escape import check_escape
 from autodiff.follow.holders import holds_memory
 from autodiff.follow.source import INSTRUMENTED, instrumented_code, is_instrumented
 from autodiff.follow.text import TextTaint, checked
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
-from autodiff.tape import lift
+from autodiff.tape import lift, protocols
 from autodiff.tape.context import context, lifting, release_owned, unfollowed
 from gradients.errors import AutodiffError, calling_frame, refusal
 from gradients.origins import (
@@ -73,10 +73,8 @@ def _refusal_behind(error: BaseException) -> BaseException | None:
     if isinstance(error, AutodiffError):
         return None
     if isinstance(error, TypeError) and _WRONG_TYPE.search(str(error)):
-        frames = [
-            frame for frame, _ in walk_tb(error.__traceback__) if is_instrumented(frame.f_code)
-        ]
-        sites = [(x.f_code, x.f_lasti) for x in frames if file_origin[x.f_code.co_filename] == USER]
+        frames = [x for x, _ in walk_tb(error.__traceback__) if is_instrumented(x.f_code)]
+        sites = [(x.f_code, x.f_lasti) for x in frames if file_origin[x.f_code.co_filename] is USER]
         return refusal(
             "A watched value, or an array made beside one, reached compiled code that takes only "
             f"plain arrays ({error}).",
@@ -89,7 +87,9 @@ def _refusal_behind(error: BaseException) -> BaseException | None:
     return cause if any(cause is tape.refusal for tape in context.recorders) else None
 
 
-class Follower:
+class Follower(protocols.Follower):
+    """Resolves callees, and remembers what it has instrumented, for one outermost followed call."""
+
     def __init__(self) -> None:
         self.tracer = context.tracer
         self.classes: set[type] = set()
@@ -118,12 +118,12 @@ class Follower:
             swaps.restore(function, self)
         release_owned()
 
-    def spell(self, tensor: Any, spelling: Any) -> None:
+    def note_text(self, tensor: Any, digits: Any) -> None:
         """Text or rounded numbers were made of a watched value. Watch out for their return."""
         if self.taint is None:
             self.taint = TextTaint()
             hooks.inspect_loads()
-        self.taint.note(tensor, spelling)
+        self.taint.note(tensor, digits)
         if self._evaluates and self.taint.has_text:
             self.taint.doubt_parsing()
 
@@ -146,7 +146,7 @@ class Follower:
             if id(code) in INSTRUMENTED and callee not in swaps.SWAPPED and callee.__code__ is code:
                 if self.tracer is not None:
                     self.tracer.captures.function(callee)
-                return callee  # made by followed code, perhaps one in each turn of a loop
+                return callee  # made by followed code, perhaps one in each iteration of a loop
         elif kind in (BuiltinMethodType, MethodWrapperType) and library.is_bound(callee):
             return checked(callee, library.bound_method(callee))
         elif issubclass(kind, partial) and kind.__call__ is partial.__call__:
@@ -162,7 +162,7 @@ class Follower:
                 return self.resolve(MethodType(kind.__call__, callee))
         origin = origin_of(callee)
         found = self._resolve(callee, origin)
-        if callee is eval:  # it reads its caller's frame, so nothing can stand in for it
+        if callee is eval:  # it reads its caller's frame, so it cannot be replaced
             self._evaluates = True
             if self.taint is not None and self.taint.has_text:
                 self.taint.doubt_parsing()
@@ -195,30 +195,25 @@ class Follower:
             if self.tracer is not None:
                 self.tracer.captures.constructor(callee)
             return partial(construct, callee) if STAND_INS[callee] is Subclass else callee
-        instrumented = self._instrumented(callee)
-        if isinstance(instrumented, str):
-            return (
-                callee if is_generated(callee) else partial(_call_sourceless, callee, instrumented)
-            )
+        code = self._code_for(callee)
+        if isinstance(code, str):
+            return callee if is_generated(callee) else partial(_call_unfollowed, callee, code)
         clone = FunctionType(
-            instrumented,
-            callee.__globals__,
-            callee.__name__,
-            callee.__defaults__,
-            callee.__closure__,
+            code, callee.__globals__, callee.__name__, callee.__defaults__, callee.__closure__
         )
         clone.__kwdefaults__, clone.__qualname__ = callee.__kwdefaults__, callee.__qualname__
         return clone
 
-    def _instrumented(self, function: FunctionType) -> Any:
-        instrumented = instrumented_code(swaps.unswapped_code(function), function.__globals__)
+    def _code_for(self, function: FunctionType) -> CodeType | str:
+        """The instrumented code of a function that is about to run, or why it has none."""
+        code = instrumented_code(swaps.unswapped_code(function), function.__globals__)
         if context.scope is not None:
             context.scope.called[function] = None
         if self.tracer is not None:
             self.tracer.captures.function(function)
-            if isinstance(instrumented, str) and not is_generated(function):
-                self.tracer.effect(f"{name_of(function)} cannot be followed: {instrumented}")
-        return instrumented
+            if isinstance(code, str) and not is_generated(function):
+                self.tracer.effect(f"{name_of(function)} cannot be followed: {code}")
+        return code
 
     def instrument_class(self, cls: type) -> None:
         """From now on, follow the methods of `cls` that Python calls by itself."""
@@ -245,11 +240,11 @@ class Follower:
 
     def instrument(self, function: FunctionType) -> str | None:
         """From now on, follow `function` whoever calls it. Returns why not, if it cannot be."""
-        instrumented = self._instrumented(function)
-        if isinstance(instrumented, str):
-            return instrumented
+        code = self._code_for(function)
+        if isinstance(code, str):
+            return code
         self._swapped.append(function)
-        swaps.swap(function, instrumented, self)
+        swaps.swap(function, code, self)
         return None
 
     def load(self, owner: Any, name: str) -> Any:
@@ -280,20 +275,20 @@ class Follower:
         return value
 
     def sees_caller(self) -> bool:
-        """Whether the code that called into the engine is rewritten code."""
+        """Whether the code that called into the engine is instrumented code."""
         return is_instrumented(calling_frame(ENGINE).f_code)
 
     def advice(self) -> str:
-        """Why a value could get away here although calls are being followed."""
+        """Why a value could leak here although calls are being followed."""
         frame = calling_frame(ENGINE)
         code = frame.f_code
         if is_instrumented(code):
             return "Compute this with NumPy, or give it a derivative with ad.custom_gradient."
         for suspect in (frame, calling_frame()):  # NumPy's own code, then whoever called it
-            instrumented = instrumented_code(suspect.f_code, suspect.f_globals)
-            if isinstance(instrumented, str):
+            why = instrumented_code(suspect.f_code, suspect.f_globals)
+            if isinstance(why, str):
                 return (
-                    f"{suspect.f_code.co_qualname} was not followed, because {instrumented}. "
+                    f"{suspect.f_code.co_qualname} was not followed, because {why}. "
                     "Define it in a file or a notebook cell, and import it afresh."
                 )
         return (
@@ -302,7 +297,7 @@ class Follower:
         )
 
 
-def _call_sourceless(function: FunctionType, why: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call_unfollowed(function: FunctionType, why: str, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = tuple(map(lift, args)), {name: lift(value) for name, value in kwargs.items()}
-    guard_owned(function, f"was not followed, because {why}", function, args, kwargs)
+    check_escape(function, f"was not followed, because {why}", function, args, kwargs)
     return lift(function(*args, **kwargs))

@@ -1,4 +1,4 @@
-"""What rewritten code calls; see `rewrite`. On a thread that follows nothing, each is a no-op.
+"""What instrumented code calls; see `rewrite`. On a thread that follows nothing, each is a no-op.
 
 Loads of names, attributes and items are inspected only while `lifting` is not empty: when some
 plain array stands for a Tensor, or the compiler is recording.
@@ -18,7 +18,7 @@ import numpy as np
 
 from autodiff import tape
 from autodiff.follow.arithmetic import OPERATORS
-from autodiff.follow.escape import guard_owned
+from autodiff.follow.escape import check_escape
 from autodiff.follow.holders import doubt_holder
 from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.scalars import current, lifted_scalars
@@ -68,12 +68,12 @@ def lift(value: Any) -> Any:
         if STAND_INS[kind] is Subclass and kind is not Subclass:
             return lifted_if_owned(value)
         if issubclass(kind, np.ndarray):
-            guard_owned(kind, "has its own arithmetic", value)
+            check_escape(kind, "has its own arithmetic", value)
         elif issubclass(kind, np.void):  # a record, which is a view of its array
-            guard_owned(kind, "is not followed", vars(np.void)["base"].__get__(value))
+            check_escape(kind, "is not followed", vars(np.void)["base"].__get__(value))
         elif kind in follower.sourceless:
             method, why = follower.sourceless[kind]
-            guard_owned(method, f"was not followed, because {why}", value)
+            check_escape(method, f"was not followed, because {why}", value)
     return value
 
 
@@ -155,7 +155,7 @@ def _iterations(tracer: Any, iterator: Iterator[Any]) -> Iterator[Any]:
 
 
 def unpacked(value: Any, pattern: tuple[Any, ...]) -> Any:
-    """`value`, with the arrays that `pattern` takes apart seen as their Tensors."""
+    """`value`, with the arrays that `pattern` takes apart lifted to their Tensors."""
     if not lifting or context.follower is None:
         return value
     value = steppable(lift(value))
@@ -181,9 +181,7 @@ def caught() -> None:
     error = sys.exception()
     if isinstance(error, ZeroDivisionError | FloatingPointError) and context.follower is not None:
         frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-        ours = takewhile(
-            lambda frame: file_origin[frame.f_code.co_filename] == ENGINE, frames[::-1]
-        )
+        ours = takewhile(lambda x: file_origin[x.f_code.co_filename] is ENGINE, frames[::-1])
         if any(is_watched(operand) for frame in ours for operand in frame.f_locals.values()):
             doubt_special_case()
 

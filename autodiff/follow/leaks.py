@@ -41,7 +41,7 @@ _in_vain: deque[Any] = deque(maxlen=256)
 
 
 class Leaks:
-    """The Tensors of one outermost transform, and where to look for them.
+    """The search for the Tensors of one outermost transform, which it makes plain again.
 
     Attributes:
         roots: What the call was given and returned.

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import standard
-from autodiff.follow.escape import guard_owned, hides_tensors
+from autodiff.follow.escape import check_escape, hides_tensors
 from autodiff.follow.holders import doubt_compiled_call
 from autodiff.overloads.dispatch import FOREIGN, is_followed, override_function
 from autodiff.overloads.opaque import call_plain, call_traced
@@ -298,7 +298,7 @@ def _before_unfollowed(callee: Any, args: Any, kwargs: Any, calls_back: bool) ->
     if context.owned:
         objects = [callee]
         scan((*args, *kwargs.values()), objects)
-        guard_owned(callee, "is compiled code", objects)
+        check_escape(callee, "is compiled code", objects)
         if origin_of(callee) is COMPILED:
             doubt_compiled_call(callee)
     if calls_back:

@@ -1,4 +1,4 @@
-"""Stand-ins for the owner in `owner.name` and `owner[index]`, each used for one statement."""
+"""Proxies for the owner in `owner.name` and `owner[index]`, each used for one statement."""
 
 import operator
 from collections import defaultdict
@@ -21,6 +21,8 @@ _CONTAINERS = (list, tuple, dict, str)
 
 
 class Attributes:
+    """The owner in `owner.name`. Tells the tracer of each access, and lifts what is loaded."""
+
     __slots__ = ("lift", "owner")
 
     def __init__(self, owner: Any, lift: Callable[[Any], Any]) -> None:
@@ -53,6 +55,8 @@ class Attributes:
 
 
 class Items:
+    """The owner in `owner[index]`, which may be a plain array that meets a Tensor."""
+
     __slots__ = ("lift", "owner")
 
     def __init__(self, owner: Any, lift: Callable[[Any], Any]) -> None:

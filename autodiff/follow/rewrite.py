@@ -69,14 +69,14 @@ def _is_literal(node: ast.AST) -> bool:
 
 
 def _pattern(target: ast.expr) -> Any:
-    """The shape of an assignment's target: None for a name, `...` for a star, tuples for nests."""
+    """The shape of a target: None for a name, `...` for a star, or a tuple of shapes."""
     if isinstance(target, ast.Tuple | ast.List):
         return tuple(map(_pattern, target.elts))
     return ... if isinstance(target, ast.Starred) else None
 
 
 class Rewriter(ast.NodeVisitor):
-    """`visit` returns a rewritten copy, and leaves the tree that it was given as it is."""
+    """Instruments a syntax tree. `visit` returns a copy, and leaves the original as it is."""
 
     def generic_visit(self, node: ast.AST) -> Any:
         changed = copy.copy(node)
@@ -206,9 +206,9 @@ class Rewriter(ast.NodeVisitor):
 
     def visit_While(self, node: ast.While) -> ast.AST:
         changed = self.generic_visit(node)
-        turn = _at(node.test, ast.Expr(_call(node.test, "mark_iteration")))
-        changed.body.insert(0, turn)
-        changed.orelse.insert(0, turn)
+        mark = _at(node.test, ast.Expr(_call(node.test, "mark_iteration")))
+        changed.body.insert(0, mark)
+        changed.orelse.insert(0, mark)
         return changed
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:

@@ -1,4 +1,4 @@
-"""Floats in globals and closure cells that stand for inputs of the call that `jit` is recording.
+"""Lifted scalars: floats in globals and closure cells that are inputs of the call `jit` records.
 
 A name's load does not say where the value came from, so such a float is known by its identity.
 The compiler first puts an equal float in its place, which nothing else refers to.

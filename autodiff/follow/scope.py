@@ -17,7 +17,7 @@ from autodiff.tape.extend import Recorder
 
 
 class Scope(Leaks):
-    """One outermost call.
+    """The outermost call of a transform, which clears its leaked Tensors when it ends.
 
     Attributes:
         tapes: Those that may need its Tensors after it has returned.

@@ -1,8 +1,8 @@
-"""From the code of a live function to its rewritten instrumented.
+"""Finding the source of a live function, and compiling its instrumented code.
 
 The top-level statement that holds the function is compiled twice, unchanged and rewritten. The
-second is used only if the first equals the live code, so a file that was edited since
-its import is never run by mistake.
+second is used only if the first equals the live code, so a file that was edited since its import
+is never run by mistake.
 """
 
 import __future__
@@ -33,7 +33,7 @@ INSTRUMENTED: dict[int, CodeType | None] = {}
 
 
 def instrumented_code(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
-    """The rewritten code, or the reason why there is none."""
+    """The instrumented code, or the reason why there is none."""
     if id(code) in INSTRUMENTED:
         return code
     found = _cache.get(id(code))
@@ -54,7 +54,7 @@ def is_instrumented(code: CodeType) -> bool:
 
 
 def original_of(code: CodeType) -> CodeType:
-    """The code as its author compiled it, or an equal of it."""
+    """The code as it was before it was instrumented, or an equal of it."""
     return INSTRUMENTED.get(id(code)) or code
 
 
@@ -112,7 +112,7 @@ def _statement(body: list[ast.stmt], place: tuple[int, ...]) -> ast.stmt:
 def _compiled(
     text: str, filename: str, place: tuple[int, ...], style: str, flags: int
 ) -> dict[Any, CodeType]:
-    """Each code object of one top-level statement, with its instrumented.
+    """Each code object of one top-level statement, with its instrumented code.
 
     Python compiles `name.method()` differently if the module imports `name`, so a module's
     statement needs the imports beside it. IPython compiles each statement alone, and pytest

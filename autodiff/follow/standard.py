@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.follow.escape import guard_owned, owned_within
+from autodiff.follow.escape import check_escape, owned_within
 from autodiff.follow.source import is_instrumented
 from autodiff.overloads.python.functional import chain_from_iterable
 from autodiff.overloads.table import name_of
@@ -61,7 +61,7 @@ def replacement(callee: Any) -> Callable[..., Any]:
                 return _vars if callee is vars else _dir
         if context.owned and callee in (eval, exec):
             frame = calling_frame(ENGINE)
-            guard_owned(callee, "is not followed", frame.f_globals, dict(frame.f_locals))
+            check_escape(callee, "is not followed", frame.f_globals, dict(frame.f_locals))
         return callee
     if package == "logging" and getattr(callee, "__name__", "") in _LOG:
         return partial(_log, callee)
@@ -83,7 +83,7 @@ def _call(callee: Any, may_call_back: bool, /, *args: Any, **kwargs: Any) -> Any
         context.tracer.captures.call(callee, args, kwargs)
     if may_call_back and context.owned and callee is not partial:
         callbacks = [x for x in (*args, *kwargs.values()) if _is_unfollowed(x)]
-        guard_owned(callee, "is not followed", callbacks)
+        check_escape(callee, "is not followed", callbacks)
     if callee is dict and args and type(args[0]) in (list, tuple):
         args = (list(map(lift, args[0])), *args[1:])  # each pair may be an owned array
     return lift(callee(*args, **kwargs))
@@ -131,7 +131,7 @@ def _call_reading_memory(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_sending(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    guard_owned(callee, "is not followed", args, kwargs)
+    check_escape(callee, "is not followed", args, kwargs)
     return _call(callee, False, *args, **kwargs)
 
 
@@ -140,7 +140,7 @@ def _deepcopy(x: Any, memo: dict[int, Any] | None = None) -> Any:
     memo = {} if memo is None else memo
     for array, tensor in owned_within([unlift(x)]):
         if type(array) is not np.ndarray:
-            guard_owned(copy.deepcopy, "is not followed", array)
+            check_escape(copy.deepcopy, "is not followed", array)
         elif id(array) not in memo:
             memo[id(array)] = duplicate(tensor)
     return _call(copy.deepcopy, False, unlift(x), memo)

@@ -15,7 +15,7 @@ _LEFT_ALONE = ("__getattribute__", "__class__", "__del__")
 
 _lock = threading.RLock()
 SWAPPED: dict[FunctionType, tuple[CodeType, CodeType, set[object]]] = {}
-"""For each function: its own code, the instrumented that it runs now, and who needs that."""
+"""For each function: its own code, the instrumented code that it runs now, and who needs that."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

@@ -1,4 +1,4 @@
-"""Text and rounded numbers that were made of watched values, and the ways they can come back.
+"""Taint tracking for text and rounded numbers that were made of watched values.
 
 Printing a value loses no gradient. Parsing that text does, and so does finding a cached result
 under it. Both raise a doubt (see `tape.doubts`). The checks start once such text has been made.
@@ -28,7 +28,7 @@ _DIGEST = 8  # the least length of a hash, in characters or digits
 
 
 class TextTaint:
-    """What followed code has made of watched values so far."""
+    """The text and rounded numbers that followed code has made of watched values so far."""
 
     def __init__(self) -> None:
         self.tapes: dict[Recorder, None] = {}
@@ -36,18 +36,18 @@ class TextTaint:
         self._digits: set[str] = set()
         self._rounded: set[float] = set()
 
-    def note(self, tensor: Tensor, spelling: Any) -> None:
-        """`spelling` is text made of `tensor`, or its rounded numbers."""
+    def note(self, tensor: Tensor, digits: Any) -> None:
+        """`digits` is text made of `tensor`, or its rounded numbers."""
         self.tapes.update(dict.fromkeys(getattr(node_of(tensor), "recorders", ())))
-        if np.asarray(spelling).dtype.kind in "SU":
+        if np.asarray(digits).dtype.kind in "SU":
             self.has_text = True
-            self._digits.update(*(_NUMBER.findall(str(x)) for x in np.ravel(spelling)))
+            self._digits.update(*(_NUMBER.findall(str(x)) for x in np.ravel(digits)))
         else:
-            self._rounded.update(np.abs(np.ravel(spelling)).tolist())
+            self._rounded.update(np.abs(np.ravel(digits)).tolist())
 
     def digest(self, value: Any) -> None:
-        """`value` is being hashed. If it holds a spelling, any long key may be one from now on."""
-        self._digested = self._digested or self._is_spelled(value)
+        """`value` is being hashed. If it is tainted, any long key may be so from now on."""
+        self._digested = self._digested or self._is_tainted(value)
 
     def may_parse(self, callee: Any, args: Any, kwargs: Any) -> bool:
         """Whether a call that is not followed has to go through `parse`."""
@@ -69,16 +69,16 @@ class TextTaint:
 
     def looked_up(self, mapping: Any, key: Any, found: Any) -> Any:
         """`found` is what `mapping` held under `key`."""
-        if self._is_spelled(key) and _holds_constant_numbers(found):
+        if self._is_tainted(key) and _holds_constant_numbers(found):
             self._doubt_key((mapping, key) if isinstance(mapping, dict) else None)
         return found
 
     def compared(self, left: Any, right: Any) -> None:
         """Two values are being tested for equality."""
-        if left is not right and self._is_spelled(left) and self._is_spelled(right):
+        if left is not right and self._is_tainted(left) and self._is_tainted(right):
             self._doubt_key()
 
-    def _is_spelled(self, key: Any) -> bool:
+    def _is_tainted(self, key: Any) -> bool:
         for part in walker.walk([[key]], walker.items):
             for item in walker.items(part) or [part]:
                 if self._digested and type(item) in (str, bytes, int) and len(repr(item)) > _DIGEST:
@@ -121,7 +121,7 @@ def checked(callee: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
     """
     owner = type(getattr(callee, "__self__", None))
     if owner is list:
-        return replacement  # `append`, in each turn of a loop
+        return replacement  # `append`, in each iteration of a loop
     if owner in _TABLES:
         return (
             partial(_look_up, callee, replacement) if callee.__name__ in _LOOK_UPS else replacement

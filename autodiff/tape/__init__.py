@@ -21,6 +21,7 @@ recorder or a transform. Of the modules they use only `context`, `protocols`, `f
 and `pytrees`. The busiest modules import `ndarray` by name: Python cannot cache a lookup in `np`.
 """
 
+from autodiff.tape.arguments import lift_numbers
 from autodiff.tape.doubts.analysis import (
     doubt_special_case,
     fingerprinted,
@@ -51,7 +52,7 @@ from autodiff.tape.values.access import (
     raw_value,
 )
 from autodiff.tape.values.linking import detached, duplicate, link
-from autodiff.tape.values.operands import as_entry, as_operand, lift_numbers
+from autodiff.tape.values.operands import as_entry, as_operand
 from autodiff.tape.values.text import MANY_DIGITS, note_integer, note_text
 from autodiff.tape.variable import Variable
 

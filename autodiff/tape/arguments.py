@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from autodiff.tape import walker
+from autodiff.tape.context import lifting
 from autodiff.tape.memory.tuning import is_unshared
 from autodiff.tape.mutation.ownership import lift
 from autodiff.tape.tensor import Tensor, node_of, wrap
-from autodiff.tape.values.operands import lift_numbers
 from autodiff.tape.walker import ATOMS
 from gradients.regions import is_compact
 
-__all__ = ["ATOMS", "Holds", "claimed", "replace_tensors", "scan"]
+__all__ = ["ATOMS", "Holds", "claimed", "lift_numbers", "replace_tensors", "scan"]
 
 
 class Holds(IntEnum):
-    """The most demanding kind of value found."""
+    """What `scan` found: the most demanding kind of Tensor among some values."""
 
     PLAIN = 0
     CONSTANT = 1  # Tensors that nobody records
@@ -74,6 +74,13 @@ def _held_by_object(value: Any, objects: list[Any] | None) -> Holds:
     # Watched values may have been written into an instance of a subclass.
     is_written = issubclass(kind, np.ndarray) and type(numbers := lift_numbers(value)) is Tensor
     return _held_by(numbers) if is_written else _PLAIN
+
+
+def lift_numbers(value: Any) -> Any:
+    """`lift`, through the class of an ndarray's subclass or of its stand-in."""
+    if issubclass(type(value), np.ndarray):
+        return lift(np.asarray(value)) if lifting else value
+    return value._as_array() if getattr(type(value), "_follows_class", False) else value
 
 
 def replace_tensors(value: Any, replace: Callable[[Tensor], Any]) -> Any:

@@ -9,6 +9,7 @@ from weakref import ref
 import numpy as np
 
 from autodiff.tape import pytrees
+from autodiff.tape.arguments import lift_numbers
 from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts.analysis import refuse_doubts
 from autodiff.tape.linearize import Linearization, Port
@@ -22,7 +23,7 @@ from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import Tensor, node_of, wrap
 from autodiff.tape.values.access import dtype_of
 from autodiff.tape.values.linking import duplicate
-from autodiff.tape.values.operands import as_operand, lift_numbers
+from autodiff.tape.values.operands import as_operand
 from autodiff.tape.variable import Variable
 from gradients import ForwardOperation, GradientRegistry, default_registry
 from gradients.errors import AutodiffError, refusal

@@ -45,7 +45,7 @@ class Follower(Protocol):
     def as_array(self, value: Any) -> Any:
         """What the `__array__` of an object returns, which may be a Tensor; or else the object."""
 
-    def spell(self, tensor: Any, spelling: Any) -> None:
+    def note_text(self, tensor: Any, digits: Any) -> None:
         """Text or rounded numbers were made of a watched value."""
 
     def sees_caller(self) -> bool:

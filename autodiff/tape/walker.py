@@ -257,22 +257,22 @@ def rebuilt(container: Any, new: list[Any]) -> Any:
         return new
     content = new if base not in _MAPPINGS else list(zip(keys(container) or (), new))
     if base is np.ndarray:
-        twin = np.ndarray.copy(container)
+        copy = np.ndarray.copy(container)
     else:
         try:
-            twin = base.__new__(kind, content) if base in FIXED else base.__new__(kind)
+            copy = base.__new__(kind, content) if base in FIXED else base.__new__(kind)
         except TypeError:  # a compiled subclass, such as os.stat_result
             return kind(content)
     if base is deque:
-        deque.__init__(twin, (), vars(deque)["maxlen"].__get__(container))
+        deque.__init__(copy, (), vars(deque)["maxlen"].__get__(container))
     if base not in FIXED:
-        _fill(twin, base, content)
+        _fill(copy, base, content)
     if instance_dict(container) is container:  # a dict whose keys are its attributes
-        _layout(kind).dictionary.__set__(twin, twin)
+        _layout(kind).dictionary.__set__(copy, copy)
     else:
         for name, held in attributes(container).items():
-            set_attribute(twin, name, held)
-    return twin
+            set_attribute(copy, name, held)
+    return copy
 
 
 def replace_parts(holder: Any, change: Callable[[Any], Any]) -> None:
@@ -293,6 +293,17 @@ def replace_parts(holder: Any, change: Callable[[Any], Any]) -> None:
     for name, before in attributes(holder).items():
         if (after := change(before)) is not before:
             set_attribute(holder, name, after)
+
+
+def contents(container: Any) -> list[Any]:
+    """The keys of a container, if it has any, and then its items."""
+    return [*(keys(container) or ()), *(items(container) or ())]
+
+
+def refill(container: Any, new: list[Any]) -> None:
+    """Make `new` the `contents` of a list, a deque, a set or a dict."""
+    base, half = _layout(type(container)).base, len(new) // 2
+    _fill(container, base, list(zip(new[:half], new[half:])) if base in _MAPPINGS else new)
 
 
 def _fill(container: Any, base: Any, content: list[Any]) -> None:

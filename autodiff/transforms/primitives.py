@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow import follow
-from autodiff.follow.escape import arrays_within, guard_owned
+from autodiff.follow.escape import arrays_within, check_escape
 from autodiff.follow.source import original_of
 from autodiff.tape import apply, concretise_or_refuse, detached, is_watched, pytrees, walker
 from autodiff.tape.arguments import Holds, replace_tensors, scan
@@ -96,7 +96,7 @@ def _call(operation: Primitive, function: Any, definition: str, inputs: Any, att
     )
     objects = [function, attrs]
     holds = scan(inputs, objects)
-    guard_owned(function, "is a primitive, which is not followed", objects)
+    check_escape(function, "is a primitive, which is not followed", objects)
     if not holds:
         # Under jit, what it reads from outside has to be guarded.
         return (function if context.tracer is None else follow(function))(*inputs, **attrs)

@@ -144,7 +144,7 @@ class _Items(NamedTuple):
     container: Any
 
     def read(self) -> list[Any]:
-        return [*(walker.keys(self.container) or ()), *(walker.items(self.container) or ())]
+        return walker.contents(self.container)
 
     def holds(self, content: list[Any]) -> bool:
         now = self.read()
@@ -153,14 +153,7 @@ class _Items(NamedTuple):
         )
 
     def write(self, content: list[Any]) -> None:
-        container, half = self.container, len(content) // 2
-        base: Any = next(kind for kind in _MUTABLE if isinstance(container, kind))
-        base.clear(container)
-        if isinstance(container, dict):
-            for key, item in zip(content[:half], content[half:]):
-                base.__setitem__(container, key, item)
-        else:
-            (set.update if base is set else base.extend)(container, content)
+        walker.refill(self.container, content)
 
 
 class _Memory(NamedTuple):
@@ -422,7 +415,7 @@ class CapturedState:
             if isinstance(value, Tensor | np.ndarray | np.generic):
                 found.append(lift(value))
                 return []
-            parts = [*(walker.keys(value) or ()), *(walker.items(value) or ())]
+            parts = walker.contents(value)
             parts += walker.attributes(value).values()
             found.extend([len(parts), *[part for part in parts if type(part) in walker.ATOMS]])
             return parts

@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from autodiff.tape import walker
+from autodiff.tape.arguments import lift_numbers, scan
 from autodiff.tape.context import context, lifting
 from autodiff.tape.mutation.ownership import lift
 from autodiff.tape.node import PYTHON_DTYPES
@@ -32,7 +33,7 @@ def as_operand(value: Any) -> Array:
         return lift(value) if lifting else value
     if kind in PYTHON_DTYPES:
         return value
-    if isinstance(value, _SEQUENCES) and _holds_tensor(value):
+    if isinstance(value, _SEQUENCES) and (Tensor in map(type, value) or scan(value)):
         is_bare = _ENTRIES.issuperset(map(type, value))
         return stack(*(value if is_bare else [as_operand(as_entry(x)) for x in value]))
     if isinstance(value, Tensor):
@@ -44,7 +45,7 @@ def as_operand(value: Any) -> Array:
         return np.asarray(value) if numbers is value else as_operand(numbers)
     if context.follower is not None and (held := context.follower.as_array(value)) is not value:
         return as_operand(held)
-    if hasattr(kind, "__array__") and _holds_tensor(walker.attributes(value).values()):
+    if hasattr(kind, "__array__") and scan(walker.attributes(value).values()):
         return as_operand(context.follow(kind.__array__)(value))  # such as np.poly1d
     return np.asarray(value)
 
@@ -59,19 +60,3 @@ def as_entry(value: Any) -> Any:
             is_complex = getattr(getattr(value, "dtype", None), "kind", "") == "c"
             return context.follow(complex if is_complex else float)(value)
     return value
-
-
-def lift_numbers(value: Any) -> Any:
-    """`lift`, through the class of an ndarray's subclass or of its stand-in."""
-    if issubclass(type(value), ndarray):
-        return lift(np.asarray(value)) if lifting else value
-    return value._as_array() if getattr(type(value), "_follows_class", False) else value
-
-
-def _holds_tensor(items: Any) -> bool:
-    if type(items) is list and Tensor in map(type, items):
-        return True
-    for item in walker.leaves(items):
-        if type(item) is Tensor or isinstance(lift_numbers(item), Tensor):
-            return True
-    return False

@@ -62,7 +62,7 @@ def note_text(tensor: Tensor, spelling: Any) -> Any:
     if not is_watched(tensor):
         return spelling
     if context.follower is not None:
-        context.follower.spell(tensor, spelling)
+        context.follower.note_text(tensor, spelling)
     if type(spelling) is str and not (context.follower and context.follower.sees_caller()):
         spelling = _Digits(spelling)
         spelling.node = tensor._read()._node
