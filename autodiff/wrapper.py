@@ -33,6 +33,10 @@ class Transformed:
         holder = sys.modules.get(self.__module__)
         if getattr(holder, getattr(self, "__qualname__", ""), None) is self:
             return self.__qualname__  # type: ignore[attr-defined] # used as a decorator
+        return self.recipe()
+
+    def recipe(self) -> tuple[Any, ...]:
+        """The class and its arguments, from which pickle makes an equal one."""
         return type(self), (self._run, self._function, *self._options)
 
     def __repr__(self) -> str:

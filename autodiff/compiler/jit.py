@@ -117,6 +117,7 @@ class Jitted(Transformed):
         if call.effect is not None:
             self._fail(*call.effect, may_settle=call.may_settle)
             return call.result
+        assert context.scope is not None
         context.scope.exact = False  # the replay may keep Tensors
         self._scalars = self._scalars | call.scalars
         replay = unfollowed(Replay, call)

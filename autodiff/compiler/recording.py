@@ -16,9 +16,9 @@ from autodiff.compiler.ir.trace import Place, Trace
 from autodiff.compiler.results import Results
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow import follow
-from autodiff.tape import walker
 from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, enter, leave, selecting
+from autodiff.wrapper import Transformed
 from gradients.errors import Site, calling_site
 from gradients.origins import INSTALLED
 
@@ -147,8 +147,8 @@ def _replaced(state: CapturedState, fetched: dict[str, Any], again: Any) -> str 
 
 
 def _first_line(function: Any) -> Site:
-    while type(function) is MethodType or "_function" in walker.instance_dict(function):
-        function = function.__func__ if type(function) is MethodType else function._function
+    while type(function) is MethodType or issubclass(type(function), Transformed):
+        function = function.__func__ if type(function) is MethodType else function.__wrapped__
     code = getattr(function, "__code__", None)
     return calling_site(INSTALLED) if code is None else (code, 0)
 

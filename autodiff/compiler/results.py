@@ -19,7 +19,7 @@ from autodiff.compiler.guards.captures import Captures
 from autodiff.compiler.guards.strided import View
 from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.masked_shapes import masked
-from autodiff.overloads.standins.subclasses import Subclass, original, with_class_of
+from autodiff.overloads.standins.subclasses import Subclass, original, with_class_of, without_class
 from autodiff.tape import (
     Tensor,
     Variable,
@@ -64,7 +64,7 @@ class Results:
         self.unflatten: Callable[[Any], Any] = nesting.unflatten
         if any(map(_has_fixed_class, leaves)):
             models = [_typed(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves]
-            leaves = [x if model is None else x._as_array() for x, model in zip(leaves, models)]
+            leaves = [x if model is None else without_class(x) for x, model in zip(leaves, models)]
             self.unflatten = lambda leaves: nesting.unflatten(map(_typed, leaves, models))
         leaves = list(map(lift, leaves))
         arrays = {id(x): x for x in leaves if type(x) is Tensor or is_numeric(x)}

@@ -101,7 +101,7 @@ def _by_value(item: Any) -> Any:
         contents = {k: v for k, v in vars(item).items() if k not in _IMPORT_MACHINERY}
         return ModuleType, (item.__name__,), contents
     if isinstance(item, Transformed):
-        return type(item), (item._run, item._function, *item._options)
+        return item.recipe()
     if type(item) is _lru_cache_wrapper and type(item.__wrapped__) is FunctionType:
         if file_origin[item.__wrapped__.__code__.co_filename] == USER:
             return _cached, (item.__wrapped__, item.cache_parameters())

@@ -49,6 +49,7 @@ from autodiff.tape import (
 )
 from autodiff.tape.context import context
 from autodiff.tape.extend import Node, raw_storage
+from autodiff.wrapper import Transformed
 from gradients.origins import ENGINE, STANDARD, is_generated, origin_of
 from gradients.regions import is_compact
 
@@ -177,7 +178,7 @@ class CapturedState:
         if issubclass(kind, Tensor):
             guards.same(path, value)
             if kind is Tensor and type(raw_value(value)) is np.ndarray:
-                self.capture(borrow(value), f"{v}._plain", path.text)
+                self.capture(borrow(value), f"raw_value({v})", path.text)
         elif issubclass(kind, np.ndarray):
             self._array(value, path)
         elif walker.items(value) is not None:
@@ -196,7 +197,7 @@ class CapturedState:
             if context.follower is not None:
                 context.follower.instrument_class(kind)
             if origin_of(kind) is ENGINE:
-                self._members(value, path, *[n for n in ("_function",) if hasattr(value, n)])
+                self._members(value, path, *["__wrapped__"] * issubclass(kind, Transformed))
                 guards.same(path, value)
             else:
                 self._contents(value, path)

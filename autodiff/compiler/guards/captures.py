@@ -67,7 +67,7 @@ class Captures:
             if variable.birth > self._first_birth:
                 return self.tracer.trace.constant(raw_value(variable))
             self.constant_attribute(variable, "trainable")
-            data = f"{self.guards.name(variable)}._plain"
+            data = f"raw_value({self.guards.name(variable)})"
             node = self.state.add_input(
                 data if variable.ndim else f"array({data})", raw_value(variable)
             )

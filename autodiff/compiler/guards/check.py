@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.follow.swaps import unswapped_code
-from autodiff.tape import address, owner_of, walker
+from autodiff.tape import address, owner_of, raw_value, walker
 from autodiff.tape.context import unfollowed
 
 ABSENT = object()
@@ -41,6 +41,7 @@ class Guards:
             "keys": walker.keys,
             "ndarray": np.ndarray,
             "owner_of": owner_of,
+            "raw_value": raw_value,
             "unswapped_code": unswapped_code,
         }
 

@@ -5,7 +5,7 @@ Each does what the tape's general path would, and declines anything unusual.
 
 from collections.abc import Mapping
 from sys import _getframe
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,13 +28,16 @@ from gradients.regions import Index, Scattered
 from gradients.registry import Rule
 from gradients.rules.indexing import add_at
 
+if TYPE_CHECKING:
+    from autodiff.compiler.tracing.tracer import Tracer
+
 _NUMBERS = (float, int, np.float64)
 
 
 class FastPaths:
     """Records common forward and backward operations for one tracer, without the general path."""
 
-    def __init__(self, tracer: Any) -> None:
+    def __init__(self, tracer: "Tracer") -> None:
         self.tracer = tracer
 
     def apply(
@@ -42,7 +45,8 @@ class FastPaths:
     ) -> Tensor | None:
         """An operation with one result in new memory, which at most one tape records as well."""
         tracer = self.tracer
-        alone = tapes = tracer.singleton
+        alone: Any = tracer.singleton
+        tapes = alone
         nodes: list[Any] = []
         values = []
         skips: tuple[int, ...] = ()  # the operands that the tape does not watch

@@ -1,7 +1,7 @@
 """Advanced indexing, reduced to a view and integer arrays on adjacent axes of that view."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,9 +10,12 @@ from autodiff.tape.extend import Node
 from gradients.operation import Array
 from gradients.regions import OPERAND, Index
 
+if TYPE_CHECKING:
+    from autodiff.compiler.tracing.tracer import Tracer
+
 
 def resolve_index(
-    tracer: Any,
+    tracer: "Tracer",
     data: np.ndarray,
     index: Index,
     nodes: Sequence[Node | None],
@@ -48,7 +51,7 @@ def _axes_indexed(value: Array) -> int:
     return np.ndim(value) if np.result_type(value).kind == "b" else 1
 
 
-def _integer_arrays(tracer: Any, node: Node | None, value: Array) -> list[Place]:
+def _integer_arrays(tracer: "Tracer", node: Node | None, value: Array) -> list[Place]:
     if np.result_type(value).kind != "b":
         return [tracer.place(node, value)]
     found = [np.array(array) for array in np.nonzero(np.atleast_1d(value))]

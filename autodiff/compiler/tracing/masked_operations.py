@@ -183,6 +183,7 @@ class MaskedOperations(MaskedShapes):
         if any(part != _ALL for part in (*index[:axis], *rest)):
             raise Unsupported
         whole = self.tracer.target
+        assert whole is not None
         data = values[0] if window is None else window.onto(values[0])
         place = self.tracer.part(whole, values[0], data)
         if np.result_type(values[2]).kind == "b" and len(nodes) == 3 and not masked(nodes[2]):

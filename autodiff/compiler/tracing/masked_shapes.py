@@ -8,7 +8,7 @@ operation, and any use of the length in Python, *specialises* it: the length bec
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from autodiff.tape.extend import Node, node_of, raw_node
 from gradients.operation import Array
 from gradients.primitive import Primitive
 from gradients.rules.arithmetic import item
+
+if TYPE_CHECKING:
+    from autodiff.compiler.tracing.tracer import Tracer
 
 _ALL = slice(None)
 _relabel = Primitive("copy", lambda x: x.copy())
@@ -60,7 +63,7 @@ def masked(node: Node | None) -> Masked | None:
 class MaskedShapes:
     """The dynamic lengths of one trace, and the conversions between masked and ordinary values."""
 
-    def __init__(self, tracer: Any) -> None:
+    def __init__(self, tracer: "Tracer") -> None:
         self.tracer = tracer
         self._of_mask: dict[Node, DynamicLength] = {}
 
@@ -126,7 +129,7 @@ class MaskedShapes:
         return self._at(node.place[0], data)
 
     def _at(self, place: Place, data: Array) -> Tensor:
-        operand = Node(data, self.tracer.singleton)
+        operand = Node(data, self.tracer.singleton or ())
         self.tracer.settle(operand, place)
         return wrap(data, operand)
 

@@ -33,7 +33,10 @@ _INTEGER = frozenset({int})
 
 
 class Tracer(Recorder):
-    """The recorder of `jit`. It gives each node a Place, and appends each operation to `trace`."""
+    """The recorder of `jit`. It gives each node a Place, and appends each operation to `trace`.
+
+    Other rooms know it as the `Tracer` of `tape/protocols.py`.
+    """
 
     def __init__(self, masked_shapes: bool) -> None:
         super().__init__()
