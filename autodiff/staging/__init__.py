@@ -1,1 +1,9 @@
-"""Staging: tracing a Python function to Programs, which run again without it."""
+"""Staging: tracing a Python function to Programs, which run again without it.
+
+Start with `program`: a Program is one path through a function, as a list of equations on values.
+`recorder` traces a call to a Program, and `function` keeps a Program for each path.
+
+A Program is not the compiler's Trace. It holds values and can be differentiated, whereas a Trace
+holds memory and can be compiled. `Program.inline` under the compiler's tracer lowers one to the
+other.
+"""

@@ -1,11 +1,12 @@
-"""Pure functions of explicit inputs, kept as Programs, and their derivatives."""
+"""Function: a pure function of explicit inputs, kept as one Program for each path through it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from autodiff.staging.errors import unsupported
 from autodiff.staging.program import Program
 from autodiff.staging.recorder import ProgramRecorder
+from autodiff.tape import dtype_of
+from autodiff.tape.context import remembered
 from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array
 
@@ -14,7 +15,7 @@ _PATHS = 128  # programs kept for one function
 
 
 class NewPath(AutodiffError):
-    """A callback takes a path that was never written down, and cannot be called to find it."""
+    """A callback takes a path that was never traced, and cannot be called to find it."""
 
 
 def new_path() -> NewPath:
@@ -33,17 +34,23 @@ def confirm(replayed: Array) -> None:
 
 
 class Function:
-    """A pure function from arrays to a list of arrays, kept as one program for each path."""
+    """A pure function from arrays to a list of arrays. It is traced when a new path turns up.
 
-    def __init__(self, base: "Function | None" = None) -> None:
-        self._base = base
+    `body` must take every tracked value as an argument: what it closes over becomes a constant.
+
+    Attributes:
+        bases: The Functions that `body` inlines.
+        programs: Each known path with the types of its inputs, the last one used first.
+    """
+
+    def __init__(self, body: Callable[..., Sequence[Array]], *bases: "Function") -> None:
+        self.body, self.bases = body, bases
         self.programs: list[tuple[Any, Program]] = []
-        self.last_inlined: Sequence[Array] = ()
 
     @property
     def source(self) -> Any:
-        """The callback that this is made from."""
-        return self if self._base is None else self._base.source
+        """The Function that this one is derived from in the end, or else itself."""
+        return self.bases[0].source if self.bases else self
 
     def __call__(self, *inputs: Array) -> list[Array]:
         """The results for plain inputs. They may share memory with inputs and constants."""
@@ -52,14 +59,19 @@ class Function:
 
     def inline(self, *inputs: Array) -> Sequence[Array]:
         """The results for inputs that may be Tensors."""
-        raise NotImplementedError
+        return self.body(*inputs)
 
     def _trace(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
         """The program for these inputs, and the inputs, with any newly captured ones."""
-        raise NotImplementedError
+        program = self.retrying(
+            lambda: ProgramRecorder([], (), discovers=False).trace(self.body, inputs)
+        )
+        program.unwatched.clear()
+        return program, inputs
 
     def _form(self, inputs: Sequence[Array]) -> Any:
-        return None
+        """What the inputs must have in common with those that a Program was traced on."""
+        return [(getattr(x, "shape", ()), dtype_of(x)) for x in inputs]
 
     def find(self, inputs: Sequence[Array], afresh: bool = False) -> tuple[Program, list[Array]]:
         """The program that these plain inputs take, and the values of its slots."""
@@ -81,35 +93,34 @@ class Function:
         return program, slots  # type: ignore[return-value]
 
     def retrying(self, work: Callable[[], T]) -> T:
-        """Do work that inlines this function. A solver inside it may need a new Program."""
+        """Do work that inlines this function. A solver inside it may need a fresh trace."""
         try:
             return work()
         except NewPath:
-            self.source.find(self.source.last_inlined, afresh=True)
+            self.refresh()
             return work()
+
+    def refresh(self) -> None:
+        """Trace again the path that each callback behind this function was last inlined on."""
+        for base in self.bases:
+            base.refresh()
 
 
 def refuse_unrepeatable() -> NoReturn:
-    unsupported(
-        "A solver's callback that gives different results for the same arguments",
-        "Draw random numbers before the solve, and let no result depend on earlier calls.",
+    raise remembered(
+        refusal(
+            "A solver's callback that gives different results for the same arguments cannot be "
+            "differentiated.",
+            "Draw random numbers before the solve, and let no result depend on earlier calls.",
+        )
     )
 
 
 class Derived(Function):
-    """A composition of ours that inlines `base`. Its inputs always have the same shapes."""
+    """A Function whose body inlines `base`, such as its gradient. Its input types never change."""
 
-    def __init__(self, base: Function, composition: Callable[..., Sequence[Array]]) -> None:
-        super().__init__(base)
-        self.composition = composition
+    def __init__(self, base: Function, body: Callable[..., Sequence[Array]]) -> None:
+        super().__init__(body, base)
 
-    def inline(self, *inputs: Array) -> Sequence[Array]:
-        return self.composition(*inputs)
-
-    def _trace(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
-        def trace() -> Program:
-            program = ProgramRecorder([], (), discovers=False).trace(self.composition, inputs)
-            program.unwatched.clear()
-            return program
-
-        return self.retrying(trace), inputs
+    def _form(self, inputs: Sequence[Array]) -> Any:
+        return None

@@ -1,25 +1,37 @@
-"""One path through a callback, as a list of primitives that can be run again."""
+"""Program: one path through a function, as a list of equations. JAX calls this a jaxpr.
+
+Values live in numbered *slots*. Each slot is an input, a constant, or the output of one equation.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.staging.errors import unsupported
 from autodiff.tape import Tensor, concretise, is_watched, wrap
+from autodiff.tape.context import remembered
 from autodiff.tape.extend import write
-from gradients.operation import Array
+from gradients.errors import refusal
+from gradients.operation import Array, ShapeDtype
 from gradients.primitive import Primitive
 from gradients.rules.indexing import add_at, setitem
 
 WRITES = (setitem, add_at)
+"""Primitives that update their first input. The recorder gives each one a copy to update."""
+
+HELD = {"stop_gradient"}
+"""The names of primitives whose outputs count as constants, whatever their inputs."""
+
 _MOVES = ("copy", "getitem", "as_strided", "reshape", "transpose")
-HELD = ("stop_gradient", "solver_call")
 
 
 class Equation(NamedTuple):
-    """An operation on numbered slots. Without a primitive, a guard: its input is `expected`."""
+    """`outputs = primitive(*inputs, **attrs)`, on slots.
+
+    Without a primitive it is a *guard*: the path holds only while its input equals `expected`.
+    """
 
     primitive: Primitive | None
     inputs: tuple[int, ...]
@@ -34,40 +46,47 @@ class Equation(NamedTuple):
 
 @dataclass(eq=False)
 class Program:
-    """Steps from the inputs of a callback to its results.
+    """The equations from a function's inputs to its results. Dead equations are dropped.
 
     Attributes:
         slots: The value of each constant; None in the other slots.
+        types: The shape and dtype that each slot had when it was recorded.
         inputs: The slot of each input that is used, by position.
-        inexact: The slots that hold floats or complex numbers.
+        outputs: The slot of each result.
         unwatched: The inputs that no tape watched, whose values may have left as plain numbers.
-        rewritten: For each argument that the callback changes in place, the slot of what it leaves.
+        rewritten: For each argument that the function changes in place, the slot of what it leaves.
     """
 
     slots: list[Array]
+    types: list[ShapeDtype]
     inputs: dict[int, int]
     equations: list[Equation]
     outputs: list[int]
-    inexact: set[int]
-    unwatched: set[int]
-    rewritten: dict[int, int]
+    unwatched: set[int] = field(default_factory=set)
+    rewritten: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         needed, kept = {*self.outputs, *self.rewritten.values()}, []
-        for step in reversed(self.equations):
-            if step.primitive is None or not needed.isdisjoint(step.outputs):
-                needed.update(step.inputs)
-                kept.append(step)
+        for equation in reversed(self.equations):
+            if equation.primitive is None or not needed.isdisjoint(equation.outputs):
+                needed.update(equation.inputs)
+                kept.append(equation)
         self.equations = kept[::-1]
 
-    def _filled(self, inputs: Sequence[Array]) -> list[Array]:
-        slots = self.slots.copy()
-        for position, slot in self.inputs.items():
-            slots[slot] = inputs[position]
-        return slots
+    def __str__(self) -> str:
+        return _Printer(self).text()
+
+    @cached_property
+    def inexact(self) -> set[int]:
+        """The slots that hold floats or complex numbers."""
+        return {slot for slot, kind in enumerate(self.types) if kind.dtype.kind in "fc"}
+
+    @property
+    def guards(self) -> list[Equation]:
+        return [equation for equation in self.equations if equation.primitive is None]
 
     def run(self, inputs: Sequence[Array]) -> list[Array] | None:
-        """The value of every slot, or None if these plain inputs take another path."""
+        """Evaluate on plain inputs. Returns the value of every slot, or None if a guard fails."""
         slots = self._filled(inputs)
         read = slots.__getitem__
         for primitive, operands, attrs, outputs, expected in self.equations:
@@ -84,12 +103,18 @@ class Program:
         return slots
 
     def inline(self, inputs: Sequence[Array]) -> list[Array]:
-        """The value of every slot for inputs that take this path, recorded by their watchers."""
+        """Evaluate on Tensors, so that their recorders see each equation and each guard.
+
+        The inputs must take this path. Returns the value of every slot.
+        """
         suspects = [position for position in self.unwatched if is_watched(inputs[position])]
         if suspects and self._loses_gradient(suspects):
-            unsupported(
-                "A solver's callback that takes its time or variable out as a plain number",
-                "Compute with it in NumPy, or hold the limits constant with ad.stop_gradient.",
+            raise remembered(
+                refusal(
+                    "A solver's callback that takes its time or variable out as a plain number "
+                    "cannot be differentiated.",
+                    "Compute with it in NumPy, or hold the limits constant with ad.stop_gradient.",
+                )
             )
         slots = self._filled(inputs)
         for primitive, operands, attrs, outputs, _ in self.equations:
@@ -107,20 +132,29 @@ class Program:
         return slots
 
     def unpinned(self) -> "Program":
-        """Without the guards that hold an input to the very numbers that it had."""
+        """A copy without the guards that hold an input to the very numbers that it had."""
         given = set(self.inputs.values())
-        steps = [step for step in self.equations if step.primitive or step.inputs[0] not in given]
-        return replace(self, equations=steps)
+        kept = [each for each in self.equations if each.primitive or each.inputs[0] not in given]
+        return replace(self, equations=kept)
 
-    def has_guards(self) -> bool:
-        return any(step.primitive is None for step in self.equations)
+    def dependents(self, positions: Collection[int]) -> set[int]:
+        """The slots whose values change with those inputs, other than through a held value."""
+        return self.downstream({slot for i, slot in self.inputs.items() if i in positions})
+
+    def downstream(self, slots: Collection[int]) -> set[int]:
+        """Those slots, and all that are computed from them other than through a held value."""
+        found = set(slots)
+        for equation in self.equations:
+            if equation.name not in HELD and not found.isdisjoint(equation.inputs):
+                found.update(equation.outputs)
+        return found
 
     def reads(self, inputs: Sequence[Array], positions: Collection[int]) -> bool:
         """Whether a result or a guard depends on those inputs. Overwritten entries do not."""
         slots = self.run(inputs)
         if slots is None:
             return True
-        # Ones where an entry depends on them. Steps that only move entries also move these.
+        # Ones where an entry depends on them. Equations that only move entries also move these.
         marks = {slot: _marked(slots[slot]) for i, slot in self.inputs.items() if i in positions}
         for primitive, operands, attrs, outputs, _ in self.equations:
             if marks.keys().isdisjoint(operands):
@@ -139,27 +173,66 @@ class Program:
                 marks.update({slot: _marked(slots[slot]) for slot in outputs})
         return not marks.keys().isdisjoint(self.outputs)
 
-    def dependents(self, positions: Collection[int]) -> set[int]:
-        """The slots whose values change with those inputs, other than through a held value."""
-        return self.downstream({slot for i, slot in self.inputs.items() if i in positions})
-
-    def downstream(self, slots: Collection[int]) -> set[int]:
-        """The same, for any slots."""
-        found = set(slots)
-        for step in self.equations:
-            if step.primitive and step.primitive.name not in HELD:
-                if not found.isdisjoint(step.inputs):
-                    found.update(step.outputs)
-        return found
+    def _filled(self, inputs: Sequence[Array]) -> list[Array]:
+        slots = self.slots.copy()
+        for position, slot in self.inputs.items():
+            slots[slot] = inputs[position]
+        return slots
 
     def _loses_gradient(self, positions: Collection[int]) -> bool:
+        """Whether a float that depends on those inputs was concretised, or left for a library."""
         moving = self.dependents(positions) & self.inexact
         return any(
-            not moving.isdisjoint(step.inputs)
-            for step in self.equations
-            if step.primitive is None
-            or (step.primitive.name == "library_call" and self.inexact.intersection(step.outputs))
+            not moving.isdisjoint(equation.inputs)
+            for equation in self.equations
+            if equation.primitive is None
+            or (equation.name == "library_call" and self.inexact.intersection(equation.outputs))
         )
+
+
+class _Printer:
+    """Writes a Program as text: inputs are x0, x1, ..., and computed values v0, v1, ..."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.names = {slot: f"x{position}" for position, slot in sorted(program.inputs.items())}
+        made = [slot for equation in program.equations for slot in equation.outputs]
+        self.names.update({slot: f"v{i}" for i, slot in enumerate(made)})
+
+    def text(self) -> str:
+        program = self.program
+        inputs = [slot for _, slot in sorted(program.inputs.items())]
+        body = [
+            *map(self._line, program.equations),
+            *[f"x{i}[...] = {self._used(slot)}" for i, slot in program.rewritten.items()],
+            f"return {', '.join(map(self._used, program.outputs))}",
+        ]
+        return "\n  ".join([f"program({', '.join(map(self._declared, inputs))}):", *body])
+
+    def _line(self, equation: Equation) -> str:
+        operands = list(map(self._used, equation.inputs))
+        if equation.primitive is None:
+            return f"guard {operands[0]} == {_literal(equation.expected)}"
+        operands += [f"{name}={_literal(value)}" for name, value in equation.attrs.items()]
+        outputs = ", ".join(map(self._declared, equation.outputs))
+        return f"{outputs} = {equation.name}({', '.join(operands)})"
+
+    def _declared(self, slot: int) -> str:
+        return f"{self.names[slot]}: {_type_text(self.program.types[slot])}"
+
+    def _used(self, slot: int) -> str:
+        return self.names.get(slot) or _literal(self.program.slots[slot])
+
+
+def _type_text(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape) or ''}"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, np.ndarray | np.generic):
+        return str(value.tolist()) if value.size <= 4 else f"<{_type_text(value)}>"
+    text = repr(value)
+    return f"<{type(value).__name__}>" if " at 0x" in text else text
 
 
 def _marked(like: Array) -> np.ndarray:

@@ -1,26 +1,30 @@
-"""Writing down one call of a function as a Program."""
+"""ProgramRecorder: traces one call of a function to a Program.
 
-from collections import Counter
+The Program's inputs are the function's arguments, and then its *captures*: the tracked values that
+it reached in any other way, such as through a closure.
+"""
+
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.staging.errors import unsupported
 from autodiff.staging.program import WRITES, Equation, Program
 from autodiff.tape import dtype_of, raw_value, snapshot, wrap
-from autodiff.tape.context import context, enter, leave, selecting
+from autodiff.tape.context import context, enter, leave, remembered, selecting
 from autodiff.tape.extend import Listener, Node, Recorder, Recording, merge, node_of, unpack
-from gradients.operation import Array, ForwardOperation
+from autodiff.tape.protocols import Captures, MaskedShapes, Tracer
+from gradients.errors import Site, refusal
+from gradients.operation import Array, ForwardOperation, ShapeDtype
 from gradients.primitive import Primitive
 from gradients.regions import memory_order
-from gradients.registry import default_registry
+from gradients.registry import GradientRegistry, default_registry
 from gradients.rules.indexing import as_strided
 from gradients.rules.shapes import copy
 
 
 class Capture(NamedTuple):
-    """A tracked value that a callback reached. `key` is its node, or the id of its Variable."""
+    """A tracked value that a function reached. `key` is its node, or the id of its Variable."""
 
     key: Any
     node: Node
@@ -28,36 +32,29 @@ class Capture(NamedTuple):
     watched: bool
 
 
-class Keys:
-    """How often a call made text of a float, and how often it took each hash of one."""
+def record_program(
+    function: Callable[..., Any], args: Sequence[Array], watched: Collection[int] = ()
+) -> tuple[Program, list[Capture]]:
+    """Trace `function`, which returns a sequence of arrays, on the plain values `args`.
 
-    def __init__(self) -> None:
-        self.texts = 0
-        self.hashes: Counter[int] = Counter()
-
-    def __bool__(self) -> bool:
-        return bool(self.texts or self.hashes)
-
-
-def _ignore(*args: Any, **kwargs: Any) -> None:
-    pass
+    Its calls are followed. `watched` are the arguments by which the Program may be differentiated.
+    """
+    captures: list[Capture] = []
+    recorder = ProgramRecorder(captures, watched, discovers=True)
+    return recorder.trace(context.follow(function), args), captures
 
 
-class _NoCaptures:
-    def __getattr__(self, notice: str) -> Callable[..., None]:
-        return _ignore
+class _Unguarded(Captures):
+    """The notices of captured state where no compiler is there to guard it."""
 
 
-class _NoTracer:
-    """Takes the notices meant for the compiler's tracer, when there is none."""
-
-    captures = _NoCaptures()
-    assign = cut = effect = retrace = uses_rules = staticmethod(_ignore)
+_UNGUARDED: Captures = _Unguarded()  # type: ignore[abstract]
 
 
-class ProgramRecorder(Recorder, Listener):
-    """Records one call. It stands in for the compiler's tracer, so nothing takes a shortcut that
-    holds only for the present numbers.
+class ProgramRecorder(Recorder, Listener, Tracer):
+    """A tracer that records one call as equations.
+
+    It guards no captured state itself: under `jit`, those notices go to the enclosing tracer.
 
     Args:
         captures: The inputs that follow the arguments. With `discovers`, more are added.
@@ -67,27 +64,30 @@ class ProgramRecorder(Recorder, Listener):
     def __init__(self, captures: list[Capture], watched: Collection[int], discovers: bool) -> None:
         super().__init__()
         self.found, self.watched, self.discovers = captures, watched, discovers
-        self.outer = context.tracer if discovers and context.tracer is not None else _NoTracer()
-        self.masked_shapes = context.tracer and context.tracer.masked_shapes
+        self.outer = context.tracer if discovers else None
+        self.captures = _UNGUARDED if self.outer is None else self.outer.captures
+        self._masked_shapes = None if context.tracer is None else context.tracer.masked_shapes
         self.outside = [tape for tape in context.recorders if tape.active]
         self.loop_depth = 0
         self.slots: list[Array] = []
         self.slot_of: dict[Node, int] = {}
         self.inputs: dict[int, int] = {}
-        self.inexact: set[int] = set()
+        self.types: list[ShapeDtype] = []
         self.equations: list[Equation] = []
         self.arguments: list[tuple[Node, Array]] = []
         self.variables: dict[Node, int] = {}
         self.overwritten: Array = None
-        # For `outputs`: whether any was skipped, and the ids of iterators that must not advance.
-        self.skipped_output = False
-        self.iterators: Collection[int] = ()
-        self.keys: Keys | None = None  # if set, hashing or formatting a float adds no guard
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.outer, name)
+    @property
+    def masked_shapes(self) -> MaskedShapes | None:
+        return self._masked_shapes
+
+    @property
+    def fast_paths(self) -> None:
+        return None
 
     def trace(self, function: Callable[..., Any], args: Sequence[Array]) -> Program:
+        """Call `function` once. A recorder serves for one call only."""
         # A tape of our own refuses whatever would lose the gradient of an argument.
         watcher = Recording(default_registry, watch_accessed_variables=False)
         for position, value in enumerate(map(snapshot, args)):
@@ -127,19 +127,19 @@ class ProgramRecorder(Recorder, Listener):
                 node.recorders = tuple(
                     t for t in node.recorders if t is not self and t is not watcher
                 )
-        self._disown()
         count = len(args)
         watched_inputs = {count + i for i, capture in enumerate(self.found) if capture.watched}
         unwatched = set(self.inputs) - watched_inputs - set(self.watched)
+        self._poison_leaks()
         return Program(
-            self.slots, self.inputs, self.equations, outputs, self.inexact, unwatched, rewritten
+            self.slots, self.types, self.inputs, self.equations, outputs, unwatched, rewritten
         )
 
     def drop_guards(self) -> None:
-        self.equations[:] = [step for step in self.equations if step.primitive is not None]
+        self.equations[:] = [each for each in self.equations if each.primitive is not None]
 
-    def _disown(self) -> None:
-        """What the function kept of this call belongs to no solution, so using it is refused."""
+    def _poison_leaks(self) -> None:
+        """Mark the values that depend on the arguments, so that using one later is refused."""
         missed = tuple(tape.missed for tape in self.outside if isinstance(tape, Recording))
         passing = {self.slot_of[node] for node, _ in self.arguments}
         written: set[int] = set()
@@ -149,24 +149,26 @@ class ProgramRecorder(Recorder, Listener):
             if step.primitive in WRITES:
                 written.update(step.outputs)
         for node, slot in self.slot_of.items() if self.discovers else ():
-            if slot in passing and slot not in written and slot in self.inexact:
+            if slot in passing and slot not in written and node.dtype.kind in "fc":
                 node.recorders = merge(node.recorders, missed)
 
-    def _new_slot(self, node: Node | None, constant: Array = None) -> int:
-        slot = len(self.slots)
-        self.slots.append(constant)
+    def _new_slot(self, node: Node | None, like: Any = None) -> int:
+        """A slot for `node`, or for a value without a node that has the type of `like`."""
+        like = like if node is None else node
+        self.slots.append(None)
+        self.types.append(ShapeDtype(getattr(like, "shape", ()), dtype_of(like)))
         if node is not None:
-            self.slot_of[node] = slot
-            if node.dtype.kind in "fc":
-                self.inexact.add(slot)
-        return slot
+            self.slot_of[node] = len(self.slots) - 1
+        return len(self.slots) - 1
 
     def _slot(self, node: Node | None, value: Array, held: bool = False) -> int:
         if node in self.slot_of:
             return self.slot_of[node]
         index = None if node is None else self._capture(node, value, held)
         if node is None or index is None:
-            return self._new_slot(None, snapshot(value))
+            slot = self._new_slot(None, value)
+            self.slots[slot] = snapshot(value)
+            return slot
         position = len(self.arguments) + index
         if position not in self.inputs:
             self.inputs[position] = self._new_slot(node)
@@ -184,9 +186,12 @@ class ProgramRecorder(Recorder, Listener):
         if any(tape.placeholder is tape for tape in node.recorders):
             if held:
                 return None  # a warm start
-            unsupported(
-                "A solver's callback that uses a value kept from an earlier call",
-                "Compute that value anew in each call, or pass it through ad.stop_gradient.",
+            raise remembered(
+                refusal(
+                    "A solver's callback that uses a value kept from an earlier call cannot be "
+                    "differentiated.",
+                    "Compute that value anew in each call, or pass it through ad.stop_gradient.",
+                )
             )
         tapes = [tape for tape in node.recorders if tape in self.outside]
         if not tapes:
@@ -211,8 +216,7 @@ class ProgramRecorder(Recorder, Listener):
             # On a copy, so that no slot ever changes, and memory is laid out as it is now.
             whole = results[0] if primitive in WRITES else values[0]
             layout, original = {"order": memory_order(whole)}, slots[0]
-            slots[0] = self._new_slot(None)
-            self.inexact.add(slots[0])
+            slots[0] = self._new_slot(None, whole)
             self.equations.append(Equation(copy, (original,), layout, (slots[0],)))
         self.equations.append(
             Equation(primitive, tuple(slots), attrs, tuple(map(self._new_slot, outputs)))
@@ -225,18 +229,6 @@ class ProgramRecorder(Recorder, Listener):
     def observe(self, node: Node, data: Array) -> None:
         self.equations.append(Equation(None, (self._slot(node, data),), {}, (), snapshot(data)))
 
-    def hash_of(self, node: Node, data: Array) -> int | None:
-        if self.keys is None or node.dtype.kind != "f":
-            return None
-        self.keys.hashes[key := hash((id(self), data))] += 1
-        return key
-
-    def observe_text(self, node: Node, data: Array) -> None:
-        if self.keys is None or node.dtype.kind != "f":
-            self.observe(node, data)
-        else:
-            self.keys.texts += 1
-
     def reads(self, variable: Any) -> bool:
         return True
 
@@ -244,13 +236,13 @@ class ProgramRecorder(Recorder, Listener):
         self.variables[node] = id(variable)
 
     def hear(self, tapes: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
-        """Join in the work on values from outside, which is how captures are discovered."""
+        """Record operations on values from outside too, which is how captures are discovered."""
         if self.discovers and self not in tapes and any(tape in self.outside for tape in tapes):
             return (*tapes, self)
         return tapes
 
     def forward(self, op: ForwardOperation, values: Sequence[Any], results: Sequence[Any]) -> None:
-        """Notice linked results, which only the tapes are told of."""
+        """Notice the results of `link`, which only the tapes are told of."""
         if op.outputs[0] in self.slot_of and self._is_link(op):
             operands = [x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices]
             ruleless = attaching(f"{op.op_name} in a solver's callback")
@@ -263,12 +255,27 @@ class ProgramRecorder(Recorder, Listener):
         last = self.equations[-1].primitive
         return last is not None and last.name == "stop_gradient" != op.op_name
 
-    def effect(self, reason: str) -> None:
-        """Something happened that a replay would not repeat: hold this program to these inputs."""
-        self.outer.effect(reason)
+    def effect(self, reason: str, site: Site | None = None, may_settle: bool = False) -> None:
+        """Something happened that a replay would not repeat: pin the Program to these inputs."""
+        if self.outer is not None:
+            self.outer.effect(reason, site, may_settle)
         for node, value in self.arguments:
             self.observe(node, value)
         self.pin_captures()
+
+    def cut(self) -> None:
+        """A Program is straight-line code, with no marks between iterations."""
+
+    def retrace(self, op: ForwardOperation | None) -> None:
+        """A backward pass is recorded like any other code."""
+
+    def assign(self, variable: Any, value: Array) -> None:
+        if self.outer is not None:
+            self.outer.assign(variable, value)
+
+    def uses_rules(self, registry: GradientRegistry) -> None:
+        if self.outer is not None:
+            self.outer.uses_rules(registry)
 
     def pin_captures(self) -> None:
         for capture in self.found:

@@ -1,9 +1,9 @@
 """Solvers, differentiated as the problems that they solve.
 
-A solver calls the user's function thousands of times, and its derivative calls it again in the
-backward pass. So `recorder` writes a call down as a `program` whose inputs include everything
-tracked that the function closes over, and `functions` replays those programs at NumPy's speed.
-`callbacks` makes the calls that are written down, without a trace in the function's `state` and
-without `outputs`. `calls` runs SciPy's own solver, and `runs` decides whether a program or the
-function answers it. `roots`, `integrals` and `trajectories` attach the derivative to what it found.
+SciPy's own solver finds the value. `roots`, `quadrature` and `ode_adjoint` then attach the
+derivative of the problem, for which they call the user's callback again as a `staging.Function`.
+
+Start with `calls.solve`, which runs a solver on tracked operands. `runs` decides whether a Program
+or the callback itself answers each call that SciPy makes. `callbacks` traces the Programs in dry
+runs, which `captured_state` undoes and `muting` keeps from making output.
 """

@@ -1,9 +1,10 @@
-"""A solver's callback as a pure Function: what it returns from the state that the solve began with.
+"""Callback: a user's function as a pure Function of the state that the solve began with.
 
 It is traced in *dry runs*: calls that make no output, and whose changes to its captured
 state are undone. They also show what a real call would do to that state.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from enum import IntEnum
@@ -12,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.overloads.solving.captured_state import CapturedState
-from autodiff.overloads.solving.muting import mute_output
+from autodiff.overloads.solving.muting import Muting
 from autodiff.staging.function import Function, new_path, refuse_unrepeatable
 from autodiff.staging.program import Program, same_value
-from autodiff.staging.recorder import Capture, Keys, ProgramRecorder, snapshot
-from autodiff.tape import Tensor, concretise_unguarded, dtype_of, is_watched, wrap
+from autodiff.staging.recorder import Capture, ProgramRecorder
+from autodiff.tape import Tensor, concretise_unguarded, dtype_of, is_watched, snapshot, wrap
 from autodiff.tape.context import context
+from autodiff.tape.extend import Node
 from gradients.operation import Array
 
 
@@ -25,11 +27,34 @@ class Effects(IntEnum):
     """What the calls of a callback do besides returning a result."""
 
     NONE = 0
-    OVERWRITE = 1  # as with a work array: only the last call leaves a trace
+    OVERWRITE = 1  # as with a work array: only the last call's writes remain
     ACCUMULATE = 2  # as with a counter, a cache or a print: each call has to be made
 
 
+class _KeyCounter(ProgramRecorder):
+    """A recorder that adds no guard when a float is hashed or formatted, but counts those uses."""
+
+    def __init__(self, captures: list[Capture], watched: Collection[int], discovers: bool) -> None:
+        super().__init__(captures, watched, discovers)
+        self.has_text = False
+        self.hashes: Counter[int] = Counter()
+
+    def hash_of(self, node: Node, data: Array) -> int | None:
+        if node.dtype.kind != "f":
+            return None
+        self.hashes[key := hash((id(self), data))] += 1
+        return key
+
+    def observe_text(self, node: Node, data: Array) -> None:
+        if node.dtype.kind == "f":
+            self.has_text = True
+        else:
+            self.observe(node, data)
+
+
 class _DryRun(NamedTuple):
+    """One traced call of a callback, and what it would have done to the captured state."""
+
     args: Sequence[Array]
     program: Program
     outcome: list[Any]  # the results and the changed state, as plain values
@@ -52,43 +77,52 @@ class Callback(Function):
     state: CapturedState  # set when the solve turns out to be tracked
 
     def __init__(
-        self, function: Callable[..., Sequence[Array]], count: int, watched: Collection[int]
+        self, body: Callable[..., Sequence[Array]], count: int, watched: Collection[int]
     ) -> None:
-        super().__init__()
-        self.function, self.count, self.watched = function, count, watched
+        super().__init__(body)
+        self.count, self.watched = count, watched
         self.captures: list[Capture] = []
         self.effects = Effects.NONE
         self.open = self.repeatable = True
         self.reuses_result = self.compared = False
         self._first: _DryRun | None = None
+        self._last_inlined: Sequence[Array] = ()
 
     def values(self) -> list[Array]:
+        """The captures as plain values."""
         return [capture.value for capture in self.captures]
 
     def tensors(self) -> list[Tensor]:
+        """The captures, as their recorders know them."""
         return [wrap(snapshot(capture.value), capture.node) for capture in self.captures]
 
     def inline(self, *inputs: Array) -> Sequence[Array]:
         program, slots = self._inline(inputs)
         return [slots[slot] for slot in program.outputs]
 
+    def refresh(self) -> None:
+        if self._last_inlined:
+            self.find(self._last_inlined, afresh=True)
+
     def rewrites(self, position: int) -> bool:
         """Whether any path known so far changes that argument in place."""
         return any(position in program.rewritten for _, program in self.programs)
 
-    def singles_out(self, x: Array) -> bool:
+    def special_cases(self, x: Array) -> bool:
         """Whether the function branches on an equality that holds at this very argument."""
         tests = ("equal", "not_equal")
-        if not any(step.name in tests for _, each in self.programs for step in each.equations):
+        if not any(
+            equation.name in tests for _, each in self.programs for equation in each.equations
+        ):
             return False
         program, slots = self.find([x, *self.values()])
         moving = program.dependents([0])
-        guarded = {step.inputs[0] for step in program.equations if step.primitive is None}
+        guarded = {guard.inputs[0] for guard in program.guards}
         return any(
-            np.any(slots[step.inputs[0]] == slots[step.inputs[1]])
-            for step in program.equations
-            if step.name in tests and not (moving & program.inexact).isdisjoint(step.inputs)
-            if not guarded.isdisjoint(program.downstream(step.outputs))
+            np.any(slots[equation.inputs[0]] == slots[equation.inputs[1]])
+            for equation in program.equations
+            if equation.name in tests and not (moving & program.inexact).isdisjoint(equation.inputs)
+            if not guarded.isdisjoint(program.downstream(equation.outputs))
         )
 
     def argument_after(self, position: int, *inputs: Array) -> Array:
@@ -100,26 +134,26 @@ class Callback(Function):
     def _inline(self, inputs: Sequence[Array]) -> tuple[Program, list[Array]]:
         if not self.repeatable and any(map(is_watched, inputs)):
             refuse_unrepeatable()
-        self.last_inlined = [snapshot(concretise_unguarded(x)) for x in inputs]
-        program, _ = self.find(self.last_inlined)
+        self._last_inlined = [snapshot(concretise_unguarded(x)) for x in inputs]
+        program, _ = self.find(self._last_inlined)
         return program, program.inline(inputs)
 
     def _form(self, inputs: Sequence[Array]) -> Any:
-        return [(getattr(x, "shape", ()), dtype_of(x)) for x in inputs[: self.count]]
+        return super()._form(inputs[: self.count])
 
     def _trace(self, inputs: Sequence[Array]) -> tuple[Program, Sequence[Array]]:
         args = [snapshot(x) for x in inputs[: self.count]]
         if not self.open:
             self._check_unchanged(inputs[self.count :])
-        made = self._past_memos(args)
-        if self._first is None and not self.compared:  # chance shows the second time
-            earlier, made = made, self._past_memos(args)
+        made = self._dry_run_unkeyed(args)
+        if self._first is None and not self.compared:  # random draws differ the second time
+            earlier, made = made, self._dry_run_unkeyed(args)
             if not self._agree(earlier.program, made.program, args):
                 refuse_unrepeatable()
         self._first = self._first or made
         if self.state.changed and self.effects < Effects.ACCUMULATE:
             self.effects = Effects.OVERWRITE if self._overwrites(made) else Effects.ACCUMULATE
-        program = self._past_caches(made) if self.state.may_write else made.program
+        program = self._evicting_caches(made) if self.state.may_write else made.program
         if self.open and self.effects is Effects.ACCUMULATE and self.state.hold_starts():
             # Real calls start from other numbers, and will show that those make no difference.
             self.programs.clear()
@@ -127,22 +161,23 @@ class Callback(Function):
             return self._trace(inputs)
         return program, [*args, *self.values()]
 
-    def _past_memos(self, args: Sequence[Array]) -> _DryRun:
-        """A guard on the hash or the text of a number would hold a program to one point.
+    def _dry_run_unkeyed(self, args: Sequence[Array]) -> _DryRun:
+        """A dry run without guards on the hash or the text of a float, where none is needed.
 
-        A memo or a log needs none, since real calls are then made and compared with the program.
-        A memo hashes its key twice, to look it up and to store it. A table does need the guard.
+        Such a guard pins a Program to one point. A memo or a log needs none, since real calls are
+        then made and compared with the Program. A memo hashes its key twice, to look it up and to
+        store it. A lookup table hashes it once, and does need the guard.
         """
-        keys = Keys()
+        counter = _KeyCounter(self.captures, self.watched, self.open)
         try:
-            made = self._dry_run(args, keys=keys)
+            made = self._dry_run(args, recorder=counter)
         except Exception:
-            if not keys:
+            if not (counter.has_text or counter.hashes):
                 raise
         else:
-            if not keys:
+            if not (counter.has_text or counter.hashes):
                 return made
-            if (made.changed or made.has_output) and 1 not in keys.hashes.values():
+            if (made.changed or made.has_output) and 1 not in counter.hashes.values():
                 self.effects = Effects.ACCUMULATE
                 return made
         return self._dry_run(args)
@@ -152,29 +187,30 @@ class Callback(Function):
         args: Sequence[Array],
         before: Sequence[Array] = (),
         probing: bool = False,
-        keys: Keys | None = None,
+        recorder: ProgramRecorder | None = None,
     ) -> _DryRun:
         """Trace a call. It may come after one with the arguments `before`.
 
         When `probing`, those are the program's first inputs, and the changed state is among its
         results. Otherwise they are constants.
         """
-        recorder = ProgramRecorder(self.captures, () if probing else self.watched, self.open)
-        recorder.iterators, recorder.keys = self.state.iterators, keys
+        watched = () if probing else self.watched
+        recorder = recorder or ProgramRecorder(self.captures, watched, self.open)
+        muting = Muting(self.state.iterators)
         outcome: list[Any] = []
         changed: set[Any] = set()
 
         def call(*tensors: Array) -> Sequence[Array]:
-            mute_output()
+            muting.start()
             if not self.open:
                 recorder.pin_captures()
             earlier: Sequence[Array] = ()
             if probing:
-                earlier = self.function(*tensors[: self.count])
+                earlier = self.body(*tensors[: self.count])
                 recorder.drop_guards()
             elif before:
-                self.function(*[wrap(x.copy()) if type(x) is np.ndarray else x for x in before])
-            results = self.function(*tensors[-self.count :])
+                self.body(*[wrap(x.copy()) if type(x) is np.ndarray else x for x in before])
+            results = self.body(*tensors[-self.count :])
             if earlier and np.may_share_memory(
                 concretise_unguarded(earlier[0]), concretise_unguarded(results[0])
             ):
@@ -187,12 +223,12 @@ class Callback(Function):
         # Once the solve is over, the compiler must not take these writes for the function's own.
         with _paused() if self.effects and not self.open else nullcontext(), self.state.rewound():
             program = recorder.trace(context.follow(call), [*before, *args] if probing else args)
-        if recorder.skipped_output:
+        if muting.has_muted:
             self.effects = Effects.ACCUMULATE
-        return _DryRun(args, program, outcome, changed, recorder.skipped_output)
+        return _DryRun(args, program, outcome, changed, muting.has_muted)
 
     def _overwrites(self, new: _DryRun) -> bool:
-        """Whether a call on this path hides every trace of the call before, and the reverse."""
+        """Whether a call on this path overwrites all that another call wrote, and the reverse."""
         first = self._first or new
         pairs = [(new, new)] if new is first else [(new, new), (first, new), (new, first)]
         for earlier, later in pairs:
@@ -209,11 +245,14 @@ class Callback(Function):
                 return False
         return True
 
-    def _past_caches(self, made: _DryRun) -> Program:
-        """A path that ends a small step away may be a cache's hit, which hides how the result was
-        computed. A call from there evicts the cache, and becomes part of the program."""
+    def _evicting_caches(self, made: _DryRun) -> Program:
+        """The Program of `made`, or one that first evicts a cache which `made` has hit.
+
+        A hit hides how the result was computed. It shows as a path that ends a small step away,
+        and a call from there evicts the cache.
+        """
         program = made.program
-        if not program.has_guards():
+        if not program.guards:
             return program
         beside = list(map(nudged, made.args))
         try:
@@ -229,10 +268,11 @@ class Callback(Function):
         return primed.program
 
     def _check_unchanged(self, captured: Sequence[Array]) -> None:
+        """Raise NewPath unless the function still computes what it did during the solve."""
         if self._first is None or not all(map(same_value, captured, self.values())):
             raise new_path()
         args, first = self._first[:2]
-        again = self._past_memos(args).program
+        again = self._dry_run_unkeyed(args).program
         if not self._agree(first, again, args) or _used(first) - _used(again):
             raise new_path()
 
@@ -258,6 +298,7 @@ def nudged(x: Array, sign: int = 1) -> Array:
 
 @contextmanager
 def _paused() -> Iterator[None]:
+    """A block in which this thread's tapes and tracer record nothing."""
     recorders = [each for each in context.recorders if each.active and each.device is None]
     try:
         for recorder in recorders:
@@ -270,6 +311,8 @@ def _paused() -> Iterator[None]:
 
 def _used(program: Program) -> set[int]:
     """The watched inputs that a program computes with."""
-    slots = {slot for step in program.equations if step.primitive for slot in step.inputs}
+    slots = {
+        slot for equation in program.equations if equation.primitive for slot in equation.inputs
+    }
     slots.update(program.outputs)
     return {i for i, slot in program.inputs.items() if slot in slots} - program.unwatched

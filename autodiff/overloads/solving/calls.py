@@ -1,4 +1,7 @@
-"""Running one of SciPy's solvers, as it is, on tracked operands and callbacks."""
+"""Solver calls: running one of SciPy's solvers, unchanged, on tracked operands and callbacks.
+
+The tapes take its results for constants. A tracer gets one `solver_call` operation to replay.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.overloads.solving.callbacks import Effects
-from autodiff.overloads.solving.runs import Replay, Run, UserFunction, Uses
+from autodiff.overloads.solving.runs import Responder, Run, UserFunction, Uses
 from autodiff.overloads.table import name_of, unsupported
 from autodiff.staging.function import confirm
-from autodiff.staging.recorder import snapshot
+from autodiff.staging.program import HELD
 from autodiff.tape import (
     Tensor,
     concretise,
@@ -22,6 +25,7 @@ from autodiff.tape import (
     is_watched,
     link,
     pytrees,
+    snapshot,
     walker,
 )
 from autodiff.tape.arguments import Holds, replace_tensors, scan
@@ -51,7 +55,7 @@ class _SolverCall:
     def __call__(self, arrays: Sequence[Array], bind: Callable[[UserFunction], Any]) -> Any:
         leaves = filled(self.leaves, list(map(snapshot, arrays)))
         args, kwargs = self.nesting.unflatten(
-            leaf.dressed(bind(leaf)) if type(leaf) is UserFunction else leaf for leaf in leaves
+            leaf.wrap(bind(leaf)) if type(leaf) is UserFunction else leaf for leaf in leaves
         )
         return unfollowed(self.solver, *args, **kwargs)
 
@@ -62,7 +66,7 @@ class _SolverCall:
 def _call_again(
     *inputs: Array, call: _SolverCall, recorded: Any, pinned: bool
 ) -> tuple[Array, ...]:
-    """Whether the result has the recorded form, and then its numbers.
+    """Replay a solver call. Returns whether its result has the recorded form, then its numbers.
 
     A call that made real calls of its callbacks is `pinned`: only ever replayed on the same inputs.
     """
@@ -70,22 +74,23 @@ def _call_again(
     if pinned:
         return np.True_, *map(snapshot, numbers)
     start = count = sum(leaf is OPERAND for leaf in call.leaves)
-    replays = {}
+    responders = {}
     for function in call.functions():
         end = start + len(function.callback.captures)
-        replays[function], start = Replay(function, inputs[start:end]), end
+        responders[function], start = Responder(function, inputs[start:end]), end
     try:
-        result = call(inputs[:count], replays.__getitem__)
-        found = _taken_apart((result, [replay.last for replay in replays.values()]))
+        result = call(inputs[:count], responders.__getitem__)
+        found = _taken_apart((result, [responder.last for responder in responders.values()]))
     except Exception:  # Python runs again, and finds the new path or handles the error
         found = None
     fits = found is not None and found[1] == form
-    fits &= all(function.callback.effects < Effects.ACCUMULATE for function in replays)
+    fits &= all(function.callback.effects < Effects.ACCUMULATE for function in responders)
     return np.bool_(fits), *map(snapshot, found[0] if found and fits else numbers)
 
 
 _solver_call = Primitive("solver_call", _call_again, builtin=False)
 constant("solver_call")
+HELD.add("solver_call")
 
 
 def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
@@ -99,7 +104,7 @@ def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
     run = Run(call.functions(), arrays)
 
     def inputs() -> list[Tensor]:
-        return [*arrays, *[x for function in run.replays for x in function.callback.tensors()]]
+        return [*arrays, *[x for function in run.responders for x in function.callback.tensors()]]
 
     try:
         result = call(
@@ -116,7 +121,7 @@ def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
         return Solution(result, False)
 
     # The arguments of a last call that has yet to be made are results too, for compiled code.
-    result = result, [replay.last for replay in run.replays.values()]
+    result = result, [responder.last for responder in run.responders.values()]
     nodes, values, tapes = unpack(list(map(detached, inputs())))
     numbers, form = _taken_apart(result)
     attrs = {"call": call, "recorded": (list(map(snapshot, numbers)), form), "pinned": run.pinned}
@@ -124,9 +129,11 @@ def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
     fits, *outputs = record(_solver_call, nodes, values, results, attrs, tapes)
     confirm(fits)
     remaining = iter(outputs)
-    result, lasts = _map_parts(result, lambda x: next(remaining) if _is_number(x) else x)
-    for replay, last in zip(run.replays.values(), lasts):
-        replay.last = last
+    result, lasts = walker.mapped(
+        result, lambda x: next(remaining) if _is_number(x) else x, skip=()
+    )
+    for responder, last in zip(run.responders.values(), lasts):
+        responder.last = last
     run.catch_up()
     return Solution(result, True)
 
@@ -137,14 +144,10 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float, complex)
 
 
-def _map_parts(result: Any, change: Callable[[Any], Any]) -> Any:
-    return walker.mapped(result, change, skip=())
-
-
 def _taken_apart(result: Any) -> tuple[list[Array], list[Any]]:
     """The numbers in a result, and all else about it in a form that can be compared."""
     parts: list[Any] = []
-    _map_parts(result, parts.append)
+    walker.mapped(result, parts.append, skip=())
     form = [
         (type(x), np.shape(x)) if _is_number(x) else x.tolist() if type(x) is np.ndarray else x
         for x in parts
@@ -153,7 +156,7 @@ def _taken_apart(result: Any) -> tuple[list[Array], list[Any]]:
 
 
 def _holds_watched(values: Any) -> bool:
-    """Also inside SciPy's own objects: bounds, constraints and sparse matrices."""
+    """Whether `values` hold a watched value, if only in SciPy's bounds, constraints or matrices."""
     objects: list[Any] = []
     return scan(values, objects) is Holds.WATCHED or any(
         _holds_watched(walker.attributes(each).values())

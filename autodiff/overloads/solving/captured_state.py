@@ -31,7 +31,7 @@ from autodiff.tape import (
     walker,
 )
 from autodiff.tape.context import context
-from autodiff.tape.extend import version_of
+from autodiff.tape.extend import raw_storage, version_of
 from gradients.origins import INSTALLED, USER, file_origin
 
 _ABSENT = object()
@@ -52,7 +52,7 @@ _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_
 
 
 class _Mentions(NamedTuple):
-    """What a function's code names, that of its inner functions included."""
+    """The names that a function and its inner functions use and store, and whether they write."""
 
     names: frozenset[str]
     stored: frozenset[str]
@@ -139,7 +139,7 @@ class _Entry(NamedTuple):
 
 
 class _Items(NamedTuple):
-    """What a list, a dict, a set or a deque holds."""
+    """The items of a list, a dict, a set or a deque."""
 
     container: Any
 
@@ -171,7 +171,8 @@ class _Memory(NamedTuple):
 
     def write(self, content: tuple[np.ndarray, Any]) -> None:
         concretise_unguarded(self.array)[...] = content[0]
-        if (storage := getattr(lift(self.array), "_storage", None)) is not None:
+        tensor = lift(self.array)
+        if type(tensor) is Tensor and (storage := raw_storage(tensor)) is not None:
             storage.node = content[1]
 
     def _version(self) -> Any:
@@ -209,7 +210,7 @@ Place = _Field | _Entry | _Items | _Memory | _Opaque
 
 
 class _Search:
-    """Finds places by the names in the code that it meets, so unrelated data costs nothing."""
+    """A search for places. It goes by the names in the code, so unrelated data costs nothing."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.places: dict[Hashable, Place] = {}
@@ -355,7 +356,7 @@ class CapturedState:
     Attributes:
         may_write: Whether any code that was found has a statement that changes something.
         changed: The places that some call under `rewound` has changed.
-        iterators: The ids of those that were found. They cannot be put back.
+        iterators: The ids of the iterators that were found, which cannot be put back.
     """
 
     def __init__(self, roots: Iterable[Any]) -> None:

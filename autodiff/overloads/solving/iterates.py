@@ -1,4 +1,4 @@
-"""The points at which a solver calls its callback, as the callback may keep them.
+"""Iterates: the points at which a solver calls its callback, which the callback may keep.
 
 They move with everything that the solve depends on, in ways that follow from the solver's steps
 and not from the problem. So they are watched, and a gradient that reaches one is refused. The
@@ -25,7 +25,7 @@ _iterate = attaching("solver.iterate")
 
 @dataclass(eq=False)
 class Iterates:
-    """Those of one solve.
+    """The iterates of one solve.
 
     Attributes:
         calls: How often each callback has been given some.

@@ -3,8 +3,8 @@
 Where r(x, p) = 0, a cotangent g of x gives p the cotangent -(∂r/∂p)ᵀ (∂r/∂x)⁻ᵀ g.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -22,18 +22,9 @@ from gradients.rules.solves import solve
 _root = attaching("solver.root")
 
 
-class Composed(NamedTuple):
-    """A residual that is made of our own operations, and so needs no Program."""
-
-    inline: Callable[..., Sequence[Array]]
-
-    def retrying(self, work: Callable[[], Any]) -> Any:
-        return work()
-
-
 def as_root(
     value: Array,
-    residual: Function | Composed,
+    residual: Function,
     parameters: Sequence[Array],
     scale: Array,
     limits: Sequence[Array] = (),

@@ -1,7 +1,7 @@
-"""One run of a solver: who answers each call that SciPy makes of a callback.
+"""Run: one run of a solver, which decides who answers each call of a callback.
 
 Until something tracked turns up, the callback itself answers. After that its programs do, which is
-faster, for as long as nobody could tell. If its calls leave traces that add up, the run goes
+faster, for as long as nobody could tell. If its calls have side effects that add up, the run goes
 *live*: the callback is called each time, and its programs only have to agree with it.
 """
 
@@ -16,8 +16,7 @@ from autodiff.overloads.solving.captured_state import CapturedState
 from autodiff.overloads.solving.iterates import Iterates
 from autodiff.overloads.tools import operand
 from autodiff.staging.function import Function
-from autodiff.staging.recorder import snapshot
-from autodiff.tape import Tensor, concretise_unguarded, is_watched, lift, walker
+from autodiff.tape import Tensor, concretise_unguarded, is_watched, lift, snapshot, walker
 from autodiff.tape.arguments import Holds, replace_tensors, scan
 from autodiff.tape.context import context, note_effect, will_call_back
 from autodiff.tape.extend import Listener, Recorder
@@ -28,7 +27,7 @@ _CHECKED = 64  # calls before anything was tracked, which the programs have to a
 
 
 class Uses(Listener):
-    """Notices a use of a watched value, even a comparison, which leaves no mark on its result."""
+    """A listener that notices a use of a watched value, even in a comparison."""
 
     def __init__(self) -> None:
         self.tapes = [tape for tape in context.recorders if tape.differentiates and tape.active]
@@ -90,17 +89,17 @@ class UserFunction:
         self.reports, self.differentiated = count is None, watched is not None and bool(count)
         self.callback = Callback(partial(self.bound.arrays, several), count or 0, watched or ())
 
-    def dressed(self, plain: Callable[..., Any]) -> Callable[..., Any]:
+    def wrap(self, plain: Callable[..., Any]) -> Callable[..., Any]:
         """`plain`, with the signature and the attributes that a solver reads."""
-        dress = wraps(self.function, ("terminal", "direction"), ())
-        return dress(lambda *args, **kwargs: plain(*args, **kwargs))
+        decorate = wraps(self.function, ("terminal", "direction"), ())
+        return decorate(lambda *args, **kwargs: plain(*args, **kwargs))
 
 
-class Replay:
-    """Answers the calls of one callback from its programs.
+class Responder:
+    """The object that answers SciPy's calls of one callback from its Programs.
 
     Attributes:
-        last: The arguments of the last call, if the callback has yet to leave its traces.
+        last: The arguments of the last call, if the callback has yet to make its side effects.
     """
 
     def __init__(self, function: UserFunction, captured: Sequence[Array] | None = None) -> None:
@@ -139,7 +138,7 @@ class Run:
     """The callbacks of one call of a solver, and the arrays among its other arguments."""
 
     def __init__(self, functions: Sequence[UserFunction], arrays: Sequence[Tensor]) -> None:
-        self.replays = {function: Replay(function) for function in functions}
+        self.responders = {function: Responder(function) for function in functions}
         self.arrays = arrays
         self.tracked = self.live = self.pinned = False
         self._earlier: list[tuple[UserFunction, Sequence[Any], Any]] = []
@@ -149,16 +148,16 @@ class Run:
             self._track()
 
     def call(self, function: UserFunction, /, *args: Any, **kwargs: Any) -> Any:
-        """What SciPy gets from `function`."""
+        """Answer one call that SciPy makes of `function`."""
         if not self.tracked:
             return self._untracked(function, args, kwargs)
         if function.reports:
             return self._report(function, args, kwargs)
         if self.live:
             return self._checked(function, args)
-        replay = self.replays[function]
+        responder = self.responders[function]
         try:
-            found = replay.find(args)
+            found = responder.find(args)
         except AutodiffError:
             raise
         except Exception:
@@ -167,14 +166,14 @@ class Run:
             self._review(function, failed=found is None)
         if found is None or self.live:  # a real call raises the real exception
             return self._checked(function, args)
-        return replay.answer(args, *found)
+        return responder.answer(args, *found)
 
-    def really(self, function: UserFunction, args: Sequence[Any], kwargs: Any = None) -> Any:
+    def real_call(self, function: UserFunction, args: Sequence[Any], kwargs: Any = None) -> Any:
         """Call the function itself, on iterates that it may keep."""
         self._iterates.calls[function.callback] = self._iterates.calls.get(function.callback, 0) + 1
         sources: list[Array] = []
         spans: dict[Function, range] = {}
-        for each in self.replays:
+        for each in self.responders:
             start = len(sources)
             sources += each.callback.tensors()
             spans[each.callback] = range(start, len(sources))
@@ -199,14 +198,15 @@ class Run:
         return replace_tensors(result, concretise_unguarded)
 
     def catch_up(self) -> None:
-        """Make the last call of each callback whose traces are missing."""
-        for function, replay in self.replays.items():
-            if replay.last is not None:
-                args, replay.last = replay.last, None
-                self.really(function, args)
+        """Make the last call of each callback whose side effects are missing."""
+        for function, responder in self.responders.items():
+            if responder.last is not None:
+                args, responder.last = responder.last, None
+                self.real_call(function, args)
 
     def close(self) -> None:
-        for function in self.replays:
+        """End the run. From now on its callbacks can gain no further captures."""
+        for function in self.responders:
             callback = function.callback
             if self.tracked and function.sample and not callback.programs:
                 self._expected(function, list(map(concretise_unguarded, function.sample)))
@@ -215,11 +215,12 @@ class Run:
     def _track(self) -> None:
         will_call_back()
         self.tracked, self._iterates = True, Iterates()
-        for function in self.replays:
+        for function in self.responders:
             roots = function.function, function.bound.args, function.bound.kwargs
             function.callback.state, function.iterates = CapturedState(roots), self._iterates
 
     def _untracked(self, function: UserFunction, args: Sequence[Any], kwargs: Any) -> Any:
+        """Make a real call, and start tracking if it used a tracked value."""
         copies = list(map(snapshot, args))  # which can take a watched value
         with Uses() as uses:
             result = function.bound(*copies, **kwargs)
@@ -242,18 +243,18 @@ class Run:
                         self._go_live()
                     self._review(each)
             if not function.reports and not self.live and function.callback.effects:
-                replay = self.replays[function]
-                replay.last = _as_arrays(self._earlier[-1][1])
+                responder = self.responders[function]
+                responder.last = _as_arrays(self._earlier[-1][1])
                 if function.callback.reuses_result and not function.several:
-                    result = replay.buffered(np.asarray(result))
+                    result = responder.buffered(np.asarray(result))
         return result
 
     def _report(self, function: UserFunction, args: Sequence[Any], kwargs: Any) -> Any:
         self._pin("a solver has a callback that reports its progress")
         try:
-            return self.really(function, args, kwargs)
+            return self.real_call(function, args, kwargs)
         finally:
-            others = [each for each in self.replays if not each.reports]
+            others = [each for each in self.responders if not each.reports]
             if not self.live and any(each.callback.state.differing() for each in others):
                 self._go_live()
 
@@ -264,12 +265,12 @@ class Run:
             self._go_live()
         elif len(state.changed) > self._reviewed.get(function, 0):
             self._reviewed[function] = len(state.changed)
-            others = [each.callback.state for each in self.replays if each is not function]
+            others = [each.callback.state for each in self.responders if each is not function]
             if any(other.reads_changes_of(state) for other in others):
                 self._go_live()
 
     def _pin(self, reason: str) -> None:
-        """`jit` has to run this eagerly, and an outer solver's program holds only at this point."""
+        """Give up replaying: `jit` runs eagerly, and an outer Program holds only at this point."""
         self.pinned = True
         note_effect(reason)
 
@@ -280,20 +281,21 @@ class Run:
             self.catch_up()
 
     def _checked(self, function: UserFunction, args: Sequence[Any]) -> Any:
+        """Make a real call, and compare it with its Program."""
         if not function.differentiated:
-            return self.really(function, args)
+            return self.real_call(function, args)
         expected = self._expected(function, args)
-        result = self.really(function, args)
+        result = self.real_call(function, args)
         self._compare(function, result, expected)
-        replay = self.replays[function]
-        is_held = replay.buffer is not None and type(result) is np.ndarray
-        return replay.buffered(result) if is_held else result
+        responder = self.responders[function]
+        is_held = responder.buffer is not None and type(result) is np.ndarray
+        return responder.buffered(result) if is_held else result
 
     def _expected(self, function: UserFunction, args: Sequence[Any]) -> Array | None:
         """The first result of its program, or None if the function raises."""
         try:
             with np.errstate(all="ignore"):
-                program, slots = self.replays[function].find(args)
+                program, slots = self.responders[function].find(args)
         except AutodiffError:
             raise
         except Exception:
@@ -301,7 +303,7 @@ class Run:
         return snapshot(slots[program.outputs[0]])
 
     def _compare(self, function: UserFunction, result: Any, expected: Array | None) -> None:
-        """A warm start may change the last digits. Any more, and the state decides the result."""
+        """Note if a real call differs from its Program by more than a warm start would explain."""
         if not function.differentiated:
             return
         found = np.asarray(result[0] if function.several else result)
@@ -325,7 +327,7 @@ def _copied(result: Any) -> Any:
 
 
 def _write_back(args: Sequence[Any], copies: Sequence[Any]) -> None:
-    """A callback may change its arguments in place, and the solver may go on from there."""
+    """Pass on what a callback wrote into its arguments, since the solver may go on from there."""
     for own, copy in zip(args, copies):
         if (
             type(own) is np.ndarray

@@ -6,10 +6,11 @@ import numpy as np
 from scipy import integrate, interpolate
 
 from autodiff.overloads.solving.calls import by_product, solve
-from autodiff.overloads.solving.roots import Composed, as_root
+from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact, operand
+from autodiff.staging.function import Function
 from autodiff.tape import detached
 from autodiff.tape.context import note_effect
 from gradients.operation import Array
@@ -84,5 +85,5 @@ def _collocated(
         return [np.concatenate([np.ravel(np.diff(y) - h * mean), edge])]
 
     unknowns = np.ravel(y) if p is None else np.append(y, p)
-    root = as_root(unknowns, Composed(residual), [mesh, *own, *theirs], scale)
+    root = as_root(unknowns, Function(residual), [mesh, *own, *theirs], scale)
     return root[:size].reshape(shape), None if p is None else root[size:]

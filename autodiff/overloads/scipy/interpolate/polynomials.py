@@ -11,9 +11,10 @@ import numpy as np
 
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.private import private
-from autodiff.overloads.solving.roots import Composed, as_root
+from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact
+from autodiff.staging.function import Function
 from autodiff.tape import assign, read
 from gradients.operation import Array
 
@@ -89,7 +90,7 @@ def _moving_roots(roots: Array, c: Array, breaks: Array, level: Array) -> Array:
 
     if not roots.size:
         return roots
-    return as_root(roots, Composed(miss), [c, breaks, inexact(level)], 0.0)
+    return as_root(roots, Function(miss), [c, breaks, inexact(level)], 0.0)
 
 
 @overload("scipy.interpolate._ppoly.evaluate_bernstein")

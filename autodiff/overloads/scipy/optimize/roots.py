@@ -16,8 +16,7 @@ from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import operand
 from autodiff.staging.function import Derived, Function
-from autodiff.staging.recorder import snapshot
-from autodiff.tape import concretise_unguarded
+from autodiff.tape import concretise_unguarded, snapshot
 from gradients.operation import Array
 
 
@@ -76,7 +75,7 @@ def settled(
         residual = Derived(callback, lambda *inputs: callback.inline(*inputs)[:1])
     function.iterates.root = snapshot(concretise_unguarded(value)), residual
     root = as_root(value, residual, callback.tensors(), scale, limits, doubtful)
-    if callback.effects or not callback.singles_out(snapshot(concretise_unguarded(value))):
+    if callback.effects or not callback.special_cases(snapshot(concretise_unguarded(value))):
         return root  # a cache's test is dealt with when the callback is traced
     return without_gradient(
         root,

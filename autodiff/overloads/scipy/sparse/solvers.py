@@ -20,8 +20,7 @@ from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import concretise_tree, followed, inexact
 from autodiff.staging.program import same_value
-from autodiff.staging.recorder import snapshot
-from autodiff.tape import concretise_unguarded
+from autodiff.tape import concretise_unguarded, snapshot
 from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import mark_iteration, unfollowed
 from gradients.operation import Array
