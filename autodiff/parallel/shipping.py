@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from autodiff.extras import require
 from autodiff.follow.source import original_of
-from autodiff.overloads.solving import calls, quadrature, roots, trajectories  # noqa: F401
+from autodiff.overloads.solving import calls, ode_adjoint, quadrature, roots  # noqa: F401
 from autodiff.wrapper import Transformed
 from gradients.errors import refusal
 from gradients.origins import ENGINE, USER, file_origin, origin_of

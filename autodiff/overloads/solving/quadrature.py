@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 import scipy
 
-from autodiff.overloads.solving.jumps import can_jump, refuse_moving_jumps
+from autodiff.overloads.solving.discontinuities import (
+    may_be_discontinuous,
+    refuse_moving_discontinuities,
+)
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
 from autodiff.staging.function import Derived, Function, NewPath, confirm
@@ -105,9 +108,9 @@ def _gradient_integral(
             total = _integrate(gradient, lower, upper, blank.view(float).size, options, places)
             if not integrand.programs:
                 magnitude(next(iter(places)))
-            if can_jump(integrand, wanted):
+            if may_be_discontinuous(integrand, wanted):
                 scipy.integrate.quad(magnitude, lower, upper, full_output=1)
-                refuse_moving_jumps(integrand, lambda x: (x, *parameters), places, wanted)
+                refuse_moving_discontinuities(integrand, lambda x: (x, *parameters), places, wanted)
     except NewPath:
         return np.False_, blank.copy()
     return np.True_, total.view(blank.dtype)

@@ -12,9 +12,14 @@ from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.solving.callbacks import Callback
 from autodiff.overloads.solving.calls import solve
 from autodiff.overloads.solving.iterates import without_gradient
+from autodiff.overloads.solving.ode_adjoint import (
+    System,
+    as_ode_solution,
+    boundary_of,
+    ode_solution,
+)
 from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.solving.runs import UserFunction
-from autodiff.overloads.solving.trajectories import System, as_trajectory, boundary_of, trajectory
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, inexact, operand, setting
 from autodiff.staging.function import Derived
@@ -76,6 +81,8 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Problem:
+    """An initial value problem with its watched inputs, which gives solutions their derivatives."""
+
     system: System
     y0: Array
     t0: Array
@@ -84,7 +91,7 @@ class _Problem:
     def through(self, states: Array, times: Array, copied_start: bool = False) -> Array:
         """SciPy's `states` with their derivatives. With `copied_start`, the first row is `y0` as
         it was before the right-hand side could write to it."""
-        states = as_trajectory(states, self.system, self.y0, self.t0, times, self.parameters)
+        states = as_ode_solution(states, self.system, self.y0, self.t0, times, self.parameters)
         if self.system.edits is None:
             return states
         plain = list(map(concretise_unguarded, (self.t0, self.y0, *self.parameters)))
@@ -116,7 +123,7 @@ class _Problem:
         count = len(self.parameters)
 
         def residual(t: Array, y0: Array, t0: Array, *inputs: Array) -> Sequence[Array]:
-            (y,) = trajectory(self.system, y0, t0, np.reshape(t, 1), inputs[:count])
+            (y,) = ode_solution(self.system, y0, t0, np.reshape(t, 1), inputs[:count])
             y = replace(self, parameters=inputs[:count]).edited(t, y)
             return event.callback.inline(t, y, *inputs[count:])
 

@@ -1,4 +1,4 @@
-"""The derivative of the solution of y' = f(t, y, p), by the adjoint equation.
+"""The ODE adjoint: the derivative of the solution of y' = f(t, y, p).
 
 Backward in time, λ' = -(∂f/∂y)ᵀ λ and μ' = -(∂f/∂p)ᵀ λ, and λ takes up the cotangent of each
 output as it passes. λ ends as the gradient of y(t₀) and μ as that of p. The states come from a
@@ -13,7 +13,10 @@ import numpy as np
 import scipy
 
 from autodiff.overloads.solving.callbacks import nudged
-from autodiff.overloads.solving.jumps import can_jump, refuse_moving_jumps
+from autodiff.overloads.solving.discontinuities import (
+    may_be_discontinuous,
+    refuse_moving_discontinuities,
+)
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
 from autodiff.staging.function import Derived, Function, NewPath, confirm
@@ -75,23 +78,23 @@ def _solve_ivp(*args: Any, **options: Any) -> Any:
     return solution
 
 
-_trajectory = attaching("solver.trajectory")
+_ode_solution = attaching("solver.ode_solution")
 
 
-def as_trajectory(
+def as_ode_solution(
     states: Array, system: System, y0: Array, t0: Array, times: Array, parameters: Sequence[Array]
 ) -> Array:
     """`states`, with one row for each time, as the solution that starts from `y0` at `t0`."""
-    return _trajectory(states, y0, t0, times, *parameters, system=system)
+    return _ode_solution(states, y0, t0, times, *parameters, system=system)
 
 
-def trajectory(
+def ode_solution(
     system: System, y0: Array, t0: Array, times: Array, parameters: Sequence[Array]
 ) -> Array:
-    """The same, with the states solved for."""
+    """Like `as_ode_solution`, but solves for the states."""
     replayed, states = _solve_states(y0, t0, times, *parameters, system=system)
     confirm(replayed)
-    return as_trajectory(states, system, y0, t0, times, parameters)
+    return as_ode_solution(states, system, y0, t0, times, parameters)
 
 
 def _farthest(t0: float, times: np.ndarray) -> float:
@@ -114,8 +117,8 @@ _solve_states = Primitive("solver.solve_states", _states, builtin=False)
 constant("solver.solve_states")
 
 
-@register("solver.trajectory", unused_inputs=(0,))
-def trajectory_grad(op: ForwardOperation, grad: Array) -> list[Array]:
+@register("solver.ode_solution", unused_inputs=(0,))
+def ode_solution_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     system, skipped = op.attrs["system"], op.skip_input_indices
     _, y0, t0, times, *parameters = op.inputs
     wanted = [i - 2 for i in range(4, len(op.inputs)) if i not in skipped]
@@ -193,9 +196,9 @@ def _solve_adjoint(
 def _check_continuous(
     rates: Function, forward: Any, parameters: Sequence[Array], moving: Sequence[int]
 ) -> None:
-    if can_jump(rates, moving):
+    if may_be_discontinuous(rates, moving):
         inputs_at = lambda t: (np.float64(t), forward.sol(t), *parameters)
-        refuse_moving_jumps(rates, inputs_at, forward.t, moving)
+        refuse_moving_discontinuities(rates, inputs_at, forward.t, moving)
 
 
 def boundary_of(edits: Function, t: float, y: np.ndarray, parameters: Sequence[Array]) -> Array:
@@ -275,11 +278,11 @@ def _stretches(steps: np.ndarray, times: np.ndarray) -> Iterator[tuple[float, fl
         yield sign * high, sign * low, lengths[first : np.searchsorted(sign * steps, high)].max()
 
 
-_adjoint = Primitive("solver.adjoint_trajectory", _solve_adjoint, builtin=False)
+_adjoint = Primitive("solver.ode_adjoint", _solve_adjoint, builtin=False)
 
 
-@register("solver.adjoint_trajectory", unused_outputs=ALL)
-def adjoint_trajectory_grad(
+@register("solver.ode_adjoint", unused_outputs=ALL)
+def ode_adjoint_grad(
     op: ForwardOperation, _: Array, along_y0: Array, *directions: Array
 ) -> list[Array]:
     """The adjoint's product with a direction is the cotangent's product with the tangent solution,
@@ -298,7 +301,7 @@ def adjoint_trajectory_grad(
 
     def product(y0: Array, t0: Array, times: Array, grad: Array, *inputs: Array) -> list[Array]:
         start = np.concatenate([y0, along_y0])
-        states = trajectory(tangent, start, t0, times, [*inputs, *directions])
+        states = ode_solution(tangent, start, t0, times, [*inputs, *directions])
         return [np.sum(np.real(np.conjugate(grad) * states[:, size:]))]
 
     positions = [i for i in range(len(op.inputs)) if i not in op.skip_input_indices]

@@ -1,6 +1,6 @@
-"""Refusing an integrand that jumps at a place which moves with what is being differentiated.
+"""Discontinuities of an integrand or right-hand side. One that moves with a source is refused.
 
-The derivative then has a term from the jump itself, which no derivative of the integrand holds.
+Its derivative has a term from the jump itself, which no derivative of the integrand holds.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -27,6 +27,8 @@ _OFFSETS = np.array([0.13, 0.31, 0.58, 0.79, 1.0])
 
 
 class _Sample(NamedTuple):
+    """The function at one point of the interval, with the side that each switch is on."""
+
     place: float
     switches: list[tuple[bool, Array]]  # whether each one moves, and its side
     value: Array
@@ -109,7 +111,7 @@ def _before_poles(program: Program, magnitudes: list[Equation]) -> list[tuple[Eq
     ]
 
 
-def can_jump(function: Function, moving: Collection[int]) -> bool:
+def may_be_discontinuous(function: Function, moving: Collection[int]) -> bool:
     """Whether any path known so far has a switch that depends on the `moving` inputs."""
     return any(
         not program.dependents(moving).isdisjoint(step.outputs)
@@ -118,7 +120,7 @@ def can_jump(function: Function, moving: Collection[int]) -> bool:
     )
 
 
-def refuse_moving_jumps(
+def refuse_moving_discontinuities(
     function: Function,
     inputs_at: Callable[[float], Sequence[Array]],
     places: Iterable[float],
@@ -148,7 +150,7 @@ def _differ(left: _Sample, right: _Sample) -> bool:
 
 
 class _Line:
-    """A function along the interval of an integration."""
+    """A function restricted to the interval of an integration, where its switches are located."""
 
     def __init__(
         self,
@@ -162,7 +164,7 @@ class _Line:
         self._analysed: dict[Program, Any] = {}
 
     def sample(self, place: float, like: _Sample | None = None) -> _Sample:
-        """By the program of `like`, if that fits."""
+        """Evaluate at `place`, by the Program of `like` if its guards pass."""
         inputs = self.inputs_at(place)
         if like is not None and (slots := like.program.run(inputs)) is not None:
             return self._read(place, like.program, slots)
