@@ -20,7 +20,7 @@ def corner_term(past: Array, left: Array, right: Array) -> Array:
 
 
 def doubt_tips(size: Array) -> None:
-    """`size` is the height of a cone that the tape does not know, so it has no curvature at 0."""
+    """Raise a doubt about second derivatives where `size`, a norm or a singular value, is 0."""
     node = node_of(size) if isinstance(size, Tensor) else None
     tapes = [t for t in context.recorders if node and t.differentiates and t in node.recorders]
     if len(tapes) > 1 and np.sum(size == 0):

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.table import deliver, overload
+from autodiff.overloads.table import deliver, name_of, overload_each
 from autodiff.tape import (
     PYTHON_DTYPES,
     Tensor,
@@ -32,18 +31,18 @@ from gradients.regions import OPERAND, filled
 
 def call_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call `function` with the memory of constant Tensors in their place."""
-    lent: dict[int, Tensor] = {}
+    borrowed: dict[int, Tensor] = {}
 
     def unwrap(tensor: Tensor) -> Array:
-        lent[id(raw_value(tensor))] = tensor
+        borrowed[id(raw_value(tensor))] = tensor
         return borrow(tensor)
 
     if context.tracer is not None:
         context.tracer.captures.read([*args, *kwargs.values()])
     args, kwargs = replace_tensors((args, kwargs), unwrap)
     holder = [unfollowed(function, *args, **kwargs)]
-    if type(holder[0]) is np.ndarray and id(holder[0]) in lent:
-        return lent[id(holder[0])]
+    if type(holder[0]) is np.ndarray and id(holder[0]) in borrowed:
+        return borrowed[id(holder[0])]
     if context.follower is None:
         return pytrees.map_leaves(_as_constant, holder[0])
     return claimed(holder)
@@ -72,11 +71,22 @@ _library_call = Primitive(
 )
 
 
+_TRACED_BY_SOURCE = frozenset(
+    """angle append asarray_chkfinite astype average cov cumulative_prod cumulative_sum dstack
+    fliplr flipud full full_like kron matrix_transpose nancumprod nancumsum nanprod nansum
+    polyval ptp resize rollaxis take_along_axis trapezoid vander""".split()  # noqa: SIM905
+)
+"""NumPy's functions whose source compiles to native loops, which beats calling back."""
+
+
 def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call `function` as one operation without a gradient, which the compiler can replay.
 
-    Returns NotImplemented if it turns out to write to an argument or to return a view of one.
+    Returns NotImplemented if it turns out to write to an argument or to return a view of one,
+    or if its source had better be followed.
     """
+    if name_of(function).removeprefix("numpy.") in _TRACED_BY_SOURCE:
+        return NotImplemented
     leaves, structure = pytrees.flatten((tuple(args), kwargs))
     leaves = [replace_tensors(x, concretise) if type(x) is slice else lift(x) for x in leaves]
     is_operand = [isinstance(leaf, Tensor) or _is_numeric_array(leaf) for leaf in leaves]
@@ -142,13 +152,11 @@ def call_descriptive(function: Callable[..., Any], *args: Any, **kwargs: Any) ->
     return unfollowed(function, *args, **kwargs)
 
 
-def discrete(*functions: Any) -> None:
+def discrete(owner: str, names: str) -> None:
     """Declare functions whose results are flat in their arguments: indices, counts, truths."""
-    for function in filter(None, functions):
-        overload(function)(partial(call_discrete, function))
+    overload_each(owner, names, call_discrete, reason="flat")
 
 
-def descriptive(*functions: Any) -> None:
+def descriptive(owner: str, names: str) -> None:
     """Declare functions that never read the numbers in their arguments."""
-    for function in filter(None, functions):
-        overload(function)(partial(call_descriptive, function))
+    overload_each(owner, names, call_descriptive, reason="flat")

@@ -19,12 +19,10 @@ _FOURIER = "fft ifft rfft irfft hfft ihfft"
 _NAMES = {
     "numpy": """cross delete gradient insert linspace median pad quantile percentile select tile
         unique""",
-    "numpy.fft": "fftshift ifftshift",
     "numpy.linalg": "cholesky",
     "scipy.cluster.hierarchy": "linkage",
-    "scipy.fft": "fftshift ifftshift "
-    + " ".join(name + end for name in _FOURIER.split() for end in ("", "2", "n")),
-    "scipy.fftpack": "fft ifft rfft irfft fft2 ifft2 fftn ifftn",
+    "scipy.fft": " ".join(name + end for name in _FOURIER.split() for end in ("", "2", "n")),
+    "scipy.fftpack": "fft ifft rfft irfft fftn ifftn",
     "scipy.linalg": """cholesky_banded eig eig_banded eigh eigh_tridiagonal expm_frechet hessenberg
         matrix_balance pinv polar qr rq schur""",
     "scipy.signal": "lfilter upfirdn",
@@ -67,7 +65,7 @@ def _kind(value: Any) -> Any:
 
 
 def _copied(value: Any) -> Any:
-    """The call may overwrite its arguments."""
+    """A plain copy of an argument in the same layout, since the call may overwrite it."""
     data = concretise_unguarded(value)
     if type(data) is not np.ndarray or data.dtype.kind not in "biufc":
         return data

@@ -1,16 +1,17 @@
-"""Private names of NumPy and SciPy, which any release may rename or drop.
+"""Names of NumPy and SciPy that a release may rename or drop, private ones above all.
 
 Each is bound alone, by its dotted name, so that a missing one costs only what needs it.
 """
 
-import pkgutil
+import importlib
+import re
 from typing import Any, NoReturn
 
 from autodiff.tape.context import remembered
 from gradients.errors import lacking
 
 BOUND: dict[str, Any] = {}
-"""Every private name that has been asked for, with its object or a Missing."""
+"""Every name that has been asked for, with its object or a Missing."""
 
 
 class Missing:
@@ -28,14 +29,23 @@ class Missing:
 
 def private(name: str) -> Any:
     """The object at a dotted name, such as `scipy.stats._qmvnt._bvnu`, or a Missing."""
+    top, *members = name.split(".")
     try:
-        BOUND[name] = pkgutil.resolve_name(name)
+        found: Any = importlib.import_module(top)
+        for member in members:
+            if not hasattr(found, member):
+                importlib.import_module(f"{found.__name__}.{member}")
+            found = getattr(found, member)
     except (AttributeError, ImportError):
-        BOUND[name] = Missing(name)
-    return BOUND[name]
+        found = Missing(name)
+    BOUND[name] = found
+    return found
+
+
+def is_private_name(name: str) -> bool:
+    return re.search(r"(^|\.)_[^_]", name) is not None
 
 
 def is_private(function: Any) -> bool:
-    name = getattr(function, "__name__", "")
-    underscored = name.startswith("_") and not name.endswith("__")
-    return underscored or id(function) in map(id, list(BOUND.values()))
+    names = [name for name, value in list(BOUND.items()) if value is function]
+    return any(map(is_private_name, [getattr(function, "__name__", ""), *names]))

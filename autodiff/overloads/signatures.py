@@ -1,10 +1,12 @@
 """An overload's signature beside the installed library's, which may be another release.
 
 A release may insert a parameter, reorder two, or change a default. Where the signatures differ,
-a call is read as the library reads it, and reaches the overload by name.
+a call is read as the library reads it, and reaches the overload by name. Options that only
+permit the library to work in another way, such as `overwrite_a`, are dropped on the way.
 """
 
 import inspect
+import re
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
@@ -12,6 +14,7 @@ from typing import Any
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_PERMISSION = re.compile(r"overwrite_\w+|workers|lwork")
 
 
 class Signatures:
@@ -26,7 +29,10 @@ class Signatures:
         self.library, self.own = library, own
         theirs, ours = library.parameters, own.parameters
         self.own_name = {name: name for name in theirs if name in ours}
-        for their, our in zip(_positional(library), _positional(own)):
+        self.dropped = {name for name in theirs.keys() - ours.keys() if _PERMISSION.fullmatch(name)}
+        places = [p for p in _positional(library) if p.name not in self.dropped]
+        self.by_position = list(zip(places, _positional(own)))
+        for their, our in self.by_position:
             renamed = their.name not in ours and our.name not in theirs
             required = their.default is our.default is Parameter.empty
             if _is_nameless(their) or _is_nameless(our) or (is_public and renamed and required):
@@ -40,7 +46,7 @@ class Signatures:
     def differences(self) -> list[str]:
         """How the overload would misread or reject a call that uses only its own parameters."""
         found = [f"{name} defaults to {value!r}" for name, value in self.other_defaults.items()]
-        for their, our in zip(_positional(self.library), _positional(self.own)):
+        for their, our in self.by_position:
             if their.name != our.name and not (_is_nameless(their) or _is_nameless(our)):
                 found.append(f"{their.name} is in the place of {our.name}")
         for name, own_name in self.own_name.items():
@@ -57,7 +63,7 @@ class Signatures:
         named: dict[str, Any] = {}
         rest: list[Any] = []
         for name, parameter in self.library.parameters.items():
-            if name not in given:
+            if name not in given or name in self.dropped:
                 continue
             value = given[name]
             if parameter.kind is Parameter.VAR_POSITIONAL:
@@ -90,7 +96,15 @@ def translator(
         pair = Signatures(inspect.signature(original), inspect.signature(function), is_public)
     except ValueError:
         return None
-    return pair.translate if pair.differences() else None
+    if pair.differences():
+        return pair.translate
+    names, dropped = [p.name for p in _positional(pair.library)], pair.dropped
+
+    def translate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        fits = dropped.isdisjoint(kwargs) and dropped.isdisjoint(names[: len(args)])
+        return (args, kwargs) if fits else pair.translate(args, kwargs)
+
+    return translate if dropped else None
 
 
 def _positional(signature: Signature) -> list[Parameter]:
@@ -102,7 +116,7 @@ def _is_nameless(parameter: Parameter) -> bool:
 
 
 def _are_different(their_default: Any, our_default: Any) -> bool:
-    """A sentinel stands for "not given", which says nothing of what the library then does."""
+    """Whether two defaults differ. A sentinel for "not given" differs from none."""
     theirs, ours = (tuple(x) if type(x) is list else x for x in (their_default, our_default))
     is_literal = isinstance(theirs, int | float | complex | str | tuple | None)
     return is_literal and ours is not Parameter.empty and theirs is not ours and theirs != ours

@@ -1,4 +1,4 @@
-"""Which function stands in for which library callable.
+"""The table of overloads: which of our functions is called in the place of which library callable.
 
 An overload takes the arguments of the callable that it replaces, with any mix of Tensors, arrays,
 numbers and lists. Its own code is not followed: it uses primitives, and NumPy calls that dispatch.
@@ -6,7 +6,7 @@ A keyword that it does not declare is refused, except `out=`, which is handled h
 NotImplemented to have the library's own Python source followed instead.
 
 The installed release may differ from those that we know: `signatures` deals with other parameters,
-and `private` with other private names.
+and `private` with names that are gone.
 """
 
 import importlib
@@ -15,12 +15,12 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from types import ModuleType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,22 @@ from gradients.errors import lacking, refusal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+Reason = Literal[
+    "compiled", "solver", "callback", "flat", "kink", "stability", "jit", "speed", "refusal"
+]
+"""Why following the source of a Python function does not serve.
+
+compiled: The source ends in compiled code, or the overload also serves a compiled method.
+solver: The derivative is that of the problem solved, not of the iterations.
+callback: It calls a function of the user's, which has to be followed.
+flat: The result has no gradient, so the library can compute it on plain numbers.
+kink: At a tie, a zero or a repeated eigenvalue, the source loses a term or raises a doubt.
+stability: The derivative of the source loses its digits, or overflows.
+jit: The source branches on the data, so compiled code would have more guards or callbacks.
+speed: Following the source is at least half as much work again.
+refusal: There is no derivative, and the source would hide that or name no way out.
+"""
+
 
 @dataclass(eq=False)
 class Overload:
@@ -44,6 +60,7 @@ class Overload:
     original: Any
     function: Callable[..., Any]
     always: bool
+    reason: Reason | None = None
 
     @cached_property
     def translate(self) -> Callable[..., Arguments] | None:
@@ -57,8 +74,6 @@ class Overload:
 OVERLOADS: dict[int, Overload] = {}
 UNLOADED_MODULES: dict[str, Exception] = {}
 """Modules of overloads that could not be loaded with this release, with the error."""
-DROPPED_NAMES: set[str] = set()
-"""Public names that this release lacks, and that the overloads were loaded without."""
 # Families that load only once someone has imported the library module that they serve.
 _unloaded = {
     f"scipy.{module.name}": f"{scipy.__name__}.{module.name}"
@@ -70,12 +85,14 @@ _unloaded = {
 _modules_when_checked = 0
 
 
-def overload(*originals: Any, always: bool = False) -> Callable[[F], F]:
+def overload(
+    *originals: Any, reason: Reason | None = None, always: bool = False
+) -> Callable[[F], F]:
     """Use the decorated function for these callables when an argument is tracked.
 
-    With `always`, use it in followed code whatever the arguments: a solver's callback may close
-    over watched values. A string is the dotted name of a private callable. That is skipped if this
-    release lacks it, and so is None.
+    Name those of NumPy and SciPy by their dotted names: one that this release lacks is skipped.
+    A callable that is written in Python needs a `reason`. With `always`, the overload is used in
+    followed code whatever the arguments: a solver's callback may close over watched values.
     """
     found = [private(x) if isinstance(x, str) else x for x in originals]
     present = {id(x): x for x in found if not isinstance(x, Missing | None)}
@@ -83,13 +100,27 @@ def overload(*originals: Any, always: bool = False) -> Callable[[F], F]:
     def add(function: F) -> F:
         for original in present.values():
             assert id(original) not in OVERLOADS, f"{original} has two overloads"
-            entry = OVERLOADS[id(original)] = Overload(original, function, always)
+            entry = OVERLOADS[id(original)] = Overload(original, function, always, reason)
             # NumPy sometimes calls what is behind its own dispatcher.
             OVERLOADS[id(getattr(original, "_implementation", original))] = entry
             OVERLOADS[id(_behind_array_api(original))] = entry
         return function
 
     return add
+
+
+def overload_each(
+    owner: str,
+    names: str,
+    function: Callable[..., Any],
+    *,
+    reason: Reason | None = None,
+    always: bool = False,
+) -> None:
+    """Overload these members of a module or a class. `function` gets the original first."""
+    for name in names.split():
+        original = private(f"{owner}.{name}")
+        overload(original, reason=reason, always=always)(partial(function, original))
 
 
 def _behind_array_api(original: Any) -> Any:
@@ -106,7 +137,7 @@ def lookup(original: Any) -> Overload | None:
 
 
 def catch_up() -> bool:
-    """Load the overloads of the modules that were imported since the last look."""
+    """Load the overloads of the modules that were imported since the last call."""
     global _modules_when_checked
     if len(sys.modules) == _modules_when_checked:
         return False
@@ -124,7 +155,7 @@ def _load_family(name: str) -> None:
 
 
 def _all_or_nothing(load: Callable[[str], Any], name: str) -> None:
-    """After an error or Ctrl-C nothing stays: a module that runs twice would register twice."""
+    """Load overloads, and undo that after an error or Ctrl-C, so that it can be repeated."""
     tables: list[dict[Any, Any]] = [OVERLOADS, default_registry.rules]
     before, modules = list(map(set, tables)), set(sys.modules)
     try:
@@ -142,39 +173,14 @@ def _all_or_nothing(load: Callable[[str], Any], name: str) -> None:
 
 
 def load_package(package: ModuleType) -> None:
+    """Import each module of overloads. The callables of one that fails are followed or refused."""
     for module in pkgutil.iter_modules(getattr(package, "__path__", [])):
         name = f"{package.__name__}.{module.name}"
         if name not in _unloaded.values():
-            _load_module(name)
-
-
-def _load_module(name: str) -> None:
-    """While it loads, a Missing stands in for each public name that the library has dropped.
-
-    If it fails anyway, the other modules still load, and its callables are followed or refused.
-    """
-    with ExitStack() as placeholders:
-        while True:
             try:
-                return _all_or_nothing(importlib.import_module, name)
+                _all_or_nothing(importlib.import_module, name)
             except (AttributeError, ImportError) as error:
-                dropped = _dropped_name(error)
-                if dropped is None:
-                    UNLOADED_MODULES[name] = error
-                    return None
-                owner, attribute, missing = dropped
-                DROPPED_NAMES.add(missing.name)
-                placeholders.callback(vars(owner).pop, attribute, None)
-                setattr(owner, attribute, missing)
-
-
-def _dropped_name(error: Exception) -> tuple[Any, str, Missing] | None:
-    """The owner of the name that `error` is about, the name and its placeholder, if a library's."""
-    owner, name = getattr(error, "obj", None), getattr(error, "name", None)
-    if not isinstance(owner, ModuleType | Missing) or name is None or name in vars(owner):
-        return None
-    path = f"{owner.name if isinstance(owner, Missing) else owner.__name__}.{name}"
-    return (owner, name, Missing(path)) if path.startswith(("numpy.", "scipy.")) else None
+                UNLOADED_MODULES[name] = error
 
 
 def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

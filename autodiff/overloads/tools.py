@@ -1,4 +1,4 @@
-"""What every overload needs."""
+"""Helpers that most overloads use: converting operands, and reading options."""
 
 import inspect
 from collections.abc import Callable
@@ -74,13 +74,13 @@ def concretise_tree(value: Any) -> Any:
 
 
 def spelled(values: Any, text: Any) -> Any:
-    """`text`, which was made of `values`."""
+    """Returns `text`, and tells the tape that it was made of `values`, in case it is parsed."""
     replace_tensors(values, lambda tensor: note_text(tensor, text))
     return text
 
 
 def rounded(value: Array, result: Array, decimals: int) -> Array:
-    """`result`, which is `value` rounded. With many decimals it may become the key of a cache."""
+    """Returns `result`, the rounded `value`, and notes it if it could be the key of a cache."""
     if decimals > 1 and is_watched(value):
         note_text(value, concretise_unguarded(result))
     return result

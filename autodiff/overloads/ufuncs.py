@@ -113,8 +113,8 @@ def _call_on_objects(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str
         unsupported(f"This form of the ufunc {ufunc.__name__!r}", "Use np.vectorize instead.")
     function = followed(gc.get_referents(ufunc)[0])  # no attribute leads to it
     identity = {} if ufunc.identity is None else {"identity": ufunc.identity}
-    twin = np.frompyfunc(function, ufunc.nin, ufunc.nout, **identity)
-    return getattr(twin, method)(*map(boxed, inputs), **kwargs)
+    rebuilt = np.frompyfunc(function, ufunc.nin, ufunc.nout, **identity)
+    return getattr(rebuilt, method)(*map(boxed, inputs), **kwargs)
 
 
 def boxed(value: Any) -> Any:

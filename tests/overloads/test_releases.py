@@ -1,6 +1,5 @@
 """Overloads against the installed NumPy, SciPy and Python, and against releases yet to come."""
 
-import importlib
 import inspect
 
 import numpy as np
@@ -8,17 +7,13 @@ import pytest
 
 import autodiff as ad
 from autodiff.overloads import table
-from autodiff.overloads.private import BOUND, Missing, is_private, private
+from autodiff.overloads.private import BOUND, Missing, is_private, is_private_name, private
 from autodiff.overloads.signatures import Signatures
-from tests.releases import SCIPY
+from tests.releases import SCIPY, all_overloads
 from tests.scripts import run_script
 
 # One overload serves every release and several callables, so these get their arguments by name.
 KNOWN_DIFFERENCES = {
-    "scipy.linalg.eigvals": [
-        "overwrite_b is in the place of check_finite",
-        "check_finite is in the place of homogeneous_eigvals",
-    ],
     "scipy.linalg.sqrtm": ["blocksize defaults to 64"],
     "scipy.spatial.cKDTree.query": ["workers defaults to None"],
     **{
@@ -31,8 +26,9 @@ KNOWN_DIFFERENCES = {
     "numpy.complex128": ["real is in the place of value"],
 }
 
-# Prefixes of private names, and the releases of SciPy that are known to lack them.
+# Prefixes of names, and the releases of SciPy that are known to lack them.
 KNOWN_ABSENCES = {
+    "numpy.minmax": np.lib.NumpyVersion(np.__version__) < "2.6.0",
     "numpy.lib._function_base_impl._unwrap_fallback": np.lib.NumpyVersion(np.__version__) < "2.6.0",
     "scipy._lib._util._lazywhere": SCIPY >= (1, 16),
     "scipy.stats._continuous_distns.xpx": SCIPY < (1, 16),
@@ -45,16 +41,11 @@ KNOWN_ABSENCES = {
 
 @pytest.fixture(scope="module")
 def overloads():
-    for library in list(table._unloaded):
-        importlib.import_module(library)
-    table.catch_up()
-    entries = {id(entry): entry for entry in table.OVERLOADS.values()}.values()
-    return [entry for entry in entries if not table.name_of(entry.original).startswith("tests.")]
+    return all_overloads()
 
 
 def test_every_module_of_overloads_loads(overloads):
     assert table.UNLOADED_MODULES == {}
-    assert set() == table.DROPPED_NAMES
 
 
 def test_each_overload_has_the_signature_of_the_installed_library(overloads):
@@ -70,10 +61,10 @@ def test_each_overload_has_the_signature_of_the_installed_library(overloads):
         if unknown := [x for x in pair.differences() if x not in KNOWN_DIFFERENCES.get(name, ())]:
             found[name] = unknown
     assert found == {}
-    assert compared > 700
+    assert compared > 600
 
 
-def test_the_private_names_that_did_not_resolve_are_known(overloads):
+def test_the_names_that_did_not_resolve_are_known(overloads):
     absent = tuple(prefix for prefix, is_absent in KNOWN_ABSENCES.items() if is_absent)
     missing = [name for name, value in BOUND.items() if isinstance(value, Missing)]
     assert [name for name in missing if not name.startswith(absent)] == []
@@ -88,6 +79,7 @@ def swapped(x, shift=0.0, factor=2.0): ...
 def other_default(x, factor=5.0, shift=0.0): ...
 def renamed(data, factor=2.0, shift=0.0): ...
 def replaced(x, divisor=2.0, shift=0.0): ...
+def permitting(x, overwrite_x=False, factor=2.0, shift=0.0): ...
 def _replaced(log_x, factor=2.0, shift=0.0): ...
 
 
@@ -99,6 +91,7 @@ def test_a_call_is_read_as_the_installed_library_reads_it():
     assert call(inserted, 1.0, False, 3.0) == 3
     assert call(swapped, 1.0, 10.0) == 12
     assert call(swapped, 1.0, 10.0, 3.0) == 13
+    assert call(permitting, 1.0, True, 3.0) == call(permitting, 1.0, overwrite_x=True) + 1 == 3
     assert call(other_default, 1.0) == 5
     assert call(renamed, data=1.0, shift=1.0) == 3
     assert call(replaced, 1.0, shift=1.0) == 3
@@ -151,7 +144,6 @@ assert slope(lambda a: interpolate.BSpline([0, 0, 1, 1], [0, a], 1)(0.5)) == 0.5
 assert slope(lambda a: stats.norm.logpdf(0.0, a)) == -2
 assert slope(lambda a: linalg.inv(a * np.eye(1))[0, 0]) == -0.25
 assert not table.UNLOADED_MODULES
-assert table.DROPPED_NAMES == {"scipy.signal.lsim", "scipy.linalg.det"}
 assert not hasattr(signal, "lsim")
 try:
     slope(lambda a: fft.fht(a * np.ones(4), 0.1, 0.0).sum())
@@ -164,6 +156,6 @@ else:
 
 def test_names_that_a_release_drops_cost_only_what_needs_them(overloads, tmp_path):
     """All the private names at once, but for the methods that every distribution needs."""
-    names = [name for name, x in BOUND.items() if not isinstance(x, Missing)]
+    names = [name for name, x in BOUND.items() if is_private_name(name) and type(x) is not Missing]
     names = [name for name in names if name.startswith("scipy") and ".rv_continuous." not in name]
     run_script(tmp_path, WITHOUT_NAMES, *names, "scipy.signal.lsim", "scipy.linalg.det")

@@ -218,6 +218,7 @@ def test_results_of_lapack_have_its_order(call):
 @pytest.mark.parametrize(
     "function",
     [
+        lambda x: np.roll(x, 1, 0),
         lambda x: np.fft.fftshift(x),
         lambda x: np.fft.ifftshift(x, 0),
         lambda x: scipy.fft.fftshift(x),

@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.overloads.opaque import call_descriptive
 from autodiff.overloads.private import private
-from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.table import overload, overload_each, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, operand, setting, spelled
 from autodiff.tape import (
     Tensor,
@@ -17,7 +17,6 @@ from autodiff.tape import (
     as_operand,
     assign,
     concretise_shape,
-    is_tracked,
     note_equality,
     walker,
     wrap,
@@ -33,7 +32,7 @@ _COPY_MODES: dict[Any, bool | None] = {
 }
 
 
-@overload(np.array)
+@overload("numpy.array")
 def array(
     object: Any,
     dtype: Any = None,
@@ -92,39 +91,31 @@ def _boxed(source: Any) -> np.ndarray:
     return boxes
 
 
-@overload(np.asarray)
+@overload("numpy.asarray")
 def asarray(
     a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: Any = None
 ) -> Array:
     return array(a, dtype, copy=copy, order=order)
 
 
-@overload(np.asanyarray)
+@overload("numpy.asanyarray")
 def asanyarray(
     a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: Any = None
 ) -> Array:
     return array(a, dtype, copy=copy, order=order, subok=True)
 
 
-@overload(np.ascontiguousarray)
+@overload("numpy.ascontiguousarray")
 def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
-@overload(np.asfortranarray)
+@overload("numpy.asfortranarray")
 def asfortranarray(a: Any, dtype: Any = None) -> Array:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
-@overload(np.asarray_chkfinite)
-def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Array:
-    a = asarray(a, dtype, order)
-    if not np.all(np.isfinite(a)):
-        raise ValueError("array must not contain infs or NaNs")
-    return a
-
-
-@overload(np.fromiter, always=True)
+@overload("numpy.fromiter", always=True)
 def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
     count = setting(count)
     items = list(iter if count < 0 else islice(iter, count))
@@ -136,7 +127,7 @@ def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
     return as_array(items, blank.dtype).reshape(blank.shape)
 
 
-@overload(np.copy)
+@overload("numpy.copy", reason="speed")
 def _copy(a: Any, order: str = "K", subok: bool = False) -> Array:
     a, order = as_array(a), (order or "K").upper()
     data = concretise_shape(a)
@@ -145,12 +136,12 @@ def _copy(a: Any, order: str = "K", subok: bool = False) -> Array:
     return shapes.copy(a, order=memory_order(data) if order == "K" else None)
 
 
-@overload(np.ndarray.copy)
+@overload("numpy.ndarray.copy")
 def copy_method(a: Tensor, order: str = "C") -> Array:
     return _copy(a, order) if isinstance(a, np.ndarray) else operand(a)
 
 
-@overload(np.ndarray.astype)
+@overload("numpy.ndarray.astype")
 def astype_method(
     a: Any,
     dtype: Any,
@@ -167,11 +158,6 @@ def astype_method(
             order = "F" if concretise_shape(a).flags.fnc else "C"
         return array(a, dtype, copy=copy or None, order=order)
     return arithmetic.cast(operand(a), np.dtype(dtype))
-
-
-@overload(np.astype)
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
-    return astype_method(x, dtype, copy=copy)
 
 
 def _convert(kind: type, value: Any) -> Array:
@@ -191,39 +177,15 @@ def _like(function: Any, *args: Any, **kwargs: Any) -> Array:
     return wrap(result) if result.dtype.kind in "fc" else result
 
 
-for _function in (np.zeros_like, np.ones_like, np.empty_like):
-    overload(_function)(partial(_like, _function))
+overload_each("numpy", "zeros_like ones_like empty_like", _like, reason="flat")
 
 
-@overload(np.full)
-def full(
-    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
-) -> Array:
-    return _copy(np.broadcast_to(as_array(fill_value, dtype), setting(shape)), order)
-
-
-@overload(np.full_like)
-def full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
-    order: str = "K",
-    subok: bool = True,
-    shape: Any = None,
-    *,
-    device: Any = None,
-) -> Array:
-    result = wrap(call_descriptive(np.empty_like, a, dtype, order, shape=setting(shape)))
-    result[...] = fill_value
-    return result if result.dtype.kind in "fc" or is_tracked(result) else concretise_shape(result)
-
-
-@overload(np.ndarray.fill)
+@overload("numpy.ndarray.fill")
 def fill(a: Any, value: Any) -> None:
     assign(a, ..., value)
 
 
-@overload(np.ndarray.item)
+@overload("numpy.ndarray.item")
 def item(a: Any, *place: Any) -> Array:
     a = operand(a)
     if len(place) == 1 and isinstance(place[0], tuple):
@@ -233,6 +195,6 @@ def item(a: Any, *place: Any) -> Array:
     return arithmetic.item(a[place] if len(place) > 1 else np.ravel(a)[place or 0])
 
 
-@overload(np.ndarray.tolist)
+@overload("numpy.ndarray.tolist")
 def tolist(a: Any) -> Any:
     return [tolist(row) for row in a] if np.ndim(a) else arithmetic.item(a)

@@ -8,7 +8,7 @@ from autodiff.overloads.numpy.linalg import singular_values, squared
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import NO_VALUE, inexact
 from gradients.operation import Array
-from gradients.rules import factors, spectra
+from gradients.rules import eig_svd, factors
 from gradients.rules.arithmetic import cast
 from gradients.rules.bases import over
 from gradients.rules.solves import adjoint, hermitian_from
@@ -20,33 +20,33 @@ _EighResult, _EigResult, _SVDResult, _QRResult = (
 _EIG_CAN_BE_REAL = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"  # before NumPy 2.5
 
 
-@overload(np.linalg.eigh)
+@overload("numpy.linalg.eigh", reason="compiled")
 def eigh(a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    return _EighResult(*spectra.eigh(inexact(a), lower=UPLO.upper() == "L"))
+    return _EighResult(*eig_svd.eigh(inexact(a), lower=UPLO.upper() == "L"))
 
 
-@overload(np.linalg.eigvalsh)
+@overload("numpy.linalg.eigvalsh", reason="compiled")
 def eigvalsh(a: Any, UPLO: str = "L") -> Array:
     return eigh(a, UPLO)[0]
 
 
-@overload(np.linalg.eig)
+@overload("numpy.linalg.eig", reason="jit")
 def eig(a: Any) -> Any:
     a = inexact(a)
-    values, vectors = spectra.eig(a)
+    values, vectors = eig_svd.eig(a)
     if _EIG_CAN_BE_REAL and a.dtype.kind != "c" and np.all(values.imag == 0):
         return _EigResult(values.real, vectors.real)
     return _EigResult(values, vectors)
 
 
-@overload(np.linalg.eigvals)
+@overload("numpy.linalg.eigvals", reason="compiled")
 def eigvals(a: Any) -> Array:
     return eig(a)[0]
 
 
-@overload(np.linalg.svd)
+@overload("numpy.linalg.svd", reason="compiled")
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
@@ -54,10 +54,10 @@ def svd(
         return NotImplemented  # written with eigh
     if not compute_uv:
         return singular_values(inexact(a))
-    return _SVDResult(*spectra.svd(inexact(a), full_matrices=bool(full_matrices)))
+    return _SVDResult(*eig_svd.svd(inexact(a), full_matrices=bool(full_matrices)))
 
 
-@overload(np.linalg.qr)
+@overload("numpy.linalg.qr", reason="compiled")
 def qr(a: Any, mode: str = "reduced") -> Any:
     if mode in ("raw", "economic", "e"):
         unsupported(f"numpy.linalg.qr with mode={mode!r}", "Use mode='reduced'.")
@@ -65,7 +65,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else _QRResult(q, r)
 
 
-@overload(np.linalg.pinv)
+@overload("numpy.linalg.pinv", reason="kink")
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_VALUE) -> Array:
     a = inexact(a)
     if rcond is not None and rtol is not NO_VALUE:
@@ -79,16 +79,16 @@ def pseudoinverse(a: Array, atol: Any, rtol: Any) -> tuple[Array, Array]:
     """The pseudoinverse and the rank. An `rtol` of None is the size times the precision."""
     if rtol is None:
         rtol = max(a.shape[-2:], default=0) * float(np.finfo(a.dtype).eps)
-    inverse, rank, clean = spectra.pinv(a, atol, rtol)
+    inverse, rank, clean = eig_svd.pinv(a, atol, rtol)
     if clean:
         return inverse, rank
     # The singular values that were cut off still steer the vectors of those that were kept.
-    u, s, vh = spectra.svd(a, full_matrices=False)
+    u, s, vh = eig_svd.svd(a, full_matrices=False)
     dropped = np.arange(s.shape[-1]) >= rank[..., None]
     return (adjoint(vh) * over(1, s, dropped)[..., None, :]) @ adjoint(u), rank
 
 
-@overload(np.linalg.lstsq)
+@overload("numpy.linalg.lstsq", reason="compiled")
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array]:
     a, b = inexact(a), inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):

@@ -58,7 +58,7 @@ def _besides(labels: str, others: str) -> str:
     return "".join(x for x in labels if x not in others)
 
 
-@overload(np.einsum)
+@overload("numpy.einsum", reason="compiled")
 def einsum(
     *operands: Any,
     out: Any = None,

@@ -23,7 +23,7 @@ from gradients.rules import arithmetic
 from gradients.rules.sinc import sinc
 
 
-@overload(np.where)
+@overload("numpy.where")
 def where(condition: Any, /, *choices: Any) -> Array:
     if is_watched(condition):
         note_equality(condition, 0.0)
@@ -35,13 +35,13 @@ def where(condition: Any, /, *choices: Any) -> Array:
     return arithmetic.where(condition, *map(as_operand, choices))
 
 
-@overload(np.real)
+@overload("numpy.real", reason="compiled")
 def real(val: Any) -> Array:
     val = as_operand(val)
     return arithmetic.real(val) if np.iscomplexobj(val) else val
 
 
-@overload(np.imag)
+@overload("numpy.imag", reason="compiled")
 def imag(val: Any) -> Array:
     val = as_operand(val)
     if np.iscomplexobj(val):
@@ -49,18 +49,18 @@ def imag(val: Any) -> Array:
     return call_descriptive(np.imag, val)  # read-only zeros
 
 
-@overload(np.ndarray.conj, np.ndarray.conjugate)
+@overload("numpy.ndarray.conj", "numpy.ndarray.conjugate")
 def conjugate(a: Any) -> Array:
     return np.conjugate(a) if np.iscomplexobj(a) else a
 
 
-@overload(np.divmod)
+@overload("numpy.divmod")
 def quotient_and_remainder(x: Any, y: Any, /) -> tuple[Array, Array]:
     x, y = as_operand(x), as_operand(y)
     return np.floor_divide(x, y), np.remainder(x, y)
 
 
-@overload(np.clip)
+@overload("numpy.clip", reason="compiled")
 def clip(
     a: Any,
     a_min: Any = NO_VALUE,
@@ -80,9 +80,9 @@ def clip(
     return clip_method(a, a_min, a_max, out, **options)
 
 
-@overload(np.ndarray.clip, "numpy._core.umath.clip")
+@overload("numpy.ndarray.clip", "numpy._core.umath.clip")
 def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
-    """An entry on a bound ties with that bound."""
+    """`ndarray.clip`. An entry on a bound shares its gradient with that bound."""
     a = operand(a)
     low, high = (None if bound is None else as_operand(bound) for bound in (min, max))
     if a.dtype.kind in "iu":  # a Python integer may lie beyond what the dtype holds
@@ -104,7 +104,7 @@ def _middle(low: Array, high: Array, like: Array) -> Array:
     return arithmetic.cast(operand(low / 2 + high / 2), like.dtype)
 
 
-@overload(np.round, np.around)
+@overload("numpy.round", "numpy.around", reason="compiled")
 def around(a: Any, decimals: Any = 0, out: Any = None) -> Array:
     a, decimals = operand(a), setting(decimals)
     whole = decimals == 0 and a.dtype.kind in "fc"
@@ -112,17 +112,10 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Array:
     return deliver(rounded(a, result, decimals), out)
 
 
-@overload(np.angle)
-def angle(z: Any, deg: bool = False) -> Array:
-    z = operand(z)
-    radians = np.arctan2(imag(z), real(z))
-    return radians * (180 / np.pi) if deg else radians
+overload("numpy.sinc", reason="stability")(lambda x: sinc(operand(x)))
 
 
-overload(np.sinc)(lambda x: sinc(operand(x)))
-
-
-@overload(np.i0)
+@overload("numpy.i0", reason="speed")
 def i0(x: Any) -> Array:
     x = inexact(x)
     if x.dtype.kind == "c":
@@ -130,7 +123,7 @@ def i0(x: Any) -> Array:
     return as_array(scipy.special.i0(x), x.dtype)
 
 
-@overload(np.nan_to_num)
+@overload("numpy.nan_to_num", reason="jit")
 def nan_to_num(
     x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
@@ -157,7 +150,7 @@ def nan_to_num(
     return scalar_if_0d(result)
 
 
-@overload(np.select)
+@overload("numpy.select", reason="speed")
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     conditions, choices = list(map(operand, condlist)), list(map(as_operand, choicelist))
     if len(conditions) != len(choices) or not choices:

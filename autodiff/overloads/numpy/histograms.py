@@ -11,7 +11,7 @@ from autodiff.tape import accumulate
 from gradients.operation import Array
 
 
-@overload(np.bincount)
+@overload("numpy.bincount")
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     x, minlength = operand(x), setting(minlength)
     if weights is None or not x.size:

@@ -7,33 +7,24 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads.opaque import call_discrete, descriptive, discrete
-from autodiff.overloads.table import overload
+from autodiff.overloads.table import overload, overload_each
 from autodiff.overloads.tools import spelled
 from autodiff.tape import concretise_unguarded, is_watched, note_equality, note_extreme
 from autodiff.tape.arguments import Holds, replace_tensors, scan
 
-descriptive(
-    np.shape, np.ndim, np.size, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj,
-    np.result_type, np.can_cast, np.common_type, np.finfo, np.may_share_memory,
-    np.shares_memory, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from,
-    np.einsum_path, getattr(np, "isfortran", None),
-)  # fmt: skip
-discrete(
-    np.nanargmax, np.nanargmin, np.argsort, np.argpartition,
-    np.lexsort, np.searchsorted, np.digitize, np.isneginf,
-    np.isposinf, np.iscomplex, np.isreal, np.linalg.matrix_rank, np.min_scalar_type,
-)  # fmt: skip
+descriptive("numpy", "shape ndim size isscalar iterable iscomplexobj isrealobj isfortran")
+descriptive("numpy", "result_type can_cast common_type finfo may_share_memory shares_memory")
+descriptive("numpy", "diag_indices_from tril_indices_from triu_indices_from einsum_path")
+discrete("numpy", "nanargmax nanargmin argsort argpartition lexsort searchsorted digitize")
+discrete("numpy", "isneginf isposinf iscomplex isreal linalg.matrix_rank min_scalar_type")
 
 
 def _spelling(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return spelled(args, call_discrete(function, *args, **kwargs))
 
 
-for _function in (
-    np.array2string, np.array_repr, np.array_str, np.format_float_positional,
-    np.format_float_scientific,
-):  # fmt: skip
-    overload(_function)(partial(_spelling, _function))
+overload_each("numpy", "array2string array_repr array_str", _spelling, reason="flat")
+overload_each("numpy", "format_float_positional format_float_scientific", _spelling, reason="flat")
 
 
 def _finding_extreme(function: Callable[..., Any], sign: int, a: Any, *args: Any, **kw: Any) -> Any:
@@ -43,19 +34,19 @@ def _finding_extreme(function: Callable[..., Any], sign: int, a: Any, *args: Any
     return result
 
 
-overload(np.argmin)(partial(_finding_extreme, np.argmin, 1))
-overload(np.argmax)(partial(_finding_extreme, np.argmax, -1))
+overload("numpy.argmin", reason="flat")(partial(_finding_extreme, np.argmin, 1))
+overload("numpy.argmax", reason="flat")(partial(_finding_extreme, np.argmax, -1))
 
 
-@overload(np.copysign)
+@overload("numpy.copysign")
 def copysign(x1: Any, x2: Any, /) -> Any:
-    """Only shows the tape the test of the sign. The ufunc itself does the rest."""
+    """Note the test of the sign of `x2` on the tape, and leave the value to the ufunc."""
     if is_watched(x2):
         np.signbit(x2)
     return NotImplemented
 
 
-@overload(np.heaviside)
+@overload("numpy.heaviside")
 def heaviside(x1: Any, x2: Any, /) -> Any:
     return copysign(x2, x1)
 
@@ -66,8 +57,9 @@ def _testing_for_zero(function: Callable[..., Any], a: Any, *args: Any, **kwargs
     return result
 
 
-for _function in (np.all, np.any, np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero):
-    overload(_function)(partial(_testing_for_zero, _function))
+overload_each(
+    "numpy", "all any nonzero flatnonzero argwhere count_nonzero", _testing_for_zero, reason="flat"
+)
 
 
 def _testing_equality(function: Callable[..., Any], a1: Any, a2: Any, *args: Any, **kw: Any) -> Any:
@@ -77,11 +69,10 @@ def _testing_equality(function: Callable[..., Any], a1: Any, a2: Any, *args: Any
     return result
 
 
-for _function in (np.array_equal, np.array_equiv):
-    overload(_function)(partial(_testing_equality, _function))
+overload_each("numpy", "array_equal array_equiv", _testing_equality, reason="flat")
 
 
-@overload(np.isin)
+@overload("numpy.isin", reason="flat")
 def isin(element: Any, test_elements: Any, *args: Any, **kwargs: Any) -> Any:
     result = call_discrete(np.isin, element, test_elements, *args, **kwargs)
     if scan((element, test_elements)) is Holds.WATCHED:
@@ -107,5 +98,4 @@ def _testing_closeness(
     return result
 
 
-for _function in (np.isclose, np.allclose):
-    overload(_function)(partial(_testing_closeness, _function))
+overload_each("numpy", "isclose allclose", _testing_closeness, reason="flat")

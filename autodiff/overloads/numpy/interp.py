@@ -12,7 +12,7 @@ from gradients.rules import interp as rules
 from gradients.rules.arithmetic import cast, make_complex
 
 
-@overload(np.interp)
+@overload("numpy.interp", reason="compiled")
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:

@@ -35,7 +35,9 @@ class Flat(Tensor):
 
     @property
     def coords(self) -> tuple[int, ...]:
-        return tuple(map(int, np.unravel_index(self.index, self._array.shape)))
+        shape = self._array.shape
+        room = (shape[0] + 1, *(n or 1 for n in shape[1:])) if shape else ()  # for the end, too
+        return tuple(map(int, np.unravel_index(self.index if shape else 0, room)))
 
     @property
     def _plain(self) -> np.ndarray:
@@ -86,7 +88,7 @@ class Flat(Tensor):
         return (int(call_discrete(np.count_nonzero, index)),) if is_mask else index.shape
 
 
-@overload(np.broadcast)
+@overload("numpy.broadcast")
 class Broadcast:
     """`np.broadcast` of Tensors."""
 
@@ -117,13 +119,7 @@ class Broadcast:
         return tuple([next(entries) for entries in self.iters])
 
 
-@overload(np.ndenumerate)
-def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
-    arr = as_array(arr)
-    return ((place, arr[place]) for place in np.ndindex(arr.shape))
-
-
-@overload(np.apply_along_axis)
+@overload("numpy.apply_along_axis", reason="callback")
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
     arr, function = as_array(arr), followed(func1d)
     axis = normalize_axis_index(setting(axis), arr.ndim)
@@ -139,7 +135,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
     return np.moveaxis(result, range(-first.ndim, 0), range(axis, axis + first.ndim))
 
 
-@overload(np.nditer)
+@overload("numpy.nditer")
 class Nditer:
     """`np.nditer` of Tensors, entry by entry. NumPy's own iterator chooses the places."""
 

@@ -14,7 +14,7 @@ from gradients.operation import Array
 from gradients.rules import shapes
 
 
-@overload(np.concatenate)
+@overload("numpy.concatenate")
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
@@ -29,7 +29,7 @@ def concatenate(
     return deliver(shapes.concatenate(*parts, axis=axis), out)
 
 
-@overload(np.stack)
+@overload("numpy.stack", reason="speed")
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
@@ -47,23 +47,18 @@ def stack(
     return deliver(result, out)
 
 
-@overload(np.hstack)
+@overload("numpy.hstack", reason="speed")
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [at_least(np.atleast_1d, part) for part in tup]
     return concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
 
-@overload(np.vstack)
+@overload("numpy.vstack", reason="speed")
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     return concatenate([at_least(np.atleast_2d, x) for x in tup], dtype=dtype, casting=casting)
 
 
-@overload(np.dstack)
-def dstack(tup: Any) -> Array:
-    return concatenate([at_least(np.atleast_3d, part) for part in tup], 2)
-
-
-@overload(np.column_stack)
+@overload("numpy.column_stack", reason="speed")
 def column_stack(tup: Any) -> Array:
     return concatenate([_as_columns(as_array(part)) for part in tup], 1)
 
@@ -72,12 +67,12 @@ def _as_columns(part: Array) -> Array:
     return part if part.ndim > 1 else shapes.reshape(part, shape=(part.size, 1))
 
 
-@overload(np.append)
+@overload("numpy.append", reason="speed")
 def append(arr: Any, values: Any, axis: Any = None) -> Array:
     return concatenate((arr, values), axis)
 
 
-@overload(type(np.r_).__getitem__)
+@overload("numpy.lib._index_tricks_impl.AxisConcatenator.__getitem__", reason="speed")
 def join_items(joiner: Any, key: Any) -> Array:
     items = key if isinstance(key, tuple) else (key,)
     if joiner not in (np.r_, np.c_) or any(isinstance(item, str | slice) for item in items):
@@ -90,7 +85,7 @@ def join_items(joiner: Any, key: Any) -> Array:
     return concatenate(at_least(np.atleast_1d, part) for part in parts)
 
 
-@overload(np.array_split)
+@overload("numpy.array_split", reason="speed")
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     ary, cuts = operand(ary), setting(indices_or_sections)
     axis = normalize_axis_index(setting(axis), ary.ndim)
@@ -102,7 +97,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
     return [ary[along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
 
 
-@overload(np.split)
+@overload("numpy.split", reason="speed")
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     cuts = setting(indices_or_sections)
     if not np.iterable(cuts) and ary.shape[axis] % cuts:

@@ -10,13 +10,13 @@ from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, setting
 from autodiff.tape import detached, is_watched
 from gradients.operation import Array
-from gradients.rules import determinants, solves, spectra
+from gradients.rules import determinants, eig_svd, solves
 from gradients.rules.arithmetic import cast, cone_root
 
 _SlogdetResult = type(np.linalg.slogdet(np.eye(1)))
 
 
-@overload(np.linalg.solve)
+@overload("numpy.linalg.solve", reason="speed")
 def solve(a: Any, b: Any) -> Array:
     a, b = inexact(a), inexact(b)
     return solves.solve(a, b[:, None])[..., 0] if b.ndim == 1 else solves.solve(a, b)
@@ -28,40 +28,28 @@ def _solve_vectors(a: Any, b: Any) -> Array:
     return solves.solve(inexact(a), inexact(b)[..., None])[..., 0]
 
 
-@overload(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
-    a, b = inexact(a), inexact(b)
-    if axes is not None:
-        a = np.moveaxis(a, tuple(axes), range(-len(axes), 0))
-    shape = a.shape[b.ndim :]
-    size = int(np.prod(shape))
-    if a.size != size**2:
-        raise np.linalg.LinAlgError("prod(a.shape[b.ndim:]) must equal prod(a.shape[:b.ndim])")
-    return solve(a.reshape(size, size), np.ravel(b)).reshape(shape)
-
-
-@overload(np.linalg.inv)
+@overload("numpy.linalg.inv", reason="speed")
 def inv(a: Any) -> Array:
     return solves.inv(inexact(a))
 
 
-@overload(np.linalg.det)
+@overload("numpy.linalg.det", reason="speed")
 def det(a: Any) -> Array:
     return determinants.det(inexact(a))
 
 
-@overload(np.linalg.slogdet)
+@overload("numpy.linalg.slogdet", reason="speed")
 def slogdet(a: Any) -> Any:
     return _SlogdetResult(*solves.slogdet(inexact(a)))
 
 
-@overload(np.linalg.cholesky)
+@overload("numpy.linalg.cholesky", reason="compiled")
 def cholesky(a: Any, /, *, upper: bool = False) -> Array:
     a = inexact(a)
     return solves.cholesky(a.mT).mT if upper and a.ndim > 1 else solves.cholesky(a)
 
 
-@overload(np.linalg.norm)
+@overload("numpy.linalg.norm", reason="kink")
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     x, axis = inexact(x), setting(axis)
     if ord is None and axis is None:
@@ -120,23 +108,8 @@ def _matrix_norm(x: Array, ord: Any) -> Array:
     return _largest(sizes, -1) if ord > 0 else np.min(sizes, -1)
 
 
-@overload(np.linalg.cond)
-def cond(x: Any, p: Any = None) -> Array:
-    x = inexact(x)
-    if x.ndim >= 2 and 0 in x.shape[-2:]:
-        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
-    if p is None or p in (2, -2):
-        s = singular_values(x)
-        top, bottom = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
-        with np.errstate(all="ignore"):
-            return np.where(s[..., 0] == 0, np.inf, top / bottom)[()]
-    singular = solves.slogdet(x)[0] == 0
-    x = np.where(singular[..., None, None], np.eye(x.shape[-1], dtype=x.dtype), x)
-    return np.where(singular, np.inf, _matrix_norm(x, p) * _matrix_norm(solves.inv(x), p))[()]
-
-
 def singular_values(a: Array) -> Array:
-    sizes = spectra.svd(a, full_matrices=False)[1]
+    sizes = eig_svd.svd(a, full_matrices=False)[1]
     doubt_tips(sizes)
     return sizes
 

@@ -29,7 +29,7 @@ from autodiff.tape.context import note_effect
 from autodiff.tape.extend import raw_storage
 from gradients.operation import Array
 
-descriptive(np.ndarray.setflags, np.lib.array_utils.byte_bounds)
+descriptive("numpy", "ndarray.setflags lib.array_utils.byte_bounds")
 
 
 def raw_memory(tensor: Tensor, how: str) -> Array:
@@ -40,12 +40,12 @@ def raw_memory(tensor: Tensor, how: str) -> Array:
     return borrow(tensor)
 
 
-@overload(np.ndarray.tobytes)
+@overload("numpy.ndarray.tobytes")
 def tobytes(a: Any, order: Any = "C") -> bytes:
     return np.asarray(fingerprinted(as_array(a), "turned into bytes by tobytes")).tobytes(order)
 
 
-@overload(np.ndarray.view)
+@overload("numpy.ndarray.view")
 def view(a: Any, dtype: Any = NO_VALUE, type: Any = NO_VALUE) -> Array:
     options = {key: x for key, x in {"dtype": dtype, "type": type}.items() if x is not NO_VALUE}
     for kind in options.values():
@@ -68,7 +68,7 @@ def _has_the_same_numbers(view: Array, data: Array) -> bool:
     return (paired or view.dtype == data.dtype) and type(view) is type(data)
 
 
-@overload(np.ndarray.to_device)
+@overload("numpy.ndarray.to_device")
 def to_device(a: Any, device: Any, /, *, stream: Any = None) -> Array:
     call_descriptive(np.ndarray.to_device, as_array(a), device, stream=stream)  # NumPy's own error
     return a
@@ -93,7 +93,7 @@ def set_dtype(tensor: Tensor, dtype: Any) -> None:
     _become(tensor, result if isinstance(result, Tensor) else wrap(result))
 
 
-@overload(np.ndarray.resize)
+@overload("numpy.ndarray.resize")
 def resize(a: Any, *new_shape: Any, refcheck: bool = True) -> None:
     shape = as_shape(new_shape[0] if len(new_shape) == 1 else new_shape)
     if not a.flags.forc:

@@ -59,13 +59,13 @@ def _deviation(
     return deliver(cast(cone_root(variance), variance.dtype), out)
 
 
-overload(np.var)(_variance)
-overload(np.std)(_deviation)
-overload(np.nanvar)(partial(among_numbers, _variance, _skips_nan=True))
-overload(np.nanstd)(partial(among_numbers, _deviation, _skips_nan=True))
+overload("numpy.var", reason="compiled")(_variance)
+overload("numpy.std", reason="compiled")(_deviation)
+overload("numpy.nanvar", reason="jit")(partial(among_numbers, _variance, _skips_nan=True))
+overload("numpy.nanstd", reason="kink")(partial(among_numbers, _deviation, _skips_nan=True))
 
 
-@overload(np.corrcoef)
+@overload("numpy.corrcoef", reason="kink")
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     y = None if y is None else operand(y)
     covariance = np.cov(operand(x), y, rowvar, dtype=dtype)

@@ -12,7 +12,7 @@ from gradients.operation import Array
 from gradients.rules import shapes
 
 
-@overload(np.pad)
+@overload("numpy.pad", reason="speed")
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
     array, widths = as_array(array), np.asarray(setting(pad_width))
     if widths.dtype.kind != "i" or np.any(widths < 0) or not array.ndim:

@@ -1,43 +1,27 @@
 """Polynomials, old and new. Nearly all of NumPy's source for them is followed.
 
-That source drops a coefficient, or takes a short cut, when it finds an exact zero. If that zero
-is on the move, as a parameter that starts at zero is, its gradient would be lost. The overloads
+That source drops a coefficient, or takes a special path, when it finds an exact zero. If that zero
+is watched, as a parameter that starts at zero is, its gradient would be lost. The overloads
 here keep such a coefficient, so a result then has the length that it has at every point nearby.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import (
-    chebyshev,
-    hermite,
-    hermite_e,
-    laguerre,
-    legendre,
-    polynomial,
-    polyutils,
-)
+from numpy.polynomial import polynomial, polyutils
 
 from autodiff.overloads.opaque import discrete
-from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, inexact, operand, setting
+from autodiff.overloads.table import overload, overload_each, unsupported
+from autodiff.overloads.tools import inexact, operand, setting
 from autodiff.tape import varies
-from autodiff.tape.context import context, mark_iteration
+from autodiff.tape.context import context
 from gradients.operation import Array
 
 _Series = polynomial.Polynomial.__base__
-_FAMILIES = {
-    "poly": polynomial,
-    "cheb": chebyshev,
-    "leg": legendre,
-    "lag": laguerre,
-    "herm": hermite,
-    "herme": hermite_e,
-}
+_FAMILIES = "polynomial.poly chebyshev.cheb legendre.leg laguerre.lag hermite.herm hermite_e.herme"
 
 
-discrete(polyutils.format_float)
+discrete("numpy.polynomial.polyutils", "format_float")
 
 
 def _original(function: Any, *args: Any) -> Any:
@@ -48,7 +32,7 @@ def _is_moving_zero(value: Array) -> bool:
     return not np.any(value != 0) and varies(value)
 
 
-@overload(polyutils.trimseq)
+@overload("numpy.polynomial.polyutils.trimseq", reason="kink")
 def trim_last(seq: Any) -> Any:
     """`seq` without the zeros at its end that stay zero nearby. One entry always remains."""
     length = len(seq)
@@ -61,7 +45,7 @@ def _trim_first(coefficients: Array) -> Array:
     return trim_last(coefficients[::-1])[::-1]
 
 
-@overload(polyutils.trimcoef)
+@overload("numpy.polynomial.polyutils.trimcoef", reason="kink")
 def trimcoef(c: Any, tol: Any = 0) -> Array:
     return _as_series(c) if tol == 0 else NotImplemented
 
@@ -70,7 +54,7 @@ def _as_series(c: Any) -> Array:
     return context.follow(polyutils.as_series)([c])[0]
 
 
-@overload(polyutils.mapdomain)
+@overload("numpy.polynomial.polyutils.mapdomain", reason="speed")
 def mapdomain(x: Any, old: Any, new: Any) -> Any:
     if not isinstance(x, _Series):
         return NotImplemented
@@ -104,26 +88,12 @@ def _integral(
     return np.delete(_original(integrate, longer, m, k, lbnd, scl, axis), -1, axis)
 
 
-for _prefix, _module in _FAMILIES.items():
+for _prefix in _FAMILIES.split():
     for _name, _form in (("line", _line), ("mulx", _times_x), ("int", _integral)):
-        _function = getattr(_module, _prefix + _name)
-        overload(_function)(partial(_form, _function))
+        overload_each("numpy.polynomial", _prefix + _name, _form, reason="kink")
 
 
-@overload(np.polyval)
-def polyval(p: Any, x: Any) -> Array:
-    if isinstance(x, np.poly1d):
-        return NotImplemented
-    p, x = as_array(p), operand(x)
-    result = np.zeros_like(x) if x.ndim > 1 else np.zeros(x.shape, x.dtype)  # in x's order
-    for coefficient in p:
-        mark_iteration()
-        result = result * x + coefficient
-    mark_iteration()
-    return result
-
-
-@overload(np.poly1d)
+@overload("numpy.poly1d", reason="kink")
 def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> np.poly1d:
     result = _original(np.poly1d, c_or_r, r, variable)
     if not r and not isinstance(c_or_r, np.poly1d):
@@ -133,7 +103,7 @@ def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> np.poly1d:
     return result
 
 
-@overload(np.polydiv)
+@overload("numpy.polydiv", reason="kink")
 def polydiv(u: Any, v: Any) -> Any:
     dividend, divisor = (np.atleast_1d(inexact(x)) for x in (u, v))
     quotient, remainder = _original(np.polydiv, dividend, divisor)
@@ -147,7 +117,7 @@ def polydiv(u: Any, v: Any) -> Any:
     return quotient, remainder
 
 
-@overload(np.roots)
+@overload("numpy.roots", reason="kink")
 def roots(p: Any) -> Array:
     p = np.atleast_1d(inexact(p))
     if p.ndim != 1 or len(p) < 2:

@@ -13,7 +13,7 @@ from gradients.operation import Array
 from gradients.rules import products
 
 
-@overload(np.dot)
+@overload("numpy.dot")
 def dot(a: Any, b: Any, out: Any = None) -> Array:
     a, b = operand(a), operand(b)
     if not a.ndim or not b.ndim:
@@ -22,7 +22,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
     return deliver(a @ b if b.ndim <= 2 else tensordot(a, b, (-1, -2)), out)
 
 
-@overload(np.vdot)
+@overload("numpy.vdot")
 def vdot(a: Any, b: Any, /) -> Array:
     a, b = operand(a), operand(b)
     return _conjugated(a).reshape(-1) @ b.reshape(-1)
@@ -32,29 +32,18 @@ def _conjugated(a: Array) -> Array:
     return np.conjugate(a) if a.dtype.kind == "c" else a
 
 
-@overload(np.inner)
+@overload("numpy.inner")
 def inner(a: Any, b: Any, /) -> Array:
     a, b = operand(a), operand(b)
     return dot(a, b if b.ndim < 2 else np.swapaxes(b, -1, -2))
 
 
-@overload(np.outer)
+@overload("numpy.outer", reason="speed")
 def outer(a: Any, b: Any, out: Any = None) -> Array:
     return deliver(operand(a).reshape(-1, 1) * operand(b).reshape(1, -1), out)
 
 
-@overload(np.kron)
-def kron(a: Any, b: Any) -> Array:
-    a, b = operand(a), operand(b)
-    pairs = list(zip((1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape))
-    if not pairs:
-        return a * b
-    a = a.reshape([n for length, _ in pairs for n in (length, 1)])
-    b = b.reshape([n for _, length in pairs for n in (1, length)])
-    return (a * b).reshape([m * n for m, n in pairs])
-
-
-@overload(np.vecdot, np.linalg.vecdot)
+@overload("numpy.vecdot")
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     a, b = (np.moveaxis(operand(x), axis, -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
@@ -63,7 +52,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     return np.sum(product, -1, product.dtype)
 
 
-@overload(np.matvec)
+@overload("numpy.matvec")
 def matvec(x1: Any, x2: Any, /) -> Array:
     a, b = operand(x1), operand(x2)
     if a.ndim < 2 or not b.ndim:
@@ -71,12 +60,12 @@ def matvec(x1: Any, x2: Any, /) -> Array:
     return b @ a.T if a.ndim == 2 else (a @ b[..., None])[..., 0]
 
 
-@overload(np.vecmat)
+@overload("numpy.vecmat")
 def vecmat(x1: Any, x2: Any, /) -> Array:
     return matvec(np.matrix_transpose(operand(x2)), _conjugated(operand(x1)))
 
 
-@overload(np.tensordot, np.linalg.tensordot)
+@overload("numpy.tensordot", reason="speed")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     a, b, axes = operand(a), operand(b), setting(axes)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
@@ -92,7 +81,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     return (a @ b).reshape(m + n)
 
 
-@overload(np.cross)
+@overload("numpy.cross", reason="speed")
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
@@ -105,12 +94,12 @@ def cross(
     return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axis=axisc)
 
 
-@overload(np.convolve)
+@overload("numpy.convolve", reason="compiled")
 def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
     return _convolve(np.atleast_1d(operand(a)), np.atleast_1d(operand(v)), mode, late=False)
 
 
-@overload(np.correlate)
+@overload("numpy.correlate", reason="compiled")
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     a, v = operand(a), operand(v)
     return _convolve(a, _conjugated(v)[::-1], mode, late=len(v) > len(a))

@@ -1,14 +1,13 @@
 """Medians and quantiles: places between the entries of a sorted row."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autodiff.overloads.numpy.reductions import is_set
 from autodiff.overloads.opaque import call_discrete
-from autodiff.overloads.table import deliver, overload
+from autodiff.overloads.table import deliver, overload_each
 from autodiff.overloads.tools import axes_of, inexact, operand, scalar_if_0d
 from autodiff.tape import as_operand, concretise_unguarded, detached, is_watched
 from gradients.operation import Array
@@ -55,7 +54,7 @@ def _at_quantiles(rows: Array, q: Array, method: str, skips_nan: bool) -> Array:
 
 
 def _laid_out(result: Array, a: Array, q: Array, axes: tuple[int, ...], keepdims: Any) -> Array:
-    """The axes of `q` come first."""
+    """`result` in NumPy's shape: the axes of `q`, then those of `a` that remain."""
     keep = is_set(keepdims)
     rest = [1 if axis in axes else n for axis, n in enumerate(a.shape) if keep or axis not in axes]
     return scalar_if_0d(np.reshape(np.moveaxis(result, -1, 0), (*np.shape(q), *rest)))
@@ -63,13 +62,10 @@ def _laid_out(result: Array, a: Array, q: Array, axes: tuple[int, ...], keepdims
 
 def _quantile(
     original: Callable[..., Any],
-    full_scale: int,
-    skips_nan: bool,
     a: Any,
     q: Any,
     axis: Any = None,
     out: Any = None,
-    overwrite_input: bool = False,  # a permission, which we have no use for
     method: str = "linear",
     keepdims: Any = False,
     *,
@@ -81,6 +77,7 @@ def _quantile(
         return call_discrete(original, a, q, axis, out=out, **options)
     # NumPy's own errors, and its choice of dtype, which varies with its version.
     dtype = original(np.zeros(2, a.dtype), concretise_unguarded(q), method=method).dtype
+    full_scale, skips_nan = 100 if "percent" in original.__name__ else 1, "nan" in original.__name__
     axes = axes_of(axis, a.ndim)
     rows = np.sort(as_rows(inexact(a), axes))
     if weights is None:
@@ -93,22 +90,11 @@ def _quantile(
     return deliver(_laid_out(cast(result, dtype), a, q, axes, keepdims), out)
 
 
-for _original, _scale, _skips_nan in (
-    (np.quantile, 1, False),
-    (np.percentile, 100, False),
-    (np.nanquantile, 1, True),
-    (np.nanpercentile, 100, True),
-):
-    overload(_original)(partial(_quantile, _original, _scale, _skips_nan))
+overload_each("numpy", "quantile percentile nanquantile nanpercentile", _quantile, reason="jit")
 
 
 def _median(
-    original: Callable[..., Any],
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    overwrite_input: bool = False,
-    keepdims: Any = False,
+    original: Callable[..., Any], a: Any, axis: Any = None, out: Any = None, keepdims: Any = False
 ) -> Array:
     a = operand(a)
     if not a.size or not is_watched(a):
@@ -119,5 +105,4 @@ def _median(
     return deliver(_laid_out(cast(result, a.dtype), a, 0.5, axes, keepdims), out)
 
 
-for _original in (np.median, np.nanmedian):
-    overload(_original)(partial(_median, _original))
+overload_each("numpy", "median nanmedian", _median, reason="jit")

@@ -205,7 +205,7 @@ def shuffle(rng: Random, x: Any, axis: int = 0) -> None:
         x[:] = [x[place] for place in _draw(rng, "permutation", len(x))]
 
 
-@overload(Generator.permuted)
+@overload("numpy.random.Generator.permuted")
 def permuted(rng: Generator, x: Any, *, axis: Any = None, out: Any = None) -> Array:
     x = as_array(x)
     places = np.empty_like(

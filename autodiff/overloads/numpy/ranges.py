@@ -15,7 +15,7 @@ from gradients.rules import shapes
 from gradients.rules.arithmetic import cast, where
 
 
-@overload(np.linspace)
+@overload("numpy.linspace", reason="compiled")
 def linspace(
     start: Any,
     stop: Any,
@@ -45,7 +45,7 @@ def linspace(
     return (result, step) if retstep else result
 
 
-@overload(np.arange)
+@overload("numpy.arange")
 def arange(
     start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
 ) -> Array:
@@ -61,7 +61,7 @@ def arange(
     return first + counts * (cast(start + step, dtype) - first)  # rounded as NumPy rounds it
 
 
-@overload(np.meshgrid)
+@overload("numpy.meshgrid", reason="jit")
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     lines = [as_array(x) for x in xi]
     blanks = call_descriptive(np.meshgrid, *lines, copy=False, sparse=True, indexing=indexing)
@@ -69,18 +69,3 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     if not sparse:
         grids = broadcast_arrays(*grids)
     return tuple(map(shapes.copy, grids) if copy else grids)
-
-
-@overload(np.vander)
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
-    x = as_array(x)
-    if x.ndim != 1:
-        raise ValueError("x must be a one-dimensional array or sequence.")
-    count = len(x) if N is None else index(N)
-    x = cast(x, np.promote_types(x.dtype, int))
-    if count <= 1:
-        return np.ones_like(x, shape=(len(x), count))
-    powers = [np.ones(len(x), x.dtype), x]
-    while len(powers) < count:
-        powers.append(powers[-1] * x)
-    return np.stack(powers if increasing else powers[::-1], axis=1)

@@ -24,7 +24,7 @@ def is_set(option: Any) -> bool:
 
 
 def reduced_axes(a: Array, axis: Any) -> tuple[int, ...]:
-    """A ufunc's reduction lets axis 0 or -1 pass for a scalar."""
+    """The axes of a ufunc's reduction, which accepts axis 0 or -1 for a scalar."""
     ndim = a.ndim
     return () if not ndim and axis in (0, -1) else axes_of(axis, ndim)
 
@@ -69,8 +69,12 @@ def reduce_with_identity(
     return deliver(result, out)
 
 
-total = overload(np.sum)(partial(reduce_with_identity, rules.reduce_sum, np.add))
-product = overload(np.prod)(partial(reduce_with_identity, rules.reduce_prod, np.multiply))
+total = overload("numpy.sum", reason="compiled")(
+    partial(reduce_with_identity, rules.reduce_sum, np.add)
+)
+product = overload("numpy.prod", reason="compiled")(
+    partial(reduce_with_identity, rules.reduce_prod, np.multiply)
+)
 
 
 def count_of(a: Array, axis: Any, keepdims: Any, where: Any, dtype: np.dtype) -> Array:
@@ -81,7 +85,7 @@ def count_of(a: Array, axis: Any, keepdims: Any, where: Any, dtype: np.dtype) ->
     return total(mask, axis, np.finfo(np.result_type(dtype, np.float32)).dtype, None, keepdims)
 
 
-@overload(np.mean)
+@overload("numpy.mean", reason="compiled")
 def mean(
     a: Any,
     axis: Any = None,
@@ -113,7 +117,7 @@ def extreme(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Array:
-    """`beaten` is a value that loses to any other."""
+    """A maximum or a minimum. `beaten` is a value that loses to any other."""
     a, keep = operand(a), is_set(keepdims)
     axes = reduced_axes(a, axis)
     if not is_given(initial):
@@ -128,23 +132,16 @@ def extreme(
     return deliver(np.expand_dims(result, axes) if keep and axes else result, out)
 
 
-largest = overload(np.max, np.amax)(partial(extreme, rules.reduce_max, -np.inf))
-smallest = overload(np.min, np.amin)(partial(extreme, rules.reduce_min, np.inf))
-largest_number = overload(np.nanmax)(partial(extreme, rules.reduce_fmax, np.nan))
-smallest_number = overload(np.nanmin)(partial(extreme, rules.reduce_fmin, np.nan))
-
-
-@overload(np.ptp)
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Array:
-    a = operand(a)
-    return deliver(largest(a, axis, None, keepdims) - smallest(a, axis, None, keepdims), out)
-
-
-def with_nan_as(
-    neutral: int, function: Callable[..., Array], a: Any, *args: Any, **kwargs: Any
-) -> Array:
-    a = operand(a)
-    return function(masked(a, ~np.isnan(a), neutral), *args, **kwargs)
+largest = overload("numpy.max", "numpy.amax", reason="compiled")(
+    partial(extreme, rules.reduce_max, -np.inf)
+)
+smallest = overload("numpy.min", "numpy.amin", reason="compiled")(
+    partial(extreme, rules.reduce_min, np.inf)
+)
+largest_number = overload("numpy.nanmax", reason="jit")(partial(extreme, rules.reduce_fmax, np.nan))
+smallest_number = overload("numpy.nanmin", reason="jit")(
+    partial(extreme, rules.reduce_fmin, np.nan)
+)
 
 
 def among_numbers(
@@ -155,12 +152,10 @@ def among_numbers(
     return function(a, *args, where=mask, **kwargs)
 
 
-overload(np.nansum)(partial(with_nan_as, 0, total))
-overload(np.nanprod)(partial(with_nan_as, 1, product))
-overload(np.nanmean)(partial(among_numbers, mean))
+overload("numpy.nanmean", reason="jit")(partial(among_numbers, mean))
 
 
-@overload(getattr(np, "minmax", None))
+@overload("numpy.minmax")
 def minmax(
     a: Any,
     axis: Any = None,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autodiff.overloads.numpy.reductions import in_working_dtype, is_given, with_nan_as
+from autodiff.overloads.numpy.reductions import in_working_dtype, is_given
 from autodiff.overloads.private import private
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, inexact, operand, setting
@@ -26,35 +26,8 @@ def _scan(scan: Primitive, a: Any, axis: Any = None, dtype: Any = None, out: Any
     return deliver(result if dtype is None else cast(result, np.dtype(dtype)), out)
 
 
-cumsum = overload(np.cumsum)(partial(_scan, scans.cumsum))
-cumprod = overload(np.cumprod)(partial(_scan, scans.cumprod))
-overload(np.nancumsum)(partial(with_nan_as, 0, cumsum))
-overload(np.nancumprod)(partial(with_nan_as, 1, cumprod))
-
-
-def _cumulative(
-    scan: Primitive,
-    identity: int,
-    x: Any,
-    /,
-    *,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    include_initial: bool = False,
-) -> Array:
-    x = in_working_dtype(x, dtype, out)
-    if axis is None and x.ndim > 1:
-        raise ValueError("For arrays which have more than one dimension ``axis`` is required.")
-    result = _scan(scan, x, axis, dtype)
-    if include_initial:
-        axis = normalize_axis_index(setting(axis) or 0, result.ndim)
-        result = np.concatenate([_layer(result.dtype.type(identity), result, axis), result], axis)
-    return deliver(result, out)
-
-
-overload(np.cumulative_sum)(partial(_cumulative, scans.cumsum, 0))
-overload(np.cumulative_prod)(partial(_cumulative, scans.cumprod, 1))
+cumsum = overload("numpy.cumsum", reason="compiled")(partial(_scan, scans.cumsum))
+cumprod = overload("numpy.cumprod", reason="compiled")(partial(_scan, scans.cumprod))
 
 
 def _layer(value: Any, a: Array, axis: int) -> Array:
@@ -65,7 +38,7 @@ def _layer(value: Any, a: Array, axis: int) -> Array:
     )
 
 
-@overload(np.diff)
+@overload("numpy.diff", reason="speed")
 def diff(
     a: Any, n: Any = 1, axis: Any = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
 ) -> Array:
@@ -85,16 +58,16 @@ def diff(
     return a
 
 
-@overload(np.ediff1d)
+@overload("numpy.ediff1d", reason="compiled")
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
     steps = diff(np.ravel(operand(ary)))
     parts = [operand(part) for part in (to_begin, steps, to_end) if part is not None]
     return np.concatenate(parts, axis=None, dtype=steps.dtype)
 
 
-@overload(np.gradient)
+@overload("numpy.gradient", reason="kink")
 def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    """By watched coordinates. NumPy takes even ones for one step, and would drop the others."""
+    """`np.gradient` with watched coordinates. NumPy reduces even ones to their first step."""
     steps = [inexact(spacing) for spacing in spacings]
     if not any(step.ndim and is_watched(step) for step in steps):
         return NotImplemented
@@ -123,7 +96,7 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
 _unwrap_in_python = private("numpy.lib._function_base_impl._unwrap_fallback")
 
 
-@overload(np.unwrap)
+@overload("numpy.unwrap", reason="compiled")
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
     """NumPy 2.6 compiles it, and keeps the earlier source for other types of array."""
     if not _unwrap_in_python:

@@ -12,6 +12,7 @@ from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import as_array, concretise_tree, operand, scalar_if_0d, setting
 from autodiff.tape import read
 from gradients.operation import Array
+from gradients.regions import has_order, memory_order
 from gradients.rules import shapes
 from gradients.rules.arithmetic import cast
 
@@ -44,46 +45,25 @@ def _gather(a: Array, index: tuple[Any, ...]) -> Array:
     return contiguous(read(a, index))
 
 
-@overload(np.take)
+@overload("numpy.take", reason="compiled")
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Array:
     a, axis = along_or_flat(a, axis)
     return deliver(_gather(a, along(axis, as_indices(indices, a.shape[axis], mode))), out)
 
 
-def index_along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    """The index of `np.take_along_axis` and `np.put_along_axis`."""
-    if indices.dtype.kind not in "iu":
-        raise IndexError("`indices` must be an integer array")
-    if indices.ndim != a.ndim:
-        raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    grid = np.indices(a.shape, sparse=True)
-    return (*grid[:axis], indices, *grid[axis + 1 :])
-
-
-@overload(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
-    arr, axis = along_or_flat(arr, axis)
-    return _gather(arr, index_along(arr, indices, axis))
-
-
-@overload(np.compress)
+@overload("numpy.compress", reason="compiled")
 def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Array:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
     return take(a, call_discrete(np.flatnonzero, condition), axis, out)
 
 
-@overload(np.ndarray.compress)
+@overload("numpy.ndarray.compress")
 def compress_method(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Array:
     return compress(condition, a, axis, out)
 
 
-@overload(np.extract)
-def extract(condition: Any, arr: Any) -> Array:
-    return compress(ravel(condition), arr)
-
-
-@overload(np.choose)
+@overload("numpy.choose", reason="compiled")
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Array:
     dtype = np.result_type(*[x if np.isscalar(x) else operand(x) for x in choices])
     which = as_array(call_discrete(np.choose, a, np.arange(len(choices)), mode=mode))
@@ -92,7 +72,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Array:
     return deliver(scalar_if_0d(chosen), out)
 
 
-@overload(np.ndarray.choose)
+@overload("numpy.ndarray.choose")
 def choose_method(a: Any, *choices: Any, out: Any = None, mode: str = "raise") -> Array:
     return choose(a, choices[0] if len(choices) == 1 else choices, out, mode)
 
@@ -103,7 +83,7 @@ def _spread(a: Array, narrow: Any, wide: Any, shape: Any) -> Array:
     return shapes.reshape(shapes.copy(a), shape=tuple(shape))
 
 
-@overload(np.repeat)
+@overload("numpy.repeat", reason="compiled")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
     a, axis = along_or_flat(a, axis)
     length, repeats = a.shape[axis], setting(repeats)
@@ -114,7 +94,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
     return _spread(a, narrow, wide, (*before, length * count, *after))
 
 
-@overload(np.tile)
+@overload("numpy.tile", reason="speed")
 def tile(A: Any, reps: Any) -> Array:
     a, reps = as_array(A), as_shape(reps)
     pairs = list(zip((1,) * (a.ndim - len(reps)) + reps, (1,) * (len(reps) - a.ndim) + a.shape))
@@ -131,15 +111,7 @@ def cycled(values: Array, shape: tuple[int, ...]) -> Array:
     return values if values.shape == shape else shapes.reshape(values, shape=shape)
 
 
-@overload(np.resize)
-def resize(a: Any, new_shape: Any) -> Array:
-    a, shape = as_array(a), as_shape(new_shape)
-    if min(shape, default=0) < 0:
-        raise ValueError("all elements of `new_shape` must be non-negative")
-    return shapes.copy(cycled(a, shape)) if a.size else np.zeros_like(a, shape=shape)
-
-
-@overload(np.roll)
+@overload("numpy.roll", reason="speed")
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     a = as_array(a)
     if axis is None:
@@ -154,16 +126,18 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
         if cut:
             head, tail = result[along(one, slice(cut))], result[along(one, slice(cut, None))]
             result = shapes.concatenate(tail, head, axis=int(one))
-    return np.copy(a) if result is a else result
+    order = None if a.flags.c_contiguous else memory_order(a)
+    is_ready = result is not a and (order is None or has_order(result, order))
+    return result if is_ready else shapes.copy(result, order=order)
 
 
-@overload(np.delete)
+@overload("numpy.delete", reason="compiled")
 def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     arr, axis = along_or_flat(arr, axis)
     return _gather(arr, along(axis, call_discrete(np.delete, np.arange(arr.shape[axis]), obj)))
 
 
-@overload(np.insert)
+@overload("numpy.insert", reason="compiled")
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     arr, axis = along_or_flat(arr, axis)
     values = cast(operand(values), arr.dtype)

@@ -1,13 +1,12 @@
 """Reshaping, transposing, flipping and broadcasting: functions that return views."""
 
-from functools import partial
 from operator import index
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds, normalize_axis_index, normalize_axis_tuple
 
-from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.table import overload, overload_each, unsupported
 from autodiff.overloads.tools import as_array, axes_of, operand, setting
 from autodiff.tape import (
     Tensor,
@@ -42,7 +41,7 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
     return (*(slice(None),) * axis, part)
 
 
-@overload(np.reshape)
+@overload("numpy.reshape", reason="compiled")
 def reshape(a: Any, shape: Any = None, order: str = "C", *, copy: bool | None = None) -> Array:
     a, shape, order = as_operand(a), as_shape(shape), (order or "C").upper()
     if order == "F" or (order == "A" and np.asarray(concretise_shape(a)).flags.fnc):
@@ -64,12 +63,12 @@ def _view(primitive: Primitive, a: Array, **attrs: Any) -> Array:
     return primitive(a, **attrs) if made is None else made
 
 
-@overload(np.ndarray.reshape)
+@overload("numpy.ndarray.reshape")
 def reshape_method(a: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
     return reshape(a, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
-@overload(np.ravel)
+@overload("numpy.ravel", reason="compiled")
 def ravel(a: Any, order: str = "C") -> Array:
     a, order = as_array(a), (order or "C").upper()
     if order == "F" or (order == "A" and concretise_shape(a).flags.fnc):
@@ -81,12 +80,12 @@ def ravel(a: Any, order: str = "C") -> Array:
     return shapes.reshape(contiguous(a), shape=(a.size,))
 
 
-@overload(np.ndarray.flatten)
+@overload("numpy.ndarray.flatten")
 def flatten(a: Any, order: str = "C") -> Array:
     return shapes.copy(ravel(a, order))
 
 
-@overload(np.transpose)
+@overload("numpy.transpose", reason="compiled")
 def transpose(a: Any, axes: Any = None) -> Array:
     a = operand(a)
     ndim = a.ndim
@@ -96,12 +95,12 @@ def transpose(a: Any, axes: Any = None) -> Array:
     return _view(shapes.transpose, a, axes=tuple(axes))
 
 
-@overload(np.ndarray.transpose)
+@overload("numpy.ndarray.transpose")
 def transpose_method(a: Any, *axes: Any) -> Array:
     return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
-@overload(np.swapaxes)
+@overload("numpy.swapaxes", reason="compiled")
 def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
     a = operand(a)
     axes = list(range(a.ndim))
@@ -110,46 +109,36 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
     return shapes.transpose(a, axes=tuple(axes))
 
 
-@overload(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Any, /) -> Array:
     return swapaxes(x, -1, -2)
 
 
-@overload(np.moveaxis)
+@overload("numpy.moveaxis", reason="speed")
 def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     a = operand(a)
-    return transpose(a, np.moveaxis(_numbered_axes(a), *setting((source, destination))).shape)
+    numbered = np.empty(range(a.ndim))  # each axis has its own number for a length
+    return transpose(a, np.moveaxis(numbered, *setting((source, destination))).shape)
 
 
-@overload(np.rollaxis)
-def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
-    return transpose(a, np.rollaxis(_numbered_axes(a), *setting((axis, start))).shape)
-
-
-def _numbered_axes(a: Array) -> np.ndarray:
-    """An empty array whose axes have their own numbers for lengths, to see where each goes."""
-    return np.empty(range(a.ndim))
-
-
-@overload(np.expand_dims)
+@overload("numpy.expand_dims", reason="speed")
 def expand_dims(a: Any, axis: Any) -> Array:
     a = as_array(a)
     return shapes.reshape(a, shape=np.expand_dims(concretise_shape(a), setting(axis)).shape)
 
 
-@overload(np.squeeze)
+@overload("numpy.squeeze", reason="compiled")
 def squeeze(a: Any, axis: Any = None) -> Array:
     a = operand(a)
     shape = np.squeeze(concretise_shape(a), setting(axis)).shape
     return a if shape == a.shape else shapes.reshape(a, shape=shape)
 
 
-@overload(np.broadcast_to)
+@overload("numpy.broadcast_to", reason="compiled")
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
     return shapes.broadcast_to(as_operand(array), shape=as_shape(shape))
 
 
-@overload(np.broadcast_arrays)
+@overload("numpy.broadcast_arrays", reason="compiled")
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
     arrays = [as_array(arg) for arg in args]
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
@@ -168,26 +157,17 @@ def _each_at_least(function: Any, *arys: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
-    overload(_function)(partial(_each_at_least, _function))
+overload_each("numpy", "atleast_1d atleast_2d atleast_3d", _each_at_least, reason="speed")
 
 
-@overload(np.flip)
+@overload("numpy.flip", reason="speed")
 def flip(m: Any, axis: Any = None) -> Array:
     m = operand(m)
     axes = axes_of(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim))]
 
 
-@overload(np.lib.stride_tricks.sliding_window_view)
-def sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
-) -> Array:
-    options = {"window_shape": setting(window_shape), "axis": setting(axis), "writeable": writeable}
-    return view_as(as_array(x), partial(np.lib.stride_tricks.sliding_window_view, **options))
-
-
-@overload(np.lib.stride_tricks.as_strided)
+@overload("numpy.lib.stride_tricks.as_strided", reason="compiled")
 def as_strided(
     x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
 ) -> Array:

@@ -19,7 +19,7 @@ def _with_axis(a: Any, axis: Any) -> tuple[Array, int]:
     return (np.ravel(a), 0) if axis is None else (a, normalize_axis_index(setting(axis), a.ndim))
 
 
-@overload(np.sort)
+@overload("numpy.sort", reason="speed")
 def sort(
     a: Any,
     axis: Any = -1,
@@ -37,7 +37,7 @@ def sort(
     return reverse(ascending(reverse(a)))
 
 
-@overload(np.partition)
+@overload("numpy.partition", reason="speed")
 def partition(
     a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Array:
@@ -47,17 +47,17 @@ def partition(
     return sorting.partition(a, kth=places, axis=axis, kind=kind, order=order)
 
 
-@overload(np.ndarray.sort)
+@overload("numpy.ndarray.sort")
 def sort_in_place(a: Any, *args: Any, **kwargs: Any) -> None:
     assign(a, ..., sort(a, *args, **kwargs))
 
 
-@overload(np.ndarray.partition)
+@overload("numpy.ndarray.partition")
 def partition_in_place(a: Any, *args: Any, **kwargs: Any) -> None:
     assign(a, ..., partition(a, *args, **kwargs))
 
 
-@overload(np.unique)
+@overload("numpy.unique", reason="compiled")
 def unique(
     ar: Any,
     return_index: bool = False,

@@ -14,7 +14,7 @@ from gradients.regions import memory_order
 from gradients.rules.shapes import copy
 
 
-@overload(np.vectorize.__call__)
+@overload("numpy.vectorize.__call__", reason="jit")
 def call_vectorized(self: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
     given = dict(enumerate(args)) | kwargs
     if self.pyfunc is NO_VALUE or self.signature is not None or self.excluded >= set(given):

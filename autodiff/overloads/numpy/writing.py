@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.numpy.selection import along_or_flat, as_indices, cycled, index_along
+from autodiff.overloads.numpy.selection import as_indices, cycled
 from autodiff.overloads.numpy.shapes import ravel
 from autodiff.overloads.opaque import call_discrete
-from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, operand
+from autodiff.overloads.table import overload, overload_each
+from autodiff.overloads.tools import as_array, followed, operand
 from autodiff.tape import (
-    Tensor,
     Variable,
     as_operand,
     assign,
     concretise_shape,
+    detached,
     is_same_view,
     read,
     wrap,
@@ -37,29 +37,11 @@ def assign_flat(a: Array, index: Any, values: Array) -> None:
         assign(a, call_discrete(np.unravel_index, places, a.shape), values)
 
 
-@overload(np.put)
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    if isinstance(a, np.generic):
-        return Tensor.put(a, ind, v, mode)  # type: ignore[attr-defined]
-    _check_target("put", a)
-    places, v = as_indices(ind, a.size, mode), operand(v)
-    if v.size:
-        assign_flat(a, places, cycled(v, places.shape))
-
-
-@overload(np.ndarray.put)
-def put_method(a: Any, indices: Any, values: Any, mode: str = "raise") -> None:
-    put(a, indices, values, mode)
-
-
-@overload(np.put_along_axis)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    target, position = along_or_flat(arr, axis)
-    index = index_along(target, indices, position)
-    if axis is None:
-        assign_flat(arr, index, values)
-    else:
-        assign(arr, index, values)
+@overload("numpy.ndarray.put")
+def put(a: Any, indices: Any, values: Any, mode: str = "raise") -> None:
+    places, values = as_indices(indices, a.size, mode), operand(values)
+    if values.size:
+        assign_flat(a, places, cycled(values, places.shape))
 
 
 def _as_mask(name: str, mask: Any, target: Array) -> Array:
@@ -70,14 +52,14 @@ def _as_mask(name: str, mask: Any, target: Array) -> Array:
     return mask.reshape(target.shape)
 
 
-@overload(np.putmask)
+@overload("numpy.putmask")
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     mask, values = _as_mask("putmask", mask, a), operand(values)
     if values.size:
         assign(a, ..., where(mask, cycled(cast(values, a.dtype), a.shape), as_operand(a)))
 
 
-@overload(np.place)
+@overload("numpy.place", reason="compiled")
 def place(arr: Any, mask: Any, vals: Any) -> None:
     mask, vals = _as_mask("place", mask, arr), ravel(vals)
     if vals.size:
@@ -87,7 +69,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
         raise ValueError("Cannot insert from an empty array!")
 
 
-@overload(np.copyto)
+@overload("numpy.copyto")
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     _check_target("copyto", dst)
     src = as_operand(src)
@@ -97,3 +79,15 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         src = np.where(where, cast(operand(src), dst.dtype), dst)
     if not is_same_view(src, as_operand(dst)):  # NumPy lets that pass, even if read-only
         assign(dst, ..., src)
+
+
+def _into_variable(write: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A Variable's memory is read-only, so `write` edits a copy, which is then assigned."""
+    if not args or type(args[0]) is not Variable:
+        return NotImplemented
+    edited = np.copy(detached(args[0]))
+    followed(write)(edited, *args[1:], **kwargs)
+    args[0].assign(edited)
+
+
+overload_each("numpy", "put put_along_axis fill_diagonal", _into_variable, reason="compiled")

@@ -57,22 +57,24 @@ def chain_from_iterable(iterables: Any, /) -> Iterator[Any]:
     return itertools.chain.from_iterable(map(steppable, steppable(iterables)))
 
 
-def _each_turn(function: Any) -> Any:
+def _per_iteration(function: Any) -> Any:
     if not callable(function):
         return function
     function = followed(function)
 
-    def turn(*args: Any) -> Any:
+    def iteration(*args: Any) -> Any:
         mark_iteration()
         return function(*map(lift, args))
 
-    return turn
+    return iteration
 
 
 def _function_first(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     iterables = args[1:2] if original is functools.reduce else args[1:]
     rest = args[1 + len(iterables) :]
-    return lift(original(*map(_each_turn, args[:1]), *map(steppable, iterables), *rest, **kwargs))
+    return lift(
+        original(*map(_per_iteration, args[:1]), *map(steppable, iterables), *rest, **kwargs)
+    )
 
 
 for _caller in (
@@ -83,12 +85,12 @@ for _caller in (
 
 @replacement(itertools.starmap)
 def starmap(function: Any, iterable: Any, /) -> Iterator[Any]:
-    return itertools.starmap(_each_turn(function), map(lift, steppable(iterable)))
+    return itertools.starmap(_per_iteration(function), map(lift, steppable(iterable)))
 
 
 @replacement(itertools.accumulate)
 def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
-    step = _each_turn(operator.add if func is None else func)
+    step = _per_iteration(operator.add if func is None else func)
     return itertools.accumulate(steppable(iterable), step, initial=initial)
 
 
@@ -103,10 +105,10 @@ def with_key(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 for _keyed in (sorted, list.sort, heapq.nsmallest, heapq.nlargest, itertools.groupby):
-    replacement(_keyed)(functools.partial(with_key, _keyed))
+    replacement(_keyed, "callback")(functools.partial(with_key, _keyed))
 
 
-@replacement(contextlib._GeneratorContextManager)
+@replacement(contextlib._GeneratorContextManager, "callback")
 def generator_context(func: Any, args: Any, kwds: Any) -> Any:
     """What a function under `@contextmanager` returns."""
     return contextlib._GeneratorContextManager(followed(func), args, kwds)

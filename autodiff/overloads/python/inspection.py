@@ -51,7 +51,7 @@ def identity(value: Any, /) -> int:
 
 @replacement(hash)
 def hash_of(value: Any, /) -> int:
-    """A dict tests keys for equality, which a tape notices. A bare hash gives it no such chance."""
+    """`hash`, noted on the tape: unlike a dict's lookup, it has no equality test to show."""
     replace_tensors(value, partial(fingerprinted, how="hashed, as for the key of a cache"))
     if context.follower is not None and context.follower.taint is not None:
         context.follower.taint.digest(value)

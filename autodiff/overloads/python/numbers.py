@@ -97,7 +97,7 @@ def total(iterable: Any, /, start: Any = 0) -> Any:
 
 
 def _extreme(original: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
-    """Ties share the gradient equally. Compiled code selects, so that the winner may change."""
+    """`max` or `min`. Ties share the gradient, and under `jit` the winner may change."""
     if not args or kwargs.get("key") is not None or (len(args) > 1 and kwargs):
         return with_key(original, *args, **kwargs)
     values = list(steppable(args[0])) if len(args) == 1 else args

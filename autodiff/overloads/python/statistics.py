@@ -57,7 +57,7 @@ for _original, _formula in {
     statistics.stdev: partial(_deviation, 1),
     statistics.pstdev: partial(_deviation, 0),
 }.items():
-    replacement(_original)(partial(_summary, _original, _formula))
+    replacement(_original, "compiled")(partial(_summary, _original, _formula))
 
 
 @overload("statistics._normal_dist_inv_cdf")

@@ -48,7 +48,7 @@ def test_smooth_functions_work_at_the_identity(function, expected):
     ],
 )
 def test_vectors_of_a_repeated_value_are_refused(vectors):
-    with pytest.raises(ad.AutodiffError, match=r"(?s)repeated.*test_conventions\.py"):
+    with pytest.raises(ad.AutodiffError, match=r"(?s)repeated.*test_linalg\.py"):
         ad.grad(weighted(vectors))(EYE)
 
 

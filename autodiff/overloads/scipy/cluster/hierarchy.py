@@ -12,7 +12,7 @@ from autodiff.overloads.tools import concretise_tree, followed, inexact
 from gradients.operation import Array
 from gradients.rules.arithmetic import cone_root
 
-discrete(hierarchy.leaves_list, hierarchy.fcluster, hierarchy.fclusterdata, hierarchy.cut_tree)
+discrete("scipy.cluster.hierarchy", "leaves_list fcluster fclusterdata cut_tree")
 
 # The distance from each cluster, of size `n`, to the union of two of sizes `p` and `q`. These
 # lie at the distances `a` and `b` from it, and `c` apart. The last three work on squares.
@@ -27,7 +27,7 @@ _UPDATES = {
 }
 
 
-@overload(hierarchy.linkage)
+@overload("scipy.cluster.hierarchy.linkage", reason="compiled")
 def linkage(
     y: Any, method: str = "single", metric: Any = "euclidean", optimal_ordering: bool = False
 ) -> Array:

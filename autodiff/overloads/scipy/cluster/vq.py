@@ -13,7 +13,7 @@ from gradients.operation import Array
 from gradients.rules.arithmetic import cone_root
 
 
-@overload(vq.vq)
+@overload("scipy.cluster.vq.vq", reason="compiled")
 def quantise(obs: Any, code_book: Any, check_finite: bool = True) -> tuple[Array, Array]:
     obs, code_book = inexact(obs), inexact(code_book)
     code = call_discrete(_nearest, obs, code_book, check_finite)

@@ -1,13 +1,12 @@
-"""The transforms of scipy.fft. `workers` and `overwrite_x` only permit; they change no result."""
+"""The transforms of scipy.fft."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.fft
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autodiff.overloads.numpy.fft import along_many, checked_norm, shift
+from autodiff.overloads.numpy.fft import along_many, checked_norm
 from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import followed, inexact, setting
@@ -30,15 +29,7 @@ def _prepared(x: Any, s: Any, axes: Any) -> tuple[Array, Any, tuple[int, ...]]:
 
 
 def fourier_transform(
-    name: str,
-    x: Any,
-    s: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-    *,
-    plan: None = None,
+    name: str, x: Any, s: Any = None, axes: Any = None, norm: Any = None, *, plan: None = None
 ) -> Array:
     if plan is not None:
         raise NotImplementedError("Passing a precomputed plan is not yet supported")
@@ -74,8 +65,6 @@ def cosine_transform(
     s: Any = None,
     axes: Any = None,
     norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
     orthogonalize: Any = None,
 ) -> Array:
     """`name` is that of a cosine or sine transform, or of an inverse."""
@@ -98,14 +87,12 @@ def _cosine_1(
 
 
 for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
-    overload(getattr(scipy.fft, _name))(partial(_fourier_1, _name))
-    overload(getattr(scipy.fft, f"{_name}2"))(partial(_fourier_2, _name))
-    overload(getattr(scipy.fft, f"{_name}n"))(partial(fourier_transform, _name))
+    overload(f"scipy.fft.{_name}", reason="compiled")(partial(_fourier_1, _name))
+    overload(f"scipy.fft.{_name}2", reason="compiled")(partial(_fourier_2, _name))
+    overload(f"scipy.fft.{_name}n", reason="compiled")(partial(fourier_transform, _name))
 for _name in ("dct", "idct", "dst", "idst"):
-    overload(getattr(scipy.fft, _name))(partial(_cosine_1, _name))
-    overload(getattr(scipy.fft, f"{_name}n"))(partial(cosine_transform, _name))
-overload(scipy.fft.fftshift)(partial(shift, 1))
-overload(scipy.fft.ifftshift)(partial(shift, -1))
+    overload(f"scipy.fft.{_name}", reason="compiled")(partial(_cosine_1, _name))
+    overload(f"scipy.fft.{_name}n", reason="compiled")(partial(cosine_transform, _name))
 
 
 # The public names are compiled dispatchers. The Python functions behind them can be followed.
@@ -113,11 +100,11 @@ _fht = private("scipy.fft._fftlog_backend.fht")
 _ifht = private("scipy.fft._fftlog_backend.ifht")
 
 
-@overload(scipy.fft.fht)
+@overload("scipy.fft.fht", reason="compiled")
 def fht(*args: Any, **kwargs: Any) -> Array:
     return followed(_fht)(*args, **kwargs)
 
 
-@overload(scipy.fft.ifht)
+@overload("scipy.fft.ifht", reason="compiled")
 def ifht(*args: Any, **kwargs: Any) -> Array:
     return followed(_ifht)(*args, **kwargs)

@@ -4,8 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.fftpack
-from scipy.fftpack import convolve
 
 from autodiff.overloads.scipy.fft.transforms import cosine_transform, fourier_transform
 from autodiff.overloads.table import overload
@@ -15,30 +13,16 @@ from gradients.rules.arithmetic import make_complex
 from gradients.rules.fourier import resized
 
 
-def _fourier_1(name: str, x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Array:
+def _fourier_1(name: str, x: Any, n: Any = None, axis: int = -1) -> Array:
     return fourier_transform(name, x, n, axis)
 
 
-def _fourier_2(
-    name: str, x: Any, shape: Any = None, axes: Any = (-2, -1), overwrite_x: Any = False
-) -> Array:
-    return fourier_transform(name, x, shape, axes)
-
-
-def _fourier_n(
-    name: str, x: Any, shape: Any = None, axes: Any = None, overwrite_x: Any = False
-) -> Array:
+def _fourier_n(name: str, x: Any, shape: Any = None, axes: Any = None) -> Array:
     return fourier_transform(name, x, shape, axes)
 
 
 def _cosine_n(
-    name: str,
-    x: Any,
-    type: int = 2,
-    shape: Any = None,
-    axes: Any = None,
-    norm: Any = None,
-    overwrite_x: Any = False,
+    name: str, x: Any, type: int = 2, shape: Any = None, axes: Any = None, norm: Any = None
 ) -> Array:
     if name.startswith("i"):  # here an inverse is not scaled either
         name, type = name[1:], {2: 3, 3: 2}.get(type, type)
@@ -52,15 +36,15 @@ def _cosine_1(
 
 
 for _name in ("fft", "ifft"):
-    for _suffix, _form in (("", _fourier_1), ("2", _fourier_2), ("n", _fourier_n)):
-        overload(getattr(scipy.fftpack, _name + _suffix))(partial(_form, _name))
+    overload(f"scipy.fftpack.{_name}", reason="compiled")(partial(_fourier_1, _name))
+    overload(f"scipy.fftpack.{_name}n", reason="compiled")(partial(_fourier_n, _name))
 for _name in ("dct", "idct", "dst", "idst"):
-    overload(getattr(scipy.fftpack, _name))(partial(_cosine_1, _name))
-    overload(getattr(scipy.fftpack, f"{_name}n"))(partial(_cosine_n, _name))
+    overload(f"scipy.fftpack.{_name}", reason="compiled")(partial(_cosine_1, _name))
+    overload(f"scipy.fftpack.{_name}n", reason="compiled")(partial(_cosine_n, _name))
 
 
-@overload(scipy.fftpack.rfft)
-def rfft(x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Array:
+@overload("scipy.fftpack.rfft", reason="compiled")
+def rfft(x: Any, n: Any = None, axis: int = -1) -> Array:
     """The real and imaginary parts of the spectrum in turn, without those that are always zero."""
     x = np.moveaxis(inexact(x), axis, -1)
     spectrum = fourier_transform("rfft", x, n, -1)
@@ -70,8 +54,8 @@ def rfft(x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Arr
     return np.moveaxis(packed, -1, axis)
 
 
-@overload(scipy.fftpack.irfft)
-def irfft(x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Array:
+@overload("scipy.fftpack.irfft", reason="compiled")
+def irfft(x: Any, n: Any = None, axis: int = -1) -> Array:
     x = np.moveaxis(inexact(x), axis, -1)
     if x.dtype.kind == "c":
         raise TypeError("x must be a real sequence")
@@ -83,7 +67,7 @@ def irfft(x: Any, n: Any = None, axis: int = -1, overwrite_x: Any = False) -> Ar
     return np.moveaxis(fourier_transform("irfft", spectrum, n, -1), -1, axis)
 
 
-@overload(convolve.convolve)
+@overload("scipy.fftpack.convolve.convolve")
 def periodic_convolution(
     inout: Any, omega: Any, swap_real_imag: Any = False, overwrite_x: Any = False
 ) -> Array:
@@ -96,7 +80,7 @@ def periodic_convolution(
     return irfft(product) * len(product)
 
 
-@overload(convolve.convolve_z)
+@overload("scipy.fftpack.convolve.convolve_z")
 def complex_convolution(
     inout: Any, omega_real: Any, omega_imag: Any, overwrite_x: Any = False
 ) -> Array:

@@ -22,7 +22,7 @@ def _without_spline(*args: Any, **kwargs: Any) -> Any:
     return result
 
 
-@overload(integrate.solve_bvp, always=True)
+@overload("scipy.integrate.solve_bvp", reason="solver", always=True)
 def solve_bvp(
     fun: Any,
     bc: Any,

@@ -53,7 +53,7 @@ def _system(callback: Callback, time_first: bool, column: bool, *options: Any) -
     return system
 
 
-@overload(integrate.odeint, always=True)
+@overload("scipy.integrate.odeint", reason="solver", always=True)
 def odeint(*args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(integrate.odeint).bind(*args, **kwargs)
     call.apply_defaults()
@@ -154,7 +154,7 @@ class DenseOutput:
         return states if t.ndim else states[:, 0]
 
 
-@overload(integrate.solve_ivp, always=True)
+@overload("scipy.integrate.solve_ivp", reason="solver", always=True)
 def solve_ivp(
     fun: Any,
     t_span: Any,

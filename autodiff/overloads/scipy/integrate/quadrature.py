@@ -21,7 +21,7 @@ def _as_tuple(args: Any) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
-@overload(integrate.quad, always=True)
+@overload("scipy.integrate.quad", reason="solver", always=True)
 def quad(
     func: Any,
     a: Array,
@@ -80,7 +80,7 @@ def _attached(value: Array, integrand: UserFunction, a: Array, b: Array, options
     return as_integral(value, callback, (inexact(a), inexact(b)), callback.tensors(), options)
 
 
-@overload(integrate.quad_vec, always=True)
+@overload("scipy.integrate.quad_vec", reason="solver", always=True)
 def quad_vec(f: Any, a: Array, b: Array, *rest: Any, args: Any = (), **options: Any) -> Any:
     names = "epsabs epsrel norm cache_size limit workers points quadrature full_output".split()  # noqa: SIM905
     options.update(zip(names, rest), workers=1)
@@ -97,7 +97,7 @@ def quad_vec(f: Any, a: Array, b: Array, *rest: Any, args: Any = (), **options: 
     return _attached(result[0], integrand, a, b, kept), *result[1:]
 
 
-@overload(integrate.nquad, always=True)
+@overload("scipy.integrate.nquad", reason="solver", always=True)
 def nquad(
     func: Any, ranges: Sequence[Any], args: Any = None, opts: Any = None, full_output: bool = False
 ) -> Any:
@@ -123,7 +123,7 @@ def _evaluated(value: Any, args: Sequence[Any]) -> Any:
     return followed(value)(*args) if callable(value) else value
 
 
-@overload(integrate.dblquad, always=True)
+@overload("scipy.integrate.dblquad", reason="solver", always=True)
 def dblquad(
     func: Any,
     a: Array,
@@ -138,7 +138,7 @@ def dblquad(
     return nquad(func, ranges, args, {"epsabs": epsabs, "epsrel": epsrel})
 
 
-@overload(integrate.tplquad, always=True)
+@overload("scipy.integrate.tplquad", reason="solver", always=True)
 def tplquad(
     func: Any,
     a: Array,

@@ -6,7 +6,6 @@ At a node SciPy's source looks the value up, which has no slope, and beside one 
 from typing import Any
 
 import numpy as np
-from scipy import interpolate
 
 from autodiff.overloads.scipy.interpolate.splines import attributes
 from autodiff.overloads.table import overload
@@ -32,7 +31,7 @@ def _moves(places: Array, nodes: Array) -> bool:
     return watched and places.size > 0 and bool(np.all(np.isfinite(places)))
 
 
-@overload(interpolate.BarycentricInterpolator._evaluate)
+@overload("scipy.interpolate.BarycentricInterpolator._evaluate", reason="kink")
 def polynomial_at(self: Any, x: Any) -> Array:
     x, (nodes, weights, values) = as_array(x), attributes(self, "xi wi yi")
     if not _moves(x, nodes):
@@ -40,7 +39,7 @@ def polynomial_at(self: Any, x: Any) -> Array:
     return np.reshape(_from_nearest_node(x, nodes, weights, values), (*x.shape, -1))
 
 
-@overload(interpolate.FloaterHormannInterpolator.__call__)
+@overload("scipy.interpolate.FloaterHormannInterpolator.__call__", reason="kink")
 def rational_at(self: Any, z: Any) -> Array:
     z = as_array(z)
     nodes, weights, values = attributes(self, "_support_points weights _support_values")

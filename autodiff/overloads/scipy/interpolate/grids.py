@@ -5,8 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from scipy import interpolate
-from scipy.interpolate import NdBSpline, RectBivariateSpline, RegularGridInterpolator
+from scipy.interpolate import RectBivariateSpline
 
 from autodiff.overloads.scipy.interpolate import basis
 from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
@@ -36,7 +35,7 @@ def _through(grid: Sequence[Array], values: Array, degrees: Sequence[int]) -> Si
     return SimpleNamespace(t=knots, c=values, k=degrees)
 
 
-@overload(RegularGridInterpolator._construct_spline)
+@overload("scipy.interpolate.RegularGridInterpolator._construct_spline", reason="speed")
 def construct_spline(self: Any, method: str, *args: Any, **kwargs: Any) -> Any:
     """SciPy solves for this spline only to a tolerance. Here it is solved directly."""
     grid, values = attributes(self, "grid values")
@@ -59,7 +58,7 @@ def points_of(xi: Any, ndim: int) -> Array:
     return points
 
 
-@overload(RegularGridInterpolator.__call__)
+@overload("scipy.interpolate.RegularGridInterpolator.__call__", reason="compiled")
 def grid_call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) -> Array:
     grid, values, fill = attributes(self, "grid values fill_value")
     grid, values, method = list(map(widened, grid)), as_array(values), method or self.method
@@ -85,7 +84,7 @@ def grid_call(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) 
     return np.reshape(found, points.shape[:-1] + values.shape[len(grid) :])
 
 
-@overload(NdBSpline.__call__)
+@overload("scipy.interpolate.NdBSpline.__call__", reason="compiled")
 def tensor_product_call(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any = None) -> Array:
     t, c, k = attributes(self, "t c k")
     points, k = widened(xi), [int(degree) for degree in k]
@@ -99,7 +98,7 @@ def tensor_product_call(self: Any, xi: Any, *, nu: Any = None, extrapolate: Any 
     return np.reshape(found, points.shape[:-1] + c.shape[len(t) :])
 
 
-@overload(RectBivariateSpline)
+@overload("scipy.interpolate.RectBivariateSpline", reason="compiled")
 def rect_bivariate_spline(
     x: Any,
     y: Any,
@@ -126,7 +125,7 @@ def _surface(self: Any) -> tuple[list[Array], Array, Sequence[int]]:
     return knots, np.reshape(c[: shape[0] * shape[1]], shape), degrees
 
 
-@overload(interpolate.BivariateSpline.__call__)
+@overload("scipy.interpolate.BivariateSpline.__call__", reason="compiled")
 def surface_call(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
     knots, c, degrees = _surface(self)
     x, y = (
@@ -143,7 +142,7 @@ def surface_call(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool
     return c
 
 
-@overload(interpolate.BivariateSpline.integral)
+@overload("scipy.interpolate.BivariateSpline.integral", reason="compiled")
 def surface_integral(self: Any, xa: Array, xb: Array, ya: Array, yb: Array) -> Array:
     knots, c, degrees = _surface(self)
     for ends, t, k in zip(([xa, xb], [ya, yb]), knots, degrees):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import LinearNDInterpolator, NearestNDInterpolator, RBFInterpolator, griddata
+from scipy.interpolate import LinearNDInterpolator, NearestNDInterpolator, RBFInterpolator
 from scipy.spatial import Delaunay, KDTree
 
 from autodiff.overloads.scipy.interpolate.basis import checked, masked
@@ -49,7 +49,7 @@ def _refuse_neighbors(self: Any) -> None:
         unsupported("scipy.interpolate.RBFInterpolator with neighbors", "Leave neighbors out.")
 
 
-@overload(RBFInterpolator)
+@overload("scipy.interpolate.RBFInterpolator", reason="compiled")
 def rbf_interpolator(
     y: Any,
     d: Any,
@@ -73,7 +73,7 @@ def rbf_interpolator(
     return self
 
 
-@overload(RBFInterpolator.__call__)
+@overload("scipy.interpolate.RBFInterpolator.__call__", reason="compiled")
 def rbf_call(self: Any, x: Any) -> Array:
     _refuse_neighbors(self)
     x, (coefficients,) = widened(x), attributes(self, "_coeffs")
@@ -120,10 +120,10 @@ def _frame(points: np.ndarray, rescale: bool) -> tuple[Array, Array]:
     return (points.mean(axis=0), np.where(extent > 0, extent, 1)) if rescale else (0.0, 1.0)
 
 
-overload(LinearNDInterpolator)(_Triangulated)
+overload("scipy.interpolate.LinearNDInterpolator")(_Triangulated)
 
 
-@overload(NearestNDInterpolator)
+@overload("scipy.interpolate.NearestNDInterpolator", reason="compiled")
 class _Nearest:
     """Stands in for a `NearestNDInterpolator` whose data are tracked."""
 
@@ -141,22 +141,3 @@ class _Nearest:
             unsupported("scipy.interpolate.NearestNDInterpolator with options for its search")
         asked = concretise_tree(points_of(args if len(args) > 1 else args[0], self.points.shape[1]))
         return read(self.values, self.tree.query((asked - self.offset) / self.scale)[1])
-
-
-@overload(griddata)
-def scattered_to_grid(
-    points: Any,
-    values: Any,
-    xi: Any,
-    method: str = "linear",
-    fill_value: Any = np.nan,
-    rescale: bool = False,
-) -> Array:
-    listed = stacked_points(points)
-    if listed.shape[-1] == 1:
-        return NotImplemented
-    if method == "linear":
-        return _Triangulated(listed, values, fill_value, rescale)(xi)
-    if method != "nearest":
-        unsupported(f"scipy.interpolate.griddata with method={method!r}", "Use RBFInterpolator.")
-    return _Nearest(listed, values, rescale)(xi)

@@ -1,7 +1,6 @@
 """Splines of one variable: `BSpline`, its makers, and the interfaces of FITPACK."""
 
 import inspect
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from scipy.interpolate import BSpline
 
 from autodiff.overloads.scipy.interpolate import basis
 from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
-from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.table import overload, overload_each, unsupported
 from autodiff.overloads.tools import as_array, followed, inexact
 from gradients.operation import Array
 
@@ -27,7 +26,7 @@ def attributes(owner: Any, names: str) -> list[Any]:
     return [followed(getattr)(owner, name) for name in names.split()]
 
 
-@overload("scipy.interpolate._fitpack_impl.splder")
+@overload("scipy.interpolate._fitpack_impl.splder", reason="jit")
 def splder(tck: Any, n: int = 1, xp: Any = None) -> Any:
     """SciPy's source finds repeated knots by a floating-point error, which `jit` cannot replay."""
     t, c, k = tck
@@ -43,7 +42,7 @@ def splder(tck: Any, n: int = 1, xp: Any = None) -> Any:
     return t, c, k - n
 
 
-@overload(BSpline.__call__)
+@overload("scipy.interpolate.BSpline.__call__", reason="compiled")
 def bspline_call(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Array:
     t, c, k = attributes(self, "t c k")
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
@@ -63,7 +62,7 @@ def within(x: Array, low: Array, high: Array) -> Array:
     return np.where(x < low, low, np.where(x > high, high, x))
 
 
-@overload(BSpline.integrate)
+@overload("scipy.interpolate.BSpline.integrate", reason="compiled")
 def bspline_integrate(self: Any, a: Array, b: Array, extrapolate: Any = None) -> Array:
     t, c, k = attributes(self, "t c k")
     extrapolate = self.extrapolate if extrapolate is None else extrapolate
@@ -81,7 +80,7 @@ def _spline_like(model: Any, knots: Array, coefficients: Array) -> Any:
     return followed(BSpline.construct_fast)(knots, coefficients, *options)
 
 
-@overload(interpolate.make_interp_spline)
+@overload("scipy.interpolate.make_interp_spline", reason="compiled")
 def make_interp_spline(
     x: Any,
     y: Any,
@@ -107,7 +106,7 @@ def make_interp_spline(
     return _spline_like(model, t, basis.interpolating(t, k, x, y, first, last))
 
 
-@overload(interpolate.make_lsq_spline)
+@overload("scipy.interpolate.make_lsq_spline", reason="compiled")
 def make_lsq_spline(
     x: Any, y: Any, t: Any, k: int = 3, w: Any = None, axis: int = 0, *args: Any, **kwargs: Any
 ) -> Any:
@@ -143,7 +142,7 @@ def _fitpack_form(
     return t, np.concatenate([c, np.zeros((k + 1, *c.shape[1:]))])
 
 
-@overload(interpolate.splrep)
+@overload("scipy.interpolate.splrep", reason="compiled")
 def splrep(
     x: Any,
     y: Any,
@@ -166,7 +165,7 @@ def splrep(
     return *_fitpack_form(x, y, w, (xb, xe), k, t, bool(per)), k
 
 
-@overload(interpolate.splprep)
+@overload("scipy.interpolate.splprep", reason="compiled")
 def splprep(
     x: Any,
     w: Any = None,
@@ -197,7 +196,7 @@ def splprep(
     return [t, list(c[: -k - 1].T), k], widened(u)
 
 
-@overload("scipy.interpolate._fitpack_impl.splev")
+@overload("scipy.interpolate._fitpack_impl.splev", reason="compiled")
 def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     t, c, k = tck
     if np.ndim(c[0]):
@@ -215,7 +214,7 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     return np.reshape(masked(values, inside, 0.0) if ext == 1 else values, x.shape)
 
 
-@overload("scipy.interpolate._fitpack_impl.splint")
+@overload("scipy.interpolate._fitpack_impl.splint", reason="compiled")
 def splint(a: Array, b: Array, tck: Any, full_output: int = 0) -> Any:
     t, c, k = tck
     if full_output:
@@ -243,15 +242,15 @@ def _univariate(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     return spline
 
 
-for _class in (
-    interpolate.UnivariateSpline,
-    interpolate.InterpolatedUnivariateSpline,
-    interpolate.LSQUnivariateSpline,
-):
-    overload(_class)(partial(_univariate, _class))
+overload_each(
+    "scipy.interpolate",
+    "UnivariateSpline InterpolatedUnivariateSpline LSQUnivariateSpline",
+    _univariate,
+    reason="compiled",
+)
 
 
-@overload(interpolate.interp1d._call_linear)
+@overload("scipy.interpolate.interp1d._call_linear", reason="kink")
 def call_linear(self: Any, x_new: Array) -> Array:
     sites, values = attributes(self, "x _y")
     # Mirrored, since at a repeated site SciPy takes the piece on the left.

@@ -1,7 +1,4 @@
-"""SciPy's conventions for the arguments of scipy.linalg.
-
-An `overwrite_*` option only permits SciPy to destroy an argument, so the overloads need not act.
-"""
+"""SciPy's conventions for the arguments of scipy.linalg."""
 
 import inspect
 from collections.abc import Callable

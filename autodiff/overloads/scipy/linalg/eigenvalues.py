@@ -12,7 +12,7 @@ from autodiff.overloads.scipy.linalg.arguments import batched, square
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import setting
 from gradients.operation import Array
-from gradients.rules import solves, spectra
+from gradients.rules import eig_svd, solves
 from gradients.rules.arithmetic import cast
 from gradients.rules.bases import aligned
 from gradients.rules.solves import adjoint, hermitian_from, solve_triangular
@@ -20,7 +20,7 @@ from gradients.rules.solves import adjoint, hermitian_from, solve_triangular
 _STANDARD_DRIVERS = {None: "evd", "gv": "ev", "gvd": "evd", "gvx": "evx"}
 
 
-@overload(linalg.eigh)
+@overload("scipy.linalg.eigh", reason="compiled")
 @batched(a=2, b=2)
 def eigh(
     a: Any,
@@ -28,8 +28,6 @@ def eigh(
     *,
     lower: bool = True,
     eigvals_only: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
     type: int = 1,
     check_finite: bool = True,
     subset_by_index: Any = None,
@@ -39,7 +37,7 @@ def eigh(
     a, lower = square(a, check_finite), bool(lower)
     whole = subset_by_index is None and subset_by_value is None
     if b is None:
-        values, vectors = spectra.eigh(a, lower=lower, driver=driver or "evr")
+        values, vectors = eig_svd.eigh(a, lower=lower, driver=driver or "evr")
     else:
         values, vectors = _generalised_eigh(a, square(b, check_finite), lower, type, driver)
     if whole:
@@ -69,26 +67,19 @@ def _generalised_eigh(
         reduced = solve_triangular(factor, half, lower=True)
     else:
         reduced = adjoint(factor) @ a @ factor
-    values, vectors = spectra.eigh(reduced, lower=lower, driver=_STANDARD_DRIVERS[driver])
+    values, vectors = eig_svd.eigh(reduced, lower=lower, driver=_STANDARD_DRIVERS[driver])
     if kind == 3:
         return values, factor @ vectors
     return values, solve_triangular(adjoint(factor), vectors, lower=False)
 
 
-@overload(linalg.eigvalsh)
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Array:
-    return eigh(a, b, eigvals_only=True, **options)
-
-
-@overload(linalg.eig)
+@overload("scipy.linalg.eig", reason="compiled")
 @batched(a=2, b=2)
 def eig(
     a: Any,
     b: Any = None,
     left: bool = False,
     right: bool = True,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
     homogeneous_eigvals: bool = False,
 ) -> Any:
@@ -98,7 +89,7 @@ def eig(
         unsupported("The homogeneous form of generalised eigenvalues", "Ask for their ratios.")
     if b is not None and solves.slogdet(b)[0] == 0:
         unsupported("scipy.linalg.eig with a singular b", "Swap a and b, and invert the values.")
-    values, vectors = spectra.eig(a if b is None else solves.solve(b, a), by_scipy=True)
+    values, vectors = eig_svd.eig(a if b is None else solves.solve(b, a), by_scipy=True)
     if b is None and not left:
         is_real = a.dtype.kind != "c" and right and np.all(values.imag == 0)
         results = [vectors.real if is_real else vectors] if right else []
@@ -123,14 +114,3 @@ def matching(wanted: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _like(vectors: Array, reference: Array) -> Array:
     vectors = cast(vectors, reference.dtype)
     return aligned(vectors / norm(vectors, axis=0), reference)
-
-
-@overload(linalg.eigvals)
-def eigvals(
-    a: Any,
-    b: Any = None,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    homogeneous_eigvals: bool = False,
-) -> Array:
-    return eig(a, b, False, False, False, False, check_finite, homogeneous_eigvals)

@@ -14,31 +14,27 @@ from gradients.rules import equations
 from gradients.rules.solves import adjoint, inv
 
 
-@overload(linalg.solve_sylvester)
+@overload("scipy.linalg.solve_sylvester", reason="compiled")
 def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
     return equations.solve_sylvester(square(a, True), square(b, True), inexact(q))
 
 
-@overload(linalg.solve_continuous_lyapunov, getattr(linalg, "solve_lyapunov", None))
+@overload(
+    "scipy.linalg.solve_continuous_lyapunov", "scipy.linalg.solve_lyapunov", reason="compiled"
+)
 def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
     a = square(a, True, promote=True)
     return equations.solve_sylvester(a, adjoint(a), square(q, True, promote=True))
 
 
-@overload(linalg.solve_discrete_lyapunov)
-@batched(a=2, q=2)
-def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Array:
-    return equations.solve_discrete_lyapunov(inexact(a), inexact(q), method=method)
-
-
-@overload(linalg.solve_continuous_are)
+@overload("scipy.linalg.solve_continuous_are", reason="compiled")
 def solve_continuous_are(
     a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
 ) -> Array:
     return _riccati(a, b, q, r, e, s, balanced, discrete=False)
 
 
-@overload(linalg.solve_discrete_are)
+@overload("scipy.linalg.solve_discrete_are", reason="compiled")
 def solve_discrete_are(
     a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: bool = True
 ) -> Array:

@@ -11,24 +11,20 @@ from autodiff.overloads.scipy.linalg.arguments import batched, matrix, square
 from autodiff.overloads.table import overload, unsupported
 from autodiff.tape import detached
 from gradients.operation import Array
-from gradients.rules import factors, solves, spectra
+from gradients.rules import eig_svd, factors, solves
 from gradients.rules.arithmetic import cast
 from gradients.rules.solves import adjoint, conjugate
 
 
-@overload(linalg.cholesky)
-def cholesky(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Array:
+@overload("scipy.linalg.cholesky", reason="compiled")
+def cholesky(a: Any, lower: bool = False, check_finite: bool = True) -> Array:
     a = square(a, check_finite, promote=True)
     return solves.cholesky(a) if lower else solves.cholesky(a.mT).mT
 
 
-@overload(linalg.cho_factor)
+@overload("scipy.linalg.cho_factor", reason="compiled")
 @batched(a=2)
-def cho_factor(
-    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Array, bool]:
+def cho_factor(a: Any, lower: bool = False, check_finite: bool = True) -> tuple[Array, bool]:
     a = square(a, check_finite, promote=True)
     factor = cholesky(a, lower, check_finite=False)
     keeps_other_triangle, flag_is_array = _cho_factor_conventions()
@@ -45,20 +41,16 @@ def _cho_factor_conventions() -> tuple[bool, bool]:
     return bool(factor.all()), isinstance(flag, np.ndarray)
 
 
-@overload(linalg.lu_factor)
+@overload("scipy.linalg.lu_factor", reason="compiled")
 @batched(a=2)
-def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+def lu_factor(a: Any, check_finite: bool = True) -> tuple[Array, Array]:
     return factors.lu_factor(matrix(a, check_finite))
 
 
-@overload(linalg.lu)
+@overload("scipy.linalg.lu", reason="compiled")
 @batched(a=2)
 def lu(
-    a: Any,
-    permute_l: bool = False,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    p_indices: bool = False,
+    a: Any, permute_l: bool = False, check_finite: bool = True, p_indices: bool = False
 ) -> tuple[Array, ...]:
     packed, swaps = factors.lu_factor(matrix(a, check_finite))
     lower, upper = factors.unpacked(packed)
@@ -70,15 +62,10 @@ def lu(
     return cast(order[:, None] == np.arange(len(a)), np.finfo(packed.dtype).dtype), lower, upper
 
 
-@overload(linalg.qr)
+@overload("scipy.linalg.qr", reason="compiled")
 @batched(a=2)
 def qr(
-    a: Any,
-    overwrite_a: bool = False,
-    lwork: Any = None,
-    mode: str = "full",
-    pivoting: bool = False,
-    check_finite: bool = True,
+    a: Any, mode: str = "full", pivoting: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
     if mode == "raw":
         unsupported("scipy.linalg.qr with mode='raw'", "Use mode='economic'.")
@@ -94,15 +81,9 @@ def qr(
     return q, r, *pivots
 
 
-@overload(linalg.rq)
+@overload("scipy.linalg.rq", reason="compiled")
 @batched(a=2)
-def rq(
-    a: Any,
-    overwrite_a: bool = False,
-    lwork: Any = None,
-    mode: str = "full",
-    check_finite: bool = True,
-) -> Any:
+def rq(a: Any, mode: str = "full", check_finite: bool = True) -> Any:
     if mode not in ("full", "r", "economic"):
         raise ValueError("Mode argument should be one of ['full', 'r', 'economic']")
     flipped = adjoint(matrix(a, check_finite))[::-1, ::-1]
@@ -110,7 +91,7 @@ def rq(
     return parts[0] if mode == "r" else (parts[1], parts[0])
 
 
-@overload(linalg.qr_multiply)
+@overload("scipy.linalg.qr_multiply", reason="compiled")
 @batched(a=2, c=2)
 def qr_multiply(
     a: Any,
@@ -118,7 +99,6 @@ def qr_multiply(
     mode: str = "right",
     pivoting: bool = False,
     conjugate: bool = False,
-    overwrite_a: bool = False,
     overwrite_c: bool = False,
 ) -> tuple[Array, ...]:
     if mode not in ("left", "right"):
@@ -130,45 +110,34 @@ def qr_multiply(
     return q @ c if mode == "left" else c @ q, *rest
 
 
-@overload(linalg.svd)
+@overload("scipy.linalg.svd", reason="compiled")
 @batched(a=2)
 def svd(
     a: Any,
     full_matrices: bool = True,
     compute_uv: bool = True,
-    overwrite_a: bool = False,
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
     full = bool(full_matrices and compute_uv)
-    result = spectra.svd(matrix(a, check_finite), full_matrices=full, driver=lapack_driver)
+    result = eig_svd.svd(matrix(a, check_finite), full_matrices=full, driver=lapack_driver)
     return result if compute_uv else result[1]
 
 
-@overload(linalg.svdvals)
-def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return spectra.svd(matrix(a, check_finite), full_matrices=False)[1]
-
-
-@overload(linalg.null_space)
+@overload("scipy.linalg.null_space", reason="kink")
 @batched(A=2)
 def null_space(
-    A: Any,
-    rcond: Any = None,
-    *,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    lapack_driver: str = "gesdd",
+    A: Any, rcond: Any = None, *, check_finite: bool = True, lapack_driver: str = "gesdd"
 ) -> Array:
     a = matrix(A, check_finite)
     rcond = max(a.shape) * float(np.finfo(a.dtype).eps) if rcond is None else rcond
-    basis = adjoint(spectra.svd(a, full_matrices=True, driver=lapack_driver)[2])
-    _, rank, clean = spectra.pinv(a, 0.0, rcond)
+    basis = adjoint(eig_svd.svd(a, full_matrices=True, driver=lapack_driver)[2])
+    _, rank, clean = eig_svd.pinv(a, 0.0, rcond)
     basis = basis[:, int(rank) :]
-    return spectra.null_space(a, detached(basis), rcond) if clean else basis
+    return eig_svd.null_space(a, detached(basis), rcond) if clean else basis
 
 
-@overload(linalg.polar)
+@overload("scipy.linalg.polar", reason="kink")
 def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
     if side not in ("right", "left"):
         raise ValueError("`side` must be either 'right' or 'left'")
@@ -177,7 +146,7 @@ def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
     return u, adjoint(u) @ a if side == "right" else a @ adjoint(u)
 
 
-@overload(linalg.orthogonal_procrustes)
+@overload("scipy.linalg.orthogonal_procrustes", reason="kink")
 def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> tuple[Array, Array]:
     a, b = matrix(A, check_finite), matrix(B, check_finite)
     if a.shape[-2:] != b.shape[-2:]:
@@ -196,4 +165,4 @@ def _refuse(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 for _name in ("cossin", "ordqz", "qr_delete", "qr_insert", "qr_update", "qz"):
-    overload(getattr(linalg, _name))(partial(_refuse, _name))
+    overload(f"scipy.linalg.{_name}", reason="refusal")(partial(_refuse, _name))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from autodiff.overloads.numpy.linalg import norm
 from autodiff.overloads.scipy.linalg.arguments import batched, square
@@ -12,18 +11,18 @@ from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import followed, inexact
 from autodiff.tape import detached, is_watched
 from gradients.operation import Array
-from gradients.rules import matrix_functions, solves, spectra
+from gradients.rules import eig_svd, matrix_functions, solves
 from gradients.rules.arithmetic import cast
 from gradients.rules.bases import ties
 
 
-@overload(linalg.expm)
+@overload("scipy.linalg.expm", reason="compiled")
 def expm(A: Any) -> Array:
     a = inexact(A)
     return matrix_functions.expm(a if a.ndim > 1 else square(a, False, promote=True))
 
 
-@overload(linalg.expm_frechet)
+@overload("scipy.linalg.expm_frechet", reason="jit")
 def expm_frechet(
     A: Any, E: Any, method: str | None = None, compute_expm: bool = True, check_finite: bool = True
 ) -> Any:
@@ -46,7 +45,7 @@ def _with_error(result: Array, disp: bool, error: Callable[[], Array]) -> Any:
     return result if disp else (result, detached(error()))
 
 
-@overload(linalg.sqrtm)
+@overload("scipy.linalg.sqrtm", reason="compiled")
 @batched(A=2)
 def sqrtm(A: Any, disp: bool = True, blocksize: Any = None) -> Any:
     a = square(A, False)
@@ -54,7 +53,7 @@ def sqrtm(A: Any, disp: bool = True, blocksize: Any = None) -> Any:
     return _with_error(root, disp, lambda: norm(root @ root - a) ** 2 / norm(a))
 
 
-@overload(linalg.logm)
+@overload("scipy.linalg.logm", reason="compiled")
 @batched(A=2)
 def logm(A: Any, disp: bool = True) -> Any:
     a = square(A, False, promote=True)
@@ -66,7 +65,7 @@ def _double(a: Array) -> Array:
     return cast(a, np.result_type(a.dtype, float))
 
 
-@overload(linalg.fractional_matrix_power)
+@overload("scipy.linalg.fractional_matrix_power", reason="compiled")
 @batched(A=2)
 def fractional_matrix_power(A: Any, t: Any) -> Array:
     a = square(A, False, promote=True)
@@ -75,7 +74,7 @@ def fractional_matrix_power(A: Any, t: Any) -> Array:
     return matrix_functions.expm(t * logm(a))
 
 
-@overload(linalg.signm)
+@overload("scipy.linalg.signm", reason="compiled")
 @batched(A=2)
 def signm(A: Any, disp: bool = True) -> Any:
     a = square(A, False, promote=True)
@@ -83,7 +82,7 @@ def signm(A: Any, disp: bool = True) -> Any:
     return _with_error(sign, disp, lambda: norm(sign @ sign - np.eye(len(a)), 1))
 
 
-@overload(linalg.funm)
+@overload("scipy.linalg.funm", reason="compiled")
 def funm(A: Any, func: Callable[..., Any], disp: bool = True) -> Any:
     if not disp:
         unsupported("The error estimate of scipy.linalg.funm", "Leave disp out.")
@@ -93,7 +92,7 @@ def funm(A: Any, func: Callable[..., Any], disp: bool = True) -> Any:
 @batched(A=2)
 def _funm(A: Any, func: Callable[..., Any]) -> Array:
     a = square(A, True, promote=True)
-    values, vectors = spectra.eig(a)
+    values, vectors = eig_svd.eig(a)
     if is_watched(a) and np.sum(ties(values)) > len(values):
         unsupported(
             "scipy.linalg.funm of a matrix with a repeated eigenvalue",

@@ -18,28 +18,23 @@ from autodiff.overloads.tools import concretise_tree, writable_zeros
 from autodiff.tape import detached
 from autodiff.tape.context import mark_iteration
 from gradients.operation import Array
-from gradients.rules import factors, solves, spectra
+from gradients.rules import eig_svd, factors, solves
 from gradients.rules.arithmetic import cast
 from gradients.rules.bases import aligned, ties
 from gradients.rules.solves import adjoint, conjugate, resolution, triangle
 
 
-@overload(linalg.schur)
+@overload("scipy.linalg.schur", reason="compiled")
 @batched(a=2)
 def schur(
-    a: Any,
-    output: str = "real",
-    lwork: Any = None,
-    overwrite_a: bool = False,
-    sort: Any = None,
-    check_finite: bool = True,
+    a: Any, output: str = "real", lwork: Any = None, sort: Any = None, check_finite: bool = True
 ) -> tuple[Any, ...]:
     """The Schur vectors are the eigenvectors, made orthonormal in turn."""
     a = square(a, check_finite)
     t, z, *count = call_discrete(linalg.schur, a, output, lwork, sort=sort, check_finite=False)
     if not a.size:
         return t, z, *count
-    values, vectors = spectra.eig(a)
+    values, vectors = eig_svd.eig(a)
     if np.sum(ties(values)) > len(values):
         unsupported(
             "The Schur form of a matrix with a repeated eigenvalue",
@@ -81,11 +76,9 @@ def _standardised(z: Array, a: Array, pairs: np.ndarray) -> Array:
     return turned
 
 
-@overload(linalg.hessenberg)
+@overload("scipy.linalg.hessenberg", reason="compiled")
 @batched(a=2)
-def hessenberg(
-    a: Any, calc_q: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Any:
+def hessenberg(a: Any, calc_q: bool = False, check_finite: bool = True) -> Any:
     """The columns of Q are those of Arnoldi's process from the first unit vector."""
     a = square(a, check_finite)
     if len(a) <= 2:
@@ -109,14 +102,10 @@ def hessenberg(
     return (h, q) if calc_q else h
 
 
-@overload(linalg.ldl)
+@overload("scipy.linalg.ldl", reason="compiled")
 @batched(A=2)
 def ldl(
-    A: Any,
-    lower: bool = True,
-    hermitian: bool = True,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
+    A: Any, lower: bool = True, hermitian: bool = True, check_finite: bool = True
 ) -> tuple[Array, Array, Array]:
     a = square(A, check_finite, promote=True)
     factor, d, order = call_discrete(linalg.ldl, a, lower, hermitian, check_finite=False)
@@ -151,14 +140,10 @@ def _eliminate(rest: Array, joined: np.ndarray, hermitian: bool) -> tuple[Array,
     return unit + np.eye(n, dtype=unit.dtype), blocks
 
 
-@overload(linalg.matrix_balance)
+@overload("scipy.linalg.matrix_balance", reason="compiled")
 @batched(A=2)
 def matrix_balance(
-    A: Any,
-    permute: bool = True,
-    scale: bool = True,
-    separate: bool = False,
-    overwrite_a: bool = False,
+    A: Any, permute: bool = True, scale: bool = True, separate: bool = False
 ) -> tuple[Array, Any]:
     a = square(A, True, promote=True)
     scales, order = call_discrete(linalg.matrix_balance, a, permute, scale, True)[1]

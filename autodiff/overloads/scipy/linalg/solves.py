@@ -17,16 +17,14 @@ from gradients.rules import determinants, factors, solves, structured
 from gradients.rules.arithmetic import cast, item
 from gradients.rules.solves import adjoint, hermitian_from, triangle
 
-discrete(linalg.bandwidth, linalg.issymmetric, linalg.ishermitian)
+discrete("scipy.linalg", "bandwidth issymmetric ishermitian")
 
 
-@overload(linalg.solve)
+@overload("scipy.linalg.solve", reason="compiled")
 def solve(
     a: Any,
     b: Any,
     lower: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
     assume_a: str | None = None,
     transposed: bool = False,
@@ -42,7 +40,7 @@ def solve(
 
 
 def _solve_as(structure: str | None, a: Array, lower: bool, transposed: bool, b: Array) -> Array:
-    """Reads only those entries that SciPy reads."""
+    """Solve with a matrix of that `structure`, reading only the entries that SciPy reads."""
     if structure in ("pos", "positive definite"):
         return _cho_solve(solves.cholesky(a if lower else adjoint(a)), True, b)
     if structure in ("sym", "symmetric"):
@@ -72,14 +70,9 @@ def _solve_tridiagonal(a: Array, b: Array) -> Array:
     return structured.solve_banded(a[rows, columns], b, lower=1, upper=1)
 
 
-@overload(linalg.inv)
+@overload("scipy.linalg.inv", reason="compiled")
 def inv(
-    a: Any,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    *,
-    assume_a: str | None = None,
-    lower: bool = False,
+    a: Any, check_finite: bool = True, *, assume_a: str | None = None, lower: bool = False
 ) -> Array:
     a = square(a, check_finite)
     if assume_a is None:
@@ -91,20 +84,19 @@ def inv(
     return inverse
 
 
-@overload(linalg.det)
-def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+@overload("scipy.linalg.det", reason="compiled")
+def det(a: Any, check_finite: bool = True) -> Array:
     a = square(a, check_finite)
     return determinants.det(cast(a, np.result_type(a.dtype, float)))
 
 
-@overload(linalg.solve_triangular)
+@overload("scipy.linalg.solve_triangular", reason="compiled")
 def solve_triangular(
     a: Any,
     b: Any,
     trans: Any = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
-    overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Array:
     a, b = square(a, check_finite), checked(b, check_finite)
@@ -120,10 +112,8 @@ def _transposed(a: Array, trans: Any) -> Array:
     return a.mT if trans in (1, "T") else adjoint(a)
 
 
-@overload(linalg.cho_solve)
-def cho_solve(
-    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
-) -> Array:
+@overload("scipy.linalg.cho_solve", reason="compiled")
+def cho_solve(c_and_lower: Any, b: Any, check_finite: bool = True) -> Array:
     factor, sides = c_and_lower
     (lower,) = set(np.ravel(concretise_tree(sides)).tolist())  # a stack of factors has one for each
     factor, b = square(factor, check_finite), checked(b, check_finite)
@@ -135,10 +125,8 @@ def _cho_solve(factor: Array, lower: bool, b: Array) -> Array:
     return solves.solve_triangular(right, solves.solve_triangular(left, b, lower=True), lower=False)
 
 
-@overload(linalg.lu_solve)
-def lu_solve(
-    lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
-) -> Array:
+@overload("scipy.linalg.lu_solve", reason="compiled")
+def lu_solve(lu_and_piv: Any, b: Any, trans: int = 0, check_finite: bool = True) -> Array:
     packed, swaps = lu_and_piv
     packed, b = square(packed, False), checked(b, check_finite)
     return by_columns(partial(_lu_solve, packed, operand(swaps), trans), b, packed.shape[-1])
@@ -155,16 +143,10 @@ def _lu_solve(packed: Array, swaps: Array, trans: int, b: Array) -> Array:
     return solves.solve_triangular(packed, halfway, lower=False, unit_diagonal=True)[inverse_order]
 
 
-@overload(linalg.lstsq)
+@overload("scipy.linalg.lstsq", reason="compiled")
 @batched(a=2, b=2)
 def lstsq(
-    a: Any,
-    b: Any,
-    cond: Any = None,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    lapack_driver: str | None = None,
+    a: Any, b: Any, cond: Any = None, check_finite: bool = True, lapack_driver: str | None = None
 ) -> tuple[Array, Array, Array, Array]:
     a, b = matrix(a, check_finite), checked(b, check_finite)
     if len(a) != len(b):
@@ -192,7 +174,7 @@ def _lstsq_keeps_shapes() -> bool:
     return bool(linalg.lstsq(np.zeros((2, 1)), np.ones(2))[1].size)
 
 
-@overload(linalg.pinv)
+@overload("scipy.linalg.pinv", reason="kink")
 def pinv(
     a: Any,
     *,
@@ -208,7 +190,7 @@ def pinv(
     return (inverse, rank) if return_rank else inverse
 
 
-@overload(linalg.pinvh)
+@overload("scipy.linalg.pinvh", reason="kink")
 def pinvh(
     a: Any,
     atol: Any = None,
@@ -221,7 +203,7 @@ def pinvh(
     return pinv(a, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
 
 
-@overload(linalg.norm)
+@overload("scipy.linalg.norm", reason="compiled")
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from autodiff.overloads.scipy.linalg.arguments import batched, by_columns, checked, matrix
 from autodiff.overloads.table import overload
@@ -18,16 +17,9 @@ from gradients.rules.structured import transposed_band
 _BLOCK = 32  # rows of a banded Cholesky factor that are found at once
 
 
-@overload(linalg.solve_banded)
+@overload("scipy.linalg.solve_banded", reason="compiled")
 @batched(ab=2, b=2)
-def solve_banded(
-    l_and_u: Any,
-    ab: Any,
-    b: Any,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-) -> Array:
+def solve_banded(l_and_u: Any, ab: Any, b: Any, check_finite: bool = True) -> Array:
     lower, upper = map(int, setting(l_and_u))
     band, b = matrix(ab, check_finite), checked(b, check_finite)
     solver = partial(structured.solve_banded, band, lower=lower, upper=upper)
@@ -47,26 +39,17 @@ def hermitian_band(half: Array, lower: bool) -> Array:
     return np.concatenate([above[:-1], np.real(below[:1]), below[1:]])
 
 
-@overload(linalg.solveh_banded)
+@overload("scipy.linalg.solveh_banded", reason="compiled")
 @batched(ab=2, b=2)
-def solveh_banded(
-    ab: Any,
-    b: Any,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    lower: bool = False,
-    check_finite: bool = True,
-) -> Array:
+def solveh_banded(ab: Any, b: Any, lower: bool = False, check_finite: bool = True) -> Array:
     band, width = hermitian_band(matrix(ab, check_finite), lower), len(ab) - 1
     solver = partial(structured.solve_banded, band, lower=width, upper=width, definite=True)
     return by_columns(solver, checked(b, check_finite), band.shape[1])
 
 
-@overload(linalg.cholesky_banded)
+@overload("scipy.linalg.cholesky_banded", reason="compiled")
 @batched(ab=2)
-def cholesky_banded(
-    ab: Any, overwrite_ab: bool = False, lower: bool = False, check_finite: bool = True
-) -> Array:
+def cholesky_banded(ab: Any, lower: bool = False, check_finite: bool = True) -> Array:
     band = matrix(ab, check_finite)
     factor = _lower_cholesky_band(band if lower else _adjoint_band(band, lower))
     width, n = len(band) - 1, band.shape[1]
@@ -99,10 +82,8 @@ def _lower_cholesky_band(band: Array) -> Array:
     return np.stack(done)[block, column + np.arange(depth)[:, None], column]
 
 
-@overload(linalg.cho_solve_banded)
-def cho_solve_banded(
-    cb_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
-) -> Array:
+@overload("scipy.linalg.cho_solve_banded", reason="compiled")
+def cho_solve_banded(cb_and_lower: Any, b: Any, check_finite: bool = True) -> Array:
     band, lower = cb_and_lower
     band, b = matrix(band, check_finite), checked(b, check_finite)
     return by_columns(partial(_cho_solve_banded, band, lower), b, band.shape[-1])
@@ -116,7 +97,7 @@ def _cho_solve_banded(band: Array, lower: bool, b: Array) -> Array:
     return structured.solve_banded(right, halfway, lower=0, upper=width)
 
 
-@overload(linalg.solve_toeplitz)
+@overload("scipy.linalg.solve_toeplitz", reason="compiled")
 def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Array:
     column, row = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, conjugate(inexact(c_or_cr)))
     column, row, b = (checked(x, check_finite) for x in (column, row, b))

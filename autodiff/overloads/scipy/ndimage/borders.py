@@ -14,7 +14,7 @@ CONSTANT_MODES = ("constant", "grid-constant")
 
 
 def folded(index: Array, length: int, mode: str) -> Array:
-    """The place inside that each one shows. In a constant mode, the nearest one."""
+    """For each index beyond the border, the index inside whose sample it repeats."""
     if mode in ("reflect", "grid-mirror"):
         index = index % (2 * length)
         return np.minimum(index, 2 * length - 1 - index)

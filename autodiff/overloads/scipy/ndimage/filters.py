@@ -76,7 +76,8 @@ def _correlate(
     return delivered(reduce(add, terms), output, image)
 
 
-def _correlate1d(
+@overload("scipy.ndimage.correlate1d", reason="compiled")
+def correlate1d(
     input: Any,
     weights: Any,
     axis: int = -1,
@@ -84,20 +85,16 @@ def _correlate1d(
     mode: str = "reflect",
     cval: Array = 0.0,
     origin: int = 0,
-    *,
-    flipped: bool,
 ) -> Array:
-    options: dict[str, Any] = {"axes": axis, "flipped": flipped, "skips_zeros": False}
+    options: dict[str, Any] = {"axes": axis, "flipped": False, "skips_zeros": False}
     return _correlate(input, weights, output, mode, cval, origin, **options)
 
 
-overload(ndimage.correlate)(partial(_correlate, flipped=False))
-overload(ndimage.convolve)(partial(_correlate, flipped=True))
-overload(ndimage.correlate1d)(partial(_correlate1d, flipped=False))
-overload(ndimage.convolve1d)(partial(_correlate1d, flipped=True))
+overload("scipy.ndimage.correlate", reason="compiled")(partial(_correlate, flipped=False))
+overload("scipy.ndimage.convolve", reason="compiled")(partial(_correlate, flipped=True))
 
 
-@overload(ndimage.uniform_filter1d)
+@overload("scipy.ndimage.uniform_filter1d", reason="compiled")
 def uniform_filter1d(
     input: Any,
     size: int,
@@ -109,7 +106,7 @@ def uniform_filter1d(
 ) -> Array:
     image, size = as_array(input), setting(size)
     weights, options = np.full(size, 1 / size), (mode, cval, origin)
-    mean = _correlate1d(inexact(image), weights, axis, None, *options, flipped=False)
+    mean = correlate1d(inexact(image), weights, axis, None, *options)
     if not np.all(np.isfinite(mean)):  # SciPy's running sum carries a NaN to the end of the line
         mean = revalue(
             mean, call_discrete(ndimage.uniform_filter1d, image, size, axis, None, *options)
@@ -174,27 +171,31 @@ def _ranked1d(
 
 
 _least, _greatest = partial(np.min, axis=0), partial(np.max, axis=0)
-overload(ndimage.minimum_filter)(
+overload("scipy.ndimage.minimum_filter", reason="compiled")(
     partial(_ranked, _least, separable=True, like=ndimage.minimum_filter)
 )
-overload(ndimage.maximum_filter)(
+overload("scipy.ndimage.maximum_filter", reason="compiled")(
     partial(_ranked, _greatest, separable=True, like=ndimage.maximum_filter)
 )
-overload(ndimage.minimum_filter1d)(partial(_ranked1d, _least, like=ndimage.minimum_filter))
-overload(ndimage.maximum_filter1d)(partial(_ranked1d, _greatest, like=ndimage.maximum_filter))
-overload(ndimage.median_filter)(
+overload("scipy.ndimage.minimum_filter1d", reason="compiled")(
+    partial(_ranked1d, _least, like=ndimage.minimum_filter)
+)
+overload("scipy.ndimage.maximum_filter1d", reason="compiled")(
+    partial(_ranked1d, _greatest, like=ndimage.maximum_filter)
+)
+overload("scipy.ndimage.median_filter", reason="compiled")(
     partial(_ranked, lambda x: np.sort(x, axis=0)[len(x) // 2], like=ndimage.median_filter)
 )
 
 
-@overload(ndimage.rank_filter)
+@overload("scipy.ndimage.rank_filter", reason="compiled")
 def rank_filter(input: Any, rank: int, *args: Any, **kwargs: Any) -> Array:
     rank = setting(rank)
     like = partial(ndimage.rank_filter, rank=rank)
     return _ranked(lambda x: np.sort(x, axis=0)[rank], input, *args, **kwargs, like=like)
 
 
-@overload(ndimage.percentile_filter)
+@overload("scipy.ndimage.percentile_filter", reason="compiled")
 def percentile_filter(input: Any, percentile: float, *args: Any, **kwargs: Any) -> Array:
     share = concretise_tree(percentile)
     share += 100.0 * (share < 0)
@@ -205,7 +206,7 @@ def percentile_filter(input: Any, percentile: float, *args: Any, **kwargs: Any) 
     return _ranked(pick, input, *args, **kwargs, like=like)
 
 
-@overload(ndimage.generic_filter)
+@overload("scipy.ndimage.generic_filter", reason="compiled")
 def generic_filter(
     input: Any,
     function: Callable[..., Any],
@@ -256,5 +257,5 @@ def _grey(
     return _ranked(pick, image, None, footprint, output, mode, cval, origin, axes=axes, **options)
 
 
-overload(ndimage.grey_erosion)(partial(_grey, dilates=False))
-overload(ndimage.grey_dilation)(partial(_grey, dilates=True))
+overload("scipy.ndimage.grey_erosion", reason="compiled")(partial(_grey, dilates=False))
+overload("scipy.ndimage.grey_dilation", reason="compiled")(partial(_grey, dilates=True))

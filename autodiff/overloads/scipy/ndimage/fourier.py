@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from autodiff.overloads.scipy.ndimage.borders import delivered, per_axis
 from autodiff.overloads.table import overload
@@ -24,19 +23,19 @@ def _filtered(
     return delivered(result, output, spectrum)
 
 
-@overload(ndimage.fourier_shift)
+@overload("scipy.ndimage.fourier_shift", reason="compiled")
 def fourier_shift(input: Any, shift: Any, n: int = -1, axis: int = -1, output: Any = None) -> Array:
     return _filtered(lambda f: np.exp(-2j * np.pi * f), input, shift, n, axis, output)
 
 
-@overload(ndimage.fourier_gaussian)
+@overload("scipy.ndimage.fourier_gaussian", reason="compiled")
 def fourier_gaussian(
     input: Any, sigma: Any, n: int = -1, axis: int = -1, output: Any = None
 ) -> Array:
     return _filtered(lambda f: np.exp(-2 * (np.pi * f) ** 2), input, sigma, n, axis, output)
 
 
-@overload(ndimage.fourier_uniform)
+@overload("scipy.ndimage.fourier_uniform", reason="compiled")
 def fourier_uniform(
     input: Any, size: Any, n: int = -1, axis: int = -1, output: Any = None
 ) -> Array:

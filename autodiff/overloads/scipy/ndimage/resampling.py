@@ -44,7 +44,7 @@ def _coefficients(image: Array, order: int, axis: int, mode: str) -> Array:
     return np.moveaxis(np.moveaxis(image, axis, -1) @ matrix, -1, axis)
 
 
-@overload(ndimage.spline_filter1d)
+@overload("scipy.ndimage.spline_filter1d", reason="compiled")
 def spline_filter1d(
     input: Any, order: int = 3, axis: int = -1, output: Any = np.float64, mode: str = "mirror"
 ) -> Array:
@@ -145,7 +145,7 @@ def _resampled(image: Array, places: Sequence[Array], output: Any, *options: Any
     return delivered(result, output, image)
 
 
-@overload(ndimage.map_coordinates)
+@overload("scipy.ndimage.map_coordinates", reason="compiled")
 def map_coordinates(
     input: Any,
     coordinates: Any,
@@ -165,7 +165,7 @@ def _grid(shape: Sequence[int]) -> Sequence[np.ndarray]:
     return np.indices(shape, float, sparse=True)
 
 
-@overload(ndimage.shift)
+@overload("scipy.ndimage.shift", reason="compiled")
 def shift(
     input: Any,
     shift: Any,
@@ -180,7 +180,7 @@ def shift(
     return _resampled(image, places, output, order, mode, cval, prefilter)
 
 
-@overload(ndimage.zoom)
+@overload("scipy.ndimage.zoom", reason="compiled")
 def zoom(
     input: Any,
     zoom: Any,
@@ -202,7 +202,7 @@ def zoom(
     return _resampled(image, places, output, order, mode, cval, prefilter)
 
 
-@overload(ndimage.affine_transform)
+@overload("scipy.ndimage.affine_transform", reason="compiled")
 def affine_transform(
     input: Any,
     matrix: Any,

@@ -14,7 +14,7 @@ from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, inexact
 from gradients.operation import Array
 
-discrete(optimize.linear_sum_assignment)
+discrete("scipy.optimize", "linear_sum_assignment")
 
 
 def _on_face(name: str, a: Array, b: Array, free: Array, held: Array) -> Array:
@@ -29,7 +29,7 @@ def _on_face(name: str, a: Array, b: Array, free: Array, held: Array) -> Array:
     return np.where(free, moved, held)
 
 
-@overload(optimize.nnls)
+@overload("scipy.optimize.nnls", reason="solver")
 def nnls(A: Any, b: Any, *args: Any, **kwargs: Any) -> tuple[Array, Array]:
     x, distance = call_discrete(optimize.nnls, A, b, *args, **kwargs)
     a, b = inexact(A), np.ravel(inexact(b))
@@ -37,7 +37,7 @@ def nnls(A: Any, b: Any, *args: Any, **kwargs: Any) -> tuple[Array, Array]:
     return with_slope_of(x, exact), with_slope_of(distance, np.linalg.norm(a @ exact - b))
 
 
-@overload(optimize.lsq_linear)
+@overload("scipy.optimize.lsq_linear", reason="solver")
 def lsq_linear(*args: Any, **kwargs: Any) -> Any:
     name, given = "scipy.optimize.lsq_linear", arguments_of(optimize.lsq_linear, args, kwargs)
     if sparse.issparse(given["A"]) or isinstance(given["A"], sparse.linalg.LinearOperator):
@@ -63,7 +63,7 @@ def _fields(solver: Any, options: dict[str, Any]) -> dict[str, Any]:
     return dict(solver(**options))
 
 
-@overload(optimize.isotonic_regression)
+@overload("scipy.optimize.isotonic_regression", reason="solver")
 def isotonic_regression(y: Any, *, weights: Any = None, increasing: bool = True) -> Any:
     options = {"y": y, "weights": weights, "increasing": increasing}
     blocks = concretise_tree(
@@ -81,4 +81,4 @@ for _solver in (optimize.linprog, optimize.milp):
         "Run it on values held by ad.stop_gradient, "
         "then solve its active constraints with np.linalg.solve."
     )
-    overload(_solver, always=True)(partial(call_unwatched, _solver, _way_out))
+    overload(_solver, reason="refusal", always=True)(partial(call_unwatched, _solver, _way_out))

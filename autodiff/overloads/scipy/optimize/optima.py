@@ -23,7 +23,7 @@ from autodiff.overloads.scipy.optimize.roots import (
 from autodiff.overloads.solving.calls import by_product, solve
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.solving.runs import UserFunction
-from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.table import overload, overload_each, unsupported
 from autodiff.overloads.tools import concretise_tree, followed, inexact, operand, setting
 from autodiff.staging.function import Derived, Function
 from autodiff.tape import detached, is_watched
@@ -72,7 +72,7 @@ def _optimum(
     return settled(x, function, scale, residual, _interior(x, limits), doubtful)
 
 
-@overload(optimize.minimize, always=True)
+@overload("scipy.optimize.minimize", reason="solver", always=True)
 def minimize(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.minimize, args, kwargs)
     function = wrap_functions(given, ["fun", "jac", "hess", "hessp"], given.get("jac") is True)
@@ -125,7 +125,7 @@ def _minimize(constraints: Sequence[Any], callbacks: Sequence[Any], /, **given: 
     return optimize.minimize(constraints=list(map(bound, constraints, callbacks)), **given)
 
 
-@overload(optimize.minimize_scalar, always=True)
+@overload("scipy.optimize.minimize_scalar", reason="solver", always=True)
 def minimize_scalar(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.minimize_scalar, args, kwargs)
     function = wrap_functions(given, ["fun"])
@@ -158,12 +158,11 @@ def _fmin(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return x, result_at(x, function, info[0]), *estimates
 
 
-for _name in ("fminbound", "brent", "golden", "fmin", "fmin_powell", "fmin_cg", "fmin_bfgs"):
-    _solver = getattr(optimize, _name)
-    overload(_solver, always=True)(partial(_fmin, _solver))
+_FMINS = "fminbound brent golden fmin fmin_powell fmin_cg fmin_bfgs"
+overload_each("scipy.optimize", _FMINS, _fmin, reason="solver", always=True)
 
 
-@overload(optimize.fmin_l_bfgs_b, always=True)
+@overload("scipy.optimize.fmin_l_bfgs_b", reason="solver", always=True)
 def fmin_l_bfgs_b(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.fmin_l_bfgs_b, args, kwargs)
     with_slope = given.get("fprime") is None and not given.get("approx_grad")
@@ -188,7 +187,7 @@ def _optimality(residuals: Function, given: dict[str, Any]) -> Function:
     return gradient_of(Derived(residuals, lambda *x: [_cost(residuals.inline(*x)[0], loss, scale)]))
 
 
-@overload(optimize.least_squares, always=True)
+@overload("scipy.optimize.least_squares", reason="solver", always=True)
 def least_squares(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.least_squares, args, kwargs)
     function = wrap_functions(given, ["fun", "jac"], spreads=True)
@@ -206,7 +205,7 @@ def least_squares(*args: Any, **kwargs: Any) -> Any:
     return result
 
 
-@overload(optimize.leastsq, always=True)
+@overload("scipy.optimize.leastsq", reason="solver", always=True)
 def leastsq(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.leastsq, args, kwargs)
     function = wrap_functions(given, ["func", "Dfun"])
@@ -223,7 +222,7 @@ def leastsq(*args: Any, **kwargs: Any) -> Any:
     return x, by_product("cov_x of scipy.optimize.leastsq", covariance, x), info, *status
 
 
-@overload(optimize.curve_fit, always=True)
+@overload("scipy.optimize.curve_fit", reason="solver", always=True)
 def curve_fit(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.curve_fit, args, kwargs)
     model, xdata, ydata = given["f"], given["xdata"], inexact(given["ydata"])

@@ -10,6 +10,7 @@ from typing import Any
 from scipy import optimize
 from scipy.optimize import elementwise
 
+from autodiff.overloads.private import private
 from autodiff.overloads.solving.calls import call_unwatched
 from autodiff.overloads.table import overload
 
@@ -26,8 +27,8 @@ def _refuse(module: Any, names: str, instead: Callable[..., Any]) -> None:
         f"scipy.optimize.{instead.__name__} from its result."
     )
     for name in names.split():
-        solver = getattr(module, name)
-        overload(solver, always=True)(partial(call_unwatched, solver, way_out))
+        solver = private(f"{module.__name__}.{name}")
+        overload(solver, reason="refusal", always=True)(partial(call_unwatched, solver, way_out))
 
 
 _refuse(optimize, _MINIMISERS, optimize.minimize)

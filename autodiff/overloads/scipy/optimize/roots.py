@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from autodiff.overloads.solving.calls import by_product, solve
 from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.solving.runs import UserFunction
-from autodiff.overloads.table import overload
+from autodiff.overloads.table import overload, overload_each
 from autodiff.overloads.tools import operand
 from autodiff.staging.function import Derived, Function
 from autodiff.tape import concretise_unguarded, snapshot
@@ -119,18 +118,11 @@ def _scalar_root(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return root, *info
 
 
-for _solver in (
-    optimize.brentq,
-    optimize.brenth,
-    optimize.bisect,
-    optimize.ridder,
-    optimize.toms748,
-    optimize.newton,
-):
-    overload(_solver, always=True)(partial(_scalar_root, _solver))
+_SCALAR = "brentq brenth bisect ridder toms748 newton"
+overload_each("scipy.optimize", _SCALAR, _scalar_root, reason="solver", always=True)
 
 
-@overload(optimize.root_scalar, always=True)
+@overload("scipy.optimize.root_scalar", reason="solver", always=True)
 def root_scalar(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.root_scalar, args, kwargs)
     several = any(given.get(name) is True for name in ("fprime", "fprime2"))
@@ -142,7 +134,7 @@ def root_scalar(*args: Any, **kwargs: Any) -> Any:
     return result
 
 
-@overload(optimize.fixed_point, always=True)
+@overload("scipy.optimize.fixed_point", reason="solver", always=True)
 def fixed_point(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.fixed_point, args, kwargs)
     function = wrap_functions(given, ["func"], spreads=True)
@@ -154,7 +146,7 @@ def fixed_point(*args: Any, **kwargs: Any) -> Any:
     return settled(result, function, size_of(given["x0"]), residual)
 
 
-@overload(optimize.fsolve, always=True)
+@overload("scipy.optimize.fsolve", reason="solver", always=True)
 def fsolve(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.fsolve, args, kwargs)
     function = wrap_functions(given, ["func", "fprime"])
@@ -169,7 +161,7 @@ def fsolve(*args: Any, **kwargs: Any) -> Any:
     return root, *info
 
 
-@overload(optimize.root, always=True)
+@overload("scipy.optimize.root", reason="solver", always=True)
 def root(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.root, args, kwargs)
     function = wrap_functions(given, ["fun", "jac"], several=given.get("jac") is True)
@@ -194,8 +186,8 @@ def _nonlinear_root(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     return settled(result, function, size_of(given["xin"]), doubtful="iter" in given)
 
 
-for _solver in (optimize.newton_krylov, optimize.broyden1, optimize.broyden2, optimize.anderson):
-    overload(_solver, always=True)(partial(_nonlinear_root, _solver))
+_NONLINEAR = "newton_krylov broyden1 broyden2 anderson"
+overload_each("scipy.optimize", _NONLINEAR, _nonlinear_root, reason="solver", always=True)
 
 _ESTIMATES = ("fjac", "r", "qtf", "cov_x", "jac", "hess", "hess_inv", "direc", "final_simplex")
 

@@ -41,7 +41,7 @@ def _direct(
     return sliding_dot(extended(x, widths, beyond, cval), np.flip(kernel))
 
 
-@overload(signal.convolve)
+@overload("scipy.signal.convolve", reason="speed")
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
     x, kernel = as_array(in1), as_array(in2)
     if not x.ndim and not kernel.ndim:
@@ -55,7 +55,7 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Ar
     return _direct(x, kernel, mode)
 
 
-@overload(signal.correlate)
+@overload("scipy.signal.correlate", reason="compiled")
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
     return convolve(in1, np.conjugate(np.flip(as_array(in2))), mode, method)
 
@@ -81,11 +81,11 @@ def _planar(
     return _direct(x, kernel, mode, _BOUNDARIES[boundary], fillvalue, late=int(correlates))
 
 
-overload(signal.convolve2d)(partial(_planar, correlates=False))
-overload(signal.correlate2d)(partial(_planar, correlates=True))
+overload("scipy.signal.convolve2d", reason="compiled")(partial(_planar, correlates=False))
+overload("scipy.signal.correlate2d", reason="compiled")(partial(_planar, correlates=True))
 
 
-@overload(signal.medfilt2d)
+@overload("scipy.signal.medfilt2d", reason="compiled")
 def medfilt2d(input: Any, kernel_size: Any = 3) -> Array:
     if np.ndim(input) != 2:
         raise ValueError("The input must be a 2-D array")

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import signal
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, inexact
@@ -37,7 +36,7 @@ def _from_state(b: Array, a: Array, x: Array, state: Array) -> tuple[Array, Arra
     return y, carried(b, x) - carried(a, y) + _fitted(state[..., count:], order)
 
 
-@overload(signal.lfilter)
+@overload("scipy.signal.lfilter", reason="compiled")
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     given = [as_array(value) for value in (b, a, x, *([] if zi is None else [zi]))]
     dtype = np.result_type(*[value.dtype for value in given])
@@ -53,7 +52,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return tuple(np.moveaxis(result, -1, axis) for result in results)
 
 
-@overload(signal.sosfilt)
+@overload("scipy.signal.sosfilt", reason="compiled")
 def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sections = np.atleast_2d(as_array(sos))
     if sections.ndim != 2 or sections.shape[1] != 6:
@@ -72,7 +71,7 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return x if zi is None else (x, np.stack(states))
 
 
-@overload(signal.upfirdn)
+@overload("scipy.signal.upfirdn", reason="compiled")
 def upfirdn(
     h: Any,
     x: Any,

@@ -14,7 +14,7 @@ _MODULE = "scipy.signal._peak_finding"
 _peak_prominences = private(f"{_MODULE}._peak_prominences")
 _peak_widths = private(f"{_MODULE}._peak_widths")
 
-discrete(private(f"{_MODULE}._local_maxima_1d"), private(f"{_MODULE}._select_by_peak_distance"))
+discrete(_MODULE, "_local_maxima_1d _select_by_peak_distance")
 
 
 def _bases(x: Array, peaks: Array, wlen: int) -> Any:

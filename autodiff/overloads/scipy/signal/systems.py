@@ -1,4 +1,4 @@
-"""Linear systems. SciPy's source is followed, except where it takes a short cut.
+"""Linear systems. SciPy's source is followed, except where it takes a special path.
 
 It drops a leading coefficient or an input that is exactly zero, and skips a factor of one. That is
 where a fit often starts, and the gradient by that number would be lost.
@@ -24,7 +24,7 @@ def _original(function: Any, *args: Any) -> Any:
 
 
 def _first_moving_zero(coefficients: Array) -> int | None:
-    """Its place among the leading zeros of a polynomial, or of a stack of them."""
+    """The place of the first leading zero of a polynomial that varies with the sources."""
     for place in range(coefficients.shape[-1] if is_watched(coefficients) else 0):
         if np.any(coefficients[..., place] != 0):
             break
@@ -51,9 +51,9 @@ def _aligned(b: Any) -> Array:
     return np.stack([np.pad(operand(row), (width - len(row), 0)) for row in b])
 
 
-@overload(signal.normalize)
+@overload("scipy.signal.normalize", reason="kink")
 def normalize(b: Any, a: Any) -> tuple[Array, Array]:
-    """The numerator has the length that it has at every point nearby."""
+    """`signal.normalize`, keeping a leading zero of the numerator if that zero varies."""
     if scan((b, a)) is not Holds.WATCHED:
         return NotImplemented
     _require_fixed_degree("normalize", a)
@@ -66,21 +66,21 @@ def normalize(b: Any, a: Any) -> tuple[Array, Array]:
     return numerator, denominator
 
 
-@overload(signal.tf2zpk)
+@overload("scipy.signal.tf2zpk", reason="refusal")
 def tf2zpk(b: Any, a: Any) -> Any:
     _require_fixed_degree("tf2zpk", _aligned(b))
     return NotImplemented
 
 
-@overload(signal.bilinear)
+@overload("scipy.signal.bilinear", reason="refusal")
 def bilinear(b: Any, a: Any, fs: Any = 1.0) -> Any:
     _require_fixed_degree("bilinear", b, a)
     return NotImplemented
 
 
-@overload(signal.lp2hp)
+@overload("scipy.signal.lp2hp", reason="kink")
 def lp2hp(b: Any, a: Any, wo: Any = 1.0) -> Any:
-    """At a cutoff of one, twice the cutoff for a prototype twice as wide."""
+    """SciPy skips a cutoff of one. Doubling it and the prototype's width gives the same filter."""
     wo = operand(wo)
     if not is_watched(wo) or np.ravel(wo)[0] != 1:
         return NotImplemented
@@ -89,9 +89,9 @@ def lp2hp(b: Any, a: Any, wo: Any = 1.0) -> Any:
     return _original(signal.lp2hp, b, a, 2 * wo)
 
 
-@overload(signal.lsim)
+@overload("scipy.signal.lsim", reason="kink")
 def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> Any:
-    """The response is linear in the input: for zeros, it is that to U + 1 less that to ones."""
+    """SciPy skips an input of zeros. By linearity, use the response to U + 1 less that to 1."""
     if scan((U,)) is not Holds.WATCHED or not operand(U).ndim or np.any(operand(U) != 0):
         return NotImplemented
     ones = np.ones(operand(U).shape)

@@ -68,16 +68,16 @@ def _spread(dense: Any, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(as_dense(dense), shape)
 
 
-method("__iadd__")(partial(_add_in_place, 1))
-method("__isub__")(partial(_add_in_place, -1))
+method("__iadd__", reason="speed")(partial(_add_in_place, 1))
+method("__isub__", reason="speed")(partial(_add_in_place, -1))
 
 
-@method("__neg__")
+@method("__neg__", reason="speed")
 def negative(a: Any) -> Any:
     return with_values(a, np.negative)
 
 
-@method("multiply")
+@method("multiply", reason="speed")
 def multiply(a: Any, other: Any) -> Any:
     if is_scalar(other):
         return with_values(a, lambda values: values * other)
@@ -103,7 +103,7 @@ def _broadcast(source: Entries, shape: tuple[int, ...]) -> Entries:
     return Entries(values, tuple(coords), shape)
 
 
-@method("__truediv__")
+@method("__truediv__", reason="speed")
 def divide(a: Any, other: Any) -> Any:
     if sparse.issparse(other):  # 0 / 0 fills the result, in SciPy too
         return dense_like(a, entries(a).dense() / entries(other).dense())
@@ -120,8 +120,8 @@ def _scale_in_place(divides: bool, a: Any, other: Any) -> Any:
     return a
 
 
-method("__imul__")(partial(_scale_in_place, False))
-method("__itruediv__")(partial(_scale_in_place, True))
+method("__imul__", reason="speed")(partial(_scale_in_place, False))
+method("__itruediv__", reason="speed")(partial(_scale_in_place, True))
 
 
 def apply_to(a: Entries, x: Array) -> Array:
@@ -184,7 +184,7 @@ def reflected_matmul(a: Any, other: Any) -> Any:
     return _product(a, other, reflected=True)
 
 
-@method("dot")
+@method("dot", reason="speed")
 def dot(a: Any, other: Any) -> Any:
     return multiply(a, other) if is_scalar(other) else matmul(a, other)
 
@@ -194,7 +194,7 @@ def times(a: Any, other: Any) -> Any:
     return (dot if isinstance(a, sparse.spmatrix) else multiply)(a, other)
 
 
-@method("__rmul__")
+@method("__rmul__", reason="speed")
 def reflected_times(a: Any, other: Any) -> Any:
     if isinstance(a, sparse.spmatrix) and not is_scalar(other):
         return reflected_matmul(a, other)
@@ -207,22 +207,22 @@ def _map(function: Callable[[Array], Array], a: Any) -> Any:
     return source._replace(values=function(source.values)).matrix(a, format)
 
 
-@method("power")
+@method("power", reason="speed")
 def power(a: Any, n: Any, dtype: Any = None) -> Any:
     if not is_scalar(n) or n == 0:
         raise NotImplementedError("only a nonzero scalar power of a sparse matrix is supported")
     return _map(lambda values: (values if dtype is None else values.astype(dtype)) ** n, a)
 
 
-method("__abs__")(partial(_map, np.abs))
+method("__abs__", reason="speed")(partial(_map, np.abs))
 for _name in (
     *("arcsin", "arcsinh", "arctan", "arctanh", "deg2rad", "expm1", "log1p", "rad2deg"),
     *("sin", "sinh", "sqrt", "tan", "tanh"),
 ):
-    method(_name)(partial(_map, getattr(np, _name)))
+    method(_name, reason="speed")(partial(_map, getattr(np, _name)))
 
 
-@method("conjugate")
+@method("conjugate", reason="speed")
 def conjugate(a: Any, copy: bool = True) -> Any:
     return with_values(a, np.conjugate) if copy or a.dtype.kind == "c" else a
 
@@ -248,12 +248,12 @@ method("maximum")(partial(_extreme, np.maximum))
 method("minimum")(partial(_extreme, np.minimum))
 
 
-@method("sum")
+@method("sum", reason="speed")
 def total(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     return _reduced(a, axis, dtype, 1)
 
 
-@method("mean")
+@method("mean", reason="speed")
 def mean(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     return _reduced(a, axis, dtype, prod(a._shape[i] for i in axes_of(axis, len(a._shape))))
 

@@ -25,7 +25,7 @@ from autodiff.overloads.scipy.sparse.entries import (
     plain,
     replace,
 )
-from autodiff.overloads.table import overload
+from autodiff.overloads.table import overload, overload_each
 from autodiff.overloads.tools import concretise_tree, operand, setting
 from autodiff.tape import is_watched
 from autodiff.tape.context import unfollowed
@@ -49,8 +49,8 @@ def _construct(
             row = np.zeros_like(source.coords[0])
             source = Entries(source.values, (row, *source.coords), (1, *source.shape))
         source = source.summed()
-        twin = unfollowed(cls, source.numbered(arg1, "coo"), shape, **options)
-        return filled(twin, _typed(source.values, dtype))
+        numbered = unfollowed(cls, source.numbered(arg1, "coo"), shape, **options)
+        return filled(numbered, _typed(source.values, dtype))
     values, pattern = _typed(operand(arg1[0]), dtype), concretise_tree(arg1[1:])
     blank = np.zeros(values.shape, values.dtype)
     if len(pattern) == 1 and cls._format not in ("coo", "dia"):
@@ -86,7 +86,7 @@ def _typed(values: Array, dtype: Any) -> Array:
 
 
 for _class in CLASSES:
-    overload(_class)(partial(_construct, _class))
+    overload(_class, reason="speed")(partial(_construct, _class))
 
 
 def _convert(format: str, a: Any, *args: Any, **kwargs: Any) -> Any:
@@ -112,8 +112,12 @@ for _name in FORMATS:
     method(f"to{_name}")(partial(_convert, _name))
 for _name in ("reshape", "diagonal", "getrow", "getcol"):
     method(_name)(partial(_move, _name))
-for _function in (sparse.tril, sparse.triu):
-    overload(_function)(lambda A, *args, f=_function, **kwargs: moved(f, A, *args, **kwargs))
+overload_each(
+    "scipy.sparse",
+    "tril triu",
+    lambda f, A, *args, **kwargs: moved(f, A, *args, **kwargs),
+    reason="speed",
+)
 
 
 def with_values(a: Any, change: Callable[[Array], Array]) -> Any:
@@ -132,12 +136,12 @@ def with_values(a: Any, change: Callable[[Array], Array]) -> Any:
     return holding(result, change(operand(a.data)))
 
 
-@method("copy")
+@method("copy", reason="speed")
 def copy(a: Any) -> Any:
     return with_values(a, np.copy)
 
 
-@method("astype")
+@method("astype", reason="speed")
 def astype(a: Any, dtype: Any, casting: str = "unsafe", copy: bool = True) -> Any:
     if not copy and np.dtype(dtype) == a.dtype:
         return a
@@ -161,7 +165,7 @@ def toarray(a: Any, order: str | None = None) -> Array:
     return np.copy(result, "F") if by_columns else result
 
 
-@method("todense")
+@method("todense", reason="speed")
 def todense(a: Any, order: str | None = None) -> Any:
     return dense_like(a, toarray(a, order))
 
@@ -171,7 +175,7 @@ def _keys_in_storage(a: Any, source: Entries) -> np.ndarray:
     return (source.transposed() if a._format == "csc" else source).keys()
 
 
-@method("sum_duplicates")
+@method("sum_duplicates", reason="speed")
 def sum_duplicates(a: Any) -> None:
     source = entries(a)
     if np.any(np.diff(_keys_in_storage(a, source)) <= 0) and a._format != "bsr":
@@ -179,7 +183,7 @@ def sum_duplicates(a: Any) -> None:
         replace(a, source.where(np.argsort(source.keys())).matrix(a, a._format))
 
 
-@method("sort_indices")
+@method("sort_indices", reason="speed")
 def sort_indices(a: Any) -> None:
     source = entries(a)
     keys = _keys_in_storage(a, source)
@@ -197,7 +201,7 @@ def eliminate_zeros(a: Any) -> None:
         replace(a, source.where(concretise_tree(source.values != 0)).matrix(a, a._format))
 
 
-@overload(sparse.find)
+@overload("scipy.sparse.find", reason="speed")
 def find(A: Any) -> tuple[Array, Array, Array]:
     """A watched zero is found too."""
     source = entries(A).summed()
@@ -239,8 +243,8 @@ class _Numbering:
         return unfollowed(numbers.toarray)
 
     def fill(self, function: Any, first: Any, dtype: Any, **options: Any) -> Any:
-        twin = unfollowed(function, first, **setting(options))
-        return filled(twin, _typed(np.concatenate(self.parts), dtype))
+        numbered = unfollowed(function, first, **setting(options))
+        return filled(numbered, _typed(np.concatenate(self.parts), dtype))
 
 
 def _diags(
@@ -256,34 +260,25 @@ def _diags(
     return numbering.fill(function, numbering.dense(diagonals), **options)
 
 
-@overload(sparse.spdiags)
-def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: str | None = None) -> Any:
-    data = operand(data)
-    shape = unfollowed(sparse.spdiags, np.zeros(data.shape), *setting((diags, m, n))).shape
-    return _convert(format or "dia", _construct(sparse.dia_matrix, (data, diags), shape))
-
-
 def _join(function: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
     numbering = _Numbering()
-    if function in (sparse.bmat, sparse.block_array):
-        twins = [[numbering.block(block) for block in row] for row in blocks]
+    if function.__name__ in ("bmat", "block_array"):
+        numbered = [[numbering.block(block) for block in row] for row in blocks]
     else:
-        twins = [numbering.block(block) for block in blocks]
-    return numbering.fill(function, twins, format=format, dtype=dtype)
+        numbered = [numbering.block(block) for block in blocks]
+    return numbering.fill(function, numbered, format=format, dtype=dtype)
 
 
-for _function in (sparse.diags, sparse.diags_array):
-    overload(_function)(partial(_diags, _function))
-for _function in (sparse.bmat, sparse.block_array, sparse.hstack, sparse.vstack):
-    overload(_function)(partial(_join, _function))
+overload_each("scipy.sparse", "diags diags_array", _diags, reason="speed")
+overload_each("scipy.sparse", "bmat block_array hstack vstack", _join, reason="compiled")
 
 
-@overload(sparse.block_diag)
+@overload("scipy.sparse.block_diag", reason="speed")
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
     return _join(sparse.block_diag, mats, format, dtype)
 
 
-@overload(sparse.kron)
+@overload("scipy.sparse.kron", reason="speed")
 def kron(A: Any, B: Any, format: str | None = None) -> Any:
     a, b = entries(A), entries(B)
     if len(a.shape) != 2 or len(b.shape) != 2:

@@ -4,7 +4,7 @@ Such a matrix is SciPy's own object, with a Tensor as its `data`; the lists of a
 dict of a DOK matrix hold a `Slot` for each watched entry. Its pattern is plain, and never depends
 on a watched value: a watched zero is stored like any other number.
 
-An operation that only moves entries is left to SciPy. It runs on a `numbered` twin, whose entries
+An operation that only moves entries is left to SciPy. It runs on a `numbered` copy, whose entries
 are 1, 2, 3, ..., and the numbers that come out say where each value went.
 """
 
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from autodiff.overloads.table import overload
+from autodiff.overloads.table import Reason, overload
 from autodiff.overloads.tools import concretise_tree, operand, writable_zeros
 from autodiff.tape import Tensor, accumulate, borrow, is_tracked, is_watched, lift, read
 from autodiff.tape.context import context, unfollowed
@@ -26,10 +26,10 @@ FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 CLASSES = [getattr(sparse, f"{name}_{kind}") for name in FORMATS for kind in ("array", "matrix")]
 
 
-def method(*names: str, always: bool = False) -> Callable[[Any], Any]:
+def method(*names: str, reason: Reason = "compiled", always: bool = False) -> Callable[[Any], Any]:
     """Overload the methods of these names, in every sparse class."""
     found = [getattr(cls, name, None) for cls in CLASSES for name in names]
-    return overload(*found, always=always)
+    return overload(*found, reason=reason, always=always)
 
 
 class Slot:
@@ -73,7 +73,7 @@ def gathered(items: Sequence[Any], dtype: np.dtype) -> Array:
 
 
 def note_slots(a: Any, source: Array) -> None:
-    """Keep a Tensor where a look at the matrix's attributes finds it."""
+    """Mark `a` as holding slots, with a Tensor that a scan of its attributes will find."""
     a._watched = source
     if context.follower is not None:
         context.follower.instrument_class(type(a))
@@ -183,36 +183,37 @@ def entries(a: Any) -> Entries:
         return Entries(values, coords[-len(shape) :], shape)
     numbers = np.arange(1.0, values.size + 1).reshape(values.shape)
     pattern = [a.offsets] if a._format == "dia" else [a.indices, a.indptr]
-    twin = unfollowed(lambda: type(a)((numbers, *map(plain, pattern)), shape=shape).tocoo())
-    return Entries(values.reshape(-1)[twin.data.astype(np.intp) - 1], twin.coords, shape)
+    numbered = unfollowed(lambda: type(a)((numbers, *map(plain, pattern)), shape=shape).tocoo())
+    return Entries(values.reshape(-1)[numbered.data.astype(np.intp) - 1], numbered.coords, shape)
 
 
-def filled(twin: Any, values: Array) -> Any:
-    """`twin`, a result on numbered matrices, with each number replaced by its value."""
+def filled(numbered: Any, values: Array) -> Any:
+    """`numbered`, a result on numbered matrices, with each number replaced by its value."""
     values = np.concatenate([np.zeros(1, values.dtype), values])
-    if not sparse.issparse(twin):
-        return read(values, np.asarray(twin).astype(np.intp)[()])
-    if twin._format not in ("lil", "dok"):
-        return holding(twin, values[twin.data.astype(np.intp)])
+    if not sparse.issparse(numbered):
+        return read(values, np.asarray(numbered).astype(np.intp)[()])
+    if numbered._format not in ("lil", "dok"):
+        return holding(numbered, values[numbered.data.astype(np.intp)])
     values = stored(values)
     slots: Any = values
     if isinstance(values, Tensor):
         slots = [Slot(values, place) for place in range(len(values))]
-        note_slots(twin, values)
-    twin.dtype = values.dtype
-    if twin._format == "dok":
-        twin._dict = {key: slots[int(number)] for key, number in twin._dict.items()}
-    for row in twin.data if twin._format == "lil" else ():
+        note_slots(numbered, values)
+    numbered.dtype = values.dtype
+    if numbered._format == "dok":
+        numbered._dict = {key: slots[int(number)] for key, number in numbered._dict.items()}
+    for row in numbered.data if numbered._format == "lil" else ():
         row[:] = [slots[int(number)] for number in row]
-    return twin
+    return numbered
 
 
 def moved(function: Callable[..., Any], a: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The result of a function of SciPy's that only moves or drops the entries of `a`."""
     whole = entries(a).summed()
-    twin = whole.numbered(a, format_of(a))
+    numbered = whole.numbered(a, format_of(a))
     return filled(
-        unfollowed(function, twin, *concretise_tree(args), **concretise_tree(kwargs)), whole.values
+        unfollowed(function, numbered, *concretise_tree(args), **concretise_tree(kwargs)),
+        whole.values,
     )
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import linalg
 
 from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
@@ -20,14 +19,14 @@ from gradients.rules import matrix_functions
 _TAYLOR_TERMS, _TAYLOR_REACH = 32, 4.0  # the series of exp converges that far with that many
 
 
-@overload(linalg.expm)
+@overload("scipy.sparse.linalg.expm", reason="speed")
 def expm(A: Any) -> Any:
     """The exponential of a sparse matrix is dense in all but its format."""
     result = matrix_functions.expm(entries_of(A, "expm").dense())
     return entries(result).matrix(A, A._format) if sparse.issparse(A) else result
 
 
-@overload(linalg.expm_multiply)
+@overload("scipy.sparse.linalg.expm_multiply", reason="speed")
 def expm_multiply(
     A: Any,
     B: Any,

@@ -5,7 +5,6 @@ Among equally short paths, the one that SciPy reports gets the whole gradient.
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from scipy.sparse import csgraph
 
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
-from autodiff.overloads.table import overload
+from autodiff.overloads.table import overload, overload_each
 from autodiff.overloads.tools import as_array, concretise_tree
 from autodiff.tape import read
 from gradients.operation import Array
@@ -70,7 +69,7 @@ def _shortest_paths(search: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     lengths = read(np.concatenate([edges.values, [0.0]]), last)
     count = edges.shape[0]
     ancestors = np.where(before < 0, np.arange(count), before)
-    for _ in range(count.bit_length()):  # each turn doubles the part of a path that is summed
+    for _ in range(count.bit_length()):  # each step doubles the part of a path that is summed
         lengths = lengths + np.take_along_axis(lengths, ancestors, -1)
         ancestors = np.take_along_axis(ancestors, ancestors, -1)
     lengths = np.where(exists, lengths, np.inf)
@@ -82,13 +81,13 @@ def _structure(search: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return call_discrete(_run, search, _edges(graph), options)
 
 
-for _name in ("shortest_path", "dijkstra", "floyd_warshall", "bellman_ford", "johnson"):
-    overload(getattr(csgraph, _name))(partial(_shortest_paths, getattr(csgraph, _name)))
-for _name in ("connected_components", "breadth_first_order", "depth_first_order"):
-    overload(getattr(csgraph, _name))(partial(_structure, getattr(csgraph, _name)))
+_PATHS = "shortest_path dijkstra floyd_warshall bellman_ford johnson"
+_SEARCHES = "connected_components breadth_first_order depth_first_order"
+overload_each("scipy.sparse.csgraph", _PATHS, _shortest_paths)
+overload_each("scipy.sparse.csgraph", _SEARCHES, _structure)
 
 
-@overload(csgraph.minimum_spanning_tree)
+@overload("scipy.sparse.csgraph.minimum_spanning_tree")
 def minimum_spanning_tree(csgraph: Any, overwrite: bool = False) -> Array:
     """`overwrite` only permits SciPy to destroy the graph."""
     edges = _edges(csgraph)

@@ -81,9 +81,9 @@ def getitem(a: Any, key: Any) -> Any:
     if a._format in _BY_PLACE and _is_few(key):
         return _few_entries(a, key)
     whole = entries(a).summed()
-    twin = unfollowed(operator.getitem, whole.numbered(a, a._format), key)
-    part = filled(twin, whole.values)
-    return dense_like(a, part) if isinstance(twin, np.matrix) else part
+    numbered = unfollowed(operator.getitem, whole.numbered(a, a._format), key)
+    part = filled(numbered, whole.values)
+    return dense_like(a, part) if isinstance(numbered, np.matrix) else part
 
 
 def _is_few(key: Any) -> bool:
@@ -164,7 +164,7 @@ def _overwrite(a: Any, places: list[np.ndarray], values: Array) -> bool:
     return True
 
 
-@method("setdiag")
+@method("setdiag", reason="speed")
 def setdiag(a: Any, values: Any, k: int = 0) -> None:
     values, (height, width) = cast(as_dense(values), a.dtype), a._shape
     if not -height < k < width:

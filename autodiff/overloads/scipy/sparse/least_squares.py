@@ -1,7 +1,6 @@
 """scipy.sparse.linalg: least squares, differentiated as the problem that is solved."""
 
 import inspect
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries
 from autodiff.overloads.scipy.sparse.solvers import entries_of, is_constant, run_plain
-from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.table import overload_each, unsupported
 from autodiff.tape import link
 from gradients.operation import Array
 from gradients.rules.solves import conjugate
@@ -45,7 +44,7 @@ def _least_squares(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     a = entries_of(options.pop("A"), name, square=False)
     b, damp = as_dense(options.pop("b")).reshape(-1), options.get("damp", 0.0)
-    found, stop, turns, residual, *estimates = call_discrete(run_plain, solver, a, b, options)
+    found, stop, iterations, residual, *estimates = call_discrete(run_plain, solver, a, b, options)
     start = np.zeros(a.shape[1], b.dtype) if options.get("x0") is None else as_dense(options["x0"])
     exact = start + _damped_solution(a, b - apply_to(a, start), damp)
     if stop == 7 or not np.max(np.abs(found - exact)) <= 0.1 * np.max(np.abs(found)):
@@ -58,8 +57,7 @@ def _least_squares(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
         misfit = np.concatenate([misfit, damp * (exact - start)])
     estimates = link(f"the estimates of {name}", [exact], estimates, {})
     residual = with_slope_of(residual, norm(misfit))
-    return with_slope_of(found, exact), stop, turns, residual, *estimates
+    return with_slope_of(found, exact), stop, iterations, residual, *estimates
 
 
-for _solver in (linalg.lsqr, linalg.lsmr):
-    overload(_solver)(partial(_least_squares, _solver))
+overload_each("scipy.sparse.linalg", "lsqr lsmr", _least_squares, reason="solver")

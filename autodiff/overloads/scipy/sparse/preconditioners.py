@@ -17,6 +17,8 @@ from gradients.operation import Array
 
 
 class IncompleteFactors(Factors):
+    """What `spilu` returns for a watched matrix. A gradient through `solve` is refused."""
+
     def __init__(self, A: Any, *args: Any, **kwargs: Any) -> None:
         source = entries_of(A, "spilu")
         self._matrix, self.shape = source._replace(values=np.copy(source.values)), source.shape
@@ -32,7 +34,7 @@ def _solve(a: Entries, rhs: np.ndarray, trans: str, args: Any, kwargs: Any) -> n
     return linalg.spilu(plain_matrix(a), *args, **kwargs).solve(rhs, trans)
 
 
-@overload(linalg.spilu)
+@overload("scipy.sparse.linalg.spilu", reason="refusal")
 def spilu(A: Any, *args: Any, **kwargs: Any) -> Any:
     if is_constant(A):
         source = entries_of(A, "spilu")

@@ -17,7 +17,7 @@ from autodiff.overloads.scipy.sparse.entries import Entries, entries
 from autodiff.overloads.solving.calls import solve
 from autodiff.overloads.solving.captured_state import CapturedState
 from autodiff.overloads.solving.runs import UserFunction
-from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.table import overload, overload_each, unsupported
 from autodiff.overloads.tools import concretise_tree, followed, inexact
 from autodiff.staging.program import same_value
 from autodiff.tape import concretise_unguarded, snapshot
@@ -78,7 +78,7 @@ def _solve(a: Entries, b: Any, transposed: bool = False) -> Array:
     return sparse_solve(a.values, *a.coords, b, transposed=transposed)
 
 
-@overload(linalg.spsolve)
+@overload("scipy.sparse.linalg.spsolve", reason="compiled")
 def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     """The options choose a way to the same solution."""
     x = _solve(entries_of(A, "spsolve"), b)
@@ -89,7 +89,7 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) ->
     return entries(x).matrix(A, "csc") if sparse.issparse(b) else x
 
 
-@overload(linalg.spsolve_triangular)
+@overload("scipy.sparse.linalg.spsolve_triangular", reason="compiled")
 def spsolve_triangular(
     A: Any,
     b: Any,
@@ -145,11 +145,11 @@ class Factors:
         raise AttributeError(name)
 
 
-overload(linalg.splu)(Factors)
-overload(linalg.factorized)(lambda A: Factors(A).solve)
+overload("scipy.sparse.linalg.splu", reason="compiled")(Factors)
+overload("scipy.sparse.linalg.factorized", reason="speed")(lambda A: Factors(A).solve)
 
 
-@overload(linalg.SuperLU.solve)
+@overload("scipy.sparse.linalg.SuperLU.solve")
 def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Array:
     trans = _checked_trans(trans)
     if trans == "H":
@@ -157,7 +157,7 @@ def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Array:
     return factored_solve(as_dense(rhs), factor=factor, trans=trans)
 
 
-@overload(linalg.inv)
+@overload("scipy.sparse.linalg.inv", reason="speed")
 def inv(A: Any) -> Any:
     a = entries_of(A, "inv")
     return entries(_solve(a, np.eye(a.shape[0], dtype=a.values.dtype))).matrix(A, "csc")
@@ -243,19 +243,8 @@ def run_plain(solver: Any, a: Entries, b: np.ndarray, options: dict[str, Any]) -
     return solver(options.pop("A") if "A" in options else plain_matrix(a).tocsr(), b, **options)
 
 
-for _name in (
-    "bicg",
-    "bicgstab",
-    "cg",
-    "cgs",
-    "gcrotmk",
-    "gmres",
-    "lgmres",
-    "minres",
-    "qmr",
-    "tfqmr",
-):
-    overload(getattr(linalg, _name))(partial(_iterate, getattr(linalg, _name)))
+_KRYLOV = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr"
+overload_each("scipy.sparse.linalg", _KRYLOV, _iterate, reason="solver")
 
 
 def _refuse(name: str, way_out: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -274,4 +263,4 @@ def _refuse(name: str, way_out: str, /, *args: Any, **kwargs: Any) -> Any:
     return unfollowed(getattr(linalg, name), *map(fixed, args), **options)
 
 
-overload(linalg.lobpcg)(partial(_refuse, "lobpcg", "Use eigsh."))
+overload("scipy.sparse.linalg.lobpcg", reason="refusal")(partial(_refuse, "lobpcg", "Use eigsh."))

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import spatial
 from scipy.spatial import distance
 
 from autodiff.overloads.kinks import doubt_tips
@@ -137,10 +136,10 @@ def _between_vectors(name: str, u: Any, v: Any, *args: Any, **kwargs: Any) -> Ar
 
 
 for _name in _METRICS.keys() - {"jensenshannon"}:
-    overload(getattr(distance, _name))(partial(_between_vectors, _name))
+    overload(f"scipy.spatial.distance.{_name}", reason="kink")(partial(_between_vectors, _name))
 
 
-@overload(distance.jensenshannon)
+@overload("scipy.spatial.distance.jensenshannon", reason="kink")
 def jensenshannon(
     p: Any, q: Any, base: Any = None, *, axis: int = 0, keepdims: bool = False
 ) -> Any:
@@ -197,7 +196,7 @@ def _points(x: Any, name: str) -> Array:
     return x
 
 
-@overload(distance.cdist)
+@overload("scipy.spatial.distance.cdist", reason="compiled")
 def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Array:
     XA, XB = _points(XA, "XA"), _points(XB, "XB")
     if XA.shape[1] != XB.shape[1]:
@@ -208,7 +207,7 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Array:
     return NotImplemented if formula is None else formula(XA[:, None, :], XB[None, :, :])
 
 
-@overload(distance.pdist)
+@overload("scipy.spatial.distance.pdist", reason="compiled")
 def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Array:
     X = _points(X, "X")
     first, second = np.triu_indices(len(X), 1)
@@ -222,7 +221,7 @@ def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Array:
     return NotImplemented if formula is None else formula(X[first], X[second])
 
 
-@overload(distance.squareform)
+@overload("scipy.spatial.distance.squareform", reason="compiled")
 def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
     X = as_array(X)
     if X.ndim not in {"tomatrix": (1,), "tovector": (2,)}.get(force.lower(), (1, 2)):
@@ -237,27 +236,17 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Array:
     return X[np.triu_indices(len(X), 1)]
 
 
-@overload(distance.directed_hausdorff)
+@overload("scipy.spatial.distance.directed_hausdorff", reason="compiled")
 def directed_hausdorff(u: Any, v: Any, rng: Any = 0) -> tuple[Array, int, int]:
     _, i, j = distance.directed_hausdorff(concretise_tree(u), concretise_tree(v), rng)
     return np.max(np.min(cdist(u, v), axis=1)), i, j
 
 
-# SciPy has announced the removal of these two.
-@overload(getattr(spatial, "minkowski_distance", None))
+@overload("scipy.spatial.minkowski_distance", reason="kink")
 def minkowski_distance(x: Any, y: Any, p: Any = 2) -> Array:
     x, y = inexact(x), inexact(y)
     dtype = np.result_type(x.dtype, y.dtype, float)
     return minkowski(as_array(x, dtype), as_array(y, dtype), p)
 
 
-@overload(getattr(spatial, "distance_matrix", None))
-def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: int = 1000000) -> Array:
-    """`threshold` only bounds SciPy's work space."""
-    x, y = inexact(x), inexact(y)
-    if x.ndim != 2 or x.shape[1:] != y.shape[1:]:
-        raise ValueError(f"x and y must hold vectors of one length, not {x.shape} and {y.shape}")
-    return minkowski_distance(x[:, None, :], y[None, :, :], p)
-
-
-discrete(distance.is_valid_dm, distance.is_valid_y, distance.num_obs_dm, distance.num_obs_y)
+discrete("scipy.spatial.distance", "is_valid_dm is_valid_y num_obs_dm num_obs_y")

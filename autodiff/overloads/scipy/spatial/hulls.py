@@ -12,7 +12,7 @@ from autodiff.overloads.tools import as_array, concretise_tree
 from autodiff.tape.context import unfollowed
 
 
-@overload(ConvexHull)
+@overload("scipy.spatial.ConvexHull")
 def convex_hull(points: Any, incremental: bool = False, qhull_options: Any = None) -> Any:
     if incremental or qhull_options is not None:
         unsupported("scipy.spatial.ConvexHull with incremental or qhull_options")

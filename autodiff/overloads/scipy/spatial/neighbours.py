@@ -37,11 +37,11 @@ def _build(default_leafsize: int, data: Any, *args: Any, **kwargs: Any) -> _Watc
     return _WatchedTree(as_array(data, float), setting(options))
 
 
-overload(KDTree)(partial(_build, 10))
-overload(cKDTree)(partial(_build, 16))
+overload("scipy.spatial.KDTree", reason="compiled")(partial(_build, 10))
+overload("scipy.spatial.cKDTree")(partial(_build, 16))
 
 
-@overload(KDTree.query, cKDTree.query)
+@overload("scipy.spatial.KDTree.query", "scipy.spatial.cKDTree.query", reason="compiled")
 def query(
     tree: Any,
     x: Any,
@@ -63,7 +63,11 @@ def query(
     return scalar_if_0d(np.where(missing, inf, minkowski(here, there, p))), found
 
 
-@overload(KDTree.sparse_distance_matrix, cKDTree.sparse_distance_matrix)
+@overload(
+    "scipy.spatial.KDTree.sparse_distance_matrix",
+    "scipy.spatial.cKDTree.sparse_distance_matrix",
+    reason="refusal",
+)
 def sparse_distance_matrix(tree: Any, other: Any, *args: Any, **kwargs: Any) -> Any:
     if is_watched(tree.data) or is_watched(other.data):
         unsupported(
@@ -79,5 +83,5 @@ def sparse_distance_matrix(tree: Any, other: Any, *args: Any, **kwargs: Any) -> 
     )
 
 
-for _name in ("query_ball_point", "query_ball_tree", "query_pairs"):
-    discrete(getattr(KDTree, _name), getattr(cKDTree, _name))
+for _tree in ("KDTree", "cKDTree"):
+    discrete(f"scipy.spatial.{_tree}", "query_ball_point query_ball_tree query_pairs")

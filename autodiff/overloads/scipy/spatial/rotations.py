@@ -57,7 +57,7 @@ _MATRIX = np.einsum("icm,mjr,j->ijrc", _PRODUCT[:, :3], _PRODUCT[..., :3], _CONJ
 
 def _backend(function: Callable[..., Any]) -> Callable[..., Any]:
     name = function.__name__
-    return overload(_compiled(name), _portable(name))(function)
+    return overload(_compiled(name), _portable(name), reason="compiled")(function)
 
 
 def _bilinear(p: Array, q: Array, table: np.ndarray) -> Array:
@@ -202,11 +202,11 @@ def as_quat(*args: Any, **kwargs: Any) -> Array:
     return np.copy(followed(_portable_as_quat)(*args, **kwargs))  # it may be the rotation's own
 
 
-def _portably(twin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return followed(twin)(*args, **kwargs)
+def _portably(source: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return followed(source)(*args, **kwargs)
 
 
-discrete(_compiled("approx_equal"))
+discrete("scipy.spatial.transform._rotation_cy", "approx_equal")
 for _name in (
     *("from_mrp", "from_davenport", "as_mrp", "as_euler", "as_davenport"),
     *("mean", "setitem", "align_vectors"),
@@ -216,5 +216,5 @@ for _name in (
     *("from_matrix", "from_rotation", "from_translation", "from_exp_coords", "from_dual_quat"),
     *("as_exp_coords", "as_dual_quat", "compose_transforms", "inv", "apply"),
 ):
-    _twin = _portable(_name, "rigid_transform")
-    overload(_compiled(_name, "rigid_transform"))(partial(_portably, _twin))
+    _source = _portable(_name, "rigid_transform")
+    overload(_compiled(_name, "rigid_transform"))(partial(_portably, _source))

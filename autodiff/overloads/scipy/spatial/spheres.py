@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy import spatial
 
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import operand
 from autodiff.tape import is_watched
 
 
-@overload(spatial.geometric_slerp)
+@overload("scipy.spatial.geometric_slerp", reason="refusal")
 def geometric_slerp(start: Any, end: Any, t: Any, tol: Any = 1e-7) -> Any:
     """Between equal points SciPy returns `start`, as if `end` played no part."""
     start, end = operand(start), operand(end)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, operand, scalar_if_0d
@@ -41,7 +40,7 @@ def _is_watched_twice(x: Array) -> bool:
     return node is not None and sum(t.active and t.differentiates for t in node.recorders) > 1
 
 
-@overload(special.logsumexp)
+@overload("scipy.special.logsumexp", reason="jit")
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
@@ -64,21 +63,16 @@ def logsumexp(
     return (result, np.sign(total)) if return_sign else result
 
 
-@overload(special.softmax)
+@overload("scipy.special.softmax", reason="speed")
 def softmax(x: Any, axis: Any = None) -> Array:
     x = inexact(x)
     terms = np.exp(_from_leader(x - np.max(detached(x), axis, keepdims=True), axis)[0])
     return terms / np.sum(terms, axis, keepdims=True)
 
 
-@overload(special.log_softmax)
+@overload("scipy.special.log_softmax", reason="jit")
 def log_softmax(x: Any, axis: Any = None) -> Array:
     x = inexact(x)
     shifted, _ = _from_leader(x - _peak(x, axis), axis)
     with np.errstate(divide="ignore"):
         return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
-
-
-@overload(special.softplus)
-def softplus(x: Any, **options: Any) -> Array:
-    return np.logaddexp(0, operand(x), **options)

@@ -1,14 +1,14 @@
 """Special functions that SciPy wraps in Python."""
 
 from functools import partial
-from math import log, pi
+from math import pi
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, inexact, operand, scalar_if_0d, setting
+from autodiff.overloads.tools import as_array, inexact, operand, scalar_if_0d
 from autodiff.overloads.ufuncs import call_ufunc
 from gradients.operation import Array
 from gradients.rules.special.bessel import spherical_bessel, spherical_slope
@@ -23,64 +23,14 @@ def _unwrapped(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
 # With SCIPY_ARRAY_API=1, public names are wrappers that ask the arguments for their namespace.
 for _wrapper in {id(x): x for x in vars(special).values()}.values():
     if isinstance(_ufunc := getattr(_wrapper, "__wrapped__", None), np.ufunc):
-        overload(_wrapper)(partial(_unwrapped, _ufunc))
+        overload(_wrapper, reason="compiled")(partial(_unwrapped, _ufunc))
 
 
 def _whole(n: Any) -> Array:
     return as_array(n, np.long)
 
 
-@overload(special.polygamma)
-def polygamma(n: Any, x: Any) -> Array:
-    n, x = np.asarray(setting(n)), operand(x)
-    higher = np.maximum(n, 1) + 1
-    return np.where(n == 0, sp.psi(x), (-1.0) ** higher * sp.gamma(higher) * sp._zeta(higher, x))
-
-
-@overload(special.zeta)
-def zeta(x: Any, q: Any = None, out: Any = None) -> Array:
-    return (
-        _unwrapped(sp._riemann_zeta, x, out=out)
-        if q is None
-        else _unwrapped(sp._zeta, x, q, out=out)
-    )
-
-
-@overload(special.multigammaln)
-def multigammaln(a: Any, d: Any) -> Array:
-    a, d = inexact(a), setting(d)
-    if np.ndim(d) or np.floor(d) != d:
-        raise ValueError("d should be a positive integer (dimension)")
-    if np.any(a <= (d - 1) / 2):
-        raise ValueError(f"multigammaln needs a > (d - 1) / 2, which is {(d - 1) / 2}")
-    terms = sp.gammaln(a[..., None] - np.arange(d) / 2)
-    return d * (d - 1) / 4 * log(pi) + np.sum(terms, axis=-1)
-
-
-@overload(special.lambertw)
-def lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Array:
-    return sp._lambertw(operand(z), _whole(k), tol)
-
-
-@overload(special.comb)
-def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Array:
-    if exact:
-        return NotImplemented
-    N, k = operand(N), operand(k)
-    if repetition:  # the empty choice of nothing counts as one
-        return sp.binom(np.where((N == 0) & (k == 0), 1, N) + k - 1, k)
-    return scalar_if_0d(np.where((k <= N) & (N >= 0) & (k >= 0), sp.binom(N, k), 0))
-
-
-@overload(special.perm)
-def perm(N: Any, k: Any, exact: bool = False) -> Array:
-    if exact:
-        return NotImplemented
-    N, k = operand(N), operand(k)
-    return scalar_if_0d(np.where((k <= N) & (N >= 0) & (k >= 0), sp.poch(N - k + 1, k), 0))
-
-
-@overload(special.factorial)
+@overload("scipy.special.factorial", reason="kink")
 def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
     """SciPy's source answers 1 at the points 0 and 1, which has no slope."""
     n = operand(n)
@@ -91,7 +41,7 @@ def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Array:
     return scalar_if_0d(as_array(np.where(n < 0, 0, sp.gamma(n + 1)), float))
 
 
-@overload(special.diric)
+@overload("scipy.special.diric", reason="kink")
 def diric(x: Any, n: Any) -> Array:
     """A ratio of two sincs about the nearest peak, which is smooth at the peak."""
     x, n = inexact(x), operand(n)
@@ -109,7 +59,7 @@ def _spherical(kind: str, n: Any, z: Any, derivative: bool = False) -> Array:
 
 
 for _kind in "jyik":
-    overload(getattr(special, f"spherical_{_kind}n"))(partial(_spherical, _kind))
+    overload(f"scipy.special.spherical_{_kind}n", reason="compiled")(partial(_spherical, _kind))
 
 
 def _values_only(name: str, diff_n: int) -> None:
@@ -117,14 +67,14 @@ def _values_only(name: str, diff_n: int) -> None:
         unsupported(f"scipy.special.{name} with diff_n={diff_n}", "Use ad.grad on the values.")
 
 
-@overload(special.sph_harm_y)
+@overload("scipy.special.sph_harm_y")
 def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any, *, diff_n: int = 0) -> Array:
     _values_only("sph_harm_y", diff_n)
     n, m = _whole(n), _whole(m)
     return sph_legendre(n, m, inexact(theta)) * np.exp(1j * m * inexact(phi))
 
 
-@overload(special.sph_harm_y_all)
+@overload("scipy.special.sph_harm_y_all")
 def sph_harm_y_all(n: int, m: int, theta: Any, phi: Any, *, diff_n: int = 0) -> Array:
     theta, phi = np.broadcast_arrays(inexact(theta), inexact(phi))
     points = (..., *[None] * theta.ndim)
@@ -132,13 +82,13 @@ def sph_harm_y_all(n: int, m: int, theta: Any, phi: Any, *, diff_n: int = 0) -> 
     return sph_harm_y(np.arange(n + 1)[:, None][points], orders[points], theta, phi, diff_n=diff_n)
 
 
-@overload(special.sph_legendre_p)
+@overload("scipy.special.sph_legendre_p")
 def sph_legendre_p(n: Any, m: Any, theta: Any, *, diff_n: int = 0) -> Array:
     _values_only("sph_legendre_p", diff_n)
     return sph_legendre(_whole(n), _whole(m), inexact(theta))[None]
 
 
-@overload(special.legendre_p)
+@overload("scipy.special.legendre_p")
 def legendre_p(n: Any, z: Any, *, diff_n: int = 0) -> Array:
     """The k-th derivative is (2k - 1)!! times a Gegenbauer polynomial of degree n - k."""
     n, z = _whole(n), inexact(z)
@@ -147,7 +97,7 @@ def legendre_p(n: Any, z: Any, *, diff_n: int = 0) -> Array:
     return np.stack([f * sp.eval_gegenbauer(n - k, k + 0.5, z) for k, f in enumerate(factors)])
 
 
-@overload(special.legendre_p_all)
+@overload("scipy.special.legendre_p_all")
 def legendre_p_all(n: int, z: Any, *, diff_n: int = 0) -> Array:
     z = inexact(z)
     return legendre_p(np.arange(n + 1)[..., *[None] * z.ndim], z, diff_n=diff_n)

@@ -28,7 +28,7 @@ def _flat(x: Array, shape: tuple[int, ...]) -> Array:
     return x if x.ndim == 1 else x.reshape(-1)
 
 
-@overload("scipy.stats._continuous_distns.xpx.apply_where")
+@overload("scipy.stats._continuous_distns.xpx.apply_where", reason="jit")
 def apply_where(
     cond: Any, args: Any, f1: Any, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
 ) -> Array:
@@ -42,7 +42,7 @@ def apply_where(
     return np.where(cond, on_vectors(f1, *arrays), otherwise)
 
 
-@overload("scipy._lib._util._lazywhere")
+@overload("scipy._lib._util._lazywhere", reason="jit")
 def lazywhere(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = None) -> Array:
     """The same, before SciPy 1.16."""
     return apply_where(cond, tuple(arrays), f, f2, fill_value=fillvalue)

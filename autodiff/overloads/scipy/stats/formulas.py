@@ -14,7 +14,8 @@ import numpy as np
 from scipy import stats
 
 from autodiff.overloads.opaque import call_discrete
-from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.private import private
+from autodiff.overloads.table import Reason, overload, unsupported
 from autodiff.tape import is_watched
 from gradients.operation import Array
 from gradients.rules.edges import patched
@@ -161,8 +162,8 @@ def _vonmises_cdf(x: Array, kappa: Array) -> Array:
     return revalue(series, call_discrete(stats.vonmises._cdf, x, kappa))
 
 
-_FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
-    stats.norm: {  # for speed: the most used distribution never waits for its source to be read
+_FORMULAS: dict[str, dict[str, Callable[..., Array]]] = {
+    "norm": {
         "_pdf": normal_density,
         "_logpdf": lambda x: -0.5 * np.square(x) - _LOG_ROOT_TWO_PI,
         "_cdf": sp.ndtr,
@@ -172,40 +173,40 @@ _FORMULAS: dict[Any, dict[str, Callable[..., Array]]] = {
         "_ppf": sp.ndtri,
         "_isf": lambda q: -sp.ndtri(q),
     },
-    stats.genextreme: {
+    "genextreme": {
         "_loglogcdf": lambda x, c: generalized_log(-x, c),
         "_logpdf": _genextreme_logpdf,
         "_ppf": lambda q, c: -generalized_exp(np.log(-np.log(q)), c),
         "_isf": lambda q, c: -generalized_exp(np.log(-np.log1p(-q)), c),
     },
-    stats.genpareto: {
+    "genpareto": {
         "_logpdf": _genpareto_logpdf,
         "_logsf": lambda x, c: -generalized_log(x, c),
     },
-    stats.skewnorm: {
+    "skewnorm": {
         "_cdf": skewnorm_cdf,
         "_logpdf": _skewnorm_logpdf,
         "_pdf": lambda x, a: np.exp(_skewnorm_logpdf(x, a)),
     },
-    stats.geninvgauss: {"_logpdf": _geninvgauss_logpdf},
-    stats.genhyperbolic: {
+    "geninvgauss": {"_logpdf": _geninvgauss_logpdf},
+    "genhyperbolic": {
         "_logpdf": _genhyperbolic_logpdf,
         "_pdf": lambda *args: np.exp(_genhyperbolic_logpdf(*args)),
     },
-    stats.vonmises: {
+    "vonmises": {
         "_cdf": _vonmises_cdf,
         "_logpdf": _vonmises_logpdf,
         "_pdf": lambda x, kappa: np.exp(_vonmises_logpdf(x, kappa)),
         "_entropy": _vonmises_entropy,
     },
-    stats.rice: {"_pdf": lambda x, b: x * np.exp(-np.square(x - b) / 2) * _scaled_i0(x * b)},
-    stats.genlogistic: {"_logpdf": lambda x, c: np.log(c) + c * sp.log_expit(x) + sp.log_expit(-x)},
-    stats.gennorm: {"_logpdf": _gennorm_logpdf, "_cdf": _gennorm_cdf, "_ppf": _gennorm_ppf},
-    stats.dweibull: {"_cdf": _dweibull_cdf, "_sf": lambda x, c: _dweibull_cdf(-x, c)},
-    stats.laplace_asymmetric: {"_logpdf": _laplace_asymmetric_logpdf},
-    stats.cauchy: {"_logpdf": _cauchy_logpdf},
-    stats.logistic: {"_logpdf": lambda x: sp.log_expit(x) + sp.log_expit(-x)},
-    stats.t: {
+    "rice": {"_pdf": lambda x, b: x * np.exp(-np.square(x - b) / 2) * _scaled_i0(x * b)},
+    "genlogistic": {"_logpdf": lambda x, c: np.log(c) + c * sp.log_expit(x) + sp.log_expit(-x)},
+    "gennorm": {"_logpdf": _gennorm_logpdf, "_cdf": _gennorm_cdf, "_ppf": _gennorm_ppf},
+    "dweibull": {"_cdf": _dweibull_cdf, "_sf": lambda x, c: _dweibull_cdf(-x, c)},
+    "laplace_asymmetric": {"_logpdf": _laplace_asymmetric_logpdf},
+    "cauchy": {"_logpdf": _cauchy_logpdf},
+    "logistic": {"_logpdf": lambda x: sp.log_expit(x) + sp.log_expit(-x)},
+    "t": {
         "_logpdf": lambda x, df: student_log_density(df, x),
         "_pdf": lambda x, df: np.exp(student_log_density(df, x)),
     },
@@ -217,9 +218,16 @@ def _as_method(formula: Callable[..., Array], dist: Any, *args: Array) -> Array:
         return formula(*args)
 
 
+# The most used distribution never waits for its source to be read.
+_REASONS: dict[str, Reason] = {
+    "norm": "speed",
+    "geninvgauss": "compiled",
+    "genhyperbolic": "compiled",
+}
 for _dist, _methods in _FORMULAS.items():
+    _own = vars(type(private(f"scipy.stats.{_dist}")))
     for _name, _formula in _methods.items():
-        overload(vars(type(_dist)).get(_name))(partial(_as_method, _formula))
-overload("scipy.stats._continuous_distns._log_gauss_mass")(
+        overload(_own.get(_name), reason=_REASONS.get(_dist, "kink"))(partial(_as_method, _formula))
+overload("scipy.stats._continuous_distns._log_gauss_mass", reason="speed")(
     partial(_as_method, _log_normal_mass, None)
 )

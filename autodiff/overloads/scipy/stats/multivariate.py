@@ -4,7 +4,7 @@ from math import log, pi
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from autodiff.overloads.private import private
 from autodiff.overloads.scipy.special.exponentials import logsumexp
@@ -30,7 +30,7 @@ def _log_det(factor: Array) -> Array:
     return 2 * np.sum(np.log(np.diagonal(factor, 0, -2, -1)), axis=-1)
 
 
-@overload(_PSD)
+@overload(_PSD, reason="kink")
 def factorized(
     M: Any,
     cond: Any = None,
@@ -66,10 +66,10 @@ def factorized(
     return psd
 
 
-overload(_bvnu)(Primitive("normal_orthant", lambda *x: np.float64(_bvnu(*x))))
+overload(_bvnu, reason="compiled")(Primitive("normal_orthant", lambda *x: np.float64(_bvnu(*x))))
 
 
-@overload("scipy.stats._multivariate.invwishart_gen._logpdf")
+@overload("scipy.stats._multivariate.invwishart_gen._logpdf", reason="compiled")
 def invwishart_logpdf(dist: Any, x: Array, dim: int, df: Any, log_det_scale: Any, C: Any) -> Array:
     factors = solves.cholesky(np.moveaxis(x, -1, 0))
     trace = np.sum(np.square(solves.solve_triangular(factors, C, lower=True)), axis=(1, 2))
@@ -95,11 +95,11 @@ def _log_kernels(kde: Any, points: Any) -> Array:
     return -(np.sum(np.square(gaps), axis=0) + _log_det(factor) + size * log(2 * pi)) / 2
 
 
-@overload(stats.gaussian_kde.evaluate)
+@overload("scipy.stats.gaussian_kde.evaluate", reason="compiled")
 def kde_evaluate(kde: Any, points: Any) -> Array:
     return np.exp(_log_kernels(kde, points)) @ _read(kde, "weights")
 
 
-@overload(stats.gaussian_kde.logpdf)
+@overload("scipy.stats.gaussian_kde.logpdf", reason="compiled")
 def kde_logpdf(kde: Any, x: Any) -> Array:
     return logsumexp(_log_kernels(kde, x), axis=1, b=_read(kde, "weights"))

@@ -24,7 +24,7 @@ _check_random_state = private("scipy.stats._distn_infrastructure.check_random_st
 
 
 # rv_continuous and rv_discrete inherit these methods from one class.
-@overload(rv_continuous.freeze, rv_continuous.__call__)
+@overload("scipy.stats.rv_continuous.freeze", "scipy.stats.rv_continuous.__call__", reason="speed")
 def freeze(dist: Any, *args: Any, **kwargs: Any) -> Any:
     """SciPy builds the distribution afresh, docstring and all. A shallow copy does as well."""
     kind = _DISCRETE_FROZEN if isinstance(dist, rv_discrete) else _CONTINUOUS_FROZEN
@@ -51,7 +51,7 @@ def _checked(p: Parameters, value: Array) -> Array:
     return scalar_if_0d(as_array(np.where(valid, value, p.dist.badvalue), DOUBLE))
 
 
-@overload(rv_continuous.stats)
+@overload("scipy.stats.rv_continuous.stats", reason="jit")
 def stats(dist: Any, *args: Any, moments: str = "mv", **kwargs: Any) -> Any:
     if not is_builtin(dist) or len(args) > dist.numargs + 2:
         return NotImplemented
@@ -68,7 +68,7 @@ def stats(dist: Any, *args: Any, moments: str = "mv", **kwargs: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-@overload(rv_continuous.moment)
+@overload("scipy.stats.rv_continuous.moment", reason="kink")
 def moment(dist: Any, order: Any, *args: Any, **kwargs: Any) -> Array:
     """SciPy's source leaves the location out where it is 0, and with it that slope."""
     p, order = Parameters.of(dist, args, kwargs), setting(order)
@@ -81,7 +81,7 @@ def moment(dist: Any, order: Any, *args: Any, **kwargs: Any) -> Array:
     return _checked(p, total)
 
 
-@overload(rv_continuous.entropy)
+@overload("scipy.stats.rv_continuous.entropy", reason="jit")
 def entropy(dist: Any, *args: Any, **kwargs: Any) -> Array:
     p = Parameters.of(dist, args, kwargs)
     with np.errstate(all="ignore"):
@@ -95,7 +95,7 @@ def entropy(dist: Any, *args: Any, **kwargs: Any) -> Array:
         return _checked(p, standard + np.log(p.scale))
 
 
-@overload("scipy.stats.rv_continuous._entropy")
+@overload("scipy.stats.rv_continuous._entropy", reason="jit")
 def entropy_by_quadrature(dist: Any, *shapes: Array) -> Array:
     """Where the density has underflowed, the infinite slope of entr must not count."""
 

@@ -1,13 +1,12 @@
 """Statistics with an exponent, at the points where SciPy's source would lose a slope."""
 
 import inspect
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from autodiff.overloads.table import overload, unsupported
+from autodiff.overloads.table import overload, overload_each, unsupported
 from autodiff.overloads.tools import inexact, operand, scalar_if_0d
 from autodiff.tape import is_watched
 from autodiff.tape.context import context
@@ -15,14 +14,14 @@ from gradients.operation import Array
 from gradients.rules.special.tools import sp
 
 
-@overload("scipy.stats._morestats._yeojohnson_transform")
+@overload("scipy.stats._morestats._yeojohnson_transform", reason="kink")
 def yeojohnson_transform(x: Any, lmbda: Any, xp: Any = None) -> Array:
     x = inexact(x)
     sign = np.where(x < 0, -1, 1).astype(x.dtype)
     return sign * sp.boxcox1p(sign * x, np.where(x < 0, 2 - lmbda, lmbda)).astype(x.dtype)
 
 
-@overload(stats.yeojohnson_llf)
+@overload("scipy.stats.yeojohnson_llf", reason="kink")
 def yeojohnson_llf(lmb: Any, data: Any, **options: Any) -> Array:
     """SciPy's source has sign(x) log(1 + |x|), which would lose its slope of one at zero."""
     data = operand(data)
@@ -33,7 +32,7 @@ def yeojohnson_llf(lmb: Any, data: Any, **options: Any) -> Array:
     return result + (lmb - 1) * (np.reshape(zeros, result.shape) if result.ndim else zeros)
 
 
-@overload(stats.boxcox_llf)
+@overload("scipy.stats.boxcox_llf", reason="kink")
 def boxcox_llf(
     lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
 ) -> Array:
@@ -49,7 +48,9 @@ def boxcox_llf(
     return scalar_if_0d(-np.sum(logs, axis, keepdims=keepdims) - count / 2 * np.log(variance))
 
 
-def _away_from(function: Any, name: str, limits: tuple[int, ...], *args: Any, **kwargs: Any) -> Any:
+def _away_from(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Refuse an exponent at which `function` switches to a limiting formula."""
+    name, limits = ("p", (0,)) if function.__name__ == "pmean" else ("lambda_", (-1, 0, 1))
     exponent = inspect.signature(function).bind(*args, **kwargs).arguments.get(name)
     if is_watched(exponent) and any(operand(exponent) == limit for limit in limits):
         unsupported(
@@ -59,5 +60,4 @@ def _away_from(function: Any, name: str, limits: tuple[int, ...], *args: Any, **
     return NotImplemented
 
 
-overload(stats.pmean)(partial(_away_from, stats.pmean, "p", (0,)))
-overload(stats.power_divergence)(partial(_away_from, stats.power_divergence, "lambda_", (-1, 0, 1)))
+overload_each("scipy.stats", "pmean power_divergence", _away_from, reason="refusal")

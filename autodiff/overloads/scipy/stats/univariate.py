@@ -160,8 +160,8 @@ def _of_counts(
     return method(dist, k, *args, **kwargs)
 
 
-overload(vars(rv_continuous).get("_logcdf"))(partial(_log_tail, "_cdf", "_sf"))
-overload(vars(rv_continuous).get("_logsf"))(partial(_log_tail, "_sf", "_cdf"))
+overload("scipy.stats.rv_continuous._logcdf", reason="jit")(partial(_log_tail, "_cdf", "_sf"))
+overload("scipy.stats.rv_continuous._logsf", reason="jit")(partial(_log_tail, "_sf", "_cdf"))
 
 _METHODS: dict[str, Callable[..., Array]] = {
     "cdf": partial(_tail, "_cdf", 0.0, 1.0),
@@ -170,11 +170,13 @@ _METHODS: dict[str, Callable[..., Array]] = {
     "logsf": partial(_tail, "_logsf", 0.0, -inf),
 }
 for _name, _method in _METHODS.items():
-    overload(getattr(rv_continuous, _name))(_method)
-    overload(getattr(rv_discrete, _name))(partial(_of_counts, _method))
+    overload(f"scipy.stats.rv_continuous.{_name}", reason="jit")(_method)
+    overload(f"scipy.stats.rv_discrete.{_name}", reason="jit")(partial(_of_counts, _method))
 for _name in ("pdf", "logpdf"):
-    overload(getattr(rv_continuous, _name))(partial(_density, f"_{_name}"))
+    overload(f"scipy.stats.rv_continuous.{_name}", reason="jit")(partial(_density, f"_{_name}"))
 for _name in ("pmf", "logpmf"):
-    overload(getattr(rv_discrete, _name))(partial(_of_counts, partial(_density, f"_{_name}")))
+    overload(f"scipy.stats.rv_discrete.{_name}", reason="jit")(
+        partial(_of_counts, partial(_density, f"_{_name}"))
+    )
 for _name in ("ppf", "isf"):
-    overload(getattr(rv_continuous, _name))(partial(_quantile, f"_{_name}"))
+    overload(f"scipy.stats.rv_continuous.{_name}", reason="jit")(partial(_quantile, f"_{_name}"))

@@ -12,7 +12,7 @@ from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact, writable_zeros
 from autodiff.tape import assign
 from gradients.operation import Array
-from gradients.rules import spectra
+from gradients.rules import eig_svd
 from gradients.rules.bases import aligned
 from gradients.rules.sparse import eigenpairs
 
@@ -26,14 +26,14 @@ def _attached(half: Array, lower: bool, found: Any, values_only: bool) -> Any:
     if not values_only and len(found[0]) == n:  # all the vectors fill a dense matrix anyway
         dense = writable_zeros((n, n), band.dtype)
         assign(dense, (rows, columns), entries)
-        values, vectors = spectra.eigh(dense, lower=True)
+        values, vectors = eig_svd.eigh(dense, lower=True)
         return values, aligned(vectors, found[1])
     identity = (rows == columns).astype(band.dtype)
     values, vectors = eigenpairs(entries, identity, rows, columns, *found)
     return values if values_only else (values, vectors)
 
 
-@overload(linalg.eigh_tridiagonal)
+@overload("scipy.linalg.eigh_tridiagonal", reason="compiled")
 @batched(d=1, e=1)
 def eigh_tridiagonal(
     d: Any,
@@ -53,18 +53,12 @@ def eigh_tridiagonal(
     return _attached(half, True, found, eigvals_only)
 
 
-@overload(linalg.eigvalsh_tridiagonal)
-def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **kwargs: Any) -> Array:
-    return eigh_tridiagonal(d, e, True, *args, **kwargs)
-
-
-@overload(linalg.eig_banded)
+@overload("scipy.linalg.eig_banded", reason="compiled")
 @batched(a_band=2)
 def eig_banded(
     a_band: Any,
     lower: bool = False,
     eigvals_only: bool = False,
-    overwrite_a_band: bool = False,
     select: str = "a",
     select_range: Any = None,
     max_ev: int = 0,
@@ -73,15 +67,3 @@ def eig_banded(
     options = select, select_range, max_ev, check_finite
     found = call_discrete(linalg.eig_banded, a_band, lower, False, False, *options)
     return _attached(inexact(a_band), lower, found, eigvals_only)
-
-
-@overload(linalg.eigvals_banded)
-def eigvals_banded(
-    a_band: Any,
-    lower: bool = False,
-    overwrite_a_band: bool = False,
-    select: str = "a",
-    select_range: Any = None,
-    check_finite: bool = True,
-) -> Array:
-    return eig_banded(a_band, lower, True, False, select, select_range, 0, check_finite)

@@ -28,7 +28,7 @@ from gradients.rules.solves import adjoint
 from gradients.rules.sparse import eigenpairs, general_eigenpair
 
 
-@overload(linalg.eigsh)
+@overload("scipy.sparse.linalg.eigsh", reason="compiled")
 def eigsh(
     A: Any,
     k: int = 6,
@@ -66,7 +66,7 @@ def _eigsh(a: Entries, k: int, mass: Any, settings: Any, vectors_too: bool, opti
     return values, vectors / np.sqrt(np.sum(vectors.conj() * weighed, 0).real)
 
 
-@overload(linalg.eigs)
+@overload("scipy.sparse.linalg.eigs", reason="compiled")
 def eigs(*args: Any, **kwargs: Any) -> Any:
     options = inspect.signature(linalg.eigs).bind(*args, **kwargs).arguments
     A, M = options.pop("A"), options.pop("M", None)
@@ -96,7 +96,7 @@ def _eigs(a: Entries, mass: Any, options: dict[str, Any]) -> tuple[Array, Array]
     return values[order], vectors[:, order]
 
 
-@overload(linalg.svds)
+@overload("scipy.sparse.linalg.svds", reason="speed")
 def svds(*args: Any, **kwargs: Any) -> Any:
     """A singular triplet is the eigenpair (s, [u; v] / √2) of [[0, A], [Aᴴ, 0]]."""
     options = inspect.signature(linalg.svds).bind(*args, **kwargs).arguments
@@ -121,7 +121,7 @@ def _svds(a: Entries, options: dict[str, Any]) -> tuple[Array, Array]:
     return values, np.concatenate([left, right.conj().T]) / 2**0.5
 
 
-@overload(linalg.norm)
+@overload("scipy.sparse.linalg.norm", reason="speed")
 def norm(x: Any, ord: Any = None, axis: Any = None) -> Array:
     a = entries_of(x, "norm", square=False).summed()
     if axis is None and ord in (None, "fro", "f"):
