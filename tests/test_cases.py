@@ -13,8 +13,6 @@ from pathlib import Path
 import numpy as np
 import optree
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
 import autodiff as ad
 import gradients
@@ -32,13 +30,6 @@ each_case = pytest.mark.parametrize("case", CASES, ids=repr)
 pytestmark = pytest.mark.filterwarnings(
     "ignore::numpy.exceptions.ComplexWarning", "ignore:The result does not depend"
 )
-
-
-def for_some_points(check):
-    """Run `check(rng)` under Hypothesis, at CASE_POINTS points. It draws and reports the seed."""
-    points = int(os.environ.get("CASE_POINTS", 1))
-    quick = settings(max_examples=points, deadline=None, derandomize=True, phases=[Phase.generate])
-    quick(given(st.integers(0, 2**32))(lambda seed: check(np.random.default_rng(seed))))()
 
 
 def floats(result):
@@ -109,11 +100,10 @@ def check_derivatives(case, dtype, rng):
 
 @each_case
 def test_value_and_two_derivatives_in_each_dtype(case):
-    def check(rng):
+    for seed in range(int(os.environ.get("CASE_POINTS", 1))):
+        rng = np.random.default_rng(seed)
         for dtype in case.dtypes:
             check_derivatives(case, dtype, rng)
-
-    for_some_points(check)
 
 
 @each_case
@@ -191,6 +181,7 @@ def code_of(function):
     return function.__code__ if hasattr(function, "__code__") else code_of(function.__call__)
 
 
+@pytest.mark.slow
 def test_every_rule_and_overload_is_exercised_by_a_case():
     """Callables that share one overload's code need one case between them."""
     for module in pkgutil.iter_modules(scipy_overloads.__path__):
