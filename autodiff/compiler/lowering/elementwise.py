@@ -13,6 +13,9 @@ from autodiff.compiler.kernels.functions import FROM_LIBM, OUR_OWN
 from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 
 Formula = Callable[..., Any]
+FORMULAS: dict[str, tuple[Formula, str]] = {}
+"""By a primitive's name: its formula of Expressions, and the kinds of dtype that it serves."""
+
 _GROWING = ("add", "subtract", "multiply", "negative", "absolute")
 
 
@@ -24,6 +27,7 @@ def common_dtype(values: list[Value]) -> np.dtype:
 
 def _define(name: str, formula: Formula, kinds: str = "f", on: str = "result") -> None:
     """Lower `name` to a formula of operands cast to the "result" or "common" dtype, or "bool"."""
+    FORMULAS[name] = formula, kinds
 
     @lowers(name)
     def lowering(builder: StepBuilder, op: Bound) -> Any:
