@@ -31,19 +31,19 @@ class AutodiffError(Exception):
 
 
 class AutodiffTypeError(AutodiffError, TypeError):
-    pass
+    """A refusal that is also a TypeError."""
 
 
 class AutodiffValueError(AutodiffError, ValueError):
-    pass
+    """A refusal that is also a ValueError."""
 
 
 class AutodiffRuntimeError(AutodiffError, RuntimeError):
-    pass
+    """A refusal that is also a RuntimeError."""
 
 
 class AutodiffKeyError(AutodiffError, KeyError):
-    pass
+    """A refusal that is also a KeyError."""
 
 
 _ALSO: dict[type | None, type[AutodiffError]] = {

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import re
 import subprocess
 import sys
@@ -66,8 +67,8 @@ def room_of(path):
 
 
 def test_other_rooms_use_the_tape_through_its_interface():
-    interface = {*tape.__all__, "extend", "context", "protocols", "fast_paths"}
-    interface |= {"arguments", "walker", "pytrees"}
+    interface = {name for name, value in vars(tape).items() if not inspect.ismodule(value)}
+    interface |= {"extend", "context", "protocols", "fast_paths", "arguments", "walker", "pytrees"}
     names = {
         (room_of(path), name)
         for path in SOURCES
@@ -109,9 +110,13 @@ def private_members_across_rooms():
     )
 
 
-@pytest.mark.xfail(reason="stand-ins and wrappers are next")
 def test_no_room_uses_a_private_member_of_another():
     assert private_members_across_rooms() == []
+
+
+def test_overloads_do_not_know_the_tracer():
+    paths = ROOT.glob("autodiff/overloads/**/*.py")
+    assert [path.name for path in paths if "context.tracer" in path.read_text()] == []
 
 
 def test_the_context_is_typed():

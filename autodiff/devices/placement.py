@@ -24,7 +24,15 @@ from autodiff.tape import (
     snapshot,
     wrap,
 )
-from autodiff.tape.context import context, monitoring, note_effect, placing, remembered, unfollowed
+from autodiff.tape.context import (
+    context,
+    is_tracing,
+    monitoring,
+    note_effect,
+    placing,
+    remembered,
+    unfollowed,
+)
 from autodiff.tape.extend import Node, Recorder, merge, raw_node, raw_storage, unpack
 from gradients.errors import refusal
 from gradients.operation import Array
@@ -110,7 +118,7 @@ def put(value: Any) -> Any:
 
 def _put(value: Any) -> Array:
     value, here = as_operand(value), _current()
-    if context.tracer is not None or any(tape.differentiates for tape in unpack((value,))[2]):
+    if is_tracing() or any(tape.differentiates for tape in unpack((value,))[2]):
         return duplicate(value)
     return _arrived(concretise(value), None if here is None or here.device is cpu else here)
 
@@ -155,7 +163,7 @@ def _choose(primitive: Primitive, nodes: Sequence[Node | None], tapes: Tapes) ->
             )
             way_out = "Move that value with ad.devices.put, or compute on one device."
             raise remembered(refusal(reason, way_out), [t for t in tapes if t.differentiates])
-    if here is None or here.device is cpu or context.tracer is not None:
+    if here is None or here.device is cpu or is_tracing():
         return None
     if not tapes and (primitive.aliases or context.follower is not None):
         return None  # constants of followed code are mostly bound for plain library calls

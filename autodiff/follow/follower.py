@@ -40,7 +40,7 @@ _WRONG_TYPE = re.compile(r"has incorrect type .*, got (autodiff\.)?Tensor\)")  #
 def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[..., Any]:
     """`function`, with its calls followed. Without `overloads`, its own overload is passed by."""
 
-    def run(follower: Follower, args: Any, kwargs: Any) -> Any:
+    def run(follower: protocols.Follower, args: Any, kwargs: Any) -> Any:
         callee = follower.resolve(function) if overloads else library.source_of(function)
         return lift(callee(*args, **kwargs))
 

@@ -191,7 +191,7 @@ class Leaks:
         if _is_stand_in(type(value)):
             walker.replace_parts(value, self._replaced)
             waits = Tensor in map(type, walker.attributes(value).values())
-            return value if waits else value._unlifted()
+            return value if waits else value.__unlift__()
         if not self.owns(value) or self._is_needed(value):
             return value
         node = _latest_node(value)
@@ -247,7 +247,7 @@ def _wrapped(value: Any) -> list[Any]:
 
 
 def _is_stand_in(kind: type) -> bool:
-    return type(kind) is type and type(getattr(kind, "_unlifted", None)) is FunctionType
+    return type(kind) is type and type(getattr(kind, "__unlift__", None)) is FunctionType
 
 
 @lru_cache(maxsize=1024)

@@ -45,7 +45,14 @@ from autodiff.tape import (
     wrap,
 )
 from autodiff.tape.arguments import Holds, claimed, replace_tensors, scan
-from autodiff.tape.context import context, lifting, note_effect, remembered, unfollowed
+from autodiff.tape.context import (
+    context,
+    lifting,
+    note_effect,
+    present_follower,
+    remembered,
+    unfollowed,
+)
 from gradients import default_registry
 from gradients.errors import refusal
 from gradients.origins import (
@@ -89,7 +96,7 @@ def replacement(callee: Any, origin: Origin) -> Callable[..., Any]:
 def _call_slot(name: str, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A special method of `object`, which would see a stand-in's own class."""
     if args and type(args[0]) is Subclass:
-        return Subclass._call_method(name, *args, **kwargs)
+        return Subclass.__call_method__(name, *args, **kwargs)
     return usual(*args, **kwargs)
 
 
@@ -117,7 +124,7 @@ def bound_method(method: Any) -> Callable[..., Any]:
     for base in type(owner).__mro__:  # past the overrides, if it came from super()
         unbound: Any = vars(base).get(name)
         if type(unbound) in _DESCRIPTORS and unbound.__get__(owner) == method:
-            return MethodType(context.follower.resolve(unbound), owner)
+            return MethodType(present_follower().resolve(unbound), owner)
     return partial(_call, method, COMPILED, None)
 
 
@@ -172,7 +179,7 @@ def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     holds = scan((owner, *args, *kwargs.values()), objects)
     if objects and _meets_foreign(objects, holds):
         kind = _stand_in_among(objects) or Subclass
-        return kind._call_method(method.__name__, owner, *args, **kwargs)
+        return kind.__call_method__(method.__name__, owner, *args, **kwargs)
     if type(owner) is np.ndarray and owner.dtype.hasobject:
         if method.__name__ != "astype" or not scan((owner,)):
             return lift(method(*args, **kwargs))
@@ -281,7 +288,7 @@ def _call_on_foreign(callee: Any, args: Any, kwargs: Any) -> Any:
     if result is not NotImplemented:
         return result
     if getattr(callee, "__objclass__", None) is np.ndarray:
-        return Subclass._call_method(callee.__name__, *args, **kwargs)
+        return Subclass.__call_method__(callee.__name__, *args, **kwargs)
     return call_foreign(callee, args, kwargs)
 
 

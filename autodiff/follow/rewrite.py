@@ -16,6 +16,8 @@ import ast
 import copy
 from typing import Any, TypeVar
 
+from autodiff.tape import PRIVATE_NAMES
+
 PLACEHOLDER = "<autodiff.follow.hooks>"
 
 _OPERATORS = {
@@ -34,7 +36,7 @@ _OPERATORS = {
     ast.RShift: "rshift",
 }
 _UNTOUCHED = {"annotation", "returns", "pattern", "type_params"}
-_SPECIAL_ATTRIBUTES = dict.fromkeys(("_plain", "_node", "_seen", "_storage"), "private")
+_SPECIAL_ATTRIBUTES = dict.fromkeys(PRIVATE_NAMES, "private")
 _SPECIAL_ATTRIBUTES |= dict.fromkeys(("__array_interface__", "__array_struct__"), "exposing")
 _PLACE = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 

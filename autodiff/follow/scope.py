@@ -105,6 +105,7 @@ def release(tape: Recorder) -> None:
     Those that another recorder needs stay, and all do while a rule may run the user's code again.
     """
     scope = context.scope
+    assert scope is not None
     if not (tape.calls_back and needs_tensors(tape)):
         scope.search_reachable(partial(_is_another, tape))
 
@@ -112,6 +113,7 @@ def release(tape: Recorder) -> None:
 def outlive(tape: Recorder) -> None:
     """`tape` will be asked for gradients after the call has returned."""
     scope = context.scope
+    assert scope is not None
     scope.exact = False
     if tape.calls_back:
         scope.tapes.append(tape)

@@ -29,7 +29,7 @@ from autodiff.tape import (
     unlift,
 )
 from autodiff.tape.arguments import replace_tensors
-from autodiff.tape.context import context, lifting
+from autodiff.tape.context import captures, context, lifting
 from gradients.errors import calling_frame
 from gradients.origins import ENGINE, package_of
 
@@ -100,7 +100,7 @@ def _log(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _vars(*args: Any) -> Any:
     if args:
-        context.tracer.captures.attribute(args[0], "__dict__")
+        captures().attribute(args[0], "__dict__")
     return vars(*args) if args else calling_frame(ENGINE).f_locals
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from autodiff.overloads.standins.base import STAND_INS, class_of, is_subclass
 from autodiff.overloads.table import name_of
 from autodiff.tape import Tensor, pytrees
-from autodiff.tape.context import context, unfollowed
+from autodiff.tape.context import captures, context, present_follower, unfollowed
 from gradients.operation import Array
 
 _PROTOCOLS = ("__array__", "__array_ufunc__", "__array_function__", "__array_wrap__")
@@ -53,10 +53,9 @@ def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_method(owner: Any, name: str, args: Any, kwargs: Any) -> Any:
-    context.follower.instrument_class(class_of(owner))
-    if context.tracer is not None:
-        context.tracer.captures.attribute(owner, name)
-    return context.follower.resolve(getattr(owner, name))(*args, **kwargs)
+    present_follower().instrument_class(class_of(owner))
+    captures().attribute(owner, name)
+    return present_follower().resolve(getattr(owner, name))(*args, **kwargs)
 
 
 def _in_dispatch_order(values: Iterable[Any]) -> list[Any]:

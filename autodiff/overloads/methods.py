@@ -151,7 +151,7 @@ def _method(name: str, original: Any) -> Callable[..., Any]:
             )  # a NumPy scalar edits a copy, and drops it
         for value in (*args, *kwargs.values()) if kwargs else args:
             if FOREIGN[type(value)]:
-                return (STAND_INS[type(value)] or Subclass)._call_method(
+                return (STAND_INS[type(value)] or Subclass).__call_method__(
                     name, self, *args, **kwargs
                 )
         result = NotImplemented if entry is None else invoke(entry, (self, *args), kwargs)

@@ -22,7 +22,7 @@ from autodiff.tape import (
     snapshot,
 )
 from autodiff.tape.arguments import Holds, claimed, replace_tensors, scan
-from autodiff.tape.context import context, unfollowed
+from autodiff.tape.context import captures, context, is_tracing, unfollowed
 from autodiff.tape.extend import record, unpack
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -37,8 +37,7 @@ def call_plain(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         borrowed[id(raw_value(tensor))] = tensor
         return borrow(tensor)
 
-    if context.tracer is not None:
-        context.tracer.captures.read([*args, *kwargs.values()])
+    captures().read([*args, *kwargs.values()])
     args, kwargs = replace_tensors((args, kwargs), unwrap)
     holder = [unfollowed(function, *args, **kwargs)]
     if type(holder[0]) is np.ndarray and id(holder[0]) in borrowed:
@@ -133,7 +132,7 @@ def call_discrete(function: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     """Call a function whose results are constants to any tape, such as `np.argsort`."""
     out = kwargs.pop("out", None)
     result = NotImplemented
-    if context.tracer is not None and scan((args, kwargs)) >= Holds.TRACED:
+    if is_tracing() and scan((args, kwargs)) >= Holds.TRACED:
         result = call_traced(function, args, kwargs)
     if result is NotImplemented:
         args, kwargs = replace_tensors((args, kwargs), lambda tensor: snapshot(concretise(tensor)))

@@ -32,7 +32,7 @@ from autodiff.tape import (
     fast_paths,
     raw_value,
 )
-from autodiff.tape.context import context
+from autodiff.tape.context import context, present_follower
 from gradients.primitive import Primitive
 
 BINARY = {
@@ -188,7 +188,7 @@ def _is_array_like(value: Any) -> bool:
 def _entry_by_entry(ufunc: np.ufunc, *operands: Any) -> Any:
     arrays = [boxed(x) if type(x) is Tensor else np.asarray(x) for x in operands]
     for kind in {type(entry) for array in arrays for entry in array.flat}:
-        context.follower.instrument_class(kind)
+        present_follower().instrument_class(kind)
     return ufunc(*arrays)
 
 

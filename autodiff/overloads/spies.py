@@ -160,7 +160,7 @@ class _Trial:
     def numbers(self, value: Any) -> Array:
         """What np.asarray makes of a foreign value."""
         if is_subclass(value):
-            return lifted(value)._as_array()
+            return lifted(value).__numbers__()
         if not hasattr(type(value), "__array__"):
             self._stop()
         try:

@@ -30,7 +30,7 @@ from autodiff.overloads.private import Missing, is_private, private
 from autodiff.overloads.signatures import Arguments, translator
 from autodiff.tape import assign, concretise
 from autodiff.tape.arguments import replace_tensors
-from autodiff.tape.context import context, remembered, unfollowed
+from autodiff.tape.context import is_tracing, remembered, unfollowed
 from gradients import default_registry
 from gradients.errors import lacking, refusal
 
@@ -196,7 +196,7 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
             own_args, own_kwargs = entry.translate(args, kwargs)
             result = function(*own_args, **own_kwargs)
     except (ArithmeticError, LookupError, RuntimeError, ValueError):
-        if context.tracer is not None:  # if the caller catches this, its path depends on them
+        if is_tracing():  # if the caller catches this, its path depends on them
             replace_tensors((args, kwargs), concretise)
         raise
     except AttributeError as error:

@@ -103,7 +103,7 @@ def _call_on_foreign(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str
 
 def _numbers(value: Any) -> Any:
     if is_subclass(value):
-        return lifted(value)._as_array()
+        return lifted(value).__numbers__()
     return as_operand(value) if is_followed(value) else value
 
 

@@ -13,7 +13,7 @@ from autodiff.staging.program import WRITES, Equation, Program
 from autodiff.tape import dtype_of, raw_value, snapshot, wrap
 from autodiff.tape.context import context, enter, leave, remembered, selecting
 from autodiff.tape.extend import Listener, Node, Recorder, Recording, merge, node_of, unpack
-from autodiff.tape.protocols import Captures, MaskedShapes, Tracer
+from autodiff.tape.protocols import NO_CAPTURES, MaskedShapes, Tracer
 from gradients.errors import Site, refusal
 from gradients.operation import Array, ForwardOperation, ShapeDtype
 from gradients.primitive import Primitive
@@ -44,13 +44,6 @@ def record_program(
     return recorder.trace(context.follow(function), args), captures
 
 
-class _Unguarded(Captures):
-    """The notices of captured state where no compiler is there to guard it."""
-
-
-_UNGUARDED: Captures = _Unguarded()  # type: ignore[abstract]
-
-
 class ProgramRecorder(Recorder, Listener, Tracer):
     """A tracer that records one call as equations.
 
@@ -65,7 +58,7 @@ class ProgramRecorder(Recorder, Listener, Tracer):
         super().__init__()
         self.found, self.watched, self.discovers = captures, watched, discovers
         self.outer = context.tracer if discovers else None
-        self.captures = _UNGUARDED if self.outer is None else self.outer.captures
+        self.captures = NO_CAPTURES if self.outer is None else self.outer.captures
         self._masked_shapes = None if context.tracer is None else context.tracer.masked_shapes
         self.outside = [tape for tape in context.recorders if tape.active]
         self.loop_depth = 0

@@ -9,16 +9,17 @@
 
 Around the core:
 
-- `gradient_tape` and `variable` are its public face.
+- `gradient_tape` and `variable` are its public face. `linearize` has a call's derivatives.
 - `recorder` and `protocols` say what it asks of higher rooms, and `context` holds those at work.
 - `values/` converts between Tensors and plain values, and `mutation/` adds views and writes.
 - `singular/` settles 0 * inf and kinks, and `doubts/` notices dependence through a test.
-- `memory/` frees values early. `walker` and `pytrees` say what the user's objects hold.
+- `memory/` frees values early.
+- `walker`, `pytrees` and `arguments` say what objects hold.
 - `fast_paths` is for speed alone.
 
 Other rooms import the names below, to compute with Tensors, and those of `extend`, to write a
-recorder or a transform. Of the modules they use only `context`, `protocols`, `fast_paths`, `walker`
-and `pytrees`. The busiest modules import `ndarray` by name: Python cannot cache a lookup in `np`.
+recorder or a transform. Of the modules they use only `context`, `protocols`, `fast_paths`,
+`walker`, `pytrees` and `arguments`.
 """
 
 from autodiff.tape.arguments import lift_numbers
@@ -42,6 +43,7 @@ from autodiff.tape.singular.sensitivity import varies
 from autodiff.tape.tensor import Tensor, concretise, is_watched, wrap
 from autodiff.tape.values import methods
 from autodiff.tape.values.access import (
+    PRIVATE_NAMES,
     concretise_or_refuse,
     concretise_shape,
     concretise_unguarded,
@@ -55,56 +57,5 @@ from autodiff.tape.values.linking import detached, duplicate, link
 from autodiff.tape.values.operands import as_entry, as_operand
 from autodiff.tape.values.text import MANY_DIGITS, note_integer, note_text
 from autodiff.tape.variable import Variable
-
-__all__ = [
-    "MANY_DIGITS",
-    "PYTHON_DTYPES",
-    "GradientTape",
-    "Tensor",
-    "Variable",
-    "accumulate",
-    "address",
-    "alias",
-    "apply",
-    "as_entry",
-    "as_operand",
-    "assign",
-    "borrow",
-    "concretise",
-    "concretise_or_refuse",
-    "concretise_shape",
-    "concretise_unguarded",
-    "count_along",
-    "detached",
-    "doubt_special_case",
-    "dtype_of",
-    "duplicate",
-    "fingerprinted",
-    "is_same_view",
-    "is_tracked",
-    "is_unshared",
-    "is_watched",
-    "kind_of",
-    "laid_out_like",
-    "lift",
-    "lift_numbers",
-    "link",
-    "note_equality",
-    "note_extreme",
-    "note_integer",
-    "note_text",
-    "owner_of",
-    "raise_doubt",
-    "raw_value",
-    "read",
-    "rebind",
-    "same_bytes",
-    "snapshot",
-    "take_ownership",
-    "unlift",
-    "varies",
-    "view_as",
-    "wrap",
-]
 
 methods.attach()

@@ -80,7 +80,7 @@ def lift_numbers(value: Any) -> Any:
     """`lift`, through the class of an ndarray's subclass or of its stand-in."""
     if issubclass(type(value), np.ndarray):
         return lift(np.asarray(value)) if lifting else value
-    return value._as_array() if getattr(type(value), "_follows_class", False) else value
+    return value.__numbers__() if getattr(type(value), "__follows_class__", False) else value
 
 
 def replace_tensors(value: Any, replace: Callable[[Tensor], Any]) -> Any:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, ParamSpec, Self, TypeVar
 import numpy as np
 
 from autodiff.tape.memory import tuning
+from autodiff.tape.protocols import NO_CAPTURES, Captures, Devices, Follow, Follower, Scope, Tracer
 from autodiff.tape.recorder import Recorder, Recorders, Values
 from gradients.errors import AutodiffError
 from gradients.operation import ForwardOperation
@@ -19,7 +20,6 @@ from gradients.operation import ForwardOperation
 if TYPE_CHECKING:
     from autodiff.tape.mutation.ownership import Owned
     from autodiff.tape.mutation.storage import Storage
-    from autodiff.tape.protocols import Devices, Follow, Follower, Scope, Tracer
     from autodiff.tape.tensor import Tensor
 
 P = ParamSpec("P")
@@ -199,6 +199,22 @@ def mark_iteration() -> None:
     """Tell the compiler that an iteration begins or ends, so that iterations can share code."""
     if context.tracer is not None:
         context.tracer.cut()
+
+
+def is_tracing() -> bool:
+    """Whether what runs now will be replayed on other numbers."""
+    return context.tracer is not None
+
+
+def captures() -> Captures:
+    """Where to report a use of state from before the call. Without a tracer, nobody listens."""
+    return NO_CAPTURES if context.tracer is None else context.tracer.captures
+
+
+def present_follower() -> Follower:
+    """The follower, for code that runs only while calls are followed."""
+    assert context.follower is not None
+    return context.follower
 
 
 def note_effect(reason: str) -> None:

@@ -440,7 +440,7 @@ def _missed_by(stand_ins: tuple[Recorder, ...], grad: Tensor | None) -> Tensor |
 
 def _numbers_in(target: Any) -> Any:
     """A stand-in, as for a matrix or a quantity, is differentiated by its numbers."""
-    return target._as_array() if hasattr(type(target), "_as_array") else lift_numbers(target)
+    return target.__numbers__() if hasattr(type(target), "__numbers__") else lift_numbers(target)
 
 
 def _refuse_target(target: Any) -> NoReturn:

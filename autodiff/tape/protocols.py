@@ -1,7 +1,4 @@
-"""What the tape and the overloads may ask of the rooms above them, which fill `context`.
-
-The notices of `Tracer` and `Captures` do nothing unless a subclass overrides them.
-"""
+"""What the tape and the overloads may ask of the rooms above them, which fill `context`."""
 
 from __future__ import annotations
 
@@ -11,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from autodiff.tape.node import Node, Nodes
 from autodiff.tape.recorder import Attrs, Recorder, Recorders, Values
-from autodiff.tape.tensor import Tensor
 from gradients.errors import Site
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
@@ -19,6 +15,7 @@ from gradients.registry import GradientRegistry, Rule
 
 if TYPE_CHECKING:
     from autodiff.tape.pullback import Cotangents
+    from autodiff.tape.tensor import Tensor
 
 
 class Follow(Protocol):
@@ -88,8 +85,11 @@ class Scope(Protocol):
         """Put plain values in the place of stored Tensors, unless a recorder `needs` them."""
 
 
-class Captures(Protocol):
-    """Notices of what followed code does to state from before the call, for a tracer to guard."""
+class Captures:
+    """Notices of what followed code does to state from before the call, for a tracer to guard.
+
+    This base class ignores them.
+    """
 
     def attribute(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be loaded."""
@@ -149,6 +149,9 @@ class Captures(Protocol):
 
     def entropy(self) -> None:
         """The system's entropy is being read."""
+
+
+NO_CAPTURES = Captures()
 
 
 class MaskedShapes(Protocol):

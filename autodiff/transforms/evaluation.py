@@ -231,7 +231,7 @@ def plain(value: Any) -> Any:
 
 def _unlifted(leaf: Any) -> Any:
     if is_stand_in(leaf) and not any(map(is_tracked, walker.attributes(leaf).values())):
-        return leaf._unlifted()
+        return leaf.__unlift__()
     return leaf
 
 

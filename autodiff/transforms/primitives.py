@@ -11,9 +11,17 @@ import numpy as np
 from autodiff.follow import follow
 from autodiff.follow.escape import arrays_within, check_escape
 from autodiff.follow.source import original_of
-from autodiff.tape import apply, concretise_or_refuse, detached, is_watched, pytrees, walker
+from autodiff.tape import (
+    apply,
+    concretise_or_refuse,
+    detached,
+    is_watched,
+    pytrees,
+    snapshot,
+    walker,
+)
 from autodiff.tape.arguments import Holds, replace_tensors, scan
-from autodiff.tape.context import context, remembered
+from autodiff.tape.context import context, is_tracing, remembered
 from gradients import default_registry
 from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array
@@ -99,10 +107,10 @@ def _call(operation: Primitive, function: Any, definition: str, inputs: Any, att
     check_escape(function, "is a primitive, which is not followed", objects)
     if not holds:
         # Under jit, what it reads from outside has to be guarded.
-        return (function if context.tracer is None else follow(function))(*inputs, **attrs)
+        return (follow(function) if is_tracing() else function)(*inputs, **attrs)
     if holds is Holds.WATCHED:
         _check_rules(operation.name, definition)
-    kept = pytrees.map_leaves(lambda x: x.copy() if type(x) is np.ndarray else x, attrs)
+    kept = pytrees.map_leaves(snapshot, attrs)
     return apply(operation, inputs, kept)  # the rule reads them later
 
 

@@ -51,8 +51,8 @@ def array(
     ):
         return as_operand(object)  # the commonest call by far
     copy, order = _COPY_MODES.get(copy, copy), order and order.upper()
-    if not subok and hasattr(type(object), "_as_array"):  # a stand-in, as for np.matrix
-        object = object._as_array()
+    if not subok and hasattr(type(object), "__numbers__"):  # a stand-in, as for np.matrix
+        object = object.__numbers__()
     given = isinstance(object, np.ndarray)
     holds_objects = given and object.dtype.kind == "O"
     if holds_objects if dtype is None else np.dtype(dtype).kind == "O":

@@ -47,7 +47,7 @@ class Flat(Tensor):
         entries = ravel(self.base)
         return entries if isinstance(entries, Tensor) else wrap(entries.copy())
 
-    def _unlifted(self) -> Any:
+    def __unlift__(self) -> Any:
         """NumPy's own iterator, at the same place, once the array is plain again."""
         entries = self._array.flat
         next(islice(entries, self.index, self.index), None)

@@ -13,7 +13,7 @@ import numpy as np
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.tools import followed
 from autodiff.tape import lift
-from autodiff.tape.context import context, mark_iteration
+from autodiff.tape.context import captures, context, mark_iteration
 
 
 class _Rows:
@@ -37,8 +37,7 @@ def steppable(value: Any) -> Any:
         value = _Rows(value) if plain else value
     elif context.follower is not None:
         context.follower.instrument_class(type(value))
-    if context.tracer is not None:
-        context.tracer.captures.stepped(value)
+    captures().stepped(value)
     return value
 
 
@@ -99,8 +98,7 @@ def with_key(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if callable(key):
         key = followed(key)
         kwargs["key"] = lambda item: key(lift(item))
-    if context.tracer is not None:
-        context.tracer.captures.call(original, args, {})
+    captures().call(original, args, {})
     return lift(original(*args, **kwargs))
 
 

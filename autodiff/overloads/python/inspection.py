@@ -7,7 +7,7 @@ from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.standins.base import class_of, is_stand_in
 from autodiff.tape import Tensor, fingerprinted, lift, raw_value, unlift
 from autodiff.tape.arguments import replace_tensors
-from autodiff.tape.context import context
+from autodiff.tape.context import captures, context
 from gradients.errors import calling_frame
 from gradients.origins import ENGINE
 
@@ -19,8 +19,8 @@ def _plain(value: Any) -> Any:
 
 
 def _pinned(value: Any) -> Any:
-    if context.tracer is not None and type(value) is not Tensor:
-        context.tracer.captures.specialise(value)
+    if type(value) is not Tensor:
+        captures().specialise(value)
     return value
 
 
@@ -36,8 +36,8 @@ def type_of(*args: Any, **kwargs: Any) -> type:
 
 @replacement(isinstance)
 def is_instance(value: Any, kinds: Any, /) -> bool:
-    if type(kinds) is not type and context.tracer is not None:
-        context.tracer.captures.instance(_plain(value), kinds)
+    if type(kinds) is not type:
+        captures().instance(_plain(value), kinds)
     if type(value) is not Tensor:
         return isinstance(value, kinds)
     asks_for_tensor = kinds is Tensor or (type(kinds) is tuple and Tensor in kinds)
@@ -66,8 +66,7 @@ def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
             getattr(raw_value(value), name)
         elif context.follower is not None:
             context.follower.instrument_class(type(value))
-            if context.tracer is not None:
-                context.tracer.captures.attribute(value, name)
+            captures().attribute(value, name)
         return lift(getattr(value, name))
     except AttributeError:
         if default is _ABSENT:
@@ -86,6 +85,5 @@ def has_attribute(value: Any, name: str, /) -> bool:
 def set_attribute(target: Any, name: str, value: Any, /) -> None:
     if context.follower is not None:
         context.follower.instrument_class(type(target))
-    if context.tracer is not None:
-        context.tracer.captures.store(target, name)
+    captures().store(target, name)
     setattr(lift(target), name, unlift(value))

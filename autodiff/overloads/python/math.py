@@ -16,7 +16,7 @@ from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import concretise_tree, operand
 from autodiff.tape import Tensor, apply, concretise, concretise_unguarded, lift
-from autodiff.tape.context import context
+from autodiff.tape.context import context, is_tracing
 from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.primitive import Primitive
@@ -50,7 +50,7 @@ def like_python(
             concretise_tree(numbers)  # at other points without a finite result, Python may raise
             with np.errstate(all="ignore"):
                 result = function(*numbers)
-        if context.tracer is not None:
+        if is_tracing():
             concretise(np.isfinite(result))  # so that compiled code leaves the raising to Python
         return item(result)
 
@@ -69,11 +69,7 @@ def _in_one_step(original: Any, general: Callable[..., Array]) -> Callable[..., 
     primitive = Primitive(original.__name__, original)
 
     def call(*args: Any) -> Array:
-        if (
-            len(args) == 1
-            and type(concretise_unguarded(args[0])) in DOUBLES
-            and context.tracer is None
-        ):
+        if len(args) == 1 and type(concretise_unguarded(args[0])) in DOUBLES and not is_tracing():
             return apply(primitive, args)
         return general(*args)
 

@@ -13,7 +13,7 @@ from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.tools import followed, operand
 from autodiff.tape import PYTHON_DTYPES, Tensor, concretise, concretise_unguarded, is_tracked, lift
 from autodiff.tape.arguments import replace_tensors
-from autodiff.tape.context import context, mark_iteration, unfollowed
+from autodiff.tape.context import context, is_tracing, mark_iteration, unfollowed
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, item, make_complex
 
@@ -108,7 +108,7 @@ def _extreme(original: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwa
     if not any(type(x) in DOUBLES for x in tracked) or not all(map(_is_real, numbers)):
         return original(values, **kwargs)
     best = original(numbers, **kwargs)
-    if context.tracer is None:
+    if not is_tracing():
         values = [value for value, x in zip(values, numbers) if x is best or x == best]
         if len(values) == 1 or not any(map(is_tracked, values)):
             return values[0]

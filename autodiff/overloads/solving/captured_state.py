@@ -30,7 +30,7 @@ from autodiff.tape import (
     same_bytes,
     walker,
 )
-from autodiff.tape.context import context
+from autodiff.tape.context import captures, is_tracing
 from autodiff.tape.extend import raw_storage, version_of
 from gradients.origins import INSTALLED, USER, file_origin
 
@@ -298,8 +298,7 @@ class _Search:
         if not self._follows(code.co_filename, space.get("__name__")):
             self._pending += [_Field(cell, "cell_contents").read() for cell in cells]  # a wrapper
             return
-        if context.tracer is not None:
-            context.tracer.captures.function(function)
+        captures().function(function)
         names, stored, writes = _mentions(code)
         self._names |= names
         self._stored |= stored
@@ -326,10 +325,10 @@ class _Search:
             else:
                 key = owner if is_class else space
                 added = self._add(_Entry(space, name, owner if is_class else None), key, name)
-            if added and context.tracer is not None and not is_class:
+            if added and is_tracing() and not is_class:
                 # The compiler gives an array its first version when it learns of it.
                 if type(held.get(name)) not in walker.ATOMS:
-                    context.tracer.captures.attribute(owner, name)
+                    captures().attribute(owner, name)
 
     def _add(self, place: Place, owner: Any, name: str) -> bool:
         if (id(owner), name) in self.places:

@@ -18,7 +18,7 @@ from autodiff.overloads.tools import operand
 from autodiff.staging.function import Function
 from autodiff.tape import Tensor, concretise_unguarded, is_watched, lift, snapshot, walker
 from autodiff.tape.arguments import Holds, replace_tensors, scan
-from autodiff.tape.context import context, note_effect, will_call_back
+from autodiff.tape.context import context, is_tracing, note_effect, will_call_back
 from autodiff.tape.extend import Listener, Recorder
 from gradients.errors import AutodiffError
 from gradients.operation import Array
@@ -226,9 +226,7 @@ class Run:
             result = function.bound(*copies, **kwargs)
         tracked = uses.found or scan((result, copies)) >= Holds.TRACED
         result = replace_tensors(result, concretise_unguarded)
-        if not function.reports and (
-            tracked or context.tracer is not None or len(self._earlier) < _CHECKED
-        ):
+        if not function.reports and (tracked or is_tracing() or len(self._earlier) < _CHECKED):
             self._earlier.append((function, list(map(snapshot, args)), _copied(result)))
         _write_back(args, copies)
         if tracked:

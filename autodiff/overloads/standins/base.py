@@ -12,7 +12,7 @@ from autodiff.overloads.opaque import call_plain
 from autodiff.overloads.table import name_of, unsupported
 from autodiff.tape import Tensor, lift, owner_of, pytrees
 from autodiff.tape.arguments import Holds, scan
-from autodiff.tape.context import context, unfollowed
+from autodiff.tape.context import captures, context, unfollowed
 from gradients.operation import Array
 
 _ARITHMETIC = {
@@ -43,7 +43,7 @@ class StandIn:
 
     _imitates: ClassVar[tuple[str, str]]  # its package and its name
     _way_out: ClassVar[str]
-    _follows_class: ClassVar[bool] = False  # it runs that class's methods, and imitates none
+    __follows_class__: ClassVar[bool] = False  # it runs that class's methods, and imitates none
     _array: Array
     __array_priority__ = 1000.0
 
@@ -67,7 +67,7 @@ class StandIn:
         raise NotImplementedError
 
     @classmethod
-    def _call_method(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def __call_method__(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """A method of arrays. Its owner or an argument has a stand-in."""
 
         def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -83,11 +83,11 @@ class StandIn:
     def _refuse(cls, what: str) -> NoReturn:
         unsupported(f"{what} of a {' '.join(cls._imitates)} with watched values", cls._way_out)
 
-    def _unlifted(self) -> Any:
+    def __unlift__(self) -> Any:
         """A real instance of the imitated class, for when nothing tracks the numbers any more."""
         raise NotImplementedError
 
-    def _as_array(self) -> Array:
+    def __numbers__(self) -> Array:
         """What np.asarray makes of it."""
         return self._array
 
@@ -103,7 +103,7 @@ class StandIn:
         self._refuse("The truth")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self._as_array(), dtype, copy=copy)
+        return np.array(self.__numbers__(), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs or ufunc.signature or ufunc.nout > 1:
@@ -164,7 +164,7 @@ def is_stand_in(value: Any) -> bool:
 def is_subclass(value: Any) -> bool:
     """Whether it is of a subclass of ndarray whose methods are followed, or stands in for one."""
     kind = STAND_INS[type(value)]
-    return kind is not None and kind._follows_class
+    return kind is not None and kind.__follows_class__
 
 
 def class_of(value: Any) -> Any:
@@ -196,8 +196,7 @@ def lifted(value: Any) -> Any:
     kind = STAND_INS[type(value)]
     if kind is None or kind is type(value):
         return value
-    if context.tracer is not None:
-        context.tracer.captures.whole([value])
+    captures().whole([value])
     return kind._of(value)
 
 
@@ -227,7 +226,9 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
 
 def unwrapped(pytree: Any) -> Any:
     """`pytree`, with the bare numbers of each array that has a stand-in."""
-    return pytrees.map_leaves(lambda x: lifted(x)._as_array() if STAND_INS[type(x)] else x, pytree)
+    return pytrees.map_leaves(
+        lambda x: lifted(x).__numbers__() if STAND_INS[type(x)] else x, pytree
+    )
 
 
 def call_on_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -64,7 +64,7 @@ class Series(StandIn):
         of_numpy = str(getattr(function, "__module__", "")).startswith("numpy")
         return call_foreign(function, args, kwargs) if of_numpy else NotImplemented
 
-    def _unlifted(self) -> Any:
+    def __unlift__(self) -> Any:
         return unfollowed(self.__class__, concretise_unguarded(self._array), self.index, copy=False)
 
     def _updated(self, array: Array) -> Any:
@@ -77,7 +77,7 @@ class Series(StandIn):
         return self
 
     index = property(lambda self: unfollowed(getattr, self._like, "index"))
-    values = property(StandIn._as_array)
+    values = property(StandIn.__numbers__)
     iloc = property(lambda self: _Selector(self, "iloc"))
     loc = property(lambda self: _Selector(self, "loc"))
 

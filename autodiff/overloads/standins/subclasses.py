@@ -40,14 +40,15 @@ from autodiff.tape import (
     read,
     walker,
 )
-from autodiff.tape.context import context, unfollowed
+from autodiff.tape.context import captures, context, present_follower, unfollowed
 from gradients.operation import Array
 
 _get, _set = object.__getattribute__, object.__setattr__
 _ABSENT: Any = object()
 _VIEWS = ("T", "mT", "real", "imag")
 _OURS = frozenset(
-    "__dict__ __array__ _as_array _unlifted _stand_in_array _stand_in_class _stand_in_for".split()  # noqa: SIM905
+    "__dict__ __array__ __numbers__ __unlift__ "  # noqa: SIM905
+    "_stand_in_array _stand_in_class _stand_in_for".split()
 )
 
 
@@ -58,7 +59,7 @@ class Subclass(StandIn):
     """
 
     __slots__ = ("_stand_in_array", "_stand_in_class", "_stand_in_for")
-    _follows_class = True
+    __follows_class__ = True
     _stand_in_array: Array
     _stand_in_class: type
     _stand_in_for: Any  # the real instance with the same memory and attributes, or None
@@ -84,16 +85,16 @@ class Subclass(StandIn):
         """A view of `array` as a `kind`, finalised from `parent`. Real if nothing tracks it."""
         self = cls(kind, as_array(unwrapped(array))[...])
         call_special(self, "__array_finalize__", parent)
-        return self if is_tracked(self._as_array()) else concrete(self, borrow)
+        return self if is_tracked(self.__numbers__()) else concrete(self, borrow)
 
     @classmethod
     def _call(cls, function: Any, args: Any, kwargs: Any) -> Any:
         if getattr(function, "__objclass__", None) is np.ndarray:
-            return cls._call_method(function.__name__, *args, **kwargs)
+            return cls.__call_method__(function.__name__, *args, **kwargs)
         return NotImplemented
 
     @classmethod
-    def _call_method(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def __call_method__(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """The method `name` of ndarray, whatever the class of its owner makes of that name."""
         if name in _METHODS:
             return _METHODS[name](*args, **kwargs)
@@ -108,10 +109,10 @@ class Subclass(StandIn):
             )
         return result
 
-    def _as_array(self) -> Array:
+    def __numbers__(self) -> Array:
         return lift(self._stand_in_array)
 
-    def _unlifted(self) -> Any:
+    def __unlift__(self) -> Any:
         return concrete(self, concretise_unguarded)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -132,7 +133,7 @@ class Subclass(StandIn):
 
     def __getattr__(self, name: str) -> Any:
         if name == "numpy" and context.follower is None:  # in a tape's block, as of a Tensor
-            return lambda: with_class_of(self._as_array().numpy(), self)
+            return lambda: with_class_of(self.__numbers__().numpy(), self)
         if _find(self._stand_in_class, "__getattr__")[1] is _ABSENT:
             raise AttributeError(
                 f"{self._stand_in_class.__name__!r} object has no attribute {name!r}"
@@ -143,7 +144,7 @@ class Subclass(StandIn):
 @overload(StandIn.__array__, always=True)
 def _array_method(self: Any, dtype: Any = None, copy: Any = None) -> Array:
     """Followed code gets the Tensor. NumPy itself, which needs an ndarray, gets a refusal."""
-    return context.follow(np.array)(self._as_array(), dtype, copy=copy)
+    return context.follow(np.array)(self.__numbers__(), dtype, copy=copy)
 
 
 def _attributes(real: Any) -> dict[str, Any]:
@@ -156,7 +157,7 @@ def concrete(value: Any, plain: Callable[[Tensor], np.ndarray]) -> Any:
     """The real instance for a stand-in, around the array that `plain` gives for its Tensor."""
     if value._stand_in_for is not None:
         return value._stand_in_for
-    array = value._as_array()
+    array = value.__numbers__()
     array = plain(array) if isinstance(array, Tensor) else array
     real = unfollowed(array.view, value._stand_in_class)
     for name, item in value.__dict__.items():
@@ -166,7 +167,7 @@ def concrete(value: Any, plain: Callable[[Tensor], np.ndarray]) -> Any:
 
 def without_class(value: Any) -> Any:
     """The numbers of an instance of a subclass. Any other value stays itself."""
-    return lifted(value)._as_array() if is_subclass(value) else value
+    return lifted(value).__numbers__() if is_subclass(value) else value
 
 
 def with_class_of(array: Array, model: Any) -> Any:
@@ -208,8 +209,7 @@ def _bound(self: Subclass, name: str, base: type, member: Any) -> Any:
     if member is _ABSENT or type(member) is MemberDescriptorType:  # a slot that is not set
         raise AttributeError(name)
     if base not in (np.ndarray, object):
-        if context.tracer is not None:
-            context.tracer.captures.attribute(self._stand_in_class, name)
+        captures().attribute(self._stand_in_class, name)
         if type(member) is FunctionType:
             return MethodType(partial(_run, member), self)
         if getattr(member, "__objclass__", None) is base:
@@ -218,11 +218,11 @@ def _bound(self: Subclass, name: str, base: type, member: Any) -> Any:
             return _run(lambda self: member.__get__(self, self._stand_in_class), self)
         return member
     if callable(member):
-        return partial(Subclass._call_method, name, self)
+        return partial(Subclass.__call_method__, name, self)
     if name == "__array_priority__":
         return 0.0
-    found = getattr(self._as_array(), name)
-    if name == "real" and found.dtype == self._as_array().dtype:
+    found = getattr(self.__numbers__(), name)
+    if name == "real" and found.dtype == self.__numbers__().dtype:
         return self
     return _from_template(self, found) if name in _VIEWS else found
 
@@ -251,8 +251,8 @@ def _run(function: Any, self: Subclass, /, *args: Any, **kwargs: Any) -> Any:
     """Call code of the subclass, followed even if the caller is not."""
 
     def followed() -> Any:
-        context.follower.instrument_class(self._stand_in_class)
-        return context.follower.resolve(function)(self, *args, **kwargs)
+        present_follower().instrument_class(self._stand_in_class)
+        return present_follower().resolve(function)(self, *args, **kwargs)
 
     return context.follow(followed)() if context.follower is None else followed()
 
@@ -277,9 +277,9 @@ def _set_attribute(self: Any, name: str, value: Any) -> None:
     self = lifted(self)
     base, member = _find(self._stand_in_class, name)
     if base is np.ndarray and name == "shape" and self._stand_in_for is None:
-        _set(self, "_stand_in_array", np.reshape(self._as_array(), value, copy=False))
+        _set(self, "_stand_in_array", np.reshape(self.__numbers__(), value, copy=False))
     elif base is np.ndarray and _is_data_descriptor(member):
-        setattr(self._as_array(), name, unwrapped(value))
+        setattr(self.__numbers__(), name, unwrapped(value))
     elif _is_data_descriptor(member):
         _run(lambda self: member.__set__(self, value), self)
     elif self._stand_in_for is not None:
@@ -397,14 +397,14 @@ def _in_python(name: str, /, *args: Any, **kwargs: Any) -> Any:
 def _accumulate(
     ufunc: np.ufunc, self: Any, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
-    array = Subclass._call_method("ravel", self) if axis is None else self
+    array = Subclass.__call_method__("ravel", self) if axis is None else self
     return call_ufunc(ufunc, "accumulate", array, axis=axis or 0, dtype=dtype, out=out)
 
 
 def _trace(
     self: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
-    diagonal = Subclass._call_method("diagonal", self, offset, axis1, axis2)
+    diagonal = Subclass.__call_method__("diagonal", self, offset, axis1, axis2)
     return call_ufunc(np.add, "reduce", diagonal, axis=-1, dtype=dtype, out=out)
 
 

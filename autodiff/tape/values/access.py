@@ -41,6 +41,10 @@ mark_of: Callable[[Any], object] = operator.attrgetter("_mark")
 """The mark of the transform under which it was made, or None."""
 
 
+PRIVATE_NAMES = ("_plain", "_node", "_seen", "_storage")
+"""A Tensor's attributes, which followed code must not find on what it takes for an ndarray."""
+
+
 def unmark(tensor: Tensor) -> None:
     tensor._mark = None
 

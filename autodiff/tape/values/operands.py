@@ -1,6 +1,7 @@
 """Turning what the user passes to an operation into an operand: a Tensor, an array or a scalar."""
 
 from collections import deque
+from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
@@ -17,8 +18,6 @@ from gradients.operation import Array
 from gradients.rules.shapes import stack
 
 _ENTRIES = frozenset({Tensor, float, int})
-
-
 _SEQUENCES = (list, tuple, deque)
 
 
@@ -33,7 +32,7 @@ def as_operand(value: Any) -> Array:
         return lift(value) if lifting else value
     if kind in PYTHON_DTYPES:
         return value
-    if isinstance(value, _SEQUENCES) and (Tensor in map(type, value) or scan(value)):
+    if isinstance(value, _SEQUENCES) and (Tensor in map(type, value) or _holds_tensor(value)):
         is_bare = _ENTRIES.issuperset(map(type, value))
         return stack(*(value if is_bare else [as_operand(as_entry(x)) for x in value]))
     if isinstance(value, Tensor):
@@ -45,7 +44,7 @@ def as_operand(value: Any) -> Array:
         return np.asarray(value) if numbers is value else as_operand(numbers)
     if context.follower is not None and (held := context.follower.as_array(value)) is not value:
         return as_operand(held)
-    if hasattr(kind, "__array__") and scan(walker.attributes(value).values()):
+    if hasattr(kind, "__array__") and _holds_tensor(walker.attributes(value).values()):
         return as_operand(context.follow(kind.__array__)(value))  # such as np.poly1d
     return np.asarray(value)
 
@@ -55,8 +54,14 @@ def as_entry(value: Any) -> Any:
     if type(value) is Tensor:
         return value
     method = getattr(value.__class__, "__float__", None)
-    if type(method) is FunctionType or hasattr(type(value), "_as_array"):
+    if type(method) is FunctionType or hasattr(type(value), "__numbers__"):
         if not getattr(value, "shape", ()):
             is_complex = getattr(getattr(value, "dtype", None), "kind", "") == "c"
             return context.follow(complex if is_complex else float)(value)
     return value
+
+
+def _holds_tensor(values: Iterable[Any]) -> bool:
+    """Whether there is a Tensor among `values` at any depth, even inside a subclass's stand-in."""
+    others: list[Any] = []
+    return bool(scan(values, others)) or Tensor in map(type, map(lift_numbers, others))

@@ -139,7 +139,7 @@ class DenseOutput:
         self.ts, self.n_segments = solution.ts, solution.n_segments
         self.t_min, self.t_max = (problem.t0, end) if solution.ascending else (end, problem.t0)
 
-    def _unlifted(self) -> Any:
+    def __unlift__(self) -> Any:
         return self._solution
 
     def __call__(self, t: Any) -> Array:

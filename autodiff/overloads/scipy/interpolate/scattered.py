@@ -95,7 +95,7 @@ class _Triangulated:
         self.tri = given or Delaunay((concretise_tree(self.points) - self.offset) / self.scale)
         self._given, self._rescale = given, rescale
 
-    def _unlifted(self) -> LinearNDInterpolator:
+    def __unlift__(self) -> LinearNDInterpolator:
         points = self._given or self.points
         return LinearNDInterpolator(points, self.values, self.fill_value, self._rescale)
 
@@ -133,7 +133,7 @@ class _Nearest:
         self.tree = KDTree((concretise_tree(self.points) - self.offset) / self.scale)
         self._rescale = rescale
 
-    def _unlifted(self) -> NearestNDInterpolator:
+    def __unlift__(self) -> NearestNDInterpolator:
         return NearestNDInterpolator(self.points, self.values, self._rescale)
 
     def __call__(self, *args: Any, **options: Any) -> Array:

@@ -20,7 +20,7 @@ from autodiff.overloads.scipy.sparse.entries import (
 )
 from autodiff.overloads.tools import axes_of
 from autodiff.tape import assign, is_watched
-from autodiff.tape.context import context
+from autodiff.tape.context import is_tracing
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 from gradients.rules.sparse import sparse_matmul
@@ -126,7 +126,7 @@ method("__itruediv__", reason="speed")(partial(_scale_in_place, True))
 
 def apply_to(a: Entries, x: Array) -> Array:
     """The product with a dense vector or matrix."""
-    if context.tracer is not None and x.ndim == 1:  # compiles to native loops
+    if is_tracing() and x.ndim == 1:  # compiles to native loops
         return added_at(a.shape[0], a.coords[0], a.values * x[a.coords[1]])
     return sparse_matmul(a.values, *a.coords, x, height=a.shape[0])
 

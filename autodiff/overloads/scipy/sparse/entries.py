@@ -18,7 +18,7 @@ from scipy import sparse
 from autodiff.overloads.table import Reason, overload
 from autodiff.overloads.tools import concretise_tree, operand, writable_zeros
 from autodiff.tape import Tensor, accumulate, borrow, is_tracked, is_watched, lift, read
-from autodiff.tape.context import context, unfollowed
+from autodiff.tape.context import captures, context, unfollowed
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
 
@@ -90,8 +90,7 @@ def stored(value: Array) -> Array:
 
 def notice(a: Any) -> None:
     """Tell the compiler that all of `a` is about to be read, in case it was captured."""
-    if context.tracer is not None:
-        context.tracer.captures.whole(a)
+    captures().whole(a)
 
 
 def holding(a: Any, values: Array) -> Any:

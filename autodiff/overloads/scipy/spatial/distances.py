@@ -13,7 +13,7 @@ from autodiff.overloads.private import private
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import as_array, concretise_tree, followed, inexact, scalar_if_0d
 from autodiff.tape import detached, is_watched
-from autodiff.tape.context import context
+from autodiff.tape.context import is_tracing
 from gradients.operation import Array
 from gradients.rules.arithmetic import cone_root
 from gradients.rules.distances import squared_distances
@@ -159,7 +159,7 @@ def _name_of(metric: Any) -> str | None:
 
 def _by_products(metric: Any, options: dict[str, Any], a: Array, b: Array) -> Array | None:
     """All the distances by matrix products, where that beats forming every difference."""
-    fuses = context.tracer is not None and a.shape[1] < 8
+    fuses = is_tracing() and a.shape[1] < 8
     if options or fuses or a.size * len(b) < 2**14 or not np.isfinite(np.sum(a) + np.sum(b)):
         return None
     name = _name_of(metric)
