@@ -11,9 +11,8 @@ from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, Simp
 from typing import Any, Generic
 
 from autodiff.tape import walker
-from gradients.origins import COMPILED, FOLLOWED, STANDARD, is_generated, origin_of
+from gradients.origins import COMPILED, FOLLOWED, STANDARD, is_generated, is_python_class, origin_of
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _GLOBAL_USES = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 # The special methods through which Python gets at an object's contents, with no load or call.
 _READERS = tuple(
@@ -33,16 +32,12 @@ def has_state(value: Any) -> bool:
         return False
     if kind is SimpleNamespace or walker.instance_dict(value):
         return True
-    return _is_python_class(kind) and bool(walker.attributes(value))
-
-
-def _is_python_class(cls: type) -> bool:
-    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    return is_python_class(kind) and bool(walker.attributes(value))
 
 
 def _compiled_bases(kind: type) -> list[type]:
     plain = (object, Generic, SimpleNamespace)
-    return [cls for cls in kind.__mro__ if cls not in plain and not _is_python_class(cls)]
+    return [cls for cls in kind.__mro__ if cls not in plain and not is_python_class(cls)]
 
 
 def _allocates_itself(cls: type) -> bool:

@@ -32,7 +32,7 @@ from autodiff.tape import (
 )
 from autodiff.tape.context import captures, is_tracing
 from autodiff.tape.extend import raw_storage, version_of
-from gradients.origins import INSTALLED, USER, file_origin
+from gradients.origins import INSTALLED, USER, file_origin, is_python_class
 
 _ABSENT = object()
 _MANY = 1000  # items or entries, above which a copy is kept only if some code may write
@@ -46,7 +46,6 @@ _MUTABLE = (list, OrderedDict, dict, set, deque)
 _BARE = (list, tuple, dict, set, deque, object)
 _STATELESS = ("builtins", "numpy", "scipy", "autodiff", "gradients", "functools", "logging")
 _NEAREST = 100  # objects inside another package's, among which arrays are looked for
-_HEAP_TYPE = 1 << 9
 _DYNAMIC = frozenset({"getattr", "setattr", "vars", "__dict__"})
 _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 
@@ -279,7 +278,7 @@ class _Search:
         if issubclass(type(holder), type):
             members = vars(holder).values()
             codes = [f.__code__ for f in members if type(f) is FunctionType]
-            return bool(holder.__flags__ & _HEAP_TYPE) and (
+            return is_python_class(holder) and (
                 not codes or any(self._follows(c.co_filename, holder.__module__) for c in codes)
             )
         file = vars(holder).get("__file__")
