@@ -79,7 +79,7 @@ def record_call(
 
     def stop() -> None:
         tracer.active, context.tracer, tracer.captures = False, None, None
-        tracer.singleton = tracer.fast_paths = None
+        tracer.singleton = None
         captures.state.close()
         leave(tracer)
 

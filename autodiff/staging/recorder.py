@@ -75,10 +75,6 @@ class ProgramRecorder(Recorder, Listener, Tracer):
     def masked_shapes(self) -> MaskedShapes | None:
         return self._masked_shapes
 
-    @property
-    def fast_paths(self) -> None:
-        return None
-
     def trace(self, function: Callable[..., Any], args: Sequence[Array]) -> Program:
         """Call `function` once. A recorder serves for one call only."""
         # A tape of our own refuses whatever would lose the gradient of an argument.

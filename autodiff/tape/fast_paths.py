@@ -20,7 +20,7 @@ import numpy as np
 from numpy import float64, ndarray
 
 from autodiff.tape.backward import BackwardPass, NotFinite
-from autodiff.tape.context import FAST_PATHS, context, lifting, monitoring, placing
+from autodiff.tape.context import FAST_PATHS, lifting, monitoring, placing
 from autodiff.tape.doubts.ties import COMPARISONS
 from autodiff.tape.memory import freeing
 from autodiff.tape.memory.tuning import is_unshared
@@ -30,7 +30,6 @@ from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.pullback import Cotangents, fit, hand_out, is_finite, saved_values
 from autodiff.tape.recorder import NO_ATTRS, Attrs, Values
 from autodiff.tape.recording import Recording
-from autodiff.tape.singular.kinks import KINKS
 from autodiff.tape.singular.strong_zeros import PASS_NAN_ON
 from autodiff.tape.tensor import Tensor
 from gradients import default_registry
@@ -39,7 +38,6 @@ from gradients.origins import NUMERIC, file_origin
 from gradients.primitive import Primitive, ufunc_primitive
 from gradients.regions import Index, Scattered, broadcast_axes
 from gradients.registry import Rule
-from gradients.rules.indexing import getitem
 
 Function = Callable[..., Any]
 
@@ -156,8 +154,7 @@ def unary(primitive: Primitive, general: Function) -> Function:
                 if keeps_input:
                     node.save(x)
                 return made
-        made = None if options or len(args) != 1 else _traced(primitive, args)
-        return general(*args, **options) if made is None else made
+        return general(*args, **options)
 
     return operate
 
@@ -171,10 +168,6 @@ def binary(primitive: Primitive, general: Function) -> Function:
         return general
     both, only_left, only_right = (_plan(rule, 2, skips) for skips in ((), (1,), (0,)))
 
-    def otherwise(left: Any, right: Any) -> Any:
-        made = _traced(primitive, (left, right))
-        return general(left, right) if made is None else made
-
     def operate(left: Any, right: Any, /) -> Any:
         a: Any
         b: Any
@@ -186,7 +179,7 @@ def binary(primitive: Primitive, general: Function) -> Function:
         elif type(left) in _PLAIN and not lifting:
             a, x = None, left
         else:  # while `lifting`, an array may be a Tensor's memory, and a float an input of jit
-            return otherwise(left, right)
+            return general(left, right)
         if type(right) is Tensor:
             b, y, storage = right._node, right._plain, right._storage
             if storage is not None and storage.node is not right._seen:
@@ -194,7 +187,7 @@ def binary(primitive: Primitive, general: Function) -> Function:
         elif a is not None and type(right) in _PLAIN and not lifting:
             b, y = None, right
         else:
-            return general(left, right) if a is None else otherwise(left, right)
+            return general(left, right)
         if a is None:
             recorders, plan = b and b.recorders, only_right
         elif b is None:
@@ -202,10 +195,10 @@ def binary(primitive: Primitive, general: Function) -> Function:
         else:
             recorders, plan = a.recorders is b.recorders and a.recorders, both
         if not recorders or monitoring or placing:
-            return otherwise(left, right)
+            return general(left, right)
         tape: Any = recorders[0]
         if recorders is not tape.singleton or not tape.active or tape.rules.get(name) is not rule:
-            return otherwise(left, right)
+            return general(left, right)
 
         skipped, keeps_left, keeps_right, keeps_result = plan
         if a is None:
@@ -280,8 +273,6 @@ def item(general: Function) -> Function:
                 made = note(tape, "getitem", inputs, _NONE, attrs, result, False, _getframe(1))
                 if data.ndim > 1 and made is not None:
                     share_storage(made, source)
-            elif data.ndim == 1:
-                made = _traced(getitem, (source,), attrs)
         return general(source, index) if made is None else made
 
     return operate if FAST_PATHS else general
@@ -297,13 +288,6 @@ def part(primitive: Primitive, source: Any, attrs: Mapping[str, Any]) -> Tensor 
         return None
     made = note(tape, primitive.name, (source._node,), _NONE, attrs, result, False, _getframe(1))
     return share_storage(made, source) if made is not None and type(result) is ndarray else made
-
-
-def _traced(primitive: Primitive, operands: Any, attrs: Mapping[str, Any] = NO_ATTRS) -> Any:
-    """The result by the compiler's own fast path, if it is tracing and has one."""
-    if monitoring or placing or context.tracer is None or context.tracer.fast_paths is None:
-        return None
-    return context.tracer.fast_paths.apply(primitive, operands, attrs)
 
 
 def _lone_tape(value: Any, name: str) -> Any:
@@ -338,16 +322,16 @@ class FastPass(BackwardPass):
         self.checks = not self._is_polynomial()
         cotangents, sources, rules = self.cotangents, self.task.sources, self.recording.rules
         pending, exclusive = cotangents.of, cotangents.exclusive
-        tracer = context.tracer
-        traced = None if tracer is None or monitoring or placing else tracer.fast_paths
         for op in chain.from_iterable(self._stretches()):
             rule = rules.get(op.op_name)
-            if rule is None or len(op.outputs) > 1 or (node := op.outputs[0]) in sources:
-                self.step(op)
-            elif not cotangents.plain:
-                if not traced or op.op_name in KINKS or not traced.pull_back(rule, op, cotangents):
-                    self.step(op)
-            elif rule.function is None or (node.dtype is not DOUBLE and node.dtype.kind == "c"):
+            if (
+                rule is None
+                or rule.function is None
+                or not cotangents.plain
+                or len(op.outputs) > 1
+                or (node := op.outputs[0]) in sources
+                or (node.dtype is not DOUBLE and node.dtype.kind == "c")
+            ):
                 self.step(op)
             elif (grad := pending.pop(node, None)) is not None:
                 if rule.formulas is not None:

@@ -11,10 +11,9 @@ from autodiff.tape.recorder import Attrs, Recorder, Recorders, Values
 from gradients.errors import Site
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive
-from gradients.registry import GradientRegistry, Rule
+from gradients.registry import GradientRegistry
 
 if TYPE_CHECKING:
-    from autodiff.tape.pullback import Cotangents
     from autodiff.tape.tensor import Tensor
 
 
@@ -167,16 +166,6 @@ class MaskedShapes(Protocol):
         """A cotangent of `node`, masked as that is."""
 
 
-class TracerFastPaths(Protocol):
-    """A tracer's own fast paths, which `fast_paths` tries where the tape's do not serve."""
-
-    def apply(self, primitive: Primitive, operands: tuple[Any, ...], attrs: Attrs) -> Tensor | None:
-        """The result of an operation, or None to leave it to the general path."""
-
-    def pull_back(self, rule: Rule, op: ForwardOperation, cotangents: Cotangents) -> bool:
-        """Take the backward step of `op`, or return False to leave it to the general path."""
-
-
 class Tracer(Protocol):
     """A recorder whose recording will be replayed on other numbers.
 
@@ -188,9 +177,6 @@ class Tracer(Protocol):
 
     @property
     def masked_shapes(self) -> MaskedShapes | None: ...
-
-    @property
-    def fast_paths(self) -> TracerFastPaths | None: ...
 
     def effect(self, reason: str, site: Site | None = None, may_settle: bool = False) -> None:
         """The function does something that a replay would not do; with `may_settle`, just now."""

@@ -59,7 +59,7 @@ ILL_CONDITIONED = {
     "cancellation": lambda x: np.sum(np.exp(x) - np.mean(np.exp(x))),
     "amplified cancellation": lambda x: 1e12 * np.sum(np.exp(x) - np.mean(np.exp(x))),
     "hilbert": lambda x: np.linalg.solve(
-        1 / (1 + np.add.outer(*[np.arange(14)] * 2)), np.exp(x[:14])
+        x[0] / (1 + np.add.outer(*[np.arange(14)] * 2)), np.exp(x[:14])
     ),
 }
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from autodiff.compiler.ir import operations
 from autodiff.compiler.ir.trace import Place, Trace
-from autodiff.compiler.tracing.fast_paths import FastPaths
 from autodiff.compiler.tracing.indices import resolve_index
 from autodiff.compiler.tracing.masked_operations import MaskedOperations
 from autodiff.compiler.tracing.masked_shapes import Masked, masked
@@ -43,7 +42,6 @@ class Tracer(Recorder):
         self.trace = Trace()
         self.captures: Any = None
         self.masked_shapes = MaskedOperations(self) if masked_shapes else None
-        self.fast_paths: FastPaths | None = None if masked_shapes else FastPaths(self)
         self.effects: list[tuple[str, Site]] = []
         self.may_settle = False  # the first effect may be gone in a later call
         self.written: set[int] = set()
@@ -143,7 +141,6 @@ class Tracer(Recorder):
         outputs: Sequence[Node],
         results: Sequence[Array],
         attrs: Mapping[str, Any],
-        site: Site | None = None,
     ) -> bool:
         if self.masked_shapes and self.masked_shapes.record(
             primitive, inputs, values, outputs, attrs
@@ -155,7 +152,7 @@ class Tracer(Recorder):
             outputs[0].place = place, self._iteration
             return True
         if len(outputs) == 1:
-            self.record_plain(primitive, inputs, values, outputs[0], results[0], attrs, site)
+            self.record_plain(primitive, inputs, values, outputs[0], results[0], attrs)
             return True
         operands, places = list(map(self.place, inputs, values)), list(map(self.fresh, results))
         for node, place in zip(outputs, places):
@@ -164,14 +161,7 @@ class Tracer(Recorder):
         return True
 
     def record_plain(
-        self,
-        primitive: Primitive,
-        inputs: Any,
-        values: Any,
-        node: Node,
-        result: Array,
-        attrs: Any,
-        site: Site | None = None,
+        self, primitive: Primitive, inputs: Any, values: Any, node: Node, result: Array, attrs: Any
     ) -> None:
         """An operation with one result that is kept as it is, as most of any trace are."""
         operands, lazy = [], self._lazy
@@ -185,7 +175,7 @@ class Tracer(Recorder):
         place = self.fresh(result)
         node.place = place, self._iteration
         operands.append(place)
-        self.trace.append(primitive, attrs, operands, self._backward_site or site or calling_site())
+        self.trace.append(primitive, attrs, operands, self._backward_site or calling_site())
 
     # Places.
 
