@@ -1,6 +1,5 @@
 """The StandIn base class, and the functions that find or make the stand-in for a value."""
 
-import operator
 import sys
 from collections.abc import Callable, Iterable
 from dis import opmap
@@ -126,14 +125,6 @@ class StandIn:
         if any(hasattr(x, "__array_priority__") and not is_array(x) for x in operands):
             return NotImplemented  # a sparse matrix or a data frame has the say
         return self._elementwise(ufunc, *map(lifted, operands))
-
-    def _updated(self, array: Array) -> Any:
-        """What `array += self` evaluates to, once the numbers are written."""
-        return array
-
-    def _update(self, name: str, other: Any) -> Any:
-        self[...] = getattr(operator, name)(self, other)  # type: ignore[index]
-        return self
 
 
 for _name, _ufunc in (_ARITHMETIC | COMPARISONS).items():

@@ -7,12 +7,12 @@ import numpy as np
 
 from autodiff.overloads.spies import call_foreign
 from autodiff.overloads.standins.base import STAND_INS, StandIn, call_on_arrays, lifted, unwrapped
-from autodiff.overloads.standins.gaps import REDUCTIONS, reduce_present
 from autodiff.overloads.tools import concretise_tree
 from autodiff.tape import Tensor, concretise_unguarded, pytrees, read
 from autodiff.tape.context import note_effect, unfollowed
 from gradients.operation import Array
 
+REDUCTIONS = ("sum", "prod", "mean", "var", "std", "min", "max")
 # These take a Series as the array of its values, and return no Series.
 _ON_VALUES = """array asarray asanyarray ascontiguousarray shape ndim size where dot vdot inner
     concatenate stack vstack hstack column_stack diff interp convolve correlate corrcoef cov median
@@ -152,10 +152,10 @@ def _reduction(name: str) -> Callable[..., Any]:
         ddof = options.pop("ddof", 1) if name in ("var", "std") else 0
         if options:
             self._refuse(f"This form of {name}")
-        missing = concretise_tree(np.isnan(self._array))
-        if np.sum(~missing) <= ddof and name not in ("sum", "prod"):
+        values = self._array[concretise_tree(~np.isnan(self._array))]
+        if len(values) <= ddof and name not in ("sum", "prod"):
             return np.float64(np.nan)
-        return reduce_present(name, self._array, missing, ddof)
+        return getattr(np, name)(values, **{"ddof": ddof} if name in ("var", "std") else {})
 
     return method
 
