@@ -177,7 +177,9 @@ def _floats_in(value: Any) -> list[float]:
 def _holds_constant_numbers(value: Any) -> bool:
     """Whether there are numbers in `value`, none of them watched. Text of 3.0 may parse as 3."""
     found = False
-    for part in walker.walk([[value]]):
+    # A Tensor that an earlier recording has left leads to its recorders, and so to watched values.
+    inside = lambda part: None if type(part) is Tensor else walker.parts(part)
+    for part in walker.walk([[value]], inside):
         for item in walker.items(part) or [part]:
             if is_watched(item):
                 return False

@@ -22,7 +22,6 @@ recorder or a transform. Of the modules they use only `context`, `protocols`, `f
 `walker`, `pytrees` and `arguments`.
 """
 
-from autodiff.tape.arguments import lift_numbers
 from autodiff.tape.doubts.analysis import (
     doubt_special_case,
     fingerprinted,
@@ -32,7 +31,6 @@ from autodiff.tape.doubts.analysis import (
 )
 from autodiff.tape.forward import apply
 from autodiff.tape.gradient_tape import GradientTape
-from autodiff.tape.memory.tuning import is_unshared
 from autodiff.tape.mutation.indexing import accumulate, assign, is_same_view, read, view_as
 from autodiff.tape.mutation.layouts import laid_out_like
 from autodiff.tape.mutation.ownership import borrow, lift, owner_of, take_ownership, unlift

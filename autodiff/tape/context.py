@@ -111,8 +111,7 @@ lifting: set[int] = set()
 def enter(recorder: Recorder) -> None:
     """Open `recorder` on this thread."""
     tuning.keep_freed_memory()
-    tuning.collect_rarely()
-    tuning.recurse_deeper()
+    tuning.raise_limits()
     recorder.mark = context.mark
     context.recorders.append(recorder)
     open_recorders.append(recorder)
@@ -129,8 +128,7 @@ def leave(recorder: Recorder) -> None:
 
 def _settle() -> None:
     if not open_recorders:
-        tuning.collect_as_usual()
-        tuning.recurse_as_usual()
+        tuning.restore_limits()
     release_owned()
 
 

@@ -9,7 +9,6 @@ Forward, `unary`, `binary`, `for_ufunc` and `item` wrap an operator, `part` make
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from functools import cached_property
 from itertools import chain, islice
 from operator import length_hint
 from sys import _getframe
@@ -27,7 +26,7 @@ from autodiff.tape.memory.tuning import is_unshared
 from autodiff.tape.mutation import buffers
 from autodiff.tape.mutation.views import share_storage
 from autodiff.tape.node import DOUBLE, Node
-from autodiff.tape.pullback import Cotangents, fit, hand_out, is_finite, saved_values
+from autodiff.tape.pullback import Cotangents, fit, hand_out, is_finite, with_values
 from autodiff.tape.recorder import NO_ATTRS, Attrs, Values
 from autodiff.tape.recording import Recording
 from autodiff.tape.singular.strong_zeros import PASS_NAN_ON
@@ -343,34 +342,24 @@ class FastPass(BackwardPass):
                 elif rule is READ and len(op.inputs) == 1:
                     _add_part(op.inputs[0], op.attrs["index"], grad, cotangents)
                 elif op.op_name in PASS_NAN_ON or not self.checks or is_finite(grad):
-                    self._pull_back(rule.function, op, grad)
+                    results = rule.function(with_values(op), grad)
+                    hand_out(self.recording, op, results, grad, cotangents)
+                    del results  # or the cotangents would count as shared
                 else:
                     raise NotFinite
                 if node in exclusive:
                     exclusive.remove(node)
 
-    def _pull_back(self, function: Function, op: ForwardOperation, grad: Array) -> None:
-        """`with_values`, the rule and `hand_out`, while no recorder is open."""
-        seen, cotangents = _new(ForwardOperation), self.cotangents
-        seen.inputs, seen.outputs = saved_values(op.inputs), saved_values(op.outputs)
-        seen.op_name, seen.attrs = op.op_name, op.attrs
-        seen.skip_input_indices, seen.site = op.skip_input_indices, op.site
-        hand_out(self.recording, op, function(seen, grad), grad, cotangents)
-
     def _stretches(self) -> Iterator[Iterable[ForwardOperation]]:
         """The operations from last to first, in stretches between which values may be freed."""
-        if self.task.release and not self.checks:  # it will not have to start again
-            operations = self.task.operations
-            yield (operations.pop() for _ in range(len(operations)))
-            return
+        yield islice(self.ahead, _STRETCH)
         while length_hint(self.ahead):
+            self._advance(freeing.LEAST_WORK)
             yield islice(self.ahead, _STRETCH)
-            if length_hint(self.ahead):
-                self._advance(freeing.LEAST_WORK)
 
     def _advance(self, work: int) -> None:
         self.work += work
-        if self.work >= self.due and self.checks:
+        if self.work >= self.due:
             freeing.free_behind(self)
 
     def take(self, node: Node) -> Array:
@@ -379,39 +368,21 @@ class FastPass(BackwardPass):
             return pending.pop(node)
         return super().take(node)
 
-    def is_sound(self, node: Node, grad: Array | None) -> bool:
-        if grad is not None and grad.ndim == 2 and self._is_large(node) and node in self._factors:
-            # An inf or a NaN in a factor fills a whole row or column of the product.
-            return is_finite(grad[0]) and is_finite(grad[:, 0])
-        return super().is_sound(node, grad)
-
-    @cached_property
-    def _factors(self) -> set[Node]:
-        """The sources that only matrix products read."""
-        others = [x for op in self.task.operations if op.op_name != "matmul" for x in op.inputs]
-        return self.recording.roots - {x for x in others if type(x) is Node}
-
-    def _is_large(self, node: Node) -> bool:
-        """Whether a pass over its entries costs more than one over the operations."""
-        return node.size > LARGE * (1 + len(self.task.operations) // 16)
-
     def _is_polynomial(self) -> bool:
-        """Whether this is the pass of one number that is a polynomial of large sources."""
-        seeds = self.task.seeds
-        return (
-            all(map(self._is_large, self.task.sources))
-            and len(seeds) == 1
-            and not seeds[0][0].shape
-            and all(map(self._is_tame, self.task.operations))
-        )
+        """Whether this is the pass of one number that is a polynomial of large sources.
 
-    def _is_tame(self, op: ForwardOperation) -> bool:
-        """Whether `op` is part of a polynomial, whose slopes are finite wherever its value is."""
-        if op.op_name == "power":
-            return type(exponent := op.inputs[1]) is int and exponent > 0
-        if op.op_name == "getitem":
-            return op.inputs[0] in self.recording.roots  # any other read may drop a NaN
-        return op.op_name in _POLYNOMIAL
+        Its slopes are finite wherever its value is, which saves reading the gradients again.
+        """
+        seeds, operations, roots = self.task.seeds, self.task.operations, self.recording.roots
+        large = LARGE * (1 + len(operations) // 16)
+        if len(seeds) != 1 or seeds[0][0].shape or any(x.size <= large for x in self.task.sources):
+            return False
+        return all(
+            op.op_name in _POLYNOMIAL
+            or (op.op_name == "power" and type(op.inputs[1]) is int and op.inputs[1] > 0)
+            or (op.op_name == "getitem" and op.inputs[0] in roots)  # any other may drop a NaN
+            for op in operations
+        )
 
 
 def _pull_back_small(rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents) -> None:

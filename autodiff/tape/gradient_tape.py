@@ -17,12 +17,12 @@ from autodiff.tape.mutation.layouts import laid_out_like
 from autodiff.tape.mutation.ownership import lift
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import with_values
-from autodiff.tape.recorder import Recorder, merge
+from autodiff.tape.recorder import Recorders, merge
 from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import check_differentiable, seed_for
 from autodiff.tape.tensor import Tensor, node_of, wrap
 from autodiff.tape.values.access import dtype_of
-from autodiff.tape.values.linking import duplicate
+from autodiff.tape.values.linking import attach, duplicate
 from autodiff.tape.values.operands import as_operand
 from autodiff.tape.variable import Variable
 from gradients import ForwardOperation, GradientRegistry, default_registry
@@ -162,6 +162,7 @@ class GradientTape:
         return copy
 
     def add_source(self, value: Any) -> Tensor:
+        """For the engine: `watch` for one leaf, whatever its class and layout."""
         recording, value = self.recorder, lift(value)
         tensor = value if isinstance(value, Tensor) else Tensor(value)
         check_differentiable(tensor, "source")
@@ -172,13 +173,9 @@ class GradientTape:
             return tensor
         if id(tensor) in recording.watched:
             return tensor
-        node, storage = node_of(tensor), tensor._storage
-        if node is None:
-            node = tensor._node = Node(tensor._plain, ())
+        node, storage = attach(tensor, ()), tensor._storage
         if recording not in node.recorders:
-            node.recorders = (
-                (*node.recorders, recording) if node.recorders else recording.singleton or ()
-            )
+            node.recorders = merge(node.recorders, (recording,))
             node.within = None
             recording.roots.add(node)
             if storage is not None and storage.data is tensor._plain:
@@ -311,13 +308,11 @@ class GradientTape:
         )
         return Linearization(self.recorder, ends, starts)
 
-    def _absent_tapes(self, targets: Sequence[Array]) -> tuple[Recorder, ...]:
-        """Stand-ins for other tapes that saw the targets, but have left their blocks."""
+    def _absent_tapes(self, targets: Sequence[Array]) -> Recorders:
+        """The placeholders of other tapes that saw the targets, but have left their blocks."""
         nodes = (x._node for x in targets if type(x) is Tensor and x._node is not None)
         others = {tape for node in nodes for tape in node.recorders} - {self.recorder}
-        return tuple(
-            t.placeholder for t in others if t.differentiates and t.placeholder is not None
-        )
+        return tuple(t.placeholder for t in others if t.differentiates and t.placeholder)
 
     def _nodes(self, value: Array, as_source: bool) -> list[Node]:
         """The nodes of this tape that `value` stands for."""
@@ -333,8 +328,11 @@ class GradientTape:
             return entry[1]
         node = value._node
         if node is None or (value._storage is not None and not as_source):
-            with self._resumed():  # a view may have to be read again after a write
-                node = node_of(value)
+            was_active, recording.active = recording.active, True
+            try:
+                node = node_of(value)  # a view may have to be read again after a write
+            finally:
+                recording.active = was_active
         if node is not None and not as_source and recording.missed in node.recorders:
             raise refusal(
                 "The target was computed, at least in part, where this tape was not recording: "
@@ -344,15 +342,8 @@ class GradientTape:
             )
         return [node] if node is not None and recording in node.recorders else []
 
-    @contextmanager
-    def _resumed(self) -> Iterator[None]:
-        before, self.recorder.active = self.recorder.active, True
-        try:
-            yield
-        finally:
-            self.recorder.active = before
-
     def answering(self) -> AbstractContextManager[Any]:
+        """For the engine: a block that takes derivatives. It spends a tape that answers once."""
         if self.recorder.refusal is not None:
             raise self.recorder.refusal
         if self._persistent:
@@ -428,13 +419,10 @@ def _result(unconnected: str, grad: Array | None, blank: tuple[tuple[int, ...], 
     return grad if isinstance(grad, Tensor) else wrap(grad)
 
 
-def _missed_by(stand_ins: tuple[Recorder, ...], grad: Tensor | None) -> Tensor | None:
-    """Those tapes must refuse to differentiate `grad`, not take it for a constant."""
-    if grad is None or not stand_ins:
-        return grad
-    grad = duplicate(grad)
-    node = grad._node = node_of(grad) or Node(grad._plain, ())
-    node.recorders = merge(node.recorders, stand_ins)
+def _missed_by(absent: Recorders, grad: Tensor | None) -> Tensor | None:
+    """`grad`, marked so that those tapes refuse to differentiate it, not take it for a constant."""
+    if grad is not None and absent:
+        attach(grad := duplicate(grad), absent)
     return grad
 
 

@@ -13,13 +13,12 @@ import numpy as np
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context, enter, leave, mark_iteration
 from autodiff.tape.node import Node
-from autodiff.tape.recorder import merge
 from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import generic, seed_for
 from autodiff.tape.singular.activity import LinearRecording, Mask
 from autodiff.tape.tensor import Tensor, node_of
 from autodiff.tape.values.access import concretise_unguarded, dtype_of, is_tracked
-from autodiff.tape.values.linking import duplicate
+from autodiff.tape.values.linking import attach, duplicate
 from autodiff.tape.values.operands import as_operand
 from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array, ForwardOperation
@@ -171,12 +170,7 @@ def _recorded(
     tensors = list(map(duplicate, point.values()))
     sources = [Port()] * (max(point, default=-1) + 1)
     for position, tensor in zip(point, tensors):
-        node = tensor._node = tensor._node or Node(tensor._plain, ())
-        node.recorders = (
-            merge(node.recorders, (recording,)) if node.recorders else recording.singleton or ()
-        )
-        recording.roots.add(node)
-        recording.watched[id(tensor)] = tensor, [node]
+        recording.has_read(tensor, attach(tensor, (recording,)))
         sources[position] = Port.of(tensor, recording)
     linearization = Linearization(recording, [], sources)
     finalize(linearization, recording.close).atexit = False  # its nodes point back at it

@@ -117,10 +117,10 @@ Recorders = tuple[Recorder, ...]
 
 
 def merge(first: Recorders, second: Recorders) -> Recorders:
-    """The recorders of both, each once, in order."""
+    """The recorders of both, each once, in order. One alone comes as its `singleton`."""
     for recorder in second:
         if recorder not in first:
-            first += (recorder,)
+            first = (*first, recorder) if first else recorder.singleton or (recorder,)
     return first
 
 
@@ -128,7 +128,6 @@ def carried(recorders: Recorders) -> Recorders:
     """What a result inherits from operands with these recorders, some of which are not active."""
     heirs: Recorders = ()
     for recorder in recorders:
-        heir = recorder if recorder.active else recorder.placeholder
-        if heir is not None and heir not in heirs:
-            heirs += (heir,)
-    return heirs[0].singleton or heirs if len(heirs) == 1 else heirs
+        if (heir := recorder if recorder.active else recorder.placeholder) is not None:
+            heirs = merge(heirs, (heir,))
+    return heirs

@@ -7,6 +7,7 @@ import numpy as np
 
 from autodiff.tape.context import context, open_recorders
 from autodiff.tape.node import Node
+from autodiff.tape.recorder import merge
 from autodiff.tape.tensor import Tensor, is_watched, wrap
 from autodiff.tape.values.access import concretise_shape, concretise_unguarded, refuse
 from autodiff.tape.values.operands import as_operand
@@ -102,10 +103,7 @@ class Variable(Tensor):
             readers = [r.missed for r in open_recorders[:] if r.differentiates and r.reads(self)]  # type: ignore[attr-defined]
         if not readers:
             return wrap(self._plain)
-        node, watchers = (
-            self._last_read,
-            (len(readers) == 1 and readers[0].singleton) or tuple(readers),
-        )
+        node, watchers = self._last_read, merge((), tuple(readers))
         if node is None or node.recorders != watchers:
             node = self._last_read = Node(self._plain, watchers)
             for reader in readers:

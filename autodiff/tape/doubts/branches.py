@@ -15,6 +15,7 @@ from autodiff.tape.doubts import Doubt
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import saved_values
 from autodiff.tape.recording import Recording
+from autodiff.tape.seeds import generic
 from autodiff.tape.singular.activity import Activity, both, is_elementwise
 from gradients.operation import Array, ForwardOperation
 
@@ -107,6 +108,6 @@ def _selected(tape: Recording) -> set[Node]:
 
 def _seeds(operations: Sequence[ForwardOperation]) -> list[tuple[Node, Array]]:
     """Unrelated weights for the values that nothing uses, among which are the results."""
-    noise, used = np.random.default_rng(0), set(chain.from_iterable(map(_watched, operations)))
+    used = set(chain.from_iterable(map(_watched, operations)))
     ends = [x for op in operations for x in op.outputs if x not in used and x.dtype.kind in "fc"]
-    return [(x, np.asarray(noise.uniform(1, 2, x.shape), x.dtype)[()]) for x in ends]
+    return list(zip(ends, generic(ends)))

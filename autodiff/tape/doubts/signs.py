@@ -12,12 +12,13 @@ import numpy as np
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context
 from autodiff.tape.doubts import Doubt
-from autodiff.tape.node import Node
+from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.pullback import fit, saved_values, with_values
 from autodiff.tape.recording import Recording
+from autodiff.tape.seeds import generic
 from autodiff.tape.singular.activity import Activity, both
 from autodiff.tape.singular.kinks import CONES
-from gradients.operation import Array, ForwardOperation
+from gradients.operation import Array, ForwardOperation, ShapeDtype
 
 DIRECTIONS = frozenset({"sign", "copysign", "arctan2", "heaviside"})
 _KEEP_SIGN = ("multiply", "divide", "negative", "astype")
@@ -88,10 +89,7 @@ def _magnitudes(
 
 def _has_slope(tape: Recording, zeros: list[tuple[Node, Array]], tips: dict[Node, Array]) -> bool:
     """Whether those zeros grow in proportion to the sources, or to the tip of a cone."""
-    noise = np.random.default_rng(0)
-    seeds = [
-        (node, fit(np.where(entries, noise.uniform(1, 2, np.shape(entries)), 0)[()], node))
-        for node, entries in zeros
-    ]
+    weights = generic(ShapeDtype(np.shape(entries), DOUBLE) for _, entries in zeros)
+    seeds = [(x, fit(np.where(at, w, 0)[()], x)) for (x, at), w in zip(zeros, weights)]
     slopes = backward(tape, seeds, [*tape.roots, *tips], release=False)
     return bool(sum(np.sum(both(s != 0, tips.get(node, True))) for node, s in slopes.items()))

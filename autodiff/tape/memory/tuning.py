@@ -23,34 +23,25 @@ def keep_freed_memory() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
-def collect_rarely() -> None:
-    """Raise the garbage collector's thresholds: a growing tape sets it off in vain.
+def raise_limits() -> None:
+    """Raise the garbage collector's thresholds and the recursion limit, while a tape is open.
 
-    Its scans of older objects cost a quarter of a long loop's time, so they wait. Young garbage,
-    which may hold large arrays, is still collected about as often as Python 3.13 does.
+    A growing tape sets off scans of older objects in vain, for a quarter of a long loop's time.
+    Young garbage, which may hold large arrays, is still collected about as often as Python 3.13
+    does. Followed code has up to three of our frames between each two of its own.
     """
-    global _usual
-    thresholds = gc.get_threshold()
-    if 0 < thresholds[0] < _RARELY[0]:
+    global _usual, _usual_depth
+    if 0 < (thresholds := gc.get_threshold())[0] < _RARELY[0]:
         _usual = thresholds
         gc.set_threshold(*map(max, thresholds, _RARELY))
-
-
-def collect_as_usual() -> None:
-    if _usual is not None and gc.get_threshold()[0] == _RARELY[0]:
-        gc.set_threshold(*_usual)
-
-
-def recurse_deeper() -> None:
-    """Raise the recursion limit: followed code has up to three of our frames to each of its own."""
-    global _usual_depth
-    limit = getrecursionlimit()
-    if limit < _DEEPER:
+    if (limit := getrecursionlimit()) < _DEEPER:
         _usual_depth = limit
         setrecursionlimit(_DEEPER)
 
 
-def recurse_as_usual() -> None:
+def restore_limits() -> None:
+    if _usual is not None and gc.get_threshold()[0] == _RARELY[0]:
+        gc.set_threshold(*_usual)
     if _usual_depth and getrecursionlimit() == _DEEPER:
         setrecursionlimit(_usual_depth)
 

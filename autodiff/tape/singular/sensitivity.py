@@ -4,6 +4,7 @@ import numpy as np
 
 from autodiff.tape.backward import backward
 from autodiff.tape.recording import Recording
+from autodiff.tape.seeds import generic
 from autodiff.tape.tensor import Tensor, node_of
 from gradients.operation import Array
 
@@ -16,9 +17,7 @@ def varies(value: Array, noise: float = 0.0) -> bool:
     node = node_of(value) if isinstance(value, Tensor) else None
     if node is None:
         return False
-    # Unrelated weights, so that the slopes of different entries cannot cancel.
-    parts = np.random.default_rng(0).uniform(1, 2, (2, *node.shape))
-    seed = (parts[0] + 1j * parts[1] if node.dtype.kind == "c" else parts[0]).astype(node.dtype)
+    (seed,) = generic([node])
     for tape in node.recorders:
         if isinstance(tape, Recording) and tape.active:
             tape.active = False

@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.tape.context import lifting, placing
 from autodiff.tape.forward import apply, unpack
 from autodiff.tape.node import Node
-from autodiff.tape.recorder import Recorder, merge
+from autodiff.tape.recorder import Recorder, Recorders, merge
 from autodiff.tape.tensor import Tensor, node_of, wrap
 from autodiff.tape.values.access import dtype_of
 from autodiff.tape.values.operands import as_operand
@@ -40,6 +40,13 @@ def duplicate(value: Array) -> Tensor:
     return result if isinstance(result, Tensor) else wrap(result)
 
 
+def attach(tensor: Tensor, recorders: Recorders) -> Node:
+    """The node of `tensor`, a new one for a constant, which these recorders watch from now on."""
+    node = tensor._node = node_of(tensor) or Node(tensor._plain, ())
+    node.recorders = merge(node.recorders, recorders)
+    return node
+
+
 def link(
     name: str, inputs: Sequence[Array], results: Sequence[Array], attrs: Mapping[str, Any]
 ) -> list[Array]:
@@ -58,12 +65,7 @@ def link_nodes(
 ) -> list[Array]:
     tapes = tuple(tape for tape in recorders if tape.differentiates)
     copies = [detached(as_operand(result)) for result in results]
-    outputs = []
-    for tensor in copies:
-        node = tensor._node = node_of(tensor) or Node(tensor._plain, ())
-        if dtype_of(tensor).kind in "fc":
-            node.recorders = merge(node.recorders, tapes)
-        outputs.append(node)
+    outputs = [attach(x, tapes if dtype_of(x).kind in "fc" else ()) for x in copies]
     made = [tensor._plain for tensor in copies]
     for tape in tapes:
         if tape.active:

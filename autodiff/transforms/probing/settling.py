@@ -20,7 +20,7 @@ from autodiff.transforms.evaluation import Argnums, Evaluation
 from autodiff.transforms.probing.check import Check
 from autodiff.transforms.probing.probe import Entry, Probe, arrays_of, without
 
-_NUDGE = 1e-12
+_NUDGE, _ATTEMPTS = 1e-12, 3
 _UNREPEATABLE = "The function does not repeat itself, so it cannot be checked."
 
 
@@ -105,7 +105,8 @@ def _verified(
     """`run` or a recording beside it, whichever has the slope that the neighbours confirm."""
     checks = [Check(probe, doubt, run) for doubt in doubts]
     failed = next((check for check in checks if not check.passes(run)), None)
-    if all(doubt.isolated for doubt in doubts):
+    # A nudge may round to the very value of an earlier one, which is in the cache by now.
+    for _ in range(_ATTEMPTS if all(doubt.isolated for doubt in doubts) else 0):
         precision = max(np.finfo(x.dtype).eps for x in probe.first.point)
         size = max(_NUDGE, 4 * precision)
         near = probe.nudged(size)
@@ -118,6 +119,9 @@ def _verified(
                 ]
                 checks, run = [Check(probe, doubt, near) for doubt in new], near
                 failed = next((check for check in checks if not check.passes(near)), None)
+                break
+        if not failed:
+            break
     if failed:
         raise refusal_of(failed.doubt, failed.finding())
     return run

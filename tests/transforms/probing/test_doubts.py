@@ -568,3 +568,15 @@ def test_a_small_term_lost_behind_a_cache_is_refused():
     lazy(POINT)
     with pytest.raises(ad.AutodiffError, match="text"):
         ad.grad(lambda x: lazy(x) + x[0])(POINT)
+
+
+def test_a_rounded_key_finds_what_the_first_recording_of_a_compiled_call_stored():
+    table, last = {}, {}
+
+    def model(x):
+        if last.get("x") != x[0]:
+            last.update(x=x[0], y=np.sin(x[0]))
+        return last["y"] + table.setdefault(round(x[1], 8), np.exp(x[1]))
+
+    model(np.array([0.7, 0.1]))
+    assert_allclose(ad.jit(ad.grad(model))(np.array([0.7, 0.2])), [np.cos(0.7), np.exp(0.2)])
