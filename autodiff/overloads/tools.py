@@ -98,3 +98,13 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
 def followed(function: Callable[..., Any]) -> Callable[..., Any]:
     """A callback of the user's, with its calls followed."""
     return context.follow(function)
+
+
+def from_source(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a library function with its own source followed, and not its overload."""
+    return context.follow(function, overloads=False)(*args, **kwargs)
+
+
+def attributes(owner: Any, names: str) -> list[Any]:
+    """Attributes of a library's object, read as followed code does, so that `jit` guards them."""
+    return [followed(getattr)(owner, name) for name in names.split()]

@@ -40,18 +40,11 @@ def has_zero_eigenvalue(a: Array) -> Array:
 constant("has_zero_eigenvalue")
 
 
-@primitive("solve_discrete_lyapunov")
-def solve_discrete_lyapunov(a: Array, q: Array, *, method: str | None = None) -> Array:
-    """X with X = A X Aᴴ + Q."""
-    dtype = np.result_type(a, q)
-    return scipy.linalg.solve_discrete_lyapunov(a.astype(dtype), q.astype(dtype), method)
-
-
-@register("solve_discrete_lyapunov", unused_inputs=(1,))
-def solve_discrete_lyapunov_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
-    a, x = op.inputs[0], op.outputs[0]
-    by_q = solve_discrete_lyapunov(adjoint(a), grad, **op.attrs)
-    return by_q @ a @ adjoint(x) + adjoint(by_q) @ a @ x, by_q
+def _solve_stein(a: Array, q: Array) -> Array:
+    """X with X = A X Aᴴ + Q, for a stable A. A Cayley transform makes it a Sylvester equation."""
+    identity = np.eye(len(a), dtype=a.dtype)
+    b = solve(a + identity, a - identity)
+    return solve_sylvester(b, adjoint(b), -0.5 * (identity - b) @ q @ adjoint(identity - b))
 
 
 @primitive("riccati")
@@ -84,7 +77,7 @@ def riccati_grad(op: ForwardOperation, grad: Array) -> tuple[Array, ...]:
         gain = solve(r + weighed @ b, weighed @ a + adjoint(s))
         loop = a - b @ gain
         _check_solves(q - s @ gain, adjoint(a) @ x @ loop, -x)
-        by_q = solve_discrete_lyapunov(loop, grad)
+        by_q = _solve_stein(loop, grad)
         by_a = 2 * x @ loop @ by_q
     else:
         gain = solve(r, weighed + adjoint(s))

@@ -62,6 +62,7 @@ SMOOTH = [
     # SciPy writes each entry of the whole matrix, and checks its format at every step.
     at("lil +=", lambda x: in_place(operator.iadd, x), np.arange(1, 40), order=1),
     at("lil *=", lambda x: in_place(operator.imul, x), np.arange(1, 40), order=1),
+    at("sparse.__rmul__", lambda x: VALUES[:2] * sparse.csr_matrix(x), WIDE),
     at("sparse.multiply", lambda x: sparse.csr_array(x).multiply(WIDE).toarray(), WIDE),
     # The source takes a special path, or has a slope that cancels.
     at("distance.cosine", lambda u: distance.cosine(u, [1, 0]), [1, 0]),

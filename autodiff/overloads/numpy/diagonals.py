@@ -1,4 +1,4 @@
-"""Diagonals and triangles of matrices."""
+"""Diagonals of matrices."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import as_array, operand, setting, writable_zeros
 from autodiff.tape import view_as
 from gradients.operation import Array
-from gradients.rules.arithmetic import where
 
 
 @overload("numpy.diagonal", reason="compiled")
@@ -39,15 +38,3 @@ def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Array:
     return deliver(np.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype), out)
-
-
-@overload("numpy.tril", reason="speed")
-def tril(m: Any, k: int = 0) -> Array:
-    m = operand(m)
-    return where(np.tri(*m.shape[-2:], k=setting(k), dtype=bool), m, m.dtype.type(0))
-
-
-@overload("numpy.triu", reason="speed")
-def triu(m: Any, k: int = 0) -> Array:
-    m = operand(m)
-    return where(np.tri(*m.shape[-2:], k=setting(k) - 1, dtype=bool), m.dtype.type(0), m)

@@ -67,11 +67,6 @@ def _as_columns(part: Array) -> Array:
     return part if part.ndim > 1 else shapes.reshape(part, shape=(part.size, 1))
 
 
-@overload("numpy.append", reason="speed")
-def append(arr: Any, values: Any, axis: Any = None) -> Array:
-    return concatenate((arr, values), axis)
-
-
 @overload("numpy.lib._index_tricks_impl.AxisConcatenator.__getitem__", reason="speed")
 def join_items(joiner: Any, key: Any) -> Array:
     items = key if isinstance(key, tuple) else (key,)
@@ -95,11 +90,3 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
         length, longer = divmod(ary.shape[axis], int(cuts))
         cuts = [i * length + min(i, longer) for i in range(1, int(cuts))]
     return [ary[along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
-
-
-@overload("numpy.split", reason="speed")
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    cuts = setting(indices_or_sections)
-    if not np.iterable(cuts) and ary.shape[axis] % cuts:
-        raise ValueError("array split does not result in an equal division")
-    return array_split(ary, cuts, axis)

@@ -8,24 +8,19 @@ here keep such a coefficient, so a result then has the length that it has at eve
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import polynomial, polyutils
+from numpy.polynomial import polyutils
 
 from autodiff.overloads.opaque import discrete
 from autodiff.overloads.table import overload, overload_each, unsupported
-from autodiff.overloads.tools import inexact, operand, setting
+from autodiff.overloads.tools import from_source, inexact, operand, setting
 from autodiff.tape import varies
 from autodiff.tape.context import context
 from gradients.operation import Array
 
-_Series = polynomial.Polynomial.__base__
 _FAMILIES = "polynomial.poly chebyshev.cheb legendre.leg laguerre.lag hermite.herm hermite_e.herme"
 
 
 discrete("numpy.polynomial.polyutils", "format_float")
-
-
-def _original(function: Any, *args: Any) -> Any:
-    return context.follow(function, overloads=False)(*args)
 
 
 def _is_moving_zero(value: Array) -> bool:
@@ -54,14 +49,6 @@ def _as_series(c: Any) -> Array:
     return context.follow(polyutils.as_series)([c])[0]
 
 
-@overload("numpy.polynomial.polyutils.mapdomain", reason="speed")
-def mapdomain(x: Any, old: Any, new: Any) -> Any:
-    if not isinstance(x, _Series):
-        return NotImplemented
-    offset, scale = context.follow(polyutils.mapparms)(old, new)  # NumPy would box the series
-    return context.follow(_Series.__add__)(context.follow(_Series.__mul__)(x, scale), offset)
-
-
 def _line(line: Any, off: Any, scl: Any) -> Array:
     if not _is_moving_zero(scl):
         return NotImplemented
@@ -71,7 +58,7 @@ def _line(line: Any, off: Any, scl: Any) -> Array:
 def _times_x(mulx: Any, c: Any) -> Array:
     series = _as_series(c)
     if len(series) > 1 or not _is_moving_zero(series):
-        return _original(mulx, series)
+        return from_source(mulx, series)
     return series * mulx(np.ones(1, series.dtype))
 
 
@@ -85,7 +72,7 @@ def _integral(
     if not any(map(varies, [c * scl, *constants[: m - 1]])):
         return NotImplemented
     longer = np.concatenate([c, np.zeros(c.shape, c.dtype)], axis)
-    return np.delete(_original(integrate, longer, m, k, lbnd, scl, axis), -1, axis)
+    return np.delete(from_source(integrate, longer, m, k, lbnd, scl, axis), -1, axis)
 
 
 for _prefix in _FAMILIES.split():
@@ -95,7 +82,7 @@ for _prefix in _FAMILIES.split():
 
 @overload("numpy.poly1d", reason="kink")
 def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> np.poly1d:
-    result = _original(np.poly1d, c_or_r, r, variable)
+    result = from_source(np.poly1d, c_or_r, r, variable)
     if not r and not isinstance(c_or_r, np.poly1d):
         given = np.atleast_1d(operand(c_or_r))
         if len(given) and given[0] == 0:
@@ -106,7 +93,7 @@ def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> np.poly1d:
 @overload("numpy.polydiv", reason="kink")
 def polydiv(u: Any, v: Any) -> Any:
     dividend, divisor = (np.atleast_1d(inexact(x)) for x in (u, v))
-    quotient, remainder = _original(np.polydiv, dividend, divisor)
+    quotient, remainder = from_source(np.polydiv, dividend, divisor)
     dropped = slice(max(len(dividend) - len(divisor) + 1, 0), -len(remainder))
     if len(dividend[dropped]):
         full = np.polysub(dividend, np.convolve(quotient, divisor))[-len(dividend) :]

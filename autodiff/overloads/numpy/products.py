@@ -11,6 +11,7 @@ from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import operand, setting
 from gradients.operation import Array
 from gradients.rules import products
+from gradients.rules.solves import conjugate
 
 
 @overload("numpy.dot")
@@ -25,11 +26,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
 @overload("numpy.vdot")
 def vdot(a: Any, b: Any, /) -> Array:
     a, b = operand(a), operand(b)
-    return _conjugated(a).reshape(-1) @ b.reshape(-1)
-
-
-def _conjugated(a: Array) -> Array:
-    return np.conjugate(a) if a.dtype.kind == "c" else a
+    return conjugate(a).reshape(-1) @ b.reshape(-1)
 
 
 @overload("numpy.inner")
@@ -48,7 +45,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     a, b = (np.moveaxis(operand(x), axis, -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: core dimensions {a.shape[-1]} and {b.shape[-1]} do not match")
-    product = _conjugated(a) * b
+    product = conjugate(a) * b
     return np.sum(product, -1, product.dtype)
 
 
@@ -62,7 +59,7 @@ def matvec(x1: Any, x2: Any, /) -> Array:
 
 @overload("numpy.vecmat")
 def vecmat(x1: Any, x2: Any, /) -> Array:
-    return matvec(np.matrix_transpose(operand(x2)), _conjugated(operand(x1)))
+    return matvec(np.matrix_transpose(operand(x2)), conjugate(operand(x1)))
 
 
 @overload("numpy.tensordot", reason="speed")
@@ -102,7 +99,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
 @overload("numpy.correlate", reason="compiled")
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     a, v = operand(a), operand(v)
-    return _convolve(a, _conjugated(v)[::-1], mode, late=len(v) > len(a))
+    return _convolve(a, conjugate(v)[::-1], mode, late=len(v) > len(a))
 
 
 def _convolve(a: Array, v: Array, mode: Any, late: bool) -> Array:

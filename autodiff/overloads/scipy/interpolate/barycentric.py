@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.scipy.interpolate.splines import attributes
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array
+from autodiff.overloads.tools import as_array, attributes
 from autodiff.tape import is_watched, read
 from gradients.operation import Array
 

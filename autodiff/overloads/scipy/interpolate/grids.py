@@ -10,13 +10,12 @@ from scipy.interpolate import RectBivariateSpline
 from autodiff.overloads.scipy.interpolate import basis
 from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
 from autodiff.overloads.scipy.interpolate.splines import (
-    attributes,
     refuse_smoothing,
     widened,
     within,
 )
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, setting
+from autodiff.overloads.tools import as_array, attributes, setting
 from autodiff.tape import read
 from gradients.operation import Array
 

@@ -9,9 +9,9 @@ from scipy.spatial import Delaunay, KDTree
 
 from autodiff.overloads.scipy.interpolate.basis import checked, masked
 from autodiff.overloads.scipy.interpolate.grids import points_of, stacked_points
-from autodiff.overloads.scipy.interpolate.splines import attributes, widened
+from autodiff.overloads.scipy.interpolate.splines import widened
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import concretise_tree
+from autodiff.overloads.tools import attributes, concretise_tree
 from autodiff.tape import read
 from gradients.operation import Array
 

@@ -10,7 +10,7 @@ from scipy.interpolate import BSpline
 from autodiff.overloads.scipy.interpolate import basis
 from autodiff.overloads.scipy.interpolate.basis import checked, masked, spline_at
 from autodiff.overloads.table import overload, overload_each, unsupported
-from autodiff.overloads.tools import as_array, followed, inexact
+from autodiff.overloads.tools import as_array, attributes, followed, inexact
 from gradients.operation import Array
 
 _NAMED_ENDS = {"natural": [(2, 0.0)], "clamped": [(1, 0.0)]}
@@ -19,11 +19,6 @@ _NAMED_ENDS = {"natural": [(2, 0.0)], "clamped": [(1, 0.0)]}
 def widened(value: Any) -> Array:
     value = as_array(value)
     return as_array(value, np.result_type(value.dtype, float))
-
-
-def attributes(owner: Any, names: str) -> list[Any]:
-    """Attributes of one of SciPy's objects, read so that compiled code notices a change."""
-    return [followed(getattr)(owner, name) for name in names.split()]
 
 
 @overload("scipy.interpolate._fitpack_impl.splder", reason="jit")

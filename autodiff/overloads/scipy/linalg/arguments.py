@@ -13,17 +13,10 @@ from autodiff.tape.context import mark_iteration
 from gradients.operation import Array
 
 
-def require_finite(*arrays: Array) -> None:
-    """SciPy's `check_finite`."""
-    for array in arrays:
-        if np.sum(~np.isfinite(array)) != 0:
-            raise ValueError("array must not contain infs or NaNs")
-
-
 def checked(value: Any, check_finite: bool) -> Array:
     value = inexact(value)
-    if check_finite:
-        require_finite(value)
+    if check_finite and np.sum(~np.isfinite(value)) != 0:
+        raise ValueError("array must not contain infs or NaNs")
     return value
 
 

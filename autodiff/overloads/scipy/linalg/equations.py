@@ -47,17 +47,12 @@ def _riccati(
 ) -> Array:
     solver = linalg.solve_discrete_are if discrete else linalg.solve_continuous_are
     x = call_discrete(solver, a, b, q, r, e, s, balanced)
-    a, b, q, r = map(_as_matrix, (a, b, q, r))
-    s = np.zeros(b.shape, b.dtype) if s is None else _as_matrix(s)
+    a, b, q, r = np.atleast_2d(*map(inexact, (a, b, q, r)))
+    s = np.zeros(b.shape, b.dtype) if s is None else np.atleast_2d(inexact(s))
     if e is None:
         return equations.riccati(a, b, q, r, s, x, discrete=discrete)
     # Eᴴ X E solves the standard equation of E⁻¹ A and E⁻¹ B.
-    e = _as_matrix(e)
+    e = np.atleast_2d(inexact(e))
     inverse = inv(e)
     x = equations.riccati(inverse @ a, inverse @ b, q, r, s, adjoint(e) @ x @ e, discrete=discrete)
     return adjoint(inverse) @ x @ inverse
-
-
-def _as_matrix(value: Any) -> Array:
-    value = inexact(value)
-    return value if value.ndim == 2 else np.reshape(value, (1, -1))

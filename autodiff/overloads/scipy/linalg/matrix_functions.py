@@ -57,12 +57,8 @@ def sqrtm(A: Any, disp: bool = True, blocksize: Any = None) -> Any:
 @batched(A=2)
 def logm(A: Any, disp: bool = True) -> Any:
     a = square(A, False, promote=True)
-    log = _real_if_possible(matrix_functions.logm(_double(a)), a)
+    log = _real_if_possible(matrix_functions.logm(cast(a, np.result_type(a.dtype, float))), a)
     return _with_error(log, disp, lambda: norm(expm(log) - a, 1) / norm(a, 1))
-
-
-def _double(a: Array) -> Array:
-    return cast(a, np.result_type(a.dtype, float))
 
 
 @overload("scipy.linalg.fractional_matrix_power", reason="compiled")

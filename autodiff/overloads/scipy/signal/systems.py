@@ -10,17 +10,12 @@ import numpy as np
 from scipy import signal
 
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import operand
+from autodiff.overloads.tools import from_source, operand
 from autodiff.tape import concretise_unguarded, is_watched, varies
 from autodiff.tape.arguments import Holds, scan
-from autodiff.tape.context import context
 from gradients.operation import Array
 
 _NOISE = 1e-10  # relative; where terms cancel, as in `ss2tf`, their slopes leave rounding behind
-
-
-def _original(function: Any, *args: Any) -> Any:
-    return context.follow(function, overloads=False)(*args)
 
 
 def _first_moving_zero(coefficients: Array) -> int | None:
@@ -57,7 +52,7 @@ def normalize(b: Any, a: Any) -> tuple[Array, Array]:
     if scan((b, a)) is not Holds.WATCHED:
         return NotImplemented
     _require_fixed_degree("normalize", a)
-    numerator, denominator = _original(signal.normalize, b, a)
+    numerator, denominator = from_source(signal.normalize, b, a)
     whole = _aligned(b)
     first = _first_moving_zero(whole)
     if first is not None:
@@ -86,7 +81,7 @@ def lp2hp(b: Any, a: Any, wo: Any = 1.0) -> Any:
         return NotImplemented
     b, a = (np.atleast_1d(operand(p)) for p in (b, a))
     b, a = (p * np.float32(0.5) ** np.arange(len(p), dtype=np.float32)[::-1] for p in (b, a))
-    return _original(signal.lp2hp, b, a, 2 * wo)
+    return from_source(signal.lp2hp, b, a, 2 * wo)
 
 
 @overload("scipy.signal.lsim", reason="kink")
@@ -95,8 +90,8 @@ def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> An
     if scan((U,)) is not Holds.WATCHED or not operand(U).ndim or np.any(operand(U) != 0):
         return NotImplemented
     ones = np.ones(operand(U).shape)
-    times, *free = _original(signal.lsim, system, None, T, X0, interp)
+    times, *free = from_source(signal.lsim, system, None, T, X0, interp)
     moved, fixed = (
-        _original(signal.lsim, system, u, T, None, interp)[1:] for u in (operand(U) + ones, ones)
+        from_source(signal.lsim, system, u, T, None, interp)[1:] for u in (operand(U) + ones, ones)
     )
     return times, *[own + (more - less) for own, more, less in zip(free, moved, fixed)]

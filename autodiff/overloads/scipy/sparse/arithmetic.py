@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -70,11 +69,6 @@ def _spread(dense: Any, shape: tuple[int, ...]) -> Array:
 
 method("__iadd__", reason="speed")(partial(_add_in_place, 1))
 method("__isub__", reason="speed")(partial(_add_in_place, -1))
-
-
-@method("__neg__", reason="speed")
-def negative(a: Any) -> Any:
-    return with_values(a, np.negative)
 
 
 @method("multiply", reason="speed")
@@ -184,17 +178,14 @@ def reflected_matmul(a: Any, other: Any) -> Any:
     return _product(a, other, reflected=True)
 
 
-@method("dot", reason="speed")
-def dot(a: Any, other: Any) -> Any:
-    return multiply(a, other) if is_scalar(other) else matmul(a, other)
-
-
 @method("__mul__")
 def times(a: Any, other: Any) -> Any:
-    return (dot if isinstance(a, sparse.spmatrix) else multiply)(a, other)
+    return (matmul if isinstance(a, sparse.spmatrix) and not is_scalar(other) else multiply)(
+        a, other
+    )
 
 
-@method("__rmul__", reason="speed")
+@method("__rmul__")
 def reflected_times(a: Any, other: Any) -> Any:
     if isinstance(a, sparse.spmatrix) and not is_scalar(other):
         return reflected_matmul(a, other)
@@ -205,26 +196,6 @@ def _map(function: Callable[[Array], Array], a: Any) -> Any:
     source = entries(a).summed()
     format = "csr" if a._format in ("lil", "dok") else a._format
     return source._replace(values=function(source.values)).matrix(a, format)
-
-
-@method("power", reason="speed")
-def power(a: Any, n: Any, dtype: Any = None) -> Any:
-    if not is_scalar(n) or n == 0:
-        raise NotImplementedError("only a nonzero scalar power of a sparse matrix is supported")
-    return _map(lambda values: (values if dtype is None else values.astype(dtype)) ** n, a)
-
-
-method("__abs__", reason="speed")(partial(_map, np.abs))
-for _name in (
-    *("arcsin", "arcsinh", "arctan", "arctanh", "deg2rad", "expm1", "log1p", "rad2deg"),
-    *("sin", "sinh", "sqrt", "tan", "tanh"),
-):
-    method(_name, reason="speed")(partial(_map, getattr(np, _name)))
-
-
-@method("conjugate", reason="speed")
-def conjugate(a: Any, copy: bool = True) -> Any:
-    return with_values(a, np.conjugate) if copy or a.dtype.kind == "c" else a
 
 
 def _extreme(function: np.ufunc, a: Any, other: Any) -> Any:
@@ -250,20 +221,10 @@ method("minimum")(partial(_extreme, np.minimum))
 
 @method("sum", reason="speed")
 def total(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return _reduced(a, axis, dtype, 1)
-
-
-@method("mean", reason="speed")
-def mean(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return _reduced(a, axis, dtype, prod(a._shape[i] for i in axes_of(axis, len(a._shape))))
-
-
-def _reduced(a: Any, axis: Any, dtype: Any, count: int) -> Any:
     source = entries(a)
     values = source.values if dtype is None else cast(source.values, np.dtype(dtype))
     if values.dtype.kind in "biu" and dtype is None:
         values = cast(values, np.dtype(np.uint if values.dtype.kind == "u" else np.intp))
-    values = values if count == 1 else values / count
     kept = [i for i in range(len(source.shape)) if i not in axes_of(axis, len(source.shape))]
     if not kept:
         return np.sum(values)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from autodiff.overloads.scipy.sparse.dense import as_dense, dense_like
+from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import (
     CLASSES,
     FORMATS,
@@ -165,11 +165,6 @@ def toarray(a: Any, order: str | None = None) -> Array:
     return np.copy(result, "F") if by_columns else result
 
 
-@method("todense", reason="speed")
-def todense(a: Any, order: str | None = None) -> Any:
-    return dense_like(a, toarray(a, order))
-
-
 def _keys_in_storage(a: Any, source: Entries) -> np.ndarray:
     """They increase if `a` is in canonical form."""
     return (source.transposed() if a._format == "csc" else source).keys()
@@ -270,12 +265,7 @@ def _join(function: Any, blocks: Any, format: str | None = None, dtype: Any = No
 
 
 overload_each("scipy.sparse", "diags diags_array", _diags, reason="speed")
-overload_each("scipy.sparse", "bmat block_array hstack vstack", _join, reason="compiled")
-
-
-@overload("scipy.sparse.block_diag", reason="speed")
-def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
-    return _join(sparse.block_diag, mats, format, dtype)
+overload_each("scipy.sparse", "bmat block_array block_diag hstack vstack", _join, reason="compiled")
 
 
 @overload("scipy.sparse.kron", reason="speed")

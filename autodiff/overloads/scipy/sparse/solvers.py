@@ -146,7 +146,6 @@ class Factors:
 
 
 overload("scipy.sparse.linalg.splu", reason="compiled")(Factors)
-overload("scipy.sparse.linalg.factorized", reason="speed")(lambda A: Factors(A).solve)
 
 
 @overload("scipy.sparse.linalg.SuperLU.solve")
@@ -155,12 +154,6 @@ def solve_factored(factor: Any, rhs: Any, trans: str = "N") -> Array:
     if trans == "H":
         return conjugate(solve_factored(factor, conjugate(as_dense(rhs)), "T"))
     return factored_solve(as_dense(rhs), factor=factor, trans=trans)
-
-
-@overload("scipy.sparse.linalg.inv", reason="speed")
-def inv(A: Any) -> Any:
-    a = entries_of(A, "inv")
-    return entries(_solve(a, np.eye(a.shape[0], dtype=a.values.dtype))).matrix(A, "csc")
 
 
 class _Operator(NamedTuple):

@@ -9,7 +9,7 @@ from scipy import special
 from autodiff.overloads.private import private
 from autodiff.overloads.scipy.special.exponentials import logsumexp
 from autodiff.overloads.table import overload, unsupported
-from autodiff.overloads.tools import as_array, concretise_tree, followed, inexact
+from autodiff.overloads.tools import as_array, attributes, concretise_tree, followed, inexact
 from autodiff.tape import detached, is_watched
 from autodiff.tape.context import unfollowed
 from gradients.operation import Array
@@ -77,15 +77,10 @@ def invwishart_logpdf(dist: Any, x: Array, dim: int, df: Any, log_det_scale: Any
     return constant - trace / 2 - (df + dim + 1) / 2 * _log_det(factors)
 
 
-def _read(owner: Any, name: str) -> Any:
-    """An attribute, read as followed code does, so that compiled code sees it change."""
-    return followed(getattr)(owner, name)
-
-
 def _log_kernels(kde: Any, points: Any) -> Array:
     """A row for each point, with the log of each kernel there."""
-    points, dataset = np.atleast_2d(as_array(points, float)), _read(kde, "dataset")
-    factor, size = as_array(_read(kde, "cho_cov")), len(dataset)
+    dataset, factor = attributes(kde, "dataset cho_cov")
+    points, factor, size = np.atleast_2d(as_array(points, float)), as_array(factor), len(dataset)
     if len(points) != size:
         if points.shape != (1, size):
             raise ValueError(f"points have dimension {len(points)}, dataset has dimension {size}")
@@ -97,9 +92,9 @@ def _log_kernels(kde: Any, points: Any) -> Array:
 
 @overload("scipy.stats.gaussian_kde.evaluate", reason="compiled")
 def kde_evaluate(kde: Any, points: Any) -> Array:
-    return np.exp(_log_kernels(kde, points)) @ _read(kde, "weights")
+    return np.exp(_log_kernels(kde, points)) @ attributes(kde, "weights")[0]
 
 
 @overload("scipy.stats.gaussian_kde.logpdf", reason="compiled")
 def kde_logpdf(kde: Any, x: Any) -> Array:
-    return logsumexp(_log_kernels(kde, x), axis=1, b=_read(kde, "weights"))
+    return logsumexp(_log_kernels(kde, x), axis=1, b=attributes(kde, "weights")[0])

@@ -12,9 +12,8 @@ from autodiff.overloads.private import private
 from autodiff.overloads.scipy.stats.formulas import refuse_at_seams
 from autodiff.overloads.scipy.stats.univariate import DOUBLE, Parameters, is_builtin
 from autodiff.overloads.table import overload
-from autodiff.overloads.tools import as_array, followed, scalar_if_0d, setting
+from autodiff.overloads.tools import as_array, followed, from_source, scalar_if_0d, setting
 from autodiff.tape import is_tracked
-from autodiff.tape.context import context
 from gradients.operation import Array
 from gradients.rules.special.tools import sp
 
@@ -42,7 +41,7 @@ def _of_shapes(p: Parameters, name: str, *args: Any, **kwargs: Any) -> Any:
     """A public method of the standard distribution, by SciPy's own source."""
     method = getattr(rv_continuous, name)
     if any(map(is_tracked, p.shapes)):
-        return context.follow(method, overloads=False)(p.dist, *args, *p.shapes, **kwargs)
+        return from_source(method, p.dist, *args, *p.shapes, **kwargs)
     return call_plain(method, (p.dist, *args, *p.shapes), kwargs)
 
 

@@ -7,9 +7,8 @@ import numpy as np
 from scipy import stats
 
 from autodiff.overloads.table import overload, overload_each, unsupported
-from autodiff.overloads.tools import inexact, operand, scalar_if_0d
+from autodiff.overloads.tools import from_source, inexact, operand, scalar_if_0d
 from autodiff.tape import is_watched
-from autodiff.tape.context import context
 from gradients.operation import Array
 from gradients.rules.special.tools import sp
 
@@ -27,7 +26,7 @@ def yeojohnson_llf(lmb: Any, data: Any, **options: Any) -> Array:
     data = operand(data)
     if not is_watched(data) or not np.any(data == 0):
         return NotImplemented
-    result = context.follow(stats.yeojohnson_llf, overloads=False)(lmb, data, **options)
+    result = from_source(stats.yeojohnson_llf, lmb, data, **options)
     zeros = np.sum(np.where(data == 0, data, 0), options.get("axis", 0))
     return result + (lmb - 1) * (np.reshape(zeros, result.shape) if result.ndim else zeros)
 
