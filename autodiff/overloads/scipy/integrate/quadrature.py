@@ -1,6 +1,6 @@
-"""Adaptive quadrature. Rules on samples, such as `simpson`, are followed."""
+"""Adaptive quadrature. `dblquad`, `tplquad` and the rules on samples are followed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -121,40 +121,3 @@ def nquad(
 
 def _evaluated(value: Any, args: Sequence[Any]) -> Any:
     return followed(value)(*args) if callable(value) else value
-
-
-@overload("scipy.integrate.dblquad", reason="solver", always=True)
-def dblquad(
-    func: Any,
-    a: Array,
-    b: Array,
-    gfun: Any,
-    hfun: Any,
-    args: Any = (),
-    epsabs: float = 1.49e-8,
-    epsrel: float = 1.49e-8,
-) -> Any:
-    ranges = [_between(gfun, hfun, lambda x, *_: (x,)), (a, b)]
-    return nquad(func, ranges, args, {"epsabs": epsabs, "epsrel": epsrel})
-
-
-@overload("scipy.integrate.tplquad", reason="solver", always=True)
-def tplquad(
-    func: Any,
-    a: Array,
-    b: Array,
-    gfun: Any,
-    hfun: Any,
-    qfun: Any,
-    rfun: Any,
-    args: Any = (),
-    epsabs: float = 1.49e-8,
-    epsrel: float = 1.49e-8,
-) -> Any:
-    inner = _between(qfun, rfun, lambda y, x, *_: (x, y))
-    ranges = [inner, _between(gfun, hfun, lambda x, *_: (x,)), (a, b)]
-    return nquad(func, ranges, args, {"epsabs": epsabs, "epsrel": epsrel})
-
-
-def _between(low: Any, high: Any, pick: Callable[..., tuple[Any, ...]]) -> Callable[..., Any]:
-    return lambda *outer: (_evaluated(low, pick(*outer)), _evaluated(high, pick(*outer)))

@@ -1,9 +1,8 @@
 """Minimisers. An optimum is a root of the gradient, in the unknowns that no bound holds."""
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from autodiff.overloads.solving.calls import by_product, solve
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, overload_each, unsupported
-from autodiff.overloads.tools import concretise_tree, followed, inexact, operand, setting
+from autodiff.overloads.tools import followed, inexact, operand, setting
 from autodiff.staging.function import Derived, Function
 from autodiff.tape import detached, is_watched
 from gradients.operation import Array
@@ -229,20 +228,13 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
     if isinstance(xdata, list | tuple | np.ndarray):
         xdata = inexact(xdata)
     limits = _ends(given.get("bounds"))
-    if given.get("p0") is None:
-        parameters = inspect.signature(model).parameters.values()
-        count = sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) - 1
-        if count < 1:
-            raise ValueError("Unable to determine number of fit parameters.")
-        ends = concretise_tree(limits) or (-np.inf, np.inf)
-        given["p0"] = _feasible_start(*[np.broadcast_to(end, count).astype(float) for end in ends])
     for name in ("f", "jac"):
         if callable(given.get(name)):
             given[name] = UserFunction(
                 _spread, (given[name], xdata), watched=(0,) if name == "f" else None
             )
     function, sigma = given["f"], given.get("sigma")
-    result, tracked = solve(_curve_fit, **given)
+    result, tracked = solve(partial(_curve_fit, model), **given)
     if not tracked:
         return result
     if given.get("nan_policy") == "omit":
@@ -261,7 +253,7 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
         result[0],
         optimality,
         inputs,
-        _start(limits, False, given["p0"]),
+        _start(limits, False, given.get("p0"), 1.0),
         _interior(result[0], limits),
     )
     if given.get("full_output"):
@@ -274,15 +266,9 @@ def _spread(parameters: Array, model: Callable[..., Any], xdata: Any) -> Any:
     return followed(model)(xdata, *parameters)
 
 
-def _curve_fit(f: Callable[..., Any], jac: Any = None, **given: Any) -> Any:
+def _curve_fit(model: Any, f: Callable[..., Any], jac: Any = None, **given: Any) -> Any:
     def gathered(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda _, *parameters: function(np.array(parameters))
+        # Without `p0`, SciPy counts the parameters in the model's signature.
+        return wraps(model, (), ())(lambda _, *parameters: function(np.array(parameters)))
 
     return optimize.curve_fit(gathered(f), jac=gathered(jac) if callable(jac) else jac, **given)
-
-
-def _feasible_start(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Where `curve_fit` starts by itself: at one, between two bounds, or one away from a bound."""
-    with np.errstate(invalid="ignore"):
-        choices = (low + high) / 2, low + 1, high - 1
-    return np.select([np.isfinite(choice) for choice in choices], choices, 1.0)
