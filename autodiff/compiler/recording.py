@@ -139,9 +139,8 @@ def _replaced(state: CapturedState, fetched: dict[str, Any], again: Any) -> str 
     for value, path in state.objects.values():
         now = fetched.get(path.name, value)
         if now is not value and not isinstance(again, int) and now is again[path.name]:
-            if isinstance(value, np.ndarray | list | dict | set | float) or objects.has_state(
-                value
-            ):
+            mutable = np.ndarray | list | dict | set | float
+            if isinstance(value, mutable) or objects.has_state(value):
                 return path.text
     return None
 
@@ -160,10 +159,8 @@ def _collect_inputs(call: RecordedCall, tracer: Tracer, state: CapturedState) ->
     call.written = [i for i, item in enumerate(inputs) if item.place[0] in tracer.written]
     call.regions = [padding.index if (padding := inputs[i].padding) else ... for i in call.written]
     call.before = [np.asarray(tracer.inputs[item.place[0]]) for item in inputs]
-    call.after = [
-        *(call.results.values if call.results else ()),
-        *(inputs[i].data for i in call.written),
-    ]
+    results = call.results.values if call.results else ()
+    call.after = [*results, *(inputs[i].data for i in call.written)]
     expressions = [item.expression for item in inputs]
     origins = [str(inputs[i].origin) for i in call.written]
     if origins:

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from autodiff.compiler.guards.arguments import Arguments
-from autodiff.compiler.guards.captured_state import is_numeric
 from autodiff.compiler.guards.captures import Captures
 from autodiff.compiler.guards.strided import View
 from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.masked_shapes import masked
+from autodiff.overloads.opaque import is_numeric
 from autodiff.overloads.standins.subclasses import Subclass, original, with_class_of, without_class
 from autodiff.tape import (
     Tensor,

@@ -68,11 +68,8 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
                             return result
                 if in_place and follower.tracer is not None and STAND_INS[type(left)]:
                     follower.tracer.captures.edit(left)
-                return (
-                    original(operate(plain, left, right))
-                    if in_place
-                    else operate(plain, left, right)
-                )
+                result = operate(plain, left, right)
+                return original(result) if in_place else result
         if type(left) is np.ndarray and type(right) in _SEQUENCES and scan(right):
             right = as_operand(right)
         elif type(right) is np.ndarray and type(left) in _SEQUENCES and not in_place and scan(left):
@@ -102,11 +99,9 @@ def _with_foreign(name: str, in_place: bool, left: Any, right: Any) -> Any:
         result = update(BINARY[name], left, right)
     if result is NotImplemented:
         result = operate_with(name, left, right)
-    return (
-        getattr(operator, f"__{name}__")(left, right)
-        if result is NotImplemented
-        else unlift(result)
-    )
+    if result is NotImplemented:
+        return getattr(operator, f"__{name}__")(left, right)
+    return unlift(result)
 
 
 def _by_library(follower: Any, left: Any, right: Any, own: list[str], reflected: str) -> Any:

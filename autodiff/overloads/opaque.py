@@ -88,7 +88,7 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return NotImplemented
     leaves, structure = pytrees.flatten((tuple(args), kwargs))
     leaves = [replace_tensors(x, concretise) if type(x) is slice else lift(x) for x in leaves]
-    is_operand = [isinstance(leaf, Tensor) or _is_numeric_array(leaf) for leaf in leaves]
+    is_operand = [isinstance(leaf, Tensor) or is_numeric(leaf) for leaf in leaves]
     nodes, values, tapes = unpack([leaf for leaf, used in zip(leaves, is_operand) if used])
     values = list(map(concretise_unguarded, values))
     call = Call(function, structure, tuple(OPERAND if u else x for x, u in zip(leaves, is_operand)))
@@ -116,16 +116,12 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return nesting.unflatten(concretise(x) if kind_of(x) is bool else x for x in outputs)
 
 
-def _is_numeric_array(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype.kind in "biufc"
+def is_numeric(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "biufc"
 
 
-def _is_number(value: Any) -> bool:
-    return (
-        type(value) in PYTHON_DTYPES
-        or _is_numeric_array(value)
-        or isinstance(value, np.number | np.bool_)
-    )
+def _is_number(x: Any) -> bool:
+    return type(x) in PYTHON_DTYPES or is_numeric(x) or isinstance(x, np.number | np.bool_)
 
 
 def call_discrete(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

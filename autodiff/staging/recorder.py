@@ -54,12 +54,14 @@ class ProgramRecorder(Recorder, Listener, Tracer):
         watched: The arguments whose gradient must not get lost.
     """
 
+    masked_shapes: MaskedShapes | None = None
+
     def __init__(self, captures: list[Capture], watched: Collection[int], discovers: bool) -> None:
         super().__init__()
         self.found, self.watched, self.discovers = captures, watched, discovers
         self.outer = context.tracer if discovers else None
         self.captures = NO_CAPTURES if self.outer is None else self.outer.captures
-        self._masked_shapes = None if context.tracer is None else context.tracer.masked_shapes
+        self.masked_shapes = None if context.tracer is None else context.tracer.masked_shapes
         self.outside = [tape for tape in context.recorders if tape.active]
         self.loop_depth = 0
         self.slots: list[Array] = []
@@ -70,10 +72,6 @@ class ProgramRecorder(Recorder, Listener, Tracer):
         self.arguments: list[tuple[Node, Array]] = []
         self.variables: dict[Node, int] = {}
         self.overwritten: Array = None
-
-    @property
-    def masked_shapes(self) -> MaskedShapes | None:
-        return self._masked_shapes
 
     def trace(self, function: Callable[..., Any], args: Sequence[Array]) -> Program:
         """Call `function` once. A recorder serves for one call only."""

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.guards.captured_state import CapturedState, Input, is_number, is_numeric
+from autodiff.compiler.guards.captured_state import CapturedState, Input, is_number
 from autodiff.compiler.guards.check import Path
 from autodiff.compiler.guards.strided import Padding, View
+from autodiff.overloads.opaque import is_numeric
 from autodiff.tape import Tensor, Variable, owner_of, raw_value, walker, wrap
 from gradients.errors import refusal
 from gradients.regions import is_compact

@@ -37,6 +37,7 @@ from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.scalars import lifted_scalars
 from autodiff.follow.source import is_instrumented, original_of
 from autodiff.follow.swaps import unswapped_code
+from autodiff.overloads.opaque import is_numeric
 from autodiff.tape import (
     Tensor,
     address,
@@ -394,10 +395,6 @@ def _shown(key: Any) -> str:
 
 def _fill(cell: Any, value: Any) -> None:
     cell.cell_contents = value
-
-
-def is_numeric(array: Any) -> bool:
-    return type(array) is np.ndarray and array.dtype.kind in "biufc"
 
 
 def is_number(value: Any) -> bool:

@@ -142,9 +142,8 @@ class Tracer(Recorder):
         results: Sequence[Array],
         attrs: Mapping[str, Any],
     ) -> bool:
-        if self.masked_shapes and self.masked_shapes.record(
-            primitive, inputs, values, outputs, attrs
-        ):
+        shapes = self.masked_shapes
+        if shapes and shapes.record(primitive, inputs, values, outputs, attrs):
             return True
         special = _SPECIAL.get(primitive.name) if primitive.builtin else None
         place = special and special(self, primitive, inputs, values, results[0], attrs)
@@ -193,9 +192,8 @@ class Tracer(Recorder):
 
     def place_of(self, value: Array) -> Place:
         value = as_operand(value)
-        return self.place(
-            node_of(value) if isinstance(value, Tensor) else None, concretise_shape(value)
-        )
+        node = node_of(value) if isinstance(value, Tensor) else None
+        return self.place(node, concretise_shape(value))
 
     def fresh(self, like: Array) -> Place:
         trace = self.trace
@@ -276,10 +274,8 @@ class Tracer(Recorder):
         else:
             whole = self.place(nodes[0], source)
         view, arrays, first = resolve_index(self, source, index, nodes[1:], values[1:])
-        place = self.fresh(result)
-        self.emit(
-            operations.gather, {"first": first}, [self.part(whole, source, view), *arrays], [place]
-        )
+        part, place = self.part(whole, source, view), self.fresh(result)
+        self.emit(operations.gather, {"first": first}, [part, *arrays], [place])
         return place
 
     def copied_constant(self, data: np.ndarray) -> Place:
@@ -294,9 +290,8 @@ class Tracer(Recorder):
             value = self.copied(value, np.empty_like(values[1]))
         if len(values) == 2:
             target = self._region(whole, result, window, attrs["index"])
-            self.emit(
-                operations.accumulate if add else operations.assign, {}, [target, value], [target]
-            )
+            update = operations.accumulate if add else operations.assign
+            self.emit(update, {}, [target, value], [target])
         else:
             data = result if window is None else window.onto(result)
             view, arrays, first = resolve_index(self, data, attrs["index"], nodes[2:], values[2:])

@@ -115,8 +115,8 @@ def _is_subnormal(x: Array) -> Array:
     return np.not_equal(x, 0) & (np.absolute(x) < sys.float_info.min)
 
 
-def _test(predicate: Callable[[Array], Array], x: Any, /) -> bool:
-    return bool(predicate(to_float(x)))
+def holds(predicate: Callable[[Array], Array], convert: Any, x: Any, /) -> bool:
+    return bool(predicate(convert(x)))
 
 
 for _name, _predicate in {
@@ -124,25 +124,21 @@ for _name, _predicate in {
     "isnormal": _is_normal,
     "issubnormal": _is_subnormal,
 }.items():
-    overload(getattr(math, _name, None))(partial(_test, _predicate))
+    overload(getattr(math, _name, None))(partial(holds, _predicate, to_float))
 
 
-@overload(math.isclose)
-def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> bool:
-    math.isclose(
-        concretise_unguarded(a),
-        concretise_unguarded(b),
-        rel_tol=concretise_unguarded(rel_tol),
-        abs_tol=concretise_unguarded(abs_tol),
-    )
-    return are_close(to_float(a), to_float(b), rel_tol, abs_tol)
-
-
-def are_close(a: Array, b: Array, rel_tol: Array, abs_tol: Array) -> bool:
+def is_close(
+    original: Any, convert: Any, /, a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0
+) -> bool:
+    plainly(original, a, b, rel_tol=rel_tol, abs_tol=abs_tol)
+    a, b = convert(a), convert(b)
     with np.errstate(all="ignore"):
         gap = np.absolute(np.subtract(a, b))
         allowed = np.maximum(rel_tol * np.maximum(np.absolute(a), np.absolute(b)), abs_tol)
         return bool(np.equal(a, b) | (np.isfinite(gap) & (gap <= allowed)))
+
+
+overload(math.isclose)(partial(is_close, math.isclose, to_float))
 
 
 @overload(math.ulp)

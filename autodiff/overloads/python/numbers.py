@@ -63,10 +63,7 @@ def to_complex(*args: Any, **kwargs: Any) -> Array:
     args = tuple(_unboxed(_unboxed(x, "__complex__"), "__float__") for x in args)
     if not any(isinstance(x, Tensor) for x in (*args, *kwargs.values())):
         return complex(*args, **kwargs)
-    complex(
-        *map(concretise_unguarded, args),
-        **{name: concretise_unguarded(x) for name, x in kwargs.items()},
-    )
+    plainly(complex, *args, **kwargs)
     parts = dict(zip(("real", "imag"), args)) | kwargs
     real, imag = parts.get("real", 0.0), parts.get("imag")
     if imag is None:
