@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradients.formulas import constant
+from gradients.formulas import constant, elementwise
 from gradients.lazy import scipy
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import primitive
@@ -25,37 +25,64 @@ def qr(a: Array, *, mode: str) -> tuple[Array, Array]:
     return tuple(np.linalg.qr(a, mode))
 
 
-@primitive("has_dependent_columns")
-def has_dependent_columns(r: Array) -> Array:
-    """Whether a column of a triangular factor adds only rounding to those before it."""
+@primitive("arbitrary_columns")
+def arbitrary_columns(r: Array) -> Array:
+    """Marks Q's columns from the first one on where the matrix adds only rounding to its span."""
     noise = 8 * np.finfo(r.dtype).eps * np.max(np.abs(r), -2, initial=0)
-    return np.any(np.abs(np.diagonal(r, 0, -2, -1)) <= noise)
+    return np.logical_or.accumulate(np.abs(np.diagonal(r, 0, -2, -1)) <= noise, -1)
 
 
-constant("has_dependent_columns")
+constant("arbitrary_columns")
 
 
-@register("qr", unused_inputs=(0,))
+@primitive("unknown_slope")
+def unknown_slope(zeros: Array) -> Array:
+    """Zeros that were left out of a gradient. If they move, its next derivative is NaN."""
+    return np.zeros_like(zeros)
+
+
+elementwise("unknown_slope", lambda g: g * np.nan)
+
+
+@register("qr")
 def qr_grad(op: ForwardOperation, by_q: Array, by_r: Array) -> tuple[Array]:
     """After Seeger et al., "Auto-differentiating linear algebra" (2017). R's diagonal is real."""
     q, r = op.outputs
     count = min(r.shape[-2:])
+    by_r = triangle(by_r, lower=False)
+    if np.any(arbitrary := arbitrary_columns(r[..., :count])):
+        return (_leading_qr_grad(op, by_q, by_r, arbitrary),)
     if q.shape[-1] > count:
         by_q = by_q[..., :count] + through_complement(op, q, by_q, count)
         q, r, by_r = q[..., :count], r[..., :count, :], by_r[..., :count, :]
-    if has_dependent_columns(r[..., :count]):
-        refuse(
-            op,
-            "The QR factors of a matrix with dependent columns have no derivative.",
-            "Drop the dependent columns, or use np.linalg.lstsq or pinv.",
-        )
-    by_r = triangle(by_r, lower=False)
     square, by_square, by_rest = r[..., :count], by_r[..., :count], by_r[..., count:]
     if r.shape[-1] > count:  # the columns beyond the square are Qᴴ times those of the matrix
         by_q = by_q + q @ (r[..., count:] @ adjoint(by_rest))
     inner = hermitian_from(square @ adjoint(by_square) - adjoint(by_q) @ q, lower=True)
     by_a = adjoint(solve_triangular(square, adjoint(by_q + q @ inner), lower=False))
     return (np.concatenate([by_a, q @ by_rest], -1),)
+
+
+def _leading_qr_grad(op: ForwardOperation, by_q: Array, by_r: Array, arbitrary: Array) -> Array:
+    """Only Q's columns before the first dependent one count, and those rows of R = Qᴴ A."""
+    (a,), (q, r), count = op.inputs, op.outputs, arbitrary.shape[-1]
+    columns, rows = arbitrary[..., None, :], arbitrary[..., :, None]
+    rest, by_q, by_r = by_q[..., count:], by_q[..., :count], by_r[..., :count, :]
+    left_out = rest, np.where(columns, by_q, 0), np.where(rows, by_r, 0)
+    if any(np.any(part != 0) for part in left_out):
+        refuse(
+            op,
+            "The result depends on the QR factors at or beyond one of the matrix's dependent "
+            "columns, where they have no derivative.",
+            "Drop the dependent columns, or use np.linalg.lstsq or pinv.",
+        )
+    q, by_r = np.where(columns, 0, q[..., :count]), np.where(rows, 0, by_r)
+    square = np.where(columns, np.eye(count, dtype=r.dtype), r[..., :count, :count])
+    by_q = np.where(columns, 0, by_q) + a @ adjoint(by_r)
+    inner = hermitian_from(-adjoint(by_q) @ q, lower=True)
+    leading = adjoint(solve_triangular(square, adjoint(by_q + q @ inner), lower=False))
+    by_a = q @ by_r + leading @ np.eye(count, a.shape[-1], dtype=r.dtype)
+    return by_a + sum(np.sum(unknown_slope(part), (-2, -1), keepdims=True) for part in left_out)
 
 
 @primitive("lu_factor")

@@ -32,6 +32,12 @@ def wide_svd(a):
     return u[:, :1] @ vh[:1], s, projector(vh[2:].conj().T)
 
 
+def leading_qr(a):
+    """The third column depends on the first two, so only what precedes it is defined."""
+    q, r = la.qr(np.stack([a[:, 0], a[:, 1], a[:, 0] - 2 * a[:, 1], a[:, 2]], 1))
+    return q[:, :2], r[:2]
+
+
 def complete_qr(a):
     q, r = la.qr(a, "complete")
     return q[:, :2], projector(q[:, 2:]), r
@@ -65,6 +71,7 @@ CASES = [
     both("np.linalg.svdvals", la.svdvals, separated(2, 3)),
     both("np.linalg.qr", la.qr, separated(2, 3, 2)),
     both("np.linalg.qr wide", la.qr, separated(2, 3)),
+    both("np.linalg.qr deficient", leading_qr, separated(4, 3)),
     both("np.linalg.qr complete", complete_qr, separated(4, 2)),
     both("np.linalg.pinv", lambda a: (la.pinv(a), la.pinv(a.mT)), separated(2, 3, 2)),
     both("np.linalg.pinv low rank", lambda a: la.pinv(a @ a.T, 1e-5), separated(3, 2)),

@@ -1,7 +1,9 @@
 """Draws from a seeded generator. Each is followed by another, which shows the generator's state."""
 
 import numpy as np
+from scipy import special
 
+import autodiff as ad
 from tests.cases import Case, positive, positive_definite, real, unit
 
 
@@ -15,6 +17,23 @@ def draws(name, *inputs, call=None, kinds=("Generator", "RandomState"), **option
         return Case(f"np.random.{kind}.{name}", function, *inputs, float32=False, **options)
 
     return list(map(case, kinds))
+
+
+def by_shapes(name, cdf, *inputs):
+    """The quantile of a draw jumps with the shapes, but its derivatives are to be zero."""
+
+    def call(method, *shapes):
+        level = cdf(*shapes, method(*shapes, size=(2, 3)))
+        return level - ad.stop_gradient(level) + sum(shapes)
+
+    return draws(name, *inputs, call=call)
+
+
+def shares(alpha, x):
+    """The quantiles of the independent beta draws that make a Dirichlet draw of three."""
+    first = special.betainc(alpha[0], alpha[1] + alpha[2], x[..., 0])
+    second = special.betainc(alpha[1], alpha[2], x[..., 1] / (x[..., 1] + x[..., 2]))
+    return first + 2 * second + np.sum(x, -1)
 
 
 def shuffled(shuffle, x):
@@ -41,7 +60,13 @@ CASES = [
     ),
     *draws("uniform", unit(), real(3, low=1, high=2)),
     *draws("triangular", real(low=-1, high=0), unit(3), real(low=1, high=2)),
-    *draws("gamma", positive(), call=lambda gamma, scale: gamma([0.5, 2], scale)),
+    *by_shapes("gamma", lambda a, scale, x: special.gammainc(a, x / scale), positive(3), unit()),
+    *by_shapes("standard_gamma", special.gammainc, positive(3)),
+    *by_shapes("chisquare", special.chdtr, positive(3)),
+    *by_shapes("beta", special.betainc, positive(3), positive()),
+    *by_shapes("f", special.fdtr, positive(3), real(low=3, high=9)),
+    *by_shapes("standard_t", special.stdtr, real(3, low=1, high=9)),
+    *by_shapes("dirichlet", shares, positive(3)),
     *draws(
         "multivariate_normal",
         real(2),

@@ -384,6 +384,10 @@ for n in (0, 1):
 row("numpy.i0", lambda x: mp.besseli(0, x), EXPONENTIAL, function=np.i0)
 row("jv jve", mp.besselj, [*grid([ORDER, 20], MODERATE), *grid([0, 1, 2], [0.0])], [(HALF, 0.0)])
 row("yv yve", bessel_y, grid([ORDER], MODERATE))
+BY_ORDER = [(0.0, 2.0), (1.5, 1e-9), (-2.25, 0.3), (3.0, 35.0), (20.5, 2.5), (0.25, 300.0)]
+row("jv[order]", mp.besselj, BY_ORDER, [(2.5, 0.0)], function=special.jv)
+row("yv[order]", bessel_y, BY_ORDER[1:], function=special.yv)
+row("iv[order]", mp.besseli, [(-1.25, 0.3), (-3.0, 2.5), (-7.5, 35.0)], function=special.iv)
 row("yn", bessel_y, grid([3], MODERATE))
 row("kn", bessel_k, grid([3], MODERATE))
 row("iv", mp.besseli, grid([0.25, 1.5, 20.0], MODERATE), grid([1.0, 2.0, 3.5], [0.0]))
@@ -444,6 +448,13 @@ row("hyp0f1", mp.hyp0f1, grid([ORDER], [*CENTRE, 300.0, -300.0]))
 row("hyp1f1", mp.hyp1f1, grid([HALF, -2], [ORDER], [0.0, 0.3, 300.0, -300.0]))
 row("hyp2f1", mp.hyp2f1, grid([HALF, -2], [Fraction(5, 4)], [3], [0.0, 0.3, 1 - 1e-6, -1e6]))
 row("hyperu", mp.hyperu, grid([HALF], [Fraction(5, 4)], [1e-9, 0.3, 300.0, 1e9]))
+for name, points in {
+    "hyp0f1": [(1.5, 1e-9), (-2.5, 0.3), (1.0, 300.0), (2.25, -3000.0)],
+    "hyp1f1": [(0.0, 1.5, 0.3), (-2.0, 1.5, 4.0), (0.5, 2.0, 100.0), (0.75, 2.0, -300.0)],
+    "hyp2f1": [(0.5, 2.0, 2.0, 0.3), (1.0, 1.25, 2.5, 0.999), (0.5, 1.25, 3.0, -50.0)],
+    "hyperu": [(0.5, 1.25, 0.3), (-1.5, 2.25, 4.0), (2.25, 0.5, 300.0)],
+}.items():
+    row(f"{name}[parameters]", getattr(mp, name), points, function=getattr(special, name))
 WRIGHT = grid([HALF], [ORDER], [0.0, 1e-9, 0.3, 35.0])
 row("wright_bessel", wright_bessel, WRIGHT)
 row("log_wright_bessel", lambda *args: mp.log(wright_bessel(*args)), WRIGHT)

@@ -21,10 +21,11 @@ DISTRIBUTIONS = dict(distributions.ROWS)
 
 # They select, copy or round, so each slope is exact and they have no tails.
 PIECEWISE_LINEAR = """astype complex copysign fmax fmin fmod heaviside imag item ldexp maximum
-minimum nextafter real remainder revalue sign where"""
+minimum nextafter real remainder revalue sign unknown_slope where"""
 
 # Primitives without a public name, and a row whose derivatives are theirs.
 THROUGH = {
+    "by_parameters": "hyp1f1",
     "carlson": "elliprd",
     "cdf_by_shapes": "gammainc",
     "cone_root": "sqrt",
@@ -32,6 +33,7 @@ THROUGH = {
     "ive_by_order": "ive",
     "kve_by_order": "kve",
     "power_at_zero": "powm1",
+    "same_quantile": "gammaincinv",
     "skewnorm_cdf": "skewnorm.cdf",
     "spherical_bessel": "spherical_jn",
     "tanh_slope": "tanh",

@@ -2,6 +2,9 @@
 
 Each makes the draw that NumPy would with standard parameters, and then reshapes it as NumPy does.
 So the numbers are NumPy's, and so is the generator's state afterwards.
+
+A draw by rejection is no smooth function of its shapes for a fixed stream. It moves so as to keep
+its quantile instead, which gives the mean of any function of it the right slope.
 """
 
 from collections.abc import Callable
@@ -17,6 +20,8 @@ from autodiff.tape import assign, concretise_shape, is_tracked
 from autodiff.tape.arguments import Holds, scan
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
+from gradients.rules.special.incomplete import same_quantile
+from gradients.rules.special.tools import revalue, sp
 
 Random: TypeAlias = Generator | RandomState
 
@@ -95,13 +100,85 @@ def triangular(rng: Random, left: Any, mode: Any, right: Any, size: Any = None) 
     return _result(np.where(chance <= (mode - left) / base, rising, falling), size)
 
 
+def _log(draw: Array) -> Array:
+    """The logarithm, without a warning for a draw that has rounded to 0."""
+    return np.where(draw == 0, -np.inf, np.log(np.where(draw == 0, 1.0, draw)))
+
+
+def _as_drawn(formula: Array, draw: Array, size: Any) -> Array:
+    """NumPy's own numbers, with the derivatives of a `formula` that equals them up to rounding."""
+    return _result(revalue(formula, as_array(draw)), size)
+
+
+def _gamma(name: str, rng: Random, shape: Any, size: Any) -> Array:
+    """A gamma draw of scale 1, or a chi-square draw, which is twice one of half the shape."""
+    size, shape = _floats(size, shape)
+    draw, factor = _draw(rng, name, shape, size), 2 if name == "chisquare" else 1
+    if not is_tracked(shape):
+        return draw
+    u = same_quantile(_log(draw / factor), shape / factor, family="gamma")
+    return _as_drawn(factor * np.exp(u), draw, size)
+
+
 @overload(*_methods("gamma"))
 def gamma(rng: Random, shape: Any, scale: Any = 1.0, size: Any = None) -> Array:
-    if scan((shape,)) is Holds.WATCHED:
-        _refuse_shape("gamma")
     size, shape, scale = _floats(size, shape, scale)
     _reject(scale < 0, "scale < 0")
-    return _result(scale * _draw(rng, "gamma", shape, size=size), size)
+    return _result(scale * _gamma("standard_gamma", rng, shape, size), size)
+
+
+@overload(*_methods("standard_gamma"))
+def standard_gamma(
+    rng: Random, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None
+) -> Array:
+    if np.dtype(dtype) != np.float64 or out is not None:
+        return _by_rejection("standard_gamma", rng, shape, size, dtype, out)
+    return _gamma("standard_gamma", rng, shape, size)
+
+
+@overload(*_methods("chisquare"))
+def chisquare(rng: Random, df: Any, size: Any = None) -> Array:
+    return _gamma("chisquare", rng, df, size)
+
+
+@overload(*_methods("beta"))
+def beta(rng: Random, a: Any, b: Any, size: Any = None) -> Array:
+    size, a, b = _floats(size, a, b)
+    draw = _draw(rng, "beta", a, b, size)
+    return _as_drawn(sp.expit(same_quantile(sp.logit(draw), a, b, family="beta")), draw, size)
+
+
+@overload(*_methods("f"))
+def f(rng: Random, dfnum: Any, dfden: Any, size: Any = None) -> Array:
+    """A draw times dfnum / dfden is the odds of a beta draw."""
+    size, dfnum, dfden = _floats(size, dfnum, dfden)
+    draw, ratio = _draw(rng, "f", dfnum, dfden, size), dfnum / dfden
+    u = same_quantile(_log(draw * concretise_tree(ratio)), dfnum / 2, dfden / 2, family="beta")
+    return _as_drawn(np.exp(u) / ratio, draw, size)
+
+
+@overload(*_methods("standard_t"))
+def standard_t(rng: Random, df: Any, size: Any = None) -> Array:
+    """The square of a draw, over df, is the odds of a beta draw."""
+    size, df = _floats(size, df)
+    draw = _draw(rng, "standard_t", df, size)
+    u = 2 * _log(np.abs(draw)) - np.log(concretise_tree(df))
+    u = same_quantile(u, 0.5, df / 2, family="beta")
+    return _as_drawn(np.sign(draw) * np.sqrt(df) * np.exp(u / 2), draw, size)
+
+
+@overload(*_methods("dirichlet"))
+def dirichlet(rng: Random, alpha: Any, size: Any = None) -> Array:
+    """Each entry's share of what those before it have left is an independent beta draw."""
+    alpha = as_array(alpha, float)
+    draw = _draw(rng, "dirichlet", alpha, size)
+    after = lambda x: np.cumsum(x[..., :0:-1], -1)[..., ::-1]
+    own, rest = draw[..., :-1], after(draw)
+    u = _log(own) - _log(np.where(own == 0, 1.0, rest))
+    u = same_quantile(u, alpha[:-1], after(alpha), family="beta")
+    whole = np.ones_like(draw[..., :1])
+    left = np.cumprod(np.concatenate([whole, sp.expit(-u)], -1), -1)
+    return _as_drawn(left * np.concatenate([sp.expit(u), whole], -1), draw, draw.shape)
 
 
 def _powered(
@@ -144,17 +221,13 @@ def multivariate_normal(
     return mean + noise @ (axes * np.sqrt(np.abs(variances))).T
 
 
-def _refuse_shape(name: str) -> None:
-    unsupported(
-        f"A draw from np.random's {name} by its shape, which is made by rejection,",
-        "Draw uniform numbers and pass them to the distribution's ppf in scipy.stats, "
-        "or hold that parameter constant with ad.stop_gradient.",
-    )
-
-
 def _by_rejection(name: str, rng: Random, *args: Any, **kwargs: Any) -> Array:
     if scan((args, kwargs)) is Holds.WATCHED:
-        _refuse_shape(name)
+        unsupported(
+            f"This draw from np.random's {name}, which is made by rejection,",
+            "Draw uniform numbers and pass them to the distribution's ppf in scipy.stats, "
+            "or hold that parameter constant with ad.stop_gradient.",
+        )
     return _draw(rng, name, *args, **kwargs)
 
 
@@ -163,10 +236,7 @@ def _counts(name: str, rng: Random, *args: Any, **kwargs: Any) -> Any:
     return _draw(rng, name, *args, **kwargs)
 
 
-for _name in (
-    "beta", "chisquare", "dirichlet", "f", "noncentral_chisquare", "noncentral_f",
-    "standard_gamma", "standard_t", "vonmises", "wald",
-):  # fmt: skip
+for _name in ("noncentral_chisquare", "noncentral_f", "vonmises", "wald"):
     overload(*_methods(_name))(partial(_by_rejection, _name))
 for _name in (
     "binomial", "geometric", "logseries", "multinomial", "negative_binomial", "poisson", "zipf",

@@ -1,7 +1,7 @@
 """Bessel functions and their kin: Hankel, Airy, Struve and Kelvin (DLMF 9 to 11)."""
 
 from collections.abc import Callable
-from math import pi, sqrt
+from math import comb, pi, sqrt
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gradients.primitive import Primitive, primitive
 from gradients.registry import register
 from gradients.rules.edges import patched
 from gradients.rules.special.incomplete import log_gamma_density
+from gradients.rules.special.parameters import by_parameter
 from gradients.rules.special.tools import partly, polynomial, refuse_if, several, sp, summed
 
 _ORDER = "its order"
@@ -102,8 +103,8 @@ def _kve_by_order(v: Array, x: Array, *, order: int) -> Array:
 @primitive("ive_by_order")
 def _ive_by_order(v: Array, x: Array, *, order: int) -> Array:
     """Each term of the power series is a product of two gamma densities. Sum those that count."""
-    what = "scipy.special.iv by its order, unless the order is above -1 and the argument positive,"
-    refuse_if(np.iscomplexobj(x) or np.any(v <= -1) or np.any(x < 0), what)
+    what = "scipy.special.iv by its order, at a negative or complex argument,"
+    refuse_if(np.iscomplexobj(x) or np.any(x < 0), what)
 
     def terms(v: Array, x: Array) -> Array:
         width = int(20 + 5 * sqrt(np.max(x, initial=0, where=np.isfinite(x))))
@@ -112,7 +113,17 @@ def _ive_by_order(v: Array, x: Array, *, order: int) -> Array:
         weights = np.exp((m - 1) * u - x / 2 - sp.gammaln(m + 1))
         return np.where((x == 0) & (v > 0), 0, weights * log_gamma_density(u, m + v + 1, order))
 
-    return summed(terms, v, x)
+    def reflection() -> Array:
+        """I(v) - I(-v) is -2 / pi sin(pi v) K(v), by DLMF 10.27.2."""
+        sine = lambda k: pi**k * (-1) ** (k // 2) * (sp._cospi if k % 2 else sp._sinpi)(v)
+        total = sum(
+            comb(order, k) * sine(k) * _kve_derivative(v, x, order - k) for k in range(order + 1)
+        )
+        return -2 / pi * np.exp(-2 * x) * total
+
+    below = np.less_equal(v, -1)
+    found = summed(terms, np.where(below, -v, v), x)
+    return patched(found, below, lambda: (-1) ** order * found + reflection())[()]
 
 
 def _kve_derivative(v: Array, x: Array, order: int) -> Array:
@@ -174,22 +185,42 @@ elementwise(
 elementwise("kn", None, lambda g, x, y: -g * _mean("kv", np.trunc(x), y))
 elementwise("yn", None, lambda g, x, y: g * _difference("yv", np.trunc(x), y))
 
-for _name in ("jv", "yv", "hankel1", "hankel2"):
-    partly(_name, _ORDER, lambda g, x, y, *, f=_name: g * _difference(f, x, y), holomorphic=True)
-for _name in ("jve", "yve"):
-    partly(
-        _name,
-        _ORDER,
-        lambda g, x, y, out, *, f=_name: _rescaled(
+
+def _hankel_by_order(v: Array, x: Array, turn: complex) -> Array:
+    return by_parameter("jv", 0, v, x) + turn * by_parameter("yv", 0, v, x)
+
+
+for _name in ("jv", "yv"):
+    _by_order = lambda g, x, y, *, f=_name: g * by_parameter(f, 0, x, y)
+    elementwise(
+        _name, _by_order, lambda g, x, y, *, f=_name: g * _difference(f, x, y), holomorphic=True
+    )
+    elementwise(
+        f"{_name}e",
+        _by_order,  # on the real line nothing is scaled
+        lambda g, x, y, out, *, f=f"{_name}e": _rescaled(
             g, out, _difference(f, x, y), 1j * np.sign(np.imag(y))
         ),
     )
-for _name, _phase in (("hankel1e", -1j), ("hankel2e", 1j)):
-    partly(
+for _name, _turn in (("hankel1", 1j), ("hankel2", -1j)):
+    elementwise(
         _name,
-        _ORDER,
-        lambda g, x, y, out, *, f=_name, phase=_phase: (
-            g * _far_out(_difference(f, x, y) + phase * out, x, y, out, -phase)
+        lambda g, x, y, *, turn=_turn: g * _hankel_by_order(x, y, turn),
+        lambda g, x, y, *, f=_name: g * _difference(f, x, y),
+        holomorphic=True,
+    )
+    elementwise(
+        f"{_name}e",
+        lambda g, x, y, out, *, turn=_turn: (
+            g
+            * patched(
+                _hankel_by_order(x, y, turn) * np.exp(-turn * y),
+                _is_far(x, y),
+                lambda: out * (_expansion(x, y, turn)[0] - turn * pi / 2),
+            )
+        ),
+        lambda g, x, y, out, *, f=f"{_name}e", turn=_turn: (
+            g * _far_out(_difference(f, x, y) - turn * out, x, y, out, turn)
         ),
         holomorphic=True,
     )

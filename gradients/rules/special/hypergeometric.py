@@ -1,4 +1,4 @@
-"""Hypergeometric functions, orthogonal polynomials and Legendre functions, by their argument."""
+"""Hypergeometric functions, orthogonal polynomials and Legendre functions."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,7 @@ from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.primitive import primitive
 from gradients.rules.edges import patched
+from gradients.rules.special.parameters import by_parameter
 from gradients.rules.special.tools import partly, several, sp
 
 _DEGREE, _PARAMETER = "its degree", "its parameters"
@@ -16,26 +17,34 @@ _DEGREE, _PARAMETER = "its degree", "its parameters"
 
 def _times(factor: Array, value: Array) -> Array:
     """A series that has ended is flat, whatever the next function in its family is."""
-    return np.where(factor == 0, 0, factor * value)
+    return factor * np.where((factor == 0) & ~np.isfinite(value), 0, value)
 
 
 def _by_argument(name: str, fixed: tuple[str, ...], formula: Callable[..., Array]) -> None:
     partly(name, *fixed, formula, holomorphic=True)
 
 
-_by_argument("hyp0f1", (_PARAMETER,), lambda g, x, y: g * (sp.hyp0f1(x + 1.0, y) / x))
-_by_argument(
-    "hyp1f1",
-    (_PARAMETER,) * 2,
-    lambda g, x, y, z: g * _times(x, sp.hyp1f1(x + 1.0, y + 1.0, z) / y),
+elementwise(
+    "hyp0f1",
+    lambda g, x, y: g * by_parameter("hyp0f1", 0, x, y),
+    lambda g, x, y: g * (sp.hyp0f1(x + 1.0, y) / x),
+    holomorphic=True,
 )
-_by_argument(
+for _name, _slope in {
+    "hyp1f1": lambda g, x, y, z: g * _times(x, sp.hyp1f1(x + 1.0, y + 1.0, z) / y),
+    "hyperu": lambda g, x, y, z: -g * _times(x, sp.hyperu(x + 1.0, y + 1.0, z)),
+}.items():
+    elementwise(
+        _name,
+        *[lambda g, x, y, z, *, f=_name, i=i: g * by_parameter(f, i, x, y, z) for i in range(2)],
+        _slope,
+        holomorphic=True,
+    )
+elementwise(
     "hyp2f1",
-    (_PARAMETER,) * 3,
+    *[lambda g, x, y, z, w, *, i=i: g * by_parameter("hyp2f1", i, x, y, z, w) for i in range(3)],
     lambda g, x, y, z, w: g * _times(x * y, sp.hyp2f1(x + 1.0, y + 1.0, z + 1.0, w) / z),
-)
-_by_argument(
-    "hyperu", (_PARAMETER,) * 2, lambda g, x, y, z: -g * _times(x, sp.hyperu(x + 1.0, y + 1.0, z))
+    holomorphic=True,
 )
 _by_argument(
     "wright_bessel", (_PARAMETER,) * 2, lambda g, x, y, z: g * sp.wright_bessel(x, x + y, z)

@@ -128,6 +128,30 @@ def cdf_by_shapes_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     return [None if i in op.skip_input_indices else grad * slope(i) for i in range(len(op.inputs))]
 
 
+@primitive("same_quantile")
+def same_quantile(u: Array, *shapes: Array, family: str) -> Array:
+    """`u`, the log of a gamma or the logit of a beta draw, moving so that it keeps its quantile."""
+    return np.array(np.broadcast_arrays(u, *shapes)[0], float)[()]
+
+
+@register("same_quantile", unused_inputs=(0,), elementwise=True)
+def same_quantile_grad(op: ForwardOperation, grad: Array) -> list[Array]:
+    """After Figurnov et al., "Implicit reparameterization gradients" (2018)."""
+    (_, *shapes), (u,), family = op.inputs, op.outputs, op.attrs["family"]
+    ends = np.isinf(u)  # a draw that has rounded to an end of the support stays there
+    u = np.where(ends, 0, u)
+    density = np.exp(_FAMILIES[family].log_density(u, *shapes))
+
+    def slope(position: int) -> Array:
+        orders = raised((0,) * len(shapes), position - 1)
+        return np.where(
+            ends, 0, _per(cdf_by_shapes(u, *shapes, family=family, orders=orders), density)
+        )
+
+    skipped = {0, *op.skip_input_indices}
+    return [None if i in skipped else grad * slope(i) for i in range(len(op.inputs))]
+
+
 def gamma_density(a: Array, x: Array) -> Array:
     return patched(power_law(x, a - 1.0, -x - sp.gammaln(a)), x == np.inf, lambda: 0)
 

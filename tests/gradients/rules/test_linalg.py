@@ -85,6 +85,22 @@ def test_determinant_of_rank_two_below_full_has_curvature():
     assert_allclose(ad.hvp(np.linalg.det)(a, direction), np.diag([0.0, 0, 0, 6]), atol=1e-14)
 
 
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+def test_leading_columns_of_a_stack_with_a_deficient_matrix(mode):
+    stack = np.array([[[3.0, 0], [4, 0], [1, 0]], [[1, 2], [0, 1], [2, 2]]])
+
+    def by_qr(a):
+        q, r = np.linalg.qr(a, mode)
+        return np.sum(q[:, 0, 0] ** 2 + r[:, 0, 0] * r[:, 0, 1])
+
+    def by_hand(a):
+        first = a[..., 0]
+        return np.sum(first[:, 0] ** 2 / np.sum(first**2, 1)) + np.sum(first * a[..., 1])
+
+    assert_allclose(ad.grad(by_qr)(stack), ad.grad(by_hand)(stack), atol=1e-14)
+    assert_allclose(ad.hessian(by_qr)(stack), ad.hessian(by_hand)(stack), atol=1e-14)
+
+
 def test_cofactors_survive_a_determinant_that_underflows():
     assert_allclose(ad.grad(np.linalg.det)(1e-100 * np.eye(4)) * 1e300, np.eye(4))
 

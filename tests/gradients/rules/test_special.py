@@ -92,20 +92,21 @@ def test_student_mixed_derivative_at_the_centre():
 
 def test_a_missing_derivative_is_refused_only_if_needed():
     def model(order, x):
-        return special.jv(order, x)
+        return special.struve(order, x)
 
     with ad.GradientTape(persistent=True) as tape:
         order, x = tape.watch(0.0), tape.watch(2.0)
         y = ad.differentiable(model)(order, x)
-    assert_allclose(tape.gradient(y, x).numpy(), -special.j1(2.0))
-    with pytest.raises(ad.AutodiffError, match=r"(?s)jv .* by its order.*special\.jv\(order, x\)"):
+    assert_allclose(tape.gradient(y, x).numpy(), 2 / np.pi - special.struve(1, 2.0))
+    with pytest.raises(ad.AutodiffError, match=r"(?s)struve .* its order.*struve\(order, x\)"):
         tape.gradient(y, order)
 
 
 @pytest.mark.parametrize(
     "function",
     [
-        lambda v: special.iv(-v, 1.0),
+        lambda v: special.iv(v + 0.5, -1.0),
+        lambda v: special.jv(v, 1 + 1j).real,
         lambda v: special.kv(v, 1 + 1j).real,
         lambda v: special.zeta(v + 30j).real,
         lambda v: special.elliprc(1.0, -v),

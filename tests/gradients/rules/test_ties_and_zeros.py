@@ -128,10 +128,10 @@ def test_interp_refuses_knots_out_of_order():
         ad.grad(lambda x: np.interp(x, [0, 2, 1], [1, 2, 3]))(0.5)
 
 
-@pytest.mark.parametrize("name", ["gamma", "chisquare", "standard_t"])
-def test_draws_by_rejection_refuse_a_watched_shape(name):
+@pytest.mark.parametrize("name", ["vonmises", "wald", "noncentral_chisquare"])
+def test_other_draws_by_rejection_refuse_a_watched_shape(name):
     with pytest.raises(ad.AutodiffError, match=name):
-        ad.grad(lambda shape: getattr(np.random.default_rng(0), name)(shape))(2.0)
+        ad.grad(lambda shape: getattr(np.random.default_rng(0), name)(1.0, shape))(2.0)
 
 
 def test_compiled_function_never_repeats_a_draw():
