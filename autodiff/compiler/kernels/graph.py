@@ -5,7 +5,8 @@ too unless someone outside the kernel reads that memory. That is what fusion sav
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,16 @@ class Scalar(NamedTuple):
     operands: tuple[int, ...]
     detail: Any = None
 
+    @property
+    def is_indexed(self) -> bool:
+        """For a load or a store: whether it gathers or scatters."""
+        return len(self.operands) == (1 if self.op == "load" else 2)
+
+    @property
+    def is_total(self) -> bool:
+        """Whether it combines the values of many rows into one place."""
+        return self.op.endswith(" into") and not self.is_indexed
+
 
 class Graph:
     """The scalar operations of one row of a Fused kernel. `live` lists those that are needed."""
@@ -46,6 +57,7 @@ class Graph:
     def __init__(self, kernel: Fused, private: Collection[Memory]) -> None:
         self.scalars: list[Scalar] = []
         self.in_order = False  # rows must run one by one
+        self.entries: list[list[range]] = []  # for each loop, the operations of each of its entries
         self._shared: dict[Scalar, int] = {}
         self._held: dict[Memory, dict[Address, int]] = defaultdict(dict)
         self._unread: dict[Memory, dict[Address, int]] = defaultdict(dict)
@@ -91,29 +103,34 @@ class Graph:
             and rows.width > 1
             and (type(loop.sources[1]) is not Constant and len(set(rows.accesses[-2].offsets)) > 1)
         )
+        bounds = [len(self.scalars)]
         for entry in range(rows.width):
-            remaining = (addresses[entry] for addresses in places)
-            values: list[Any] = []
-            for position, source in enumerate(loop.sources):
-                if type(source) is Constant:
-                    values.append(self._pure(Scalar("constant", source.dtype, (), source)))
-                elif loop.op == "gather" and position == 0:
-                    values.append(next(remaining))
-                else:
-                    values.append(self._load(next(remaining)))
-            if loop.op == "check":
-                self._effect(Scalar("check", loop.sources[0].dtype, tuple(values)))
-                continue
-            target = next(remaining)
-            if loop.op == "scatter":
-                self._held.pop(target.memory, None)
-                self._unread.pop(target.memory, None)
-                op = "add into" if loop.combine else "store"
-                self._effect(Scalar(op, target.dtype, tuple(values), target))
-            elif loop.op == "gather":
-                self._store(target, self._fetch(values[0], values[1]), loop)
+            self._add_entry(loop, (addresses[entry] for addresses in places))
+            bounds.append(len(self.scalars))
+        self.entries.append([range(*span) for span in pairwise(bounds)])
+
+    def _add_entry(self, loop: Loop, addresses: Iterator[Address]) -> None:
+        values: list[Any] = []
+        for position, source in enumerate(loop.sources):
+            if type(source) is Constant:
+                values.append(self._pure(Scalar("constant", source.dtype, (), source)))
+            elif loop.op == "gather" and position == 0:
+                values.append(next(addresses))
             else:
-                self._store(target, self.operation(loop.op, target.dtype, *values), loop)
+                values.append(self._load(next(addresses)))
+        if loop.op == "check":
+            self._effect(Scalar("check", loop.sources[0].dtype, tuple(values)))
+            return
+        target = next(addresses)
+        if loop.op == "scatter":
+            self._held.pop(target.memory, None)
+            self._unread.pop(target.memory, None)
+            op = "add into" if loop.combine else "store"
+            self._effect(Scalar(op, target.dtype, tuple(values), target))
+        elif loop.op == "gather":
+            self._store(target, self._fetch(values[0], values[1]), loop)
+        else:
+            self._store(target, self.operation(loop.op, target.dtype, *values), loop)
 
     def _addresses(self, access: Access) -> list[Address]:
         ref, strides = access.ref, tuple(access.strides[axis] for axis in self._merge)

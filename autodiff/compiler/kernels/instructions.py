@@ -1,12 +1,12 @@
 """The LLVM instructions of each scalar operation, on vectors of any width. No fast-math."""
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from autodiff.compiler.ir.steps import BOOL, DOUBLE, INDEX
+from autodiff.compiler.ir.steps import BOOL, DOUBLE, INDEX, neutral
 from autodiff.compiler.kernels.writer import Writer, literal, type_of
 
 # For floats, signed integers, and unsigned integers or booleans.
@@ -25,6 +25,7 @@ _PLAIN = {
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "lshr", "lshr"),
 }
+_BYTE = np.dtype(np.uint8)
 with np.errstate(invalid="ignore"):
     SATURATES = bool(np.array(np.inf).astype(np.int64) > 0)
 _INTRINSICS = {"absolute": "fabs", "fma": "fmuladd"} | {
@@ -166,6 +167,24 @@ class Instructions:
             out.store(kind, self._apply("select", x.dtype, needed, exact, usual), result)
         return out.load(kind, result)
 
+    def load(self, dtype: np.dtype, pointer: str) -> Register:
+        text = self.out.load(type_of(dtype, self.width, stored=True), pointer)
+        stored = Register(text, _BYTE if dtype == BOOL else dtype)
+        return self.apply("cast", BOOL, stored) if dtype == BOOL else stored
+
+    def store(self, op: str, x: Register, pointer: str) -> None:
+        """`op` is "store", or one that combines, such as "add into"."""
+        if op != "store":
+            x = self.apply(op.split()[0], x.dtype, x, self.load(x.dtype, pointer))
+        if x.dtype == BOOL:
+            x = self.apply("cast", _BYTE, x)
+        self.out.store(self.type(x.dtype), x.text, pointer)
+
+    def check(self, flags: Register, failed: str) -> None:
+        """Set the variable `failed` unless all `flags` are true."""
+        out, bad = self.out, self.any(self.apply("xor", BOOL, flags, self.constant(True, BOOL)))
+        out.store("i1", out.let(f"or i1 {out.load('i1', failed)}, {bad}"), failed)
+
     def any(self, flags: Register) -> str:
         if self.width == 1:
             return flags.text
@@ -186,18 +205,71 @@ class Instructions:
             )
         return Register(text, dtype)
 
-    def across(self, op: str, x: Register) -> Register:
-        """The lanes of `x` combined into one scalar, in a fixed order."""
-        if self.width % 2 or self.width == 2:
-            one = Instructions(self.out, 1)
-            combine: Callable[[Register, Register], Register] = lambda a, b: one.apply(
-                op, x.dtype, a, b
+    def zipped(self, x: Register, y: Register, lanes: Sequence[int]) -> Register:
+        """The chosen lanes of `x` followed by `y`."""
+        return Register(self.out.shuffle(self.type(x.dtype), x.text, y.text, lanes), x.dtype)
+
+    def exchanged(self, x: Register, y: Register, bit: int) -> tuple[Register, Register]:
+        """The lanes of both whose number lacks `bit`, and those whose number has it."""
+        low = [i - bit + self.width if i & bit else i for i in range(self.width)]
+        return self.zipped(x, y, low), self.zipped(x, y, [i + bit for i in low])
+
+    def transposed(self, rows: Sequence[Register]) -> list[Register]:
+        """The columns of a square of vectors, whose width is a power of two."""
+        rows = list(rows)
+        for bit in (1 << n for n in range(self.width.bit_length() - 1)):
+            for i in (i for i in range(self.width) if not i & bit):
+                rows[i], rows[i + bit] = self.exchanged(rows[i], rows[i + bit], bit)
+        return rows
+
+    def across(self, op: str, lines: Sequence[Sequence[tuple[int, Register]]]) -> Register:
+        """One lane for each line: all lanes of its vectors, which come with their widths, combined.
+
+        The order is fixed. Each step halves the lanes of two lines at once.
+        """
+        totals = [self._folded(op, vectors) for vectors in lines]
+        for bit in (1 << n for n in range(self.width.bit_length() - 1)):
+            pairs = (self.exchanged(x, y, bit) for x, y in zip(totals[::2], totals[1::2]))
+            totals = [self.apply(op, low.dtype, low, high) for low, high in pairs]
+        return totals[0]
+
+    def _folded(self, op: str, vectors: Sequence[tuple[int, Register]]) -> Register:
+        """The vectors combined into one of this width."""
+        by_width: dict[int, list[Register]] = defaultdict(list)
+        for width, x in vectors:
+            for lanes in powers_of_two(width, 1 << width.bit_length()):
+                by_width[len(lanes)].append(Instructions(self.out, width).part(x, lanes))
+        for width in [width for width in by_width if width < self.width]:
+            for x in by_width.pop(width):
+                ignored = literal(-0.0 if op == "add" else neutral(op, x.dtype), x.dtype)
+                padded = Instructions(self.out, width).lanes(x) + [ignored] * (self.width - width)
+                by_width[self.width].append(self.vector(padded, x.dtype))
+        while True:
+            width = max(by_width)
+            ops, (total, *rest) = Instructions(self.out, width), by_width.pop(width)
+            for x in rest:
+                total = ops.apply(op, x.dtype, total, x)
+            if width == self.width:
+                return total
+            by_width[width // 2] += [ops.part(total, h) for h in powers_of_two(width, width // 2)]
+
+    def part(self, x: Register, lanes: Sequence[int]) -> Register:
+        """The chosen lanes of `x`: a vector, or one scalar."""
+        if list(lanes) == list(range(self.width)):
+            return x
+        if len(lanes) == 1:
+            return Register(
+                self.out.let(f"extractelement {self.typed(x)}, i32 {lanes[0]}"), x.dtype
             )
-            return reduce(combine, [Register(lane, x.dtype) for lane in self.lanes(x)])
-        half = Instructions(self.out, self.width // 2)
-        spans = range(half.width), range(half.width, self.width)
-        halves = [
-            Register(self.out.shuffle(self.type(x.dtype), x.text, "poison", s), x.dtype)
-            for s in spans
-        ]
-        return half.across(op, half.apply(op, x.dtype, *halves))
+        return Register(self.out.shuffle(self.type(x.dtype), x.text, "poison", lanes), x.dtype)
+
+
+def powers_of_two(length: int, most: int) -> list[range]:
+    """`range(length)` in parts whose lengths are powers of two, from `most` down."""
+    parts, start = [], 0
+    while start < length:
+        while start + most > length:
+            most //= 2
+        parts.append(range(start, start + most))
+        start += most
+    return parts

@@ -1,18 +1,20 @@
 """A fused kernel's loops: the outer ones plain, and the innermost on vectors."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import ExitStack
 
-import numpy as np
-
-from autodiff.compiler.ir.steps import BOOL, Memory, neutral
+from autodiff.compiler.ir.steps import Memory, neutral
 from autodiff.compiler.ir.table import Pointer
 from autodiff.compiler.kernels.graph import Address, Graph, Scalar
-from autodiff.compiler.kernels.instructions import Instructions, Register
-from autodiff.compiler.kernels.writer import Writer, type_of
+from autodiff.compiler.kernels.instructions import Instructions, Register, powers_of_two
+from autodiff.compiler.kernels.packs import Packed
+from autodiff.compiler.kernels.records import Record, records_of
+from autodiff.compiler.kernels.writer import Writer
 
-_BYTE = np.dtype(np.uint8)
-_SHORT_BODY, _REGISTER_BYTES = 30, 320
+_SHORT_BODY, _TINY_BODY = 30, 10  # operations
+_REGISTER_BYTES = 320
+_LINES = 4
 
 
 def vector_width(graph: Graph, vector_bytes: int) -> int:
@@ -25,7 +27,7 @@ def vector_width(graph: Graph, vector_bytes: int) -> int:
     work = sum(s.op != "constant" for s in scalars)
     scattered = any(
         type(s.detail) is Address
-        and (s.detail.strides[-1] not in (0, s.dtype.itemsize) or _is_indexed(s))
+        and (s.detail.strides[-1] not in (0, s.dtype.itemsize) or s.is_indexed)
         for s in scalars
     )
     if not scattered:
@@ -35,24 +37,18 @@ def vector_width(graph: Graph, vector_bytes: int) -> int:
     return width
 
 
-def _is_indexed(scalar: Scalar) -> bool:
-    return len(scalar.operands) == (1 if scalar.op == "load" else 2)
-
-
-def _is_total(scalar: Scalar) -> bool:
-    return scalar.op.endswith(" into") and not _is_indexed(scalar)
-
-
 class LoopKernel:
     """Writes the `code` of a Graph's loops, and lists the `pointers` that it takes.
 
-    Each chunk has its own copy of a Memory in `per_chunk`.
+    Each chunk has its own copy of a Memory in `per_chunk`. A *line* is one run of the innermost
+    loop.
     """
 
     def __init__(
         self, graph: Graph, width: int, chunks: int, per_chunk: Mapping[Memory, int]
     ) -> None:
-        self.graph, self.out, self.per_chunk = graph, Writer(), per_chunk
+        self.graph, self.out, self.per_chunk, self.width = graph, Writer(), per_chunk, width
+        self.records = records_of(graph)
         starts: dict[tuple[Memory, int], int] = {}
         for position in graph.live:
             address = graph.scalars[position].detail
@@ -62,16 +58,17 @@ class LoopKernel:
         self._operands = {pointer[:2]: (i, pointer[2]) for i, pointer in enumerate(self.pointers)}
         self._bases: dict[tuple[Memory, int], str] = {}
         self._indices: list[str] = []
-        self._failed = self.out.variable("i1", "false")
+        self._lines: dict[tuple[object, ...], str] = {}
+        self._totals = {p: graph.scalars[p] for p in graph.live if graph.scalars[p].is_total}
+        self.failed = self.out.variable("i1", "false")
 
-        self._rows: dict[tuple[object, ...], str] = {}
         if graph.domain:
             for key in self._operands:
                 self._base(key)
-            self._nest(width, chunks)
+            self._nest(chunks)
         else:
-            _Row(self, 1, "0").run(graph.live)
-        failed = self.out.load("i1", self._failed)
+            Packed(graph, self.out, self._first_of_line).run(self.failed)
+        failed = self.out.load("i1", self.failed)
         self.code = self.out.function(self.out.let(f"zext i1 {failed} to i32"))
 
     def _base(self, key: tuple[Memory, int]) -> str:
@@ -80,91 +77,143 @@ class LoopKernel:
             self._bases[key] = self.out.stepped(pointer, "%chunk", self.per_chunk.get(key[0], 0))
         return self._bases[key]
 
-    def _nest(self, width: int, chunks: int) -> None:
-        out, (*outer, length) = self.out, self.graph.domain
-        pieces = self._pieces(width)
+    def _nest(self, chunks: int) -> None:
+        out, outer = self.out, self.graph.domain[:-1]
+        if not outer:
+            self._combine([self._line(chunks)])
+            return
         with ExitStack() as loops:
-            for axis, count in enumerate(outer):
-                if axis == len(outer) - 1:
-                    for piece in pieces:
-                        piece.start_totals(lambda s: not s.detail.strides[-2])
-                        loops.callback(piece.finish)
-                start, stop = out.share(count, chunks if axis == 0 else 1)
+            for count in outer[:-1]:
+                start, stop = out.share(count, chunks)
                 self._indices.append(loops.enter_context(out.loop(stop, start)))
+                chunks = 1
+            self._indices.append("")
+            if pieces := self._pieces():
+                self._short_lines(pieces, outer[-1], chunks)
+            else:
+                self._long_lines(outer[-1], chunks)
+
+    def _pieces(self) -> list["_Row"]:
+        """A short line written out, if its totals can then stay in registers from line to line."""
+        graph, totals = self.graph, self._totals.values()
+        if graph.in_order or len(graph.live) > _SHORT_BODY:
+            return []
+        size = sum(s.dtype.itemsize * graph.domain[-1] for s in totals if not s.detail.strides[-2])
+        parts = powers_of_two(graph.domain[-1], self.width) if 0 < size <= _REGISTER_BYTES else []
+        return [_Row(self, len(part), part.start) for part in parts]
+
+    def _short_lines(self, pieces: list["_Row"], count: int, chunks: int) -> None:
+        for piece in pieces:
+            piece.start_totals(axis=-2)
+        start, stop = self.out.share(count, chunks)
+        with self.out.loop(stop, start) as self._indices[-1]:
             steady, varying = self._hoist()
             for piece in pieces:
                 piece.widen(steady, varying)
                 piece.run(varying)
-            if not pieces:
-                self._innermost(length, width, 1 if outer else chunks, steady, varying)
+            self._combine([pieces])
+        for piece in pieces:
+            piece.finish()
+        self._combine([pieces])
 
-    def _pieces(self, width: int) -> list["_Row"]:
-        """A short innermost loop written out, if its totals can then stay in registers."""
-        graph, start, pieces = self.graph, 0, []
-        totals = [s for s in map(graph.scalars.__getitem__, graph.live) if _is_total(s)]
-        if len(graph.domain) < 2 or graph.in_order or len(graph.live) > _SHORT_BODY:
-            return []
-        size = sum(s.dtype.itemsize * graph.domain[-1] for s in totals if not s.detail.strides[-2])
-        while 0 < size <= _REGISTER_BYTES and start < graph.domain[-1]:
-            while start + width > graph.domain[-1]:
-                width //= 2
-            pieces.append(_Row(self, width, str(start)))
-            start += width
-        return pieces
+    def _long_lines(self, count: int, chunks: int) -> None:
+        """Lines that end in adjacent totals go a few at a time, and share the final reduction."""
+        ends = [s for s in self._totals.values() if not s.detail.strides[-1]]
+        adjacent = ends and all(s.detail.strides[-2] == s.dtype.itemsize for s in ends)
+        is_short = len(self.graph.live) <= _TINY_BODY and self.graph.domain[-1] <= 8 * self.width
+        together = adjacent and is_short and min(self.width, count // (4 * chunks)) >= _LINES
+        for first, size in self.out.blocks(count, _LINES if together else 1, chunks):
+            lines = []
+            for i in range(size):
+                self._indices[-1] = self.out.let(f"add i64 {first}, {i}")
+                lines.append(self._line(1))
+                if size < _LINES:
+                    self._combine([lines.pop()])
+            self._combine(lines)
 
     def _hoist(self) -> tuple[dict[int, Register], list[int]]:
-        """Compute what is invariant in the innermost loop. Also returns the other operations."""
-        graph, steady = self.graph, set[int]()
+        """Start a line: compute what is invariant in it. Also returns the other operations."""
+        graph, steady, self._lines = self.graph, set[int](), {}
         for position in graph.live:
             scalar = graph.scalars[position]
             if type(scalar.detail) is Address:
-                self.row_start(scalar.detail)
+                self.line_start(scalar.detail)
                 if scalar.op != "load" or scalar.detail.strides[-1]:
                     continue
             if scalar.op != "check" and steady.issuperset(scalar.operands):
                 steady.add(position)
-        once = _Row(self, 1, "0")
+        once = _Row(self, 1, 0)
         once.run(sorted(steady))
         return once.values, [position for position in graph.live if position not in steady]
 
-    def _innermost(
-        self, length: int, width: int, chunks: int, steady: dict[int, Register], varying: list[int]
-    ) -> None:
-        out, whole = self.out, length - length % width
+    def _line(self, chunks: int) -> list["_Row"]:
+        """A loop over whole vectors, and then the rest. Returns the rows, with their terms."""
+        out, length, rows = self.out, self.graph.domain[-1], []
+        (steady, varying), whole = self._hoist(), length - length % self.width
         if whole:
-            row = _Row(self, width, "")
+            row = _Row(self, self.width, 0)
             row.widen(steady, varying)
-            row.start_totals(lambda s: whole > width and not s.detail.strides[-1])
-            start, stop = out.share(whole, chunks, width)
-            with out.loop(stop, start, width) as row.index:
+            if whole > self.width:
+                row.start_totals(axis=-1)
+            start, stop = out.share(whole, chunks, self.width)
+            with out.loop(stop, start, self.width) as row.index:
                 row.run(varying)
             row.finish()
+            rows.append(row)
         if whole < length:
-            with out.when(out.let(f"icmp eq i64 %chunk, {chunks - 1}") if chunks > 1 else "true"):
-                row = _Row(self, length - whole, str(whole))
-                row.widen(steady, varying)
-                row.run(varying)
+            is_short = len(varying) <= _SHORT_BODY and len(self.graph.domain) > 1
+            parts = (
+                powers_of_two(length - whole, self.width) if is_short else [range(length - whole)]
+            )
+            rest = [_Row(self, len(part), whole + part.start) for part in parts]
+            with out.in_last_chunk(chunks):
+                for row in rest:
+                    row.widen(steady, varying)
+                    row.run(varying)
+                self._combine([rest] * (chunks > 1))
+            rows += rest
+        return rows
 
-    def row_start(self, address: Address) -> tuple[str, int]:
-        """Where the innermost loop starts in this memory, and the address's distance from there."""
+    def _combine(self, lines: list[list["_Row"]]) -> None:
+        """Reduce the lanes of each line's terms, and update the totals. The last line is open."""
+        ops = Instructions(self.out, len(lines))
+        for position in sorted({p for rows in lines for row in rows for p in row.terms}):
+            scalar = self.graph.scalars[position]
+            op = scalar.op.split()[0]
+            terms = [
+                [(row.width, row.terms.pop(position)) for row in rows if position in row.terms]
+                for rows in lines
+            ]
+            back = (1 - len(lines)) * scalar.dtype.itemsize
+            place = self.out.shifted(self._first_of_line(scalar.detail), back)
+            ops.store(scalar.op, ops.across(op, terms), place)
+
+    def _first_of_line(self, address: Address) -> str:
+        return self.out.shifted(*self.line_start(address))
+
+    def line_start(self, address: Address) -> tuple[str, int]:
+        """Where the present line starts in this memory, and the address's distance from there."""
         key = address.memory, address.anchor
-        if (key, address.strides) not in self._rows:
+        if (key, address.strides) not in self._lines:
             pointer = self._base(key)
             for index, stride in zip(self._indices, address.strides):
                 pointer = self.out.stepped(pointer, index, stride)
-            self._rows[key, address.strides] = pointer
-        return self._rows[key, address.strides], address.offset - self._operands[key][1]
+            self._lines[key, address.strides] = pointer
+        return self._lines[key, address.strides], address.offset - self._operands[key][1]
 
 
 class _Row:
     """Writes the operations of a Graph once, for `width` rows at a time."""
 
-    def __init__(self, kernel: LoopKernel, width: int, index: str) -> None:
+    def __init__(self, kernel: LoopKernel, width: int, index: int | str) -> None:
         self.kernel, self.out, self.scalars = kernel, kernel.out, kernel.graph.scalars
         self.width, self.index = width, index
         self.ops, self.one = Instructions(self.out, width), Instructions(self.out, 1)
         self.values: dict[int, Register] = {}
+        self.terms: dict[int, Register] = {}  # for totals that are the same in all lanes
         self._totals: dict[int, str] = {}
+        self._blocks: dict[Record, Register] = {}
+        self._unstored: dict[Record, dict[int, Register]] = defaultdict(dict)
         self._heres: dict[tuple[str, int], str] = {}
         self._lanes: dict[int, list[str]] = {}
 
@@ -177,11 +226,11 @@ class _Row:
                 else:
                     self.values[operand] = Register(self.out.splat(text, dtype, self.width), dtype)
 
-    def start_totals(self, stays: Callable[[Scalar], bool]) -> None:
-        """Before a loop: keep in registers the reductions whose target `stays` where it is."""
+    def start_totals(self, axis: int) -> None:
+        """Before a loop over `axis`: keep in registers the totals that do not move along it."""
         for position in self.kernel.graph.live:
             scalar = self.scalars[position]
-            if _is_total(scalar) and stays(scalar):
+            if scalar.is_total and not scalar.detail.strides[axis]:
                 start = self.ops.constant(neutral(scalar.op.split()[0], scalar.dtype), scalar.dtype)
                 self._totals[position] = self.out.variable(self.ops.type(scalar.dtype), start.text)
 
@@ -189,7 +238,7 @@ class _Row:
         for position, total in self._totals.items():
             scalar = self.scalars[position]
             value = self.out.load(self.ops.type(scalar.dtype), total)
-            self._store(scalar, Register(value, scalar.dtype))
+            self._store(position, Register(value, scalar.dtype))
 
     def run(self, positions: list[int]) -> None:
         out, ops = self.out, self.ops
@@ -199,30 +248,30 @@ class _Row:
             if op == "constant":
                 self.values[position] = ops.constant(detail.value, dtype)
             elif op == "load":
-                self.values[position] = self._load(scalar)
+                self.values[position] = self._load(position)
             elif op == "check":
-                bad = ops.any(ops.apply("xor", BOOL, operands[0], ops.constant(True, BOOL)))
-                before = out.load("i1", self.kernel._failed)
-                out.store("i1", out.let(f"or i1 {before}, {bad}"), self.kernel._failed)
+                ops.check(operands[0], self.kernel.failed)
             elif position in self._totals:
                 kind, total = ops.type(dtype), self._totals[position]
                 so_far = Register(out.load(kind, total), dtype)
                 out.store(kind, ops.apply(op.split()[0], dtype, operands[0], so_far).text, total)
             elif type(detail) is Address:
-                self._store(scalar, operands[0])
+                self._store(position, operands[0])
             else:
                 self.values[position] = ops.apply(op, dtype, *operands)
+        for record, fields in self._unstored.items():
+            self._store_records(record, [fields[i] for i in range(record.fields)])
 
     def _pointer(self, address: Address, lane: int = 0) -> str:
-        start, distance = self.kernel.row_start(address)
-        stride = address.strides[-1] if address.strides else 0
+        start, distance = self.kernel.line_start(address)
+        stride = address.strides[-1]
         if (start, stride) not in self._heres:
             self._heres[start, stride] = self.out.stepped(start, self.index, stride)
         return self.out.shifted(self._heres[start, stride], distance + lane * stride)
 
     def _lane_pointers(self, scalar: Scalar) -> list[str]:
         pointers = [self._pointer(scalar.detail, lane) for lane in range(self.width)]
-        if not _is_indexed(scalar):
+        if not scalar.is_indexed:
             return pointers
         offset = scalar.operands[-1]
         if offset not in self._lanes:
@@ -231,37 +280,43 @@ class _Row:
 
     def _is_contiguous(self, scalar: Scalar) -> bool:
         whole = self.width == 1 or scalar.detail.strides[-1] == scalar.dtype.itemsize
-        return whole and not _is_indexed(scalar)
+        return whole and not scalar.is_indexed
 
-    def _load(self, scalar: Scalar) -> Register:
+    def _load(self, position: int) -> Register:
+        scalar = self.scalars[position]
+        if position in self.kernel.records and self.width > 1:
+            return self._load_field(self.kernel.records[position], scalar.detail)
         if self._is_contiguous(scalar):
-            return self._read(self.ops, scalar.dtype, self._pointer(scalar.detail))
-        lanes = [self._read(self.one, scalar.dtype, p).text for p in self._lane_pointers(scalar)]
+            return self.ops.load(scalar.dtype, self._pointer(scalar.detail))
+        lanes = [self.one.load(scalar.dtype, p).text for p in self._lane_pointers(scalar)]
         return self.ops.vector(lanes, scalar.dtype)
 
-    def _store(self, scalar: Scalar, value: Register) -> None:
-        if _is_total(scalar) and not scalar.detail.strides[-1]:
-            total = self.ops.across(scalar.op.split()[0], value)
-            self._write(self.one, scalar.op, total, self._pointer(scalar.detail))
+    def _load_field(self, record: Record, address: Address) -> Register:
+        """One field of `width` records, which are loaded together."""
+        count = (self.width - 1) * record.fields + record.loaded
+        block = Instructions(self.out, count)
+        if record not in self._blocks:
+            self._blocks[record] = block.load(address.dtype, self._pointer(record.first))
+        return block.part(self._blocks[record], range(record.field(address), count, record.fields))
+
+    def _store_records(self, record: Record, fields: list[Register]) -> None:
+        width, ops = self.width, self.ops
+        while len(fields) > 2:  # join neighbours, until one shuffle can reach them all
+            pairs = zip(fields[::2], fields[1::2] + fields[-1:])
+            fields = [ops.zipped(*pair, range(2 * ops.width)) for pair in pairs]
+            ops = Instructions(self.out, 2 * ops.width)
+        lanes = [field * width + row for row in range(width) for field in range(record.fields)]
+        block = ops.zipped(fields[0], fields[1], lanes)
+        Instructions(self.out, len(lanes)).store("store", block, self._pointer(record.first))
+
+    def _store(self, position: int, value: Register) -> None:
+        scalar, record = self.scalars[position], self.kernel.records.get(position)
+        if scalar.is_total and not scalar.detail.strides[-1]:
+            self.terms[position] = value
+        elif record is not None and self.width > 1:
+            self._unstored[record][record.field(scalar.detail)] = value
         elif self._is_contiguous(scalar):
-            self._write(self.ops, scalar.op, value, self._pointer(scalar.detail))
+            self.ops.store(scalar.op, value, self._pointer(scalar.detail))
         else:
             for lane, pointer in zip(self.ops.lanes(value), self._lane_pointers(scalar)):
-                self._write(self.one, scalar.op, Register(lane, value.dtype), pointer)
-
-    def _read(self, ops: Instructions, dtype: np.dtype, pointer: str) -> Register:
-        text = self.out.load(type_of(dtype, ops.width, stored=True), pointer)
-        return (
-            ops.apply("cast", BOOL, Register(text, _BYTE))
-            if dtype == BOOL
-            else Register(text, dtype)
-        )
-
-    def _write(self, ops: Instructions, op: str, value: Register, pointer: str) -> None:
-        if op != "store":
-            value = ops.apply(
-                op.split()[0], value.dtype, value, self._read(ops, value.dtype, pointer)
-            )
-        if value.dtype == BOOL:
-            value = ops.apply("cast", _BYTE, value)
-        self.out.store(ops.type(value.dtype), value.text, pointer)
+                self.one.store(scalar.op, Register(lane, value.dtype), pointer)

@@ -7,7 +7,7 @@ one chunk of its work, and returns nonzero to fail the call.
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -53,9 +53,11 @@ class Writer:
         self._lines: list[str] = []
         self._count = 0
 
-    def function(self, status: str = "0", parameters: str = "ptr %operands, i64 %chunk") -> str:
-        body = "\n".join([*self._variables, *self._lines, f"ret i32 {status}"])
-        return f"define i32 {ENTRY}({parameters}) nounwind {_WIDE} {{\nstart:\n{body}\n}}"
+    def function(
+        self, status: str = "0", parameters: str = "ptr %operands, i64 %chunk", kind: str = "i32"
+    ) -> str:
+        body = "\n".join([*self._variables, *self._lines, f"ret {kind} {status}"])
+        return f"define {kind} {ENTRY}({parameters}) nounwind {_WIDE} {{\nstart:\n{body}\n}}"
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
@@ -80,6 +82,19 @@ class Writer:
         self.store(kind, initial, name)
         return name
 
+    def scratch(self, size: int) -> str:
+        """Aligned memory on the stack. All requests for one size get the same."""
+        line = f"%scratch{size} = alloca [{size} x i8], align 64"
+        self._variables += [line] * (line not in self._variables)
+        return f"%scratch{size}"
+
+    def prefetch(self, pointer: str) -> None:
+        """Any address will do, even one that is not mapped."""
+        self.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1) ;declare")
+
+    def minimum(self, first: int | str, second: int | str) -> str:
+        return self.call("i64", "llvm.smin.i64", f"i64 {first}", f"i64 {second}")
+
     def load(self, kind: str, pointer: str) -> str:
         return self.let(f"load {kind}, ptr {pointer}, align 1")
 
@@ -90,6 +105,8 @@ class Writer:
         return self.let(f"getelementptr i8, ptr {pointer}, i64 {offset}") if offset else pointer
 
     def stepped(self, pointer: str, index: int | str, stride: int) -> str:
+        if type(index) is int:
+            return self.shifted(pointer, index * stride)
         return self.shifted(pointer, stride and self.let(f"mul i64 {index}, {stride}"))
 
     def operand(self, position: int) -> str:
@@ -148,6 +165,27 @@ class Writer:
                 self.let(f"mul i64 {self.let(f'udiv i64 {scaled}, {chunks}')}, {multiple}")
             )
         return bounds[0], bounds[1]
+
+    def in_last_chunk(self, chunks: int) -> AbstractContextManager[None]:
+        return (
+            self.when(self.let(f"icmp eq i64 %chunk, {chunks - 1}"))
+            if chunks > 1
+            else nullcontext()
+        )
+
+    def blocks(self, length: int, size: int, chunks: int = 1) -> Iterator[tuple[int | str, int]]:
+        """A loop over whole blocks, and then the shorter last one: each one's start and size.
+
+        Only this chunk's share of them. There must be no more chunks than whole blocks.
+        """
+        whole = length - length % size
+        if whole:
+            start, stop = self.share(whole, chunks, size)
+            with self.loop(stop, start, size) as first:
+                yield first, size
+        if whole < length:
+            with self.in_last_chunk(chunks):
+                yield whole, length - whole
 
     @contextmanager
     def each(
