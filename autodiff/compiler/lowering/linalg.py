@@ -1,4 +1,4 @@
-"""Solves, determinants and Cholesky factors: written out when tiny, by LAPACK otherwise.
+"""Solves, determinants and Cholesky factors: written out when tiny, and otherwise routines.
 
 A singular or indefinite matrix fails the call, and the eager run that follows raises the error.
 """
@@ -11,12 +11,15 @@ from typing import Any
 from autodiff.compiler.ir.expressions import Expression
 from autodiff.compiler.ir.outline import Bound
 from autodiff.compiler.ir.steps import Ref, temporary
-from autodiff.compiler.kernels import blas
+from autodiff.compiler.kernels import blas, triangular
+from autodiff.compiler.kernels.tiles import tile_shape
 from autodiff.compiler.lowering.builder import StepBuilder, lowers
 from autodiff.compiler.lowering.elementwise import reduce_into, sign
+from autodiff.compiler.lowering.products import chunks_for
 
 Matrix = list[list[Expression]]
 _TINY = 4
+_LARGE = 1024  # beyond this side, LAPACK's blocking for the cache beats our own kernels
 
 
 def _lowers_floats(*names: str) -> Callable[[Callable[..., None]], Any]:
@@ -157,7 +160,8 @@ def cholesky(builder: StepBuilder, a: Ref, factor: Ref) -> None:
     n = a.shape[-1]
     if n > _TINY:
         work = _column_major(builder, a, a.shape[:-2])
-        builder.routine("cholesky (LAPACK)", blas.potrf(work), [work], [work], essential=True)
+        name, write = ("", triangular.cholesky) if n <= _LARGE else (" (LAPACK)", blas.potrf)
+        builder.routine(f"cholesky{name}", write(work), [work], [work], essential=True)
         builder.write(factor, builder.read(work))
         return
     rows = _entries(builder, a)
@@ -183,12 +187,18 @@ def solve_triangular(
         return
     if not unit_diagonal:
         builder.check(builder.read(_diagonal(a)).differs(0))
-    a = (a if blas.can_read(a) else builder.copied(a, a.dtype)).broadcast(
-        x.shape[:-2] + a.shape[-2:]
-    )
-    work = x if blas.can_read(x) else temporary(x.shape, x.dtype)
+    (n, count), batch = x.shape[-2:], x.shape[:-2]
+    a = (a if blas.can_read(a) else builder.copied(a, a.dtype)).broadcast(batch + a.shape[-2:])
+    in_rows = count == 1 or x.strides[-1] == x.dtype.itemsize
+    work = x if in_rows and blas.can_read(x) else temporary(x.shape, x.dtype)
     builder.write(work, builder.read(b))
-    code = blas.trsm(a, work, lower, unit_diagonal)
-    builder.routine("solve_triangular (BLAS)", code, [a, work], [work])
+    if n <= _LARGE:
+        panels = count // tile_shape(count, x.dtype)[1]
+        chunks = max(1, min(panels, chunks_for(x.size * n // 2)))
+        code = triangular.solve(a, work, lower, unit_diagonal, chunks)
+        builder.routine("solve_triangular", code, [a, work], [work], chunks=chunks)
+    else:
+        code = blas.trsm(a, work, lower, unit_diagonal)
+        builder.routine("solve_triangular (BLAS)", code, [a, work], [work])
     if work is not x:
         builder.write(x, builder.read(work))

@@ -1,16 +1,14 @@
-"""Matrix products: fused loops when tiny or thin, our own kernel when small, BLAS when large."""
+"""Matrix products: fused loops when tiny or thin, our own kernel up to a size, and then BLAS."""
 
 from typing import Any
 
 from autodiff.compiler.ir.outline import Bound
 from autodiff.compiler.ir.rows import UNROLLED
 from autodiff.compiler.ir.steps import Ref, temporary
-from autodiff.compiler.kernels import blas, gemm
+from autodiff.compiler.kernels import blas, gemm, llvm
 from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 from autodiff.compiler.lowering.elementwise import reduce_into
 from autodiff.compiler.passes.chunks import CHUNK_WORK, MOST_CHUNKS
-
-_OWN_KERNEL_SIDE = 64  # if two of the three sides are this short, BLAS spends its time packing
 
 
 @lowers("matmul", complex=True)
@@ -24,6 +22,8 @@ def matmul(builder: StepBuilder, op: Bound) -> Any:
         a, c = a.expand(0), c.expand(-2)
     a, b = (x if x.dtype == c.dtype else builder.copied(x, c.dtype) for x in (a, b))
     a, b = (x.broadcast(c.shape[:-2] + x.shape[-2:]) for x in (a, b))
+    a, b, c = _as_one_product(a, b, c)
+    b, a, c = (x.mT for x in _as_one_product(b.mT, a.mT, c.mT))
     (m, k), n = a.shape[-2:], b.shape[-1]
     if not c.size or not k:
         for part in parts(c):
@@ -36,6 +36,24 @@ def matmul(builder: StepBuilder, op: Bound) -> Any:
         reduce_into(builder, c.expand(-2), terms, (*a.shape, n))
     else:
         _by_routine(builder, a, b, c)
+
+
+def _as_one_product(a: Ref, b: Ref, c: Ref) -> tuple[Ref, Ref, Ref]:
+    """Where all matrices of a stack meet the same `b`, their rows become rows of one matrix."""
+    for axis in reversed(range(len(c.shape) - 2)):
+        count, rows = c.shape[axis], c.shape[-2]
+        follow = rows == 1 or all(x.strides[axis] == rows * x.strides[-2] for x in (a, c))
+        if count == 1 or (count and follow and not b.strides[axis]):
+            a, c = (_with_rows_of(x, axis) for x in (a, c))
+            b = b.at(axis)
+    return a, b, c
+
+
+def _with_rows_of(stack: Ref, axis: int) -> Ref:
+    one, (rows, columns) = stack.at(axis), stack.shape[-2:]
+    down = stack.strides[-2 if rows > 1 else axis]
+    shape = (*one.shape[:-2], stack.shape[axis] * rows, columns)
+    return one._replace(shape=shape, strides=(*one.strides[:-2], down, one.strides[-1]))
 
 
 def _is_tiny(m: int, k: int, n: int) -> bool:
@@ -61,7 +79,6 @@ def _unrolled(builder: StepBuilder, a: Ref, b: Ref, c: Ref) -> None:
 
 
 def _by_routine(builder: StepBuilder, a: Ref, b: Ref, c: Ref) -> None:
-    sides = sorted((*a.shape[-2:], b.shape[-1]))
     step = c.dtype.itemsize
     if c.strides[-1] != step and c.shape[-1] > 1:
         if c.strides[-2] != step:
@@ -71,14 +88,28 @@ def _by_routine(builder: StepBuilder, a: Ref, b: Ref, c: Ref) -> None:
                 builder.write(target, builder.read(part))
             return
         a, b, c = b.mT, a.mT, c.mT
-    if c.dtype.kind == "f" and sides[1] <= _OWN_KERNEL_SIDE:
-        b = b if b.strides[-1] == step else _copied_once(builder, b)
-        batches = c.shape[0] if len(c.shape) > 2 else 1
-        chunks = max(1, min(batches, MOST_CHUNKS, c.size * a.shape[-1] // (2 * CHUNK_WORK)))
-        builder.routine("matmul", gemm.product(a, b, c, chunks), [a, b], [c], chunks=chunks)
+    if c.dtype.kind == "f" and not _suits_blas(a, b):
+        b = b if step in b.strides[-2:] else _copied_once(builder, b)
+        product = gemm.Product(a, b, c, chunks_for(c.size * a.shape[-1]))
+        builder.routine("matmul", product.code, [a, b], [c], chunks=product.chunks)
     else:
         a, b = (x if blas.can_read(x) else _copied_once(builder, x) for x in (a, b))
         builder.routine("matmul (BLAS)", blas.gemm(a, b, c), [a, b], [c])
+
+
+def _suits_blas(a: Ref, b: Ref) -> bool:
+    """Whether BLAS, which packs both operands, is the faster. Measured for AVX-512 and AVX2."""
+    shortest, middle, _ = sorted((*a.shape[-2:], b.shape[-1]))
+    vector_bytes = llvm.host().vector_bytes
+    if vector_bytes < 32:
+        return middle > 64
+    by_columns = abs(a.strides[-1]) > abs(a.strides[-2])
+    return shortest > (1000 if vector_bytes > 32 else 100 if by_columns else 500)
+
+
+def chunks_for(multiplications: int) -> int:
+    """Into how many chunks a product may be split. On register tiles, four count as one."""
+    return max(1, min(MOST_CHUNKS, multiplications // (4 * CHUNK_WORK)))
 
 
 def _copied_once(builder: StepBuilder, stack: Ref) -> Ref:

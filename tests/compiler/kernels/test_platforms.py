@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import solve_triangular
 
 from autodiff.compiler.kernels import blas, instructions, llvm
+from autodiff.compiler.lowering import linalg, products
 from tests.compiler.tools import assert_same, calls_of, compiled
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -86,11 +88,15 @@ def test_blas_with_64_bit_integers(monkeypatch):
         return address, b"void (int64_t *, ...)"
 
     monkeypatch.setattr(blas, "_routine", routine)
+    monkeypatch.setattr(linalg, "_LARGE", 8)
+    monkeypatch.setattr(products, "_suits_blas", lambda a, b: True)
     a = np.random.default_rng(0).normal(size=(70, 70))
 
     def f(a):
         square = a @ a.T + np.eye(70)
-        return np.linalg.solve(a, a[0]), np.linalg.cholesky(square), tuple(np.linalg.slogdet(a))
+        factor = np.linalg.cholesky(square)
+        solved = solve_triangular(factor, a, lower=True)
+        return np.linalg.solve(a, a[0]), factor, solved, tuple(np.linalg.slogdet(a))
 
     jitted = compiled(f)
     assert_same(jitted(a), f(a), slack=1000)
