@@ -17,6 +17,8 @@ from gradients.registry import register
 from gradients.rules.arithmetic import only
 from gradients.rules.products import matrix_product
 
+_WHOLE = 96  # the side up to which the rule of `cholesky` does not split the factor
+
 solve = Primitive("solve", np.linalg.solve)
 """The right-hand side is always a matrix, or a stack of them."""
 inv = Primitive("inv", np.linalg.inv)
@@ -84,11 +86,30 @@ def cholesky_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
 
     Only the lower triangle of A is read, so the upper one has no gradient.
     """
-    (factor,) = op.outputs
-    upper = adjoint(factor)
-    inner = _half_triangle(upper @ triangle(grad, lower=True), lower=True)
-    inner = adjoint(solve_triangular(upper, inner, lower=False))
-    return (folded(solve_triangular(upper, inner, lower=False), lower=True),)
+    return (_half_triangle(_by_hermitian(op.outputs[0], grad), lower=True),)
+
+
+def _by_hermitian(factor: Array, grad: Array) -> Array:
+    """Twice the cotangent of the Hermitian matrix, from the lower triangle of its factor's.
+
+    A large factor is taken as [[A, 0], [B, C]], with B = K₂₁ A⁻ᴴ and C the factor of K₂₂ - B Bᴴ.
+    That leaves the zeros out, and takes a fifth of the arithmetic.
+    """
+    n = factor.shape[-1]
+    if n <= _WHOLE:
+        upper = adjoint(factor)
+        inner = _half_triangle(upper @ triangle(grad, lower=True), lower=True)
+        inner = adjoint(solve_triangular(upper, inner, lower=False))
+        inner = solve_triangular(upper, inner, lower=False)
+        return inner + adjoint(inner)
+    first, rest = slice(n // 2), slice(n // 2, n)
+    a, b = factor[..., first, first], factor[..., rest, first]
+    last = _by_hermitian(factor[..., rest, rest], grad[..., rest, rest])
+    by_b = adjoint(grad[..., rest, first]) - adjoint(b) @ last
+    beside = solve_triangular(adjoint(a), by_b, lower=False)
+    corner = _by_hermitian(a, grad[..., first, first] - beside @ b)
+    rows = [corner, beside], [adjoint(beside), last]
+    return np.concatenate([np.concatenate(row, axis=-1) for row in rows], axis=-2)
 
 
 def adjoint(a: Array) -> Array:

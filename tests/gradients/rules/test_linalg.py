@@ -169,3 +169,25 @@ def test_results_that_differ_between_releases_are_those_of_the_installed_one(fun
 
 def test_expm_of_a_list():
     assert ad.grad(lambda p: linalg.expm([[p]])[0, 0])(2.0) == pytest.approx(np.exp(2))
+
+
+@pytest.mark.parametrize("imaginary", [0, 1j])
+def test_the_rule_of_a_large_cholesky_factor_works_in_blocks(imaginary):
+    """log det K is twice the sum of the logs of the factor's diagonal, and L Lᴴ is K."""
+    rng, n = np.random.default_rng(0), 201
+    x, weights = rng.normal(size=(2, 2, n, n)) + imaginary * rng.normal(size=(2, 2, n, n))
+    k = x @ x.conj().mT / n + np.eye(n)
+
+    def loss(k, by_factor):
+        k = (k + k.conj().mT) / 2
+        if not by_factor:
+            return np.sum(np.linalg.slogdet(k)[1]) + np.sum(weights * k).real
+        factor = np.linalg.cholesky(k)
+        logs = np.log(np.diagonal(factor, axis1=1, axis2=2).real)
+        return 2 * np.sum(logs) + np.sum(weights * (factor @ factor.conj().mT)).real
+
+    def slope(k, by_factor):
+        return np.sum(ad.grad(loss)(k, by_factor) * weights).real
+
+    for f in (loss, slope):
+        assert_allclose(ad.grad(f)(k, True), ad.grad(f)(k, False), atol=1e-11)
