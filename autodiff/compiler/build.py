@@ -11,10 +11,10 @@ from autodiff.compiler.kernels import llvm
 from autodiff.compiler.kernels.graph import Graph
 from autodiff.compiler.kernels.loops import LoopKernel, vector_width
 from autodiff.compiler.lowering import lower, may_be_dropped
-from autodiff.compiler.passes import optimise
-from autodiff.compiler.passes.chunks import split, work_of
+from autodiff.compiler.passes import kernels_of, optimise
+from autodiff.compiler.passes.chunks import work_of
 from autodiff.compiler.passes.copy_in_out import copy_in_and_out
-from autodiff.compiler.passes.fusion import LARGEST_KERNEL, fuse
+from autodiff.compiler.passes.fusion import LARGEST_KERNEL
 from autodiff.compiler.passes.in_place import overwritten
 from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.runtime import threads
@@ -46,7 +46,7 @@ class Listing(NamedTuple):
             lines += printer.section("trace", operations) + printer.section("steps", steps)
             steps = optimise(steps)
             lines += printer.section("steps after the passes", steps)
-            lines += printer.section("kernels", split(fuse(steps, self.limit)))
+            lines += printer.section("kernels", kernels_of(steps, self.limit))
         lines += [f"and {self.omitted:,} more bodies"] * bool(self.omitted)
         return "\n".join(lines + table_lines(self.table))
 
@@ -60,7 +60,7 @@ def compile_call(call: RecordedCall) -> tuple[Executable, Listing]:
     launches, listed, count = {}, [], 0
     for group in groups:
         operations = bind(group, trace)
-        launches[group] = launches_of(split(fuse(optimise(lower(operations)), limit)))
+        launches[group] = launches_of(kernels_of(optimise(lower(operations)), limit))
         if count < _MOST_LISTED:
             listed.append((operations, len(group.times)))
         count += len(operations)

@@ -16,7 +16,7 @@ from autodiff.compiler.ir.trace import Body, Layout, Operation, Trace
 from gradients.errors import Site
 from gradients.primitive import Primitive
 
-_KNOWN = 256  # bytes of a constant that lowering may look into
+_KNOWN = 256  # bytes of a constant that lowering may look into, unless it holds integers
 
 
 class Value(NamedTuple):
@@ -24,7 +24,7 @@ class Value(NamedTuple):
 
     ref: Ref
     kind: type
-    known: np.ndarray | None  # its numbers, if they are few and the same in every segment
+    known: np.ndarray | None  # its numbers, if few or integers, and the same in every segment
 
     @property
     def operand(self) -> Operand:
@@ -117,7 +117,8 @@ def bind(group: Group, trace: Trace) -> list[Bound]:
         ref = Ref(memory, anchor, first[column], layout.shape, layout.strides, layout.dtype)
         content = trace.constants.get(buffers[0, number]) if invariant[number] else None
         known = None
-        if content is not None and not anchor and len(content) <= _KNOWN and ref.size:
+        is_wanted = ref.dtype.kind == "i" or memory.size <= _KNOWN
+        if content is not None and is_wanted and not anchor and ref.size:
             known = np.ndarray(ref.shape, ref.dtype, content, ref.offset, ref.strides)
         return Value(ref.broadcast(ref.shape), layout.kind, known)
 

@@ -33,6 +33,7 @@ class Rows(NamedTuple):
     domain: tuple[int, ...]
     accesses: list[Access]  # of the sources that are Refs, then of the target
     width: int
+    axes: tuple[int, ...]  # of the loop, for each axis of the domain
 
 
 def as_rows(loop: Loop, unrolled: int = UNROLLED) -> Rows:
@@ -62,7 +63,7 @@ def as_rows(loop: Loop, unrolled: int = UNROLLED) -> Rows:
         accesses.append(
             Access(ref, strides, offsets, writes, loop.combine if writes else None, anywhere)
         )
-    return Rows(loop, tuple(shape[axis] for axis in outer), accesses, prod(lengths))
+    return Rows(loop, tuple(shape[axis] for axis in outer), accesses, prod(lengths), (*outer,))
 
 
 @lru_cache(maxsize=4096)

@@ -51,10 +51,12 @@ def _indexed(builder: StepBuilder, base: Ref, arrays: list[Value], first: int) -
     for array in arrays:
         length, stride = base.shape[first], base.strides[first]
         base, index = base.at(first), builder.read(array).to(INDEX)
-        index = (index < 0).choose(index + length, index)
-        inside = (index >= 0) & (index < length)
-        builder.check(inside)  # the eager run that follows a failure raises the IndexError
-        offset = inside.choose(index, 0) * stride
+        if array.known is None or array.known.min() < 0 or array.known.max() >= length:
+            index = (index < 0).choose(index + length, index)
+            inside = (index >= 0) & (index < length)
+            builder.check(inside)  # the eager run that follows a failure raises the IndexError
+            index = inside.choose(index, 0)
+        offset = index * stride
         total = offset if total is None else total + offset
     assert total is not None
     offsets = total.value

@@ -6,19 +6,31 @@ large kernels for threads, and `in_place` lets results reuse memory. `copy_in_ou
 
 from collections.abc import Callable
 
+from autodiff.compiler.ir.kernels import Kernel
 from autodiff.compiler.ir.steps import Step
+from autodiff.compiler.passes.chunks import split
 from autodiff.compiler.passes.dead_code import drop_dead
+from autodiff.compiler.passes.factoring import factor_sums
 from autodiff.compiler.passes.forwarding import forward_values
+from autodiff.compiler.passes.fusion import fuse
+from autodiff.compiler.passes.peeling import peel
 from autodiff.compiler.passes.recomputation import recompute
 from autodiff.compiler.passes.stencils import align_additions
 
 PASSES: list[Callable[[list[Step]], list[Step]]] = [
     forward_values,
+    factor_sums,
     drop_dead,
     align_additions,
     recompute,
     drop_dead,
 ]
+
+
+def kernels_of(steps: list[Step], limit: int) -> list[Kernel]:
+    """Fused kernels of at most `limit` operations a row, in chunks where they are large."""
+    kernels = fuse(steps, limit)
+    return split(peel(kernels) if limit else kernels)
 
 
 def optimise(steps: list[Step]) -> list[Step]:

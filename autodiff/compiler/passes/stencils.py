@@ -5,14 +5,12 @@ write the same entries, so they fuse into one pass; and zeros that they start fr
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
 from math import prod
 
 from autodiff.compiler.ir.rows import UNROLLED
 from autodiff.compiler.ir.steps import Constant, Loop, Memory, Ref, Step, refs_of
+from autodiff.compiler.passes.views import around, part_of
 
-Box = list[tuple[int, int]]
 _SMALLEST = 2048  # entries, below which the edges cost more than the passes saved
 
 
@@ -74,8 +72,8 @@ def _aligned(loops: list[Loop]) -> list[Loop]:
     edges, interiors = [], []
     for loop, corner in zip(loops, corners):
         inside = [(a - c, b - c) for a, b, c in zip(low, high, corner)]
-        edges += [_part(loop, box) for box in _around(inside, loop.shape)]
-        interiors.append(_part(loop, inside))
+        edges += [part_of(loop, box) for box in around(inside, loop.shape)]
+        interiors.append(part_of(loop, inside))
     if not loops[0].combine and any(_escapes(t, c, targets[0]) for t, c in zip(targets, corners)):
         return loops  # an edge could wrap around into the interior, which is not yet filled
     return edges + interiors
@@ -92,24 +90,3 @@ def _steps(distance: int, strides: tuple[int, ...]) -> list[int]:
         steps[axis] = round(distance / strides[axis])
         distance -= steps[axis] * strides[axis]
     return [] if distance else steps
-
-
-def _around(inside: Box, shape: tuple[int, ...]) -> Iterator[Box]:
-    for axis, (start, stop) in enumerate(inside):
-        rest = [(0, n) for n in shape[axis + 1 :]]
-        for span in ((0, start), (stop, shape[axis])):
-            if span[0] < span[1]:
-                yield [*inside[:axis], span, *rest]
-
-
-def _part(loop: Loop, box: Box) -> Loop:
-    shape = tuple(stop - start for start, stop in box)
-
-    def cut(ref: Ref) -> Ref:
-        for axis, span in enumerate(box):
-            ref = ref.cut(axis, *span)
-        return ref.broadcast(shape)
-
-    assert loop.target is not None
-    sources = tuple(cut(source) if type(source) is Ref else source for source in loop.sources)
-    return replace(loop, shape=shape, target=cut(loop.target), sources=sources)

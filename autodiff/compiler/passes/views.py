@@ -1,8 +1,12 @@
-"""Index arithmetic for the passes: composing a view of a loop's target with that loop's sources."""
+"""Index arithmetic: a loop's sources through a view of its target, and its parts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from autodiff.compiler.ir.steps import Operand, Ref, extent
+from autodiff.compiler.ir.steps import Loop, Operand, Ref, extent
+
+Box = list[tuple[int, int]]
+"""A start and a stop along each axis."""
 
 
 def through(use: Ref, target: Ref, sources: Sequence[Operand]) -> list[Operand] | None:
@@ -60,3 +64,25 @@ def _moves(use: Ref, target: Ref, axes: list[int]) -> list[dict[int, int]] | Non
         if moves[0][axis] + low < 0 or moves[0][axis] + high >= target.shape[axis]:
             return None
     return moves
+
+
+def around(inside: Box, shape: tuple[int, ...]) -> Iterator[Box]:
+    """Boxes that cover all of `shape` but `inside`."""
+    for axis, (start, stop) in enumerate(inside):
+        rest = [(0, n) for n in shape[axis + 1 :]]
+        for span in ((0, start), (stop, shape[axis])):
+            if span[0] < span[1]:
+                yield [*inside[:axis], span, *rest]
+
+
+def part_of(loop: Loop, box: Box) -> Loop:
+    """The loop over one box of its shape."""
+    shape = tuple(stop - start for start, stop in box)
+
+    def cut(ref: Ref) -> Ref:
+        for axis, span in enumerate(box):
+            ref = ref.cut(axis, *span)
+        return ref.broadcast(shape)
+
+    sources = tuple(cut(source) if type(source) is Ref else source for source in loop.sources)
+    return replace(loop, shape=shape, target=loop.target and cut(loop.target), sources=sources)
