@@ -1,9 +1,12 @@
 """`jit`: replay a recording if one fits; otherwise record, or run eagerly."""
 
+import ctypes
 import gc
 import warnings
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, ParamSpec, TypeVar
 
 from autodiff.compiler.miss import Miss
@@ -75,7 +78,7 @@ class Jitted(Transformed):
                 return scoped(_run_followed, self._function, args, kwargs)
         miss = None
         for replay in self.replays:
-            result = replay(args, kwargs)
+            result = replay.run(args, kwargs)
             if type(result) is not Miss:
                 self._hits += 1
                 if miss is not None:
@@ -105,17 +108,15 @@ class Jitted(Transformed):
                 gc.enable()
 
     def _record(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
-        # The compiler loads LLVM, which nobody else needs.
         from autodiff.compiler.recording import record_call
-        from autodiff.compiler.replay import Replay
-        from autodiff.compiler.runtime.dispatcher import knows_the_layouts
 
-        if not knows_the_layouts():
-            self._warn("this build of Python or NumPy lays its objects out in an unknown way", None)
-            return self._function(*args, **kwargs)
         call = record_call(self._function, args, kwargs, self._scalars, self._masked_shapes)
         if call.effect is not None:
             self._fail(*call.effect, may_settle=call.may_settle)
+            return call.result
+        if (Replay := unfollowed(_back_end)) is None:
+            reason = "this build of Python or NumPy lays its objects out in an unknown way"
+            self._fail(reason, call.start, may_settle=False)
             return call.result
         assert context.scope is not None
         context.scope.exact = False  # the replay may keep Tensors
@@ -151,6 +152,20 @@ class Jitted(Transformed):
             self._warned = True
             message = f"{self!r} runs eagerly, because {self.eager_reason}"
             warnings.warn_explicit(message, EagerWarning, line.filename, line.number)
+
+
+@cache
+def _back_end() -> Any:
+    """The class Replay, or None if it cannot work here. This loads LLVM, which nobody else needs.
+
+    The first recording's temporaries go back to the system before, so that the peaks do not add up.
+    """
+    with suppress(AttributeError, OSError, TypeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
+    from autodiff.compiler.replay import Replay
+    from autodiff.compiler.runtime.python_api import knows_the_layouts
+
+    return Replay if knows_the_layouts() else None
 
 
 def _run_followed(function: Any, args: Any, kwargs: Any) -> Any:

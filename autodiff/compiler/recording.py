@@ -36,6 +36,7 @@ class RecordedCall:
     check: Check = lambda args, kwargs: 0
     example: tuple[np.ndarray, ...] = ()  # what `check` returned for this call
     guard_texts: list[str] = field(default_factory=list)
+    array_tests: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     inputs: list[Place] = field(default_factory=list)
     # Inputs that the function writes. `check` returns the caller's arrays for them at the end.
     written: list[int] = field(default_factory=list)
@@ -170,4 +171,4 @@ def _collect_inputs(call: RecordedCall, tracer: Tracer, state: CapturedState) ->
     for i in call.written:
         expressions[i] = f"array({expressions[i]})"  # a copy, until the last guard has passed
     call.check = state.guards.compile(expressions + origins)
-    call.guard_texts = state.guards.texts
+    call.guard_texts, call.array_tests = state.guards.texts, state.guards.array_tests

@@ -12,26 +12,33 @@ from autodiff.compiler.ir.trace import Layout
 from autodiff.compiler.miss import Miss
 from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.results import FixedLeaf, Results
+from autodiff.compiler.runtime.python_api import array_test
 from autodiff.compiler.verification import agrees
 from autodiff.tape import raw_value
 
+_LARGEST_EXAMPLE = 2**17  # bytes
+
 
 class Replay:
-    """A compiled recording. Calling it gives the function's result, or a Miss."""
+    """A compiled recording. `run` gives the function's result, or a Miss."""
 
     def __init__(self, call: RecordedCall) -> None:
         assert call.results is not None
         self.executable, self.listing = compile_call(call)
         self.check, self.guard_texts = call.check, call.guard_texts
-        self.example = call.example
+        for name, like in call.array_tests.items():
+            self.check.__globals__[name] = array_test(*like)
+        # For `explain` to time kernels on. Larger arrays are not kept.
+        is_small = sum(x.nbytes for x in call.example) <= _LARGEST_EXAMPLE
+        self.example = [x.copy("K") for x in call.example] if is_small else None
         self.written, self.assigned = call.written, call.results.assigned
         self.commits = bool(self.written or self.assigned)
         self._first_origin, self._regions = len(call.inputs), call.regions
         self.allocate, self._result = _result_functions(call.results)
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = self.check(args, kwargs)
-        if isinstance(inputs, int):
+        if type(inputs) is int:
             return Miss(guard=self.guard_texts[inputs])
         outputs = self.allocate()
         failed = self.executable.run(inputs + outputs)
@@ -54,7 +61,7 @@ class Replay:
         if not agrees(self._run, call.before, found, call.after, epsilon):
             return Miss()
         # The replay's own result has the very bits that later calls will get.
-        return call.result if self.commits else self._result(self.example, found)
+        return call.result if self.commits else self._result(call.example, found)
 
     def _run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray] | Miss:
         """The outputs, and then the new values of the written inputs."""
@@ -88,8 +95,22 @@ def _result_functions(results: Results) -> tuple[Callable[[], Any], Callable[[An
         ):
             text += "[()]" if hasattr(kind, "dtype") else ".item()"
         leaves.append(text)
-    source = f"lambda: ({''.join(makers)}), lambda i, o: unflatten([{', '.join(leaves)}])"
+    source = f"lambda: ({''.join(makers)}), lambda i, o: {_spelled(results, leaves)}"
     return eval(source, names)  # type: ignore[no-any-return]
+
+
+def _spelled(results: Results, leaves: list[str]) -> str:
+    """The result as an expression of its leaves: a display, if it is made of tuples and lists."""
+
+    def display(tree: Any) -> str:
+        if type(tree) is str:
+            return tree
+        items = "".join(f"{display(item)}, " for item in tree)
+        return f"({items})" if type(tree) is tuple else f"[{items}]"
+
+    if results.is_plain:
+        return display(results.unflatten(leaves))
+    return f"unflatten([{', '.join(leaves)}])"
 
 
 def _maker(layout: Layout) -> Callable[[], np.ndarray]:

@@ -66,6 +66,7 @@ class Results:
             models = [_typed(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves]
             leaves = [x if model is None else without_class(x) for x, model in zip(leaves, models)]
             self.unflatten = lambda leaves: nesting.unflatten(map(_typed, leaves, models))
+        self.is_plain = self.unflatten == nesting.unflatten and _is_tuples_and_lists(nesting)
         leaves = list(map(lift, leaves))
         arrays = {id(x): x for x in leaves if type(x) is Tensor or is_numeric(x)}
         sources = self._sources(list(arrays.values()))
@@ -152,6 +153,13 @@ class Results:
         self.outputs.append((place[0], 0, layout))
         self.values.append(array)
         return Source(False, len(self.outputs) - 1)
+
+
+def _is_tuples_and_lists(nesting: Any, depth: int = 8) -> bool:
+    if nesting.is_leaf():
+        return True
+    is_plain = depth > 0 and nesting.type in (tuple, list)
+    return is_plain and all(_is_tuples_and_lists(child, depth - 1) for child in nesting.children())
 
 
 def _has_fixed_class(leaf: Any) -> bool:

@@ -5,6 +5,7 @@ difference counts only if it is also large beside what a tiny change of the inpu
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _NOISE = 1024  # what rounding may be worth, in units in the last place
 _MARGIN = 16  # how much larger than its response to such noise a difference may be
 _TRIALS = 4
 _MOST_ALONE = 8
+_BLOCK = 2**14  # entries
 
 
 def agrees(
@@ -55,11 +57,23 @@ def _size(array: np.ndarray) -> float:
     """The largest finite magnitude. Integers are exact, and so count as nothing."""
     if array.dtype.kind not in "fc":
         return 0.0
-    return float(np.max(np.abs(array), initial=0, where=np.isfinite(array)))
+    sizes = (np.max(np.abs(x), initial=0, where=np.isfinite(x)) for x, _ in _blocks(array, array))
+    return float(max(sizes, default=0))
+
+
+def _blocks(first: np.ndarray, second: np.ndarray) -> Any:
+    """Matching parts of two arrays, so that comparing them makes no large temporaries."""
+    if first.size <= _BLOCK:
+        return [(first, second)]
+    return np.nditer([first, second], ["external_loop", "buffered"], buffersize=_BLOCK)
 
 
 def _distance(first: np.ndarray, second: np.ndarray) -> float:
     """The largest difference. Infinite where integers differ, or only one value is finite."""
+    return max(_largest_gap(*pair) for pair in _blocks(first, second))
+
+
+def _largest_gap(first: np.ndarray, second: np.ndarray) -> float:
     differs = first != second
     if not differs.any():
         return 0.0

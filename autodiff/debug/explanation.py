@@ -1,6 +1,6 @@
 """`explain`: what `jit` made of a function."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from autodiff.compiler.jit import Jitted
@@ -27,7 +27,8 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> Explanation:
 
     It lists the kernels with their share of the time and your lines behind them, what still calls
     back into NumPy, and why the function was recorded again or runs eagerly. Kernels are timed on
-    the arguments given here, or else on those of the call that was recorded. Nothing is written.
+    the arguments given here, and nothing is written. Without any, a copy of the recorded call's
+    serves if they were small; otherwise the shares are estimated.
 
     The report's attribute `ir` shows the trace, the steps, the kernels and the table.
 
@@ -63,21 +64,28 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> Explanation:
     return explanation
 
 
+def _timed(replay: Any, inputs: Any) -> dict[Any, float]:
+    seconds: dict[Any, float] = defaultdict(float)
+    arrays = [x.copy("K") if i in replay.written else x for i, x in enumerate(inputs)]
+    for call, spent in replay.executable.profile((*arrays, *replay.allocate())):
+        seconds[call] += spent
+    return seconds
+
+
 def _kernels(replay: Any, inputs: Any) -> list[str]:
     executable = replay.executable
     counts = Counter(call for rows in executable.table.bodies for _, call in rows)
-    times = dict.fromkeys(executable.calls, float("inf"))
-    for _ in range(_RUNS):
-        run: dict[Any, float] = dict.fromkeys(times, 0.0)
-        arrays = [x.copy("K") if i in replay.written else x for i, x in enumerate(inputs)]
-        for call, seconds in executable.profile((*arrays, *replay.allocate())):
-            run[call] += seconds
-        times = {call: min(seconds, run[call]) for call, seconds in times.items()}
+    times: dict[Any, float] = {call: call.work * counts[call] for call in executable.calls}
+    if inputs is not None:
+        runs = [_timed(replay, inputs) for _ in range(_RUNS)]
+        times = {call: min(run[call] for run in runs) for call in times}
     total = sum(times.values()) or 1.0
     lines = [
         f"{counted(len(times), 'kernel')} in {counted(counts.total(), 'call')}; "
         f"{executable.table.arena_size:,} bytes of working memory.",
-        "",
+        ""
+        if inputs is not None
+        else "Times are estimates. To measure, give explain the arguments.",
         "  time   calls  kernel",
     ]
     ranked = sorted(times, key=lambda call: -times[call])

@@ -31,6 +31,8 @@ class Guards:
 
     def __init__(self) -> None:
         self.texts: list[str] = []  # what each guard is about
+        # Names in the check that the back end may bind to native tests, and what they test for.
+        self.array_tests: dict[str, tuple[Any, ...]] = {}
         self._lines: list[str] = []
         self._names: dict[str, Any] = {
             "ABSENT": ABSENT,
@@ -75,7 +77,9 @@ class Guards:
     def like(self, path: Path, array: np.ndarray) -> None:
         v, dtype = path.name, self.name(array.dtype)
         condition = f"type({v}) is ndarray and {v}.shape == {array.shape} and {v}.dtype == {dtype}"
-        self.require(f"{condition} and {v}.strides == {array.strides}", path)
+        fast = self.name(lambda _: False)
+        self.array_tests[fast] = array.dtype, array.shape, array.strides
+        self.require(f"{fast}({v}) or {condition} and {v}.strides == {array.strides}", path)
 
     def unchanged(self, path: Path, value: Any, snapshot: Callable[[Any], Any]) -> None:
         taken = self.name(snapshot(value))

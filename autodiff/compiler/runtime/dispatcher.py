@@ -3,17 +3,13 @@
 It first fills in the pointers into the call's own arrays, which it reads from a tuple of them.
 """
 
-import ctypes
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from autodiff.compiler.kernels import llvm
 from autodiff.compiler.kernels.writer import Writer
+from autodiff.compiler.runtime.python_api import DATA, FIRST_ITEM, api, as_bool, builtin
 
-# Where CPython keeps a tuple's items, and NumPy an array's data pointer.
-_FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
 _AHEAD = 8192  # bytes of a table that are fetched early, since a long one outgrows the caches
 
 
@@ -21,28 +17,14 @@ class Dispatcher(NamedTuple):
     """The dispatcher's entry points."""
 
     run: Any
-    """`run(header, id(arrays))` returns 0 at the table's end, and 1 if a row stopped it.
+    """`run(header, arrays)` returns False at the table's end, and True if a row stopped it.
 
-    The header's words are: the row to start at, and the table's end; then the start and the end
-    of the patches, each a word's address, a position in `arrays`, and an offset. After a stop, the
-    first word is the row that stopped. Without `arrays`, nothing is patched.
+    `header` is the address of four words: the row to start at, and the table's end; then the start
+    and the end of the patches, each a word's address, a position in `arrays`, and an offset. After
+    a stop, the first word is the row that stopped. If `arrays` is None, nothing is patched.
     """
     stop: int  # a kernel that only stops the table, for Python to step in
     keep_alive: Any
-
-
-@cache
-def knows_the_layouts() -> bool:
-    """A self-test: whether tuples and arrays keep their pointers where the dispatcher looks."""
-    arrays = np.empty(1), np.empty(3)[1:]
-
-    def word(owner: object, offset: int) -> int | None:
-        return ctypes.c_void_p.from_address(id(owner) + offset).value
-
-    return ctypes.sizeof(ctypes.c_void_p) == 8 and all(
-        word(arrays, _FIRST_ITEM + 8 * i) == id(array) and word(array, _DATA) == array.ctypes.data
-        for i, array in enumerate(arrays)
-    )
 
 
 def _run_code() -> str:
@@ -55,8 +37,8 @@ def _run_code() -> str:
         with out.loop(patches_end, patches, 24) as patch:
             words = out.let(f"inttoptr i64 {patch} to ptr")
             position, offset = (out.load("i64", out.shifted(words, 8 * i)) for i in (1, 2))
-            array = out.load("ptr", out.stepped(out.shifted("%arrays", _FIRST_ITEM), position, 8))
-            data = out.load("ptr", out.shifted(array, _DATA))
+            array = out.load("ptr", out.stepped(out.shifted("%arrays", FIRST_ITEM), position, 8))
+            data = out.load("ptr", out.shifted(array, DATA))
             out.store("ptr", out.shifted(data, offset), out.load("ptr", words))
     cursor = out.variable("i64", first)
     out.do("br label %next\nnext:")
@@ -73,8 +55,19 @@ def _run_code() -> str:
     return out.function(parameters="ptr %header, ptr %arrays")
 
 
+def _entry_code(run: int) -> str:
+    """The dispatcher as a Python builtin, which costs a fifth of a call through ctypes."""
+    out = Writer()
+    header = out.let(f"call ptr {api('PyLong_AsVoidPtr')}(ptr {out.operand(0)})")
+    given = out.let(f"icmp ne ptr {out.operand(1)}, inttoptr (i64 {id(None)} to ptr)")
+    arrays = out.let(f"select i1 {given}, ptr {out.operand(1)}, ptr null")
+    thread = out.let(f"call ptr {api('PyEval_SaveThread')}()")
+    status = out.let(f"call i32 inttoptr (i64 {run} to ptr)(ptr {header}, ptr {arrays})")
+    out.do(f"call void {api('PyEval_RestoreThread')}(ptr {thread})")
+    return as_bool(out, out.let(f"icmp ne i32 {status}, 0"))
+
+
 @cache
 def dispatcher() -> Dispatcher:
     run, stop = natives = llvm.host().compile([_run_code(), Writer().function("1")])
-    signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
-    return Dispatcher(signature(run.address), stop.address, natives)
+    return Dispatcher(builtin(_entry_code(run.address)), stop.address, natives)

@@ -20,6 +20,7 @@ class _Instance:
     def __init__(self, table: Table) -> None:
         self.arena = aligned_bytes(table.arena_size)
         self.words = table.words + table.in_arena * self.arena.ctypes.data
+        self.view = memoryview(self.words)  # faster to index
         self.start = self.words.ctypes.data
         self.patches = table.patches * (8, 1, 1) + (self.start, 0, 0)
         first_patch = self.patches.ctypes.data
@@ -49,14 +50,17 @@ class Executable:
             instance = _Instance(self.table)
         if self._threaded:
             threads.start_workers()
-        failed = None
-        if self._run(instance.header_address, id(arrays)):
-            with np.errstate(all="ignore"):
-                while (failed := self._step_in(instance)) is None:
-                    if not self._run(instance.header_address, None):
-                        break
-            instance.header[0] = instance.start
+        failed = self._resume(instance) if self._run(instance.header_address, arrays) else None
         self._idle.append(instance)  # after an exception, the next call makes a new one
+        return failed
+
+    @np.errstate(all="ignore")
+    def _resume(self, instance: _Instance) -> Launch | None:
+        """Run the rest of a table that has stopped."""
+        while (failed := self._step_in(instance)) is None:
+            if not self._run(instance.header_address, None):
+                break
+        instance.header[0] = instance.start
         return failed
 
     def _step_in(self, instance: _Instance) -> Launch | None:
@@ -65,11 +69,11 @@ class Executable:
         stop = instance.stops.get(word)
         if stop is None:
             stop = instance.stops[word] = [self.table.call_at(word), None, None]
-        call, end = stop[0], word + int(instance.words[word + 1]) // 8
+        call, end = stop[0], word + instance.view[word + 1] // 8
         instance.header[0] = instance.start + 8 * end
         if call is None or call.callback is None:
             return call
-        pointers = instance.words[word + 2 : end].tolist()
+        pointers = instance.view[word + 2 : end].tolist()
         if pointers != stop[1]:
             refs = call.callback.reads + call.callback.writes
             stop[1:] = pointers, list(map(_array_at, pointers, refs))
@@ -80,7 +84,7 @@ class Executable:
         instance = _Instance(self.table)
         header = instance.header
         header[1] = header[0]
-        self._run(instance.header_address, id(arrays))
+        self._run(instance.header_address, arrays)
         for start, rows in zip(self.table.starts.tolist(), self.table.bodies):
             for offset, call in rows:
                 header[0] = header[1] = instance.start + 8 * (start + offset)

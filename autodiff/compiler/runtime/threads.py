@@ -12,8 +12,8 @@ from functools import cache
 
 import numpy as np
 
-from autodiff.compiler.kernels import llvm
 from autodiff.compiler.kernels.writer import Writer
+from autodiff.compiler.runtime.python_api import api, immortal
 
 _MOST_WORKERS = 31
 _SPINS = 200_000  # about 100 µs
@@ -34,11 +34,6 @@ def thread_count() -> int:
 
 def _word(number: int) -> str:
     return f"inttoptr (i64 {_state.ctypes.data + 8 * number} to ptr)"
-
-
-def _python_api(name: str) -> str:
-    address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-    return f"inttoptr (i64 {address} to ptr)"
 
 
 def _take_chunks(out: Writer, took: str) -> None:
@@ -77,7 +72,7 @@ def _spread_code() -> str:
                 asleep = out.let(f"atomicrmw xchg ptr {seat}, i64 0 seq_cst")
                 with out.when(out.let(f"icmp ne i64 {asleep}, 0")):
                     lock = out.load("ptr", out.shifted(seat, 8))
-                    out.do(f"call void {_python_api('PyThread_release_lock')}(ptr {lock})")
+                    out.do(f"call void {api('PyThread_release_lock')}(ptr {lock})")
             _take_chunks(out, out.variable("i64", "0"))
             out.do("br label %wait\nwait:")
             done = out.let(f"load atomic i64, ptr {_word(_DONE)} acquire, align 8")
@@ -103,22 +98,15 @@ def _worker_code() -> str:
     with out.when(out.let(f"icmp sgt i64 {spins}, {_SPINS}")):
         out.do("store atomic i64 1, ptr %seat seq_cst, align 8")
         lock = out.load("ptr", out.shifted("%seat", 8))
-        out.let(f"call i32 {_python_api('PyThread_acquire_lock')}(ptr {lock}, i32 1)")
+        out.let(f"call i32 {api('PyThread_acquire_lock')}(ptr {lock}, i32 1)")
         out.store("i64", "0", idle)
     out.do("br label %forever\nnever:")
     return out.function(parameters="ptr %seat")
 
 
-def _immortal(code: str) -> int:
-    """Workers may still be running while the interpreter shuts down."""
-    (native,) = llvm.host().compile([code])
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((native, _state)))
-    return native.address
-
-
 @cache
 def spread() -> int:
-    return _immortal(_spread_code())
+    return immortal(_spread_code(), _state)  # workers may run on while the interpreter shuts down
 
 
 def start_workers() -> None:
@@ -130,7 +118,7 @@ def start_workers() -> None:
         _started = True
         if not count:
             return
-        code, word = _immortal(_worker_code()), ctypes.c_void_p
+        code, word = immortal(_worker_code(), _state), ctypes.c_void_p
         allocate = ctypes.PYFUNCTYPE(word)(("PyThread_allocate_lock", ctypes.pythonapi))
         acquire = ctypes.PYFUNCTYPE(word, word, ctypes.c_int)(
             ("PyThread_acquire_lock", ctypes.pythonapi)
