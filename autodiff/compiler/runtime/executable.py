@@ -82,6 +82,7 @@ class Executable:
     def profile(self, arrays: tuple[np.ndarray, ...]) -> Iterator[tuple[Launch, float]]:
         """Run row by row, and time each. The clock adds a fraction of a microsecond to a row."""
         instance = _Instance(self.table)
+        instance.arena.fill(0)  # or the first kernel to touch a page would pay for it
         header = instance.header
         header[1] = header[0]
         self._run(instance.header_address, arrays)
