@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from autodiff import debug
 from autodiff import overloads as _overloads  # noqa: F401 - gives Tensor its methods
+from autodiff.compiler import backend as _backend  # noqa: F401 - compiles the solvers' routines
 from autodiff.compiler.jit import EagerWarning, jit
 from autodiff.tape import GradientTape, Tensor, Variable
 from autodiff.transforms.custom_gradient import custom_gradient

@@ -1,6 +1,7 @@
 """Primitives: the operations that a tape records whole."""
 
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any
 
@@ -55,3 +56,23 @@ def primitive(name: str, *, aliases: bool = False) -> Callable[[Callable[..., An
 def ufunc_primitive(ufunc: np.ufunc) -> Primitive:
     """Every ufunc is a primitive under its own name."""
     return Primitive(ufunc.__name__, ufunc)
+
+
+def frozen(value: Any) -> Any:
+    """A key that is equal for equal attrs."""
+    kind = type(value)
+    if kind in (tuple, list):
+        return kind, *map(frozen, value)
+    if kind is dict:
+        return tuple([(name, frozen(item)) for name, item in value.items()])
+    if issubclass(kind, float | complex | np.inexact | slice):
+        return repr(value)
+    if kind is np.ndarray:
+        return value.shape, value.dtype, value.tobytes()
+    if is_dataclass(kind) and kind.__hash__ is not object.__hash__:
+        return kind, *[frozen(getattr(value, member.name)) for member in fields(kind)]
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)  # whoever keeps the key keeps the attrs, and so their ids, alive
+    return kind, value

@@ -7,6 +7,7 @@ from autodiff.compiler.ir.outline import Bound, bind, outline
 from autodiff.compiler.ir.printer import Printer, table_lines
 from autodiff.compiler.ir.steps import Callback, Memory, Routine, refs_of
 from autodiff.compiler.ir.table import Launch, Table
+from autodiff.compiler.ir.trace import Place, Trace
 from autodiff.compiler.kernels import llvm
 from autodiff.compiler.kernels.graph import Graph
 from autodiff.compiler.kernels.loops import LoopKernel, vector_width
@@ -53,9 +54,14 @@ class Listing(NamedTuple):
 
 def compile_call(call: RecordedCall) -> tuple[Executable, Listing]:
     """The table's arrays are the inputs, the caller's own for each written input, the outputs."""
-    trace = call.trace
-    inputs, outputs = copy_in_and_out(trace, call.inputs, call.written, call.outputs)
-    groups = outline(trace, {*outputs, *[inputs[i] for i in call.written]}, may_be_dropped)
+    return compile_trace(call.trace, call.inputs, call.written, call.outputs)
+
+
+def compile_trace(
+    trace: Trace, given: list[Place], written: list[int], results: list[Place]
+) -> tuple[Executable, Listing]:
+    inputs, outputs = copy_in_and_out(trace, given, written, results)
+    groups = outline(trace, {*outputs, *[inputs[i] for i in written]}, may_be_dropped)
     limit = LARGEST_KERNEL if sum(len(group.needed) for group in groups) <= _MOST_FUSED else 0
     launches, listed, count = {}, [], 0
     for group in groups:
@@ -68,7 +74,7 @@ def compile_call(call: RecordedCall) -> tuple[Executable, Listing]:
     compiled = llvm.host().compile([launch.code or "" for launch in native])
     for launch, machine_code in zip(native, compiled):
         launch.address = machine_code.address
-    external = [*inputs, *[trace.allocate(0) for _ in call.written], *outputs]
+    external = [*inputs, *[trace.allocate(0) for _ in written], *outputs]
     table = lay_out(trace, launches, external, dispatcher().stop, threads.spread)
     return Executable(table, compiled), Listing(listed, len(groups) - len(listed), limit, table)
 
@@ -94,7 +100,7 @@ def _whole_launch(kernel: Routine | Callback) -> Launch:
     launch = Launch(kernel.name, None, [ref[:3] for ref in refs], [kernel.site], work)
     launch.checks_length = kernel.checks_length
     if isinstance(kernel, Routine):
-        launch.code, launch.chunks = kernel.code, kernel.chunks
+        launch.code, launch.chunks, launch.owners = kernel.code, kernel.chunks, kernel.owners
     else:
         launch.callback = kernel
     return launch

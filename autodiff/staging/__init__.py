@@ -6,4 +6,8 @@ Start with `program`: a Program is one path through a function, as a list of equ
 A Program is not the compiler's Trace. It holds values and can be differentiated, whereas a Trace
 holds memory and can be compiled. `Program.inline` under the compiler's tracer lowers one to the
 other.
+
+Solvers run as *native routines*, which are written in the Python `subset` and called through
+`native`. `compiled` lets a routine evaluate a Function or its derivatives, whose code `templates`
+shares between Programs that differ only in their numbers.
 """

@@ -271,8 +271,8 @@ class ProgramRecorder(Recorder, Listener, Tracer):
 
 def attaching(name: str) -> Primitive:
     """A primitive that copies its first operand, and so gives it the derivative of a rule."""
-    return Primitive(name, _first, builtin=False)
+    return Primitive(name, first_operand, builtin=False)
 
 
-def _first(value: Array, *sources: Array, **attrs: Any) -> Array:
+def first_operand(value: Array, *sources: Array, **attrs: Any) -> Array:
     return snapshot(value)

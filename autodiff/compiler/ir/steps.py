@@ -157,6 +157,7 @@ class Routine:
     essential: bool = False  # it may fail the call
     chunks: int = 1
     checks_length: bool = False  # it fails if a mask selects another number of entries
+    owners: object = None  # of other code that it calls
 
 
 @dataclass(eq=False)

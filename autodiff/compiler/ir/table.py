@@ -29,6 +29,7 @@ class Launch:
     callback: Callback | None = None
     checks_length: bool = False  # it fails if a mask selects another number of entries
     address: int = 0
+    owners: object = None  # of other code that it calls
 
 
 class Table(NamedTuple):

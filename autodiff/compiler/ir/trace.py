@@ -6,7 +6,7 @@ costs a few integers an iteration, and is compiled once.
 
 from array import array
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, chain, compress, count
 from math import inf, prod
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 from autodiff.compiler.ir.operations import UPDATES, materialise
 from gradients.errors import Site
 from gradients.operation import Array
-from gradients.primitive import Primitive
+from gradients.primitive import Primitive, frozen
 
 LONGEST_SEGMENT = 1500
 _FLOATS = (float, np.float64)
@@ -134,7 +134,7 @@ class Trace:
     ) -> None:
         """Add an operation. Its last operands are its `outputs`."""
         plain = outputs == 1 and not attrs
-        signature = primitive if plain else (primitive, outputs, _frozen(attrs))
+        signature = primitive if plain else (primitive, outputs, frozen(attrs))
         self._pending.append((signature, attrs, site, operands))
         if len(self._pending) >= LONGEST_SEGMENT:
             self.cut()
@@ -186,25 +186,3 @@ def _is_uniform(data: np.ndarray) -> bool:
         return bool(bits.flat[0] == bits.flat[-1] and bits.min() == bits.max())
     content = data.tobytes()
     return content == content[: data.itemsize] * data.size
-
-
-def _frozen(value: Any) -> Any:
-    """A key that is equal for equal attrs."""
-    kind = type(value)
-    if kind is Layout:
-        return value
-    if kind in (tuple, list):
-        return kind, *map(_frozen, value)
-    if kind is dict:
-        return tuple([(name, _frozen(item)) for name, item in value.items()])
-    if issubclass(kind, float | complex | np.inexact | slice):
-        return repr(value)
-    if kind is np.ndarray:
-        return value.shape, value.dtype, value.tobytes()
-    if is_dataclass(kind):
-        return kind, *[_frozen(getattr(value, member.name)) for member in fields(kind)]
-    try:
-        hash(value)
-    except TypeError:
-        return id(value)  # a new body keeps its attrs, and so their ids, alive
-    return kind, value

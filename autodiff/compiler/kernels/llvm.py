@@ -53,16 +53,27 @@ class Processor:
                 self._kernels.popitem(last=False)
             return found
 
-    def _engine(self, text: str) -> Any:
+    def optimised(self, text: str) -> Any:
+        """The engine that owns the code of a module which was written without care for speed."""
+        with _lock:
+            return self._engine(text, optimises=True)
+
+    def _engine(self, text: str, optimises: bool = False) -> Any:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             llvm.get_host_cpu_name(), self.features.flatten(), opt=2, jit=True
         )
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        # Kernels come vectorised and simplified. Only their variables still have to be registers.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(0)))
+        tuning = llvm.PipelineTuningOptions(2 if optimises else 0)
+        tuning.loop_unrolling = tuning.loop_interleaving = False  # most vectors are short
+        tuning.slp_vectorization = optimises
+        builder = llvm.create_pass_builder(machine, tuning)
+        if optimises:
+            passes = builder.getModulePassManager()
+        else:  # kernels come vectorised and simplified, but their variables are not yet registers
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+        passes.run(module, builder)
         engine = llvm.create_mcjit_compiler(module, machine)
         engine.finalize_object()
         return engine

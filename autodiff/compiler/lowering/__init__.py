@@ -1,6 +1,13 @@
 """Lowering: each operation as loops over strided memory, as a routine, or else as a callback."""
 
-from autodiff.compiler.lowering import complex_numbers, elementwise, linalg, movement, products
+from autodiff.compiler.lowering import (
+    complex_numbers,
+    elementwise,
+    linalg,
+    movement,
+    products,
+    routines,
+)
 from autodiff.compiler.lowering.builder import lower, may_be_dropped
 
 __all__ = [
@@ -11,4 +18,5 @@ __all__ = [
     "may_be_dropped",
     "movement",
     "products",
+    "routines",
 ]

@@ -15,6 +15,7 @@ from autodiff.compiler.ir.trace import Place, Trace
 from autodiff.compiler.tracing.indices import resolve_index
 from autodiff.compiler.tracing.masked_operations import MaskedOperations
 from autodiff.compiler.tracing.masked_shapes import Masked, masked
+from autodiff.staging.recorder import first_operand
 from autodiff.tape import Tensor, address, as_operand, concretise_shape, raw_value, wrap
 from autodiff.tape.extend import Node, Recorder, node_of
 from gradients.errors import Site, calling_site
@@ -23,6 +24,7 @@ from gradients.origins import INSTALLED
 from gradients.primitive import Primitive, ufunc_primitive
 from gradients.regions import Index
 from gradients.registry import GradientRegistry
+from gradients.rules.arithmetic import stop_gradient
 
 LONGEST_TRACE = 10_000_000
 """Operations. Past this, `jit` runs the function eagerly instead of filling memory."""
@@ -127,7 +129,7 @@ class Tracer(Recorder):
         self, primitive: Primitive, inputs: Any, values: Any, result: Array, attrs: Any
     ) -> Tensor:
         node = Node(result, self.singleton or ())
-        if self.masked_shapes or primitive.name in _SPECIAL:
+        if self.masked_shapes or primitive.name in _SPECIAL or not primitive.builtin:
             self.record(primitive, inputs, values, (node,), (result,), attrs)
         else:
             self.record_plain(primitive, inputs, values, node, result, attrs)
@@ -142,6 +144,8 @@ class Tracer(Recorder):
         results: Sequence[Array],
         attrs: Mapping[str, Any],
     ) -> bool:
+        if primitive.function is first_operand:  # the others matter only to its rule
+            primitive, inputs, values, attrs = stop_gradient, inputs[:1], values[:1], {}
         shapes = self.masked_shapes
         if shapes and shapes.record(primitive, inputs, values, outputs, attrs):
             return True

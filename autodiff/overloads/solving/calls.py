@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.overloads.solving.callbacks import Effects
-from autodiff.overloads.solving.runs import Responder, Run, UserFunction, Uses
+from autodiff.overloads.solving.runs import Native, Responder, Run, UserFunction, Uses
 from autodiff.overloads.table import name_of, unsupported
 from autodiff.staging.function import confirm
 from autodiff.staging.program import HELD
@@ -93,7 +93,9 @@ constant("solver_call")
 HELD.add("solver_call")
 
 
-def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
+def solve(
+    solver: Callable[..., Any], /, *args: Any, native: Native | None = None, **kwargs: Any
+) -> Solution:
     """Call `solver`. Its arguments may hold Tensors and UserFunctions, at any depth."""
     leaves, nesting = pytrees.flatten((args, kwargs))
     leaves = [replace_tensors(leaf, lambda x: x) for leaf in leaves]
@@ -107,6 +109,8 @@ def solve(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Solution:
         return [*arrays, *[x for function in run.responders for x in function.callback.tensors()]]
 
     try:
+        if native is not None and (found := run.natively(native)) is not None:
+            return Solution(found, True)
         result = call(
             list(map(concretise_unguarded, arrays)), lambda function: partial(run.call, function)
         )

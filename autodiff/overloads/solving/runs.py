@@ -7,7 +7,7 @@ faster, for as long as nobody could tell. If its calls have side effects that ad
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -134,6 +134,22 @@ class Responder:
         return tuple(results) if self.function.several else results[0]
 
 
+class Native(NamedTuple):
+    """A native routine that can take a solver's place, if the callbacks are pure.
+
+    Attributes:
+        first: The arguments of the solver's first call of its first callback. The others can be
+            traced with them too.
+        solve: Returns the solver's result, and the arguments of its last call of that callback.
+            It raises an exception if the solver itself has to run.
+        applies: Asked about the Programs that are known, before and after.
+    """
+
+    first: Sequence[Array]
+    solve: Callable[[], tuple[Any, Sequence[Array]]]
+    applies: Callable[[], bool]
+
+
 class Run:
     """The callbacks of one call of a solver, and the arrays among its other arguments."""
 
@@ -142,6 +158,7 @@ class Run:
         self.arrays = arrays
         self.tracked = self.live = self.pinned = False
         self._earlier: list[tuple[UserFunction, Sequence[Any], Any]] = []
+        self._ahead: dict[UserFunction, tuple[Sequence[Any], Any]] = {}  # see `natively`
         self._reviewed: dict[UserFunction, int] = {}
         self._largest: dict[UserFunction, float] = {}
         if scan(arrays) >= Holds.TRACED:
@@ -149,6 +166,10 @@ class Run:
 
     def call(self, function: UserFunction, /, *args: Any, **kwargs: Any) -> Any:
         """Answer one call that SciPy makes of `function`."""
+        if function in self._ahead:
+            left, result = self._ahead.pop(function)
+            _write_back(args, left)
+            return result
         if not self.tracked:
             return self._untracked(function, args, kwargs)
         if function.reports:
@@ -167,6 +188,40 @@ class Run:
         if found is None or self.live:  # a real call raises the real exception
             return self._checked(function, args)
         return responder.answer(args, *found)
+
+    def natively(self, native: Native) -> Any:
+        """The result of a native routine, or None if SciPy has to run after all.
+
+        Only a real call shows whether anything is tracked. SciPy then gets that call's answer.
+        """
+        main = next(iter(self.responders))
+        if not self.tracked:
+            args = list(map(snapshot, native.first))
+            self._ahead[main] = args, self.call(main, *args)
+        if not self.tracked or self.live or not self._is_pure(native, tracing=True):
+            return None
+        try:
+            result, last = native.solve()
+        except AutodiffError:
+            raise
+        except Exception:
+            return None
+        if not self._is_pure(native, tracing=False):
+            return None
+        self.responders[main].last = list(last) if main.callback.effects else None
+        self.catch_up()
+        return result
+
+    def _is_pure(self, native: Native, tracing: bool) -> bool:
+        """Whether only the first callback has effects, and no more than its last call's."""
+        for rank, function in enumerate(self.responders):
+            if tracing and not function.callback.programs:
+                if self._expected(function, native.first) is None:
+                    return False
+            self._review(function)
+            if self.live or (rank and function.callback.effects):
+                return False
+        return native.applies()
 
     def real_call(self, function: UserFunction, args: Sequence[Any], kwargs: Any = None) -> Any:
         """Call the function itself, on iterates that it may keep."""

@@ -1,0 +1,171 @@
+"""Switches: the equations of a Program at which its result may jump, or have a kink.
+
+Each entry of a switch has a *side*, which changes just where it does, and a *margin*: a smooth
+function whose level set is that place. The margin's slopes say how the place moves. A margin is
+NaN where we know of none, and flat where the switch singles out one point, as `x == 0` does.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autodiff.staging.program import HELD, Equation, Program
+from autodiff.tape import detached
+from gradients.operation import Array
+from gradients.registry import default_registry
+
+_FEW = 32  # entries. Finding each kink of a longer vector costs more than it saves.
+
+
+class Switch(NamedTuple):
+    """`describe` gives the sides and the margins, from the inputs and then the outputs."""
+
+    equation: Equation
+    describe: Callable[..., tuple[Array, Array]]
+
+
+def _at_zero(margin: Array) -> tuple[Array, Array]:
+    if np.iscomplexobj(margin):
+        return np.False_, 0.0
+    return np.sign(detached(margin)), margin
+
+
+def _staircase(side: Array, x: Array) -> tuple[Array, Array]:
+    return side, x - detached(x)
+
+
+def _branch_cut(*values: Array) -> tuple[Array, Array]:
+    parts = np.concatenate([np.ravel(z.imag) for z in values[:-1] if np.iscomplexobj(z)])
+    return np.signbit(detached(parts)), parts
+
+
+def _operands(*values: Array) -> tuple[Array, Array]:
+    return _at_zero(np.concatenate([np.ravel(np.real(x)) for x in values[:-1]]))
+
+
+def _among_knots(knots: Array, x: Array, index: Array) -> tuple[Array, Array]:
+    if not np.size(knots):
+        return index, 0.0
+    below, above = (knots[np.clip(i, 0, len(knots) - 1)] for i in (index - 1, index))
+    return index, np.where(abs(x - below) < abs(x - above), x - below, x - above)
+
+
+def _unknown(*values: Array) -> tuple[Array, Array]:
+    return values[-1], np.nan * sum(np.sum(np.real(x)) for x in values[:-1])
+
+
+def _table(rows: dict[str, Any]) -> dict[str, Any]:
+    return {name: describe for names, describe in rows.items() for name in names.split()}
+
+
+_JUMPS = _table({
+    "less less_equal greater greater_equal": lambda x, y, out: (out, np.real(x - y)),
+    "equal not_equal isnan isinf isfinite logical_not": lambda *values: (values[-1], 0.0),
+    "sign signbit heaviside": lambda x, *_: _at_zero(x),
+    "copysign": lambda x, y, _: _at_zero(y),
+    "floor ceil trunc rint around modf frexp": lambda x, *out: _staircase(out[-1], x),
+    "floor_divide": lambda x, y, out: _staircase(out, x / y),
+    "remainder fmod": lambda x, y, rest: _staircase(np.rint((x - rest) / y), x / y),
+    "arctan2": lambda y, *_: (np.signbit(detached(y)), y),
+    "searchsorted": _among_knots,
+    "digitize": lambda x, knots, out: _among_knots(knots, x, out),
+})  # fmt: skip
+
+# A pole can become a jump further on, as in arctan(1 / x).
+_POLES = _table({
+    "divide": lambda x, y, _: _at_zero(y),
+    "reciprocal": lambda x, _: _at_zero(x),
+    "power float_power": lambda x, y, _: _at_zero(np.where(np.real(y) < 0, x, 1)),
+    "tan": lambda x, _: _staircase(np.rint(np.real(x) / np.pi), np.real(x)),
+})  # fmt: skip
+
+_CUTS = _table({
+    "arctan arcsinh": lambda z, _: (np.signbit(detached(z.real)), z.real),
+    "sqrt log log2 log10 log1p arcsin arccos arccosh arctanh loggamma _lambertw exp1 expi spence "
+    "hyp2f1 xlogy xlog1py jv yv iv kv hankel1 hankel2 jve yve ive kve hankel1e hankel2e power "
+    "float_power": _branch_cut,
+})  # fmt: skip
+
+_KINKS = ("maximum", "minimum", "fmax", "fmin")
+_MAGNITUDES = ("hypot", "reduce_hypot")
+_SQUARES = ("square", "power", "multiply", "matmul")  # magnitudes, if a root is taken of them
+_SINGULAR = {"divide": 1, "reciprocal": 0, "power": 0, "float_power": 0, "log": 0}  # the operand
+
+
+def switches(program: Program, positions: Collection[int], poles: bool = True) -> list[Switch]:
+    """Those that depend on the inputs at `positions`, in the order of the Program."""
+    moving = program.dependents(positions) & program.inexact
+    magnitudes = _magnitudes_before_poles(program) if poles else set()
+    found = []
+    for equation in program.equations:
+        if (
+            equation.primitive
+            and equation.name not in HELD
+            and moving.intersection(equation.inputs)
+        ):
+            is_magnitude = equation.outputs[0] in magnitudes
+            if describe := _operands if is_magnitude else _describer(program, equation, poles):
+                found.append(Switch(equation, describe))
+    return found
+
+
+def _describer(program: Program, equation: Equation, poles: bool) -> Any:
+    name, types = str(equation.name), program.types
+    is_flat = name in default_registry and default_registry.lookup(name) is None
+    if name == "library_call":
+        name = equation.attrs["call"].function.__name__
+    if name in _CUTS and any(types[slot].dtype.kind == "c" for slot in equation.inputs):
+        return _CUTS[name]
+    if name in _JUMPS:
+        return _JUMPS[name]
+    if name == "astype" and types[equation.outputs[0]].dtype.kind in "biu":
+        is_test = types[equation.outputs[0]].dtype.kind == "b"
+        return _JUMPS["equal" if is_test else "floor"]
+    if is_flat or program.inexact.isdisjoint(equation.outputs):
+        return _unknown
+    if name in ("absolute", "fabs"):
+        return _operands
+    if name in _KINKS and types[equation.outputs[0]].size <= _FEW:
+        return lambda x, y, _: _at_zero(x - y)
+    exponent = program.slots[equation.inputs[-1]] if "power" in name else None
+    if poles and (exponent is None or np.any(np.real(exponent) < 0)):
+        return _POLES.get(name)
+    return None
+
+
+def _magnitudes_before_poles(program: Program) -> set[int]:
+    """A magnitude has no jump, but one can come of it at a pole, as in x / hypot(x, 0)."""
+    equations = program.equations
+    poles = {each.inputs[_SINGULAR[each.name]] for each in equations if each.name in _SINGULAR}
+    roots = {each.inputs[0] for each in equations if each.name in ("sqrt", "cone_root")}
+    for each in reversed(equations):
+        if each.name in ("sum", "reshape") and each.outputs[0] in roots:
+            roots.add(each.inputs[0])
+    return {
+        each.outputs[0]
+        for each in equations
+        if each.name in _MAGNITUDES or (each.name in _SQUARES and each.outputs[0] in roots)
+        if not poles.isdisjoint(program.downstream(each.outputs))
+    }
+
+
+def sides_and_margins(
+    program: Program, found: Sequence[Switch], inputs: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Two flat vectors over all entries of those switches. The inputs need not take this path."""
+    operands = [(*each.equation.inputs, *each.equation.outputs) for each in found]
+    slots = replace(
+        program,
+        equations=[each for each in program.equations if each.primitive],
+        outputs=[slot for group in operands for slot in group],
+        rewritten={},
+    ).inline(inputs)
+    sides, margins = [np.zeros(0)], [np.zeros(0)]
+    for switch, group in zip(found, operands):
+        side, margin = switch.describe(*[slots[slot] for slot in group])
+        ones = np.ones(np.broadcast_shapes(np.shape(side), np.shape(margin)))
+        sides.append(np.ravel(np.real(detached(side)) * ones))
+        margins.append(np.ravel(np.real(margin) * ones))
+    return np.concatenate(sides), np.concatenate(margins)
