@@ -30,7 +30,7 @@ ROOMS = [
 ]
 SOURCES = [*ROOT.glob("autodiff/**/*.py"), *ROOT.glob("gradients/**/*.py")]
 OURS, BY_NAME = ("autodiff", "gradients"), ("getattr", "hasattr", "setattr")
-LIBRARIES_OWN = {"_replace", "_make", "_fields", "_asdict", "_ncx2_pdf"}
+LIBRARIES_OWN = {"_replace", "_make", "_fields", "_asdict", "_ncx2_pdf", "_values"}
 PUBLIC = ["autodiff", "gradients", *ROOMS[-2]]
 
 

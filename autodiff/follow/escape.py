@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.source import is_instrumented
-from autodiff.overloads.standins.base import STAND_INS, StandIn
+from autodiff.overloads.pandas import IS_PANDAS
 from autodiff.overloads.table import name_of
 from autodiff.tape import Tensor, concretise, is_watched, lift, owner_of, walker
 from autodiff.tape.context import context, remembered
@@ -33,18 +33,9 @@ _WRAPPERS = (SimpleNamespace, partial, MethodType)
 
 def hides_tensors(objects: Iterable[Any]) -> bool:
     """Whether objects hold Tensors, or are the user's callbacks, which may reach some."""
-    if context.tracer is not None:
-        # A Series has to stay one. What it holds is compared, unless a gradient passes through.
-        objects = [x for x in objects if not _is_constant_stand_in(x)]
-        if any(map(_converts_itself, objects)):
-            return True  # the compiler has to hear of all that a conversion reads
+    if context.tracer is not None and any(map(_converts_itself, objects := list(objects))):
+        return True  # the compiler has to hear of all that a conversion reads
     return any(map(_may_give_tensors, walker.walk(objects, _parts_for_library)))
-
-
-def _is_constant_stand_in(value: Any) -> bool:
-    if not STAND_INS[type(value)] or issubclass(type(value), np.ndarray | StandIn):
-        return False
-    return not any(is_watched(tensor) for _, tensor in owned_within([value]))
 
 
 def _may_give_tensors(value: Any) -> bool:
@@ -64,7 +55,11 @@ def _converts_itself(value: Any) -> bool:
     Installed duck arrays only read their own state, which the compiler compares.
     """
     kind = type(value)
-    if origin_of(kind) not in FOLLOWED or not any(hasattr(kind, x) for x in _CONVERSIONS):
+    if (
+        origin_of(kind) not in FOLLOWED
+        or IS_PANDAS[kind]
+        or not any(hasattr(kind, x) for x in _CONVERSIONS)
+    ):
         return False
     return origin_of(kind) is USER or not hasattr(kind, "__array_ufunc__")
 
@@ -74,6 +69,8 @@ def _parts_for_library(value: Any) -> Iterable[Any] | None:
     kind = type(value)
     if kind is FunctionType:  # SciPy's own, which its followed source may have made
         return walker.parts(value) if is_instrumented(value.__code__) else None
+    if IS_PANDAS[kind]:  # with a tracked cell it would be a stand-in
+        return None
     if kind is CellType or issubclass(kind, _WRAPPERS):
         return walker.parts(value)
     if issubclass(kind, type | np.ndarray):

@@ -16,6 +16,7 @@ from autodiff.follow.escape import check_escape
 from autodiff.follow.holders import holds_memory
 from autodiff.follow.source import INSTRUMENTED, instrumented_code, is_instrumented
 from autodiff.follow.text import TextTaint, checked
+from autodiff.overloads import pandas
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
@@ -32,6 +33,7 @@ from gradients.origins import (
     file_origin,
     is_generated,
     origin_of,
+    package_of,
 )
 
 _WRONG_TYPE = re.compile(r"has incorrect type .*, got (autodiff\.)?Tensor\)")  # Cython's words
@@ -179,6 +181,8 @@ class Follower(protocols.Follower):
             return callee
         if id(callee) in hooks.OPERATOR_FUNCTIONS:
             return hooks.OPERATOR_FUNCTIONS[id(callee)]
+        if pandas.is_pandas_code(callee):
+            return checked(callee, partial(pandas.call, callee))
         if type(callee) is _lru_cache_wrapper and origin is not NUMERIC:
             return partial(call_cached, callee, self._memos.setdefault(callee, {}))
         if origin in FOLLOWED and lookup(callee) is None:
@@ -222,7 +226,7 @@ class Follower(protocols.Follower):
         self.classes.add(cls)
         if holds_memory(cls):
             self.holders.add(cls)
-        if origin_of(cls) not in (*FOLLOWED, NUMERIC):
+        if origin_of(cls) not in (*FOLLOWED, NUMERIC) or package_of(cls) == "pandas":
             return
         if context.scope is not None and "<locals>" in cls.__qualname__:
             context.scope.roots.append(cls)  # no name may lead to it, and caches keep it alive
@@ -259,7 +263,9 @@ class Follower(protocols.Follower):
     def operate(self, owner: Any, special: str, *args: Any) -> Any:
         """Run a special method of a library's class. NotImplemented leaves it to Python."""
         method = getattr(type(owner), special, None)
-        if type(method) is FunctionType and (origin_of(method) is NUMERIC or lookup(method)):
+        if type(method) is FunctionType and (
+            origin_of(method) is NUMERIC or lookup(method) or pandas.is_pandas_code(method)
+        ):
             return self.resolve(method)(owner, *args)
         self.instrument_class(type(owner))
         return NotImplemented
@@ -267,6 +273,8 @@ class Follower(protocols.Follower):
     def as_array(self, value: Any) -> Any:
         """What the `__array__` of an object returns, which may be a Tensor; or else the object."""
         method = getattr(type(value), "__array__", None)
+        if pandas.is_pandas_object(value):
+            return value
         if type(method) is FunctionType and origin_of(method) is not ENGINE:
             if library.hides_tensors([value]) or self.tracer is not None:
                 return lift(self.source(method)(value))

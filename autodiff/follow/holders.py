@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.escape import owned_within
-from autodiff.overloads.standins.base import STAND_INS
+from autodiff.overloads.pandas import IS_PANDAS
 from autodiff.tape import Tensor, is_watched, lift, owner_of, raise_doubt, raw_value, walker
 from autodiff.tape.context import context, remembered
 from autodiff.tape.extend import raw_node
@@ -30,7 +30,7 @@ def holds_memory(kind: type) -> bool:
         return True
     if issubclass(kind, np.ndarray | type | ModuleType) or origin_of(kind) is ENGINE:
         return False
-    return bool(STAND_INS[kind]) or any(origin_of(cls) is COMPILED for cls in kind.__mro__)
+    return IS_PANDAS[kind] or any(origin_of(cls) is COMPILED for cls in kind.__mro__)
 
 
 def doubt_holder(holder: Any) -> None:

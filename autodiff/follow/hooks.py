@@ -23,6 +23,7 @@ from autodiff.follow.holders import doubt_holder
 from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.scalars import current, lifted_scalars
 from autodiff.overloads.numpy.memory import raw_memory
+from autodiff.overloads.pandas import IS_PANDAS
 from autodiff.overloads.python.functional import steppable
 from autodiff.overloads.standins.base import STAND_INS, lifted_if_owned
 from autodiff.overloads.standins.subclasses import Subclass, Super, original, without_class
@@ -96,7 +97,11 @@ def attributes(owner: Any, name: str) -> Any:
         return owner
     if kind not in follower.classes:
         follower.instrument_class(kind)
-    return Attributes(owner, lift) if lifting or kind in follower.intercepting else owner
+    return (
+        Attributes(owner, lift)
+        if lifting or kind in follower.intercepting or IS_PANDAS[kind]
+        else owner
+    )
 
 
 def private(owner: Any, name: str) -> Any:

@@ -133,6 +133,8 @@ class Leaks:
             return self._clear_newest(holder)
         if kind is FunctionType and origin_of(holder) in FOLLOWED:
             return self._clear_function(holder)
+        if _is_stand_in(kind):
+            self._plain(holder)  # a table turns back in place
         parts = _parts(holder)
         if not parts or kind is tuple or kind is MethodType:  # their own holders rebuild them
             return parts
@@ -190,7 +192,11 @@ class Leaks:
     def _plain(self, value: Any) -> Any:
         if _is_stand_in(type(value)):
             walker.replace_parts(value, self._replaced)
-            waits = Tensor in map(type, walker.attributes(value).values())
+            held = list(walker.attributes(value).values())
+            for named in [x for x in held if type(x) is dict]:
+                walker.replace_parts(named, self._replaced)
+                held += named.values()
+            waits = any(type(x) is Tensor or _is_stand_in(type(x)) for x in held)
             return value if waits else value.__unlift__()
         if not self.owns(value) or self._is_needed(value):
             return value

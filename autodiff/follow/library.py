@@ -21,11 +21,11 @@ import numpy as np
 from autodiff.follow import standard
 from autodiff.follow.escape import check_escape, hides_tensors
 from autodiff.follow.holders import doubt_compiled_call
-from autodiff.overloads.dispatch import FOREIGN, is_followed, override_function
+from autodiff.overloads.dispatch import FOREIGN, is_foreign, override_function
 from autodiff.overloads.opaque import call_plain, call_traced
 from autodiff.overloads.python.replacements import REPLACEMENTS
 from autodiff.overloads.spies import call_foreign
-from autodiff.overloads.standins.base import STAND_INS, is_needed
+from autodiff.overloads.standins.base import is_needed
 from autodiff.overloads.standins.subclasses import Subclass, without_class
 from autodiff.overloads.table import Overload, invoke, lookup, name_of
 from autodiff.overloads.ufuncs import call_ufunc
@@ -154,12 +154,7 @@ def _meets_foreign(objects: list[Any], holds: Holds) -> bool:
     foreign = [x for x in objects if FOREIGN[type(x)]]
     if not foreign:
         return False
-    return is_needed(foreign, holds) or hides_tensors(filter(is_followed, foreign))
-
-
-def _stand_in_among(values: Any) -> Any:
-    """The class of stand-ins for the first of `values` that has one, or None."""
-    return next(filter(None, (STAND_INS[type(x)] for x in values)), None)
+    return is_needed(foreign, holds) or hides_tensors(foreign)
 
 
 def _is_one_object(value: Any) -> bool:
@@ -178,8 +173,7 @@ def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     objects: list[Any] = []
     holds = scan((owner, *args, *kwargs.values()), objects)
     if objects and _meets_foreign(objects, holds):
-        kind = _stand_in_among(objects) or Subclass
-        return kind.__call_method__(method.__name__, owner, *args, **kwargs)
+        return Subclass.__call_method__(method.__name__, owner, *args, **kwargs)
     if type(owner) is np.ndarray and owner.dtype.hasobject:
         if method.__name__ != "astype" or not scan((owner,)):
             return lift(method(*args, **kwargs))
@@ -234,15 +228,11 @@ def _call(callee: Any, origin: Origin, entry: Overload | None, /, *args: Any, **
         result = invoke(entry, args, kwargs) if holds and entry else NotImplemented
         return callee(*args, **kwargs) if result is NotImplemented else result
 
-    if objects and (origin is NUMERIC or entry) and any(map(is_followed, objects)):
+    if objects and (origin is NUMERIC or entry) and any(map(is_foreign, objects)):
         if _meets_foreign(objects, holds):
             result = _call_on_foreign(callee, args, kwargs)
             if result is not NotImplemented:
                 return result
-    if origin is NUMERIC and (objects or holds >= Holds.TRACED):
-        result = _call_with_stand_ins(callee, args, kwargs, objects, holds)
-        if result is not NotImplemented:
-            return result
     hidden = holds < Holds.WATCHED and bool(objects) and hides_tensors(objects)
     if hidden and entry is not None:
         args, objects = _arrays_for(args), []
@@ -290,14 +280,6 @@ def _call_on_foreign(callee: Any, args: Any, kwargs: Any) -> Any:
     if getattr(callee, "__objclass__", None) is np.ndarray:
         return Subclass.__call_method__(callee.__name__, *args, **kwargs)
     return call_foreign(callee, args, kwargs)
-
-
-def _call_with_stand_ins(callee: Any, args: Any, kwargs: Any, objects: Any, holds: Holds) -> Any:
-    """NotImplemented unless a matrix, a masked array or a Series meets a tracked value."""
-    kind = _stand_in_among(objects)
-    if kind is not None:
-        return kind._call(callee, args, kwargs) if is_needed(objects, holds) else NotImplemented
-    return NotImplemented
 
 
 def _before_unfollowed(callee: Any, args: Any, kwargs: Any, calls_back: bool) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.follow.arithmetic import OPERATORS
-from autodiff.overloads.dispatch import is_followed
+from autodiff.overloads import pandas
+from autodiff.overloads.dispatch import is_foreign
 from autodiff.overloads.numpy.iterators import Flat
-from autodiff.overloads.standins.base import STAND_INS, is_needed, is_subclass, lifted, unwrapped
+from autodiff.overloads.standins.base import is_needed, is_subclass, lifted
 from autodiff.overloads.tools import concretise_tree
 from autodiff.tape import Tensor, assign, borrow, read, unlift
 from autodiff.tape.arguments import Holds, replace_tensors, scan
@@ -45,7 +46,10 @@ class Attributes:
         owner = _get(self, "owner")
         if context.tracer is not None:
             context.tracer.captures.store(owner, name)
-        setattr(_get(self, "lift")(owner), name, unlift(value))
+        if pandas.is_pandas_object(owner):
+            pandas.call(type(owner).__setattr__, owner, name, value)
+        else:
+            setattr(_get(self, "lift")(owner), name, unlift(value))
 
     def __delattr__(self, name: str) -> None:
         owner = _get(self, "owner")
@@ -94,14 +98,8 @@ class Items:
                 index, value = replace_tensors((index, value), borrow)
             else:
                 owner = lifted(owner)
-        elif is_followed(value) and type(owner) is np.ndarray and owner.dtype.kind in "biufc":
+        elif is_foreign(value) and type(owner) is np.ndarray and owner.dtype.kind in "biufc":
             return assign(owner, index, value)
-        elif (
-            STAND_INS[type(value)]
-            and not is_subclass(value)
-            and type(owner) in (np.ndarray, Tensor)
-        ):
-            value = unwrapped(value)
         if type(owner) is np.ndarray and owner.dtype.kind in "biufc":
             if context.follower is not None:
                 value = context.follower.as_array(value)

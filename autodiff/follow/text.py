@@ -19,7 +19,9 @@ from autodiff.tape.context import context
 from autodiff.tape.extend import Recorder, node_of
 from gradients.origins import COMPILED, origin_of, package_of
 
-_PARSING_PACKAGES = frozenset({"ast", "decimal", "fractions", "json", "locale", "tomllib"})
+_PARSING_PACKAGES = frozenset(
+    {"ast", "decimal", "fractions", "json", "locale", "pandas", "tomllib"}
+)
 _TABLES = (dict, OrderedDict, defaultdict)
 _LOOK_UPS = frozenset({"get", "pop", "setdefault", "__getitem__"})
 _NUMBER = re.compile(r"\d+\.?\d*(?:[eE][-+]?\d+)?")
@@ -115,7 +117,7 @@ class TextTaint:
 
 
 def checked(callee: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
-    """`replacement` for a callee of the standard library, with a check if that parses or looks up.
+    """`replacement` for a callee that is not followed, with a check if that parses or looks up.
 
     A callee is resolved before its arguments are, and those may make the first text.
     """

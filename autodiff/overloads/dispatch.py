@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.standins.base import STAND_INS, class_of, is_subclass
+from autodiff.overloads.standins.base import STAND_INS, StandIn, class_of
 from autodiff.overloads.table import name_of
 from autodiff.tape import Tensor, pytrees
 from autodiff.tape.context import captures, context, present_follower, unfollowed
@@ -25,7 +25,7 @@ class _Foreign(dict[type, bool]):
     """A cache of whether each class is a foreign array type."""
 
     def __missing__(self, kind: type) -> bool:
-        if STAND_INS[kind]:
+        if STAND_INS[kind] or issubclass(kind, StandIn):
             return self.setdefault(kind, True)
         known = str(kind.__module__).partition(".")[0] in ("numpy", "scipy")
         foreign = not known and not issubclass(kind, Tensor | np.generic)
@@ -36,15 +36,14 @@ FOREIGN = _Foreign()
 """For a class, whether it has a stand-in or speaks one of NumPy's array protocols."""
 
 
-def is_followed(value: Any) -> bool:
-    """Whether `value` is foreign, and served by its own methods and not by an imitation."""
-    return FOREIGN[type(value)] and (not STAND_INS[type(value)] or is_subclass(value))
+def is_foreign(value: Any) -> bool:
+    return FOREIGN[type(value)]
 
 
 def overrides(value: Any, protocol: str) -> bool:
     """Whether `value` has a method `protocol` that is not ndarray's."""
     default = getattr(np.ndarray, protocol)
-    return is_followed(value) and getattr(class_of(value), protocol, default) is not default
+    return is_foreign(value) and getattr(class_of(value), protocol, default) is not default
 
 
 def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -174,8 +173,8 @@ def defers(array: Any, other: Any, in_place: bool = False) -> bool:
 def find_wrapper(inputs: Iterable[Any]) -> Any:
     """The input whose `__array_wrap__` gets the result of a ufunc, or None."""
     candidates = [x for x in inputs if hasattr(class_of(x), "__array_wrap__")]
-    best = max(candidates, key=lambda x: (priority(x), is_followed(x)), default=None)
-    return best if is_followed(best) else None
+    best = max(candidates, key=lambda x: (priority(x), is_foreign(x)), default=None)
+    return best if is_foreign(best) else None
 
 
 def wrapped(wrapper: Any, array: Array, call: Any = None) -> Any:

@@ -14,7 +14,6 @@ from autodiff.overloads.numpy.memory import base_of, raw_memory, set_dtype, set_
 from autodiff.overloads.numpy.shapes import matrix_transpose, transpose
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
-from autodiff.overloads.standins.base import STAND_INS, is_subclass, unwrapped
 from autodiff.overloads.standins.subclasses import Subclass
 from autodiff.overloads.table import OVERLOADS, invoke, lookup, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, rounded
@@ -83,6 +82,7 @@ def attach() -> None:
         "__array_function__": _array_function,
         "__array_wrap__": lambda self, array, *_: array,
         "__array_priority__": 100.0,
+        "__pandas_priority__": 5000,  # above a DataFrame's, so that its operators defer
     }
     for name, member in members.items():
         setattr(Tensor, name, member)
@@ -123,8 +123,6 @@ def _setitem(self: Tensor, index: Any, value: Any) -> None:
         value = value if isinstance(self, Tensor) else concretise_tree(value)
     elif self.dtype.names:
         unsupported("Writing whole records beside watched fields", "Write each field by its name.")
-    elif STAND_INS[type(value)] and not is_subclass(value):
-        value = unwrapped(value)
     assign(self, index, value)
 
 
@@ -151,9 +149,7 @@ def _method(name: str, original: Any) -> Callable[..., Any]:
             )  # a NumPy scalar edits a copy, and drops it
         for value in (*args, *kwargs.values()) if kwargs else args:
             if FOREIGN[type(value)]:
-                return (STAND_INS[type(value)] or Subclass).__call_method__(
-                    name, self, *args, **kwargs
-                )
+                return Subclass.__call_method__(name, self, *args, **kwargs)
         result = NotImplemented if entry is None else invoke(entry, (self, *args), kwargs)
         if result is NotImplemented:
             unbound = getattr(type(concretise_shape(self)), name)

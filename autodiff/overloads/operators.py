@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.dispatch import FOREIGN, call_special, defers, is_followed, reflects_first
+from autodiff.overloads.dispatch import FOREIGN, call_special, defers, reflects_first
 from autodiff.overloads.standins.base import (
-    COMPARISONS,
     STAND_INS,
     class_of,
     is_stand_in,
     is_subclass,
-    lifted,
     operate,
-    unwrapped,
 )
 from autodiff.overloads.table import lookup
 from autodiff.overloads.ufuncs import boxed, call_ufunc
@@ -50,7 +47,15 @@ BINARY = {
     "lshift": np.left_shift,
     "rshift": np.right_shift,
 }
-_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+COMPARISONS = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 _KNOWN = frozenset({Tensor, Variable, np.float64, *PYTHON_DTYPES})
 _NUMBERS, _SEQUENCES = (Tensor, np.generic, np.ndarray, float, int, complex), (list, tuple, range)
 _REFLECTIONS = {
@@ -61,9 +66,9 @@ _POWERS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 
 def special_methods() -> dict[str, Callable[..., Any]]:
     methods: dict[str, Callable[..., Any]] = {}
-    for name, ufunc in (BINARY | COMPARISONS | _UNARY).items():
+    for name, ufunc in (BINARY | COMPARISONS | UNARY).items():
         primitive = operator_primitive(name, ufunc)
-        if name in _UNARY:
+        if name in UNARY:
             methods[f"__{name}__"] = _unary(primitive)
             continue
         methods[f"__{name}__"] = fast_paths.binary(primitive, _binary(primitive, name))
@@ -132,9 +137,6 @@ def _is_plain(tensor: Tensor, other: Any) -> bool:
 
 def operate_with(name: str, left: Any, right: Any) -> Any:
     """Python's protocol for `left <name> right`, where `left` is NumPy's and `right` is not."""
-    if STAND_INS[type(right)] and not is_followed(right):
-        function = getattr(operator, f"__{name}__")
-        return NotImplemented if is_stand_in(right) else operate(function, left, right)
     reflected = _REFLECTIONS.get(name, f"__r{name}__")
     first = reflects_first(left, right, reflected)
     result = _reflect(right, reflected, left) if first else NotImplemented
@@ -199,9 +201,7 @@ def _in_place(ufunc: np.ufunc, plain: Callable[..., Any]) -> Callable[..., Any]:
         if type(raw_value(self)) is not np.ndarray:
             return plain(self, other)  # a scalar is immutable: the name is rebound
         if type(other) not in _KNOWN and not _is_plain(self, other):
-            if not STAND_INS[type(other)] or is_followed(other):
-                return update(ufunc, self, other)
-            return lifted(other)._updated(method(self, unwrapped(other)))
+            return update(ufunc, self, other)
         other = as_operand(other)
         if ufunc is np.add and _fits(concretise_shape(other), raw_value(self)):
             accumulate(self, ..., other)
@@ -225,7 +225,7 @@ def array_methods() -> dict[str, Callable[..., Any]]:
     for name, ufunc in BINARY.items():
         methods[f"__r{name}__"] = partial(_array_operator, name, reflected=True)
         methods[f"__i{name}__"] = partial(update, ufunc)
-    for name, ufunc in (_UNARY | {"divmod": np.divmod}).items():
+    for name, ufunc in (UNARY | {"divmod": np.divmod}).items():
         methods[f"__{name}__"] = partial(call_ufunc, ufunc, "__call__")
     methods["__rdivmod__"] = _swapped(methods["__divmod__"])
     return methods

@@ -12,10 +12,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autodiff.overloads.dispatch import FOREIGN, is_followed, wrapped
+from autodiff.overloads.dispatch import is_foreign, wrapped
 from autodiff.overloads.standins.base import (
     STAND_INS,
-    StandIn,
     class_of,
     is_subclass,
     lifted,
@@ -71,7 +70,7 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
     leaves, structure = pytrees.flatten((tuple(args), kwargs))
     trial = _Trial()
     try:
-        numbers = [trial.numbers(x) if _gets_a_spy(x) else lift(x) for x in leaves]
+        numbers = [trial.numbers(x) if is_foreign(x) else lift(x) for x in leaves]
     except _Consulted:
         return NotImplemented
 
@@ -85,9 +84,7 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
         # NumPy's Python may keep a class. Solvers, generators and SciPy's objects convert at once.
         keeps = type(function) is FunctionType and function.__module__.startswith("numpy")
         return NotImplemented if keeps else run()
-    spies = [
-        trial.spy(x, _copy(n)) if _gets_a_spy(x) else _copy(n) for x, n in zip(leaves, numbers)
-    ]
+    spies = [trial.spy(x, _copy(n)) if is_foreign(x) else _copy(n) for x, n in zip(leaves, numbers)]
     plain_args, plain_kwargs = structure.unflatten(spies)
     try:
         with np.errstate(all="ignore"):
@@ -103,7 +100,7 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
         if id(leaf) in trial.conversions:
             numbers[i] = context.follow(trial.conversions[id(leaf)])(leaf)
     result = run()
-    given = {id(spy): x for spy, x in zip(spies, leaves) if _gets_a_spy(x)}
+    given = {id(spy): x for spy, x in zip(spies, leaves) if is_foreign(x)}
     if not any(id(x) in given or id(x) in trial.wraps or isinstance(x, _Spy) for x in models):
         return result
 
@@ -114,23 +111,14 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
             return wrapped(trial.wraps[id(model)][0], as_array(found))
         if not isinstance(model, _Spy):
             return found
-        return STAND_INS[model.kind]._new(model.kind, found, model.parent)  # type: ignore[union-attr]
+        return STAND_INS[model.kind]._new(model.kind, found, model.parent)
 
     parts, nesting = pytrees.flatten(result)
     return nesting.unflatten([like(*pair) for pair in zip(models, parts, strict=True)])
 
 
-def _gets_a_spy(value: Any) -> bool:
-    """Imitated classes have their own ways, but for a real Series, which is a duck array too."""
-    return is_followed(value) or (
-        FOREIGN[type(value)] and not isinstance(value, np.ndarray | StandIn)
-    )
-
-
 def _can_be_used_twice(value: Any) -> bool:
     """Whether a trial call on `value` leaves it as it was."""
-    if STAND_INS[type(value)]:
-        return False
     return isinstance(value, (Tensor, np.ndarray, np.generic, *_OPTIONS))
 
 
@@ -169,7 +157,7 @@ class _Trial:
             raise
         except Exception:  # it may yet have the method that the library asks for
             self._stop()
-        return self.numbers(array) if _gets_a_spy(array) else array
+        return self.numbers(array) if is_foreign(array) else array
 
     def spy(self, value: Any, data: np.ndarray) -> Any:
         kind = class_of(value)

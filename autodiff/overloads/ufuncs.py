@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.overloads.dispatch import FOREIGN, find_wrapper, is_followed, override_ufunc, wrapped
+from autodiff.overloads.dispatch import FOREIGN, find_wrapper, is_foreign, override_ufunc, wrapped
 from autodiff.overloads.standins.base import is_subclass, lifted
-from autodiff.overloads.standins.series import frame_product
 from autodiff.overloads.table import OVERLOADS, catch_up, invoke, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand, scalar_if_0d
 from autodiff.tape import Tensor, apply, as_operand, assign, concretise_shape
@@ -69,22 +68,16 @@ def _normalised(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> tuple[A
 
 def _call_on_foreign(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     """Overrides come first. Without one, the numbers are computed and then wrapped."""
-    result = frame_product(*inputs) if ufunc is np.matmul and not kwargs else NotImplemented
-    if result is NotImplemented:
-        result = override_ufunc(ufunc, method, inputs, kwargs)
+    result = override_ufunc(ufunc, method, inputs, kwargs)
     if result is not NotImplemented:
         return result
     outs = kwargs.pop("out", (None,) * ufunc.nout)
-    operands = [*inputs, *outs, kwargs.get("where")]
-    imitated = [x for x in operands if FOREIGN[type(x)] and not is_followed(x)]
     if any(out is not None for out in outs):
         kwargs["out"] = tuple(_numbers(out) if is_subclass(out) else out for out in outs)
-        if any(map(is_followed, kwargs["out"])):
+        if any(map(is_foreign, kwargs["out"])):
             raise TypeError("return arrays must be of ArrayType")
     if "where" in kwargs:
         kwargs["where"] = _numbers(kwargs["where"])
-    if imitated:
-        return lifted(imitated[0]).__array_ufunc__(ufunc, method, *map(_numbers, inputs), **kwargs)
     result = call_ufunc(ufunc, method, *map(_numbers, inputs), **kwargs)
     if method == "at":
         return None
@@ -104,7 +97,7 @@ def _call_on_foreign(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str
 def _numbers(value: Any) -> Any:
     if is_subclass(value):
         return lifted(value).__numbers__()
-    return as_operand(value) if is_followed(value) else value
+    return as_operand(value) if is_foreign(value) else value
 
 
 def _call_on_objects(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:

@@ -14,7 +14,7 @@ from autodiff.tape.doubts.analysis import (
 from autodiff.tape.forward import record, unpack
 from autodiff.tape.linearize import Linearization, Port, backward_slice, linearize
 from autodiff.tape.mutation.buffers import hand_down, scatter
-from autodiff.tape.mutation.storage import is_stale, mark_stale, version_of
+from autodiff.tape.mutation.storage import is_stale, mark_stale, storage_of, version_of
 from autodiff.tape.mutation.writing import rescue_saved_values, write
 from autodiff.tape.node import Node
 from autodiff.tape.pullback import Cotangents, fit, saved_values

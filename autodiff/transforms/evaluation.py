@@ -7,7 +7,7 @@ import numpy as np
 
 from autodiff.follow import follow
 from autodiff.follow.holders import doubt_foreign_memory
-from autodiff.overloads.dispatch import is_followed
+from autodiff.overloads.dispatch import is_foreign
 from autodiff.overloads.standins.base import is_stand_in, is_subclass
 from autodiff.overloads.standins.subclasses import with_class_of
 from autodiff.tape import (
@@ -230,7 +230,7 @@ def plain(value: Any) -> Any:
 
 
 def _unlifted(leaf: Any) -> Any:
-    if is_stand_in(leaf) and not any(map(is_tracked, walker.attributes(leaf).values())):
+    if is_stand_in(leaf) and not leaf.__is_tracked__():
         return leaf.__unlift__()
     return leaf
 
@@ -333,7 +333,7 @@ def _checked_result(leaf: Any) -> Array:
 
 def _is_duck_array(value: Any) -> bool:
     speaks = hasattr(type(value), "__array__") and hasattr(type(value), "__array_ufunc__")
-    return speaks and is_followed(value) and not is_subclass(value)
+    return speaks and is_foreign(value) and not is_subclass(value)
 
 
 def _typed(value: Array, returned: Any) -> Any:

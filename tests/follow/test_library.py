@@ -1,6 +1,7 @@
 """A watched value never leaves the tape unnoticed."""
 
 import array
+import contextvars
 import ctypes
 import decimal
 import fractions
@@ -99,9 +100,9 @@ def test_a_compiled_callee_is_refused_by_name(call):
 
 
 def test_a_type_error_of_compiled_code_becomes_a_refusal():
-    xarray, grid = pytest.importorskip("xarray"), np.arange(3.0)
-    with pytest.raises(ad.AutodiffError, match=r"(?s)compiled code.*\.interp\("):
-        ad.grad(lambda p: xarray.DataArray(p * grid, {"t": grid}).interp(t=1.5).data)(2.0)
+    typed = pytest.importorskip("pandas._libs.lib").maybe_convert_objects  # in Cython
+    with pytest.raises(ad.AutodiffError, match=r"(?s)compiled code.*\.run\("):
+        ad.grad(lambda x: contextvars.copy_context().run(typed, x) * x[0])(POINT)
 
 
 def test_a_compiled_callee_writes_into_a_constant_array():

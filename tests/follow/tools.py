@@ -47,3 +47,20 @@ def sourceless(text, **names):
     namespace = {"np": np, "__name__": "generated", **names}
     exec(text, namespace)
     return namespace["f"]
+
+
+def check_replayed(function, x=POINT):
+    """Under jit the function is not left eager, and the results are the same."""
+    eager = ad.value_and_grad(function)
+    compiled = ad.jit(eager)
+    for point in (x, 1.01 * x, x[::-1], x):
+        with warnings.catch_warnings(action="error", category=ad.EagerWarning):
+            found = compiled(point.copy())
+        for actual, expected in zip(found, eager(point.copy())):
+            assert_allclose(actual, expected, rtol=1e-9, atol=1e-11)
+
+
+def total(result):
+    """A number that depends on each entry of `result`, and on where it is."""
+    entries = np.ravel(np.asarray(result, float))
+    return np.nansum(np.sin(entries / 3 + np.arange(len(entries))))

@@ -37,6 +37,7 @@ from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.scalars import lifted_scalars
 from autodiff.follow.source import is_instrumented, original_of
 from autodiff.follow.swaps import unswapped_code
+from autodiff.overloads import pandas
 from autodiff.overloads.opaque import is_numeric
 from autodiff.tape import (
     Tensor,
@@ -182,6 +183,8 @@ class CapturedState:
                 self.capture(borrow(value), f"raw_value({v})", path.text)
         elif issubclass(kind, np.ndarray):
             self._array(value, path)
+        elif pandas.is_pandas_object(value):
+            self.compare(value, path, pandas.state_of)
         elif walker.items(value) is not None:
             self._container(value, path)
         elif kind is MethodType:

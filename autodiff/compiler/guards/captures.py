@@ -27,6 +27,7 @@ from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.source import is_instrumented, original_of
 from autodiff.follow.swaps import unswapped_code
+from autodiff.overloads.pandas import IS_PANDAS
 from autodiff.tape import Tensor, Variable, concretise, lift, owner_of, raw_value, unlift, walker
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.extend import births
@@ -172,6 +173,10 @@ class Captures:
         path = self.state.path(owner)
         if path is None or type(owner) in (np.ndarray, Tensor, Variable):
             return
+        if IS_PANDAS[type(owner)] and not any(
+            name in vars(x) for x in type(owner).__mro__ if objects.is_users(x)
+        ):
+            return  # it is compared whole
         if name == "__dict__" and issubclass(type(owner), type):
             for member in [x for x in vars(owner) if not x.startswith("__")]:
                 self.attribute(owner, member)

@@ -10,8 +10,17 @@ from logging import Logger
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, Generic
 
+from autodiff.overloads.pandas import IS_PANDAS
 from autodiff.tape import walker
-from gradients.origins import COMPILED, FOLLOWED, STANDARD, is_generated, is_python_class, origin_of
+from gradients.origins import (
+    COMPILED,
+    FOLLOWED,
+    STANDARD,
+    is_generated,
+    is_python_class,
+    origin_of,
+    package_of,
+)
 
 _GLOBAL_USES = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 # The special methods through which Python gets at an object's contents, with no load or call.
@@ -28,7 +37,7 @@ _UNCHANGING = frozenset({"SuperLU", "cKDTree", "Match", "Struct", "lock", "RLock
 def has_state(value: Any) -> bool:
     """Whether `value` is an instance with attributes of its own that a computation may read."""
     kind = type(value)
-    if issubclass(kind, type | ModuleType | FunctionType | Enum | Logger):
+    if issubclass(kind, type | ModuleType | FunctionType | Enum | Logger) or IS_PANDAS[kind]:
         return False
     if kind is SimpleNamespace or walker.instance_dict(value):
         return True
@@ -53,7 +62,7 @@ def is_record(value: Any) -> bool:
 def is_opaque(value: Any) -> bool:
     """Whether `value` may have changing state that is neither an attribute nor an item."""
     kind = type(value)
-    if issubclass(kind, type | ModuleType | Enum) or callable(value):
+    if issubclass(kind, type | ModuleType | Enum) or callable(value) or IS_PANDAS[kind]:
         return False
     bases = _compiled_bases(kind) or list(filter(_allocates_itself, kind.__mro__[:-1]))
     if not bases or any(cls.__name__ in _UNCHANGING for cls in bases):
@@ -128,6 +137,8 @@ def is_unfollowed_getter(member: Any, cls: type) -> bool:
 
 
 def is_users(holder: type | ModuleType) -> bool:
+    if package_of(holder) == "pandas":
+        return False
     who = origin_of(holder)
     return who in FOLLOWED or (who is COMPILED and isinstance(holder, ModuleType))
 

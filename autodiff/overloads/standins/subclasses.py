@@ -6,7 +6,9 @@ from ndarray are the functions below, which also take a real instance.
 
 import copy
 import operator
+import sys
 from collections.abc import Callable
+from dis import opmap
 from functools import partial
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
@@ -14,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.overloads import operators
-from autodiff.overloads.dispatch import call_method, is_followed, overrides, reflects_first
+from autodiff.overloads.dispatch import call_method, is_foreign, overrides, reflects_first
 from autodiff.overloads.private import private
 from autodiff.overloads.spies import call_on_numbers
 from autodiff.overloads.standins.base import (
@@ -22,7 +24,6 @@ from autodiff.overloads.standins.base import (
     class_of,
     is_subclass,
     lifted,
-    passed_over,
     unwrapped,
 )
 from autodiff.overloads.table import overload, unsupported
@@ -47,8 +48,8 @@ _get, _set = object.__getattribute__, object.__setattr__
 _ABSENT: Any = object()
 _VIEWS = ("T", "mT", "real", "imag")
 _OURS = frozenset(
-    "__dict__ __array__ __numbers__ __unlift__ "  # noqa: SIM905
-    "_stand_in_array _stand_in_class _stand_in_for".split()
+    """__dict__ __array__ __numbers__ __is_tracked__ __unlift__ _stand_in_array _stand_in_class
+    _stand_in_for""".split()  # noqa: SIM905
 )
 
 
@@ -60,6 +61,7 @@ class Subclass(StandIn):
 
     __slots__ = ("_stand_in_array", "_stand_in_class", "_stand_in_for")
     __follows_class__ = True
+    __array_priority__ = 1000.0
     _stand_in_array: Array
     _stand_in_class: type
     _stand_in_for: Any  # the real instance with the same memory and attributes, or None
@@ -72,7 +74,7 @@ class Subclass(StandIn):
     @classmethod
     def _serves(cls, kind: type) -> bool:
         """Whether `kind` needs a stand-in. A memmap does not: it computes as a plain array."""
-        return issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap)
+        return kind is cls or (issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap))
 
     @classmethod
     def _of(cls, value: Any) -> "Subclass":
@@ -88,12 +90,6 @@ class Subclass(StandIn):
         return self if is_tracked(self.__numbers__()) else concrete(self, borrow)
 
     @classmethod
-    def _call(cls, function: Any, args: Any, kwargs: Any) -> Any:
-        if getattr(function, "__objclass__", None) is np.ndarray:
-            return cls.__call_method__(function.__name__, *args, **kwargs)
-        return NotImplemented
-
-    @classmethod
     def __call_method__(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """The method `name` of ndarray, whatever the class of its owner makes of that name."""
         if name in _METHODS:
@@ -102,7 +98,7 @@ class Subclass(StandIn):
         if result is NotImplemented and name in _BY_UFUNCS:
             return _BY_UFUNCS[name](*args, **kwargs)
         if result is NotImplemented:
-            kind = class_of(next(filter(is_followed, (*args, *kwargs.values())), args[0]))
+            kind = class_of(next(filter(is_foreign, (*args, *kwargs.values())), args[0]))
             unsupported(
                 f"The method {name}, where it runs code of the class {kind.__name__},",
                 "Make it a plain array first, with np.asarray(...).",
@@ -115,8 +111,11 @@ class Subclass(StandIn):
     def __unlift__(self) -> Any:
         return concrete(self, concretise_unguarded)
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.__numbers__(), dtype, copy=copy)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        name = None if kwargs else passed_over(ufunc, inputs)
+        name = None if kwargs else _passed_over(ufunc, inputs)
         if name is not None and reflects_first(*inputs, f"__r{name}__"):  # type: ignore[call-arg]
             return operators.operate_with(name, *inputs)
         return call_ufunc(ufunc, method, *inputs, **kwargs)
@@ -141,10 +140,23 @@ class Subclass(StandIn):
         return call_special(self, "__getattr__", name)
 
 
-@overload(StandIn.__array__, always=True)
+@overload(Subclass.__array__, always=True)
 def _array_method(self: Any, dtype: Any = None, copy: Any = None) -> Array:
     """Followed code gets the Tensor. NumPy itself, which needs an ndarray, gets a refusal."""
     return context.follow(np.array)(self.__numbers__(), dtype, copy=copy)
+
+
+def _passed_over(ufunc: np.ufunc, inputs: Any) -> str | None:
+    """For `__array_ufunc__`: the operator's name, if its caller is `array <operator> stand_in`.
+
+    Python would have asked an instance of a real subclass first.
+    """
+    if len(inputs) != 2 or type(inputs[0]) is not np.ndarray:
+        return None
+    frame = sys._getframe(2)
+    if frame.f_code.co_code[frame.f_lasti] != opmap["BINARY_OP"]:
+        return None
+    return next((name for name, known in operators.BINARY.items() if known is ufunc), None)
 
 
 def _attributes(real: Any) -> dict[str, Any]:
@@ -348,7 +360,7 @@ def _setitem(self: Any, index: Any, value: Any) -> None:
     elif is_subclass(self) and index is not ... and _gives_view(array, index):
         # NumPy writes into `self[index]`, to which the class may give another shape.
         array, index = without_class(call_method(self, "__getitem__", index)), ...
-    assign(array, unwrapped(index), value if is_followed(value) else unwrapped(value))
+    assign(array, unwrapped(index), value if is_foreign(value) else unwrapped(value))
 
 
 def _gives_view(array: Array, index: Any) -> bool:

@@ -110,20 +110,6 @@ def test_a_tensor_does_not_show_its_data_to_duck_typing():
     check(total)
 
 
-def test_series():
-    pd = pytest.importorskip("pandas")
-    table = pd.DataFrame({"a": [1.0, np.nan, 3.0], "b": [2.0, 5.0, 4.0]}, index=[2, 0, 1])
-
-    def misfit(x):
-        model = x[0] * table["a"] + np.exp(-table.b / x[1]) - x
-        return (model**2).mean() + model[2] * model.iloc[2] + np.std(model[table.b > 1])
-
-    check(misfit)
-    check(lambda x: (np.matmul(table, x[:2]) * table.b).mean() + (x @ table.fillna(1.0))["a"])
-    with pytest.raises(ad.AutodiffError, match="Aligning"):
-        ad.grad(lambda x: (x[0] * table.a + table.b.sort_index()).sum())(POINT)
-
-
 def test_a_written_matrix_in_an_older_list_is_noticed():
     def listed(x):
         matrices = [MATRIX.copy()]

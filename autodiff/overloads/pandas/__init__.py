@@ -1,0 +1,59 @@
+"""Watched values in pandas. The modules below load only when followed code first uses pandas.
+
+pandas is never followed and never imitated. A table with watched cells is a stand-in for two real
+ones: one has the numbers, and its *coded* copy has a *handle* in each watched cell, which is a
+float that says where in which Tensor the number lies. Each call runs on the first, which gives its
+labels, dtypes and errors. A rule then finds the handles of the result:
+
+- `moves`: a call that only rearranges cells runs again, on the coded copy.
+- `elementwise`, `reductions`, `groups`, `windows`: a NumPy formula runs on the gathered Tensors.
+- `callbacks`: pandas runs on the coded copy, and the user's function gets stand-ins.
+
+Numbers that a rule finds are compared with pandas' own. A call without a rule, or whose numbers
+differ, is refused. Start with `handles`, `tables` and `calls`.
+"""
+
+from typing import Any
+
+from gradients.origins import package_of
+
+
+class _PandasClasses(dict[type, bool]):
+    """A cache of whether each class is one of pandas', or derives from one."""
+
+    def __missing__(self, kind: type) -> bool:
+        bases = vars(type)["__mro__"].__get__(kind)
+        return self.setdefault(kind, any(package_of(base) == "pandas" for base in bases))
+
+
+IS_PANDAS = _PandasClasses()
+
+
+def is_pandas_object(value: Any) -> bool:
+    """Whether it is a real one. A stand-in is not."""
+    return IS_PANDAS[type(value)]
+
+
+def is_pandas_code(callee: Any) -> bool:
+    """Whether calling it runs pandas: a class may inherit its constructor."""
+    if (
+        issubclass(type(callee), type)
+        and IS_PANDAS[callee]
+        and package_of(callee.__init__) == "pandas"
+    ):
+        return True
+    return package_of(callee) == "pandas"
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function or class of pandas, or a method with its owner first."""
+    from autodiff.overloads.pandas import members
+
+    return members.call(function, *args, **kwargs)
+
+
+def state_of(value: Any) -> Any:
+    """The state of a pandas object, for a guard to compare."""
+    from autodiff.overloads.pandas import snapshots
+
+    return snapshots.state_of(value)
