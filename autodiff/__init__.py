@@ -21,6 +21,7 @@ from autodiff.transforms.derivatives import (
 )
 from autodiff.transforms.primitives import primitive, stop_gradient
 from autodiff.transforms.recompute import recompute_grad
+from autodiff.transforms.vmap.mapping import vmap
 from gradients import ForwardOperation
 from gradients.errors import AutodiffError
 
@@ -45,6 +46,7 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 _TOOLS = ("checkpoint", "devices", "parallel", "testing")

@@ -121,6 +121,15 @@ def test_compiled_equals_eager(case):
             assert_close(flat(compiled(point)), flat(eager(point)), max(case.rtol, 1e-10))
 
 
+@each_case
+@pytest.mark.slow
+def test_forward_mode_batches_and_patterns(case):
+    rng = np.random.default_rng(0)
+    for dtype in [dtype for dtype in case.dtypes if dtype is not np.float32]:
+        modes = {"forward": case.order > 1, "vmap": True, "sparse": True}
+        check_gradients(case.function, *case.draw(rng, dtype), rtol=max(case.rtol, 1e-7), **modes)
+
+
 def test_names_are_unique():
     names = [case.name for case in CASES]
     assert sorted(name for name in set(names) if names.count(name) > 1) == []

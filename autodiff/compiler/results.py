@@ -35,6 +35,8 @@ from autodiff.tape.walker import ATOMS
 from gradients.errors import Site
 from gradients.regions import is_compact
 
+_COMPRESSED = ("data", "indices", "indptr")
+
 
 class Source(NamedTuple):
     """A leaf of the result: one of a replay's outputs or inputs, or a view of it."""
@@ -66,6 +68,8 @@ class Results:
             models = [_typed(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves]
             leaves = [x if model is None else without_class(x) for x, model in zip(leaves, models)]
             self.unflatten = lambda leaves: nesting.unflatten(map(_typed, leaves, models))
+        if any(map(self._is_new_matrix, leaves)):
+            leaves = self._with_matrices_apart(leaves)
         self.is_plain = self.unflatten == nesting.unflatten and _is_tuples_and_lists(nesting)
         leaves = list(map(lift, leaves))
         arrays = {id(x): x for x in leaves if type(x) is Tensor or is_numeric(x)}
@@ -75,6 +79,27 @@ class Results:
         for variable in self.assigned:
             self._output(self._tracer.assigned[variable], raw_value(variable))
         self._tracer.cut()
+
+    def _is_new_matrix(self, leaf: Any) -> bool:
+        """Whether it is a compressed sparse matrix that the call has made."""
+        is_sparse = type(leaf).__module__.startswith("scipy.sparse.")
+        return is_sparse and "indptr" in walker.instance_dict(leaf) and not self._state.path(leaf)
+
+    def _with_matrices_apart(self, leaves: list[Any]) -> list[Any]:
+        """The leaves, with the three arrays of each sparse matrix in its place."""
+        shells = [_shell(leaf) if self._is_new_matrix(leaf) else None for leaf in leaves]
+        unflatten = self.unflatten
+
+        def rebuilt(parts: Any) -> Any:
+            parts = iter(parts)
+            return unflatten([next(parts) if x is None else _matrix(*x, parts) for x in shells])
+
+        self.unflatten = rebuilt
+        return [
+            part
+            for leaf, shell in zip(leaves, shells)
+            for part in ([leaf] if shell is None else map(vars(leaf).get, _COMPRESSED))
+        ]
 
     def _constant(self, leaf: Any, site: Site) -> FixedLeaf:
         is_captured_variable = type(leaf) is Variable and self._state.path(leaf) is not None
@@ -160,6 +185,18 @@ def _is_tuples_and_lists(nesting: Any, depth: int = 8) -> bool:
         return True
     is_plain = depth > 0 and nesting.type in (tuple, list)
     return is_plain and all(_is_tuples_and_lists(child, depth - 1) for child in nesting.children())
+
+
+def _shell(matrix: Any) -> tuple[type, dict[str, Any]]:
+    """A sparse matrix without its arrays."""
+    return type(matrix), {k: v for k, v in vars(matrix).items() if k not in _COMPRESSED}
+
+
+def _matrix(kind: type, attributes: dict[str, Any], arrays: Any) -> Any:
+    """SciPy's constructor would check the indices again, which costs more than a small call."""
+    matrix: Any = object.__new__(kind)
+    vars(matrix).update(zip(_COMPRESSED, arrays), **attributes)
+    return matrix
 
 
 def _has_fixed_class(leaf: Any) -> bool:

@@ -12,6 +12,7 @@ from autodiff.tape import pytrees
 from autodiff.tape.arguments import lift_numbers
 from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts.analysis import refuse_doubts
+from autodiff.tape.jacobians import dense_jacobian
 from autodiff.tape.linearize import Linearization, Port
 from autodiff.tape.mutation.layouts import laid_out_like
 from autodiff.tape.mutation.ownership import lift
@@ -225,7 +226,7 @@ class GradientTape:
         leaves, nesting = self._sources(sources, unconnected_gradients)
         absent = self._absent_tapes([target])
         with self.answering():
-            (blocks,) = self.linearize([target], leaves).jacobian()
+            (blocks,) = dense_jacobian(self.linearize([target], leaves))
         blanks = [(target.shape, leaf) for leaf in leaves]
         results = map(partial(_result, unconnected_gradients), blocks, blanks)
         return nesting.unflatten(_missed_by(absent, result) for result in results)

@@ -4,6 +4,7 @@ Every derivative is taken through it: those of GradientTape, of the transforms a
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy as shallow_copy
 from math import prod
 from typing import NamedTuple
 from weakref import finalize
@@ -11,7 +12,8 @@ from weakref import finalize
 import numpy as np
 
 from autodiff.tape.backward import backward
-from autodiff.tape.context import context, enter, leave, mark_iteration
+from autodiff.tape.context import context, enter, leave
+from autodiff.tape.forward_mode.tangents import Singular, TangentPass
 from autodiff.tape.node import Node
 from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import generic, seed_for
@@ -19,8 +21,7 @@ from autodiff.tape.singular.activity import LinearRecording, Mask
 from autodiff.tape.tensor import Tensor, node_of
 from autodiff.tape.values.access import concretise_unguarded, dtype_of, is_tracked
 from autodiff.tape.values.linking import attach, duplicate
-from autodiff.tape.values.operands import as_operand
-from gradients.errors import AutodiffError, refusal
+from gradients.errors import AutodiffError
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import default_registry
 from gradients.rules.shapes import copy
@@ -82,7 +83,20 @@ class Linearization:
 
     def pushforward(self, tangents: Sequence[Array]) -> list[Array | None]:
         """The derivatives of the targets along a tangent of each source."""
-        return self.transposed().pullback(tangents)
+        try:
+            found = TangentPass(self).run(tangents)
+        except Singular:
+            return self.transposed().pullback(tangents)
+        return list(map(owned, found))
+
+    def part(
+        self, operations: list[ForwardOperation], targets: Sequence[Node], sources: Sequence[Node]
+    ) -> "Linearization":
+        """The derivative of some nodes by others, through these operations alone."""
+        recording = shallow_copy(self.recording)
+        recording.operations = operations
+        ends, starts = ([Port(x.shape, x.dtype, [x]) for x in side] for side in (targets, sources))
+        return Linearization(recording, ends, starts)
 
     def transposed(self) -> "Linearization":
         """The pullback, recorded at a generic cotangent. Zeros would be no selection there."""
@@ -115,36 +129,6 @@ class Linearization:
             return True  # the caller meets this refusal itself
         reverse, other_size = _inner(self.pullback(cotangents), tangents)
         return not abs(forward - reverse) > _TOLERANCE * (size + other_size)
-
-    def jacobian(self) -> list[list[Array | None]]:
-        """`blocks[i][j]` has the axes of target i, then those of source j; None if unconnected."""
-        targets, sources = self.targets, self.sources
-        is_real = all(source.dtype.kind == "f" for source in sources)
-        if not is_real and any(target.dtype.kind == "c" for target in targets):
-            raise refusal(
-                "A complex result of a complex source has no single Jacobian.",
-                "Differentiate its real and imaginary parts, or use ad.jvp or ad.vjp.",
-                also=TypeError,
-            )
-        rows, columns = (sum(port.size for port in side) for side in (targets, sources))
-        # Transposing costs about two passes, and each of its passes may cost more.
-        if is_real and rows > 2 * columns + 4 and not self.recording.active and self.is_linear():
-            try:
-                transposed = self.transposed()
-                found = [_sweep(transposed, j, port) for j, port in enumerate(sources)]
-            except AutodiffError:
-                pass  # some rule cannot be differentiated again, which rows do not need
-            else:
-                ranks = [len(source.shape) for source in sources]
-                return [list(map(_columns_last, row, ranks)) for row in zip(*found)]
-        blocks = []
-        for i, target in enumerate(targets):
-            row = _sweep(self, i, target)
-            if target.dtype.kind == "c":
-                imaginary = _sweep(self, i, target, unit=1j)
-                row = [None if b is None else a + 1j * b for a, b in zip(row, imaginary)]
-            blocks.append(row)
-        return blocks
 
 
 def linearize(
@@ -188,48 +172,15 @@ def _recorded(
     return linearization
 
 
-def backward_slice(
-    operations: Sequence[ForwardOperation], ends: Iterable[Node]
-) -> tuple[list[ForwardOperation], list[Node]]:
-    """The operations through which a cotangent of `ends` flows, and the nodes where it stops."""
-    needed, found = dict.fromkeys(ends), []
-    for op in reversed(operations):
-        if [needed.pop(node) for node in op.outputs if node in needed]:
-            found.append(op)
-            needed.update(
-                (x, None) for i, x in enumerate(op.inputs) if i not in op.skip_input_indices
-            )
-    return found[::-1], list(needed)
-
-
-def _sweep(linear: Linearization, which: int, port: Port, unit: complex = 1) -> list[Array | None]:
-    """Pull back each unit vector of one target, and stack the results for each source."""
-    results = []
-    for place in np.ndindex(port.shape):
-        mark_iteration()
-        seed = np.zeros(port.shape, port.dtype)
-        seed[place] = unit
-        count = len(linear.targets)
-        results.append(linear.pullback([seed if i == which else None for i in range(count)]))
-    mark_iteration()
-    if not results:
-        return [np.zeros(port.shape + source.shape, source.dtype) for source in linear.sources]
-    return [
-        None if parts[0] is None else np.reshape(as_operand(parts), port.shape + source.shape)
-        for parts, source in zip(zip(*results), linear.sources)
-    ]
-
-
-def _columns_last(block: Array | None, count: int) -> Array | None:
-    if block is None:
-        return None
-    return copy(np.transpose(block, (*range(count, block.ndim), *range(count))))
-
-
 def _inner(values: Sequence[Array | None], weights: Sequence[Array]) -> tuple[Array, Array]:
     """The real inner product, and the size of its terms."""
     terms = [np.real(v * np.conj(w)) for v, w in zip(values, weights) if v is not None]
     return sum(map(np.sum, terms)), np.sqrt(sum(np.sum(term**2) for term in terms))
+
+
+def owned(tangent: Array | None) -> Array | None:
+    """A result of a forward pass, in memory of its own."""
+    return copy(tangent) if isinstance(tangent, np.ndarray) else tangent
 
 
 def _or_zeros(value: Array | None, port: Port) -> Array:

@@ -1,4 +1,4 @@
-"""`check_gradients`: values, derivatives of each order, low precision and compiled code."""
+"""`check_gradients`: values, derivatives of each order, low precision, and each other mode."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -15,20 +15,31 @@ from autodiff.testing.monitors import Log, WriteGuard
 from autodiff.testing.problem import Function, Problem
 from autodiff.testing.values import (
     EPSILON,
+    dot,
     epsilon_of,
     is_inexact,
     largest,
     moved,
     plain_copy,
     random_like,
+    terms,
     widened,
 )
+from autodiff.transforms.derivatives import jacobian, jvp
+from autodiff.transforms.vmap.mapping import FEWEST, vmap
 from gradients.errors import refusal
 from gradients.operation import Array
 
 
 def check_gradients(
-    f: Callable[..., Any], *args: Any, order: int = 1, rtol: float | None = None, jit: bool = False
+    f: Callable[..., Any],
+    *args: Any,
+    order: int = 1,
+    rtol: float | None = None,
+    jit: bool = False,
+    forward: bool = False,
+    vmap: bool = False,
+    sparse: bool = False,
 ) -> None:
     """Raise AssertionError unless the derivatives of `f` at `args` agree with differences.
 
@@ -43,6 +54,9 @@ def check_gradients(
         order: Check each derivative up to this one.
         rtol: The relative error allowed: by default 1e-7 in double precision, 1e-3 in single.
         jit: Also check that compiled derivatives equal the eager ones.
+        forward: Also check that forward mode agrees with the gradient.
+        vmap: Also check that a batch of nearby points gives each one's values and gradient.
+        sparse: Also check that the sparse Jacobian agrees with the gradient, so lacks no entry.
 
     Examples:
         >>> ad.testing.check_gradients(np.linalg.norm, np.array([3.0, 4.0]), order=2)
@@ -67,6 +81,9 @@ def check_gradients(
             or check.differences(rng)
             or check.own_precision(point)
             or (jit and check.compiled(point, rng))
+            or (forward and check.forward(rng))
+            or (vmap and check.batched(rng))
+            or (sparse and check.sparse())
         )
         if complaint:
             raise AssertionError(complaint)
@@ -168,6 +185,62 @@ class _Check:
             if difference:
                 return f"The {self.subject} under ad.jit differs from the eager one: {difference}"
         return None
+
+    def forward(self, rng: np.random.Generator) -> str | None:
+        """The weighted derivative along a direction is that direction times the gradient."""
+        problem = self.problem
+        for which, (name, gradient) in enumerate(zip(self.names, self.gradient)):
+            direction = np.where(np.isfinite(gradient), random_like(rng, gradient), 0)[()]
+            along = [direction if i == which else None for i in range(len(self.names))]
+            tangents = jvp(problem.on_copies, (problem.point,), (along,))[1]
+            parts = [*map(terms, problem.weights, tangents), -terms(direction, gradient)]
+            found, wanted = sum(map(dot, problem.weights, tangents)), dot(direction, gradient)
+            allowed = self._tolerance() * max(map(largest, parts))
+            if (
+                not abs(found - wanted) <= allowed
+                and not abs(found - wanted) <= allowed + 100 * self.noise()
+            ):
+                return (
+                    f"Forward mode disagrees with the {self.subject}: along a random direction of "
+                    f"{name} it gives {found:.9g}, and the gradient {wanted:.9g}.\n"
+                    "A rule has to be linear in its cotangents, and elementwise if it says so."
+                )
+        return None
+
+    def batched(self, rng: np.random.Generator) -> str | None:
+        problem, rows = self.problem, np.arange(FEWEST) % 2  # enough of them to be vectorised
+        nearby = [moved(x, 1e-6 * x * rng.uniform(-1, 1)) for x in problem.point]
+        batch = [np.stack(pair)[rows] for pair in zip(problem.point, nearby)]
+        checks = (problem.on_copies, "result", []), (problem.gradient, self.subject, problem.point)
+        for function, subject, point in checks:
+            found = vmap(function)(batch)
+            for row, at in enumerate((problem.point, nearby)):
+                wanted = function(list(map(plain_copy, at)))
+                names = [f"leaf {i}" for i in range(len(wanted))]
+                own = [x[row] for x in found]
+                if difference := self._difference(names, own, wanted, self._tolerance(), point):
+                    return f"The {subject} under ad.vmap differs from that of a loop: {difference}"
+        return None
+
+    def sparse(self) -> str | None:
+        problem = self.problem
+
+        def parts(arrays: Sequence[Array]) -> list[Array]:
+            return [p for x in arrays for p in ((x.real, x.imag) if np.iscomplexobj(x) else (x,))]
+
+        rows = jacobian(lambda point: parts(problem.on_copies(point)), sparse=True)(problem.point)
+        found = [np.zeros_like(x) for x in self.gradient]
+        for weights, blocks in zip(parts(problem.weights), rows):
+            used = np.flatnonzero(weights)  # a result that is not finite has no weight
+            for total, block in zip(found, blocks):
+                total += np.reshape(np.ravel(weights)[used] @ block[used], total.shape)
+        difference = self._difference(
+            self.names, found, self.gradient, self._tolerance(), problem.point
+        )
+        return difference and (
+            f"The sparse Jacobian disagrees with the {self.subject}: {difference}\n"
+            "A rule that says it is elementwise, and is not, makes the pattern lack entries."
+        )
 
     def _difference(
         self,

@@ -43,12 +43,12 @@ class Problem:
 
     def record(self, point: Sequence[Array]) -> tuple[list[Array], Callable[[], list[Array]]]:
         """The results under a tape, and a function that then gives the gradient."""
-        results, pullback = vjp(self._on_copies, list(point))
+        results, pullback = vjp(self.on_copies, list(point))
         return results, lambda: pullback(list(map(np.copy, self.weights)))[0]
 
     def gradient(self, point: Sequence[Array]) -> list[Array]:
         return self.record(point)[1]()
 
-    def _on_copies(self, point: Sequence[Any]) -> list[Array]:
+    def on_copies(self, point: Sequence[Any]) -> list[Array]:
         """Call the function on copies, since it may write to its arguments."""
         return self.function([duplicate(x) if isinstance(x, Tensor) else x for x in point])

@@ -11,10 +11,18 @@ import numpy as np
 from autodiff.follow.scope import outlive, scoped
 from autodiff.tape import duplicate, pytrees
 from autodiff.tape.context import restoring
-from autodiff.tape.extend import check_differentiable, seed_for
+from autodiff.tape.extend import (
+    Linearization,
+    Port,
+    check_differentiable,
+    dense_jacobian,
+    jacobian_dtype,
+    seed_for,
+)
 from autodiff.transforms.differentiable import call_in_block
 from autodiff.transforms.evaluation import Argnums, Evaluation, like, plain
 from autodiff.transforms.probing.settling import evaluate
+from autodiff.transforms.sparse import Colourings, sparse_blocks
 from autodiff.wrapper import transformed
 from gradients.errors import Line, calling_site, refusal
 from gradients.operation import Array
@@ -164,6 +172,8 @@ def _results(run: Evaluation) -> tuple[list[Array], Any, Any]:
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """The value `f(*primals)`, and its derivative along `tangents`, one for each primal.
 
+    This is forward mode: its memory does not grow with the length of the computation.
+
     Examples:
         >>> ad.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
         (np.float64(6.0), np.float64(3.0))
@@ -178,70 +188,89 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 
 def _jvp(f: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    run = evaluate(f, range(len(primals)), primals, {}, persistent=True)
+    run = evaluate(f, range(len(primals)), primals, {}, persistent=True, tangents=tuple(tangents))
     linearization, (targets, nesting, value) = run.linearize(), _results(run)
-    directions = _directions(run, tuple(tangents), "A tangent")
-    if not linearization.is_linear():
+    if run.stream is not None and run.stream.has_dropped:
+        found = run.stream.results
+    elif linearization.is_linear():
+        given = (
+            run.stream.tangents
+            if run.stream is not None
+            else run.directions(tuple(tangents), "A tangent")
+        )
+        found = linearization.pushforward(given)
+    else:
         raise refusal(
             "A custom gradient is not linear in its cotangent, so it has no forward "
             "derivative. It may clip the cotangent, or pass it through stop_gradient.",
             "Use ad.vjp or ad.jacobian.",
         )
-    found = linearization.pushforward(directions)
     return value, run.returned(nesting.unflatten(map(like, found, targets)))
 
 
-def _directions(run: Evaluation, pytree: Any, name: str) -> list[Array]:
-    leaves = pytrees.leaves_like(run.nesting, pytree, name)
-    return [None if v is None else seed_for(x, v, name) for x, v in zip(run.sources, leaves)]
-
-
-def jacobian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
+def jacobian(
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, *, sparse: bool = False
+) -> Callable[P, Any]:
     """The Jacobian of `f`: the axes of its result, then those of the argument.
 
-    `f` is recorded once, and then walked once for each row or each column, whichever are fewer.
+    `f` is called once. Its rows or its columns, whichever are fewer, are then found many at a time.
     A nested result holds, at each leaf, a pytree like the argument. It fits scipy.optimize's `jac`.
+
+    Args:
+        sparse: Return a `scipy.sparse.csr_array`, with a row for each entry of the result and a
+            column for each entry of the argument. Its pattern is found from what `f` does.
 
     Examples:
         >>> ad.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
         array([[4., 0.],
                [3., 2.]])
+        >>> ad.jacobian(np.diff, sparse=True)(np.zeros(1000)).nnz
+        1998
     """
-    return _described(transformed(_jacobian, f, argnums, has_aux), "The Jacobian", f)
+    blocks = partial(sparse_blocks, False, Colourings()) if sparse else _dense_blocks
+    return _described(transformed(_jacobian, f, argnums, has_aux, blocks), "The Jacobian", f)
 
 
-def _jacobian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+def _jacobian(f: Any, argnums: Argnums, has_aux: bool, blocks: Any, args: Any, kwargs: Any) -> Any:
     run = evaluate(f, argnums, args, kwargs, has_aux, persistent=True)
     targets, nesting = pytrees.flatten(run.output)
     for target in targets:
         check_differentiable(target, "target")
-    rows = run.linearize().jacobian()
-    result = nesting.unflatten(
-        run.nesting.unflatten(map(partial(_block, target), run.sources, row))
-        for target, row in zip(targets, rows)
-    )
+    result = nesting.unflatten(map(run.nesting.unflatten, blocks(run.linearize())))
     return run.returned((result, plain(run.aux)) if has_aux else result)
 
 
-def _block(target: Array, source: Array, block: Array | None) -> Array:
-    dtype = np.result_type(source.dtype, 1j) if np.iscomplexobj(target) else source.dtype
-    block = np.zeros(np.shape(target) + source.shape, dtype) if block is None else block
+def _dense_blocks(linear: Linearization) -> list[list[Array]]:
+    rows = zip(linear.targets, dense_jacobian(linear))
+    return [list(map(partial(_block, target), linear.sources, row)) for target, row in rows]
+
+
+def _block(target: Port, source: Port, block: Array | None) -> Array:
+    dtype = jacobian_dtype(target, source)
+    block = np.zeros(target.shape + source.shape, dtype) if block is None else block
     return plain(cast(block if block.ndim else block[()], dtype))
 
 
-def hessian(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[P, Any]:
+def hessian(
+    f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False, *, sparse: bool = False
+) -> Callable[P, Any]:
     """The second derivatives of `f`, which returns one real number: scipy.optimize's `hess`.
+
+    Args:
+        sparse: Return a `scipy.sparse.csr_array`, as `jacobian` does.
 
     Examples:
         >>> ad.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 2.0]))
         array([[4., 2.],
                [2., 0.]])
     """
-    return _described(transformed(_hessian, f, argnums, has_aux), "The Hessian", f)
+    blocks = partial(sparse_blocks, True, Colourings()) if sparse else _dense_blocks
+    return _described(transformed(_hessian, f, argnums, has_aux, blocks), "The Hessian", f)
 
 
-def _hessian(f: Any, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
-    return _jacobian(transformed(_grad, f, argnums, has_aux), argnums, has_aux, args, kwargs)
+def _hessian(f: Any, argnums: Argnums, has_aux: bool, blocks: Any, args: Any, kwargs: Any) -> Any:
+    gradient = transformed(_grad, f, argnums, has_aux)
+    return _jacobian(gradient, argnums, has_aux, blocks, args, kwargs)
 
 
 def hvp(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -267,5 +296,5 @@ def _hvp(f: Any, args: Any, kwargs: Any) -> Any:
         )
     x, v, *rest = args
     run = evaluate(transformed(_grad, f, 0, False), 0, (x, *rest), kwargs)
-    seeds = _directions(run, v, "The vector")
+    seeds = run.directions(v, "The vector")
     return run.gradients(run.pull_back_once(seeds))

@@ -34,11 +34,14 @@ from autodiff.tape.extend import (
     Doubt,
     Linearization,
     Node,
+    Stream,
     check_differentiable,
     doubts_of,
     node_of,
+    owned,
     raw_node,
     raw_storage,
+    seed_for,
     version_of,
 )
 from gradients.errors import refusal
@@ -56,6 +59,7 @@ class Evaluation:
         sources, nesting: The watched leaves, and how to arrange their gradients.
         roots: The node of each source before any write.
         output, aux: What the function returned.
+        stream: With `tangents`, it takes the derivative along them while the function runs.
     """
 
     def __init__(
@@ -66,6 +70,7 @@ class Evaluation:
         kwargs: dict[str, Any],
         has_aux: bool = False,
         persistent: bool = False,
+        tangents: tuple[Any, ...] | None = None,
     ) -> None:
         self.function, self.argnums, self.args, self.kwargs = function, argnums, args, kwargs
         self.has_aux, self._persistent = has_aux, persistent
@@ -81,6 +86,7 @@ class Evaluation:
             self.roots: list[Any] = [
                 raw_node(self.tape.add_source(source)) for source in self.sources
             ]
+            self.stream = None if tangents is None else self._stream(tangents)
             arrays = list(map(_in_place_of, self.sources, self._given))
             versions = [version_of(x) for x in arrays]
             args = self._with_leaves(map(with_class_of, arrays, self._given))
@@ -105,6 +111,21 @@ class Evaluation:
             if i not in self._edited:
                 _check_unchanged(leaf, self.sources[i])
 
+    def directions(self, pytree: Any, name: str) -> list[Array]:
+        """A copy of what `pytree` holds for each source, checked and cast. None stays None."""
+        leaves = pytrees.leaves_like(self.nesting, pytree, name)
+        return [
+            v if v is None else owned(seed_for(x, v, name)) for x, v in zip(self.sources, leaves)
+        ]
+
+    def _stream(self, tangents: tuple[Any, ...]) -> Stream:
+        recording, values = self.tape.recorder, map(concretise_unguarded, self.sources)
+        directions = self.directions(tangents, "A tangent")
+        stream = Stream(recording, dict(zip(self.roots, values)), directions)
+        if context.recorders == [recording]:  # any other recorder would keep everything anyway
+            recording.operations = stream
+        return stream
+
     def _with_leaves(self, leaves: Iterable[Any]) -> list[Any]:
         """The arguments, with `leaves` in the place of the sources."""
         args, pytree = list(self.args), self.nesting.unflatten(leaves)
@@ -121,6 +142,8 @@ class Evaluation:
         recording = self.tape.recorder
         if recording.refusal is not None:
             raise recording.refusal
+        if self.stream is not None and self.stream.has_dropped:
+            return self.stream.finish(self.linearize().targets)
         return doubts_of(recording, lambda: dict(zip(self.roots, self.point)))
 
     def moved(self, offsets: Sequence[Array], plain: bool = False) -> list[Any]:

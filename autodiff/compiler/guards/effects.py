@@ -55,6 +55,7 @@ _PURE_ROOMS = (
     "compiler",
     "devices",
     "debug",
+    "testing.problem",
     "wrapper",
 )
 _FILE_MODULES = ("scipy.io", "scipy.datasets", "numpy.lib.npyio", "numpy.lib.format")

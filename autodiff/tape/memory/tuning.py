@@ -1,7 +1,10 @@
 """What the tape asks of Python's memory management: three settings, and who holds an array."""
 
 import gc
+import os
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from sys import getrecursionlimit, getrefcount, setrecursionlimit
 from typing import Any
 
@@ -44,6 +47,22 @@ def restore_limits() -> None:
         gc.set_threshold(*_usual)
     if _usual_depth and getrecursionlimit() == _DEEPER:
         setrecursionlimit(_usual_depth)
+
+
+@cache
+def capacity() -> float:
+    """The bytes that this process could hold at most: the machine's, or a limit that was set."""
+    limits = [np.inf]
+    with suppress(AttributeError, ValueError, OSError):  # Windows has no `sysconf`
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(ImportError):
+        import resource
+
+        limits += [resource.getrlimit(x)[0] for x in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(ValueError, OSError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def is_unshared(holder: Any, key: Any) -> bool:

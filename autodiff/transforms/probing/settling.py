@@ -31,10 +31,11 @@ def evaluate(
     kwargs: dict[str, Any],
     has_aux: bool = False,
     persistent: bool = False,
+    tangents: tuple[Any, ...] | None = None,
 ) -> Evaluation:
     """An Evaluation whose tape has missed nothing, with its edits of arguments handed back."""
     forget = doubt_eraser()
-    run = Evaluation(function, argnums, args, kwargs, has_aux, persistent)
+    run = Evaluation(function, argnums, args, kwargs, has_aux, persistent, tangents)
     if doubts := run.doubts():
         if context.tracer is not None:
             reason = "a test is at a tie, where the gradient has to be checked"

@@ -1,0 +1,79 @@
+"""Sparse Jacobians and Hessians: find the pattern, colour it, and take one product for each colour.
+
+Pattern and colours are plain integers, so `jit` finds them once, and compiles only the products.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from autodiff.staging.colouring import Colouring, colour, colour_symmetric, entries
+from autodiff.staging.patterns import Pattern
+from autodiff.staging.sparsity import jacobian_pattern
+from autodiff.tape.extend import (
+    Linearization,
+    check_jacobian,
+    has_known_rules,
+    jacobian_dtype,
+    spans,
+)
+from gradients.errors import AutodiffError
+from gradients.lazy import scipy
+from gradients.operation import Array
+from gradients.rules.arithmetic import cast
+
+
+class Colourings:
+    """The latest colouring of one derivative. An optimiser asks for the same pattern many times."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Pattern, Any, Colouring] | None = None
+
+    def __reduce__(self) -> Any:
+        return Colourings, ()
+
+    def of(self, pattern: Pattern, by_columns: bool, is_hessian: bool) -> Colouring:
+        latest, options = self._latest, (by_columns, is_hessian)
+        if latest is None or latest[1] != options or not latest[0].equals(pattern):
+            is_symmetric = by_columns and is_hessian and pattern.equals(pattern.transposed())
+            found = colour_symmetric(pattern) if is_symmetric else colour(pattern, by_columns)
+            latest = self._latest = pattern, options, found
+        return latest[2]
+
+
+def sparse_blocks(
+    is_hessian: bool, colourings: Colourings, linear: Linearization
+) -> list[list[Any]]:
+    """A `csr_array` for each target and each source, with a row or a column for each entry."""
+    check_jacobian(linear)
+    pattern = jacobian_pattern(linear)
+    # A user's rule can make the slope of a gradient unsymmetric, or have no transpose.
+    is_hessian = (
+        is_hessian and has_known_rules(linear) and all(x.dtype.kind == "f" for x in linear.sources)
+    )
+    try:
+        values = entries(linear, colourings.of(pattern, linear.is_linear(), is_hessian))
+    except AutodiffError:  # a rule that cannot be differentiated again, which rows do not ask
+        values = entries(linear, colourings.of(pattern, False, False))
+    return [
+        [
+            _block(pattern, values, rows, columns, jacobian_dtype(target, source))
+            for source, columns in zip(linear.sources, spans(linear.sources))
+        ]
+        for target, rows in zip(linear.targets, spans(linear.targets))
+    ]
+
+
+def _block(pattern: Pattern, values: Array, rows: slice, columns: slice, dtype: np.dtype) -> Any:
+    from autodiff.overloads.scipy.sparse.entries import holding  # it imports SciPy
+
+    shape = rows.stop - rows.start, columns.stop - columns.start
+    indptr, indices = pattern.indptr, pattern.indices
+    if shape != pattern.shape:
+        chosen = np.arange(indptr[rows.start], indptr[rows.stop])
+        chosen = chosen[(indices[chosen] >= columns.start) & (indices[chosen] < columns.stop)]
+        indptr = np.searchsorted(chosen, indptr[rows.start : rows.stop + 1])
+        values, indices = values[chosen], indices[chosen] - columns.start
+    kind = np.int32 if max(*shape, len(indices)) < 2**31 else np.int64  # SuperLU needs 32 bits
+    form = np.empty(len(indices), dtype), indices.astype(kind), indptr.astype(kind)
+    return holding(scipy.sparse.csr_array(form, shape), cast(values, dtype))

@@ -1,0 +1,310 @@
+"""`vmap` itself: its axes, the loop that defines it, and the choice to vectorise that loop."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import index as as_integer
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from autodiff.follow import follow
+from autodiff.tape import (
+    Tensor,
+    as_operand,
+    assign,
+    concretise_shape,
+    concretise_unguarded,
+    lift,
+    pytrees,
+)
+from autodiff.tape.arguments import scan
+from autodiff.tape.context import context, mark_iteration, placing, unfollowed
+from autodiff.tape.extend import moved, shape_of
+from autodiff.transforms.evaluation import plain
+from autodiff.transforms.vmap.paths import Path, merged, taken
+from autodiff.transforms.vmap.purity import MustLoop, Purity
+from autodiff.transforms.vmap.recorder import ExampleRecorder
+from autodiff.wrapper import transformed
+from gradients.errors import refusal
+from gradients.operation import Array
+from gradients.rules.shapes import concatenate, copy
+
+P = ParamSpec("P")
+
+FEWEST = 32  # examples, for which recording one pays without `jit`
+_MOST_PATHS = 64
+_LIVE_ENTRIES = 2**22  # in one part of the batch. Compiled code fuses, and gets four times as many.
+_NUMBERS = (Tensor, np.ndarray, np.generic, float, int, complex, bool)
+
+
+def vmap(f: Callable[P, Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[P, Any]:
+    """`f`, applied to each example of a batch: the same as a loop and `np.stack`.
+
+    `f` may write to arrays, branch and loop. Where it has no side effects, all examples are
+    computed at once.
+
+    Args:
+        in_axes: The axis along which the examples lie, or None for an argument that they share. A
+            tuple has an entry for each positional argument, which may be a pytree of axes in turn.
+            Keyword arguments are mapped along axis 0.
+        out_axes: Where the examples go in each result. None is for a result that they share.
+
+    Examples:
+        >>> ad.vmap(np.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+        array([3., 4.])
+        >>> ad.vmap(ad.grad(lambda x: x**2 if x > 0 else -x))(np.array([-1.0, 3.0]))
+        array([-1.,  6.])
+    """
+    return transformed(_vmap, f, tuple(in_axes) if type(in_axes) is list else in_axes, out_axes)
+
+
+def _vmap(f: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> Any:
+    call = _Call(f, in_axes, args, kwargs)
+    found = None
+    if call.may_vectorise():
+        with suppress(MustLoop, Exception):  # the loop raises whatever the function does
+            found = _vectorised(call)
+    results, nesting = found or _looped(call)
+    axes = _axes_like(out_axes, nesting.unflatten(results), "out_axes")
+    return plain(nesting.unflatten(map(_placed, results, axes)))
+
+
+class _Call:
+    """One call of a mapped function.
+
+    Attributes:
+        batch: The mapped leaves of the arguments, each a view with its examples on axis 0.
+    """
+
+    def __init__(self, function: Any, in_axes: Any, args: Any, kwargs: Any) -> None:
+        if type(in_axes) is tuple and len(in_axes) != len(args):
+            raise refusal(
+                f"in_axes has {len(in_axes)} entries, for a call with {len(args)} positional "
+                "argument(s).",
+                "Give one entry for each, or a single axis for all.",
+                also=ValueError,
+            )
+        self.function, self._axes = function, []
+        # An argument that is shared as a whole stays the very object that it is.
+        self._arguments = [*args, *kwargs.values()]
+        self._keywords, self._mapped = list(kwargs), {}
+        each = in_axes if type(in_axes) is tuple else [in_axes] * len(args)
+        self.batch: list[Any] = []
+        for position, axes in enumerate([*each, *[0] * len(kwargs)]):
+            if axes is not None:
+                argument = self._arguments[position]
+                (leaves, nesting), axes = (
+                    pytrees.flatten(argument),
+                    _axes_like(axes, argument, "in_axes"),
+                )
+                self._mapped[position] = nesting, leaves, axes
+                self.batch += [
+                    _leading(x, axis) for x, axis in zip(leaves, axes) if axis is not None
+                ]
+        self.size = _size(self.batch)
+
+    def shared(self) -> list[Any]:
+        """The function, and all that the examples share."""
+        whole = [x for i, x in enumerate(self._arguments) if i not in self._mapped]
+        parts = [x for _, xs, axes in self._mapped.values() for x, a in zip(xs, axes) if a is None]
+        return [self.function, *whole, *parts]
+
+    def on(self, function: Any, example: Sequence[Any]) -> Any:
+        """What `function` returns for one example, given as an entry of each array in `batch`."""
+        arguments, entries = self._arguments.copy(), iter(example)
+        for position, (nesting, leaves, axes) in self._mapped.items():
+            parts = [x if axis is None else next(entries) for x, axis in zip(leaves, axes)]
+            arguments[position] = nesting.unflatten(parts)
+        count = len(arguments) - len(self._keywords)
+        return function(*arguments[:count], **dict(zip(self._keywords, arguments[count:])))
+
+    def may_vectorise(self) -> bool:
+        tracer = context.tracer
+        if placing or context.leaked is not None or (tracer and tracer.masked_shapes):
+            return False
+        is_numeric = all(
+            type(x) in (Tensor, np.ndarray) and x.dtype.kind in "biufc" for x in self.batch
+        )
+        return is_numeric and self.size >= (FEWEST if tracer is None else 2)
+
+
+def _looped(call: _Call) -> tuple[list[Any], Any]:
+    """The stacked leaves of the result, and their nesting."""
+    is_observed = context.recorders or context.follower or scan(call.batch)
+    function, stack = (follow(x) if is_observed else x for x in (call.function, np.stack))
+    if not call.size:  # one made-up example shows the shapes
+        with np.errstate(all="ignore"):
+            example = [np.ones(x.shape[1:], x.dtype)[()] for x in call.batch]
+            leaves, nesting = pytrees.flatten(call.on(function, example))
+        return [stack([leaf])[:0] for leaf in leaves], nesting
+    results = []
+    for row in range(call.size):
+        mark_iteration()
+        results.append(pytrees.flatten(call.on(function, [lift(x[row]) for x in call.batch])))
+    mark_iteration()
+    nesting = results[0][1]
+    forms = [(tree, list(map(shape_of, leaves))) for leaves, tree in results]
+    for row, form in enumerate(forms):
+        if form != forms[0]:
+            first, other = (tree.unflatten(shapes) for tree, shapes in (forms[0], form))
+            raise refusal(
+                f"The results of examples 0 and {row} cannot be stacked: their shapes are "
+                f"{first} and {other}.",
+                "Return the same shapes for each example, or call the function in a loop.",
+                also=ValueError,
+            )
+    return [stack(parts) for parts in zip(*[leaves for leaves, _ in results])], nesting
+
+
+def _vectorised(call: _Call) -> tuple[list[Array], Any]:
+    """The same, from one recorded example for each path."""
+    outer, nestings = context.tracer, []
+    purity = Purity(call.shared(), outer and outer.captures)
+
+    def flat(*example: Array) -> list[Array]:
+        leaves, nesting = pytrees.flatten(call.on(follow(call.function), example))
+        nestings.append(nesting)
+        if nesting != nestings[0] or not all(
+            isinstance(x, _NUMBERS) and _is_bare(x) for x in leaves
+        ):
+            raise MustLoop
+        return [x if type(x) is Tensor else lift(np.asarray(x)) for x in leaves]
+
+    # Under `jit` this only finds the paths, on plain numbers.
+    batch = call.batch if outer is None else list(map(concretise_unguarded, call.batch))
+    paths, parts, waiting = [], [], np.arange(call.size)
+    while waiting.size:
+        if len(paths) >= (_MOST_PATHS if outer else min(_MOST_PATHS, 1 + call.size // FEWEST)):
+            raise MustLoop
+        with purity.rehearsal():
+            path = ExampleRecorder(purity).trace(flat, call.batch, int(waiting[0]))
+        path.outputs += path.arguments
+        paths.append(path)
+        if outer is not None and all(equation.primitive for equation in path.equations):
+            break  # it has no guard
+        rest = batch if len(waiting) == call.size else [taken(x, waiting) for x in batch]
+        rows, results = _run(path if outer is None else path.plain(), rest)
+        if not len(rows) or rows[0]:
+            raise MustLoop  # it was rounded differently in the batch
+        parts.append((waiting[rows], results))
+        waiting = np.delete(waiting, rows)
+    if outer is not None:
+        rows, results = _run(merged(paths), call.batch)
+        parts = [(rows, results)]
+    rows, results = _joined(parts)
+    if len(rows) < call.size:
+        raise MustLoop
+    if np.any(np.diff(rows) < 0):
+        results = [taken(x, np.argsort(rows)) for x in results]
+    count = len(results) - len(call.batch)
+    outputs = list(map(copy, results[:count]))
+    edited = [i for i in range(len(call.batch)) if any(p.arguments[i] != i for p in paths)]
+    if not all(_is_its_own(call.batch, i, purity.arrays) for i in edited):
+        raise MustLoop
+    for i, values in [(i, copy(results[count + i])) for i in edited]:
+        assign(call.batch[i], ..., values)
+    return outputs, nestings[0]
+
+
+def _run(path: Path, batch: Sequence[Array]) -> tuple[np.ndarray, list[Array]]:
+    """`path.run`, on as many examples at a time as memory allows."""
+    size, budget = len(batch[0]), _LIVE_ENTRIES * (1 if context.tracer is None else 4)
+    width, parts = max(1, budget // (path.peak() or 1)), []
+    for start in range(0, size, width):
+        rows, results = unfollowed(path.run, [x[start : start + width] for x in batch])
+        parts += [(rows + start, results)] if len(rows) else []
+        if width < size:
+            mark_iteration()
+    return _joined(parts) if parts else (np.arange(0), [])
+
+
+def _joined(parts: list[tuple[np.ndarray, list[Array]]]) -> tuple[np.ndarray, list[Array]]:
+    if len(parts) == 1:
+        return parts[0]
+    rows, results = zip(*parts)
+    return np.concatenate(rows), [concatenate(*each, axis=0) for each in zip(*results)]
+
+
+def _is_its_own(batch: Sequence[Array], position: int, captured: Sequence[Array]) -> bool:
+    """Whether a write to this array can reach no other example, and nothing that they share."""
+    own, *others = map(
+        concretise_shape, [batch[position], *batch[:position], *batch[position + 1 :], *captured]
+    )
+    return own.flags.writeable and not any(np.may_share_memory(own, other) for other in others)
+
+
+def _is_bare(leaf: Any) -> bool:
+    return type(leaf) in _NUMBERS or issubclass(type(leaf), np.number | np.bool_)
+
+
+def _axes_like(axes: Any, pytree: Any, name: str) -> list[int | None]:
+    """An axis for each leaf of `pytree`. One axis in `axes` may stand for a whole branch."""
+    given, nesting = pytrees.flatten(axes, none_is_leaf=True)
+    try:
+        given = [axis if axis is None else as_integer(axis) for axis in given]
+        branches = nesting.flatten_up_to(pytree)
+    except (TypeError, ValueError):
+        raise refusal(
+            f"{name} has {axes!r} for a value with the structure "
+            f"{str(pytrees.flatten(pytree)[1]).removeprefix('PyTreeSpec(')[:-1]}.",
+            "Give an integer or None for it, or for each of its parts, nested in the same way.",
+            also=ValueError,
+        ) from None
+    return [axis for axis, branch in zip(given, branches) for _ in pytrees.flatten(branch)[0]]
+
+
+def _leading(leaf: Any, axis: int) -> Any:
+    """A view of an argument with its examples on axis 0."""
+    leaf = as_operand(leaf) if isinstance(leaf, Tensor) else lift(leaf)
+    if not isinstance(leaf, np.ndarray | Tensor) and hasattr(leaf, "iloc"):
+        leaf = follow(np.asarray)(leaf)  # a table's `[]` goes by label
+    _check_axis(axis, len(shape_of(leaf)), f"an argument of shape {shape_of(leaf)}", "in_axes")
+    return _moved(leaf, axis, 0)
+
+
+def _placed(result: Any, axis: int | None) -> Any:
+    if axis is not None:
+        _check_axis(axis, result.ndim, f"a stacked result of shape {result.shape}", "out_axes")
+        return _moved(result, 0, axis)
+    if np.any((result != result[0]) & (result == result)):
+        raise refusal(
+            "out_axes is None for a result that differs from one example to another.",
+            "Give that result an axis.",
+            also=ValueError,
+        )
+    return result[0]
+
+
+def _moved(array: Any, source: int, destination: int) -> Any:
+    if type(array) in (Tensor, np.ndarray):
+        return moved(array, source, destination)
+    return array if source == destination else follow(np.moveaxis)(array, source, destination)
+
+
+def _check_axis(axis: int, rank: int, subject: str, name: str) -> None:
+    if not -rank <= axis < rank:
+        raise refusal(
+            f"{name} names axis {axis} of {subject}, which has no such axis.",
+            "Name an axis that it has, or give None for a value that all examples share.\n"
+            "A list is a pytree here: use np.array to map along it.",
+            also=ValueError,
+        )
+
+
+def _size(batch: Sequence[Any]) -> int:
+    sizes = list(dict.fromkeys(len(array) for array in batch))
+    if not sizes:
+        raise refusal(
+            "No argument is mapped, so there is no batch.",
+            "Give in_axes an axis for at least one array.",
+            also=ValueError,
+        )
+    if len(sizes) > 1:
+        shapes = ", ".join(str(array.shape) for array in batch)
+        raise refusal(
+            f"The batches have unequal sizes, {sizes[0]} and {sizes[1]}. With the examples on the "
+            f"first axis, the mapped arrays have the shapes {shapes}.",
+            "Give them one size, or use None in in_axes for an array that all examples share.",
+            also=ValueError,
+        )
+    return sizes[0]
