@@ -19,6 +19,8 @@ from autodiff.transforms.derivatives import (
     value_and_grad,
     vjp,
 )
+from autodiff.transforms.differences import differences
+from autodiff.transforms.flattening import flatten
 from autodiff.transforms.primitives import primitive, stop_gradient
 from autodiff.transforms.recompute import recompute_grad
 from autodiff.transforms.vmap.mapping import vmap
@@ -34,7 +36,9 @@ __all__ = [
     "Variable",
     "custom_gradient",
     "debug",
+    "differences",
     "differentiable",
+    "flatten",
     "grad",
     "hessian",
     "hvp",

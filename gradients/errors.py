@@ -1,12 +1,15 @@
 """Refusals: what happened, on which line of the user's code, and what to do about it."""
 
+import ast
 import linecache
 import os
 import sys
+from itertools import islice
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from gradients.origins import ENGINE, INSTALLED, NUMERIC, USER, Origin, file_origin
+from gradients.origins import ENGINE, INSTALLED, NUMERIC, USER, Origin, file_origin, is_users_own
 
 
 class AutodiffError(Exception):
@@ -100,10 +103,48 @@ def calling_site(beyond: Origin = NUMERIC) -> Site:
 
 def calling_sites() -> list[Site]:
     """The user's own line, then the line inside a library if the trouble is down there."""
-    user, nearest = calling_site(INSTALLED), calling_site(ENGINE)
-    if file_origin[user[0].co_filename] != USER or user == nearest:
-        return [nearest]
-    return [user, nearest]
+    return with_users_line([calling_site(ENGINE)])
+
+
+def with_users_line(sites: list[Site]) -> list[Site]:
+    """`sites`, after the user's line that is running now, unless one of them is the user's own."""
+    if any(is_users_own(code.co_filename) for code, _ in sites):
+        return sites
+    frames = (frame for frame, _ in walk_stack(sys._getframe()))
+    frame = next((x for x in frames if is_users_own(x.f_code.co_filename)), None)
+    frame = frame or calling_frame(INSTALLED)
+    user = frame.f_code, frame.f_lasti
+    return sites if user in sites or file_origin[user[0].co_filename] != USER else [user, *sites]
+
+
+def called_at(site: Site) -> str | None:
+    """The function that is called at `site`, as the source spells it."""
+    code, offset = site
+    first, last, start, end = next(islice(code.co_positions(), offset // 2, None), [None] * 4)
+    if first is None or last is None or start is None:
+        return None
+    lines = [linecache.getline(code.co_filename, n).encode() for n in range(first, last + 1)]
+    lines[-1] = lines[-1][:end]
+    try:
+        call = ast.parse(b"(" + b"".join(lines)[start:] + b")", mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+    return ast.unparse(call.func) if isinstance(call, ast.Call) else None
+
+
+def ways_to_a_derivative(sites: list[Site]) -> str:
+    """What to do about a call that has none, at the first of `sites`: the user's line."""
+    name = called_at(sites[0])
+    wrap = f"call ad.differences({name}) in its place" if name else "wrap it with ad.differences"
+    return (
+        f"To differentiate this one call by central differences, {wrap}.\n"
+        "To give it an exact derivative, wrap it with ad.custom_gradient."
+    )
+
+
+def ways_out_of_compiled_code(sites: list[Site]) -> str:
+    constant = "To hold it constant, pass its arguments through ad.stop_gradient."
+    return f"{ways_to_a_derivative(sites)}\n{constant}"
 
 
 def refusal(
@@ -114,7 +155,9 @@ def refusal(
     `also` makes it a builtin exception too. Use that only for misuse of our own interface:
     libraries catch TypeError and ValueError to choose another code path.
     """
-    lines = [f"  {Line.at(site)}" for site in sites or calling_sites()]
+    lines = [
+        f"  {Line.at(site)}" for site in (with_users_line(sites) if sites else calling_sites())
+    ]
     return _ALSO[also]("\n".join([reason, *lines, way_out]))
 
 
@@ -123,5 +166,5 @@ def lacking(name: str) -> AutodiffError:
     return refusal(
         f"The derivative of this call needs {name}, which the installed release lacks.",
         "Upgrade autodiff-tape, install an earlier release of that library, "
-        "or give the call a derivative with ad.custom_gradient.",
+        "or wrap the call with ad.differences or ad.custom_gradient.",
     )

@@ -31,6 +31,15 @@ ENGINE, NUMERIC, STANDARD, COMPILED, INSTALLED, USER = Origin  # members are slo
 FOLLOWED = INSTALLED, USER
 
 _SITES = ("site-packages", "dist-packages")
+_PROMPTS = (
+    "<stdin",
+    "<python-input",
+    "<ipython-input",
+    "<console",
+    "<pyshell",
+    "<input",
+    "<doctest",
+)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # Read through these descriptors, since a metaclass or a lazy module may run code at a look-up.
 _flags_of = vars(type)["__flags__"].__get__
@@ -99,6 +108,12 @@ class _FileOrigins(dict[str, Origin]):
 
 
 file_origin = _FileOrigins()
+
+
+def is_users_own(filename: str) -> bool:
+    """Whether the user wrote this file or typed it at a prompt. Generated code has other names."""
+    is_generated = filename.startswith("<") and not filename.startswith(_PROMPTS)
+    return not is_generated and file_origin[filename] is USER
 
 
 def origin_of(callee: Any) -> Origin:

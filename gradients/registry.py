@@ -156,8 +156,7 @@ def missing_rule(op_name: str) -> tuple[str, str]:
     """The reason and the way out, for an operation that lacks a rule."""
     return (
         f"The operation {op_name!r} has no gradient rule.",
-        f"Give it one with gradients.default_registry.register({op_name!r}, rule), "
-        "or hold its arguments constant with ad.stop_gradient.",
+        f"To give it a rule, call gradients.default_registry.register({op_name!r}, rule).",
     )
 
 

@@ -69,6 +69,7 @@ def room_of(path):
 def test_other_rooms_use_the_tape_through_its_interface():
     interface = {name for name, value in vars(tape).items() if not inspect.ismodule(value)}
     interface |= {"extend", "context", "protocols", "fast_paths", "arguments", "walker", "pytrees"}
+    interface |= {"parameters"}
     names = {
         (room_of(path), name)
         for path in SOURCES

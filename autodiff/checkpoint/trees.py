@@ -4,6 +4,7 @@ A leaf's path is the tuple of keys, positions and field names that lead to it. o
 since its descriptions can only be pickled.
 """
 
+import dataclasses
 import json
 from collections import Counter, OrderedDict, namedtuple
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.tape import Tensor, Variable, concretise_unguarded
+from autodiff.tape import Tensor, Variable, concretise_unguarded, parameters
 from gradients.errors import refusal
 
 Path = tuple[Any, ...]
@@ -34,6 +35,8 @@ def replace_leaves(pytree: Any, values: Iterator[Any]) -> Any:
     items = [replace_leaves(child, values) for _, child in children]
     if isinstance(pytree, dict):
         return type(pytree)(zip(pytree, items))
+    if parameters.is_dataclass(pytree):
+        return parameters.assembled(type(pytree), dict(zip(dict(children), items)))
     return pytree._make(items) if _is_namedtuple(pytree) else type(pytree)(items)
 
 
@@ -48,9 +51,9 @@ def describe(pytree: Any) -> tuple[dict[str, np.ndarray], Any]:
         if children is not None:
             items = [visit(child, (*path, key)) for key, child in children]
             keys = [key for key, _ in children]
-            if _is_namedtuple(value):
-                name = type(value).__name__
-                return {"kind": "namedtuple", "name": name, "keys": keys, "items": items}
+            if _is_namedtuple(value) or parameters.is_dataclass(value):
+                kind = "namedtuple" if _is_namedtuple(value) else "dataclass"
+                return {"kind": kind, "name": type(value).__name__, "keys": keys, "items": items}
             node = {"kind": type(value).__name__, "items": items}
             return {**node, "keys": keys} if isinstance(value, dict) else node
         if value is None or type(value) is str:
@@ -94,6 +97,9 @@ def rebuild(description: Any, read: Callable[[str], np.ndarray]) -> Any:
                 # A new class: importing one that a file names would run code of its choice.
                 made: Any = namedtuple(node["name"], node["keys"], rename=True)  # type: ignore[misc]
                 return made._make(map(visit, node["items"]))
+            case "dataclass":
+                cls = dataclasses.make_dataclass(node["name"], node["keys"])
+                return cls(*map(visit, node["items"]))
         items = map(visit, node["items"])
         if kind in _MAPPINGS:
             return _MAPPINGS[kind](zip(map(_hashable, node["keys"]), items, strict=True))
@@ -107,6 +113,8 @@ def _children(value: Any) -> list[tuple[Any, Any]] | None:
         return [(_checked_key(key), child) for key, child in value.items()]
     if type(value) in _SEQUENCES.values():
         return list(enumerate(value))
+    if parameters.is_dataclass(value):
+        return list(parameters.attributes_of(value).items())
     return list(zip(value._fields, value)) if _is_namedtuple(value) else None
 
 
@@ -167,6 +175,6 @@ def _plain(leaf: Any, name: str) -> Any:
     raise refusal(
         f"A checkpoint cannot hold {name!r}, which is {found}.",
         "Convert it to arrays of numbers, Variables, numbers, strings or None, "
-        "in plain dicts, lists and tuples.",
+        "in plain dicts, lists, tuples and dataclasses.",
         also=TypeError,
     )

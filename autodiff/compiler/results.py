@@ -7,7 +7,9 @@ result, or a view of one of those.
 from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
+from enum import Enum
 from itertools import pairwise
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +24,10 @@ from autodiff.overloads.opaque import is_numeric
 from autodiff.overloads.standins.subclasses import Subclass, original, with_class_of, without_class
 from autodiff.tape import (
     Tensor,
-    Variable,
     concretise_shape,
     lift,
     owner_of,
-    pytrees,
+    parameters,
     raw_value,
     walker,
 )
@@ -36,6 +37,7 @@ from gradients.errors import Site
 from gradients.regions import is_compact
 
 _COMPRESSED = ("data", "indices", "indptr")
+_UNCHANGING = (Enum, np.dtype, np.ufunc, PurePath)
 
 
 class Source(NamedTuple):
@@ -62,7 +64,7 @@ class Results:
         self._taken = {item.place[0] for item in self._state.inputs}
         self._callers = {item.place[0]: item for item in self._state.inputs if item.origin}
         self._captured = {buffer for _, buffer in self._state.arrays}
-        leaves, nesting = pytrees.flatten(result)
+        leaves, nesting = parameters.flatten(result, lambda x: not self._state.path(x), whole=True)
         self.unflatten: Callable[[Any], Any] = nesting.unflatten
         if any(map(_has_fixed_class, leaves)):
             models = [_typed(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves]
@@ -101,10 +103,11 @@ class Results:
             for part in ([leaf] if shell is None else map(vars(leaf).get, _COMPRESSED))
         ]
 
-    def _constant(self, leaf: Any, site: Site) -> FixedLeaf:
-        is_captured_variable = type(leaf) is Variable and self._state.path(leaf) is not None
+    def _constant(self, leaf: Any, site: Site) -> Source | FixedLeaf:
+        if (path := self._state.path(leaf)) is not None and type(leaf) not in ATOMS:
+            return Source(True, self._state.pass_on(path.name))
         is_scalar = issubclass(type(leaf), np.generic) and type(leaf) is not np.void
-        if not (type(leaf) in ATOMS or is_scalar or is_captured_variable):
+        if not (type(leaf) in ATOMS or is_scalar or issubclass(type(leaf), _UNCHANGING)):
             self._tracer.effect(f"it returns a {type(leaf).__name__}, not arrays and numbers", site)
         return FixedLeaf(leaf)
 
@@ -181,6 +184,8 @@ class Results:
 
 
 def _is_tuples_and_lists(nesting: Any, depth: int = 8) -> bool:
+    if type(nesting) is parameters.Structure:
+        return False
     if nesting.is_leaf():
         return True
     is_plain = depth > 0 and nesting.type in (tuple, list)

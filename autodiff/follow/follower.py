@@ -22,16 +22,22 @@ from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
 from autodiff.tape import lift, protocols
 from autodiff.tape.context import context, lifting, release_owned, unfollowed
-from gradients.errors import AutodiffError, calling_frame, refusal
+from gradients.errors import (
+    AutodiffError,
+    calling_frame,
+    calling_sites,
+    refusal,
+    ways_out_of_compiled_code,
+    ways_to_a_derivative,
+)
 from gradients.origins import (
     ENGINE,
     FOLLOWED,
     NUMERIC,
-    USER,
     Origin,
     constructor_origin,
-    file_origin,
     is_generated,
+    is_users_own,
     origin_of,
     package_of,
 )
@@ -76,11 +82,11 @@ def _refusal_behind(error: BaseException) -> BaseException | None:
         return None
     if isinstance(error, TypeError) and _WRONG_TYPE.search(str(error)):
         frames = [x for x, _ in walk_tb(error.__traceback__) if is_instrumented(x.f_code)]
-        sites = [(x.f_code, x.f_lasti) for x in frames if file_origin[x.f_code.co_filename] is USER]
+        sites = [(x.f_code, x.f_lasti) for x in frames if is_users_own(x.f_code.co_filename)]
         return refusal(
             "A watched value, or an array made beside one, reached compiled code that takes only "
             f"plain arrays ({error}).",
-            "Compute this step with NumPy, or give it a derivative with ad.custom_gradient.",
+            ways_out_of_compiled_code(sites[-1:] or calling_sites()),
             sites=sites[-1:],
         )
     cause = error.__cause__ or error.__context__
@@ -291,7 +297,9 @@ class Follower(protocols.Follower):
         frame = calling_frame(ENGINE)
         code = frame.f_code
         if is_instrumented(code):
-            return "Compute this with NumPy, or give it a derivative with ad.custom_gradient."
+            if is_users_own(code.co_filename):
+                return "Compute this with NumPy, or give it a derivative with ad.custom_gradient."
+            return ways_to_a_derivative(calling_sites())
         for suspect in (frame, calling_frame()):  # NumPy's own code, then whoever called it
             why = instrumented_code(suspect.f_code, suspect.f_globals)
             if isinstance(why, str):

@@ -54,7 +54,7 @@ from autodiff.tape.context import (
     unfollowed,
 )
 from gradients import default_registry
-from gradients.errors import refusal
+from gradients.errors import calling_sites, refusal, ways_out_of_compiled_code
 from gradients.origins import (
     COMPILED,
     FOLLOWED,
@@ -310,8 +310,7 @@ def _call_compiled(callee: Any, args: Any, kwargs: Any) -> Any:
         raise remembered(
             refusal(
                 f"{name} is compiled code, so the gradient of its argument would be lost.",
-                "To give it a derivative, wrap it with ad.custom_gradient.\n"
-                "To hold it constant, pass its arguments through ad.stop_gradient.",
+                ways_out_of_compiled_code(calling_sites()),
             )
         )
     result = unfollowed(callee, *args, **kwargs)

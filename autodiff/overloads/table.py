@@ -32,7 +32,7 @@ from autodiff.tape import assign, concretise
 from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import is_tracing, remembered, unfollowed
 from gradients import default_registry
-from gradients.errors import lacking, refusal
+from gradients.errors import calling_sites, lacking, refusal, ways_out_of_compiled_code
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -235,9 +235,7 @@ def unsupported(what: str, way_out: str = "") -> NoReturn:
     raise remembered(
         refusal(
             f"{what} cannot be differentiated.",
-            way_out
-            or "Write it another way, give it a derivative with ad.custom_gradient, "
-            "or hold its arguments constant with ad.stop_gradient.",
+            way_out or ways_out_of_compiled_code(calling_sites()),
         )
     )
 

@@ -9,7 +9,7 @@ from typing import Any
 from autodiff.extras import require
 from autodiff.parallel import worker
 from autodiff.parallel.tasks import Batch, submit
-from autodiff.tape import Tensor, concretise_or_refuse, pytrees
+from autodiff.tape import Tensor, concretise_or_refuse, parameters
 from gradients.errors import refusal
 
 
@@ -84,7 +84,7 @@ def place(holders: Sequence[Sequence[str]], workers: Sequence[str]) -> list[str]
 
 
 def plain_leaves(pytree: Any) -> tuple[list[Any], Any]:
-    leaves, nesting = pytrees.flatten(pytree)
+    leaves, nesting = parameters.flatten(pytree)
     return [
         concretise_or_refuse(x, "sent to workers") if isinstance(x, Tensor) else x for x in leaves
     ], nesting

@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.compiler.jit import jit
 from autodiff.parallel.shipping import Shipment, using_rules
-from autodiff.tape import pytrees
+from autodiff.tape import parameters
 from autodiff.transforms.derivatives import value_and_grad
 from gradients.errors import AutodiffError, Line, calling_site
 from gradients.origins import USER, file_origin
@@ -53,7 +53,7 @@ class _Program:
     def run(self, params: Params, shard: Leaves) -> list[Any]:
         nesting = params.nesting
         if nesting.pickled not in self.nestings:
-            self.nestings[nesting.pickled] = nesting.unpack()
+            self.nestings = {nesting.pickled: nesting.unpack()}
         # The worker's other shards share the parameters, and later steps share this shard.
         own = [leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf for leaf in params.values]
         with using_rules(self.rules):
@@ -61,7 +61,7 @@ class _Program:
                 self.nestings[nesting.pickled].unflatten(own),
                 self.data_nesting.unflatten(map(_read_only, shard.values)),
             )
-        return [value, *pytrees.flatten(gradient)[0]]
+        return [value, *parameters.flatten(gradient)[0]]
 
 
 # Kept outside Dask, which may drop a worker's copy of any value between two steps.

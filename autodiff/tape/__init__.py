@@ -14,12 +14,12 @@ Around the core:
 - `values/` converts between Tensors and plain values, and `mutation/` adds views and writes.
 - `singular/` settles 0 * inf and kinks, and `doubts/` notices dependence through a test.
 - `memory/` frees values early.
-- `walker`, `pytrees` and `arguments` say what objects hold.
+- `walker`, `pytrees`, `parameters` and `arguments` say what objects hold.
 - `fast_paths` is for speed alone.
 
 Other rooms import the names below, to compute with Tensors, and those of `extend`, to write a
 recorder or a transform. Of the modules they use only `context`, `protocols`, `fast_paths`,
-`walker`, `pytrees` and `arguments`.
+`walker`, `pytrees`, `parameters` and `arguments`.
 """
 
 from autodiff.tape.doubts.analysis import (

@@ -8,7 +8,7 @@ from weakref import ref
 
 import numpy as np
 
-from autodiff.tape import pytrees
+from autodiff.tape import parameters, pytrees
 from autodiff.tape.arguments import lift_numbers
 from autodiff.tape.context import context, enter, leave, restoring
 from autodiff.tape.doubts.analysis import refuse_doubts
@@ -145,7 +145,8 @@ class GradientTape:
         self._check_not_spent()
         if not self._open:
             self.recorder.placeholder = self.recorder.missed
-        return pytrees.map_leaves(self._watch_leaf, value)
+        leaves, structure = parameters.flatten(value, _is_not_a_table)
+        return parameters.instantiate(structure, list(map(self._watch_leaf, leaves)), leaves)
 
     def _watch_leaf(self, value: Any) -> Tensor:
         if not isinstance(value, Tensor) and type(value) not in (np.ndarray, np.memmap):
@@ -372,7 +373,7 @@ class GradientTape:
                 'Pass "none" or "zero".',
                 also=ValueError,
             )
-        leaves, structure = pytrees.flatten(sources)
+        leaves, structure = parameters.flatten(sources, _is_not_a_table)
         for leaf in leaves:
             if not isinstance(leaf, Tensor):
                 raise refusal(
@@ -425,6 +426,17 @@ def _missed_by(absent: Recorders, grad: Tensor | None) -> Tensor | None:
     if grad is not None and absent:
         attach(grad := duplicate(grad), absent)
     return grad
+
+
+def _is_not_a_table(source: Any) -> bool:
+    """A tape knows a source by its Tensor, and a table holds none of its own."""
+    if not parameters.is_dataclass(source):
+        raise refusal(
+            f"A {source.__class__.__name__} cannot be a source of a GradientTape.",
+            "Use ad.grad; or watch its plain numbers, and build it from those.",
+            also=TypeError,
+        )
+    return True
 
 
 def _numbers_in(target: Any) -> Any:

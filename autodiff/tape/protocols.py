@@ -93,9 +93,16 @@ class Captures:
     def attribute(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be loaded."""
 
+    def constant_attribute(self, owner: Any, name: str) -> None:
+        """One of our own objects is about to use `owner.name`."""
+
     def lifted_scalar(self, owner: Any, name: str) -> Tensor | None:
         """The input to use for `owner.name`, if that is a number which keeps changing."""
         return None
+
+    def fields(self, owner: Any, stored: dict[str, Any]) -> dict[str, Any]:
+        """All attributes of `owner` are about to be copied. Returns them with floats lifted."""
+        return stored
 
     def store(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be set."""

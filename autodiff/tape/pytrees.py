@@ -6,7 +6,7 @@ from typing import Any
 import optree
 
 from autodiff.tape.tensor import Tensor
-from gradients.errors import refusal
+from gradients.errors import AutodiffError, refusal
 
 flatten = optree.tree_flatten
 
@@ -23,6 +23,8 @@ def leaves_like(structure: Any, pytree: Any, name: str) -> Sequence[Any]:
     """What `pytree`, the argument called `name`, holds at each leaf of `structure`."""
     try:
         return structure.flatten_up_to(pytree)
+    except AutodiffError:
+        raise
     except ValueError:
         if structure.num_leaves > 1 and isinstance(pytree, list | tuple):
             leaves, found = flatten(pytree, none_is_leaf=True)

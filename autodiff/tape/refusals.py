@@ -1,13 +1,16 @@
 """Refusals of the backward pass: an operation has no rule, or its rule returned the wrong thing."""
 
 from autodiff.tape.recording import Recording
-from gradients.errors import AutodiffError, refusal
+from gradients.errors import AutodiffError, refusal, ways_out_of_compiled_code
 from gradients.operation import ForwardOperation
 from gradients.registry import missing_rule
 
 
 def no_rule(recording: Recording, op: ForwardOperation) -> AutodiffError:
-    return _at(recording, op, *missing_rule(op.op_name), also=KeyError)
+    reason, way_out = missing_rule(op.op_name)
+    if op.site in recording.ruleless:
+        way_out = f"{ways_out_of_compiled_code(recording.ruleless[op.site])}\n{way_out}"
+    return _at(recording, op, reason, way_out, also=KeyError)
 
 
 def wrong_count(recording: Recording, op: ForwardOperation) -> AutodiffError:

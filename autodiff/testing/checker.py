@@ -5,11 +5,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import optree
 
 from autodiff.compiler.jit import jit
 from autodiff.follow import follow
-from autodiff.tape import Tensor, pytrees
+from autodiff.tape import Tensor, parameters
 from autodiff.testing.comparison import Comparison, directions
 from autodiff.testing.monitors import Log, WriteGuard
 from autodiff.testing.problem import Function, Problem
@@ -92,7 +91,7 @@ def check_gradients(
 
 def _flattened(f: Callable[..., Any], args: Any) -> tuple[Function, list[Array], list[str]]:
     """`f` as a function of the inexact leaves of `args`; those leaves; and their names."""
-    paths, leaves, nesting = optree.tree_flatten_with_path(args)
+    leaves, nesting = parameters.flatten(args)
     chosen = [i for i, leaf in enumerate(leaves) if is_inexact(leaf)]
     if not chosen:
         raise refusal(
@@ -106,7 +105,8 @@ def _flattened(f: Callable[..., Any], args: Any) -> tuple[Function, list[Array],
         for position, value in zip(chosen, point):
             given[position] = value
         called = follow(f) if isinstance(point[0], Tensor) else f
-        results = list(filter(is_inexact, pytrees.flatten(called(*nesting.unflatten(given)))[0]))
+        result = called(*parameters.instantiate(nesting, given, leaves))
+        results = list(filter(is_inexact, parameters.flatten(result)[0]))
         if not results:
             raise refusal(
                 "The function returns no floats, so there is no gradient to check.",
@@ -115,8 +115,13 @@ def _flattened(f: Callable[..., Any], args: Any) -> tuple[Function, list[Array],
             )
         return results
 
-    names = ["args" + "".join(f"[{key!r}]" for key in paths[i]) for i in chosen]
+    paths = nesting.paths()
+    names = ["args" + "".join(map(_step, paths[i])) for i in chosen]
     return function, [plain_copy(leaves[i]) for i in chosen], names
+
+
+def _step(key: Any) -> str:
+    return f".{key}" if type(key) is parameters.Field else f"[{key!r}]"
 
 
 class _Check:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autodiff.tape import pytrees
+from autodiff.tape import parameters
 from autodiff.testing.values import epsilon_of, is_inexact, moved, plain_copy, widened
 from gradients.errors import refusal
 from gradients.operation import Array
@@ -120,7 +120,8 @@ def numerical_gradient(f: Callable[..., Any], *args: Any) -> Any:
         >>> ad.testing.numerical_gradient(lambda x: np.sum(x**3), np.array([1.0, 2.0]))
         array([ 3., 12.])
     """
-    leaves, nesting = pytrees.flatten(pytrees.map_leaves(plain_copy, args[0] if args else None))
+    leaves, nesting = parameters.flatten(args[0] if args else None)
+    leaves = list(map(plain_copy, leaves))
     if not args or not all(map(is_inexact, leaves)):
         raise refusal(
             "numerical_gradient needs a first argument that holds only floats and float arrays.",
@@ -131,7 +132,8 @@ def numerical_gradient(f: Callable[..., Any], *args: Any) -> Any:
 
     def evaluate(point: list[Array]) -> Any:
         others = [plain_copy(x) if isinstance(x, np.ndarray) else x for x in args[1:]]
-        return plain_copy(f(nesting.unflatten(map(plain_copy, point)), *others))
+        first = parameters.instantiate(nesting, map(plain_copy, point), leaves)
+        return plain_copy(f(first, *others))
 
     value = evaluate(point)
     if np.ndim(value) or np.asarray(value).dtype.kind not in "fiu":

@@ -17,6 +17,7 @@ from autodiff.tape import (
     duplicate,
     laid_out_like,
     lift,
+    parameters,
     pytrees,
     raw_value,
     same_bytes,
@@ -32,7 +33,7 @@ class Block:
     """A call of a function on private copies of its arguments, and the operations that it made."""
 
     def __init__(self, args: Any, kwargs: Any) -> None:
-        self.given, self.nesting = pytrees.flatten((tuple(args), kwargs))
+        self.given, self.nesting = watched_leaves((tuple(args), kwargs))
         self.leaves = list(map(without_class, self.given))
         self.returned: list[Any] = []  # the results that are of a subclass of ndarray, or None
         self.layouts = [raw_value(x) if type(x) is Tensor else x for x in self.leaves]
@@ -49,10 +50,11 @@ class Block:
         given = list(map(_argument, self.leaves, self.layouts))
         before = [node_of(x) if isinstance(x, Tensor) else None for x in given]
         typed = list(map(with_class_of, given, self.given))
-        args, kwargs = self.nesting.unflatten(typed)
+        args, kwargs = parameters.instantiate(self.nesting, typed, self.leaves)
+        items, nesting = pytrees.flatten((args, kwargs))
         result = follow(function)(*args, **kwargs)
-        after, nesting = pytrees.flatten((args, kwargs))
-        rearranged = nesting != self.nesting or any(map(is_not, after, typed))
+        after, now = pytrees.flatten((args, kwargs))
+        rearranged = now != nesting or any(map(is_not, after, items))
         if rearranged or any(map(_was_written, given, self.leaves, before)):
             raise refusal(
                 f"{getattr(function, '__name__', function)} writes to one of its arguments, "
@@ -88,6 +90,11 @@ class Block:
         values = [None] * len(nodes)
         linked = link_nodes(name, nodes, values, tapes, results, {"pullback": pullback})
         return list(map(with_class_of, linked, self.returned)) if self.returned else linked
+
+
+def watched_leaves(arguments: Any) -> tuple[list[Any], Any]:
+    """Flatten arguments. A dataclass or a table without a watched value stays itself."""
+    return parameters.flatten(arguments, parameters.holds_watched)
 
 
 def _was_written(given: Any, original: Any, node: Node | None) -> bool:

@@ -7,10 +7,10 @@ from typing import Any, ParamSpec
 
 from autodiff.follow import follow
 from autodiff.follow.scope import scoped
-from autodiff.tape import Tensor, as_operand, duplicate, is_watched, link, pytrees
+from autodiff.tape import Tensor, as_operand, duplicate, is_watched, link, parameters, pytrees
 from autodiff.tape.arguments import scan
 from autodiff.tape.context import context
-from autodiff.transforms.blocks import Block
+from autodiff.transforms.blocks import Block, watched_leaves
 from autodiff.transforms.evaluation import plain
 from autodiff.wrapper import transformed
 from gradients.errors import refusal
@@ -39,7 +39,8 @@ def custom_gradient(f: Callable[P, tuple[Any, Callable[..., Any]]]) -> Callable[
 def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
     if not context.recorders and not scan((args, kwargs)):
         return _value_and_function(f(*args, **kwargs))[0]
-    if any(map(is_watched, pytrees.flatten(kwargs)[0])):
+    keywords = watched_leaves(kwargs)[0]
+    if any(map(is_watched, keywords)):
         raise refusal(
             "A watched value was passed by keyword, and grad_fn gives it no gradient.",
             "Pass it by position.",
@@ -51,7 +52,7 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
         value, grad_fn = _value_and_function(block.call(f))
     finally:
         context.leaked = outer
-    results, nesting = pytrees.flatten(value)
+    results, nesting = parameters.flatten(value)
     outside = block.closed_over([*results, *escapes])
     variables = list(dict.fromkeys(outside.values()))
     if any(variable is None for variable in variables):
@@ -65,7 +66,7 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
             "Write grad_fn(*grads, variables), returning (argument_grads, variable_grads).",
             also=TypeError,
         )
-    arguments = pytrees.flatten(tuple(args))[1]
+    arguments = [watched_leaves(argument)[1] for argument in args]
 
     def pullback(f: Any, grad_fn: Any, *cotangents: Array) -> list[Array]:
         extra = {"variables": variables} if variables else {}
@@ -76,13 +77,16 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
         finally:
             context.leaked = outer
         grads, by_variable = grads if variables else (grads, [])
-        grads = [*_by_argument(grads, arguments), *[None] * len(pytrees.flatten(kwargs)[0])]
+        grads = [*_by_argument(grads, arguments), *[None] * len(keywords)]
         if len(by_variable) != len(variables):
             raise _wrong_count(len(variables), "variable")
         by_id = dict(zip(map(id, variables), by_variable))
         grads += [by_id.pop(id(variable), None) for variable in outside.values()]
         # grad_fn may return a buffer that its next call overwrites.
-        grads = [None if g is None else duplicate(as_operand(g)) for g in grads]
+        grads = [
+            None if g is None or parameters.is_dataclass(g) else duplicate(as_operand(g))
+            for g in grads
+        ]
         lost = [x for x in escapes if is_watched(x)]
         del escapes[seen:]
         # A higher derivative would miss the values that leaked. A ruleless operation refuses it.
@@ -104,14 +108,13 @@ def _value_and_function(result: Any) -> tuple[Any, Callable[..., Any]]:
 
 
 def _takes_variables(grad_fn: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(grad_fn).parameters
-    return "variables" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    taken = inspect.signature(grad_fn).parameters
+    return "variables" in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values())
 
 
-def _by_argument(grads: Any, arguments: Any) -> list[Array]:
-    """What grad_fn returned, with one entry for each leaf of the arguments."""
-    children = arguments.children()
-    if len(children) == 1 and not (isinstance(grads, tuple | list) and children[0].is_leaf()):
+def _by_argument(grads: Any, children: list[Any]) -> list[Array]:
+    """What grad_fn returned, with one entry for each leaf of the arguments' structures."""
+    if len(children) == 1 and not (isinstance(grads, tuple | list) and _is_single(children[0])):
         wrapped = isinstance(grads, tuple) and len(grads) == 1 and children[0].num_leaves > 1
         grads = grads if wrapped else (grads,)
     if not isinstance(grads, tuple | list) or len(grads) != len(children):
@@ -125,6 +128,11 @@ def _by_argument(grads: Any, arguments: Any) -> list[Array]:
             else pytrees.leaves_like(child, grad, "A gradient")
         )
     ]
+
+
+def _is_single(structure: Any) -> bool:
+    """Whether this is the structure of one array, dataclass or table."""
+    return bool(getattr(structure, "outer", structure).is_leaf())
 
 
 def _wrong_count(count: int, noun: str) -> Exception:

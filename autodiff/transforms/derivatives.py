@@ -58,7 +58,8 @@ def grad(f: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False) -> Ca
 
     Args:
         argnums: Which positional argument to differentiate by; with several, the result is a
-            tuple. An argument is a float, an array, or a pytree of them in tuples, lists and dicts.
+            tuple. An argument is a float, an array, a pandas Series or DataFrame, or a pytree of
+            them in tuples, lists, dicts and dataclasses.
         has_aux: `f` returns `(value, aux)`, and the result is `(gradient, aux)`.
 
     Examples:
@@ -102,7 +103,7 @@ def _value_and_grad(
     run = evaluate(f, argnums, args, kwargs, has_aux)
     value = run.output
     if issubclass(type(value), (tuple, list, dict)) or getattr(value, "shape", ()) != ():
-        _refuse_result(value)
+        _refuse_result(run.typed(pytrees.flatten(value)[0]))
     if type(value) is int:
         value = float(value)  # `return 0` on one branch
     check_differentiable(value, "target")
@@ -111,13 +112,13 @@ def _value_and_grad(
         line = Line.at(calling_site())
         message = "The result does not depend on the arguments, so the gradient is zero."
         warnings.warn_explicit(message, UserWarning, line.filename, line.number)
-    value = run.typed(plain(value))
+    value = run.typed([value])
     value = (value, plain(run.aux)) if has_aux else value
     return run.returned(value), run.gradients(grads)
 
 
 def _refuse_result(value: Any) -> NoReturn:
-    found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+    found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {value.__class__.__name__}"
     way_out = "Reduce it to one number, or use ad.jacobian or ad.vjp."
     if isinstance(value, tuple | list) and len(value) == 2:
         way_out += "\nTo differentiate the first item and keep the second, pass has_aux=True."
@@ -161,12 +162,8 @@ def _vjp(f: Any, primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
 
 def _results(run: Evaluation) -> tuple[list[Array], Any, Any]:
     """The targets, their nesting, and a copy of them that the caller may edit."""
-    targets, nesting = pytrees.flatten(run.output)
-    return (
-        targets,
-        nesting,
-        run.returned(run.typed(plain(nesting.unflatten(map(duplicate, targets))))),
-    )
+    targets = pytrees.flatten(run.output)[0]
+    return targets, run.structure, run.returned(run.typed(map(duplicate, targets)))
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -233,7 +230,7 @@ def jacobian(
 
 def _jacobian(f: Any, argnums: Argnums, has_aux: bool, blocks: Any, args: Any, kwargs: Any) -> Any:
     run = evaluate(f, argnums, args, kwargs, has_aux, persistent=True)
-    targets, nesting = pytrees.flatten(run.output)
+    targets, nesting = pytrees.flatten(run.output)[0], run.structure
     for target in targets:
         check_differentiable(target, "target")
     result = nesting.unflatten(map(run.nesting.unflatten, blocks(run.linearize())))

@@ -23,6 +23,7 @@ from autodiff.tape import (
     is_tracked,
     kind_of,
     laid_out_like,
+    parameters,
     pytrees,
     raw_value,
     same_bytes,
@@ -58,8 +59,9 @@ class Evaluation:
     Attributes:
         sources, nesting: The watched leaves, and how to arrange their gradients.
         roots: The node of each source before any write.
-        output, aux: What the function returned.
         stream: With `tangents`, it takes the derivative along them while the function runs.
+        output, aux: What the function returned. The first is a plain pytree of arrays.
+        structure: That of the result itself, which may have dataclasses and tables in it.
     """
 
     def __init__(
@@ -77,7 +79,13 @@ class Evaluation:
         self._positions = _positions(argnums, len(args))
         chosen = [args[position] for position in self._positions]
         self._single = isinstance(argnums, (int, np.integer))
-        self._given, self.nesting = pytrees.flatten(chosen[0] if self._single else tuple(chosen))
+        self._given, self.nesting = parameters.flatten(chosen[0] if self._single else tuple(chosen))
+        if not self._given and type(self.nesting) is parameters.Structure:
+            raise refusal(
+                "No field of this argument holds a float, so it has no gradient.",
+                "Write 2.0 for 2, or declare the field as a float.",
+                also=TypeError,
+            )
         self._from_host = Tensor not in map(type, self._given)
         # Copies with nodes of their own, so that nested derivatives stay apart.
         self.sources = list(map(duplicate, map(_checked_source, self._given)))
@@ -102,8 +110,10 @@ class Evaluation:
             self.aux = None
             if has_aux:
                 self.output, self.aux = _pair(self.output)
-            self._typed_output = self.output
-            self.output = pytrees.map_leaves(_checked_result, self.output)
+            self._results, self.structure = parameters.flatten(self.output)
+            self.output = tuple(map(_checked_result, self._results))
+            if type(self.structure) is not parameters.Structure:
+                self.output = self.structure.unflatten(self.output)
             self._edited = {
                 i: _checked_result(x) for i, x in enumerate(arrays) if _was_written(x, versions[i])
             }
@@ -128,7 +138,7 @@ class Evaluation:
 
     def _with_leaves(self, leaves: Iterable[Any]) -> list[Any]:
         """The arguments, with `leaves` in the place of the sources."""
-        args, pytree = list(self.args), self.nesting.unflatten(leaves)
+        args, pytree = list(self.args), parameters.instantiate(self.nesting, leaves, self._given)
         for position, value in zip(self._positions, [pytree] if self._single else pytree):
             args[position] = value
         return args
@@ -207,17 +217,15 @@ class Evaluation:
         """Gradients nested like the sources, and of their kind. None stands for zeros."""
         return self.returned(self.nesting.unflatten(map(like, grads, self.sources)))
 
-    def typed(self, value: Any) -> Any:
-        """`value`, a copy of `output`, with the foreign array types that were returned."""
-        if type(self._typed_output) is Tensor:
-            return value
-        leaves, nesting = pytrees.flatten(value)
-        return nesting.unflatten(map(_typed, leaves, pytrees.flatten(self._typed_output)[0]))
+    def typed(self, leaves: Iterable[Array]) -> Any:
+        """The result, from copies of the leaves of `output`, with the types that were returned."""
+        return self.structure.unflatten(map(_typed, map(plain, leaves), self._results))
 
     def returned(self, result: Any) -> Any:
         """`result`, copied out of a device if the arguments came from the host."""
         if placing and self._from_host:
-            return replace_tensors(result, context.devices.brought_back)
+            back = context.devices.brought_back
+            return parameters.map_leaves(lambda x: replace_tensors(x, back), result)
         return result
 
 
@@ -297,8 +305,8 @@ def _checked_source(leaf: Any) -> Array:
     if not isinstance(leaf, _NUMBERS):
         raise refusal(
             f"Cannot differentiate by a {type(leaf).__name__}.",
-            "Pass floats and arrays, alone or in tuples, lists and dicts. For parameters in an "
-            "object, pass a dict of them and build the object inside the function.",
+            "Pass floats and arrays, alone or in tuples, lists, dicts and dataclasses. For "
+            "parameters in another object, pass a dict and build the object inside the function.",
             also=TypeError,
         )
     leaf = as_operand(leaf)

@@ -16,6 +16,7 @@ from autodiff.tape import (
     concretise_or_refuse,
     detached,
     is_watched,
+    parameters,
     pytrees,
     snapshot,
     walker,
@@ -41,11 +42,14 @@ def stop_gradient(x: Any) -> Any:
     """
     objects: list[Any] = []
     result = replace_tensors(x, detached)
+    leaves, structure = parameters.flatten(result, parameters.holds_watched, whole=True)
+    if type(structure) is parameters.Structure:
+        result = structure.unflatten(replace_tensors(leaves, detached))
     scan((result,), objects)
     if any(map(is_watched, arrays_within(objects))):
         raise refusal(
             "stop_gradient was given an object that holds a watched value, which it cannot cut.",
-            "Call it on the object's arrays, or on a tuple, list or dict of them.",
+            "Call it on the object's arrays, or on a tuple, list, dict or dataclass of them.",
         )
     return result
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from autodiff.follow.escape import arrays_within
 from autodiff.follow.scope import scoped
-from autodiff.tape import Tensor, as_operand, concretise_unguarded, detached, pytrees
+from autodiff.tape import Tensor, as_operand, concretise_unguarded, detached, parameters
 from autodiff.tape.arguments import scan
 from autodiff.tape.context import context, enter, leave, will_call_back
 from autodiff.tape.extend import (
@@ -54,7 +54,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     block = Block(args, kwargs)
     with ExitStack() as stack:
         sections = [stack.enter_context(Section(tape)) for tape in block.tapes]
-        results, nesting = pytrees.flatten(block.call(f))
+        results, nesting = parameters.flatten(block.call(f))
     known: dict[Any, Array] = {node_of(x): x for x in block.leaves if isinstance(x, Tensor)}
     for tape, section in zip(block.tapes, sections):
         tape.doubts += section.doubts(known)  # now, since its operations are about to go
@@ -80,7 +80,7 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         _make_stale(views)
         enter(again)
         try:
-            redone = [as_operand(x) for x in pytrees.flatten(block.call(f))[0]]
+            redone = [as_operand(x) for x in parameters.flatten(block.call(f))[0]]
             ends = [node_of(x) if isinstance(x, Tensor) else None for x in redone]
             again.active = False
             used = {id(x) for op in again.operations for x in op.inputs} | set(map(id, ends))

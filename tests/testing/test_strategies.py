@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 
@@ -12,6 +12,7 @@ import autodiff as ad
 from autodiff.testing import gradient_property, strategies
 
 FEW = {"max_examples": 15, "derandomize": True, "database": None}
+FEWER = FEW | {"max_examples": 3}
 few = settings(deadline=None, **FEW)
 dtypes = st.sampled_from([np.float32, np.float64, np.complex128])
 
@@ -98,3 +99,30 @@ for needy in ad.testing.strategies.arrays, ad.testing.gradient_property:
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert run.stdout.startswith("1.0\n")
     assert run.stdout.count('pip install "autodiff-tape[testing]"') == 2
+
+
+class TestPropertiesGoWhereGivenGoes:
+    @gradient_property(strategies.arrays(2), **FEWER)
+    def test_a_method(self, x):
+        return np.tanh(x)
+
+    @gradient_property(strategies.broadcastable_arrays(2), **FEWER)
+    def test_a_method_with_a_tuple(self, x, y):
+        return x * y
+
+    @pytest.mark.parametrize("scale", [1.0, 2.0])
+    @gradient_property(x=strategies.arrays(2), jit=True, **FEWER)
+    def test_parameters_and_fixtures_stay_constant(self, x, scale, tmp_path):
+        assert type(scale) is float and tmp_path.is_dir()
+        return np.array([math.exp(scale * x[0])])
+
+    def test_examples_and_settings_above_or_below(self):
+        def wrong_at_seven(x):
+            return x * ad.stop_gradient(x) if x > 6.5 else x
+
+        as_property = gradient_property(x=strategies.arrays((), low=0, high=1))
+        assert few(as_property(wrong_at_seven))() is None
+        with pytest.raises(AssertionError):
+            example(x=7.0)(as_property(wrong_at_seven))()
+        with pytest.raises(AssertionError):
+            as_property(few(example(x=7.0)(wrong_at_seven)))()

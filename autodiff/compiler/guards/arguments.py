@@ -4,7 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from autodiff.compiler.guards.captured_state import CapturedState, Input, is_number
+from autodiff.compiler.guards.captured_state import (
+    CapturedState,
+    Input,
+    is_number,
+    is_passed_by_value,
+)
 from autodiff.compiler.guards.check import Path
 from autodiff.compiler.guards.strided import Padding, View
 from autodiff.overloads.opaque import is_numeric
@@ -23,22 +28,16 @@ class Arguments:
         self.containers: list[tuple[Any, Any, list[Any], str]] = []
 
     def traced(self, value: Any, path: Path) -> Any:
-        state, guards, v, kind = self.state, self.state.guards, path.name, type(value)
+        state, v, kind = self.state, path.name, type(value)
         if is_numeric(value):
             return self._array(value, path)
         # A known integer makes better code, so it is an input only once it has changed.
         if state.should_lift(value, path.text) if kind is int else is_number(value):
             return state.lift(value, path)
-        if not _is_passed_by_value(value):
+        if not is_passed_by_value(value):
             state.capture(value, v, path.text)
             return value
-        keys, items = walker.keys(value), list(walker.items(value) or ())
-        guards.require(f"type({v}) is {guards.name(kind)} and len({v}) == {len(items)}", path)
-        if keys:
-            state.keys(keys, f"list({v})", path)
-        for i, key in enumerate(keys or range(len(items))):
-            step = f"{v}[{guards.name(key) if keys else key}]"
-            items[i] = self.traced(items[i], guards.fetch(step, f"{path.text}[{key!r}]"))
+        items = [self.traced(x, state.guards.fetch(*at)) for x, *at in state.parts(value, path)]
         copy = walker.rebuilt(value, items)
         if not isinstance(value, walker.FIXED) and v != "kwargs":
             self.containers.append((value, copy, _entries(copy), path.text))
@@ -106,12 +105,6 @@ class Arguments:
                     "The function writes to an argument that overlaps another array that it uses.",
                     "Pass a copy of one of them.",
                 )
-
-
-def _is_passed_by_value(value: Any) -> bool:
-    """Whether a copy of this container may replace it. Any other is captured state."""
-    is_namedtuple = isinstance(value, tuple) and hasattr(type(value), "_make")
-    return type(value) in (list, dict, tuple) or (is_namedtuple and not walker.instance_dict(value))
 
 
 def _entries(container: Any) -> list[Any]:

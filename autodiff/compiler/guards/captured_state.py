@@ -290,6 +290,19 @@ class CapturedState:
             if not (alike and is_known_by_equality(item)):
                 self.capture(item, f"{row.name}[{position}]", f"{path.text}[{_shown(label)}]")
 
+    def parts(self, container: Any, path: Path) -> list[tuple[Any, str, str]]:
+        """Guard the form of a container. Returns each item, with its expression and text."""
+        guards, v = self.guards, path.name
+        keys, items = walker.keys(container), walker.items(container) or ()
+        same_type = f"type({v}) is {guards.name(type(container))}"
+        guards.require(f"{same_type} and len({v}) == {len(items)}", path)
+        if keys:
+            self.keys(keys, f"list({v})", path)
+        return [
+            (item, f"{v}[{guards.name(key) if keys else key}]", f"{path.text}[{key!r}]")
+            for key, item in zip(keys or range(len(items)), items)
+        ]
+
     def keys(self, keys: list[Any], expression: str, path: Path) -> None:
         """Guard the keys of a mapping. A loop over it may go on to read their attributes."""
         self.guards.require(f"{expression} == {self.guards.name(keys)}", path)
@@ -398,6 +411,12 @@ def _shown(key: Any) -> str:
 
 def _fill(cell: Any, value: Any) -> None:
     cell.cell_contents = value
+
+
+def is_passed_by_value(value: Any) -> bool:
+    """Whether a copy of this container may replace it. Any other is captured state."""
+    is_namedtuple = isinstance(value, tuple) and hasattr(type(value), "_make")
+    return type(value) in (list, dict, tuple) or (is_namedtuple and not walker.instance_dict(value))
 
 
 def is_number(value: Any) -> bool:

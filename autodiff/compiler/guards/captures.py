@@ -20,7 +20,13 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.guards import effects, objects
-from autodiff.compiler.guards.captured_state import CapturedState, Scalars, needs_plain
+from autodiff.compiler.guards.captured_state import (
+    CapturedState,
+    Scalars,
+    is_number,
+    is_passed_by_value,
+    needs_plain,
+)
 from autodiff.compiler.guards.check import ABSENT, Path
 from autodiff.compiler.guards.draws import GENERATORS
 from autodiff.compiler.ir.trace import Place
@@ -28,7 +34,18 @@ from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.source import is_instrumented, original_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.overloads.pandas import IS_PANDAS
-from autodiff.tape import Tensor, Variable, concretise, lift, owner_of, raw_value, unlift, walker
+from autodiff.tape import (
+    Tensor,
+    Variable,
+    concretise,
+    lift,
+    owner_of,
+    parameters,
+    pytrees,
+    raw_value,
+    unlift,
+    walker,
+)
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.extend import births
 from gradients.errors import Site, calling_site
@@ -152,6 +169,34 @@ class Captures:
                     fetched = self.guards.fetch(f"getattr({path.name}, {name!r})", text)
                     self._scalars[key] = self.state.lift(value, fetched)
         return None if self._scalars[key] is None or needs_plain() else self._scalars[key]
+
+    def fields(self, owner: Any, stored: dict[str, Any]) -> dict[str, Any]:
+        """All attributes of `owner` are about to be copied. Returns them with floats lifted."""
+        path, found = self.state.path(owner), {}
+        if path is None:
+            return stored
+        attributes = self.guards.fetch(f"attributes({path.name})", path.text)
+        names = self.guards.name(frozenset(walker.attributes(owner)))
+        self.guards.require(f"{attributes.name}.keys() == {names}", path)
+        for name, value in stored.items():
+            if (id(owner), name) not in self.attributes:  # else the function may have set it
+                value = self._parameter(
+                    value, f"{attributes.name}[{name!r}]", f"{path.text}.{name}"
+                )
+            found[name] = value
+        return found
+
+    def _parameter(self, value: Any, expression: str, text: str) -> Any:
+        """Capture `value`. Its floats are lifted at once, since parameters are there to change."""
+        state, guards = self.state, self.guards
+        if is_number(value) and parameters.is_float(value):
+            return state.lift(value, guards.fetch(expression, text))
+        has_floats = any(map(parameters.is_float, pytrees.flatten(value)[0]))
+        if state.path(value) or not (has_floats and is_passed_by_value(value)):
+            state.capture(value, expression, text)
+            return lift(value)
+        parts = state.parts(value, guards.fetch(expression, text))
+        return walker.rebuilt(value, [self._parameter(*part) for part in parts])
 
     def attribute(self, owner: Any, name: str) -> None:
         """`owner.name` is about to be loaded."""

@@ -38,6 +38,7 @@ class Guards:
             "ABSENT": ABSENT,
             "address": address,
             "array": np.array,
+            "attributes": walker.attributes,
             "can_write": _can_write,
             "items": walker.items,
             "keys": walker.keys,

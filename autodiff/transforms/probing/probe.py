@@ -11,7 +11,7 @@ import numpy as np
 
 from autodiff.follow import follow
 from autodiff.follow.scope import release
-from autodiff.tape import as_operand, concretise_unguarded, pytrees
+from autodiff.tape import as_operand, concretise_unguarded, parameters
 from autodiff.tape.context import context
 from autodiff.tape.extend import doubt_eraser, scale_of, unrecorded
 from autodiff.transforms.evaluation import Evaluation
@@ -165,7 +165,7 @@ def _inward(point: Array, scale: Array) -> Array:
 
 
 def arrays_of(output: Any) -> list[Array]:
-    leaves = [x for x in pytrees.flatten(output)[0] if isinstance(x, Number | np.ndarray)]
+    leaves = [x for x in parameters.flatten(output)[0] if isinstance(x, Number | np.ndarray)]
     arrays = (np.array(concretise_unguarded(as_operand(leaf))) for leaf in leaves)
     return [x if x.dtype.kind in "fc" else x.astype(float) for x in arrays]
 
