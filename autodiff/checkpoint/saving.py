@@ -9,6 +9,7 @@ from autodiff.checkpoint.files import Location, replacing
 from autodiff.checkpoint.header import damaged, encode
 from autodiff.checkpoint.reader import CheckpointReader
 from autodiff.extras import require
+from autodiff.overloads.pandas import is_table
 from autodiff.tape import Variable, concretise_shape
 from gradients.errors import refusal
 
@@ -69,7 +70,7 @@ def restore(path: Location, variables: Any) -> Any:
     must have equal values in the file. Otherwise nothing is changed.
 
     The result is a pytree like `variables`. It holds the same Variables and arrays, and the saved
-    values in the place of numbers, strings and None, which cannot change in place.
+    values in the place of numbers, strings, None and tables.
 
     Examples:
         >>> ad.checkpoint.save("memory://run.safetensors", {"w": np.ones(2), "step": 7})
@@ -105,6 +106,9 @@ def restore(path: Location, variables: Any) -> Any:
 
 def _misfit(target: Any, value: Any) -> str | None:
     """Why `value` cannot go into `target`."""
+    if is_table(target):
+        labels = [[list(axis) for axis in getattr(x, "axes", ())] for x in (target, value)]
+        return None if labels[0] == labels[1] else "has other labels in the file than here"
     in_place = isinstance(target, Variable | np.ndarray)
     if not in_place and not isinstance(target, np.generic | int | float | complex | str | None):
         return f"is a {type(target).__name__} here, which cannot be restored"

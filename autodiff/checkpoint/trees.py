@@ -5,6 +5,7 @@ since its descriptions can only be pickled.
 """
 
 import dataclasses
+import importlib
 import json
 from collections import Counter, OrderedDict, namedtuple
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.overloads.pandas import is_table
 from autodiff.tape import Tensor, Variable, concretise_unguarded, parameters
 from gradients.errors import refusal
 
@@ -62,6 +64,11 @@ def describe(pytree: Any) -> tuple[dict[str, np.ndarray], Any]:
             return {"kind": "long", "hex": hex(value)}
 
         name = names[path]
+        if is_table(value):
+            arrays[name] = _cells(value, name)
+            axes = [[_checked_key(tuple(x.names)), list(map(_checked_key, x))] for x in value.axes]
+            title = _checked_key(value.name) if value.ndim == 1 else None
+            return {"kind": "table", "tensor": name, "axes": axes, "name": title}
         data = _plain(value, name)
         arrays[name] = np.asarray(data)
         kind = "array" if isinstance(data, np.ndarray) else "scalar"
@@ -85,6 +92,8 @@ def rebuild(description: Any, read: Callable[[str], np.ndarray]) -> Any:
                 return read(node["tensor"])[()]
             case "number":
                 return read(node["tensor"]).item()
+            case "table":
+                return _table(read(node["tensor"]), node["axes"], node["name"])
             case "literal":
                 return node["value"]
             case "long":
@@ -158,6 +167,26 @@ def _checked_key(key: Any) -> Any:
 
 def _hashable(key: Any) -> Any:
     return tuple(map(_hashable, key)) if isinstance(key, list) else key
+
+
+def _cells(table: Any, name: str) -> Any:
+    if table.ndim == 2 and len(set(table.dtypes)) > 1:
+        raise refusal(
+            f"A checkpoint cannot hold {name!r}, whose columns have several dtypes.",
+            "Move labels into the index with set_index, or save a dict of its columns.",
+            also=TypeError,
+        )
+    return _plain(table.to_numpy(), name)
+
+
+def _table(cells: np.ndarray, axes: list[Any], name: Any) -> Any:
+    pandas = importlib.import_module("pandas")
+    indexes = [pandas.Index(list(map(_hashable, labels))) for _, labels in axes]
+    for index, (names, _) in zip(indexes, axes):
+        index.names = list(map(_hashable, names))
+    if cells.ndim == 1:
+        return pandas.Series(cells, *indexes, name=_hashable(name))
+    return pandas.DataFrame(cells, *indexes)
 
 
 def _plain(leaf: Any, name: str) -> Any:

@@ -14,7 +14,7 @@ from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.results import FixedLeaf, Results
 from autodiff.compiler.runtime.python_api import array_test
 from autodiff.compiler.verification import agrees
-from autodiff.tape import raw_value
+from autodiff.tape import raw_value, snapshot
 
 _LARGEST_EXAMPLE = 2**17  # bytes
 
@@ -29,8 +29,8 @@ class Replay:
         for name, like in call.array_tests.items():
             self.check.__globals__[name] = array_test(*like)
         # For `explain` to time kernels on. Larger arrays are not kept.
-        is_small = sum(x.nbytes for x in call.example) <= _LARGEST_EXAMPLE
-        self.example = [x.copy("K") for x in call.example] if is_small else None
+        is_small = sum(x.nbytes for x in call.example if type(x) is np.ndarray) <= _LARGEST_EXAMPLE
+        self.example = list(map(snapshot, call.example)) if is_small else None
         self.written, self.assigned = call.written, call.results.assigned
         self.commits = bool(self.written or self.assigned)
         self._first_origin, self._regions = len(call.inputs), call.regions

@@ -82,8 +82,8 @@ class Evaluation:
         self._given, self.nesting = parameters.flatten(chosen[0] if self._single else tuple(chosen))
         if not self._given and type(self.nesting) is parameters.Structure:
             raise refusal(
-                "No field of this argument holds a float, so it has no gradient.",
-                "Write 2.0 for 2, or declare the field as a float.",
+                "No field or column of this argument holds floats, so it has no gradient.",
+                "Write 2.0 for 2, declare the field as a float, or call astype(float).",
                 also=TypeError,
             )
         self._from_host = Tensor not in map(type, self._given)

@@ -18,6 +18,7 @@ from functools import partial
 from traceback import walk_stack
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
@@ -87,6 +88,7 @@ class CapturedState:
         self.objects: dict[int, tuple[Any, Path]] = {}
         self.arguments: dict[int, tuple[Any, Path]] = {}  # the same, by the id of its Tensor
         self.functions: list[FunctionType] = []
+        self.tables: list[tuple[Any, Any, str]] = []  # the lifted ones, with contents and text
         self.blank: set[str] = set()  # the texts of what may be a cache that is yet to be filled
         self.scalars: Scalars = {}
         self._earlier, self._counts = earlier, Counter[str]()
@@ -134,6 +136,19 @@ class CapturedState:
         if type(value) is int:
             self.guards.require(f"abs({path.name}) < 2**31", path)
         return wrap(value, self.add_input(f"array({path.name})", value))
+
+    def lifted_table(self, table: Any, path: Path) -> Any:
+        """The stand-in for a table whose floats have differed between recordings, or else None."""
+        if not (pandas.is_pandas_object(table) and pandas.is_table(table)):
+            return None
+        leaves, labels = pandas.flatten(table)
+        if self.path(table) or not leaves or not self.should_lift(crc32(leaves[0]) // 2, path.text):
+            return None
+        self.compare(table, path, labels.state_of)
+        node = self.add_input(f"{self.guards.name(labels.numbers)}({path.name})", leaves[0])
+        stand_in = labels.stand_in(table, wrap(leaves[0], node))
+        self.tables.append((stand_in, pandas.contents_of(stand_in), path.text))
+        return stand_in
 
     def root(self, value: Any, text: str) -> None:
         """A captured object that every call reaches without a path."""

@@ -191,6 +191,9 @@ class Captures:
         state, guards = self.state, self.guards
         if is_number(value) and parameters.is_float(value):
             return state.lift(value, guards.fetch(expression, text))
+        if IS_PANDAS[type(value)]:
+            if (table := state.lifted_table(value, guards.fetch(expression, text))) is not None:
+                return table
         has_floats = any(map(parameters.is_float, pytrees.flatten(value)[0]))
         if state.path(value) or not (has_floats and is_passed_by_value(value)):
             state.capture(value, expression, text)

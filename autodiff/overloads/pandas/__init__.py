@@ -10,11 +10,14 @@ labels, dtypes and errors. A rule then finds the handles of the result:
 - `callbacks`: pandas runs on the coded copy, and the user's function gets stand-ins.
 
 Numbers that a rule finds are compared with pandas' own. A call without a rule, or whose numbers
-differ, is refused. Start with `handles`, `tables` and `calls`.
+differ, is refused. Start with `handles`, `tables` and `calls`. `labels` makes a table a parameter.
 """
 
+import sys
 from typing import Any
 
+from autodiff.tape import parameters
+from autodiff.tape.context import unfollowed
 from gradients.origins import package_of
 
 
@@ -32,6 +35,12 @@ IS_PANDAS = _PandasClasses()
 def is_pandas_object(value: Any) -> bool:
     """Whether it is a real one. A stand-in is not."""
     return IS_PANDAS[type(value)]
+
+
+def is_table(value: Any) -> bool:
+    """Whether it is a Series or a DataFrame, or the stand-in for one."""
+    module = sys.modules.get("pandas")
+    return module is not None and isinstance(value, module.Series | module.DataFrame)
 
 
 def is_pandas_code(callee: Any) -> bool:
@@ -57,3 +66,20 @@ def state_of(value: Any) -> Any:
     from autodiff.overloads.pandas import snapshots
 
     return snapshots.state_of(value)
+
+
+def flatten(table: Any) -> tuple[list[Any], Any]:
+    """The floats of a table as one leaf, if it has any, and its `labels.Labels`."""
+    from autodiff.overloads.pandas import labels
+
+    return unfollowed(labels.flatten, table)
+
+
+def contents_of(table: Any) -> Any:
+    """A value that changes with any write to a table or to its stand-in."""
+    from autodiff.overloads.pandas import labels
+
+    return unfollowed(labels.contents_of, table)
+
+
+parameters.OPENERS[is_table] = flatten
