@@ -64,7 +64,9 @@ class Results:
         self._taken = {item.place[0] for item in self._state.inputs}
         self._callers = {item.place[0]: item for item in self._state.inputs if item.origin}
         self._captured = {buffer for _, buffer in self._state.arrays}
-        leaves, nesting = parameters.flatten(result, lambda x: not self._state.path(x), whole=True)
+        leaves, nesting = parameters.flatten(
+            result, lambda x: not self._state.path(x), chosen=parameters.everything
+        )
         self.unflatten: Callable[[Any], Any] = nesting.unflatten
         if any(map(_has_fixed_class, leaves)):
             models = [_typed(np.empty(0), x) if _has_fixed_class(x) else None for x in leaves]

@@ -22,6 +22,8 @@ from autodiff.tape.tensor import Tensor, is_watched
 from autodiff.tape.values.linking import detached
 from gradients.errors import refusal
 
+Test = Callable[[Any], bool]
+
 _COMMON = frozenset({Tensor, np.ndarray, *walker.ATOMS})
 
 
@@ -40,7 +42,7 @@ class Template(Protocol):
     def paths(self) -> list[tuple[Any, ...]]: ...
 
 
-OPENERS: dict[Callable[[Any], bool], Callable[[Any], tuple[list[Any], Template]]] = {}
+OPENERS: dict[Test, Callable[[Any], tuple[list[Any], Template]]] = {}
 """Other nodes than dataclasses: a test for one, and what gives its leaves and its template."""
 
 
@@ -80,30 +82,34 @@ class Structure(NamedTuple):
 _LEAF = pytrees.flatten(0)[1]
 
 
+def everything(_: Any) -> bool:
+    return True
+
+
 def flatten(
-    pytree: Any, opens: Callable[[Any], bool] = lambda _: True, whole: bool = False
+    pytree: Any, opens: Test = everything, chosen: Test | None = None
 ) -> tuple[list[Any], Any]:
     """The leaves, and a PyTreeSpec or a Structure.
 
     Args:
         opens: Whether an object is taken apart, if it can be.
-        whole: Every attribute of a dataclass is taken apart, and not only its floats.
+        chosen: The leaves in any attribute of a dataclass. By default, the floats in its fields.
     """
     leaves, outer = pytrees.flatten(pytree)
     if _COMMON.issuperset(map(type, leaves)):
         return leaves, outer
-    parts = [_opened(leaf, opens, whole) or ([leaf], _LEAF) for leaf in leaves]
+    parts = [_opened(leaf, opens, chosen) or ([leaf], _LEAF) for leaf in leaves]
     if all(template is _LEAF for _, template in parts):
         return leaves, outer
     found, templates = zip(*parts)
     return [leaf for part in found for leaf in part], Structure(outer, templates)
 
 
-def _opened(value: Any, opens: Callable[[Any], bool], whole: bool) -> Any:
+def _opened(value: Any, opens: Test, chosen: Test | None) -> Any:
     if type(value) in _COMMON:
         return None
     if is_dataclass(value) and opens(value):
-        return _Fields.of(value, lambda x: x is not value and opens(x), whole)  # it may hold itself
+        return _Fields.of(value, lambda x: x is not value and opens(x), chosen)  # against cycles
     return next((OPENERS[test](value) for test in OPENERS if test(value) and opens(value)), None)
 
 
@@ -142,7 +148,7 @@ def holds_watched(value: Any) -> bool:
     return any(map(is_watched, _numbers_in(value)))
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Fields:
     """The template of a dataclass."""
 
@@ -150,24 +156,27 @@ class _Fields:
     names: list[str]  # of the attributes that have leaves
     inner: Any  # the structure of those attributes
     places: list[int]  # which leaves of `inner` are ours
-    others: list[Any] = dataclasses.field(compare=False)  # its leaves, with None for ours
-    attributes: dict[str, Any] = dataclasses.field(compare=False)  # likewise
+    others: list[Any]  # its leaves, with None for ours
+    attributes: dict[str, Any]  # likewise
 
     @classmethod
-    def of(cls, instance: Any, opens: Any, whole: bool) -> tuple[list[Any], "_Fields"]:
-        attributes = attributes_of(instance)
-        if whole:
-            opened = attributes
-        else:
+    def of(cls, instance: Any, opens: Test, chosen: Test | None) -> tuple[list[Any], "_Fields"]:
+        attributes = given = attributes_of(instance)
+        if chosen is None:
             given = {
                 field.name: _as_declared(attributes[field.name], field.type)
                 for field in dataclasses.fields(instance)
                 if field.name in attributes
             }
-            opened = {k: x for k, x in given.items() if any(map(is_float, flatten(x, opens)[0]))}
-        leaves, inner = flatten(list(opened.values()), opens, whole)
-        places = [i for i, leaf in enumerate(leaves) if whole or is_float(leaf)]
-        others = [None if whole or is_float(leaf) else leaf for leaf in leaves]
+        is_ours = chosen or is_float
+        opened = {
+            name: x
+            for name, x in given.items()
+            if chosen is everything or any(map(is_ours, flatten(x, opens, chosen)[0]))
+        }
+        leaves, inner = flatten(list(opened.values()), opens, chosen)
+        places = [i for i, leaf in enumerate(leaves) if is_ours(leaf)]
+        others = [None if is_ours(leaf) else leaf for leaf in leaves]
         blank = attributes | dict.fromkeys(opened)
         template = cls(type(instance), list(opened), inner, places, others, blank)
         return [leaves[place] for place in places], template
@@ -175,6 +184,16 @@ class _Fields:
     @property
     def num_leaves(self) -> int:
         return len(self.places)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether all but the leaves are the same."""
+        if type(other) is not _Fields or (self.cls, self.inner) != (other.cls, other.inner):
+            return False
+        (a, first), (b, second) = (pytrees.flatten([x.others, x.attributes]) for x in (self, other))
+        return first == second and all(
+            x is y or (type(x) in walker.ATOMS and type(y) is type(x) and x == y)
+            for x, y in zip(a, b)
+        )
 
     def _with(self, leaves: Sequence[Any]) -> list[Any]:
         filled = list(self.others)

@@ -69,7 +69,9 @@ def _settled(
 def _leaves(pytree: Any) -> tuple[list[Any], Any]:
     """A table stays a leaf, since it gives new Tensors each time it is opened."""
     return parameters.flatten(
-        pytree, lambda x: parameters.is_dataclass(x) and parameters.holds_watched(x), whole=True
+        pytree,
+        lambda x: parameters.is_dataclass(x) and parameters.holds_watched(x),
+        chosen=parameters.everything,
     )
 
 

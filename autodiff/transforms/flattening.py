@@ -55,7 +55,7 @@ class Unflatten:
         self._structure, self._size = structure, size
         # What passes through, which compiled code has to guard.
         blank = structure.unflatten([None if parameters.is_float(x) else x for x in leaves])
-        self.constants = parameters.flatten(blank, whole=True)[0]
+        self.constants = parameters.flatten(blank, chosen=parameters.everything)[0]
 
     def __call__(self, vector: Array) -> Any:
         return scoped(self._unflatten, vector)

@@ -42,7 +42,9 @@ def stop_gradient(x: Any) -> Any:
     """
     objects: list[Any] = []
     result = replace_tensors(x, detached)
-    leaves, structure = parameters.flatten(result, parameters.holds_watched, whole=True)
+    leaves, structure = parameters.flatten(
+        result, parameters.holds_watched, chosen=parameters.everything
+    )
     if type(structure) is parameters.Structure:
         result = structure.unflatten(replace_tensors(leaves, detached))
     scan((result,), objects)

@@ -208,3 +208,13 @@ def test_flatten_is_differentiable(prepare):
     norm = prepare(ad.grad(lambda p: np.sum(ad.flatten(p)[0] ** 2)))
     for rate in 0.5, 1.5:
         assert norm(Decay(rate, np.ones(2))).rate == 2 * rate
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_vmap_maps_the_arrays_in_a_dataclass(prepare, count):
+    weights = np.linspace(0, 1, 2 * count).reshape(count, 2)
+    found = prepare(ad.vmap(ad.grad(Decay.total)))(Decay(0.5, weights))
+    assert (found.label, found.steps) == ("decay", 3)
+    assert_allclose(found.rate, -3 * np.exp(-1.5) * weights.sum(1))
+    with pytest.raises(ad.AutodiffError, match="cannot be stacked"):
+        ad.vmap(lambda w: Decay(w[0], w, "high" if w[0] > 0.5 else "low"))(weights)

@@ -15,6 +15,7 @@ from autodiff.tape import (
     concretise_shape,
     concretise_unguarded,
     lift,
+    parameters,
     pytrees,
 )
 from autodiff.tape.arguments import scan
@@ -65,8 +66,20 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> Any:
         with suppress(MustLoop, Exception):  # the loop raises whatever the function does
             found = _vectorised(call)
     results, nesting = found or _looped(call)
-    axes = _axes_like(out_axes, nesting.unflatten(results), "out_axes")
-    return plain(nesting.unflatten(map(_placed, results, axes)))
+    axes = _axes_like(out_axes, nesting.unflatten(results), _results, "out_axes")
+    return nesting.unflatten(map(plain, map(_placed, results, axes)))
+
+
+def _arguments(pytree: Any) -> tuple[list[Any], Any]:
+    """In a dataclass, arrays are mapped and all else is shared."""
+    is_mapped = lambda x: isinstance(x, np.ndarray | Tensor) and x.ndim > 0
+    return parameters.flatten(pytree, parameters.is_dataclass, is_mapped)
+
+
+def _results(pytree: Any) -> tuple[list[Any], Any]:
+    """In a dataclass, floats and NumPy's values are stacked, and all else must not vary."""
+    is_stacked = lambda x: isinstance(x, Tensor | np.ndarray | np.generic | float | complex)
+    return parameters.flatten(pytree, parameters.is_dataclass, is_stacked)
 
 
 class _Call:
@@ -94,8 +107,8 @@ class _Call:
             if axes is not None:
                 argument = self._arguments[position]
                 (leaves, nesting), axes = (
-                    pytrees.flatten(argument),
-                    _axes_like(axes, argument, "in_axes"),
+                    _arguments(argument),
+                    _axes_like(axes, argument, _arguments, "in_axes"),
                 )
                 self._mapped[position] = nesting, leaves, axes
                 self.batch += [
@@ -135,12 +148,12 @@ def _looped(call: _Call) -> tuple[list[Any], Any]:
     if not call.size:  # one made-up example shows the shapes
         with np.errstate(all="ignore"):
             example = [np.ones(x.shape[1:], x.dtype)[()] for x in call.batch]
-            leaves, nesting = pytrees.flatten(call.on(function, example))
+            leaves, nesting = _results(call.on(function, example))
         return [stack([leaf])[:0] for leaf in leaves], nesting
     results = []
     for row in range(call.size):
         mark_iteration()
-        results.append(pytrees.flatten(call.on(function, [lift(x[row]) for x in call.batch])))
+        results.append(_results(call.on(function, [lift(x[row]) for x in call.batch])))
     mark_iteration()
     nesting = results[0][1]
     forms = [(tree, list(map(shape_of, leaves))) for leaves, tree in results]
@@ -162,7 +175,7 @@ def _vectorised(call: _Call) -> tuple[list[Array], Any]:
     purity = Purity(call.shared(), outer and outer.captures)
 
     def flat(*example: Array) -> list[Array]:
-        leaves, nesting = pytrees.flatten(call.on(follow(call.function), example))
+        leaves, nesting = _results(call.on(follow(call.function), example))
         nestings.append(nesting)
         if nesting != nestings[0] or not all(
             isinstance(x, _NUMBERS) and _is_bare(x) for x in leaves
@@ -237,7 +250,7 @@ def _is_bare(leaf: Any) -> bool:
     return type(leaf) in _NUMBERS or issubclass(type(leaf), np.number | np.bool_)
 
 
-def _axes_like(axes: Any, pytree: Any, name: str) -> list[int | None]:
+def _axes_like(axes: Any, pytree: Any, flatten: Any, name: str) -> list[int | None]:
     """An axis for each leaf of `pytree`. One axis in `axes` may stand for a whole branch."""
     given, nesting = pytrees.flatten(axes, none_is_leaf=True)
     try:
@@ -250,7 +263,7 @@ def _axes_like(axes: Any, pytree: Any, name: str) -> list[int | None]:
             "Give an integer or None for it, or for each of its parts, nested in the same way.",
             also=ValueError,
         ) from None
-    return [axis for axis, branch in zip(given, branches) for _ in pytrees.flatten(branch)[0]]
+    return [axis for axis, branch in zip(given, branches) for _ in flatten(branch)[0]]
 
 
 def _leading(leaf: Any, axis: int) -> Any:
