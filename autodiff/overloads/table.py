@@ -79,6 +79,8 @@ _unloaded = {
     f"scipy.{module.name}": f"{scipy.__name__}.{module.name}"
     for module in pkgutil.iter_modules(scipy.__path__)
 } | {
+    "scipy.sparse.csgraph": "autodiff.overloads.scipy.sparse.csgraph",
+    "scipy.sparse.linalg": "autodiff.overloads.scipy.sparse.linalg",
     "numpy.random": "autodiff.overloads.numpy.random",
     "statistics": "autodiff.overloads.python.statistics",
 }

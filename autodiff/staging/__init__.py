@@ -4,7 +4,7 @@ Start with `program`: a Program is one path through a function, as a list of equ
 `recorder` traces a call to a Program, and `function` keeps a Program for each path.
 
 For sparse derivatives, `sparsity` finds the pattern of a Jacobian, on the graph of `patterns`, and
-`colouring` finds its entries in few passes.
+`colouring` finds its entries in few passes. `elements` needs still fewer on irregular meshes.
 
 A Program is not the compiler's Trace. It holds values and can be differentiated, whereas a Trace
 holds memory and can be compiled. `Program.inline` under the compiler's tracer lowers one to the

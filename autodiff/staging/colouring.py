@@ -62,8 +62,11 @@ def colour_symmetric(pattern: Pattern) -> Colouring:
     return Colouring(colours, np.full(size, -1), places)
 
 
-def entries(linear: Linearization, colouring: Colouring) -> Array:
-    """The numbers of the Jacobian at the places of its pattern: one product for each colour."""
+def entries(linear: Linearization, colouring: Colouring, checked: bool = True) -> Array:
+    """The numbers of the Jacobian at the places of its pattern: one product for each colour.
+
+    Unless they are `checked`, they are right only if they are all finite.
+    """
     sums = []
     for colours, forward, ports in (
         (colouring.columns, True, linear.targets),
@@ -74,7 +77,7 @@ def entries(linear: Linearization, colouring: Colouring) -> Array:
                 np.zeros((count, port.size), port.dtype)
                 if x is None
                 else reshape(x, shape=(count, port.size))
-                for port, x in zip(ports, products(linear, colours, forward))
+                for port, x in zip(ports, products(linear, colours, forward, checked))
             ]
             sums.append(reshape(_joined(parts, axis=1), shape=(-1,)))
     return (
@@ -112,6 +115,14 @@ def _read_from_columns(pattern: Pattern, rows: np.ndarray) -> np.ndarray:
     return min(everything, ~everything, mixed, key=passes)
 
 
+def _by_place(lines: Pattern) -> np.ndarray | None:
+    """The colours, if each line has one place among those on all its crossings, as in blocks."""
+    crossings, colours = lines.transposed(), np.full(lines.shape[0], -1)
+    places = np.arange(len(crossings.indices)) - crossings.indptr[crossings.rows]
+    colours[crossings.indices] = places
+    return colours if np.array_equal(colours[crossings.indices], places) else None
+
+
 def _greedy(
     lines: np.ndarray, crossings: np.ndarray, read: np.ndarray, count: int, across: int
 ) -> np.ndarray:
@@ -125,6 +136,8 @@ def _greedy(
         return colours
     in_the_way = ~read & (np.bincount(crossings[read], minlength=across) > 0)[crossings]
     own, other = (Pattern.of(lines[x], crossings[x], (count, across)) for x in (read, in_the_way))
+    if not len(other.indices) and (by_place := _by_place(own)) is not None:
+        return by_place
     own_starts, other_starts = own.indptr.tolist(), other.indptr.tolist()
     own_places, other_places = memoryview(own.indices), memoryview(other.indices)  # type: ignore[arg-type]
     # For each crossing, as bits: the colours that meet it, and those that are read there.

@@ -44,6 +44,17 @@ class Pattern(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(self.shape[0]), np.diff(self.indptr))
 
+    def entries_in(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry of these rows: which of them it is in, and its position in `indices`."""
+        starts = self.indptr[rows]
+        lengths = self.indptr[rows + 1] - starts
+        return np.repeat(np.arange(len(rows)), lengths), _ranges(starts, lengths)
+
+    def positions(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Where these entries of the pattern lie in `indices`."""
+        width = self.shape[1]
+        return np.searchsorted(self.rows * width + self.indices, rows * width + columns)
+
     def transposed(self) -> "Pattern":
         return Pattern.of(self.indices, self.rows, self.shape[::-1])
 
@@ -106,8 +117,9 @@ class Graph:
         sets = _Sets(self.count, self.columns)
         ready = np.flatnonzero((waiting == 0) & (np.diff(ahead.indptr) > 0))
         while ready.size:  # one layer at a time: the vertices that use only finished ones
-            sets.unite(ready, *_rows_of(ahead, ready))
-            following = _rows_of(behind, ready)[1]
+            which, edges = ahead.entries_in(ready)
+            sets.unite(ready, which, ahead.indices[edges])
+            following = behind.indices[behind.entries_in(ready)[1]]
             np.subtract.at(waiting, following, 1)
             ready = _distinct(following[waiting[following] == 0])
         return sets.sources_of(targets)
@@ -216,13 +228,6 @@ def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges with these starts and lengths, one after the other."""
     before = _starts(lengths)
     return np.repeat(starts - before[:-1], lengths) + np.arange(before[-1])
-
-
-def _rows_of(pattern: Pattern, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The entries of these rows: the position in `rows` of each, and its column."""
-    starts = pattern.indptr[rows]
-    lengths = pattern.indptr[rows + 1] - starts
-    return np.repeat(np.arange(len(rows)), lengths), pattern.indices[_ranges(starts, lengths)]
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:

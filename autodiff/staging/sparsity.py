@@ -119,12 +119,13 @@ def _elementwise(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices
     return graph.joined(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes), *parts)
 
 
-def _indices(operands: Sequence[Any]) -> list[Array]:
+def concrete_indices(operands: Sequence[Any]) -> list[Array]:
+    """The numbers of recorded index arrays, which `jit` guards from now on."""
     return list(map(concretise, saved_values(operands)))
 
 
 def _view(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices:
-    return VIEWS[op.op_name].function(inputs[0], *_indices(op.inputs[1:]), **op.attrs)
+    return VIEWS[op.op_name].function(inputs[0], *concrete_indices(op.inputs[1:]), **op.attrs)
 
 
 def _join(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices:
@@ -158,7 +159,10 @@ def _write(
         base = values.writable(old, order, old in dying and nodes.get(1) is not old)
     else:
         base = zeros_in_order(new.shape, INDEX, order)
-    value, index = values.of.get(nodes.get(1)), filled(op.attrs["index"], _indices(op.inputs[2:]))
+    value, index = (
+        values.of.get(nodes.get(1)),
+        filled(op.attrs["index"], concrete_indices(op.inputs[2:])),
+    )
     is_partial = window is not None and window.dtype != new.dtype  # as with `z.real = x`
     if window is not None and (window := _window(window, new)) is None:
         base[...] = graph.joined((), base, np.intp(0) if value is None else value)
@@ -226,7 +230,7 @@ def _matmul(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices:
 
 
 def _sparse_matmul(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices:
-    (rows, columns), found = _indices(op.inputs[1:3]), graph.new(op.outputs[0].shape)
+    (rows, columns), found = concrete_indices(op.inputs[1:3]), graph.new(op.outputs[0].shape)
     if 0 in inputs:
         graph.link(found[rows].T, inputs[0])
     if 3 in inputs:
@@ -276,7 +280,7 @@ def _filtered(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices:
 
 
 def _combined_at(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices:
-    (places,), found = _indices(op.inputs[1:2]), graph.new(op.outputs[0].shape)
+    (places,), found = concrete_indices(op.inputs[1:2]), graph.new(op.outputs[0].shape)
     for i, part in inputs.items():
         graph.link(found[places] if i else found, part)
     return found
@@ -284,7 +288,7 @@ def _combined_at(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices
 
 def _sparse_solve(graph: Graph, op: ForwardOperation, inputs: Inputs) -> Vertices:
     """Only the unknowns that the matrix connects depend on each other."""
-    (rows, columns), (size, *rest) = _indices(op.inputs[1:3]), op.outputs[0].shape
+    (rows, columns), (size, *rest) = concrete_indices(op.inputs[1:3]), op.outputs[0].shape
     links = Pattern.of(rows, columns, (size, size)).matrix()
     count, labels = scipy.sparse.csgraph.connected_components(links, directed=False)
     found = graph.new((count, *rest))[labels]

@@ -34,7 +34,7 @@ from autodiff.tape.forward_mode.tangents import (
     is_entrywise,
     is_known,
 )
-from autodiff.tape.forward_mode.versions import Versions, in_order
+from autodiff.tape.forward_mode.versions import Versions, in_order, written
 from autodiff.tape.jacobians import (
     check_jacobian,
     dense_jacobian,
@@ -50,11 +50,11 @@ from autodiff.tape.mutation.snapshots import Constants
 from autodiff.tape.mutation.storage import is_stale, mark_stale, storage_of, version_of
 from autodiff.tape.mutation.writing import rescue_saved_values, write
 from autodiff.tape.node import Node
-from autodiff.tape.pullback import Cotangents, fit, saved_values
+from autodiff.tape.pullback import Cotangents, fit, is_finite, saved_values
 from autodiff.tape.recorder import Attrs, Recorder, Recorders, merge
 from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import check_differentiable, seed_for
-from autodiff.tape.slices import backward_slice, last_uses, schedule
+from autodiff.tape.slices import backward_slice, last_uses, schedule, watched_inputs
 from autodiff.tape.tensor import node_of
 from autodiff.tape.values.access import mark_of, raw_node, raw_storage, unmark
 from autodiff.tape.values.linking import link_nodes

@@ -106,11 +106,14 @@ def spans(ports: Sequence[Port]) -> list[slice]:
     return list(map(slice, [0, *ends], ends))
 
 
-def products(linear: Linearization, colours: np.ndarray, forward: bool) -> list[Array | None]:
+def products(
+    linear: Linearization, colours: np.ndarray, forward: bool, checked: bool = True
+) -> list[Array | None]:
     """For each colour, the sum of the columns (or else of the rows) that have it.
 
     Returns an array for each target (or else each source), with a first axis of colours, or None
     for zeros. A colour of -1 is left out. A complex entry is seeded with 1, and then with 1j.
+    Unless they are `checked`, an inf or a NaN among them may stand for any number.
     """
     inputs, outputs = (linear.sources, linear.targets)[:: 1 if forward else -1]
     count = int(colours.max(initial=-1)) + 1
@@ -129,7 +132,7 @@ def products(linear: Linearization, colours: np.ndarray, forward: bool) -> list[
         with suppress(Singular):
             walk = TangentPass(linear if forward else linear.transposed())
             chunks = -(-count * walk.peak() // _LIVE_ENTRIES) or 1
-            return sweep(-(-count // chunks), lambda seeds, n: walk.run(seeds, (n,)))
+            return sweep(-(-count // chunks), lambda seeds, n: walk.run(seeds, (n,), checked))
     return sweep(1, partial(_one_by_one, linear.transposed() if forward else linear))
 
 
@@ -156,7 +159,7 @@ def _chunks(
 ) -> Iterator[tuple[int, Sequence[Array]]]:
     """The results for `width` colours at a time, each with its number of colours."""
     ranges = [(x.min(initial=count), x.max(initial=-1)) for x in painted]
-    if width > 1 or count < 64:
+    if width > 1 or 1 < count < 64:
         painted = [_traced(x) if x.size * count > _LARGE_SEEDS else x for x in painted]
     for start in range(0, count, width):
         if width < count:

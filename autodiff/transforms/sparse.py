@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from autodiff.staging.colouring import Colouring, colour, colour_symmetric, entries
+from autodiff.staging.elements import assembled_entries
 from autodiff.staging.patterns import Pattern
 from autodiff.staging.sparsity import jacobian_pattern
+from autodiff.tape.context import context, is_tracing, unfollowed
 from autodiff.tape.extend import (
     Linearization,
     check_jacobian,
     has_known_rules,
+    is_finite,
     jacobian_dtype,
     spans,
 )
@@ -48,11 +51,11 @@ def sparse_blocks(
     check_jacobian(linear)
     pattern = jacobian_pattern(linear)
     # A user's rule can make the slope of a gradient unsymmetric, or have no transpose.
-    is_hessian = (
-        is_hessian and has_known_rules(linear) and all(x.dtype.kind == "f" for x in linear.sources)
-    )
+    is_plain = has_known_rules(linear) and all(x.dtype.kind == "f" for x in linear.sources)
     try:
-        values = entries(linear, colourings.of(pattern, linear.is_linear(), is_hessian))
+        colouring = colourings.of(pattern, linear.is_linear(), is_hessian and is_plain)
+        values = _quick_entries(linear, pattern, colouring) if is_plain and is_tracing() else None
+        values = entries(linear, colouring) if values is None else values
     except AutodiffError:  # a rule that cannot be differentiated again, which rows do not ask
         values = entries(linear, colourings.of(pattern, False, False))
     return [
@@ -62,6 +65,16 @@ def sparse_blocks(
         ]
         for target, rows in zip(linear.targets, spans(linear.targets))
     ]
+
+
+def _quick_entries(linear: Linearization, pattern: Pattern, colouring: Colouring) -> Array | None:
+    """For compiled code, which pays for more analysis only once. None at a singular point."""
+    if any(recorder.differentiates for recorder in context.recorders):
+        return None  # it may need the curvature at a kink
+    with np.errstate(all="ignore"):
+        values = assembled_entries(linear, pattern, colouring.count)
+    values = entries(linear, colouring, checked=False) if values is None else values
+    return values if is_finite(values) else None
 
 
 def _block(pattern: Pattern, values: Array, rows: slice, columns: slice, dtype: np.dtype) -> Any:
@@ -76,4 +89,7 @@ def _block(pattern: Pattern, values: Array, rows: slice, columns: slice, dtype: 
         values, indices = values[chosen], indices[chosen] - columns.start
     kind = np.int32 if max(*shape, len(indices)) < 2**31 else np.int64  # SuperLU needs 32 bits
     form = np.empty(len(indices), dtype), indices.astype(kind), indptr.astype(kind)
-    return holding(scipy.sparse.csr_array(form, shape), cast(values, dtype))
+    parts = scipy.sparse.csr_array(form, shape), cast(values, dtype)
+    # Following the class is slow at first, and needless if the matrix goes straight out of `jit`.
+    is_used = context.follower is not None and context.follower.sees_caller()
+    return holding(*parts) if is_used else unfollowed(holding, *parts)

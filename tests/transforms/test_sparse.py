@@ -141,6 +141,16 @@ def test_a_matrix_that_is_watched_keeps_its_zeros():
     assert_allclose(ad.grad(total)(np.eye(3)), np.ones((3, 3)))
 
 
+def test_a_compiled_function_may_use_the_matrix():
+    def f(x):
+        return abs(-ad.jacobian(bratu, sparse=True)(x)).T @ x
+
+    compiled = ad.jit(f)
+    for x in (X[:9], X[3:]):
+        assert_allclose(compiled(x), f(x))
+    assert len(compiled.replays) == 1
+
+
 def test_compiled_results_share_no_memory():
     slopes = ad.jit(ad.jacobian(np.diff, sparse=True))
     for _ in range(3):

@@ -124,10 +124,13 @@ class TangentPass:
             now -= sum([node.size for node in dying])
         return peak
 
-    def run(self, tangents: Sequence[Array], lead: tuple[int, ...] = ()) -> list[Array | None]:
+    def run(
+        self, tangents: Sequence[Array], lead: tuple[int, ...] = (), checked: bool = True
+    ) -> list[Array | None]:
         """The tangents of the targets, which may share memory with anything. Raises `Singular`.
 
-        `lead` is the shape of the axis of directions: empty, or one length.
+        `lead` is the shape of the axis of directions: empty, or one length. Unless the results are
+        `checked`, the caller has to test those that it uses for inf and NaN.
         """
         tracer = context.tracer
         if placing or (tracer is not None and tracer.masked_shapes):
@@ -145,7 +148,7 @@ class TangentPass:
                     self._tangents.of.get(p.nodes[0]) if p.nodes else None
                     for p in self.linearization.targets
                 ]
-                _require_finite(found)
+                _require_finite(found if checked else ())
         except AutodiffError as error:  # whether that matters depends on the cotangents
             raise Singular from error
         finally:

@@ -59,6 +59,7 @@ class Path:
     Attributes:
         slots: The value of each slot that all examples share, which may be a Tensor; else None.
         iterations: For each slot, a number for the iteration of a loop that made it.
+        errors: For each slot, the `np.geterr()` under which it was made.
         arguments: The slot of what each of the example's arrays holds in the end.
         samples: The recorded values of the operands that `may_fail`.
     """
@@ -66,6 +67,7 @@ class Path:
     slots: list[Array] = field(default_factory=list)
     types: list[ShapeDtype] = field(default_factory=list)
     iterations: list[int] = field(default_factory=list)
+    errors: list[dict[str, Any]] = field(default_factory=list)
     equations: list[Equation] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     arguments: list[int] = field(default_factory=list)
@@ -75,6 +77,7 @@ class Path:
         self.slots.append(shared)
         self.types.append(kind)
         self.iterations.append(iteration)
+        self.errors.append(np.geterr())
         return len(self.slots) - 1
 
     def is_mapped(self, slot: int) -> bool:
@@ -113,7 +116,8 @@ class Path:
             if equation.primitive is not None:
                 if iteration != (iteration := self.iterations[equation.outputs[0]]):
                     mark_iteration()
-                self._apply(equation, values, len(rows), dying)
+                with np.errstate(**self.errors[equation.outputs[0]]):
+                    self._apply(equation, values, len(rows), dying)
             else:
                 agrees = concretise(values.of[equation.inputs[0]]) == equation.expected
                 passes = np.flatnonzero(agrees.reshape(len(rows), -1).all(axis=1))
@@ -186,6 +190,7 @@ class _Prefix:
     following: list["_Prefix"] = field(default_factory=list)
 
 
+@np.errstate(all="ignore")  # examples also go through branches that are not theirs
 def merged(paths: Sequence[Path]) -> Path:
     """One Path with the results of whichever of `paths` an example takes. They share prefixes."""
     first = paths[0]
