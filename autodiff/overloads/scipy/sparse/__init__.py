@@ -1,1 +1,1 @@
-"""scipy.sparse and scipy.sparse.linalg. Start with `entries`."""
+"""scipy.sparse. Start with `entries`. `linalg` and `csgraph` load only once SciPy's own have."""

@@ -12,8 +12,8 @@ from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.linalg.eigenvalues import matching
 from autodiff.overloads.scipy.sparse.arithmetic import aligned_entries
 from autodiff.overloads.scipy.sparse.entries import Entries, added_at
-from autodiff.overloads.scipy.sparse.least_squares import bordered
-from autodiff.overloads.scipy.sparse.solvers import (
+from autodiff.overloads.scipy.sparse.linalg.least_squares import bordered
+from autodiff.overloads.scipy.sparse.linalg.solvers import (
     entries_of,
     identity_like,
     is_constant,

@@ -8,7 +8,12 @@ from scipy.sparse import linalg
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries
-from autodiff.overloads.scipy.sparse.solvers import Factors, entries_of, is_constant, plain_matrix
+from autodiff.overloads.scipy.sparse.linalg.solvers import (
+    Factors,
+    entries_of,
+    is_constant,
+    plain_matrix,
+)
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import concretise_tree
 from autodiff.tape import link

@@ -12,7 +12,7 @@ from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries
-from autodiff.overloads.scipy.sparse.solvers import entries_of, is_constant, run_plain
+from autodiff.overloads.scipy.sparse.linalg.solvers import entries_of, is_constant, run_plain
 from autodiff.overloads.table import overload_each, unsupported
 from autodiff.tape import link
 from gradients.operation import Array

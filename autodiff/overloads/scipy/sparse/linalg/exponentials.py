@@ -8,7 +8,7 @@ from scipy import sparse
 from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
-from autodiff.overloads.scipy.sparse.solvers import entries_of, identity_like
+from autodiff.overloads.scipy.sparse.linalg.solvers import entries_of, identity_like
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import inexact
 from autodiff.tape import detached
