@@ -115,27 +115,26 @@ def potrf(a: Ref) -> str:
     return out.function()
 
 
-def gesv(a: Ref, x: Ref, pivots: Ref) -> str:
-    """x = a⁻¹ x, overwriting the column-major `a`. The operands are a, x, a, x and pivots."""
-    out, (n, count) = Writer(), x.shape[-2:]
-    with out.each(x.shape[:-2], [a, x, a, x, pivots]) as (pa, px, _, _, swaps):
-        info = out.variable(type_of(integer()), "0")
-        _call(out, "lapack", "gesv", a.dtype, n, count, pa, n, swaps, px, n, info)
-        out.fail_unless(_succeeded(out, info))
-    return out.function()
+def getrf(a: Ref, order: Ref, signs: Ref, pivots: Ref) -> str:
+    """LU factors in the place of `a`, the `order` of its rows in them, and the determinant's sign.
 
-
-def getrf(a: Ref, pivots: Ref, signs: Ref) -> str:
-    """LU factors in the place of `a`, and the determinant's sign. Operands: a, a, pivots, signs."""
+    The operands are `a`, and then all four. `pivots` is working memory.
+    """
     out, n, kind = Writer(), a.shape[-1], type_of(a.dtype)
-    with out.each(a.shape[:-2], [a, a, pivots, signs]) as (pa, _, swaps, result):
+    with out.each(a.shape[:-2], [a, a, order, signs, pivots]) as (pa, _, rows, result, swaps):
         info = out.variable(type_of(integer()), "0")
         _call(out, "lapack", "getrf", a.dtype, n, n, pa, n, swaps, info)
         sign = out.variable(kind, out.let(f"uitofp i1 {_succeeded(out, info)} to {kind}"))
         with out.loop(n) as i:
+            out.store("i64", i, out.stepped(rows, i, 8))
+        with out.loop(n) as i:
             row = out.load(type_of(pivots.dtype), out.stepped(swaps, i, pivots.dtype.itemsize))
             row = out.let(f"sext i32 {row} to i64") if pivots.dtype == np.int32 else row
-            swapped = out.let(f"icmp ne i64 {row}, {out.let(f'add i64 {i}, 1')}")
+            row = out.let(f"sub i64 {row}, 1")
+            places = [out.stepped(rows, each, 8) for each in (i, row)]
+            for place, number in zip(places, [out.load("i64", p) for p in reversed(places)]):
+                out.store("i64", number, place)
+            swapped = out.let(f"icmp ne i64 {row}, {i}")
             pivot = out.load(kind, out.stepped(pa, i, (n + 1) * a.dtype.itemsize))
             flips = out.let(f"xor i1 {swapped}, {out.let(f'fcmp olt {kind} {pivot}, 0.0')}")
             factor = out.let(f"select i1 {flips}, {kind} -1.0, {kind} 1.0")

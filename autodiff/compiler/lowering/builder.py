@@ -76,6 +76,7 @@ class StepBuilder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.site: Site
+        self._derived: dict[tuple[str, Ref], tuple[int, list[Ref]]] = {}
 
     def constant(self, value: Any, dtype: np.dtype) -> Constant:
         return Constant.of(value, dtype)
@@ -124,6 +125,18 @@ class StepBuilder:
     ) -> None:
         """Add a kernel that is written whole. The `options` are the other fields of Routine."""
         self.steps.append(Routine(name, code, reads, writes, self.site, **options))
+
+    def remember(self, name: str, source: Ref, results: list[Ref]) -> None:
+        """Note what the steps so far have derived from `source`, for later operations to share."""
+        self._derived[name, source] = len(self.steps), results
+
+    def recall(self, name: str, source: Ref) -> list[Ref] | None:
+        """The results that were remembered, unless `source` may have changed since."""
+        if (name, source) not in self._derived:
+            return None
+        start, results = self._derived[name, source]
+        written = (ref.memory for step in self.steps[start:] for ref in step.writes)
+        return None if source.memory in written else results
 
     def copied(self, source: Ref, dtype: np.dtype, order: Any = None) -> Ref:
         target = temporary(source.shape, dtype, order)

@@ -6,11 +6,11 @@ A singular or indefinite matrix fails the call, and the eager run that follows r
 from collections.abc import Callable
 from functools import reduce
 from operator import add, mul
-from typing import Any
+from typing import Any, NamedTuple
 
 from autodiff.compiler.ir.expressions import Expression
 from autodiff.compiler.ir.outline import Bound
-from autodiff.compiler.ir.steps import Ref, temporary
+from autodiff.compiler.ir.steps import INDEX, Ref, temporary
 from autodiff.compiler.kernels import blas, triangular
 from autodiff.compiler.kernels.tiles import tile_shape
 from autodiff.compiler.lowering.builder import StepBuilder, lowers
@@ -86,19 +86,50 @@ def _solve_tiny(builder: StepBuilder, a: Ref, b: Matrix, x: Ref) -> None:
     _store(builder, x, _substitute(builder, rows, [row[len(rows) :] for row in rows], lower=False))
 
 
-def _column_major(builder: StepBuilder, a: Ref, batch: tuple[int, ...]) -> Ref:
-    order = (*range(len(batch)), len(batch) + 1, len(batch))
-    return builder.copied(a.broadcast(batch + a.shape[-2:]), a.dtype, order)
+def _column_major(builder: StepBuilder, a: Ref) -> Ref:
+    count = len(a.shape)
+    return builder.copied(a, a.dtype, (*range(count - 2), count - 1, count - 2))
 
 
-def _solve_by_lapack(builder: StepBuilder, a: Ref, b: Ref, x: Ref) -> None:
-    factors, work = (_column_major(builder, m, x.shape[:-2]) for m in (a, b))
-    pivots = temporary(factors.shape[:-1], blas.integer())
-    code = blas.gesv(factors, work, pivots)
-    builder.routine(
-        "solve (LAPACK)", code, [factors, work], [factors, work, pivots], essential=True
-    )
-    builder.write(x, builder.read(work))
+class _LU(NamedTuple):
+    """`a[order] = L @ U`, with both triangles in `factors`. If `transposed`, that holds of aᵀ."""
+
+    factors: Ref
+    order: Ref
+    signs: Ref  # of the determinants
+    transposed: bool = False
+
+
+def _factored(builder: StepBuilder, a: Ref) -> _LU:
+    """The factors of `a`. A gradient solves with the transpose, and so finds them made."""
+    if (found := builder.recall("LU", a) or builder.recall("LU", a.mT)) is not None:
+        return _LU(*found, transposed=builder.recall("LU", a) is None)
+    factors, signs = _column_major(builder, a), temporary(a.shape[:-2], a.dtype)
+    order, pivots = (temporary(a.shape[:-1], dtype) for dtype in (INDEX, blas.integer()))
+    results = [factors, order, signs, pivots]
+    builder.routine("LU (LAPACK)", blas.getrf(*results), [factors], results)
+    builder.remember("LU", a, results[:3])
+    return _LU(factors, order, signs)
+
+
+def _solve_by_factors(builder: StepBuilder, a: Ref, b: Ref, x: Ref) -> None:
+    factors, order, _, transposed = _factored(builder, a)
+    builder.check(builder.read(_diagonal(factors)).differs(0))
+    work, permuted = temporary(x.shape, x.dtype), (x if transposed else b.broadcast(x.shape))
+    offsets = builder.read(order.expand(-1)) * permuted.strides[-2]
+    first_row = permuted.at(-2).expand(-2, x.shape[-2])
+    if transposed:
+        builder.write(work, builder.read(b))
+    else:
+        builder.loop("gather", work, first_row, offsets.value)
+    for lower in (True, False):
+        _substitute_rows(
+            builder, factors.mT if transposed else factors, work, lower, lower != transposed
+        )
+    if transposed:
+        builder.loop("scatter", first_row, work, offsets.value)
+    else:
+        builder.write(x, builder.read(work))
 
 
 @_lowers_floats("solve")
@@ -106,7 +137,7 @@ def solve(builder: StepBuilder, a: Ref, b: Ref, x: Ref) -> None:
     if max(b.shape[-2:]) <= _TINY:
         _solve_tiny(builder, a, _entries(builder, b), x)
     else:
-        _solve_by_lapack(builder, a, b, x)
+        _solve_by_factors(builder, a, b, x)
 
 
 @_lowers_floats("inv")
@@ -119,7 +150,7 @@ def inv(builder: StepBuilder, a: Ref, x: Ref) -> None:
         identity = temporary((n, n), a.dtype)
         builder.fill(identity, 0)
         builder.fill(_diagonal(identity), 1)
-        _solve_by_lapack(builder, a, identity, x)
+        _solve_by_factors(builder, a, identity, x)
 
 
 def _diagonal(a: Ref) -> Ref:
@@ -135,11 +166,9 @@ def slogdet(builder: StepBuilder, a: Ref, signs: Ref, logs: Ref) -> None:
         builder.finish(signs, reduce(mul, map(sign, pivots), parity))
         builder.finish(logs, reduce(add, [abs(pivot).apply("log") for pivot in pivots]))
         return
-    factors = _column_major(builder, a, a.shape[:-2])
-    swaps = temporary(factors.shape[:-1], blas.integer())
-    code = blas.getrf(factors, swaps, signs)
-    builder.routine("slogdet (LAPACK)", code, [factors], [factors, swaps, signs], essential=True)
-    diagonal = _diagonal(factors)
+    lu = _factored(builder, a)
+    builder.write(signs, builder.read(lu.signs))
+    diagonal = _diagonal(lu.factors)
     reduce_into(builder, logs.expand(-1), abs(builder.read(diagonal)).apply("log"), diagonal.shape)
 
 
@@ -159,7 +188,7 @@ def det(builder: StepBuilder, a: Ref, result: Ref) -> None:
 def cholesky(builder: StepBuilder, a: Ref, factor: Ref) -> None:
     n = a.shape[-1]
     if n > _TINY:
-        work = _column_major(builder, a, a.shape[:-2])
+        work = _column_major(builder, a)
         name, write = ("", triangular.cholesky) if n <= _LARGE else (" (LAPACK)", blas.potrf)
         builder.routine(f"cholesky{name}", write(work), [work], [work], essential=True)
         builder.write(factor, builder.read(work))
@@ -187,18 +216,22 @@ def solve_triangular(
         return
     if not unit_diagonal:
         builder.check(builder.read(_diagonal(a)).differs(0))
-    (n, count), batch = x.shape[-2:], x.shape[:-2]
-    a = (a if blas.can_read(a) else builder.copied(a, a.dtype)).broadcast(batch + a.shape[-2:])
-    in_rows = count == 1 or x.strides[-1] == x.dtype.itemsize
+    in_rows = x.shape[-1] == 1 or x.strides[-1] == x.dtype.itemsize
     work = x if in_rows and blas.can_read(x) else temporary(x.shape, x.dtype)
     builder.write(work, builder.read(b))
+    a = a if blas.can_read(a) else builder.copied(a, a.dtype)
+    _substitute_rows(builder, a, work, lower, unit_diagonal)
+    if work is not x:
+        builder.write(x, builder.read(work))
+
+
+def _substitute_rows(builder: StepBuilder, a: Ref, x: Ref, lower: bool, unit: bool) -> None:
+    """x = a⁻¹ x for a triangular `a`. The rows of `x` are contiguous."""
+    a, (n, count) = a.broadcast(x.shape[:-2] + a.shape[-2:]), x.shape[-2:]
     if n <= _LARGE:
         panels = count // tile_shape(count, x.dtype)[1]
         chunks = max(1, min(panels, chunks_for(x.size * n // 2)))
-        code = triangular.solve(a, work, lower, unit_diagonal, chunks)
-        builder.routine("solve_triangular", code, [a, work], [work], chunks=chunks)
+        code = triangular.solve(a, x, lower, unit, chunks)
+        builder.routine("solve_triangular", code, [a, x], [x], chunks=chunks)
     else:
-        code = blas.trsm(a, work, lower, unit_diagonal)
-        builder.routine("solve_triangular (BLAS)", code, [a, work], [work])
-    if work is not x:
-        builder.write(x, builder.read(work))
+        builder.routine("solve_triangular (BLAS)", blas.trsm(a, x, lower, unit), [a, x], [x])

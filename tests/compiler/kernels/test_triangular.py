@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.linalg import solve_triangular
 
-from tests.compiler.tools import assert_same, compiled
+import autodiff as ad
+from tests.compiler.tools import assert_same, calls_of, compiled
 
 
 def definite(rng, n, batch=(), dtype=float):
@@ -41,3 +42,30 @@ def test_solves_read_one_triangle(processor):
             return solve_triangular(a, b, lower=lower, unit_diagonal=unit, check_finite=False)
 
         assert_same(compiled(solve)(a, b), solve(a, b))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((9, 9), (9,)), ((30, 30), (2, 30, 7)), ((3, 6, 6), (6, 5)), ((1, 1), (1, 5))],
+)
+def test_one_factorisation_serves_both_passes(left, right):
+    def function(a, b):
+        return np.sum(np.sin(np.linalg.solve(a, b))) + np.sum(np.linalg.slogdet(a)[1])
+
+    rng, gradient = np.random.default_rng(0), ad.value_and_grad(function, argnums=(0, 1))
+    f, a, b = compiled(gradient), rng.normal(size=left), rng.normal(size=right)
+    assert_same(f(a, b), gradient(a, b), slack=1000)
+    assert sum("LU" in call.name for call in calls_of(f.jitted)) == 1
+    with pytest.raises(np.linalg.LinAlgError):
+        f(0 * a, b)
+
+
+def test_a_changed_matrix_is_factored_again():
+    def function(a, b):
+        first = np.linalg.solve(a, b)
+        a[0, 1] += 1
+        return first, np.linalg.solve(a.T, b), np.linalg.inv(a), np.linalg.det(a)
+
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(7, 7)), rng.normal(size=7)
+    assert_same(compiled(function)(a.copy(), b), function(a.copy(), b), slack=100)
