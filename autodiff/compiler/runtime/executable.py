@@ -82,10 +82,9 @@ class Executable:
     def profile(self, arrays: tuple[np.ndarray, ...]) -> Iterator[tuple[Launch, float]]:
         """Run row by row, and time each. The clock adds a fraction of a microsecond to a row."""
         instance = _Instance(self.table)
-        instance.arena.fill(0)  # or the first kernel to touch a page would pay for it
         header = instance.header
-        header[1] = header[0]
-        self._run(instance.header_address, arrays)
+        if self._run(instance.header_address, arrays):  # this patches, and warms the caches
+            self._resume(instance)
         for start, rows in zip(self.table.starts.tolist(), self.table.bodies):
             for offset, call in rows:
                 header[0] = header[1] = instance.start + 8 * (start + offset)
