@@ -17,6 +17,7 @@ from autodiff.compiler.passes.chunks import work_of
 from autodiff.compiler.passes.copy_in_out import copy_in_and_out
 from autodiff.compiler.passes.fusion import LARGEST_KERNEL
 from autodiff.compiler.passes.in_place import overwritten
+from autodiff.compiler.passes.outer_products import defer_outer_products
 from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
@@ -60,6 +61,7 @@ def compile_call(call: RecordedCall) -> tuple[Executable, Listing]:
 def compile_trace(
     trace: Trace, given: list[Place], written: list[int], results: list[Place]
 ) -> tuple[Executable, Listing]:
+    defer_outer_products(trace, [place[0] for place in results])
     inputs, outputs = copy_in_and_out(trace, given, written, results)
     groups = outline(trace, {*outputs, *[inputs[i] for i in written]}, may_be_dropped)
     limit = LARGEST_KERNEL if sum(len(group.needed) for group in groups) <= _MOST_FUSED else 0

@@ -1,7 +1,8 @@
 """The passes, which rewrite the lowered steps of one body.
 
 Those in `PASSES` take steps and return steps. `fusion` then makes kernels of them, `chunks` splits
-large kernels for threads, and `in_place` lets results reuse memory. `copy_in_out` edits the trace.
+large kernels for threads, and `in_place` lets results reuse memory. `outer_products` and
+`copy_in_out` edit the trace.
 """
 
 from collections.abc import Callable
@@ -15,15 +16,15 @@ from autodiff.compiler.passes.forwarding import forward_values
 from autodiff.compiler.passes.fusion import fuse
 from autodiff.compiler.passes.peeling import peel
 from autodiff.compiler.passes.recomputation import recompute
-from autodiff.compiler.passes.stencils import align_additions
+from autodiff.compiler.passes.stencils import align_stencils
 
 PASSES: list[Callable[[list[Step]], list[Step]]] = [
     forward_values,
     factor_sums,
     drop_dead,
-    align_additions,
     recompute,
     drop_dead,
+    align_stencils,
 ]
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from math import prod
 
 from autodiff.compiler.ir.kernels import Fused, Kernel
@@ -45,7 +46,7 @@ def fuse(steps: list[Step], limit: int = LARGEST_KERNEL) -> list[Kernel]:
     kernels: list[Kernel] = []
     last_write: dict[Memory, int] = {}
     last_use: dict[Memory, int] = {}
-    for bundle in _bundles(_totals_first(steps)):
+    for bundle in bundles(_totals_first(steps)):
         earliest = max(
             [last_write.get(ref.memory, 0) for step in bundle for ref in step.reads]
             + [last_use.get(ref.memory, 0) for step in bundle for ref in step.writes],
@@ -116,17 +117,16 @@ def _home(kernels: list[Kernel], loops: list[Rows], earliest: int, limit: int) -
     return len(kernels) - 1
 
 
-def _bundles(steps: list[Step]) -> list[list[Step]]:
+def bundles(steps: list[Step]) -> Iterator[list[Step]]:
     """Each step, together with the recomputed values that only it reads."""
-    bundles: list[list[Step]] = []
     waiting: list[Step] = []
     for step in steps:
         waiting.append(step)
         if type(step) is not Loop or not step.recomputes:
             together = len(waiting) == 1 or _can_share(waiting)
-            bundles += [waiting] if together else [[member] for member in waiting]
+            yield from [waiting] if together else [[member] for member in waiting]
             waiting = []
-    return bundles + [[step] for step in waiting]
+    yield from ([step] for step in waiting)
 
 
 def _can_share(steps: list[Step]) -> bool:

@@ -9,7 +9,7 @@ from math import prod
 from autodiff.compiler.ir.kernels import Fused, Kernel, users_of
 from autodiff.compiler.ir.steps import Loop, Memory, Ref, Step
 from autodiff.compiler.passes.fusion import fuse
-from autodiff.compiler.passes.views import Box, around, part_of
+from autodiff.compiler.passes.views import Box, around, part_of, with_refs
 
 _SMALLEST = 30_000  # rows, below which the arrays stay in cache anyway
 _SHARED = 0.95  # of the larger domain
@@ -29,7 +29,7 @@ def peel(kernels: list[Kernel]) -> list[Kernel]:
         else:
             private = {m for m in kernel.accesses if m.temporary and len(users[m]) == 1}
             inside = [(0, length) for length in domains[kernel]]
-            for box in around(inside, kernel.domain):
+            for box in around(inside, [(0, length) for length in kernel.domain]):
                 steps += _loops(kernel, box, private)
             steps += _loops(kernel, inside, private)
     peeled = fuse(steps)
@@ -64,6 +64,5 @@ def _loops(kernel: Fused, box: Box, private: set[Memory]) -> list[Loop]:
     for rows in kernel.loops:
         spans = dict(zip(rows.axes, box))
         loop = part_of(rows.loop, [spans.get(a, (0, n)) for a, n in enumerate(rows.loop.shape)])
-        sources = tuple(moved(x) if type(x) is Ref else x for x in loop.sources)
-        loops.append(replace(loop, target=loop.target and moved(loop.target), sources=sources))
+        loops.append(with_refs(loop, moved))
     return loops

@@ -1,6 +1,6 @@
 """Index arithmetic: a loop's sources through a view of its target, and its parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from autodiff.compiler.ir.steps import Loop, Operand, Ref, extent
@@ -66,13 +66,12 @@ def _moves(use: Ref, target: Ref, axes: list[int]) -> list[dict[int, int]] | Non
     return moves
 
 
-def around(inside: Box, shape: tuple[int, ...]) -> Iterator[Box]:
-    """Boxes that cover all of `shape` but `inside`."""
-    for axis, (start, stop) in enumerate(inside):
-        rest = [(0, n) for n in shape[axis + 1 :]]
-        for span in ((0, start), (stop, shape[axis])):
+def around(inside: Box, whole: Box) -> Iterator[Box]:
+    """Boxes that cover all of `whole` but `inside`."""
+    for axis, ((start, stop), (low, high)) in enumerate(zip(inside, whole)):
+        for span in ((low, start), (stop, high)):
             if span[0] < span[1]:
-                yield [*inside[:axis], span, *rest]
+                yield [*inside[:axis], span, *whole[axis + 1 :]]
 
 
 def part_of(loop: Loop, box: Box) -> Loop:
@@ -84,5 +83,9 @@ def part_of(loop: Loop, box: Box) -> Loop:
             ref = ref.cut(axis, *span)
         return ref.broadcast(shape)
 
-    sources = tuple(cut(source) if type(source) is Ref else source for source in loop.sources)
-    return replace(loop, shape=shape, target=loop.target and cut(loop.target), sources=sources)
+    return replace(with_refs(loop, cut), shape=shape)
+
+
+def with_refs(loop: Loop, change: Callable[[Ref], Ref]) -> Loop:
+    sources = tuple(change(source) if type(source) is Ref else source for source in loop.sources)
+    return replace(loop, target=loop.target and change(loop.target), sources=sources)
