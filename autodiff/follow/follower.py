@@ -76,6 +76,16 @@ def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[...
     return followed
 
 
+def python_function_of(callee: Any) -> FunctionType | None:
+    """The function whose source following runs for a call of `callee`, with the same arguments.
+
+    None if there is none: the callee has an overload, is a library's, or is no plain function.
+    """
+    if type(callee) is not FunctionType or is_generated(callee):
+        return None
+    return callee if origin_of(callee) in FOLLOWED and lookup(callee) is None else None
+
+
 def _refusal_behind(error: BaseException) -> BaseException | None:
     """Our refusal, if a library answered it with an error of its own."""
     if isinstance(error, AutodiffError):
@@ -205,9 +215,13 @@ class Follower(protocols.Follower):
             if self.tracer is not None:
                 self.tracer.captures.constructor(callee)
             return partial(construct, callee) if STAND_INS[callee] is Subclass else callee
+        if is_generated(callee):
+            if self.tracer is not None:
+                self.tracer.captures.function(callee)
+            return callee
         code = self._code_for(callee)
         if isinstance(code, str):
-            return callee if is_generated(callee) else partial(_call_unfollowed, callee, code)
+            return partial(_call_unfollowed, callee, code)
         clone = FunctionType(
             code, callee.__globals__, callee.__name__, callee.__defaults__, callee.__closure__
         )
@@ -221,7 +235,7 @@ class Follower(protocols.Follower):
             context.scope.called[function] = None
         if self.tracer is not None:
             self.tracer.captures.function(function)
-            if isinstance(code, str) and not is_generated(function):
+            if isinstance(code, str):
                 self.tracer.effect(f"{name_of(function)} cannot be followed: {code}")
         return code
 
@@ -305,11 +319,11 @@ class Follower(protocols.Follower):
             if isinstance(why, str):
                 return (
                     f"{suspect.f_code.co_qualname} was not followed, because {why}. "
-                    "Define it in a file or a notebook cell, and import it afresh."
+                    "Put this code in a function, in a file or a notebook cell."
                 )
         return (
-            f"{code.co_qualname} was not followed, because compiled code, the standard library "
-            "or a function without source called it. Wrap it in ad.differentiable."
+            f"{code.co_qualname} was not followed, because compiled code or the standard "
+            "library called it. Wrap it in ad.differentiable."
         )
 
 

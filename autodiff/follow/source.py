@@ -2,7 +2,7 @@
 
 The top-level statement that holds the function is compiled twice, unchanged and rewritten. The
 second is used only if the first equals the live code, so a file that was edited since its import
-is never run by mistake.
+is never run by mistake. Without such a source, `decompile` makes a tree from the live code.
 """
 
 import __future__
@@ -15,11 +15,16 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
+from inspect import CO_OPTIMIZED
 from types import CodeType
 from typing import Any
 from weakref import finalize
 
+from autodiff.follow.decompile import POOL, decompile
+from autodiff.follow.definitions import Definition, find_definition, with_constants
+from autodiff.follow.flow import Untranslatable
 from autodiff.follow.rewrite import PLACEHOLDER, Rewriter
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
@@ -29,6 +34,7 @@ _QUIET = ("ignore", None, Warning, re.compile(re.escape(_SCRATCH)), 0)
 
 # By the id of a code object, while it lives.
 _cache: dict[int, CodeType | str] = {}
+_definitions: dict[int, Definition | None] = {}
 INSTRUMENTED: dict[int, CodeType | None] = {}
 
 
@@ -39,14 +45,46 @@ def instrumented_code(code: CodeType, namespace: dict[str, Any]) -> CodeType | s
     found = _cache.get(id(code))
     if found is None:
         finalize(code, _cache.pop, id(code), None).atexit = False
-        filters: Any = warnings.filters  # catch_warnings would mute other threads
-        try:
-            filters.insert(0, _QUIET)
+        with _quietly():
             found = _cache.setdefault(id(code), _instrument(code, namespace))
-        finally:
-            if _QUIET in filters:
-                filters.remove(_QUIET)
     return found
+
+
+def definition_of(code: CodeType) -> Definition | None:
+    """The tree of a function's code, instrumented or not, as it is before the rewrite.
+
+    Private names are mangled and line numbers are true. Without source it is what `decompile`
+    makes, where a constant may be any object. None if the code is not that of a `def` or `lambda`
+    that can be followed. Callers share the tree, and must not change it.
+    """
+    if id(code) not in _definitions:
+        finalize(code, _definitions.pop, id(code), None).atexit = False
+        with _quietly():
+            _definitions[id(code)] = _find_definition(original_of(code))
+    return _definitions[id(code)]
+
+
+def _find_definition(code: CodeType) -> Definition | None:
+    if is_instrumented(code):  # its original is not known
+        return None
+    with suppress(RecursionError):
+        if (found := _from_source(code, {})) is not None:
+            return find_definition(found[1], code)
+    with suppress(Untranslatable, RecursionError):
+        outer, pool = decompile(code, lambda inner: inner)
+        return with_constants(outer.body[0], pool)
+    return None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    filters: Any = warnings.filters  # catch_warnings would mute other threads
+    try:
+        filters.insert(0, _QUIET)
+        yield
+    finally:
+        if _QUIET in filters:
+            filters.remove(_QUIET)
 
 
 def is_instrumented(code: CodeType) -> bool:
@@ -59,24 +97,62 @@ def original_of(code: CodeType) -> CodeType:
 
 
 def _instrument(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:
-    reason = "Python kept no source for it"
+    with suppress(RecursionError):
+        if (found := _from_source(code, namespace)) is not None:
+            return found[0]
+    return _from_bytecode(code, code.co_filename, code.co_qualname)
+
+
+def _from_source(code: CodeType, namespace: dict[str, Any]) -> tuple[CodeType, ast.stmt] | None:
+    """The instrumented code, and the top-level statement that holds its source."""
     filename, flags = code.co_filename, code.co_flags & _FUTURE_FLAGS
-    for fresh in (False, True):
+    for fresh in (False, True) if filename != "<string>" else ():  # every `exec` has that name
         if fresh:
             linecache.checkcache(filename)  # the module may have been reloaded
         text = "".join(linecache.getlines(filename, namespace))
-        if not text or filename == "<string>":  # that name is shared by every `exec`
-            continue
-        reason = "its source has changed since it was imported"
-        try:
-            for style in ("module", "statement", "pytest"):
-                for place in _places(_parsed(text), code.co_firstlineno):
-                    instrumented = _compiled(text, filename, place, style, flags).get(code)
-                    if instrumented is not None:
-                        return instrumented
-        except RecursionError:
-            return "its source is nested too deeply"
-    return reason
+        for style in ("module", "statement", "pytest"):
+            for place in _places(_parsed(text), code.co_firstlineno):
+                found = _compiled(text, filename, place, style, flags).get(code)
+                if found is not None:
+                    return found, _statement(_parsed(text), place)
+    return None
+
+
+@lru_cache(maxsize=512)  # a program may `exec` the same text in each call
+def _from_bytecode(code: CodeType, filename: str, qualname: str) -> CodeType | str:
+    """Equal code objects may differ in their file and their name, so those are arguments."""
+    nested: list[CodeType] = []
+
+    def inner(constant: CodeType) -> CodeType:
+        nested.append(_inner_from_bytecode(constant))
+        return nested[-1]
+
+    try:
+        tree, pool = decompile(code, inner)
+        made = compile(ast.Module([Rewriter().visit(tree)], []), _SCRATCH, "exec", 0, True)
+    except (Untranslatable, SyntaxError) as error:
+        return f"it has no source, and its bytecode cannot be translated ({error.args[0]})"
+    for _ in range(2):
+        made = next(x for x in made.co_consts if type(x) is CodeType)
+    made = _pair(None, made, filename, {})
+    constants = [pool if type(x) is str and x == POOL else x for x in made.co_consts]
+    made = made.replace(co_consts=(*constants, *nested), co_qualname=qualname)
+    return _registered(made, code.replace())
+
+
+def _inner_from_bytecode(code: CodeType) -> CodeType:
+    """The code of an inner function. That of a class's body stays, but for its methods."""
+    if not code.co_flags & CO_OPTIMIZED:
+        constants = [_inner_from_bytecode(x) if type(x) is CodeType else x for x in code.co_consts]
+        return code.replace(co_consts=tuple(constants))
+    found = _from_bytecode(code, code.co_filename, code.co_qualname)
+    return code if isinstance(found, str) else found
+
+
+def _registered(instrumented: CodeType, original: CodeType | None) -> CodeType:
+    finalize(instrumented, INSTRUMENTED.pop, id(instrumented), None).atexit = False
+    INSTRUMENTED[id(instrumented)] = original
+    return instrumented
 
 
 @lru_cache(maxsize=64)
@@ -166,8 +242,7 @@ def _pair(
             constant = _pair(matches.get(id(constant)), constant, filename, pairs)
         constants.append(hooks if type(constant) is str and constant == PLACEHOLDER else constant)
     instrumented = after.replace(co_consts=tuple(constants), co_filename=filename)
-    finalize(instrumented, INSTRUMENTED.pop, id(instrumented), None).atexit = False
-    INSTRUMENTED[id(instrumented)] = before and before.replace(co_filename=filename)
+    _registered(instrumented, before and before.replace(co_filename=filename))
     if before is not None and before.co_freevars == instrumented.co_freevars:
         pairs[before] = instrumented
     return instrumented

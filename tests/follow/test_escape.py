@@ -65,6 +65,17 @@ def same_array(space):
     return found
 
 
+by_attribute = sourceless("f = lambda space: space.array.sum()")
+by_global = sourceless("f = lambda: a[0].sum()")
+Blind = sourceless("class f:\n    total = property(lambda self: self.space.array.sum())")
+
+
+def through_a_property(space):
+    blind = Blind()
+    blind.space = space
+    return blind.total
+
+
 READS = {
     "a dict of its rows": lambda s: list(dict(s.rows).values()),
     "a view made earlier": lambda s: s.head,
@@ -103,6 +114,11 @@ READS = {
         copy.deepcopy(s.table)["array"] * copy.deepcopy(s.rows)[1][0]
     ),
     "a cached function": lambda s: functools.cache(lambda: s.array.sum())(),
+    "a function without source": by_attribute,
+    "a global of a function without source": lambda s: (
+        by_global.__globals__.update(a=s.rows) or by_global()
+    ),
+    "a property without source": through_a_property,
     "an argument of a function without source": lambda s: sourceless("f = lambda a: a * a")(
         s.array
     ),
@@ -124,15 +140,9 @@ def in_a_thread(space):
 
 
 compiled_call = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.py_object)(total)
-by_attribute = sourceless("f = lambda space: space.array.sum()")
-by_global = sourceless("f = lambda: a[0].sum()")
-Blind = sourceless("class f:\n    total = property(lambda self: self.space.array.sum())")
-
-
-def through_a_property(space):
-    blind = Blind()
-    blind.space = space
-    return blind.total
+untranslatable = sourceless(
+    "def f(s):\n try:\n  y = s.array.sum()\n except* KeyError:\n  y = 0\n return y"
+)
 
 
 UNSEEN = {
@@ -147,11 +157,7 @@ UNSEEN = {
     "a callback of the standard library": lambda s: timeit.timeit(
         functools.partial(total, s), number=1
     ),
-    "a function without source": by_attribute,
-    "a global of a function without source": lambda s: (
-        by_global.__globals__.update(a=s.rows) or by_global()
-    ),
-    "a property without source": through_a_property,
+    "a function that cannot be followed": untranslatable,
 }
 
 

@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import lapack
 
 import autodiff as ad
-from tests.follow.tools import POINT, check, sourceless
+from tests.follow.tools import POINT, check
 
 EXITS = {
     "pickle": lambda x: pickle.dumps(x),
@@ -125,12 +125,6 @@ def test_a_compiled_callee_writes_into_a_constant_array():
 def test_compiled_code_cannot_take_a_value_out_of_an_object_or_a_closure(call):
     with pytest.raises(ad.AutodiffError):
         ad.grad(lambda x: x + call(x))(1.0)
-
-
-def test_a_function_without_source_runs_on_dispatch_and_says_so_when_refused():
-    check(sourceless("def f(x):\n    return np.sum(np.sin(x) * x)"))
-    with pytest.raises(ad.AutodiffError, match="f was not followed, because Python kept no source"):
-        ad.grad(sourceless("def f(x):\n    return math.sin(x)", math=math))(1.0)
 
 
 def test_ordinary_comparisons_draw_no_warning():

@@ -34,8 +34,7 @@ def test_a_file_edited_since_its_import_is_never_run(tmp_path):
     path = tmp_path / "edited.py"
     old = load(path, MODEL.format("sin"))
     path.write_text(MODEL.format("cos"))
-    with pytest.raises(ad.AutodiffError, match="its source has changed since it was imported"):
-        ad.grad(old.f)(1.0)
+    assert_allclose(ad.grad(old.f)(1.0), math.cos(1))
     assert_allclose(ad.grad(load(path, MODEL.format("sinh")).f)(1.0), math.cosh(1))
 
 
