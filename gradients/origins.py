@@ -220,3 +220,15 @@ def is_generated(function: FunctionType) -> bool:
         return False
     by_python = "__create_fn__" in code.co_qualname or "_tuple_new" in function.__globals__
     return by_python or code.co_name.startswith("_parse_args")
+
+
+def numba_kernel(value: Any) -> FunctionType | None:
+    """The user's Python function behind one from Numba's `njit`, `vectorize` or `guvectorize`."""
+    if "numba" not in sys.modules or not callable(value) or issubclass(type(value), type):
+        return None
+    if package_of(type(value)) != "numba":
+        return None
+    compiled = getattr(value, "gufunc_builder", None) or getattr(value, "_dispatcher", value)
+    function = getattr(compiled, "py_func", None)
+    is_users = type(function) is FunctionType and package_of(function) not in ("numba", "None")
+    return function if is_users else None

@@ -3,9 +3,9 @@
 Start with `rewrite`, which routes a function's calls, operators and loads through `hooks`. `source`
 finds that *instrumented code* for a live function. `follower` decides what each callee becomes, by
 its origin (`gradients.origins`): `library` deals with NumPy, SciPy and compiled modules, `standard`
-with the standard library. `escape`, `holders`, `text` and `caches` close the ways in which a
-gradient could be lost unnoticed. `scope` and `leaks` leave the thread and the user's objects as
-plain Python would have.
+with the standard library, `numba` with Numba. `escape`, `holders`, `text` and `caches` close the
+ways in which a gradient could be lost unnoticed. `scope` and `leaks` leave the thread and the
+user's objects as plain Python would have.
 """
 
 from autodiff.follow.follower import follow

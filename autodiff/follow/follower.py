@@ -10,7 +10,7 @@ from weakref import CallableProxyType
 
 import numpy as np
 
-from autodiff.follow import hooks, library, swaps
+from autodiff.follow import hooks, library, numba, swaps
 from autodiff.follow.caches import call_cached
 from autodiff.follow.escape import check_escape
 from autodiff.follow.holders import holds_memory
@@ -38,6 +38,7 @@ from gradients.origins import (
     constructor_origin,
     is_generated,
     is_users_own,
+    numba_kernel,
     origin_of,
     package_of,
 )
@@ -81,6 +82,8 @@ def python_function_of(callee: Any) -> FunctionType | None:
 
     None if there is none: the callee has an overload, is a library's, or is no plain function.
     """
+    if (kernel := numba_kernel(callee)) is not None:
+        return None if numba.is_ufunc(callee) else kernel
     if type(callee) is not FunctionType or is_generated(callee):
         return None
     return callee if origin_of(callee) in FOLLOWED and lookup(callee) is None else None
@@ -176,7 +179,7 @@ class Follower(protocols.Follower):
         elif not callable(callee):
             return callee  # Python raises its own error
         elif type(kind.__call__) is FunctionType and not isinstance(callee, type):
-            if origin_of(callee) is not ENGINE and lookup(callee) is None:
+            if origin_of(callee) is not ENGINE and not (lookup(callee) or numba_kernel(callee)):
                 return self.resolve(MethodType(kind.__call__, callee))
         origin = origin_of(callee)
         found = self._resolve(callee, origin)
@@ -199,6 +202,8 @@ class Follower(protocols.Follower):
             return hooks.OPERATOR_FUNCTIONS[id(callee)]
         if pandas.is_pandas_code(callee):
             return checked(callee, partial(pandas.call, callee))
+        if (found := numba.replacement(callee)) is not None:
+            return found
         if type(callee) is _lru_cache_wrapper and origin is not NUMERIC:
             return partial(call_cached, callee, self._memos.setdefault(callee, {}))
         if origin in FOLLOWED and lookup(callee) is None:

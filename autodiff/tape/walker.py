@@ -29,6 +29,8 @@ from weakref import ref
 
 import numpy as np
 
+from gradients.origins import numba_kernel
+
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), type(...), range, np.float64})
 """Common types whose values hold nothing."""
 
@@ -161,7 +163,8 @@ def parts(value: Any) -> list[Any]:
         return [value.base]
     if issubclass(kind, np.ndarray):  # which hides its items from the collector
         return [*(items(value) or ()), *gc.get_referents(value)]
-    return gc.get_referents(value)
+    kernel = numba_kernel(value)  # the rest of a compiled function is all of Numba's compiler
+    return gc.get_referents(value) if kernel is None else [kernel]
 
 
 def walk(

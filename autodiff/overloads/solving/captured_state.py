@@ -32,7 +32,7 @@ from autodiff.tape import (
 )
 from autodiff.tape.context import captures, is_tracing
 from autodiff.tape.extend import raw_storage, version_of
-from gradients.origins import INSTALLED, USER, file_origin, is_python_class
+from gradients.origins import INSTALLED, USER, file_origin, is_python_class, numba_kernel
 
 _ABSENT = object()
 _MANY = 1000  # items or entries, above which a copy is kept only if some code may write
@@ -251,6 +251,8 @@ class _Search:
         elif kind in (MethodType, partial, staticmethod, classmethod, property, type(len)):
             self._pending += walker.attributes(value).values()
             self.writes |= getattr(value, "__name__", None) in _EDITS  # as in `note = log.append`
+        elif (kernel := numba_kernel(value)) is not None:
+            self._pending.append(kernel)
         elif (place := _opaque(value)) is not None:
             self.places[id(value), ""] = place
         elif issubclass(kind, type | ModuleType):
