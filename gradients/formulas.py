@@ -50,6 +50,11 @@ def elementwise(
     )
 
 
+def unchanged(g: Array) -> Array:
+    """The formula of a slope of 1."""
+    return g
+
+
 def constant(*names: str) -> None:
     """Register operations that are flat wherever they are continuous."""
     for name in names:

@@ -29,6 +29,24 @@ class _Operand:
 OPERAND = _Operand()
 
 
+_BOUNDS = frozenset({int, type(None)})
+FIXED = _BOUNDS | {type(...)}
+"""The types, besides slices, of the parts of an index that need no conversion."""
+
+
+def is_fixed(index: Index) -> bool:
+    """Whether `index` has only Python's own integers and slices of them, None and Ellipsis."""
+    for part in index:
+        if type(part) not in FIXED and not (
+            type(part) is slice
+            and type(part.start) in _BOUNDS
+            and type(part.stop) in _BOUNDS
+            and type(part.step) in _BOUNDS
+        ):
+            return False
+    return True
+
+
 def filled(index: Index, arrays: Sequence[Array]) -> Index:
     """The index as NumPy takes it."""
     if not arrays:

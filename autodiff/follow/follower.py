@@ -20,7 +20,7 @@ from autodiff.overloads import pandas
 from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
-from autodiff.tape import lift, protocols
+from autodiff.tape import Tensor, lift, protocols
 from autodiff.tape.context import context, lifting, release_owned, unfollowed
 from gradients.errors import (
     AutodiffError,
@@ -160,6 +160,8 @@ class Follower(protocols.Follower):
         kind = type(callee)
         if kind is MethodType:
             owner = callee.__self__
+            if type(owner) is Tensor and self.tracer is None:
+                return callee
             self.instrument_class(owner if isinstance(owner, type) else type(owner))
             return MethodType(self.resolve(callee.__func__), owner)
         if kind is FunctionType:

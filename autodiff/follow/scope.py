@@ -12,7 +12,7 @@ from typing import Any
 from autodiff.follow.leaks import Leaks, is_at_work, needs_tensors
 from autodiff.tape import alias, walker
 from autodiff.tape.arguments import replace_tensors
-from autodiff.tape.context import context, restore, state
+from autodiff.tape.context import context, release_limits, restore, state
 from autodiff.tape.extend import Recorder
 
 
@@ -39,6 +39,7 @@ class Scope(Leaks):
         context.scope = context.mark = None
         for recorder in context.recorders:
             recorder.mark = None
+        release_limits()
 
     def hand_over(self, result: Any) -> Any:
         """`result`, whose Tensors are the caller's to keep. Any that were also stored are not."""

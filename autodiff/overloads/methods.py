@@ -73,6 +73,7 @@ def attach() -> None:
         "real": property(np.real, lambda self, value: assign(np.real(self), ..., value)),
         "imag": property(np.imag, lambda self, value: assign(np.imag(self), ..., value)),
         "__getitem__": fast_paths.item(_getitem),
+        "__iter__": fast_paths.items(Tensor.__iter__),
         "__setitem__": _setitem,
         "__delitem__": lambda self, index: raw_value(self).__delitem__(index),  # NumPy's own error
         "__contains__": lambda self, value: bool(np.any(self == value)),

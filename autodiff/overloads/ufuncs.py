@@ -3,6 +3,7 @@
 import gc
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from autodiff.overloads.dispatch import FOREIGN, find_wrapper, is_foreign, overr
 from autodiff.overloads.standins.base import is_subclass, lifted
 from autodiff.overloads.table import OVERLOADS, catch_up, invoke, unsupported
 from autodiff.overloads.tools import NO_VALUE, as_array, followed, operand, scalar_if_0d
-from autodiff.tape import Tensor, apply, as_operand, assign, concretise_shape
+from autodiff.tape import Tensor, apply, as_operand, assign, concretise_shape, fast_paths
 from autodiff.tape.arguments import scan
 from gradients.operation import Array
 from gradients.primitive import ufunc_primitive
@@ -44,7 +45,13 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any
     catch_up()
     composed = OVERLOADS.get(id(ufunc))
     result = NotImplemented if composed is None else invoke(composed, inputs, {})
-    return apply(ufunc_primitive(ufunc), inputs) if result is NotImplemented else result
+    return _applying(ufunc)(*inputs) if result is NotImplemented else result
+
+
+@cache
+def _applying(ufunc: np.ufunc) -> Callable[..., Any]:
+    primitive = ufunc_primitive(ufunc)
+    return fast_paths.for_ufunc(ufunc, lambda *inputs: apply(primitive, inputs))
 
 
 def _outs(kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -127,9 +127,14 @@ def leave(recorder: Recorder) -> None:
 
 
 def _settle() -> None:
-    if not open_recorders:
-        tuning.restore_limits()
+    release_limits()
     release_owned()
+
+
+def release_limits() -> None:
+    """Undo `tuning.raise_limits`. A transform waits for its end, when its tape has been freed."""
+    if not open_recorders and context.scope is None:
+        tuning.restore_limits()
 
 
 class State(NamedTuple):

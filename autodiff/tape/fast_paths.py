@@ -4,8 +4,8 @@ Each does in fewer steps what the general path does, and declines anything unusu
 is decided by `Rule.plan`, as there. Slopes come from the same formulas, and nothing is masked:
 a 0 * inf makes NaN, and the general path then takes over with its shadows.
 
-Forward, `unary`, `binary`, `for_ufunc` and `item` wrap an operator, `part` makes a view, and
-`_record` serves any other primitive. All end in `note`. Backward, there is `FastPass`.
+Forward, `unary`, `binary`, `for_ufunc`, `item` and `items` wrap an operator, `part` makes a view,
+and `_record` serves any other primitive. All end in `note`. Backward, there is `FastPass`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
@@ -19,24 +19,26 @@ import numpy as np
 from numpy import float64, ndarray
 
 from autodiff.tape.backward import BackwardPass, NotFinite
-from autodiff.tape.context import FAST_PATHS, lifting, monitoring, placing
+from autodiff.tape.context import FAST_PATHS, lifting, monitoring, placing, selecting
 from autodiff.tape.doubts.ties import COMPARISONS
 from autodiff.tape.memory import freeing
 from autodiff.tape.memory.tuning import is_unshared
 from autodiff.tape.mutation import buffers
 from autodiff.tape.mutation.views import share_storage
 from autodiff.tape.node import DOUBLE, Node
-from autodiff.tape.pullback import Cotangents, fit, hand_out, is_finite, with_values
+from autodiff.tape.pullback import Cotangents, fit, hand_out, is_finite
 from autodiff.tape.recorder import NO_ATTRS, Attrs, Values
 from autodiff.tape.recording import Recording
 from autodiff.tape.singular.strong_zeros import PASS_NAN_ON
 from autodiff.tape.tensor import Tensor
 from gradients import default_registry
+from gradients.formulas import unchanged
 from gradients.operation import Array, ForwardOperation
 from gradients.origins import NUMERIC, file_origin
 from gradients.primitive import Primitive, ufunc_primitive
-from gradients.regions import Index, Scattered, broadcast_axes
+from gradients.regions import Index, Scattered, broadcast_axes, is_fixed
 from gradients.registry import Rule
+from gradients.rules.shapes import broadcast_to
 
 Function = Callable[..., Any]
 
@@ -46,19 +48,27 @@ FEW = 256
 LARGE = 4096
 """Entries, from which a pass over memory costs more than deciding how to shorten it."""
 
+HUGE = 31 * 2**20
+"""Bytes, from which running a formula in blocks costs no time, and spares its temporaries."""
+
 READ = default_registry.rules["getitem"]
 
 _NONE: frozenset[int] = frozenset()
 _PLAIN = frozenset({float, int, float64, np.float32, ndarray})
 _NUMBERS = frozenset({float, int, float64})
+_ARRAYS = frozenset({float64, np.float32, ndarray})
+_SEQUENCES = frozenset({tuple, list})
 _INEXACT_SCALARS = {
     kind: np.dtype(kind) for kind in (float, complex, *[np.dtype(code).type for code in "efdgFDG"])
 }
 _NEAR_ENDS = {index: {"index": (index,)} for index in range(-8, 64)}  # attrs that reads share
 _BUILT_IN = dict(default_registry.rules) if FAST_PATHS else {}
 _POLYNOMIAL = frozenset({"add", "subtract", "negative", "multiply", "square", "sum", "matmul"})
+_BLOCK = 16384  # entries
+_BUFFER = 256  # entries; with larger buffers NumPy copies long strided rows for no gain
 _STRETCH = freeing.LEAST_WORK // freeing.STEP  # operations between two attempts to free values
 _new = object.__new__
+_origin = file_origin.__getitem__  # a subclass of dict is slow to index
 
 
 # The forward pass.
@@ -79,21 +89,24 @@ def note(
     The constructors and `calling_site` are written out, since each call would cost a tenth more.
     """
     node = _new(Node)
-    if type(result) is ndarray:
+    if (kind := type(result)) is ndarray:
         node.shape = result.shape
         node.dtype = dtype = result.dtype
         if dtype is not DOUBLE and dtype.kind not in "fc":
             return None
-    elif type(result) in _INEXACT_SCALARS:
-        node.shape, node.dtype = (), _INEXACT_SCALARS[type(result)]
+    elif kind is float64:
+        node.shape, node.dtype = (), DOUBLE
+    elif kind in _INEXACT_SCALARS:
+        node.shape, node.dtype = (), _INEXACT_SCALARS[kind]
     else:
         return None
     node.recorders = tape.singleton
     node.value = result if keeps_result else None
     node.aliases = node.within = node.place = None
-    code = frame.f_code
-    while file_origin[code.co_filename] <= NUMERIC and (outer := frame.f_back):
-        frame, code = outer, outer.f_code
+    if (code := frame.f_code) is not tape.last_caller:
+        while _origin(code.co_filename) <= NUMERIC and (outer := frame.f_back):
+            frame, code = outer, outer.f_code
+        tape.last_caller = code
     op = _new(ForwardOperation)
     op.op_name, op.inputs, op.outputs = name, inputs, (node,)
     op.attrs, op.skip_input_indices, op.site = attrs, skipped, (code, frame.f_lasti)
@@ -120,7 +133,7 @@ def _record(
             skips += (count,)
         count += 1
     skipped, kept = rule.plans.get((count, 1, skips)) or rule.plan(count, 1, skips)
-    made = note(tape, primitive.name, inputs, skipped, attrs, result, count in kept, _getframe(1))
+    made = note(tape, primitive.name, inputs, skipped, attrs, result, count in kept, _getframe(3))
     if made is not None:
         for position in skips:
             inputs[position] = tape.constants.operand(values[position], position in kept)
@@ -176,6 +189,8 @@ def binary(primitive: Primitive, general: Function) -> Function:
             if storage is not None and storage.node is not left._seen:
                 return general(left, right)
         elif type(left) in _PLAIN and not lifting:
+            if type(right) in _NUMBERS and type(left) in _NUMBERS:
+                return function(left, right)
             a, x = None, left
         else:  # while `lifting`, an array may be a Tensor's memory, and a float an input of jit
             return general(left, right)
@@ -259,22 +274,63 @@ def for_ufunc(ufunc: np.ufunc, general: Function) -> Function:
 
 
 def item(general: Function) -> Function:
-    """`general`, which is `source[index]`, with a fast path for an integer index."""
+    """`general`, which is `source[index]`, with a fast path for integers and slices."""
 
     def operate(source: Any, index: Any, /) -> Any:
-        data, storage, made = source._plain, source._storage, None
-        if type(index) is not int or type(data) is not ndarray:
-            return general(source, index)
-        if storage is None or storage.data is data or data.size <= FEW:
+        if type(index) is int:
             attrs = _NEAR_ENDS.get(index) or {"index": (index,)}
-            if (tape := _lone_tape(source, "getitem")) is not None:
-                result, inputs = data[index], (source._node,)
-                made = note(tape, "getitem", inputs, _NONE, attrs, result, False, _getframe(1))
-                if data.ndim > 1 and made is not None:
-                    share_storage(made, source)
+        elif is_fixed(fixed := index if type(index) is tuple else (index,)):
+            attrs = {"index": fixed}
+        else:
+            return general(source, index)
+        made = _read(source, attrs, _getframe(1))
         return general(source, index) if made is None else made
 
     return operate if FAST_PATHS else general
+
+
+def _read(source: Any, attrs: Attrs, frame: FrameType) -> Tensor | None:
+    # `_lone_tape`, written out. A loop that fills an array reads it after each write.
+    data, storage = source._plain, source._storage
+    if type(source) is not Tensor or type(data) is not ndarray or monitoring or placing:
+        return None
+    if storage is not None:
+        if storage.data is not data and data.size > FEW:
+            return None
+        if storage.node is not source._seen:
+            storage.refresh(source)
+    node = source._node
+    if node is None or not node.recorders:
+        return None
+    tape = node.recorders[0]
+    if (
+        node.recorders is not tape.singleton
+        or not tape.active
+        or tape.rules.get("getitem") is not READ
+    ):
+        return None
+    result = data[attrs["index"]]
+    made = note(tape, "getitem", (node,), _NONE, attrs, result, False, frame)
+    return share_storage(made, source) if type(result) is ndarray and made is not None else made
+
+
+def items(general: Function) -> Function:
+    """`general`, which is `iter(source)`, with the fast path of `item` for each step."""
+
+    def operate(source: Any, /) -> Any:
+        if selecting or type(data := source._plain) is not ndarray or not data.ndim:
+            return general(source)
+        return _entries(source)
+
+    return operate if FAST_PATHS else general
+
+
+def _entries(source: Any) -> Iterator[Any]:
+    for index in range(len(source._plain)):
+        attrs = _NEAR_ENDS.get(index) or {"index": (index,)}
+        # Once the call has ended, `source` may have been replaced by its plain array.
+        made = _read(source, attrs, _getframe(1)) if type(source) is Tensor else None
+        yield source[index] if made is None else made
 
 
 def part(primitive: Primitive, source: Any, attrs: Mapping[str, Any]) -> Tensor | None:
@@ -319,36 +375,70 @@ class FastPass(BackwardPass):
     def sweep(self) -> None:
         """What `step` does for each operation, which it leaves any unusual one to."""
         self.checks = not self._is_polynomial()
-        cotangents, sources, rules = self.cotangents, self.task.sources, self.recording.rules
+        cotangents, rule_of = self.cotangents, self.recording.rules.get
         pending, exclusive = cotangents.of, cotangents.exclusive
+        inner_sources = set(self.task.sources) - self.recording.roots
+        has_tuned = False
         for op in chain.from_iterable(self._stretches()):
-            rule = rules.get(op.op_name)
+            rule, node = rule_of(op.op_name), op.outputs[0]
             if (
                 rule is None
-                or rule.function is None
                 or not cotangents.plain
-                or len(op.outputs) > 1
-                or (node := op.outputs[0]) in sources
+                or (inner_sources and node in inner_sources)
                 or (node.dtype is not DOUBLE and node.dtype.kind == "c")
             ):
                 self.step(op)
-            elif (grad := pending.pop(node, None)) is not None:
-                if rule.formulas is not None:
-                    if node.shape and grad.size >= LARGE:
-                        _pull_back_large(rule, op, grad, cotangents)
-                        self._advance(grad.size)
-                    else:
-                        _pull_back_small(rule, op, grad, cotangents)
-                elif rule is READ and len(op.inputs) == 1:
-                    _add_part(op.inputs[0], op.attrs["index"], grad, cotangents)
-                elif op.op_name in PASS_NAN_ON or not self.checks or is_finite(grad):
-                    results = rule.function(with_values(op), grad)
-                    hand_out(self.recording, op, results, grad, cotangents)
-                    del results  # or the cotangents would count as shared
+            elif rule.formulas is None:
+                if rule is not READ or len(op.inputs) > 1:
+                    self._pull_back_whole(rule, op)
+                elif node in pending:
+                    _add_part(op.inputs[0], op.attrs["index"], pending.pop(node), cotangents)
+            elif node in pending:
+                if node.shape and (size := pending[node].size) >= LARGE:
+                    # The size of NumPy's buffers lasts until `backward` leaves its errstate.
+                    has_tuned = has_tuned or bool(np.setbufsize(_BUFFER))
+                    _pull_back_large(rule, op, cotangents)
+                    self._advance(size)
                 else:
-                    raise NotFinite
-                if node in exclusive:
-                    exclusive.remove(node)
+                    _pull_back_small(rule, op, pending.pop(node), cotangents)
+            if node in exclusive:
+                exclusive.remove(node)
+
+    def _pull_back_whole(self, rule: Rule, op: ForwardOperation) -> None:
+        """The step of a rule without formulas."""
+        inputs, output, cotangents = op.inputs, op.outputs[0], self.cotangents
+        if rule.function is None or len(op.outputs) > 1:
+            return self.step(op)
+        totals = cotangents.of
+        if (grad := totals.pop(output, None)) is None:
+            return None
+        if op.op_name not in PASS_NAN_ON and self.checks and not is_finite(grad):
+            raise NotFinite
+        seen = _new(ForwardOperation)  # `with_values`, where no recorder is active
+        seen.op_name, seen.attrs, seen.site = op.op_name, op.attrs, op.site
+        seen.skip_input_indices = skipped = op.skip_input_indices
+        seen.inputs = values = []
+        for x in inputs:
+            values.append(x if type(x) is not Node or x.value is None else x.value)
+        seen.outputs = [output if output.value is None else output.value]
+        results = rule.function(seen, grad)
+        if type(results) not in _SEQUENCES or len(results) != len(inputs):
+            return hand_out(self.recording, op, results, grad, cotangents)
+        for position, result in enumerate(results):
+            if result is not None and position not in skipped:
+                node = inputs[position]
+                if not (
+                    type(result) in _ARRAYS
+                    and result.dtype is node.dtype
+                    and result.shape == node.shape
+                ):
+                    rest = [*[None] * position, *results[position:]]
+                    return hand_out(self.recording, op, rest, grad, cotangents)
+                if node in totals:
+                    cotangents.add(node, result)
+                else:
+                    totals[node] = result
+        return None
 
     def _stretches(self) -> Iterator[Iterable[ForwardOperation]]:
         """The operations from last to first, in stretches between which values may be freed."""
@@ -387,26 +477,27 @@ class FastPass(BackwardPass):
 
 def _pull_back_small(rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents) -> None:
     """The step of a rule that is made of formulas, for plain real values."""
-    inputs, totals, (output,) = op.inputs, cotangents.of, op.outputs
+    inputs, totals, skipped = op.inputs, cotangents.of, op.skip_input_indices
     for position, formula, reads in rule.formulas:
-        if position in op.skip_input_indices:
+        if skipped and position in skipped:
             continue
-        if not reads:
+        if formula is unchanged:
+            result = grad
+        elif not reads:
             result = formula(grad)
-        elif len(reads) == 1:
-            value = inputs[reads[0]] if reads[0] >= 0 else output
-            result = formula(grad, value.value if type(value) is Node else value)
-        elif len(reads) == 2:
-            a = inputs[reads[0]] if reads[0] >= 0 else output
-            b = inputs[reads[1]] if reads[1] >= 0 else output
-            result = formula(
-                grad, a.value if type(a) is Node else a, b.value if type(b) is Node else b
-            )
         else:
-            result = formula(grad, *_values(op, reads))
+            a = inputs[reads[0]] if reads[0] >= 0 else op.outputs[0]
+            a = a.value if type(a) is Node else a
+            if len(reads) == 1:
+                result = formula(grad, a)
+            elif len(reads) == 2:
+                b = inputs[reads[1]] if reads[1] >= 0 else op.outputs[0]
+                result = formula(grad, a, b.value if type(b) is Node else b)
+            else:
+                result = formula(grad, *_values(op, reads))
         node = inputs[position]
         if type(result) is not float64 or node.dtype is not DOUBLE:
-            if node.shape != output.shape or result.dtype is not node.dtype:
+            if node.shape != op.outputs[0].shape or result.dtype is not node.dtype:
                 result = fit(result, node)
         if node not in totals:
             totals[node] = result
@@ -417,30 +508,66 @@ def _pull_back_small(rule: Rule, op: ForwardOperation, grad: Array, cotangents: 
 
 
 def _values(op: ForwardOperation, reads: Iterable[int]) -> list[Array]:
-    operands = [op.inputs[i] if i >= 0 else op.outputs[0] for i in reads]
-    return [x.value if type(x) is Node else x for x in operands]
+    values = []
+    for i in reads:
+        x = op.inputs[i] if i >= 0 else op.outputs[0]
+        values.append(x.value if type(x) is Node else x)
+    return values
 
 
-def _pull_back_large(rule: Rule, op: ForwardOperation, grad: Array, cotangents: Cotangents) -> None:
+def _pull_back_large(rule: Rule, op: ForwardOperation, cotangents: Cotangents) -> None:
     """The same with as few passes over memory as possible."""
-    shape, skipped = grad.shape, op.skip_input_indices
+    totals, (output,), skipped = cotangents.of, op.outputs, op.skip_input_indices
+    shape, is_huge = output.shape, totals[output].nbytes >= HUGE
+    is_spare, grad = is_huge and is_unshared(totals, output), totals.pop(output)
     if 0 in grad.strides:
         # The cotangent of a sum repeats one number. Work with that number for as long as possible.
         grad = grad[tuple([slice(None) if stride else slice(1) for stride in grad.strides])]
     for position, formula, reads in rule.formulas:
         if position in skipped:
             continue
-        node = op.inputs[position]
+        node, values = op.inputs[position], _values(op, reads) if reads else ()
+        if node in totals and is_unshared(totals, node):
+            cotangents.exclusive.add(node)
+        if is_huge and formula is not unchanged and (node.shape, node.dtype) == (shape, grad.dtype):
+            if node in cotangents.exclusive:
+                if _in_blocks(formula, grad, values, totals[node], adding=True):
+                    continue
+            elif is_spare and skipped >= {*range(position + 1, len(op.inputs))}:
+                if _in_blocks(formula, grad, values, grad, adding=False):
+                    cotangents.add(node, grad)
+                    return
         if not reads and grad.shape == shape != node.shape:
             result = fit(formula(_fit(grad, node)), node)  # it is linear, so sum first
         else:
-            result = formula(grad, *_values(op, reads))
+            result = grad if formula is unchanged else formula(grad, *values)
+            is_spare = is_spare and not np.may_share_memory(result, grad)
             if result.shape != shape:
-                result = np.broadcast_to(result, shape)
-            result = _fit(result, node)
-        if node in cotangents.of and is_unshared(cotangents.of, node):
-            cotangents.exclusive.add(node)
-        cotangents.add(node, result)
+                result = broadcast_to(result, shape=shape)
+            if shape != node.shape or result.dtype is not node.dtype:
+                result = _fit(result, node)
+        if node in totals:
+            cotangents.add(node, result)
+        else:
+            totals[node] = result
+        del result  # or it would count as shared
+
+
+def _in_blocks(formula: Function, grad: Array, values: Values, target: Array, adding: bool) -> bool:
+    """Store or add the result of `formula` in `target`, if no operand is strided or repeated."""
+    operands = [target, grad, *values]
+    for i, x in enumerate(operands):
+        if type(x) is ndarray and x.ndim:
+            if x.shape != target.shape or not x.flags.c_contiguous:
+                return False
+            operands[i] = x.reshape(-1)
+    for start in range(0, target.size, _BLOCK):
+        part, *parts = (x[start : start + _BLOCK] if np.ndim(x) else x for x in operands)
+        if adding:
+            part += formula(*parts)
+        else:
+            part[...] = formula(*parts)
+    return True
 
 
 def _fit(grad: Array, node: Node) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from types import CodeType
 from typing import Any, ClassVar
 
 from autodiff.tape.context import announce, context, monitoring
@@ -38,6 +39,7 @@ class Recording(Recorder):
         self.doubts: list[Doubt] = []
         self.care = 0  # how careful about 0 * inf a backward pass has had to be
         self.singleton = (self,)
+        self.last_caller: CodeType | None = None  # for `fast_paths`: code known to be the user's
 
     def record(
         self,

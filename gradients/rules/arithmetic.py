@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gradients.formulas import constant, elementwise
+from gradients.formulas import constant, elementwise, unchanged
 from gradients.operation import Array, ForwardOperation
 from gradients.primitive import Primitive, primitive
 from gradients.registry import register
 
-elementwise("add", lambda g: g, lambda g: g, finite=True)
-elementwise("subtract", lambda g: g, lambda g: -g, finite=True)
-elementwise("positive", lambda g: g, finite=True)
+elementwise("add", unchanged, unchanged, finite=True)
+elementwise("subtract", unchanged, lambda g: -g, finite=True)
+elementwise("positive", unchanged, finite=True)
 elementwise("negative", lambda g: -g, finite=True)
 elementwise("multiply", lambda g, y: g * y, lambda g, x: g * x, holomorphic=True)
 # Not -g * x / y**2: the square overflows long before the gradient does.
@@ -141,7 +141,7 @@ def sign_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
 
 real = Primitive("real", np.real, aliases=True)
 imag = Primitive("imag", np.imag, aliases=True)
-elementwise("real", lambda g: g, finite=True)
+elementwise("real", unchanged, finite=True)
 
 
 @primitive("complex")
@@ -168,8 +168,8 @@ def item(x: Array) -> Array:
     return np.asarray(x).item()
 
 
-elementwise("astype", lambda g: g, finite=True)
-elementwise("item", lambda g: g, finite=True)
+elementwise("astype", unchanged, finite=True)
+elementwise("item", unchanged, finite=True)
 
 
 def cast(x: Array, dtype: np.dtype) -> Array:

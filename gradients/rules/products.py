@@ -15,22 +15,23 @@ def matmul_grad(op: ForwardOperation, grad: Array) -> tuple[Array, Array]:
     a, b = op.inputs
     skipped = op.skip_input_indices
     by_a = by_b = None
-    if a.ndim == b.ndim == 1:
+    left, right = len(a.shape), len(b.shape)
+    if left == right == 1:
         return None if 0 in skipped else grad * b, None if 1 in skipped else grad * a
     if 0 not in skipped:
-        if b.ndim == 1:
+        if right == 1:
             by_a = _outer(grad, b)
-        elif a.ndim == 1:
-            by_a = matrix_product(b, grad) if b.ndim == 2 else (b @ grad[..., None])[..., 0]
+        elif left == 1:
+            by_a = matrix_product(b, grad) if right == 2 else (b @ grad[..., None])[..., 0]
         else:
             by_a = matrix_product(grad, b.mT)
     if 1 not in skipped:
-        if a.ndim == 1:
+        if left == 1:
             by_b = a[:, None] * grad[..., None, :]
-        elif b.ndim <= 2:
+        elif right <= 2:
             # One product over all the batches, instead of a stack of them to be summed.
-            rows = a if a.ndim == 2 else np.reshape(a, (prod(a.shape[:-1]), a.shape[-1]))
-            if a.ndim > 2:
+            rows = a if left == 2 else np.reshape(a, (prod(a.shape[:-1]), a.shape[-1]))
+            if left > 2:
                 grad = np.reshape(grad, (len(rows), *b.shape[1:]))
             by_b = matrix_product(rows.T, grad)
         else:

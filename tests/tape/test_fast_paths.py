@@ -9,6 +9,7 @@ import pytest
 
 import autodiff as ad
 import gradients
+from autodiff.tape import fast_paths
 from autodiff.tape.context import Monitor
 
 RNG = np.random.default_rng(0)
@@ -17,6 +18,13 @@ PICKS = RNG.integers(-40, 40, 3000)
 
 def narrow_parts(x):
     return np.sum(x[:, :2] ** 2) + np.sum(x[:, 1:] * x[:, 2:]) + np.sum(np.sin(x[:, 1:]))
+
+
+def filling(x):
+    y = x * 1.0
+    for i, (a, b, _) in enumerate(y[:5], 1):  # each step sees the write of the one before
+        y[i, :2] = a * b, y[i - 1, 2] - y[i, 0]
+    return np.sum(y * y)
 
 
 FUNCTIONS = {
@@ -31,15 +39,20 @@ FUNCTIONS = {
     "broadcasts": lambda x: np.sum((x * x[:, :1] - x[0]) ** 2) + np.mean(x.sum(1) ** 2),
     "rows": lambda x: np.sum(x[:40][PICKS] ** 3),
     "narrow parts": narrow_parts,
+    "indices": lambda x: x[1, 2] * x[..., 0][3] + np.sum(x[None, 2:5, ::-1] ** 2) + x[()][0, -1],
+    "filling": filling,
+    "shared": lambda x: np.sum((y := np.sin(x) - x[:, :1]) * y - (y - x) / np.exp(-y) + (y + y)),
     "norms": lambda x: np.sum(np.linalg.norm(x - x[3], axis=1)),
 }
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("rows", [40, 5000])
+@pytest.mark.parametrize(("rows", "huge"), [(40, False), (5000, False), (6000, True)])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_a_fast_path_agrees_with_the_general_path(name, rows, dtype):
+def test_a_fast_path_agrees_with_the_general_path(name, rows, huge, dtype, monkeypatch):
+    if huge:
+        monkeypatch.setattr(fast_paths, "HUGE", 0)
     f, x = FUNCTIONS[name], np.random.default_rng(1).random((rows, 3)).astype(dtype)
     value, gradient = ad.value_and_grad(f)(x)
     with Monitor():  # no fast path serves while something looks on
@@ -162,6 +175,12 @@ def test_a_gradient_is_never_an_array_that_someone_else_holds():
 def test_a_python_float_serves_as_a_cotangent():
     _, pullback = ad.vjp(np.sum, np.ones(2))
     assert np.array_equal(pullback(2.0)[0], [2, 2])
+
+
+def test_numpys_buffer_size_is_left_as_it_was():
+    before = np.getbufsize()
+    ad.grad(lambda x: np.sum(x * x))(np.ones(5000))
+    assert np.getbufsize() == before
 
 
 def test_a_cast_to_bool_sees_the_imaginary_part():

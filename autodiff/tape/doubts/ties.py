@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.tape.context import context, placing
-from autodiff.tape.node import Node
+from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.recorder import Recorder
 from autodiff.tape.tensor import concretise, wrap
 from autodiff.tape.values.linking import detached
@@ -76,7 +76,7 @@ class Tie(NamedTuple):
 
 
 _Ordering = tuple[Node | None, Node | None, tuple[int, ...], Any]
-"""Left, right, their shape, and the margins of a sample of the entries. A tuple is quickest."""
+"""Left, right, their shape, and the gaps in a sample of the entries. A tuple is quickest."""
 
 
 class Comparisons:
@@ -124,6 +124,8 @@ class Comparisons:
                 context.devices.fetch(value)
         if isinstance(a, float) and isinstance(b, _REALS) and name in _SIDES:
             self._order_numbers(site, left, right, float(a), float(b), _SIDES[name])
+        elif name in _SIDES and _cannot_overflow(a, b):
+            self._order_arrays(site, left, right, a, b, _SIDES[name])
         elif (kind := np.result_type(a, b).kind) in "fc":
             with np.errstate(all="ignore"):
                 if name not in _SIDES:
@@ -154,7 +156,7 @@ class Comparisons:
         self, site: Site, left: Any, right: Any, a: float, b: float, side: int
     ) -> None:
         gap = a - b
-        self.orderings[site].append((left, right, (), abs(gap)))
+        self.orderings[site].append((left, right, (), gap))
         if gap:
             side = 1 if gap > 0 else -1
         if abs(gap) <= _PINCH * abs(a) < np.inf:
@@ -167,11 +169,11 @@ class Comparisons:
     def _order_arrays(
         self, site: Site, left: Any, right: Any, a: Array, b: Array, side: int
     ) -> None:
-        shape = np.broadcast(a, b).shape
+        shape = a.shape if type(b) in _REALS else np.broadcast(a, b).shape
         if 0 in shape:
             return
         some_a, some_b = _sample(a, shape), _sample(b, shape)
-        self.orderings[site].append((left, right, shape, abs(some_a - some_b)))
+        self.orderings[site].append((left, right, shape, some_a - some_b))
         for node, value, bound, some, sign in ((left, a, b, some_b, 1), (right, b, a, some_a, -1)):
             if node is None:
                 continue
@@ -212,8 +214,8 @@ class Comparisons:
             if op.site and node.value is not None and node.size and node.dtype.kind == "f":
                 if placing:
                     context.devices.fetch(node.value)
-                margins = np.abs(_sample(node.value, node.shape))
-                orderings.setdefault(op.site, []).append((node, None, node.shape, margins))
+                gaps = _sample(node.value, node.shape)
+                orderings.setdefault(op.site, []).append((node, None, node.shape, gaps))
         searches = (tie for site, run in orderings.items() for tie in _searches(site, run))
         divisions = _zeros_over_zeros(operations) if self._saw_nan else ()
         ties = *self.ties, *searches, *divisions
@@ -260,6 +262,11 @@ def _is_array(value: Array) -> bool:
     return isinstance(value, np.ndarray) and value.ndim > 0
 
 
+def _cannot_overflow(a: Array, b: Array) -> bool:
+    """Whether an array of doubles meets a modest number: the usual case, which never warns."""
+    return type(b) in _REALS and abs(b) < 1e99 and _is_array(a) and a.dtype is DOUBLE
+
+
 def _sample(value: Array, shape: tuple[int, ...]) -> Array:
     if not _is_array(value):
         return value
@@ -280,7 +287,7 @@ def _searches(site: Site, run: list[_Ordering]) -> Iterator[Tie]:
         count = len(orderings)
         if count <= _STREAK:
             continue
-        margins = np.array([ordering[3] for ordering in orderings], float).reshape(count, -1)
+        margins = np.abs([ordering[3] for ordering in orderings], dtype=float).reshape(count, -1)
         margins[~np.isfinite(margins)] = np.nan
         fading = np.arange(count)[:, None] * np.log(_FADE)
         with np.errstate(all="ignore"):

@@ -20,27 +20,16 @@ from autodiff.tape.values.operands import as_entry, as_operand
 from autodiff.tape.variable import Variable
 from gradients.operation import Array
 from gradients.primitive import Primitive
-from gradients.regions import OPERAND, Index, filled, is_compact
+from gradients.regions import FIXED, OPERAND, Index, filled, is_compact, is_fixed
 from gradients.rules.arithmetic import astype
 from gradients.rules.indexing import add_at, as_strided, getitem, setitem
 from gradients.rules.shapes import copy, reshape
-
-_BOUNDS = frozenset({int, type(None)})
-_FIXED = _BOUNDS | {type(...)}
 
 
 def split_index(index: Any) -> tuple[Index, list[Array]]:
     """An index as the part that is fixed, and the arrays that are operands."""
     given = index if isinstance(index, tuple) else (index,)
-    for part in given:
-        if type(part) not in _FIXED and not (
-            type(part) is slice
-            and type(part.start) in _BOUNDS
-            and type(part.stop) in _BOUNDS
-            and type(part.step) in _BOUNDS
-        ):
-            return _converted(given)
-    return tuple(given), []
+    return (tuple(given), []) if is_fixed(given) else _converted(given)
 
 
 def _converted(index: Index) -> tuple[Index, list[Array]]:
@@ -52,7 +41,7 @@ def _converted(index: Index) -> tuple[Index, list[Array]]:
             part = slice(*[None if n is None else operator.index(n) for n in bounds])
         elif issubclass(type(part), np.integer):
             part = int(part)
-        elif type(part) not in _FIXED:
+        elif type(part) not in FIXED:
             array = as_operand(part)
             if isinstance(part, (list, tuple, range)) and not array.size:
                 array = array.astype(np.intp)

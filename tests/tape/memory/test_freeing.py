@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
+from autodiff.tape import fast_paths
+from autodiff.tape.context import FAST_PATHS
 
 SIZE, DEPTH = 50_000, 60
 
@@ -33,6 +35,14 @@ def test_gradients_take_the_place_of_saved_values(activation):
     # A copy of each source and a saved value for each layer, but not a gradient as well.
     biases = [np.full(SIZE, 0.25) for _ in range(DEPTH)]
     assert peak_arrays(ad.grad(loss), biases) < 2.5 * DEPTH
+
+
+@pytest.mark.skipif(not FAST_PATHS, reason="it is a fast path")
+def test_a_huge_cotangent_is_updated_in_place(monkeypatch):
+    gradient, x = ad.grad(lambda x: np.sum(np.tanh(np.sin(np.cos(x))))), np.ones(SIZE)
+    usual = peak_arrays(gradient, x)
+    monkeypatch.setattr(fast_paths, "HUGE", 0)
+    assert peak_arrays(gradient, x) < usual - 0.5
 
 
 def damped(x):
