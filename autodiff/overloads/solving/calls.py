@@ -55,12 +55,12 @@ class _SolverCall:
     def __call__(self, arrays: Sequence[Array], bind: Callable[[UserFunction], Any]) -> Any:
         leaves = filled(self.leaves, list(map(snapshot, arrays)))
         args, kwargs = self.nesting.unflatten(
-            leaf.wrap(bind(leaf)) if type(leaf) is UserFunction else leaf for leaf in leaves
+            leaf.wrap(bind(leaf)) if isinstance(leaf, UserFunction) else leaf for leaf in leaves
         )
         return unfollowed(self.solver, *args, **kwargs)
 
     def functions(self) -> list[UserFunction]:
-        return list(dict.fromkeys(leaf for leaf in self.leaves if type(leaf) is UserFunction))
+        return list(dict.fromkeys(leaf for leaf in self.leaves if isinstance(leaf, UserFunction)))
 
 
 def _call_again(

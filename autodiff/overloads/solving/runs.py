@@ -44,13 +44,15 @@ class _Bound:
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self.function, self.args = function, tuple(map(lift, args))
         self.kwargs = {name: lift(value) for name, value in (kwargs or {}).items()}
+        self.convert: Callable[[Any], Any] | None = None  # applied to each result
         self.follower = context.follower  # which the solver itself runs without
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         before = context.follower
         try:
             context.follower = before or self.follower
-            return context.follow(self.function)(*args, *self.args, **self.kwargs, **kwargs)
+            result = context.follow(self.function)(*args, *self.args, **self.kwargs, **kwargs)
+            return result if self.convert is None else self.convert(result)
         finally:
             context.follower = before
 

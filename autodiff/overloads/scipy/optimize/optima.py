@@ -1,6 +1,5 @@
-"""Minimisers. An optimum is a root of the gradient, in the unknowns that no bound holds."""
+"""Minimisers and least-squares fits, differentiated as the optima that they find."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
@@ -8,8 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from autodiff.overloads.scipy.optimize.constraints import (
+    Term,
+    bounds_of,
+    bounds_of_pairs,
+    optimum,
+    term_of,
+    wrap_constraints,
+)
+from autodiff.overloads.scipy.optimize.objects import MatrixFunction, solve_packed, unpacked
 from autodiff.overloads.scipy.optimize.roots import (
     arguments_of,
+    checked_for_special_case,
     half_squares,
     has_budget,
     mark_by_products,
@@ -20,12 +29,13 @@ from autodiff.overloads.scipy.optimize.roots import (
     wrap_functions,
 )
 from autodiff.overloads.solving.calls import by_product, solve
-from autodiff.overloads.solving.roots import as_root, gradient_of
+from autodiff.overloads.solving.roots import gradient_of
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, overload_each, unsupported
-from autodiff.overloads.tools import followed, inexact, operand, setting
+from autodiff.overloads.tools import followed, inexact, setting
 from autodiff.staging.function import Derived, Function
-from autodiff.tape import detached, is_watched
+from autodiff.tape import concretise_unguarded, snapshot
+from autodiff.tape.context import context
 from gradients.operation import Array
 
 _LOSSES: dict[str, Callable[[Array], Array]] = {
@@ -35,93 +45,61 @@ _LOSSES: dict[str, Callable[[Array], Array]] = {
     "cauchy": np.log1p,
     "arctan": np.arctan,
 }
-
-
-def _interior(x: Array, limits: Sequence[Array]) -> Sequence[Array]:
-    """The bounds, drawn in a little: an optimum that only touches one is at a kink."""
-    margin = 1e-7 * np.abs(x) + 1e-10
-    return limits and [limits[0] + margin, limits[1] - margin]
-
-
-def _limits(bounds: Any) -> Sequence[Array]:
-    """The lower and the upper bounds, from a pair for each unknown. Empty if there are none."""
-    if bounds is None or isinstance(bounds, optimize.Bounds):
-        return _ends(bounds)
-    pairs = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in bounds]
-    return _ends(list(zip(*pairs)))
-
-
-def _ends(bounds: Any) -> Sequence[Array]:
-    """The same, from one pair for all the unknowns."""
-    if isinstance(bounds, optimize.Bounds):
-        bounds = bounds.lb, bounds.ub
-    return [] if bounds is None else [inexact(end) for end in bounds]
-
-
-def _start(limits: Sequence[Any], doubtful: bool, *starts: Any) -> Array:
-    """The scale for `as_root`. A bound may hold the optimum, where no slope vanishes, so the
-    solver's word is then taken that the optimum does not move with the start."""
-    return detached(size_of(*starts)) if len(limits) and not doubtful else size_of(*starts)
+# SciPy warns, and goes on without the bounds or the constraints.
+_UNBOUNDED = ("cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov")
+_UNCONSTRAINED = (*_UNBOUNDED, "nelder-mead", "powell", "l-bfgs-b", "tnc")
 
 
 def _optimum(
-    x: Array, function: UserFunction, limits: Sequence[Array], doubtful: bool, *starts: Any
+    x: Array,
+    function: UserFunction,
+    scale: Array,
+    doubtful: bool,
+    bounds: Sequence[Array],
+    constraints: Sequence[Term] = (),
+    objective: Function | None = None,
 ) -> Array:
-    scale, residual = _start(limits, doubtful, *starts), gradient_of(function.callback)
-    return settled(x, function, scale, residual, _interior(x, limits), doubtful)
+    """The optimum of the callback, or of an `objective` made from it, with its derivative."""
+    term = Term(objective or function.callback, function.callback.tensors())
+    if function.iterates.calls and not constraints and _is_inside(x, bounds, scale):
+        function.iterates.root = snapshot(concretise_unguarded(x)), gradient_of(term.function)
+    return checked_for_special_case(
+        optimum(x, term, bounds, constraints, scale, doubtful), function
+    )
+
+
+def _is_inside(x: Array, bounds: Sequence[Array], scale: Array) -> bool:
+    margin = 1e-3 * (np.max(np.abs(x)) + scale)
+    return not bounds or bool(np.all((bounds[0] + margin < x) & (x < bounds[1] - margin)))
 
 
 @overload("scipy.optimize.minimize", reason="solver", always=True)
 def minimize(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.minimize, args, kwargs)
     function = wrap_functions(given, ["fun", "jac", "hess", "hessp"], given.get("jac") is True)
-    constraints = given.pop("constraints", None) or ()
-    listed = constraints if isinstance(constraints, list | tuple) else [constraints]
-    callbacks = list(map(_callbacks_of, listed))
-    result, tracked = solve(partial(_minimize, listed), callbacks, **given)
-    if not tracked:
-        return result
-    start, limits = given["x0"], _limits(given.get("bounds"))
-    if listed:
-        functions = [function, *[each["fun"] for each in callbacks if each]]
-        watched = [capture.watched for each in functions for capture in each.callback.captures]
-        if any(watched) or (not result.success and is_watched(operand(start))):
-            unsupported(
-                "scipy.optimize.minimize with constraints",
-                "Eliminate the constraints, or solve the conditions of optimality with a root "
-                "finder.",
-            )
-        start = detached(operand(start))
-    result.x = _optimum(result.x, function, limits, not result.success, start)
-    result.fun = result_at(result.x, function, result.fun)
-    mark_by_products(result, "minimize", result.x)
+    given["constraints"] = wrap_constraints(given.get("constraints"))
+    solver = optimize.minimize if context.tracer is None else _minimize_padded
+    result, tracked = solve_packed(solver, given)
+    if tracked:
+        method = str(given.get("method")).lower()
+        bounds = () if method in _UNBOUNDED else bounds_of_pairs(given.get("bounds"))
+        constraints = [] if method in _UNCONSTRAINED else list(map(term_of, given["constraints"]))
+        scale = size_of(given["x0"])
+        result.x = _optimum(result.x, function, scale, not result.success, bounds, constraints)
+        result.fun = result_at(result.x, function, result.fun)
+        mark_by_products(result, "minimize", result.x)
+    return unpacked(result)
+
+
+def _minimize_padded(**given: Any) -> Any:
+    """With zeros after L-BFGS-B's corrections, so that their shape does not vary with the run."""
+    result = optimize.minimize(**given)
+    if isinstance(estimate := result.get("hess_inv"), optimize.LbfgsInvHessProduct):
+        missing = (given.get("options") or {}).get("maxcor", 10) - estimate.n_corrs
+        for name in ("sk", "yk", "rho"):
+            rows = getattr(estimate, name)
+            setattr(estimate, name, np.concatenate([rows, np.zeros((missing, *rows.shape[1:]))]))
     return result
-
-
-def _callbacks_of(constraint: Any) -> dict[str, Any]:
-    if isinstance(constraint, optimize.NonlinearConstraint):
-        constraint = vars(constraint)
-    elif not isinstance(constraint, dict):
-        return {}
-    if "fun" not in constraint:
-        return {}  # SciPy raises its own error
-    args = tuple(constraint.get("args", ()))
-    found = {"fun": UserFunction(constraint["fun"], args)}
-    for name, count in (("jac", 1), ("hess", 2)):
-        if callable(constraint.get(name)):
-            found[name] = UserFunction(constraint[name], args, count=count, watched=None)
-    return found
-
-
-def _minimize(constraints: Sequence[Any], callbacks: Sequence[Any], /, **given: Any) -> Any:
-    def bound(constraint: Any, functions: dict[str, Any]) -> Any:
-        if isinstance(constraint, dict):
-            return {**constraint, **functions, "args": ()}
-        constraint = copy.copy(constraint)
-        vars(constraint).update(functions)
-        return constraint
-
-    return optimize.minimize(constraints=list(map(bound, constraints, callbacks)), **given)
 
 
 @overload("scipy.optimize.minimize_scalar", reason="solver", always=True)
@@ -130,9 +108,9 @@ def minimize_scalar(*args: Any, **kwargs: Any) -> Any:
     function = wrap_functions(given, ["fun"])
     result, tracked = solve(optimize.minimize_scalar, **given)
     if tracked:
-        starts = given.get("bracket"), given.get("bounds"), 1e-3
-        limits = _ends(given.get("bounds"))
-        result.x = _optimum(result.x, function, limits, not result.success, *starts)
+        scale = size_of(given.get("bracket"), given.get("bounds"), 1e-3)
+        bounds = bounds_of(given.get("bounds"))
+        result.x = _optimum(result.x, function, scale, not result.success, bounds)
         result.fun = result_at(result.x, function, result.fun)
     return result
 
@@ -148,9 +126,9 @@ def _fmin(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if given.get("retall"):
         unsupported(f"{name} with retall", "Leave retall out.")
     x, *info = result if given.get("full_output") else (result,)
-    starts = 1e-3, *map(given.get, ("x0", "x1", "x2", "brack"))
-    limits = _ends((given["x1"], given["x2"]) if solver is optimize.fminbound else None)
-    x = _optimum(x, function, limits, False, *starts)
+    scale = size_of(1e-3, *map(given.get, ("x0", "x1", "x2", "brack")))
+    bounds = bounds_of((given["x1"], given["x2"]) if solver is optimize.fminbound else None)
+    x = _optimum(x, function, scale, False, bounds)
     if not info:
         return x
     estimates = [by_product(f"an estimate of {name}", part, x) for part in info[1:]]
@@ -170,7 +148,8 @@ def fmin_l_bfgs_b(*args: Any, **kwargs: Any) -> Any:
     if not tracked:
         return result
     doubtful = bool(result[2]["warnflag"] != 0)
-    x = _optimum(result[0], function, _limits(given.get("bounds")), doubtful, given["x0"])
+    bounds = bounds_of_pairs(given.get("bounds"))
+    x = _optimum(result[0], function, size_of(given["x0"]), doubtful, bounds)
     mark_by_products(result[2], "fmin_l_bfgs_b", x)
     return x, result_at(x, function, result[1]), result[2]
 
@@ -181,27 +160,27 @@ def _cost(residuals: Array, loss: Any, scale: float) -> Array:
     return 0.5 * scale**2 * np.sum(_LOSSES[loss]((residuals / scale) ** 2))
 
 
-def _optimality(residuals: Function, given: dict[str, Any]) -> Function:
+def _objective(residuals: Function, given: dict[str, Any]) -> Function:
     loss, scale = given.get("loss", "linear"), setting(given.get("f_scale", 1.0))
-    return gradient_of(Derived(residuals, lambda *x: [_cost(residuals.inline(*x)[0], loss, scale)]))
+    return Derived(residuals, lambda *x: [_cost(residuals.inline(*x)[0], loss, scale)])
 
 
 @overload("scipy.optimize.least_squares", reason="solver", always=True)
 def least_squares(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.least_squares, args, kwargs)
     function = wrap_functions(given, ["fun", "jac"], spreads=True)
-    result, tracked = solve(optimize.least_squares, **given)
+    result, tracked = solve_packed(optimize.least_squares, given)
     if not tracked:
-        return result
-    residual = _optimality(function.callback, given)
-    limits = _interior(result.x, _ends(given.get("bounds")))
-    scale = _start(limits, not result.success, given["x0"])
-    x = settled(result.x, function, scale, residual, limits, not result.success)
+        return unpacked(result)
+    objective, bounds = _objective(function.callback, given), bounds_of(given.get("bounds"))
+    x = _optimum(
+        result.x, function, size_of(given["x0"]), not result.success, bounds, (), objective
+    )
     result.x, result.fun = x, result_at(x, function, result.fun)
     cost = _cost(result.fun, given.get("loss", "linear"), given.get("f_scale", 1.0))
     result.cost = with_value(result.cost, cost)
     mark_by_products(result, "least_squares", x)
-    return result
+    return unpacked(result)
 
 
 @overload("scipy.optimize.leastsq", reason="solver", always=True)
@@ -227,14 +206,12 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
     model, xdata, ydata = given["f"], given["xdata"], inexact(given["ydata"])
     if isinstance(xdata, list | tuple | np.ndarray):
         xdata = inexact(xdata)
-    limits = _ends(given.get("bounds"))
-    for name in ("f", "jac"):
-        if callable(given.get(name)):
-            given[name] = UserFunction(
-                _spread, (given[name], xdata), watched=(0,) if name == "f" else None
-            )
+    bounds = bounds_of(given.get("bounds"))
+    given["f"] = UserFunction(_spread, (model, xdata))
+    if callable(given.get("jac")):
+        given["jac"] = MatrixFunction(_spread, (given["jac"], xdata), None, count=1)
     function, sigma = given["f"], given.get("sigma")
-    result, tracked = solve(partial(_curve_fit, model), **given)
+    result, tracked = solve_packed(partial(_curve_fit, model), given)
     if not tracked:
         return result
     if given.get("nan_policy") == "omit":
@@ -248,14 +225,8 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
         ]
 
     inputs = [ydata, inexact(1.0 if sigma is None else sigma), *function.callback.tensors()]
-    optimality = _optimality(Derived(function.callback, residuals), given)
-    x = as_root(
-        result[0],
-        optimality,
-        inputs,
-        _start(limits, False, given.get("p0"), 1.0),
-        _interior(result[0], limits),
-    )
+    objective = Term(_objective(Derived(function.callback, residuals), given), inputs)
+    x = optimum(result[0], objective, bounds, (), size_of(given.get("p0"), 1.0))
     if given.get("full_output"):
         result[2]["fvec"] = with_value(result[2]["fvec"], residuals(x, *inputs)[0])
         mark_by_products(result[2], "curve_fit", x)

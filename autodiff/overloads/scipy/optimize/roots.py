@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import optimize
 
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
+from autodiff.overloads.scipy.optimize.objects import MatrixFunction
 from autodiff.overloads.solving.calls import by_product, solve
 from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.roots import as_root, gradient_of
@@ -15,7 +17,7 @@ from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, overload_each
 from autodiff.overloads.tools import operand
 from autodiff.staging.function import Derived, Function
-from autodiff.tape import concretise_unguarded, snapshot
+from autodiff.tape import concretise_unguarded, snapshot, walker
 from gradients.operation import Array
 
 
@@ -40,7 +42,9 @@ def wrap_functions(
     if not isinstance(args, tuple):
         args = (args,) if not spreads else () if args is None else tuple(args)
     for name in names[1:]:
-        if callable(given.get(name)):
+        if callable(given.get(name)) and name in ("jac", "hess"):
+            given[name] = MatrixFunction(given[name], args, kwargs, count=1)
+        elif callable(given.get(name)):
             count = 2 if name == "hessp" else 1
             given[name] = UserFunction(given[name], args, kwargs, count=count, watched=None)
     if callable(given.get("callback")):
@@ -65,7 +69,6 @@ def settled(
     function: UserFunction,
     scale: Array,
     residual: Function | None = None,
-    limits: Sequence[Array] = (),
     doubtful: bool = False,
 ) -> Array:
     """The root with its derivative. What the callback stored there gets one too."""
@@ -73,8 +76,14 @@ def settled(
     if residual is None:
         residual = Derived(callback, lambda *inputs: callback.inline(*inputs)[:1])
     function.iterates.root = snapshot(concretise_unguarded(value)), residual
-    root = as_root(value, residual, callback.tensors(), scale, limits, doubtful)
-    if callback.effects or not callback.special_cases(snapshot(concretise_unguarded(value))):
+    root = as_root(value, residual, callback.tensors(), scale, doubtful)
+    return checked_for_special_case(root, function)
+
+
+def checked_for_special_case(root: Array, function: UserFunction) -> Array:
+    """`root`, with its gradient refused if the callback tests for that very point."""
+    callback = function.callback
+    if callback.effects or not callback.special_cases(snapshot(concretise_unguarded(root))):
         return root  # a cache's test is dealt with when the callback is traced
     return without_gradient(
         root,
@@ -189,14 +198,12 @@ def _nonlinear_root(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 _NONLINEAR = "newton_krylov broyden1 broyden2 anderson"
 overload_each("scipy.optimize", _NONLINEAR, _nonlinear_root, reason="solver", always=True)
 
-_ESTIMATES = ("fjac", "r", "qtf", "cov_x", "jac", "hess", "hess_inv", "direc", "final_simplex")
+_ESTIMATES = """fjac r qtf cov_x jac hess hess_inv direc final_simplex grad lagrangian_grad v constr
+    multipliers""".split()  # noqa: SIM905
 
 
 def mark_by_products(info: dict[str, Any], solver: str, solution: Array) -> None:
-    for name in _ESTIMATES:
-        if name in info:
-            label, value = f"{name} of scipy.optimize.{solver}", info[name]
-            if type(value) is tuple:
-                info[name] = tuple(by_product(label, part, solution) for part in value)
-            else:
-                info[name] = by_product(label, value, solution)
+    """Refuse the gradient of each estimate among the fields of a result."""
+    for name in info.keys() & _ESTIMATES:
+        mark = partial(by_product, f"{name} of scipy.optimize.{solver}", solution=solution)
+        info[name] = walker.mapped(info[name], mark, skip=())

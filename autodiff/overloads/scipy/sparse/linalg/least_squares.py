@@ -1,20 +1,29 @@
 """scipy.sparse.linalg: least squares, differentiated as the problem that is solved."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import linalg
 
 from autodiff.overloads.numpy.linalg import norm
-from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.arithmetic import apply_to
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries
-from autodiff.overloads.scipy.sparse.linalg.solvers import entries_of, is_constant, run_plain
+from autodiff.overloads.scipy.sparse.linalg.solvers import (
+    as_loose_root,
+    is_constant,
+    is_matrix_free,
+    run_iteration,
+    written_out,
+)
 from autodiff.overloads.table import overload_each, unsupported
+from autodiff.overloads.tools import inexact
+from autodiff.staging.function import Derived
 from autodiff.tape import link
+from autodiff.tape.extend import linearize
 from gradients.operation import Array
 from gradients.rules.solves import conjugate
 from gradients.rules.sparse import sparse_solve
@@ -37,22 +46,37 @@ def _damped_solution(a: Entries, b: Array, damp: Any) -> Array:
     return sparse_solve(system.values, *system.coords, right)[m:]
 
 
+def _normal_equations(a: Any, x: Array, b: Array, damp: Array, start: Array, *rest: Array) -> Any:
+    product = linearize(a.inline, [x, *rest], [0])
+    return [product.vjp([product.outputs[0] - b], [0])[0] + damp**2 * (x - start)]
+
+
 def _least_squares(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
     """SciPy's own iterate, with the derivative of the exact solution."""
     name, options = solver.__name__, inspect.signature(solver).bind(*args, **kwargs).arguments
-    if isinstance(options["A"], linalg.LinearOperator) and is_constant(*options.values()):
-        return NotImplemented
-    a = entries_of(options.pop("A"), name, square=False)
-    b, damp = as_dense(options.pop("b")).reshape(-1), options.get("damp", 0.0)
-    found, stop, iterations, residual, *estimates = call_discrete(run_plain, solver, a, b, options)
-    start = np.zeros(a.shape[1], b.dtype) if options.get("x0") is None else as_dense(options["x0"])
-    exact = start + _damped_solution(a, b - apply_to(a, start), damp)
+    A, damp = options.pop("A"), options.get("damp", 0.0)
+    b = inexact(as_dense(options.pop("b"))).reshape(-1)
+    if is_matrix_free(A) and A.shape[0] < A.shape[1] and damp == 0:
+        if is_constant(A, b, *options.values()):
+            return NotImplemented
+        A = written_out(A, name)  # its normal equations are singular
+    result, a = run_iteration(solver, A, b, options)
+    if a is None:
+        return result
+    found, stop, iterations, residual, *estimates = result
+    start = np.zeros(len(found), b.dtype) if options.get("x0") is None else as_dense(options["x0"])
+    if isinstance(a, Entries):
+        exact = start + _damped_solution(a, b - apply_to(a, start), damp)
+        misfit = b - apply_to(a, exact)
+    else:
+        inputs = [b, inexact(damp), inexact(start), *a.tensors()]
+        exact = as_loose_root(found, Derived(a, partial(_normal_equations, a)), inputs)
+        misfit = b - a.inline(exact, *a.tensors())[0]
     if stop == 7 or not np.max(np.abs(found - exact)) <= 0.1 * np.max(np.abs(found)):
         unsupported(
             f"A call of scipy.sparse.linalg.{name} that does not reach a unique solution",
             "Allow it more iterations, tighten atol and btol, or give it a positive damp.",
         )
-    misfit = b - apply_to(a, exact)
     if solver is linalg.lsmr:  # which counts the damping in
         misfit = np.concatenate([misfit, damp * (exact - start)])
     estimates = link(f"the estimates of {name}", [exact], estimates, {})

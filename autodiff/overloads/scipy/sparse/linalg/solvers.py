@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,12 +14,12 @@ from autodiff.overloads.scipy.linalg.arguments import with_slope_of
 from autodiff.overloads.scipy.sparse.dense import as_dense
 from autodiff.overloads.scipy.sparse.entries import Entries, entries
 from autodiff.overloads.solving.calls import solve
-from autodiff.overloads.solving.captured_state import CapturedState
+from autodiff.overloads.solving.roots import as_root
 from autodiff.overloads.solving.runs import UserFunction
-from autodiff.overloads.table import overload, overload_each, unsupported
+from autodiff.overloads.table import name_of, overload, overload_each, unsupported
 from autodiff.overloads.tools import concretise_tree, followed, inexact
-from autodiff.staging.program import same_value
-from autodiff.tape import concretise_unguarded, snapshot
+from autodiff.staging.function import Derived
+from autodiff.tape import detached
 from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import mark_iteration, unfollowed
 from gradients.operation import Array
@@ -35,14 +34,14 @@ def entries_of(A: Any, caller: str, square: bool = True) -> Entries:
     if isinstance(A, _MATRIX_OPERATOR):
         A = A.A
     if isinstance(A, linalg.LinearOperator):
-        A = _written_out(A, caller)
+        A = written_out(A, caller)
     source = entries(A if sparse.issparse(A) else as_dense(A))
     if len(source.shape) != 2 or (square and source.shape[0] != source.shape[1]):
         raise ValueError(f"matrix must be square (has shape {source.shape})")
     return source._replace(values=inexact(source.values))
 
 
-def _written_out(operator: Any, caller: str) -> Array:
+def written_out(operator: Any, caller: str) -> Array:
     """An operator has no pattern to keep, so only a small one is made a matrix."""
     if operator.shape[1] > _LARGEST_OPERATOR:
         unsupported(
@@ -161,10 +160,19 @@ class _Operator(NamedTuple):
 
     matvec: Any
     rmatvec: Any
+    shape: tuple[int, int]
+    dtype: Any
 
 
-def _as_callbacks(operator: Any) -> _Operator:
-    return _Operator(*[UserFunction(f, count=None) for f in (operator.matvec, operator.rmatvec)])
+def _as_callbacks(operator: Any, count: int | None, watched: Any = None) -> _Operator:
+    code = _code_of(operator)  # for the search of captured state, which skips SciPy's classes
+    matvec = UserFunction(_product, (operator.matvec, code), count=count, watched=watched)
+    rmatvec = UserFunction(_product, (operator.rmatvec, code), count=count, watched=None)
+    return _Operator(matvec, rmatvec, operator.shape, operator.dtype)
+
+
+def _product(x: Array, product: Any, _: Any) -> Array:
+    return followed(product)(x)
 
 
 def _code_of(value: Any) -> list[Any]:
@@ -176,64 +184,72 @@ def _code_of(value: Any) -> list[Any]:
     return [value] if callable(value) else []
 
 
-def _counts_products(operator: Any, state: CapturedState) -> bool:
-    """Whether two equal products leave another trace than one does."""
-    traces = []
-    with state.rewound():
-        for _ in range(2):
-            followed(operator.matvec)(np.ones(operator.shape[1]))
-            traces.append([snapshot(concretise_unguarded(x)) for x in state.contents()])
-    return len(traces[0]) != len(traces[1]) or not all(map(same_value, *traces))
+def is_matrix_free(A: Any) -> bool:
+    return isinstance(A, linalg.LinearOperator) and not isinstance(A, _MATRIX_OPERATOR)
+
+
+def run_iteration(solver: Any, A: Any, b: Array, options: dict[str, Any]) -> tuple[Any, Any]:
+    """SciPy's result, and `A` as Entries or, if it is matrix-free, as the Callback of its product.
+
+    The Callback is None if nothing in the solve is tracked.
+    """
+    name, is_free = solver.__name__, is_matrix_free(A)
+    a = _as_callbacks(A, 1, (0,)) if is_free else entries_of(A, name, square=False)
+    if reports := options.get("callback") is not None:
+        options["callback"] = UserFunction(options["callback"], count=None)
+    for key in options.keys() & {"M", "M1", "M2"}:
+        if isinstance(options[key], linalg.LinearOperator) and (reports or is_free):
+            options[key] = _as_callbacks(options[key], None if reports else 1)
+        elif isinstance(options[key], linalg.LinearOperator):
+            # It may close over watched values, and the solution does not depend on it.
+            options[key] = options["maxiter"] = None
+        elif options[key] is not None:
+            options[key] = entries_of(options[key], name)
+    if isinstance(a, _Operator):
+        a.matvec.sample = [np.zeros(A.shape[1], b.dtype)]  # for b = 0 it is never called
+        result, tracked = solve(_run_plain, solver, a, b, options)
+        return result, a.matvec.callback if tracked else None
+    if reports:
+        return solve(_run_plain, solver, a, b, options).result, a
+    return call_discrete(_run_plain, solver, a, b, options), a
+
+
+def _run_plain(solver: Any, a: Any, b: np.ndarray, options: dict[str, Any]) -> Any:
+    def plain(value: Any) -> Any:
+        if isinstance(value, _Operator):
+            return linalg.LinearOperator(value.shape, *value[:2], dtype=value.dtype)
+        return plain_matrix(value).tocsr() if isinstance(value, Entries) else value
+
+    return solver(plain(a), b, **{name: plain(option) for name, option in options.items()})
 
 
 def _iterate(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
     """SciPy's own iterate, with the derivative of the exact solution."""
-    name, options = solver.__name__, inspect.signature(solver).bind(*args, **kwargs).arguments
-    A = options.pop("A")
-    is_operator = isinstance(A, linalg.LinearOperator)
-    state = CapturedState(_code_of(A))
-    counts = is_operator and state.may_write and _counts_products(A, state)
-    with state.rewound() if counts else nullcontext():  # only SciPy's own products count
-        if is_operator and is_constant(A, options["b"]):
-            return NotImplemented
-        a, b = entries_of(A, name), as_dense(options.pop("b")).reshape(-1)
-    if counts:
-        options["A"] = _as_callbacks(A)
-    if "shift" in options:
-        one, shift = identity_like(a), options["shift"] if counts else options.pop("shift")
-        a = a.plus(one._replace(values=-shift * one.values))
-    if options.get("callback") is not None:
-        options["callback"] = UserFunction(options["callback"], count=None)
-    reports = counts or options.get("callback") is not None
-    for key in ("M", "M1", "M2"):
-        if isinstance(options.get(key), linalg.LinearOperator) and reports:
-            options[key] = _as_callbacks(options[key])
-        elif isinstance(options.get(key), linalg.LinearOperator):
-            # It may close over watched values, and the solution does not depend on it.
-            options[key] = options["maxiter"] = None
-        elif options.get(key) is not None:
-            options[key] = entries_of(options[key], name)
-    if reports:
-        found, info = solve(run_plain, solver, a, b, options).result
+    options = inspect.signature(solver).bind(*args, **kwargs).arguments
+    b, shift = inexact(as_dense(options.pop("b"))).reshape(-1), options.get("shift", 0.0)
+    (found, info), a = run_iteration(solver, options.pop("A"), b, options)
+    if a is None:
+        return found, info
+    if isinstance(a, Entries):
+        if "shift" in options:
+            a = a.plus((one := identity_like(a))._replace(values=-shift * one.values))
+        exact = _solve(a, b)
+        solved = info == 0 and np.max(np.abs(found - exact)) <= 0.1 * np.max(np.abs(found))
+        x = with_slope_of(found, exact)
     else:
-        found, info = call_discrete(run_plain, solver, a, b, options)
-    exact = _solve(a, b)
-    if info != 0 or not np.max(np.abs(found - exact)) <= 0.1 * np.max(np.abs(found)):
+        misfit = Derived(a, lambda x, b, shift, *rest: [a.inline(x, *rest)[0] - shift * x - b])
+        solved, x = info == 0, as_loose_root(found, misfit, [b, inexact(shift), *a.tensors()])
+    if not solved:
         unsupported(
-            f"A call of scipy.sparse.linalg.{name} that does not reach a unique solution",
+            f"A call of {name_of(solver)} that does not reach a unique solution",
             "Allow it more iterations, tighten rtol, or make the matrix nonsingular.",
         )
-    return with_slope_of(found, exact), info
+    return x, info
 
 
-def run_plain(solver: Any, a: Entries, b: np.ndarray, options: dict[str, Any]) -> Any:
-    def plain(option: Any) -> Any:
-        if isinstance(option, _Operator):
-            return linalg.LinearOperator(a.shape, *option, dtype=np.result_type(a.values, b))
-        return plain_matrix(option) if isinstance(option, Entries) else option
-
-    options = {name: plain(option) for name, option in options.items()}
-    return solver(options.pop("A") if "A" in options else plain_matrix(a).tocsr(), b, **options)
+def as_loose_root(x: Array, misfit: Derived, parameters: list[Array]) -> Array:
+    """`as_root` for an iterate that may miss the solution by a tenth of its size."""
+    return as_root(x, misfit, parameters, 100 * np.max(np.abs(detached(x))))
 
 
 _KRYLOV = "bicg bicgstab cg cgs gcrotmk gmres lgmres minres qmr tfqmr"
