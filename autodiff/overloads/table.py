@@ -30,7 +30,7 @@ from autodiff.overloads.private import Missing, is_private, private
 from autodiff.overloads.signatures import Arguments, translator
 from autodiff.tape import assign, concretise
 from autodiff.tape.arguments import replace_tensors
-from autodiff.tape.context import is_tracing, remembered, unfollowed
+from autodiff.tape.context import context, is_tracing, remembered, unfollowed
 from gradients import default_registry
 from gradients.errors import calling_sites, lacking, refusal, ways_out_of_compiled_code
 
@@ -191,6 +191,8 @@ def invoke(entry: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         kwargs = dict(kwargs)
         out = kwargs.pop("out")
         return deliver(invoke(entry, args, kwargs), out)
+    for monitor in context.monitors if entry.reason == "solver" else ():
+        args, kwargs = monitor.solver_arguments(entry.original, args, kwargs)
     try:
         if entry.translate is None:
             result = function(*args, **kwargs)

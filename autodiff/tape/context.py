@@ -38,6 +38,12 @@ class Monitor:
         """Run the rule of `op`, and return what it returns."""
         return rule()
 
+    def solver_arguments(
+        self, solver: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[tuple[object, ...], dict[str, object]]:
+        """Followed code calls one of SciPy's solvers. Returns the arguments to call it with."""
+        return args, kwargs
+
     def __enter__(self) -> Self:
         context.monitors.append(self)
         monitoring.append(self)

@@ -1,5 +1,6 @@
 """`check_gradients`: values, derivatives of each order, low precision, and each other mode."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -11,7 +12,8 @@ from autodiff.follow import follow
 from autodiff.tape import Tensor, parameters
 from autodiff.testing.comparison import Comparison, directions
 from autodiff.testing.monitors import Log, WriteGuard
-from autodiff.testing.problem import Function, Problem
+from autodiff.testing.problem import Function, Problem, RecordedProblem
+from autodiff.testing.tolerances import Tightening
 from autodiff.testing.values import (
     EPSILON,
     dot,
@@ -43,7 +45,8 @@ def check_gradients(
     """Raise AssertionError unless the derivatives of `f` at `args` agree with differences.
 
     The error names the operation at fault, the line that ran it and the worst entry; or says
-    that the point is a kink; or names a rule that writes to its arguments.
+    that the point is a kink, or that a solver's tolerance is too loose for differences; or
+    names a rule that writes to its arguments.
 
     Every float and complex leaf of `args` is checked, each along random directions, so the cost
     does not grow with the number of entries. Other leaves are passed as they are. The result of
@@ -77,7 +80,7 @@ def check_gradients(
         check = _Check(problem, names, level, rtol)
         complaint = (
             check.values()
-            or check.differences(rng)
+            or check.differences_or_tolerances(rng)
             or check.own_precision(point)
             or (jit and check.compiled(point, rng))
             or (forward and check.forward(rng))
@@ -168,6 +171,25 @@ class _Check:
                     if complaint:
                         return complaint
         return None
+
+    def differences_or_tolerances(self, rng: np.random.Generator) -> str | None:
+        """A complaint that goes away with tighter solvers is about those, and not the gradient."""
+        if (complaint := self.differences(rng)) is None:
+            return None
+        with Tightening() as tightening, warnings.catch_warnings(action="ignore"):
+            try:
+                problem = RecordedProblem(self.problem.function, self.problem.point, rng)
+                if not tightening.solvers:
+                    return complaint
+                if _Check(problem, self.names, 1, self.rtol).differences(rng):
+                    return complaint
+            except Exception:  # a solver cannot reach that tolerance
+                return complaint
+        return (
+            f"The {self.subject} and differences disagree only because a solver's tolerance is "
+            "loose. The gradient is that of the exact problem, whereas differences see the "
+            "solver's errors. They agree with\n" + "\n".join(tightening.solvers)
+        )
 
     def own_precision(self, point: list[Array]) -> str | None:
         """Differences need double precision, so a lower one is compared with that."""

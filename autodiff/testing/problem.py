@@ -52,3 +52,10 @@ class Problem:
     def on_copies(self, point: Sequence[Any]) -> list[Array]:
         """Call the function on copies, since it may write to its arguments."""
         return self.function([duplicate(x) if isinstance(x, Tensor) else x for x in point])
+
+
+class RecordedProblem(Problem):
+    """A Problem whose values are all computed under a tape, so that monitors see each call."""
+
+    def evaluate(self, point: Sequence[Array]) -> list[Array]:
+        return list(map(plain_copy, self.record(point)[0]))
