@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.staging.program import WRITES, Equation, Program
-from autodiff.tape import dtype_of, raw_value, snapshot, wrap
+from autodiff.tape import dtype_of, is_watched, raw_value, snapshot, wrap
 from autodiff.tape.context import context, enter, leave, remembered, selecting
 from autodiff.tape.extend import Listener, Node, Recorder, Recording, merge, node_of, unpack
 from autodiff.tape.protocols import NO_CAPTURES, MaskedShapes, Tracer
@@ -230,13 +230,18 @@ class ProgramRecorder(Recorder, Listener, Tracer):
 
     def forward(self, op: ForwardOperation, values: Sequence[Any], results: Sequence[Any]) -> None:
         """Notice the results of `link`, which only the tapes are told of."""
-        if op.outputs[0] in self.slot_of and self._is_link(op):
-            operands = [x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices]
-            ruleless = attaching(f"{op.op_name} in a solver's callback")
-            sources = [self.slot_of[node] for node in operands if node in self.slot_of]
-            for node in op.outputs:
-                slots = (self.slot_of[node], *sources)
-                self.equations.append(Equation(ruleless, slots, {}, (self._new_slot(node),)))
+        operands = [x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices]
+        sources = [self.slot_of[node] for node in operands if node in self.slot_of]
+        if sources and self not in op.outputs[0].recorders:  # constants, as from compiled code
+            for node, value in zip(op.outputs, results):
+                node.recorders += (self,)
+                self.slot_of[node] = self._slot(None, value)
+        elif op.outputs[0] not in self.slot_of or not self._is_link(op):
+            return
+        ruleless = attaching(f"{op.op_name} in a solver's callback")
+        for node in op.outputs:
+            slots = (self.slot_of[node], *sources)
+            self.equations.append(Equation(ruleless, slots, {}, (self._new_slot(node),)))
 
     def _is_link(self, op: ForwardOperation) -> bool:
         last = self.equations[-1].primitive
@@ -267,6 +272,16 @@ class ProgramRecorder(Recorder, Listener, Tracer):
     def pin_captures(self) -> None:
         for capture in self.found:
             self.observe(capture.node, capture.value)
+
+
+def is_staging() -> bool:
+    """Whether what runs now is traced to a Program."""
+    return isinstance(context.tracer, ProgramRecorder)
+
+
+def may_be_differentiated(*values: Array) -> bool:
+    """Whether a tape watches any of them, or may do so when it inlines the present Program."""
+    return is_staging() or any(map(is_watched, values))
 
 
 def attaching(name: str) -> Primitive:

@@ -88,8 +88,12 @@ class Block:
         nodes += outside
         tapes = tuple(dict.fromkeys(tape for node in nodes if node for tape in node.recorders))
         values = [None] * len(nodes)
-        linked = link_nodes(name, nodes, values, tapes, results, {"pullback": pullback})
-        return list(map(with_class_of, linked, self.returned)) if self.returned else linked
+        attrs = {"pullback": pullback}
+        return self.with_classes(link_nodes(name, nodes, values, tapes, results, attrs))
+
+    def with_classes(self, results: list[Array]) -> list[Array]:
+        """Copies of the call's results, with the subclasses of ndarray that those had."""
+        return list(map(with_class_of, results, self.returned)) if self.returned else results
 
 
 def watched_leaves(arguments: Any) -> tuple[list[Any], Any]:

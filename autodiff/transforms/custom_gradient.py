@@ -7,6 +7,7 @@ from typing import Any, ParamSpec
 
 from autodiff.follow import follow
 from autodiff.follow.scope import scoped
+from autodiff.staging.recorder import is_staging
 from autodiff.tape import Tensor, as_operand, duplicate, is_watched, link, parameters, pytrees
 from autodiff.tape.arguments import scan
 from autodiff.tape.context import context
@@ -94,6 +95,12 @@ def _custom_gradient(f: Any, args: Any, kwargs: Any) -> Any:
         return [plain(g) if g is None or not lost else link(name, lost, [g], {})[0] for g in grads]
 
     rule = partial(scoped, pullback, f, grad_fn)
+    if is_staging():
+        from autodiff.overloads.solving.custom_rules import with_staged_rule  # it loads SciPy
+
+        sources = [*block.leaves, *outside.values()]
+        linked = with_staged_rule(results, sources, rule, is_complete=not escapes)
+        return nesting.unflatten(block.with_classes(linked))
     return nesting.unflatten(block.link("custom_gradient", list(outside), results, rule))
 
 

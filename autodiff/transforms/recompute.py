@@ -8,8 +8,10 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from autodiff.follow import follow
 from autodiff.follow.escape import arrays_within
 from autodiff.follow.scope import scoped
+from autodiff.staging.recorder import is_staging
 from autodiff.tape import Tensor, as_operand, concretise_unguarded, detached, parameters
 from autodiff.tape.arguments import scan
 from autodiff.tape.context import context, enter, leave, will_call_back
@@ -50,6 +52,8 @@ def recompute_grad(f: Callable[P, Any]) -> Callable[P, Any]:
 def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
     if not context.recorders and not scan((args, kwargs)):
         return f(*args, **kwargs)
+    if is_staging():  # a Program keeps no values anyway
+        return follow(f)(*args, **kwargs)
     will_call_back()
     block = Block(args, kwargs)
     with ExitStack() as stack:
