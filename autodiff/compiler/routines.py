@@ -42,8 +42,9 @@ _COMPARISONS = {
 _INTRINSICS = ("sqrt", "fabs", "copysign", "pow", "exp", "log")
 _FROM_SUBSET = (
     *(subset.floats, subset.ints, subset.floats_at, subset.ints_at, subset.address),
-    *(subset.c_callback, subset.call_c, subset.call_c_int),
+    *(subset.c_callback, subset.call_c, subset.call_c_int, subset.call_c_float),
 )
+_C_RESULTS = {"call_c": "i64", "call_c_int": "i32", "call_c_float": "double"}
 
 
 class Value(NamedTuple):
@@ -557,6 +558,8 @@ class _Body(ast.NodeVisitor):
 
     def _builtin(self, callee: Any, given: Sequence[ast.expr]) -> Value | None:
         """The result of a call of one of Python's functions or of those in `subset`."""
+        if callee is subset.aborted:
+            return Value(self.out.load("i64", self.out.shifted("%frame", 8)), int)
         if inspect.isfunction(callee) and callee not in _FROM_SUBSET:
             return None
         if inspect.isclass(callee) and issubclass(callee, Record):
@@ -588,14 +591,15 @@ class _Body(ast.NodeVisitor):
         if name in ("address", "c_callback"):
             pointer = x.text if name == "address" else self.module.callback(x)
             return Value(let(f"ptrtoint ptr {pointer} to i64"), int)
-        if name not in ("call_c", "call_c_int"):
+        if name not in _C_RESULTS:
             self._reject(f"`{name}` is outside the subset")
-        kind, listed = "i64" if name == "call_c" else "i32", ", ".join(map(str, arguments[1:]))
+        kind, listed = _C_RESULTS[name], ", ".join(map(str, arguments[1:]))
         if isinstance(x, str):
             result = self.out.call(kind, x, listed)
         else:
             result = let(f"call {kind} {let(f'inttoptr {x} to ptr')}({listed})")
-        self._abort_unless_zero(self.out.load("i64", self.out.shifted("%frame", 8)))
+        if kind == "double":
+            return Value(result, float)
         return Value(result if kind == "i64" else let(f"sext i32 {result} to i64"), int)
 
     def _math(self, name: str, *operands: Value) -> Value:

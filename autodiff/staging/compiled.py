@@ -45,6 +45,9 @@ ANY_PATH = -1
 _MOST_COMPILED = 24  # Templates of one function. Further ones are interpreted.
 _HEADER, _ENTRY = 4, 8  # words, before the entries of a list and before the pieces of an entry
 
+NO_FUNCTION = np.zeros(_HEADER)
+"""In the place of a NativeFunction that a routine will not evaluate."""
+
 
 class Call(NamedTuple):
     """What a variant computes from.
@@ -252,6 +255,20 @@ class _Variation(Function):
         return self.codes[program]
 
 
+def _variation_of(
+    template: Template, result: Form | None, variant: Variant, wanted: tuple[int, ...], size: int
+) -> _Variation:
+    key = variant, wanted, size, result
+    if key not in template.derived:
+        template.derived[key] = _Variation(template, result, variant, wanted)
+    return template.derived[key]  # type: ignore[no-any-return]
+
+
+def machine_code_of(template: Template, x: Floats, pieces: Floats) -> native.MachineCode | None:
+    """The compiled `values` of a Template, given vectors that take its path."""
+    return _variation_of(template, None, values, (), x.size).code_for(x, pieces, True).machine
+
+
 class NativeFunction(native.Linked):
     """An argument of a routine, for an Evaluator. Make it inside `Paths.settle`.
 
@@ -294,10 +311,7 @@ class NativeFunction(native.Linked):
         template, count = instance.template, len(self.paths.arguments)
         pieces = self.captured.pieces(instance) if self.differentiates else ()
         wanted = (*self.arguments, *[count + i for i in pieces])
-        key = self.variant, wanted, self.size, self.paths.result
-        if key not in template.derived:
-            template.derived[key] = _Variation(template, self.paths.result, self.variant, wanted)
-        return template.derived[key]  # type: ignore[no-any-return]
+        return _variation_of(template, self.paths.result, self.variant, wanted, self.size)
 
     def _pieces(self, instance: Instance) -> tuple[Ints, Ints]:
         """The places of a path's pieces among the captured words, and among the parameters."""

@@ -70,23 +70,34 @@ def call_c_int(function: int | str, *arguments: Any) -> int:
     raise NotImplementedError("only in native code")
 
 
+def call_c_float(function: int | str, *arguments: Any) -> float:
+    """Like `call_c`, for a function that returns a `double`."""
+    raise NotImplementedError("only in native code")
+
+
 def c_callback(function: Callable[..., Any]) -> int:
     """The address of `function` with C's calling convention. Its last parameter is a Record.
 
-    C cannot unwind. So after an Abort it returns zero, and the `call_c` around it aborts.
+    C cannot unwind. So after an Abort it returns zero, and the caller of C asks `aborted`.
     """
     raise NotImplementedError("only in native code")
 
 
-def _python_api(name: str) -> int:
+def aborted() -> int:
+    """The code of an Abort inside a `c_callback`, or zero."""
+    raise NotImplementedError("only in native code")
+
+
+def python_api(name: str) -> int:
+    """The address of a function of Python's C API."""
     return int(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
 
 
-_ENSURE, _RELEASE = _python_api("PyGILState_Ensure"), _python_api("PyGILState_Release")
-_FROM_INT, _TO_INT = _python_api("PyLong_FromLongLong"), _python_api("PyLong_AsLongLong")
-_CALL, _DECREF = _python_api("PyObject_CallOneArg"), _python_api("Py_DecRef")
-_FETCH, _RESTORE = _python_api("PyErr_Fetch"), _python_api("PyErr_Restore")
-_SCHEDULE = _python_api("Py_AddPendingCall")
+_ENSURE, _RELEASE = python_api("PyGILState_Ensure"), python_api("PyGILState_Release")
+_FROM_INT, _TO_INT = python_api("PyLong_FromLongLong"), python_api("PyLong_AsLongLong")
+_CALL, _DECREF = python_api("PyObject_CallOneArg"), python_api("Py_DecRef")
+_FETCH, _RESTORE = python_api("PyErr_Fetch"), python_api("PyErr_Restore")
+_SCHEDULE = python_api("Py_AddPendingCall")
 _PENDING = np.zeros(3, np.int64)  # the type, value and traceback of an interrupt
 
 
@@ -99,8 +110,7 @@ def call_python(function: int, argument: int) -> int:
     boxed = call_c(_FROM_INT, argument)
     returned, result = call_c(_CALL, function, boxed), 0
     if returned == 0:
-        call_c(_FETCH, _PENDING, _PENDING[1:], _PENDING[2:])
-        call_c(_SCHEDULE, c_callback(_raise_pending), 0)
+        postpone_error()
     else:
         result = call_c(_TO_INT, returned)
     call_c(_DECREF, returned)
@@ -109,6 +119,12 @@ def call_python(function: int, argument: int) -> int:
     if returned == 0:
         raise Abort(INTERRUPTED)
     return result
+
+
+def postpone_error() -> None:
+    """Take Python's present exception away, and raise it as soon as Python runs on."""
+    call_c(_FETCH, _PENDING, _PENDING[1:], _PENDING[2:])
+    call_c(_SCHEDULE, c_callback(_raise_pending), 0)
 
 
 def _raise_pending(_: int) -> int:

@@ -273,6 +273,11 @@ CASES = [
         rtol=1e-4,
     ),
     solver(
+        "optimize.linprog",
+        lambda p: fields(optimize.linprog([-3, -p[0]], [[1, p[1]], [1, 0]], [4, p[0]]), "x", "fun"),
+        near_one(2),
+    ),
+    solver(
         "optimize.leastsq",
         lambda p: optimize.leastsq(misfit, [1, 1], (p,), misfit_slopes, ftol=1e-14, xtol=1e-14)[0],
         near_one(),

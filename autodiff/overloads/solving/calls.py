@@ -77,7 +77,7 @@ def _call_again(
     responders = {}
     for function in call.functions():
         end = start + len(function.callback.captures)
-        responders[function], start = Responder(function, inputs[start:end]), end
+        responders[function], start = Responder(function, True, inputs[start:end]), end
     try:
         result = call(inputs[:count], responders.__getitem__)
         found = _taken_apart((result, [responder.last for responder in responders.values()]))

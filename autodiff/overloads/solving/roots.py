@@ -12,6 +12,7 @@ import scipy
 
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
+from autodiff.staging.callers import Caller
 from autodiff.staging.function import Derived, Function, NewPath, confirm
 from autodiff.staging.recorder import attaching
 from autodiff.tape import detached, is_watched
@@ -79,7 +80,7 @@ def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
 
 def check_converged(x: Array, step: Array, scale: Array, tolerance: float) -> None:
     """One more Newton step tells whether `x` is a simple root at all."""
-    if not np.all(np.abs(step) <= tolerance * (np.max(np.abs(x)) + scale) + 1e-7):
+    if not np.max(np.abs(step)) <= tolerance * (np.max(np.abs(x)) + scale) + 1e-7:
         refuse_unconverged()
 
 
@@ -116,7 +117,7 @@ class Root:
         """Whether each residual depends on its own unknown alone, as in `newton` on an array."""
         probe = generic(slope)
         (found,) = self.call.vjp([probe.reshape(self.value.shape)], [0])
-        return bool(np.all(np.abs(found - probe * slope) <= 1e-13 * np.abs(found)))
+        return bool(np.max(np.abs(found - probe * slope) - 1e-13 * np.abs(found)) <= 0)
 
     def _solve(self, right: Array, transposed: bool) -> Array:
         if self.diagonal is not None:
@@ -140,7 +141,7 @@ class Root:
         rows = np.max(sizes, axis=1)
         with np.errstate(all="ignore"):
             columns = np.max(sizes / rows[:, None], axis=0)
-        if not np.all(np.abs(_solved(matrix, rows * generic(rows))) * columns < _SINGULAR):
+        if not np.max(np.abs(_solved(matrix, rows * generic(rows))) * columns) < _SINGULAR:
             refuse_unconverged()
         return matrix
 
@@ -192,11 +193,12 @@ def _solved(matrix: Array, right: Array) -> Array:
 
 def _solve_by_krylov(right: Array, x: Array, *parameters: Array, operator: Function) -> Array:
     """Whether every path was known, whether the iteration converged, and the solution."""
-    exact = np.result_type(x, float)
+    exact, caller = np.result_type(x, float), Caller(operator, lambda: (x, *parameters))
 
     def product(vector: np.ndarray) -> np.ndarray:
         given = np.ascontiguousarray(vector, float).view(exact).reshape(x.shape).astype(x.dtype)
-        return operator(given, x, *parameters)[0].astype(exact, order="C").ravel().view(float)
+        program, slots = caller.find([given])
+        return slots[program.outputs[0]].astype(exact, order="C").ravel().view(float)
 
     try:
         with np.errstate(all="ignore"):

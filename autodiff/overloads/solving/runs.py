@@ -15,7 +15,9 @@ from autodiff.overloads.solving.callbacks import Callback, Effects, agree
 from autodiff.overloads.solving.captured_state import CapturedState
 from autodiff.overloads.solving.iterates import Iterates
 from autodiff.overloads.tools import operand
+from autodiff.staging.callers import Caller
 from autodiff.staging.function import Function
+from autodiff.staging.program import same_value
 from autodiff.tape import Tensor, concretise_unguarded, is_watched, lift, snapshot, walker
 from autodiff.tape.arguments import Holds, replace_tensors, scan
 from autodiff.tape.context import context, is_tracing, note_effect, will_call_back
@@ -102,10 +104,15 @@ class Responder:
 
     Attributes:
         last: The arguments of the last call, if the callback has yet to make its side effects.
+        caller: Runs the Programs as machine code, if it `compiles`.
     """
 
-    def __init__(self, function: UserFunction, captured: Sequence[Array] | None = None) -> None:
-        self.function, self.captured = function, captured
+    def __init__(
+        self, function: UserFunction, compiles: bool, captured: Sequence[Array] | None = None
+    ) -> None:
+        callback, self.function = function.callback, function
+        self.captured = callback.values if captured is None else lambda: captured
+        self.caller = Caller(callback, self.captured) if compiles else None
         self.last: list[Array] | None = None
         self.buffer: np.ndarray | None = None
 
@@ -113,9 +120,10 @@ class Responder:
         return self.answer(args, *self.find(args))
 
     def find(self, args: Sequence[Any]) -> Any:
-        callback = self.function.callback
-        captured = callback.values() if self.captured is None else self.captured
-        return callback.find([*_as_arrays(args), *captured])
+        return self.caller.find(_as_arrays(args)) if self.caller else self.interpreted(args)
+
+    def interpreted(self, args: Sequence[Any]) -> Any:
+        return self.function.callback.find([*_as_arrays(args), *self.captured()])
 
     def buffered(self, result: np.ndarray) -> np.ndarray:
         """`result` in the array of the last one. The solver may hold that, and see it change."""
@@ -156,11 +164,12 @@ class Run:
     """The callbacks of one call of a solver, and the arrays among its other arguments."""
 
     def __init__(self, functions: Sequence[UserFunction], arrays: Sequence[Tensor]) -> None:
-        self.responders = {function: Responder(function) for function in functions}
+        compiles = is_tracing() and not any(function.reports for function in functions)
+        self.responders = {function: Responder(function, compiles) for function in functions}
         self.arrays = arrays
         self.tracked = self.live = self.pinned = False
         self._earlier: list[tuple[UserFunction, Sequence[Any], Any]] = []
-        self._ahead: dict[UserFunction, tuple[Sequence[Any], Any]] = {}  # see `natively`
+        self._ahead: dict[UserFunction, tuple[Any, Any, Any]] = {}  # see `natively`
         self._reviewed: dict[UserFunction, int] = {}
         self._largest: dict[UserFunction, float] = {}
         if scan(arrays) >= Holds.TRACED:
@@ -169,9 +178,10 @@ class Run:
     def call(self, function: UserFunction, /, *args: Any, **kwargs: Any) -> Any:
         """Answer one call that SciPy makes of `function`."""
         if function in self._ahead:
-            left, result = self._ahead.pop(function)
-            _write_back(args, left)
-            return result
+            given, left, result = self._ahead.pop(function)
+            if all(map(same_value, args, given)):
+                _write_back(args, left)
+                return result
         if not self.tracked:
             return self._untracked(function, args, kwargs)
         if function.reports:
@@ -199,7 +209,7 @@ class Run:
         main = next(iter(self.responders))
         if not self.tracked:
             args = list(map(snapshot, native.first))
-            self._ahead[main] = args, self.call(main, *args)
+            self._ahead[main] = native.first, args, self.call(main, *args)
         if not self.tracked or self.live or not self._is_pure(native, tracing=True):
             return None
         try:
@@ -350,7 +360,7 @@ class Run:
         """The first result of its program, or None if the function raises."""
         try:
             with np.errstate(all="ignore"):
-                program, slots = self.responders[function].find(args)
+                program, slots = self.responders[function].interpreted(args)
         except AutodiffError:
             raise
         except Exception:

@@ -6,13 +6,17 @@ NaN where we know of none, and flat where the switch singles out one point, as `
 """
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.overloads.solving.callbacks import Callback
 from autodiff.staging.program import HELD, Equation, Program
-from autodiff.tape import detached
+from autodiff.staging.recorder import is_staging
+from autodiff.tape import concretise, detached
 from gradients.operation import Array
 from gradients.registry import default_registry
 
@@ -52,6 +56,14 @@ def _among_knots(knots: Array, x: Array, index: Array) -> tuple[Array, Array]:
     return index, np.where(abs(x - below) < abs(x - above), x - below, x - above)
 
 
+def _between_knots(_: Any, x: Array, knots: Array, *rest: Array) -> tuple[Array, Array]:
+    return _among_knots(knots, x, np.searchsorted(detached(knots), detached(x)))
+
+
+def _extreme(attrs: Any, x: Array, out: Array) -> tuple[Array, Array]:
+    return _at_zero(x - (out if attrs["keepdims"] else np.expand_dims(out, attrs["axis"])))
+
+
 def _unknown(*values: Array) -> tuple[Array, Array]:
     return values[-1], np.nan * sum(np.sum(np.real(x)) for x in values[:-1])
 
@@ -89,6 +101,13 @@ _CUTS = _table({
 })  # fmt: skip
 
 _KINKS = ("maximum", "minimum", "fmax", "fmin")
+_MANY_KINKS = _table({
+    "maximum minimum fmax fmin": lambda _, x, y, out: _at_zero(x - y),
+    "max min nanmax nanmin": _extreme,
+    "running_extreme": lambda _, x, out: _at_zero(x - out),
+    "sort": lambda attrs, x, out: (np.argsort(detached(x), attrs["axis"]), np.nan * np.sum(x)),
+    "interp": _between_knots,
+})  # fmt: skip
 _MAGNITUDES = ("hypot", "reduce_hypot")
 _SQUARES = ("square", "power", "multiply", "matmul")  # magnitudes, if a root is taken of them
 _SINGULAR = {"divide": 1, "reciprocal": 0, "power": 0, "float_power": 0, "log": 0}  # the operand
@@ -109,6 +128,28 @@ def switches(program: Program, positions: Collection[int], poles: bool = True) -
             if describe := _operands if is_magnitude else _describer(program, equation, poles):
                 found.append(Switch(equation, describe))
     return found
+
+
+def discontinuities(program: Program, positions: Collection[int]) -> list[Switch]:
+    """The `switches` that are neither kinks nor poles."""
+    found = switches(program, positions, poles=False)
+    return [each for each in found if each.equation.name not in (*_KINKS, "absolute", "fabs")]
+
+
+def with_every_kink(
+    program: Program, positions: Collection[int], poles: bool = True
+) -> list[Switch]:
+    """The `switches`, and the kinks that those leave out because there are many in one equation.
+
+    The derivative by a number that acts between two such kinks only is found by splitting there.
+    """
+    found, moving = switches(program, positions, poles), program.dependents(positions)
+    listed = {each.equation.outputs for each in found}
+    for equation in program.equations:
+        if equation.outputs not in listed and moving.intersection(equation.inputs[:2]):
+            if equation.name in _MANY_KINKS and program.types[equation.inputs[0]].dtype.kind == "f":
+                found.append(Switch(equation, partial(_MANY_KINKS[equation.name], equation.attrs)))
+    return sorted(found, key=lambda each: each.equation.outputs)
 
 
 def _describer(program: Program, equation: Equation, poles: bool) -> Any:
@@ -156,12 +197,7 @@ def sides_and_margins(
 ) -> tuple[Array, Array]:
     """Two flat vectors over all entries of those switches. The inputs need not take this path."""
     operands = [(*each.equation.inputs, *each.equation.outputs) for each in found]
-    slots = replace(
-        program,
-        equations=[each for each in program.equations if each.primitive],
-        outputs=[slot for group in operands for slot in group],
-        rewritten={},
-    ).inline(inputs)
+    slots = _unguarded(program, [slot for group in operands for slot in group]).inline(inputs)
     sides, margins = [np.zeros(0)], [np.zeros(0)]
     for switch, group in zip(found, operands):
         side, margin = switch.describe(*[slots[slot] for slot in group])
@@ -169,3 +205,31 @@ def sides_and_margins(
         sides.append(np.ravel(np.real(detached(side)) * ones))
         margins.append(np.ravel(np.real(margin) * ones))
     return np.concatenate(sides), np.concatenate(margins)
+
+
+def _unguarded(program: Program, outputs: list[int]) -> Program:
+    equations = [each for each in program.equations if each.primitive]
+    return replace(program, equations=equations, outputs=outputs, rewritten={})
+
+
+def show_switches(program: Program, found: Sequence[Switch], inputs: Sequence[Array]) -> None:
+    """Make those switches part of the Program that is being traced, though no result needs them."""
+    shown = [each.equation.outputs[0] for each in found]
+    with np.errstate(all="ignore"), suppress(ArithmeticError, LookupError, ValueError):
+        slots = _unguarded(program, shown).inline(inputs)
+        for slot in shown:
+            concretise(np.sum(detached(slots[slot]) != 0) >= 0)  # a guard that always passes
+
+
+def expose_switches(callback: Callback, points: Sequence[Array], varying: bool = False) -> None:
+    """Show the switches of a solver's callback to the Program that the solver is called from.
+
+    The solver's result may jump where they do, which an integration around it has to know. They are
+    evaluated at `points`. Those that depend on the point are left out, unless `varying`.
+    """
+    for _, program in callback.programs if is_staging() else ():
+        captured, hidden = callback.tensors(), set() if varying else program.dependents([0])
+        found = switches(program, range(1, 1 + len(captured)), poles=False)
+        if found := [each for each in found if hidden.isdisjoint(each.equation.outputs)]:
+            for x in points:
+                show_switches(program, found, [x, *captured])

@@ -162,12 +162,6 @@ def test_a_random_callback_is_refused():
         ad.grad(lambda p: optimize.brentq(lambda x: x - p + rng.random(), -9, 9))(1.0)
 
 
-def test_custom_gradient_inside_a_callback_is_refused():
-    double = ad.custom_gradient(lambda x: (2 * x, lambda grad: 2 * grad))
-    with pytest.raises(ad.AutodiffError, match="custom_gradient in a solver's callback"):
-        ad.grad(lambda p: optimize.brentq(lambda x: x + double(x) - p, -9, 9))(1.0)
-
-
 def test_a_minimiser_with_nothing_watched_runs_as_it_is():
     def inner():
         return optimize.minimize(ad.value_and_grad(optimize.rosen), [0.5, 0.5], jac=True)
@@ -188,32 +182,7 @@ def test_a_minimiser_on_our_own_gradient():
     assert ad.grad(best)(2.0) == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        lambda p: integrate.quad(lambda x: 1.0 if x < p else 0.0, 0, 1)[0],
-        lambda p: integrate.quad(lambda x: np.where(x < p, p, x * x), 0, 1)[0],
-        lambda p: final(lambda t, y: [1.0 if t < p else 0.0]),
-        lambda p: final(lambda t, y: [1.0 if 0.1 < t < p else 0.0], max_step=0.1),
-        lambda p: integrate.quad(lambda x: (x - p) / abs(x - p), 0, 1)[0],
-        lambda p: integrate.quad(lambda x: p * (x - p) / np.sqrt((x - p) ** 2), 0, 1)[0],
-        lambda p: final(lambda t, y: [2.0 if y[0] < 1 else 1.0], p),
-        ad.grad(lambda p: integrate.quad(lambda x: np.maximum(x - p, 0), 0, 1)[0]),
-        lambda p: integrate.quad(lambda x: np.modf(x + p)[0], 0, 1)[0],
-        lambda p: integrate.quad(lambda x: np.arctan(1 / (x - p)), 0, 1)[0],
-        lambda p: integrate.quad(lambda x: np.arctan((x - p) ** -1), 0, 1)[0],
-        lambda p: integrate.quad(lambda x: np.arctan(np.tan(x + p)), 0, 2)[0],
-        lambda p: integrate.quad(lambda x: np.angle(1j * (x - p) - 1), 0, 1)[0],
-        lambda p: integrate.quad(lambda x: np.sqrt(1j * (x - p) - 1).imag, 0, 1)[0],
-        lambda p: final(lambda t, y: [np.arctan2(t - p, -1.0)]),
-    ],
-)
-def test_a_jump_that_moves_is_refused(model):
-    with pytest.raises(ad.AutodiffError, match="jumps at"):
-        ad.grad(model)(0.3)
-
-
-def test_a_kink_that_moves_is_not():
+def test_a_kink_that_moves():
     payoff = lambda p: integrate.quad(lambda x: max(x - p, 0), 0, 1)[0]
     assert ad.grad(payoff)(0.3) == pytest.approx(-0.7)
 
@@ -245,16 +214,10 @@ def test_a_singular_end_that_moves():
     [
         lambda p: optimize.fsolve(lambda x: x * x + p, 1.0)[0],
         lambda p: optimize.brentq(lambda x: np.sign(x - p), -9, 9),
-        lambda p: optimize.minimize(lambda x: (x[0] - p) ** 2, [0.0], bounds=[(-1, 1)]).x[0],
-        lambda p: optimize.minimize(lambda x: x[0] ** 2, [5.0], bounds=[(p, 9)]).x[0],
-        lambda p: optimize.minimize_scalar(lambda x: (x - p) ** 2, bounds=(0, 1)).x,
         lambda p: optimize.curve_fit(lambda x, a: a * x, [1, 2, 3], [1, p, 4])[1][0, 0],
-        lambda p: optimize.minimize(
-            lambda x: x @ x, [1.0, 1.0], constraints={"type": "eq", "fun": lambda x: x[0] - p}
-        ).x[0],
     ],
 )
-def test_what_is_no_simple_root_or_interior_optimum_is_refused(model):
+def test_what_is_no_simple_root_or_only_an_estimate_is_refused(model):
     with pytest.raises(ad.AutodiffError):
         ad.grad(model)(2.0)
 

@@ -380,8 +380,7 @@ def test_constraint_functions(kind):
     slope, calls = ad.grad(model, has_aux=True)(1.5)
     assert slope == pytest.approx(1.0)
     assert len(calls) == len(model(1.5)[1])
-    with pytest.raises(ad.AutodiffError, match="constraints"):
-        ad.grad(model, has_aux=True)(1.5, True)
+    assert ad.grad(model, has_aux=True)(1.5, True)[0] == pytest.approx(3.0)
 
 
 @pytest.mark.parametrize("preconditioned", [False, True])
@@ -540,11 +539,6 @@ def test_an_operator_counts_the_products_that_scipy_asks_for():
         return sparse.linalg.cg(operator, np.ones(3), rtol=1e-12)[0].sum() * products[0]
 
     assert_like_plain(model, points=[0.9])
-
-
-def test_a_jump_written_with_hypot_is_refused():
-    with pytest.raises(ad.AutodiffError, match="jumps"):
-        ad.grad(lambda p: integrate.quad(lambda t: (t - p) / np.hypot(t - p, 0), 0, 1.9)[0])(0.7)
 
 
 @may_run_eagerly

@@ -35,7 +35,7 @@ from autodiff.overloads.table import overload, overload_each, unsupported
 from autodiff.overloads.tools import followed, inexact, setting
 from autodiff.staging.function import Derived, Function
 from autodiff.tape import concretise_unguarded, snapshot
-from autodiff.tape.context import context
+from autodiff.tape.context import is_tracing
 from gradients.operation import Array
 
 _LOSSES: dict[str, Callable[[Array], Array]] = {
@@ -78,7 +78,7 @@ def minimize(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.minimize, args, kwargs)
     function = wrap_functions(given, ["fun", "jac", "hess", "hessp"], given.get("jac") is True)
     given["constraints"] = wrap_constraints(given.get("constraints"))
-    solver = optimize.minimize if context.tracer is None else _minimize_padded
+    solver = _minimize_padded if is_tracing() else optimize.minimize
     result, tracked = solve_packed(solver, given)
     if tracked:
         method = str(given.get("method")).lower()

@@ -9,11 +9,13 @@ import numpy as np
 from scipy import optimize
 
 from autodiff.overloads.scipy.linalg.arguments import with_slope_of
+from autodiff.overloads.scipy.optimize import natively
 from autodiff.overloads.scipy.optimize.objects import MatrixFunction
 from autodiff.overloads.solving.calls import by_product, solve
 from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.roots import as_root, gradient_of
 from autodiff.overloads.solving.runs import UserFunction
+from autodiff.overloads.solving.switches import expose_switches
 from autodiff.overloads.table import overload, overload_each
 from autodiff.overloads.tools import operand
 from autodiff.staging.function import Derived, Function
@@ -83,6 +85,7 @@ def settled(
 def checked_for_special_case(root: Array, function: UserFunction) -> Array:
     """`root`, with its gradient refused if the callback tests for that very point."""
     callback = function.callback
+    expose_switches(callback, [root])
     if callback.effects or not callback.special_cases(snapshot(concretise_unguarded(root))):
         return root  # a cache's test is dealt with when the callback is traced
     return without_gradient(
@@ -112,7 +115,7 @@ def _scalar_root(solver: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     given = arguments_of(solver, args, kwargs)
     names = ["f" if "f" in given else "func", "fprime", "fprime2"]
     function = wrap_functions(given, names, spreads=solver is optimize.newton)
-    result, tracked = solve(solver, **given)
+    result, tracked = solve(solver, native=natively.scalar_root(solver, given), **given)
     if not tracked:
         return result
     value, *info = result if given.get("full_output") else (result,)
@@ -136,7 +139,7 @@ def root_scalar(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.root_scalar, args, kwargs)
     several = any(given.get(name) is True for name in ("fprime", "fprime2"))
     function = wrap_functions(given, ["f", "fprime", "fprime2"], several)
-    result, tracked = solve(optimize.root_scalar, **given)
+    result, tracked = solve(optimize.root_scalar, native=natively.root_scalar(given), **given)
     if tracked:
         scale = size_of(given.get("bracket"), given.get("x0"))
         result.root = settled(result.root, function, scale, doubtful=not result.converged)
@@ -159,7 +162,7 @@ def fixed_point(*args: Any, **kwargs: Any) -> Any:
 def fsolve(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.fsolve, args, kwargs)
     function = wrap_functions(given, ["func", "fprime"])
-    result, tracked = solve(optimize.fsolve, **given)
+    result, tracked = solve(optimize.fsolve, native=natively.fsolve(given), **given)
     if not tracked:
         return result
     value, *info = result if given.get("full_output") else (result,)

@@ -1,0 +1,30 @@
+"""Checking that a compiled gradient through a solver is right, and runs no Python."""
+
+import sys
+
+from numpy.testing import assert_allclose
+
+import autodiff as ad
+
+
+def python_calls(function, *args):
+    """The result, and the file of each Python function that the call ran."""
+    files = []
+    sys.setprofile(
+        lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename)
+    )
+    try:
+        return function(*args), files
+    finally:
+        sys.setprofile(None)
+
+
+def assert_native(model, p, rtol=1e-5):
+    """At points near `p`, against the plain value and its differences."""
+    fast = ad.jit(ad.value_and_grad(model))
+    fast(p)
+    for q in (1.01 * p, 0.9 * p):
+        (value, slope), files = python_calls(fast, q)
+        assert len(files) < 20, files
+        assert_allclose(value, model(q), rtol=1e-12)
+        assert_allclose(slope, (model(q + 1e-4) - model(q - 1e-4)) / 2e-4, rtol=rtol)
