@@ -27,7 +27,7 @@ from autodiff.testing.values import (
     widened,
 )
 from autodiff.transforms.derivatives import jacobian, jvp
-from autodiff.transforms.vmap.mapping import FEWEST, vmap
+from autodiff.transforms.vmap.mapping import always_vectorised
 from gradients.errors import refusal
 from gradients.operation import Array
 
@@ -223,10 +223,8 @@ class _Check:
             parts = [*map(terms, problem.weights, tangents), -terms(direction, gradient)]
             found, wanted = sum(map(dot, problem.weights, tangents)), dot(direction, gradient)
             allowed = self._tolerance() * max(map(largest, parts))
-            if (
-                not abs(found - wanted) <= allowed
-                and not abs(found - wanted) <= allowed + 100 * self.noise()
-            ):
+            error = abs(found - wanted)
+            if not (error <= allowed or error <= allowed + 100 * self.noise()):
                 return (
                     f"Forward mode disagrees with the {self.subject}: along a random direction of "
                     f"{name} it gives {found:.9g}, and the gradient {wanted:.9g}.\n"
@@ -235,12 +233,12 @@ class _Check:
         return None
 
     def batched(self, rng: np.random.Generator) -> str | None:
-        problem, rows = self.problem, np.arange(FEWEST) % 2  # enough of them to be vectorised
+        problem = self.problem
         nearby = [moved(x, 1e-6 * x * rng.uniform(-1, 1)) for x in problem.point]
-        batch = [np.stack(pair)[rows] for pair in zip(problem.point, nearby)]
+        batch = [np.stack(pair) for pair in zip(problem.point, nearby)]
         checks = (problem.on_copies, "result", []), (problem.gradient, self.subject, problem.point)
         for function, subject, point in checks:
-            found = vmap(function)(batch)
+            found = always_vectorised(function)(batch)
             for row, at in enumerate((problem.point, nearby)):
                 wanted = function(list(map(plain_copy, at)))
                 names = [f"leaf {i}" for i in range(len(wanted))]

@@ -16,14 +16,15 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 def gradient_property(
-    *strategies: Any, order: int = 1, rtol: float | None = None, jit: bool = False, **keywords: Any
+    *strategies: Any, **keywords: Any
 ) -> Callable[[Callable[..., Any]], Callable[..., None]]:
     """Decorator: turn a function into a test that runs `check_gradients` at drawn arguments.
 
     Strategies go to parameters as with Hypothesis's `given`: by keyword, or by position to the
     last ones that have no default. A single one may draw a tuple of several arguments. The
     parameters that are left, such as `self` and fixtures, are the test's own and stay constant.
-    A failure is shrunk to a small input. Other keywords go to `hypothesis.settings`.
+    A failure is shrunk to a small input. It takes the options of `check_gradients`, such as
+    `order`, and other keywords go to `hypothesis.settings`.
 
     Examples:
         >>> @ad.testing.gradient_property(ad.testing.strategies.arrays(low=0), max_examples=10)
@@ -36,6 +37,7 @@ def gradient_property(
         k: x for k, x in keywords.items() if isinstance(x, hypothesis.strategies.SearchStrategy)
     }
     options = {k: x for k, x in keywords.items() if k not in named}
+    checks = {k: options.pop(k, x) for k, x in (check_gradients.__kwdefaults__ or {}).items()}
 
     def decorate(f: Callable[..., Any]) -> Callable[..., None]:
         signature = _signature(f, len(strategies))
@@ -53,9 +55,7 @@ def gradient_property(
             if count is not None:
                 given.update(zip(names, given.pop("args"), strict=True))
             point = [given.pop(name) for name in checked]
-            check_gradients(
-                _at(f, signature, given, checked), *point, order=order, rtol=rtol, jit=jit
-            )
+            check_gradients(_at(f, signature, given, checked), *point, **checks)
 
         # Not functools.wraps: pytest and Hypothesis would look through it at `f`.
         for name in ("__module__", "__name__", "__qualname__", "__doc__"):
@@ -66,7 +66,7 @@ def gradient_property(
         if test.__name__ == "<lambda>":  # Hypothesis would look for a lambda in its source
             test.__name__ = "test"
         # Hypothesis keys its database by source and signature, and every `test` has this source.
-        identity = f"{test.__module__}.{test.__qualname__} {_source_of(f)} {order} {rtol} {jit}"
+        identity = f"{test.__module__}.{test.__qualname__} {_source_of(f)} {checks}"
         left = [x for x in free if x.name not in names and x.default is x.empty]
         ours = [*[x.name for x in left if x.kind not in _VARIADIC], *drawn]
         own = inspect.Signature([Parameter(x, _POSITIONAL[1], annotation=identity) for x in ours])

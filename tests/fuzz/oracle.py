@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 import autodiff as ad
+from autodiff.transforms.vmap.mapping import always_vectorised
 from tests.fuzz.batches import loaded
 from tests.fuzz.world import World, arguments, copied
 
@@ -22,6 +23,7 @@ def check(program, compiled=False):
         trial.check_derivatives()
         if compiled:
             trial.check_compiled()
+            trial.check_many()
 
 
 def failure(program, compiled=False):
@@ -141,6 +143,43 @@ class _Trial:
         tolerance = 10 * doubt + max(100 * self.rounding, 0.1 * step) * scale
         assert abs(found - wanted) <= tolerance, f"the {what} is {found}, not {wanted}"
 
+    def check_many(self):
+        """Forward mode, Jacobians and batches, against the gradient."""
+        run, tolerance = lambda f: self.engine.run(f, self.args)[0], 100 * self.rounding
+        u, other = arguments(self.seed, point=1), arguments(self.seed, point=3)
+        slope = _dot(run(ad.grad(self.loss)), u)
+        _assert_equal(
+            [run(lambda args: ad.jvp(self.loss, [args], [u]))[1]], [slope], tolerance, "jvp"
+        )
+
+        def flat(args):
+            results = np.concatenate([np.ravel(x) for x in self.engine.program(*args)])
+            return np.real(results) + np.imag(results)
+
+        dense = run(ad.jacobian(flat))
+        weights = np.cos(np.arange(len(dense[0])))
+        pulled = run(lambda args: ad.vjp(flat, args)[1](weights)[0])
+        _assert_equal([np.tensordot(weights, x, 1) for x in dense], pulled, tolerance, "Jacobian")
+        found = [
+            x.toarray().reshape(y.shape) for x, y in zip(run(ad.jacobian(flat, sparse=True)), dense)
+        ]
+        _assert_equal(found, dense, tolerance, "sparse Jacobian")
+
+        shapes = [list(map(np.shape, self.numpy.on_numpy(args)[0])) for args in (self.args, other)]
+        if shapes[0] != shapes[1]:
+            return
+        for f in (lambda args: [flat(args)], ad.grad(self.loss)):
+            found, wanted = (self._on_batch(by, f, other) for by in (always_vectorised, _looped))
+            _assert_equal(found, wanted, tolerance, "batch")
+
+    def _on_batch(self, mapping, f, other):
+        """The results for two examples, and what is left in their arrays."""
+        batch = [np.stack(pair)[:, None] for pair in zip(self.args, other)]
+        picks = [(0, ...) if isinstance(x, np.ndarray) else 0 for x in self.args]  # 0-d stays so
+        mapped = mapping(ad.differentiable(lambda args: f([x[i] for x, i in zip(args, picks)])))
+        results, memory = self.engine.run(lambda _: mapped(batch), self.args)
+        return [*results, *batch, *memory]
+
     def check_compiled(self):
         eager = ad.value_and_grad(self.loss)
         compiled = ad.jit(eager)
@@ -157,6 +196,10 @@ class _Trial:
                 [found, *found_gradient], [value, *gradient], tolerance, "compiled result"
             )
             _assert_equal(found_memory, memory, tolerance, "array written by compiled code")
+
+
+def _looped(f):
+    return lambda batch: [np.stack(parts) for parts in zip(*[f(args) for args in zip(*batch)])]
 
 
 def _like(value, model):

@@ -7,6 +7,8 @@ import pytest
 from scipy.special import betaln
 
 import autodiff as ad
+import gradients
+from autodiff.tape.forward_mode import batching
 from autodiff.testing import check_gradients, checker
 
 X = np.array([0.3, -1.2, 0.8])
@@ -160,3 +162,22 @@ def test_a_compiled_derivative_that_goes_stale_is_noticed(monkeypatch):
 def test_a_check_that_would_check_nothing_is_refused(args, options, error):
     with pytest.raises(error):
         check_gradients(*args, **options)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [("forward", "Forward mode disagrees"), ("sparse", "lack entries")]
+)
+def test_a_rule_that_only_claims_to_be_elementwise(option, message):
+    running = ad.primitive(f"running_{option}")(lambda x: np.cumsum(x))
+    rule = lambda op, grad: (np.cumsum(grad[::-1])[::-1],)
+    gradients.default_registry.register(f"running_{option}", rule, elementwise=True)
+    check_gradients(running, np.arange(1.0, 4.0))
+    with pytest.raises(AssertionError, match=message):
+        check_gradients(running, np.arange(1.0, 4.0), **{option: True})
+
+
+def test_a_batch_that_differs_from_a_loop(monkeypatch):
+    check_gradients(np.cumsum, np.arange(1.0, 4.0), vmap=True)
+    monkeypatch.setitem(batching._RULES, "cumsum", batching._copy)
+    with pytest.raises(AssertionError, match=r"under ad\.vmap differs"):
+        check_gradients(np.cumsum, np.arange(1.0, 4.0), vmap=True)

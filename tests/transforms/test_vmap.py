@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -204,6 +205,35 @@ def test_writes_reach_the_callers_array(prepare):
     assert_allclose(found, wanted)
 
 
+def test_a_write_to_a_copy_of_a_strided_example_stays_there():
+    def f(x):
+        x.ravel()[0] = 9
+        return x[0]
+
+    assert_allclose(ad.vmap(f, in_axes=1)(POINTS.copy()), POINTS[0])
+
+
+def test_a_write_that_the_first_example_does_not_show():
+    total = np.zeros(1)
+
+    def running(x):
+        total[0] += x
+        return total[0]
+
+    assert_allclose(ad.vmap(running)(np.arange(4.0)), [0, 1, 3, 6])
+
+
+@pytest.mark.filterwarnings("error")
+@both_ways
+def test_no_warning_that_a_loop_would_not_give(prepare, never_loop):
+    def f(x):
+        with np.errstate(invalid="ignore"):
+            first = np.nan_to_num(np.log(x[0]))
+        return first + (np.sqrt(x[1]) if x[1] > 0 else 0.0)
+
+    assert_allclose(prepare(ad.vmap(f))(POINTS), looped(f, POINTS))
+
+
 def stateful():
     """Functions whose examples act on each other, or on the world."""
     total, seen, box, rng = np.zeros(3), [], SimpleNamespace(last=0.0), np.random.default_rng(0)
@@ -248,6 +278,31 @@ def test_an_exception_of_one_example_is_raised(prepare):
     assert_allclose(roots(np.array([1.0, 4.0, 9.0])), [1, 2, 3])
     with pytest.raises(ValueError, match=r"math domain|nonnegative"):
         roots(np.array([1.0, 4.0, -9.0]))
+
+
+def is_definite(x):
+    try:
+        np.linalg.cholesky(np.diag(x))
+    except np.linalg.LinAlgError:
+        return 0.0
+    return 1.0
+
+
+def catches_a_warning(x):
+    with warnings.catch_warnings(action="error"):
+        try:
+            return np.sqrt(x[0])
+        except RuntimeWarning:
+            return 0.0
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+@both_ways
+@pytest.mark.parametrize("f", [is_definite, catches_a_warning, lambda x: len(np.unique(x))])
+def test_an_operation_whose_numbers_are_not_used(prepare, f):
+    mapped = prepare(ad.vmap(f))
+    for points in np.array([[[1.0, 2], [3, 4]], [[1, 2], [-1, -1]]]):
+        assert_allclose(mapped(points), looped(f, points))
 
 
 @pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")

@@ -47,6 +47,7 @@ _PURE_MODULES = frozenset(
 _EXCEPTIONS = frozenset(
     map(id, (print, input, exec, eval, globals, breakpoint, warnings.warn, warnings.warn_explicit))
 ) | frozenset(map(id, (pprint.pprint, pprint.pp, random.SystemRandom, np.seterr, np.random.seed)))
+_FILTERS = set(map(id, (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)))
 _PURE_ROOMS = (
     "tape",
     "transforms",
@@ -113,6 +114,8 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
         if "call" in kwargs and is_librarys_call():
             return None  # how `solve` raises LinAlgError, which our own does too
         return "it asks NumPy to raise floating-point errors"
+    if id(callee) in _FILTERS and any(type(x) is str and x == "error" for x in given):
+        return None if is_librarys_call() else "it turns warnings into errors"
     return None
 
 

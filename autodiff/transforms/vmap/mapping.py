@@ -28,11 +28,12 @@ from autodiff.transforms.vmap.recorder import ExampleRecorder
 from autodiff.wrapper import transformed
 from gradients.errors import refusal
 from gradients.operation import Array
+from gradients.regions import is_compact
 from gradients.rules.shapes import concatenate, copy
 
 P = ParamSpec("P")
 
-FEWEST = 32  # examples, for which recording one pays without `jit`
+FEWEST = 32  # examples for each recorded path, from which that pays without `jit`
 _MOST_PATHS = 64
 _LIVE_ENTRIES = 2**22  # in one part of the batch. Compiled code fuses, and gets four times as many.
 _NUMBERS = (Tensor, np.ndarray, np.generic, float, int, complex, bool)
@@ -56,15 +57,21 @@ def vmap(f: Callable[P, Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[P
         >>> ad.vmap(ad.grad(lambda x: x**2 if x > 0 else -x))(np.array([-1.0, 3.0]))
         array([-1.,  6.])
     """
-    return transformed(_vmap, f, tuple(in_axes) if type(in_axes) is list else in_axes, out_axes)
+    in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
+    return transformed(_vmap, f, in_axes, out_axes, FEWEST)
 
 
-def _vmap(f: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> Any:
+def always_vectorised(f: Callable[P, Any]) -> Callable[P, Any]:
+    """For checks: `vmap(f)`, which treats a small batch as it would a large one."""
+    return transformed(_vmap, f, 0, 0, 1)
+
+
+def _vmap(f: Any, in_axes: Any, out_axes: Any, fewest: int, args: Any, kwargs: Any) -> Any:
     call = _Call(f, in_axes, args, kwargs)
     found = None
-    if call.may_vectorise():
+    if call.may_vectorise(fewest):
         with suppress(MustLoop, Exception):  # the loop raises whatever the function does
-            found = _vectorised(call)
+            found = _vectorised(call, fewest)
     results, nesting = found or _looped(call)
     axes = _axes_like(out_axes, nesting.unflatten(results), _results, "out_axes")
     return nesting.unflatten(map(plain, map(_placed, results, axes)))
@@ -106,10 +113,8 @@ class _Call:
         for position, axes in enumerate([*each, *[0] * len(kwargs)]):
             if axes is not None:
                 argument = self._arguments[position]
-                (leaves, nesting), axes = (
-                    _arguments(argument),
-                    _axes_like(axes, argument, _arguments, "in_axes"),
-                )
+                leaves, nesting = _arguments(argument)
+                axes = _axes_like(axes, argument, _arguments, "in_axes")
                 self._mapped[position] = nesting, leaves, axes
                 self.batch += [
                     _leading(x, axis) for x, axis in zip(leaves, axes) if axis is not None
@@ -131,14 +136,14 @@ class _Call:
         count = len(arguments) - len(self._keywords)
         return function(*arguments[:count], **dict(zip(self._keywords, arguments[count:])))
 
-    def may_vectorise(self) -> bool:
+    def may_vectorise(self, fewest: int) -> bool:
         tracer = context.tracer
         if placing or context.leaked is not None or (tracer and tracer.masked_shapes):
             return False
         is_numeric = all(
             type(x) in (Tensor, np.ndarray) and x.dtype.kind in "biufc" for x in self.batch
         )
-        return is_numeric and self.size >= (FEWEST if tracer is None else 2)
+        return is_numeric and self.size >= (fewest if tracer is None else 2)
 
 
 def _looped(call: _Call) -> tuple[list[Any], Any]:
@@ -169,7 +174,7 @@ def _looped(call: _Call) -> tuple[list[Any], Any]:
     return [stack(parts) for parts in zip(*[leaves for leaves, _ in results])], nesting
 
 
-def _vectorised(call: _Call) -> tuple[list[Array], Any]:
+def _vectorised(call: _Call, fewest: int) -> tuple[list[Array], Any]:
     """The same, from one recorded example for each path."""
     outer, nestings = context.tracer, []
     purity = Purity(call.shared(), outer and outer.captures)
@@ -187,7 +192,7 @@ def _vectorised(call: _Call) -> tuple[list[Array], Any]:
     batch = call.batch if outer is None else list(map(concretise_unguarded, call.batch))
     paths, parts, waiting = [], [], np.arange(call.size)
     while waiting.size:
-        if len(paths) >= (_MOST_PATHS if outer else min(_MOST_PATHS, 1 + call.size // FEWEST)):
+        if len(paths) >= (_MOST_PATHS if outer else min(_MOST_PATHS, 1 + call.size // fewest)):
             raise MustLoop
         with purity.rehearsal():
             path = ExampleRecorder(purity).trace(flat, call.batch, int(waiting[0]))
@@ -243,6 +248,8 @@ def _is_its_own(batch: Sequence[Array], position: int, captured: Sequence[Array]
     own, *others = map(
         concretise_shape, [batch[position], *batch[:position], *batch[position + 1 :], *captured]
     )
+    if not is_compact(own[0, ...]):
+        return False  # what was a view of the recorded copy, such as its `ravel`, may be a copy
     return own.flags.writeable and not any(np.may_share_memory(own, other) for other in others)
 
 

@@ -92,11 +92,18 @@ class Path:
         """The equations that are needed, each with the slots that no later one reads."""
         needed, kept = set(self.outputs), []
         for equation in reversed(self.equations):
-            if equation.primitive is None or not needed.isdisjoint(equation.outputs):
+            if self._is_check(equation) or not needed.isdisjoint(equation.outputs):
                 needed.update(equation.inputs)
                 kept.append(equation)
         kept.reverse()
         return list(zip(kept, last_uses([(*e.inputs, *e.outputs) for e in kept], self.outputs)))
+
+    def _is_check(self, equation: Equation) -> bool:
+        """A guard; or for another example, it may raise or give another shape."""
+        primitive, inputs = equation.primitive, equation.inputs
+        if primitive is None:
+            return True
+        return any(self.is_mapped(inputs[i]) for i in may_fail(primitive, len(inputs)))
 
     def peak(self) -> int:
         """The most entries that one example holds at a time."""

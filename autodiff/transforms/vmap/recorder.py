@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.staging.program import WRITES, Equation
-from autodiff.tape import Tensor, dtype_of, duplicate, raw_value, snapshot, wrap
+from autodiff.tape import Tensor, dtype_of, duplicate, owner_of, raw_value, snapshot, wrap
 from autodiff.tape.context import context, enter, leave
 from autodiff.tape.extend import (
     Attrs,
@@ -133,8 +133,8 @@ class ExampleRecorder(Recorder, Listener, Tracer):
             self.path.samples[slots[position]] = snapshot(values[position])
         made = self._emit(primitive, slots, outputs, attrs)
         self._slots.update(zip(outputs, made))
-        self._makers[outputs[0]] = primitive.name
-        if primitive.builtin and type(results[0]) in (int, float, complex):
+        self._makers.update(dict.fromkeys(outputs, primitive.name))
+        if primitive.builtin and results and type(results[0]) in (int, float, complex):
             self._guard_python_arithmetic(primitive.name, slots, values, made[0], results[0])
         return True
 
@@ -189,6 +189,8 @@ class ExampleRecorder(Recorder, Listener, Tracer):
         return self._slots[node]
 
     def before_write(self, node: Node | None, data: np.ndarray) -> None:
+        if id(owner_of(data)) in context.owned:
+            raise MustLoop  # a captured array, which this example may happen to leave as it is
         self._overwritten = self._slot(node, data)
 
     def observe(self, node: Node, data: Array) -> None:
