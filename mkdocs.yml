@@ -19,7 +19,9 @@ plugins:
 nav:
   - Getting started: index.md
   - Guides:
-      - Gradients, Jacobians and Hessians: transforms.md
+      - Gradients: transforms.md
+      - Jacobians and Hessians: jacobians.md
+      - Batches: vmap.md
       - The tape: tape.md
       - Your own derivatives: custom.md
       - Compiling: jit.md
