@@ -119,6 +119,14 @@ class MaskedOperations(MaskedShapes):
         if len(nodes) == 1:
             if not live:
                 raise Unsupported
+            if (one := _one_entry(index, nodes[0])) is not None:
+                entry = live[0].padded[one]
+                if not out.shape:
+                    return entry
+                place = self.tracer.copied(
+                    self.tracer.place_of(entry), np.empty(out.shape, out.dtype)
+                )
+                return self._laid_out(place, values[0][index])
             return live[0]._replace(padded=live[0].padded[index], axis=_axis_after(index, nodes[0]))
         index, nodes, values = _integers_as_operands(index, nodes, values, 1)
         axis, rest = _position(index, len(nodes) - 1)
@@ -172,9 +180,12 @@ class MaskedOperations(MaskedShapes):
                 value, old = self._padded(nodes[1], values[1], model), target.padded
                 new = np.where(model.mask, old + value if put is accumulate else value, old)
                 return target._replace(padded=new.astype(out.dtype))
-            model = target._replace(axis=_axis_after(index, nodes[0]))
             padded = np.copy(target.padded)
-            put(padded, index, self._padded(nodes[1], values[1], model))
+            if (one := _one_entry(index, nodes[0])) is not None:
+                put(padded, one, self._traced_only(nodes[1], values[1]))
+            else:
+                model = target._replace(axis=_axis_after(index, nodes[0]))
+                put(padded, index, self._padded(nodes[1], values[1], model))
             return target._replace(padded=padded)
         if len(nodes) == 2:
             raise Unsupported
@@ -226,16 +237,34 @@ def _position(index: Index, arrays: int) -> tuple[int, Index]:
     return axis, rest
 
 
-def _axis_after(index: Index, node: Node) -> int:
-    """Where a basic index takes the selected axis, which it has to leave whole."""
+def _spelled_out(index: Index, node: Node) -> tuple[list[Any], int]:
+    """A basic index without an ellipsis, and the position of its part for the selected axis."""
     axis, consumed = node.place[0].axis, sum(part is not None and part is not ... for part in index)
     index = index if ... in index else (*index, ...)
     gap = index.index(...)
     parts = [*index[:gap], *[_ALL] * (node.ndim - consumed), *index[gap + 1 :]]
-    position = [i for i, part in enumerate(parts) if part is not None][axis]
+    return parts, [i for i, part in enumerate(parts) if part is not None][axis]
+
+
+def _axis_after(index: Index, node: Node) -> int:
+    """Where a basic index takes the selected axis, which it has to leave whole."""
+    parts, position = _spelled_out(index, node)
     if parts[position] != _ALL:
         raise Unsupported
     return -sum(type(part) is not int for part in parts[position:])
+
+
+def _one_entry(index: Index, node: Node) -> Any:
+    """If a basic index takes one entry of the selected axis, its index in the padded form."""
+    parts, position = _spelled_out(index, node)
+    number, mask = parts[position], node.place[0].dynamic.mask
+    if type(number) is not int:
+        return None
+    counts = np.cumsum(mask * 1.0)
+    rank = number + counts[-1] * (number < 0)
+    bool((rank >= 0) & (rank < counts[-1]))  # NumPy raises otherwise
+    parts[position] = np.sum(counts <= rank)
+    return tuple(parts)
 
 
 _HANDLERS: dict[str | None, Any] = {

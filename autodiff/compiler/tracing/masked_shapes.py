@@ -91,6 +91,11 @@ class MaskedShapes:
         tracer.emit(
             operations.gather, {"first": axis}, [tracer.place_of(found.padded), indices], [place]
         )
+        return self._laid_out(place, data)
+
+    def _laid_out(self, place: Place, data: np.ndarray) -> Place:
+        """The contiguous array at `place`, with the strides of `data`."""
+        tracer = self.tracer
         if place[2].strides == data.strides:
             return place
         low, high = extent(data.shape, data.strides)
