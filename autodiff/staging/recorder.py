@@ -44,6 +44,18 @@ def record_program(
     return recorder.trace(context.follow(function), args), captures
 
 
+class _Passing(Recorder):
+    """Marks the values that depend on a call's arguments, and so mean nothing after it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: list[Node] = []
+
+    def record(self, primitive: Any, inputs: Any, values: Any, outputs: Any, *_: Any) -> bool:  # type: ignore[override]
+        self.nodes += outputs
+        return True
+
+
 class ProgramRecorder(Recorder, Listener, Tracer):
     """A tracer that records one call as equations.
 
@@ -72,14 +84,19 @@ class ProgramRecorder(Recorder, Listener, Tracer):
         self.arguments: list[tuple[Node, Array]] = []
         self.variables: dict[Node, int] = {}
         self.overwritten: Array = None
+        self.passing = _Passing()
+        self._tracers = [x for x in self.outside if not x.differentiates and x.device is None]
+        self._tracers += [x.passing for x in self._tracers if isinstance(x, ProgramRecorder)]
 
     def trace(self, function: Callable[..., Any], args: Sequence[Array]) -> Program:
         """Call `function` once. A recorder serves for one call only."""
         # A tape of our own refuses whatever would lose the gradient of an argument.
         watcher = Recording(default_registry, watch_accessed_variables=False)
+        passing = self.passing
         for position, value in enumerate(map(snapshot, args)):
             watched = position in self.watched and dtype_of(value).kind in "fc"
-            node = Node(value, (self, watcher) if watched else (self,))
+            node = Node(value, (self, passing, watcher) if watched else (self, passing))
+            passing.nodes.append(node)
             self.arguments.append((node, value))
             self.inputs[position] = self._new_slot(node)
         known = [capture.node for capture in self.found]
@@ -91,6 +108,7 @@ class ProgramRecorder(Recorder, Listener, Tracer):
             context.tracer = self
             if tracer in selecting:
                 selecting.append(self)
+            passing.active = True
             for recorder in (self, watcher):
                 recorder.active = True
                 enter(recorder)
@@ -107,12 +125,13 @@ class ProgramRecorder(Recorder, Listener, Tracer):
         finally:
             # After these, a node that still names either recorder comes to no harm.
             context.tracer, self.active, watcher.active = tracer, False, False
+            passing.active = False
             watcher.close()
             leave(watcher)
             leave(self)
             for node in (*known, *self.slot_of):
                 node.recorders = tuple(
-                    t for t in node.recorders if t is not self and t is not watcher
+                    t for t in node.recorders if t not in (self, passing, watcher)
                 )
         count = len(args)
         watched_inputs = {count + i for i, capture in enumerate(self.found) if capture.watched}
@@ -128,15 +147,9 @@ class ProgramRecorder(Recorder, Listener, Tracer):
     def _poison_leaks(self) -> None:
         """Mark the values that depend on the arguments, so that using one later is refused."""
         missed = tuple(tape.missed for tape in self.outside if isinstance(tape, Recording))
-        passing = {self.slot_of[node] for node, _ in self.arguments}
-        written: set[int] = set()
-        for step in self.equations:
-            if not passing.isdisjoint(step.inputs):
-                passing.update(step.outputs)
-            if step.primitive in WRITES:
-                written.update(step.outputs)
-        for node, slot in self.slot_of.items() if self.discovers else ():
-            if slot in passing and slot not in written and node.dtype.kind in "fc":
+        written = {step.outputs[0] for step in self.equations if step.primitive in WRITES}
+        for node in self.passing.nodes if self.discovers else ():
+            if self.slot_of[node] not in written and node.dtype.kind in "fc":
                 node.recorders = merge(node.recorders, missed)
 
     def _new_slot(self, node: Node | None, like: Any = None) -> int:
@@ -223,7 +236,12 @@ class ProgramRecorder(Recorder, Listener, Tracer):
         self.variables[node] = id(variable)
 
     def hear(self, tapes: tuple[Recorder, ...]) -> tuple[Recorder, ...]:
-        """Record operations on values from outside too, which is how captures are discovered."""
+        """Record operations on values from outside too, which is how captures are discovered.
+
+        What depends on the arguments is kept from outer tracers, whose replays make no such call.
+        """
+        if self._tracers and self.passing in tapes:
+            return tuple([tape for tape in tapes if tape not in self._tracers])
         if self.discovers and self not in tapes and any(tape in self.outside for tape in tapes):
             return (*tapes, self)
         return tapes
