@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 
 from autodiff.extras import require
 from autodiff.follow.source import original_of
-from autodiff.overloads.solving import calls, ode_adjoint, quadrature, roots  # noqa: F401
+from autodiff.overloads.solving import calls, quadrature, roots  # noqa: F401
+from autodiff.overloads.solving.ode import derivatives  # noqa: F401
 from autodiff.wrapper import Transformed
 from gradients.errors import refusal
 from gradients.origins import ENGINE, USER, file_origin, origin_of

@@ -244,7 +244,7 @@ class _Variation(Function):
             return [packed(found if any(map(np.size, found)) else [0.0])]
 
         super().__init__(body)
-        self.codes: dict[Program | None, _Code] = {}
+        self.codes: dict[Program | _Code, _Code] = {}
 
     def code_for(self, x: Floats, pieces: Floats, compiles: bool) -> _Code:
         program, slots = self.find([x, pieces])
@@ -384,8 +384,8 @@ class NativeFunction(native.Linked):
         vector, variation = concretise_unguarded(self.captured.vector), self._variation(instance)
         pieces = np.concatenate([vector[sources], instance.constants, tangents[moving], [0.0]])
         code = variation.code_for(x, pieces, self.paths.compiles(instance.template))
-        if (path, code) in self._listed:  # compiled, it rounds to the other side of a guard
-            variation.codes[None] = replace(code, machine=None)
+        if (path, code) in self._listed and code.machine:  # it rounds to the other side of a guard
+            variation.codes.setdefault(code, replace(code, machine=None))
         return self._list([path])
 
 

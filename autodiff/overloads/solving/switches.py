@@ -29,6 +29,11 @@ class Switch(NamedTuple):
     equation: Equation
     describe: Callable[..., tuple[Array, Array]]
 
+    @property
+    def is_kink(self) -> bool:
+        """Whether the result itself is continuous there."""
+        return self.equation.name in (*_KINKS, "absolute", "fabs")
+
 
 def _at_zero(margin: Array) -> tuple[Array, Array]:
     if np.iscomplexobj(margin):
@@ -159,6 +164,9 @@ def _describer(program: Program, equation: Equation, poles: bool) -> Any:
         name = equation.attrs["call"].function.__name__
     if name in _CUTS and any(types[slot].dtype.kind == "c" for slot in equation.inputs):
         return _CUTS[name]
+    if name in ("searchsorted", "digitize"):
+        if len(equation.inputs) != 2 or not types[equation.inputs[name == "digitize"]].shape:
+            return _unknown
     if name in _JUMPS:
         return _JUMPS[name]
     if name == "astype" and types[equation.outputs[0]].dtype.kind in "biu":

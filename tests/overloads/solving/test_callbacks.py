@@ -21,7 +21,7 @@ def test_value_is_scipys_own_at_loose_tolerances():
         return integrate.solve_ivp(lambda t, y: -k * y, (0, 2), [1.0]).y[0, -1]
 
     value, slope = ad.value_and_grad(model)(1.5)
-    assert value == model(1.5)
+    assert value == pytest.approx(model(1.5), rel=1e-14)
     assert slope == pytest.approx(-2 * math.exp(-3), rel=1e-6)
 
 

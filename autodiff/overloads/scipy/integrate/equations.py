@@ -1,31 +1,50 @@
-"""Initial value problems: `odeint` and `solve_ivp`."""
+"""Initial value problems: `odeint` and `solve_ivp`.
+
+Where the callbacks are pure and the options usual, native routines take SciPy's steps. Otherwise,
+and wherever SciPy would fail or warn, SciPy runs. The result then gets its derivatives.
+"""
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import integrate
+from scipy import integrate, sparse
 
-from autodiff.overloads.scipy.linalg.arguments import with_slope_of
-from autodiff.overloads.solving.callbacks import Callback
+from autodiff.overloads.private import private
 from autodiff.overloads.solving.calls import solve
-from autodiff.overloads.solving.iterates import without_gradient
-from autodiff.overloads.solving.ode_adjoint import (
-    System,
-    as_ode_solution,
-    boundary_of,
-    ode_solution,
-)
+from autodiff.overloads.solving.ode import values
+from autodiff.overloads.solving.ode.boundary_values import EditingProblem
+from autodiff.overloads.solving.ode.derivatives import Problem
+from autodiff.overloads.solving.ode.natively import METHODS, Event, Solver, paths_of_event
+from autodiff.overloads.solving.ode.system import EXPLICIT, System
 from autodiff.overloads.solving.roots import as_root
-from autodiff.overloads.solving.runs import UserFunction
+from autodiff.overloads.solving.runs import Native, UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, inexact, operand, setting
-from autodiff.staging.function import Derived
-from autodiff.tape import assign, concretise_unguarded, detached, is_watched, kind_of
+from autodiff.staging.function import Function
+from autodiff.staging.templates import Form
+from autodiff.tape import assign, concretise, concretise_unguarded, detached, is_watched, kind_of
+from autodiff.tape.context import is_tracing, mark_iteration
 from gradients.operation import Array
-from gradients.rules.arithmetic import cast
+from gradients.rules.arithmetic import cast, item
+
+_ODEINT = inspect.signature(integrate.odeint)
+_RESULT = private("scipy.integrate._ivp.ivp.OdeResult")
+_MESSAGES = private("scipy.integrate._ivp.ivp.MESSAGES")
+_DOUBLE = np.dtype(float)
+
+_EVERY_METHODS = {"rtol", "atol", "first_step", "max_step"}
+_OPTIONS = dict.fromkeys(EXPLICIT, _EVERY_METHODS) | {
+    "Radau": {*_EVERY_METHODS, "jac", "jac_sparsity"},
+    "BDF": {*_EVERY_METHODS, "jac", "jac_sparsity"},
+    "LSODA": {*_EVERY_METHODS, "jac", "lband", "uband"},
+}
+"""Those that the native routines take."""
+
+_LEFT_TO_ODEINT = ("full_output", "hmin", "ixpr", "mxordn", "mxords", "printmessg")
 
 
 def _state(y0: Any) -> Array:
@@ -33,29 +52,50 @@ def _state(y0: Any) -> Array:
     return cast(y0, np.result_type(y0.dtype, float))
 
 
-def _system(callback: Callback, time_first: bool, column: bool, *options: Any) -> System:
-    """The equation, with the time first and a flat state. `options` are those of `System.like`."""
+def _problem(system: System, y0: Array, t0: Array, function: UserFunction) -> Problem:
+    if function.callback.rewrites(int(system.time_first)):
+        return EditingProblem(system, np.copy(y0), t0, function.callback.tensors())
+    return Problem(system, y0, t0, function.callback.tensors())
 
-    def ordered(t: Array, y: Array) -> tuple[Array, Array]:
-        y = y[:, None] if column else y
-        return (t, y) if time_first else (y, t)
 
-    def rates(t: Array, y: Array, *parameters: Array) -> list[Array]:
-        (found,) = callback.inline(*ordered(t, y), *parameters)
-        return [cast(np.broadcast_to(np.ravel(found), y.shape), y.dtype)]
+def _band(size: int, lower: Any, upper: Any) -> Any:
+    if lower is None and upper is None:
+        return None
+    offsets = range(-min(lower or 0, size - 1), min(upper or 0, size - 1) + 1)
+    return sparse.diags_array([1.0] * len(offsets), offsets=offsets, shape=(size, size))
 
-    def edits(t: Array, y: Array, *parameters: Array) -> list[Array]:
-        return [np.ravel(callback.argument_after(int(time_first), *ordered(t, y), *parameters))]
 
-    system = System.like(Derived(callback, rates), *options)
-    if callback.rewrites(int(time_first)):
-        return replace(system, edits=Derived(callback, edits))
-    return system
+def _is_usual(system: System, first_step: Any) -> bool:
+    """Whether the numbers among the options are such that SciPy takes them as they are."""
+    rtol, atol, shapes = np.asarray(system.rtol), np.asarray(system.atol), ((), system.state.shape)
+    return bool(
+        system.state.dtype == _DOUBLE
+        and system.size
+        and rtol.shape in shapes[: 1 if system.method in ("Radau", "BDF") else 2]
+        and atol.shape in shapes
+        and rtol.min() >= 100 * np.finfo(float).eps
+        and atol.min() > 0
+        and system.max_step > 0
+        and first_step >= 0
+        and getattr(system.pattern, "shape", (system.size,) * 2) == (system.size,) * 2
+    )
+
+
+def _takes_steps_as_scipy(system: System, function: UserFunction) -> bool:
+    """Not if the rates have another shape, or share memory with what the solver holds."""
+    callback = function.callback
+    shapes = {program.types[program.outputs[0]] for _, program in callback.programs}
+    allowed = [system.state.shape + (1,) * system.column, *[()] * (system.size == 1)]
+    return (
+        all(each.shape in allowed and each.dtype.kind != "c" for each in shapes)
+        and not callback.rewrites(int(system.time_first))
+        and (system.method == "LSODA" or not callback.reuses_result)
+    )
 
 
 @overload("scipy.integrate.odeint", reason="solver", always=True)
 def odeint(*args: Any, **kwargs: Any) -> Any:
-    call = inspect.signature(integrate.odeint).bind(*args, **kwargs)
+    call = _ODEINT.bind(*args, **kwargs)
     call.apply_defaults()
     given = call.arguments
     extra, time_first = given.pop("args"), bool(given["tfirst"])
@@ -65,93 +105,38 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
     function = UserFunction(given["func"], extra, count=2, watched=[time_first], sample=start)
     if given["Dfun"] is not None:
         given["Dfun"] = UserFunction(given["Dfun"], extra, count=2, watched=None)
-    result, tracked = solve(integrate.odeint, **{**given, "func": function})
+    options = concretise_tree({name: given[name] for name in list(given)[5:]})
+    rtol, atol = (
+        1.49012e-8 if options[name] is None else options[name] for name in ("rtol", "atol")
+    )
+    system = System(
+        function.callback, Form.of(concretise_unguarded(y0)), "LSODA", rtol, atol,
+        options["hmax"] or np.inf, time_first, pattern=_band(len(y0), options["ml"], options["mu"]),
+    )  # fmt: skip
+
+    def natively() -> tuple[Any, Sequence[Array]]:
+        solver = Solver(system, function.callback.tensors, y0, times[0], options["h0"])
+        critical = np.ravel([] if options["tcrit"] is None else options["tcrit"])
+        states, last = solver.odeint(times, critical, options["mxstep"] or 500)
+        return states, system.arguments(item(last[0]), last[1:])
+
+    native = None
+    plain = concretise_unguarded(times)
+    if (
+        all(options[name] == _ODEINT.parameters[name].default for name in _LEFT_TO_ODEINT)
+        and _is_usual(system, options["h0"])
+        and np.ndim(operand(given["y0"])) < 2
+        and plain.ndim == 1
+        and np.any(plain != plain[:1])
+    ):
+        first = system.arguments(float(plain[0]), concretise_unguarded(y0))
+        native = Native(first, natively, partial(_takes_steps_as_scipy, system, function))
+    result, tracked = solve(integrate.odeint, native=native, **{**given, "func": function})
     if not tracked:
         return result
     states, *info = result if given["full_output"] else (result,)
-    rtol, atol = (
-        1.49012e-8 if given[n] is None else concretise_tree(given[n]) for n in ("rtol", "atol")
-    )
-    options = "LSODA", rtol, atol, concretise_tree(given["hmax"]) or np.inf
-    system = _system(function.callback, time_first, False, *options)
-    problem = _Problem(system, y0, times[0], function.callback.tensors())
-    states = problem.through(states, times, copied_start=True)
+    states = _problem(system, y0, times[0], function).through(states, times, copied_start=True)
     return (states, *info) if info else states
-
-
-@dataclass(frozen=True)
-class _Problem:
-    """An initial value problem with its watched inputs, which gives solutions their derivatives."""
-
-    system: System
-    y0: Array
-    t0: Array
-    parameters: Sequence[Array]
-
-    def through(self, states: Array, times: Array, copied_start: bool = False) -> Array:
-        """SciPy's `states` with their derivatives. With `copied_start`, the first row is `y0` as
-        it was before the right-hand side could write to it."""
-        states = as_ode_solution(states, self.system, self.y0, self.t0, times, self.parameters)
-        if self.system.edits is None:
-            return states
-        plain = list(map(concretise_unguarded, (self.t0, self.y0, *self.parameters)))
-        boundary = boundary_of(self.system.edits, plain[0], plain[1], plain[2:])
-        if not boundary.any():
-            return states
-        # A boundary value that the solver took over moves as the value that was written.
-        first = int(copied_start)
-        rows = [self.edited(t, y) for t, y in zip(times[first:], states[first:])]
-        written, later = np.reshape(operand(rows), states[first:].shape), states[first:]
-        taken = np.abs(detached(written - later)) <= 1e-9 * np.abs(detached(later)) + 1e-14
-        unknown = without_gradient(
-            later,
-            "The result depends on an entry of the solution that the right-hand side overwrites, "
-            "and that the solver has changed since.",
-            "Give that entry a rate of zero, or set it again in the result.",
-        )
-        edge = np.where(taken, with_slope_of(detached(later), written), unknown)
-        return np.concatenate([states[:first], np.where(boundary, edge, later)])
-
-    def edited(self, t: Array, y: Array) -> Array:
-        """`y` as the right-hand side leaves it."""
-        edits = self.system.edits
-        return (
-            y if edits is None else edits.retrying(lambda: edits.inline(t, y, *self.parameters))[0]
-        )
-
-    def event_time(self, time: Array, event: UserFunction) -> Array:
-        count = len(self.parameters)
-
-        def residual(t: Array, y0: Array, t0: Array, *inputs: Array) -> Sequence[Array]:
-            (y,) = ode_solution(self.system, y0, t0, np.reshape(t, 1), inputs[:count])
-            y = replace(self, parameters=inputs[:count]).edited(t, y)
-            return event.callback.inline(t, y, *inputs[count:])
-
-        inputs = [self.y0, self.t0, *self.parameters, *event.callback.tensors()]
-        return as_root(time, Derived(event.callback, residual), inputs, np.inf)
-
-
-class DenseOutput:
-    """SciPy's `OdeSolution`, whose values have the derivatives of the problem that it solves."""
-
-    def __init__(self, solution: Any, problem: _Problem, end: Array) -> None:
-        self._solution, self._problem = solution, problem
-        self.ts, self.n_segments = solution.ts, solution.n_segments
-        self.t_min, self.t_max = (problem.t0, end) if solution.ascending else (end, problem.t0)
-
-    def __unlift__(self) -> Any:
-        return self._solution
-
-    def __call__(self, t: Any) -> Array:
-        t, solution = as_array(t, float), self._solution
-        margin = 1e-9 * (solution.t_max - solution.t_min)
-        if np.any((t < solution.t_min - margin) | (t > solution.t_max + margin)):
-            unsupported(
-                "The dense output of solve_ivp, outside the interval that was solved,",
-                "Extend t_span.",
-            )
-        states = self._problem.through(solution(np.ravel(concretise_tree(t))).T, np.ravel(t)).T
-        return states if t.ndim else states[:, 0]
 
 
 @overload("scipy.integrate.solve_ivp", reason="solver", always=True)
@@ -175,60 +160,243 @@ def solve_ivp(
         events = [callback_of(event) for event in ([events] if callable(events) else events)]
     if callable(options.get("jac")):
         options["jac"] = callback_of(options["jac"], None)
+    call = _InitialValueProblem(rates, t_span, y0, method, t_eval, events, vectorized, options)
     own = y0.copy() if type(y0) is np.ndarray else y0  # the right-hand side may write to it
     result, tracked = solve(
         integrate.solve_ivp, rates, t_span, own, method, t_eval, dense_output, events, vectorized,
-        **options,
+        native=call.native(dense_output), **options,
     )  # fmt: skip
     shares_start = kind_of(y0) is np.ndarray and y0.dtype in (float, complex)
     if not tracked and shares_start and own is not y0 and own.tobytes() != y0.tobytes():
         y0[...] = own
     if not tracked:
         return result
-
-    if any(event.callback.rewrites(1) for event in events or ()):
-        unsupported("An event that changes `y` in place", "Change a copy of `y`.")
-    system = _system(
-        rates.callback,
-        True,
-        vectorized,
-        setting(method),
-        concretise_tree(options.get("rtol", 1e-3)),
-        concretise_tree(options.get("atol", 1e-6)),
-        concretise_tree(options.get("max_step", np.inf)),
-    )
-    start, end = (cast(inexact(t), np.dtype(float)) for t in t_span)
-    state = _state(y0) if system.edits is None else np.copy(_state(y0))
-    problem = _Problem(system, state, start, rates.callback.tensors())
-    if system.edits is not None and shares_start and system.method != "LSODA":
-        assign(y0, ..., problem.edited(start, state))
-    for i, event in enumerate(events or ()):
-        if len(result.t_events[i]):
-            found = result.t_events[i]
-            times = result.t_events[i] = operand([problem.event_time(t, event) for t in found])
-            result.y_events[i] = problem.through(result.y_events[i], times)
-    if result.status == 1:
-        end = _terminal_time(events, result.t_events)
-    if len(result.t):
-        result.t = _times(result, t_eval, start, end)
-        copied_start = system.method == "LSODA" and t_eval is None
-        result.y = problem.through(result.y.T, cast(result.t, np.dtype(float)), copied_start).T
-    if dense_output:
-        result.sol = DenseOutput(result.sol, problem, end)
-    return result
+    problem = _problem(call.system, call.y0, call.start, rates)
+    if type(problem) is EditingProblem and shares_start and call.system.method != "LSODA":
+        assign(y0, ..., problem.edited(call.start, problem.y0))
+    return call.with_derivatives(result, problem, dense_output)
 
 
-def _terminal_time(events: Sequence[UserFunction], times: Sequence[Array]) -> Array:
-    """The time of the event that occurred as often as ends the solve."""
-    limits = [int(getattr(event.function, "terminal", None) or 0) for event in events]
-    return next(found[-1] for limit, found in zip(limits, times) if 0 < limit <= len(found))
+class _InitialValueProblem:
+    """One call of `solve_ivp`."""
+
+    def __init__(
+        self,
+        rates: UserFunction,
+        t_span: Any,
+        y0: Any,
+        method: Any,
+        t_eval: Any,
+        events: Sequence[UserFunction] | None,
+        vectorized: bool,
+        options: dict[str, Any],
+    ) -> None:
+        self.rates, self.events, self.options = rates, events, options
+        self.start, self.end = (cast(inexact(t), _DOUBLE) for t in t_span)
+        self.y0, self.is_vector = _state(y0), np.ndim(operand(y0)) == 1
+        self.times = None if t_eval is None else operand(t_eval)
+        method, given = setting(method), concretise_tree(_numbers_among(options))
+        name = getattr(method, "__name__", method)
+        self.is_scipys = type(name) is str and method in (name, getattr(integrate, name, None))
+        pattern = _band(len(self.y0), given.get("lband"), given.get("uband"))
+        self.first_step = given.get("first_step")
+        self.system = System(
+            rates.callback, Form.of(concretise_unguarded(self.y0)), name, given.get("rtol", 1e-3),
+            given.get("atol", 1e-6), given.get("max_step", np.inf), column=bool(vectorized),
+            pattern=given.get("jac_sparsity", pattern),
+        )  # fmt: skip
+        self.solver: Solver | None = None  # set once it has found the values
+        self.count: Array = None  # of the steps, if the result has rows to spare
+
+    def native(self, dense_output: bool) -> Native | None:
+        system, times, limits = self.system, self.times, list(map(_limit, self.events or ()))
+        if not (
+            self.is_scipys
+            and self.is_vector
+            and system.method in METHODS
+            and _OPTIONS[system.method].issuperset(self.options)
+            and self.first_step != 0
+            and _is_usual(system, self.first_step or 0)
+            and (times is None or (np.ndim(times) == 1 and len(times)))
+            and all(limit > 0 and (limit == np.inf or limit == int(limit)) for limit in limits)
+            and concretise_unguarded(self.start) != concretise_unguarded(self.end)
+            and np.isfinite(concretise_unguarded(self.y0)).all()
+        ):
+            return None
+        first = system.arguments(
+            float(concretise_unguarded(self.start)), concretise_unguarded(self.y0)
+        )
+        return Native(first, partial(self._natively, dense_output), self._is_plain)
+
+    def _is_plain(self) -> bool:
+        callbacks = [event.callback for event in self.events or ()]
+        return _takes_steps_as_scipy(self.system, self.rates) and not any(
+            each.rewrites(1) or self.system.column for each in callbacks
+        )
+
+    def _natively(self, dense_output: bool) -> tuple[Any, Sequence[Array]]:
+        system, first_step = self.system, self.first_step or 0
+        events = [
+            Event(
+                paths_of_event(each.callback, system.state),
+                each.callback.tensors,
+                float(getattr(each.function, "direction", 0)),
+                _limit(each),
+            )
+            for each in self.events or ()
+        ]
+        solver = Solver(system, self.rates.callback.tensors, self.y0, self.start, first_step)
+        asked = values.WITH_POLYNOMIALS if dense_output else values.AT_TIMES
+        summary, rows, event_rows, last = solver.solve_ivp(self.end, self.times, asked, events)
+        status = int(summary[values.STATUS])
+        if self.times is None and is_tracing():  # `x[mask]` keeps its code as its length changes
+            self.count = summary[values.ROWS]
+        elif self.times is None or status:
+            rows = rows[: int(summary[values.ROWS])]
+        found = [each[: int(summary[values.EVENTS + i])] for i, each in enumerate(event_rows)]
+        has_events = self.events is not None
+        result = _RESULT(
+            t=np.copy(rows[:, 0]),
+            y=rows[:, 1:].T,
+            sol=None,
+            t_events=[np.copy(each[:, 0]) for each in found] if has_events else None,
+            y_events=[x[:, 1:] if len(x) else np.zeros(0) for x in found] if has_events else None,
+            nfev=item(summary[values.NFEV]),
+            njev=item(summary[values.NJEV]),
+            nlu=item(summary[values.NLU]),
+            status=status,
+            message=_MESSAGES[status],
+            success=True,
+        )
+        self.solver = solver
+        return result, system.arguments(item(last[0]), last[1:])
+
+    def with_derivatives(self, result: Any, problem: Problem, dense_output: bool) -> Any:
+        end, events = self.end, self.events or ()
+        if any(event.callback.rewrites(1) for event in events):
+            unsupported("An event that changes `y` in place", "Change a copy of `y`.")
+        for i, event in enumerate(events):
+            if len(result.t_events[i]):
+                times = _event_times(problem, event, result.t_events[i], result.y_events[i])
+                result.t_events[i], result.y_events[i] = (
+                    times,
+                    problem.through(result.y_events[i], times),
+                )
+        if result.status == 1:
+            ended = zip(map(_limit, events), result.t_events)
+            end = next(found[-1] for limit, found in ended if limit <= len(found))
+        if len(result.t):
+            result.t = self._output_times(result, end)
+            copied_start = self.system.method == "LSODA" and self.times is None
+            result.y = problem.through(result.y.T, cast(result.t, _DOUBLE), copied_start).T
+        if self.count is not None:
+            used = np.arange(len(result.t)) < self.count
+            result.t, result.y = result.t[used], result.y[:, used]
+        if dense_output:
+            result.sol = DenseOutput(result.sol, self, problem, end if result.success else None)
+        return result
+
+    def _output_times(self, result: Any, end: Array) -> Array:
+        """They move with what was asked for. The solver's own steps stay fixed."""
+        if self.times is not None:
+            return np.copy(self.times[: len(result.t)])
+        if not is_watched(self.start) and not is_watched(end):
+            return result.t
+        row, count = np.arange(len(result.t)), len(result.t) if self.count is None else self.count
+        times = np.where(row == 0, self.start, result.t)
+        return np.where(row >= count - 1, end, times) if result.success else times
 
 
-def _times(result: Any, t_eval: Any, start: Array, end: Array) -> Array:
-    """The output times, moving with what was asked for. The solver's own steps stay fixed."""
-    if t_eval is not None:
-        return np.copy(operand(t_eval)[: len(result.t)])
-    if not is_watched(start) and not is_watched(end):
-        return result.t
-    last = end if result.status >= 0 else result.t[-1]
-    return np.concatenate([np.reshape(start, 1), result.t[1:-1], np.reshape(last, 1)])
+def _numbers_among(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name != "jac" and value is not None}
+
+
+def _limit(event: UserFunction) -> float:
+    """How often the event has to occur to end the solve."""
+    return float(getattr(event.function, "terminal", None) or np.inf)
+
+
+def _event_times(problem: Problem, event: UserFunction, times: Array, states: Array) -> Array:
+    count = len(problem.captured)
+
+    def residuals(times: Array, states: Array, y0: Array, t0: Array, *inputs: Array) -> list[Array]:
+        moved, found = replace(problem, y0=y0, t0=t0, captured=inputs[:count]), []
+        for t, y in zip(times, Problem.through(moved, states, times)):
+            mark_iteration()
+            y = moved.edited(t, y) if isinstance(moved, EditingProblem) else y
+            found.append(np.reshape(event.callback.inline(t, y, *inputs[count:])[0], ()))
+        mark_iteration()
+        return [operand(found)]
+
+    inputs = [states, problem.y0, problem.t0, *problem.captured, *event.callback.tensors()]
+    return as_root(times, Function(residuals, event.callback), inputs, np.inf)
+
+
+class DenseOutput:
+    """SciPy's `OdeSolution`, whose values have the derivatives of the problem that it solves.
+
+    After a native solve nothing is stored: each call takes the same steps again.
+    """
+
+    def __init__(self, solution: Any, call: _InitialValueProblem, problem: Problem, end: Array):
+        self._call, self._problem = call, problem
+        self._solver = call.solver if solution is None else None
+        if self._solver is None:
+            self._solution = solution
+        self._end = solution.ts[-1] if end is None else end
+        self.ascending = bool(detached(self._end) >= detached(problem.t0))
+        self.t_min, self.t_max = (problem.t0, self._end)[:: 1 if self.ascending else -1]
+
+    @cached_property
+    def _solution(self) -> Any:
+        """SciPy's own, from the Programs of the right-hand side."""
+        call, system = self._call, self._call.system
+        t0, t1, end, y0, *captured = map(
+            concretise, (call.start, call.end, self._end, call.y0, *self._problem.captured)
+        )
+
+        def rates(t: float, y: np.ndarray) -> np.ndarray:
+            return system.function(np.float64(t), y, *captured)[0].copy()
+
+        found = integrate.solve_ivp(
+            rates, (t0, t1), y0, system.method, None, True, _reaching(end) if end != t1 else None,
+            system.column, **concretise_tree(_numbers_among(call.options)),
+        )  # fmt: skip
+        return found.sol
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("ts", "ts_sorted", "n_segments", "interpolants", "side"):
+            return getattr(self._solution, name)
+        raise AttributeError(name)
+
+    def __unlift__(self) -> Any:
+        return self._solution
+
+    def __call__(self, t: Any) -> Array:
+        t, low, high = as_array(t, float), detached(self.t_min), detached(self.t_max)
+        if t.ndim > 1:
+            raise ValueError("`t` must be a float or a 1-D array.")
+        times, margin = np.ravel(t), 1e-9 * (high - low)
+        if np.any((detached(times) < low - margin) | (detached(times) > high + margin)):
+            unsupported(
+                "The dense output of solve_ivp, outside the interval that was solved,",
+                "Extend t_span.",
+            )
+        keys = detached(times) if self.ascending else -detached(times)
+        order = None if np.all(keys[1:] >= keys[:-1]) else np.argsort(keys)
+        times = times if order is None else times[order]
+        if self._solver is None:
+            states = self._solution(concretise_tree(times)).T
+        else:
+            states = self._solver.solve_ivp(self._call.end, times, values.DENSE_OUTPUT).rows[:, 1:]
+        states = self._problem.through(states, times)
+        states = states if order is None else states[np.argsort(order)]
+        return states.T if t.ndim else states[0]
+
+
+def _reaching(end: float) -> Any:
+    def event(t: float, y: np.ndarray) -> float:
+        return t - end
+
+    event.terminal = True  # type: ignore[attr-defined]
+    return event

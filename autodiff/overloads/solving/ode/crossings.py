@@ -1,0 +1,353 @@
+"""Where a solution crosses a switch of its right-hand side, and what that adds to derivatives.
+
+Let the rates jump from f⁻ to f⁺ at the time τ at which a margin g(t, y, p) passes zero. Then τ
+moves by dτ = -(∂g/∂y dy + ∂g/∂p dp) / ġ, where ġ is taken along f⁻, and a tangent dy gains
+(f⁻ - f⁺) dτ there.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from autodiff.overloads.solving.ode.stepper import (
+    COINCIDENT,
+    EPS,
+    NO_SURFACE,
+    SLIDES,
+    add,
+    copy,
+    dot,
+    fill,
+    horner,
+    is_finite,
+    largest,
+)
+from autodiff.overloads.solving.ode.values import Rates
+from autodiff.overloads.solving.switches import Switch, sides_and_margins, switches
+from autodiff.staging.compiled import Call, Evaluator
+from autodiff.staging.subset import Abort, Floats, Record, floats
+from autodiff.staging.templates import Template
+from autodiff.tape.extend import linearize
+from gradients.operation import Array
+
+_HALVINGS = 60
+_BESIDE = 2.0**20  # brackets from a crossing, where the rates show how much they vary anyway
+_TANGENT = 1e-9  # a speed across a switch, relative to that on its other side
+
+
+def switches_of(template: Template) -> list[Switch]:
+    if switches not in template.derived:
+        template.derived[switches] = switches(template.program, (0, 1))
+    return template.derived[switches]  # type: ignore[no-any-return]
+
+
+def sides(call: Call) -> Sequence[Array]:
+    """A variant: the side of each switch."""
+    return sides_and_margins(call.template.program, switches_of(call.template), call.inputs)[:1]
+
+
+def margin_of(template: Template, index: Array, *inputs: Array) -> list[Array]:
+    _, margins = sides_and_margins(template.program, switches_of(template), inputs)
+    return [np.sum(np.where(np.arange(len(margins)) == index, margins, 0))]
+
+
+def margin(call: Call) -> Sequence[Array]:
+    """A variant: the margin of the entry that the extra word names, and its gradients."""
+    linear = linearize(
+        lambda *inputs: margin_of(call.template, call.extra[0], *inputs), call.inputs, call.wanted
+    )
+    return [*linear.outputs, *linear.vjp([1.0], call.wanted)]
+
+
+class Piece(Record):
+    """The solution from `start` to `stop`, as a polynomial like a Stepper's. Pieces form a list."""
+
+    start: float
+    stop: float
+    width: float
+    n: int
+    degree: int
+    nodes: Floats
+    coefficients: Floats
+    previous: "Piece"
+    following: "Piece"
+
+    def __init__(self, start: float, stop: float, n: int, degree: int) -> None:
+        self.start, self.stop, self.width, self.n = start, stop, stop - start, n
+        self.degree, self.nodes = degree, floats(degree + (degree + 1) * n)
+        self.coefficients = self.nodes[degree:]
+
+    def at(self, t: float, out: Floats) -> None:
+        u = (t - self.start) / self.width
+        horner(self.coefficients, self.nodes, self.degree, self.n, u, self.n, out)
+
+
+def line(start: float, stop: float, y: Floats, slope: Floats, n: int) -> Piece:
+    piece = Piece(start, stop, n, 1)
+    copy(y, piece.coefficients, n)
+    add(piece.coefficients[n:], stop - start, slope, n)
+    return piece
+
+
+class Crossing(Record):
+    """A switch between two neighbouring times. Crossings form a list.
+
+    Attributes:
+        jump: f⁻ - f⁺, or zeros if there is no term.
+        delay: The gradient of τ, by the state and then by the parameters.
+    """
+
+    before: float
+    after: float
+    jump: Floats
+    delay: Floats
+    previous: "Crossing"
+    following: "Crossing"
+
+    def __init__(self, before: float, after: float, n: int, parameters: int) -> None:
+        self.before, self.after, self.jump = before, after, floats(2 * n + parameters)
+        self.delay = self.jump[n:]
+
+
+class Region(Record):
+    """A path through the right-hand side, and the side of each of its switches."""
+
+    path: int
+    size: int
+    sides: Floats
+
+    def __init__(self, path: int, size: int) -> None:
+        self.path, self.size, self.sides = path, size, floats(size)
+
+
+class Locator(Record):
+    """Walks along a curve, and brackets the next crossing between the times `a` and `b`.
+
+    The point at `a` always lies in the region `left`.
+    """
+
+    rates: Rates
+    sides: Evaluator
+    margin: Evaluator
+    n: int
+    parameters: int
+    first: float
+    last: float
+    report: Floats  # of a crossing that slides: its path, its switch, its time and its state
+    left: Region
+    right: Region
+    a: float
+    b: float
+    y_a: Floats
+    y_b: Floats
+    f_a: Floats
+    f_b: Floats
+    point: Floats
+    f: Floats
+    allowed: Floats
+    # Of the margin that was measured last: its value, its gradient, and its rates.
+    value: float
+    gradient: Floats
+    speed: float
+    speed_after: float
+
+    def __init__(self, rates: Rates, sides: Evaluator, margin: Evaluator, parameters: int) -> None:
+        self.rates, self.sides, self.margin, self.parameters = rates, sides, margin, parameters
+        self.n = n = rates.size
+        self.y_a, self.y_b, self.f_a, self.f_b = floats(n), floats(n), floats(n), floats(n)
+        self.point, self.f, self.allowed = floats(n), floats(n), floats(n)
+        self.gradient = floats(n + parameters)
+
+    def begin(self, t: float, y: Floats) -> None:
+        self.a, self.left = t, self._region(t, y)
+        copy(y, self.y_a, self.n)
+
+    def finds(self, piece: Piece, samples: int) -> bool:
+        """Walk to the end of `piece`, or to a crossing. Returns whether there is one."""
+        start = self.a
+        for i in range(1, samples + 1 if start < piece.stop else 0):
+            self.b = piece.stop - (piece.stop - start) * (samples - i) / samples
+            piece.at(self.b, self.y_b)
+            if self._flipped(self.left, self.b, self.y_b, 0) >= 0:
+                self._narrow(piece)
+                return True
+            self.a, self.y_a, self.y_b = self.b, self.y_b, self.y_a
+        return False
+
+    def cross(self) -> None:
+        self.a, self.left, self.y_a, self.y_b = self.b, self.right, self.y_b, self.y_a
+
+    def jumps(self) -> bool:
+        """Whether the rates differ across the bracket by more than they do beside it."""
+        n, allowed = self.n, self.allowed
+        for i in range(n):
+            allowed[i] = 8 * EPS * abs(self.f_a[i])
+        for end in range(2):
+            t = self._along(1 + _BESIDE if end == 1 else -_BESIDE)
+            region, f = self.right if end == 1 else self.left, self.f_b if end == 1 else self.f_a
+            if self.first <= t <= self.last and self._flipped(region, t, self.point, 0) < 0:
+                self.rates.rates(t, self.point, self.f)
+                for i in range(n):
+                    allowed[i] += abs(self.f[i] - f[i])
+        for i in range(n):  # noqa: SIM110
+            if abs(self.f_a[i] - self.f_b[i]) > allowed[i]:
+                return True
+        return False
+
+    def crossing(self, jumps: bool) -> Crossing:
+        """The term of the first switch that changed its side. The others follow from it."""
+        found, n = Crossing(self.a, self.b, self.n, self.parameters), self.n
+        index = self._flipped(self.left, self.b, self.y_b, 0)
+        is_known = index < self.left.size and self._measures(self.left, index, self.a, self.y_a)
+        if is_known and self._is_fixed():
+            return found
+        for i in range(n):
+            self.point[i] = self.y_b[i] - self.y_a[i]
+        forward = self.speed - dot(self.gradient, self.f_a, n)  # the margin's rate by time alone
+        forward = math.copysign(
+            1.0, forward * (self.b - self.a) + dot(self.gradient, self.point, n)
+        )
+        before, after = forward * self.speed, forward * self.speed_after
+        is_known = is_known and is_finite(self.gradient, n + self.parameters)
+        if not jumps and not (is_known and abs(after - before) < 1e-6 * before):
+            return found
+        if is_known and after < -_TANGENT * abs(before):
+            self.report[0], self.report[1] = self.left.path, index
+            self.report[2] = self.rates.sign * self.a
+            copy(self.y_a, self.report[3:], n)
+            raise Abort(SLIDES)
+        if not (is_known and before > _TANGENT * abs(after)):
+            raise Abort(NO_SURFACE)
+        for i in range(n):
+            found.jump[i] = self.f_a[i] - self.f_b[i]
+        add(found.delay, -1 / self.speed, self.gradient, n + self.parameters)
+        return found
+
+    def is_shared(self, found: Crossing) -> bool:
+        """Whether another switch lies here too, and moves differently from that of `found`."""
+        count, near = self.n + self.parameters, 1e-9 * (self.last - self.first)
+        if self.a - near < self.first or self.b + near > self.last:
+            return False  # a kink, where either side will do
+        for end in range(2):
+            region = self.right if end == 1 else self.left
+            t, y = self.b if end == 1 else self.a, self.y_b if end == 1 else self.y_a
+            other, y_other = self.a if end == 1 else self.b, self.y_a if end == 1 else self.y_b
+            index = self._flipped(region, other, y_other, 0)
+            while 0 <= index < region.size:
+                if self._measures(region, index, t, y) and abs(self.value) < near * abs(self.speed):
+                    size = largest(found.delay, count)
+                    for i in range(count):
+                        if abs(found.delay[i] + self.gradient[i] / self.speed) > 1e-6 * size:
+                            return True
+                index = self._flipped(region, other, y_other, index + 1)
+        return False
+
+    def path_through(self, shared: "Locator") -> Piece:
+        """A short line beside the crossing of `shared`, along which its switches come one by one.
+
+        This Locator has slightly different parameters, and the line has slightly different states.
+        """
+        n, span = self.n, shared.last - shared.first
+        self.first, self.last, self.report = shared.first, shared.last, shared.report
+        for i in range(n):
+            self.f[i] = nudged(shared.y_a[i], i)
+        reach = 1e-10 * span
+        while reach < 1e-5 * span:
+            start, stop = max(shared.a - reach, self.first), min(shared.a + reach, self.last)
+            copy(self.f, self.y_a, n)
+            add(self.y_a, start - shared.a, shared.f_a, n)
+            piece = line(start, stop, self.y_a, shared.f_a, n)
+            piece.at(stop, self.y_b)
+            if self._flipped(shared.left, start, self.y_a, 0) < 0:
+                if self._flipped(shared.right, stop, self.y_b, 0) < 0:
+                    self.a, self.left = start, shared.left
+                    return piece
+            reach *= 4
+        raise Abort(COINCIDENT)
+
+    def _narrow(self, piece: Piece) -> None:
+        for _ in range(_HALVINGS):
+            middle = (self.a + self.b) / 2
+            if not self.a < middle < self.b:
+                break
+            piece.at(middle, self.point)
+            if self._flipped(self.left, middle, self.point, 0) < 0:
+                self.a, self.y_a, self.point = middle, self.point, self.y_a
+            else:
+                self.b, self.y_b, self.point = middle, self.point, self.y_b
+        self._pass_tie()
+        self.rates.rates(self.a, self.y_a, self.f_a)
+        self.right = self._region(self.b, self.y_b)
+        copy(self.f, self.f_b, self.n)
+
+    def _pass_tie(self) -> None:
+        """The sign of zero is a side of its own, and a pole has no value. Move `b` beyond those."""
+        index, multiple = self._flipped(self.left, self.b, self.y_b, 0), 1.0
+        if index == self.left.size:
+            return
+        side = self.sides.entry.result[index]
+        while side == 0 and multiple < _BESIDE:
+            multiple *= 4
+            t = self._along(multiple)
+            if not self._evaluates(self.sides, self.left, t, self.point):
+                return
+            if self.sides.entry.result[index] != side:
+                self.b, self.y_b, self.point = t, self.point, self.y_b
+                return
+
+    def _along(self, multiple: float) -> float:
+        """Set `point` to that multiple of the bracket from `a`, and return its time."""
+        for i in range(self.n):
+            self.point[i] = self.y_a[i] + multiple * (self.y_b[i] - self.y_a[i])
+        return self.a + multiple * (self.b - self.a)
+
+    def _region(self, t: float, y: Floats) -> Region:
+        self.rates.rates(t, y, self.f)
+        path = self.rates.function.entry.path
+        if not self._evaluates(self.sides, Region(path, 0), t, y):
+            raise Abort(NO_SURFACE)
+        region = Region(path, self.sides.entry.size)
+        copy(self.sides.entry.result, region.sides, region.size)
+        return region
+
+    def _evaluates(self, function: Evaluator, region: Region, t: float, y: Floats) -> bool:
+        function.x[0] = self.rates.sign * t
+        copy(y, function.x[1:], self.n)
+        return function.evaluate_on(region.path)
+
+    def _flipped(self, region: Region, t: float, y: Floats, start: int) -> int:
+        """The first switch from `start` on that has another side at this point, or -1.
+
+        It is the number of switches if they cannot be computed there.
+        """
+        if not self._evaluates(self.sides, region, t, y):
+            return region.size
+        found = self.sides.entry.result
+        for i in range(start, region.size):
+            if found[i] < region.sides[i] or found[i] > region.sides[i]:
+                return i
+        return -1
+
+    def _measures(self, region: Region, index: int, t: float, y: Floats) -> bool:
+        n = self.n
+        self.margin.x[1 + n] = index
+        if not self._evaluates(self.margin, region, t, y):
+            return False
+        result = self.margin.entry.result
+        copy(result[2:], self.gradient, n)
+        fill(self.gradient[n:], 0.0, self.parameters)
+        self.margin.add_gradient(2 + n, 1.0, self.gradient[n:])
+        self.value = result[0]
+        self.speed = self.rates.sign * result[1] + dot(self.gradient, self.f_a, n)
+        self.speed_after = self.rates.sign * result[1] + dot(self.gradient, self.f_b, n)
+        return True
+
+    def _is_fixed(self) -> bool:
+        count = self.n + self.parameters
+        return is_finite(self.gradient, count) and largest(self.gradient, count) == 0
+
+
+def nudged(x: float, key: int) -> float:
+    """`x`, changed by a tiny fraction that differs from one `key` to the next."""
+    return x * (1 + 1e-10 * (1 + (key * 7919 + 13) % 1009 / 1009))

@@ -1,0 +1,321 @@
+"""The rules of the solution of an initial value problem.
+
+With few sources the solution's whole Jacobian comes from the tangent equations, and a cotangent is
+multiplied by it. With many, each cotangent is taken back by the adjoint equation. The derivative of
+either is made of tangents, which solve a larger equation of the same kind, so every order works.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.overloads.solving.iterates import without_gradient
+from autodiff.overloads.solving.ode import crossings, sensitivities, stepper, values
+from autodiff.overloads.solving.ode.newton_matrix import NO_MATRIX
+from autodiff.overloads.solving.ode.radau import Radau
+from autodiff.overloads.solving.ode.runge_kutta import DOP853
+from autodiff.overloads.solving.ode.sliding import sliding
+from autodiff.overloads.solving.ode.system import EXPLICIT, System
+from autodiff.overloads.solving.switches import switches
+from autodiff.overloads.table import unsupported
+from autodiff.overloads.tools import operand
+from autodiff.staging import compiled, native
+from autodiff.staging.compiled import Captured, NativeFunction
+from autodiff.staging.function import new_path, refuse_unrepeatable
+from autodiff.staging.recorder import attaching
+from autodiff.staging.subset import Abort
+from autodiff.staging.templates import Form, packed, unpacked
+from autodiff.tape import Tensor, concretise_unguarded, is_watched
+from autodiff.tape.context import is_tracing, mark_iteration
+from autodiff.tape.extend import linearize, node_of
+from gradients.operation import Array, ForwardOperation
+from gradients.registry import ALL, register
+
+_LOOSEST, _TIGHTEST = 1e-7, 1e-12  # the relative tolerance of a derivative
+_MOST_SLIDING = 3  # switches
+
+_solution = attaching("solver.ode_solution")
+_adjoint = attaching("solver.ode_adjoint")
+
+Directions = Callable[[Captured], tuple[Array, Array]]
+"""Gives a row for each tangent: of y0, and of the parameters."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An equation with its start. Any of the numbers may be watched."""
+
+    system: System
+    y0: Array
+    t0: Array
+    captured: Sequence[Array]
+
+    def through(self, states: Array, times: Array, copied_start: bool = False) -> Array:
+        """`states`, with one row for each of the ordered `times`, as this problem's solution.
+
+        With `copied_start`, the first row is y0 before the right-hand side could write to it.
+        """
+        inputs = self.y0, self.t0, times, *self.captured
+        return _solution(states, *inputs, system=self.system, memo={})
+
+    def rates_at(self, times: Array, states: Array) -> Array:
+        system = self.system
+        if any(map(is_watched, (times, states, *self.captured))):
+            rows = []
+            for t, y in zip(times, states):
+                mark_iteration()
+                rows += system.function.retrying(lambda: system.rates(t, y, *self.captured))  # noqa: B023
+            mark_iteration()
+            return packed([operand(rows)]).reshape(len(times), -1)
+
+        def work() -> list[Array]:
+            captured, shape = Captured(system.paths, self.captured), (len(times), system.size)
+            given = NativeFunction(captured), captured.vector, times, packed([states]), *shape
+            return native.call(values.rates_at, *given, native.Result(shape))
+
+        return system.paths.settle(work)[0]
+
+
+@register("solver.ode_solution", unused_inputs=(0,))
+def ode_solution_grad(op: ForwardOperation, grad: Array) -> list[Array]:
+    system, skipped = op.attrs["system"], op.skip_input_indices
+    _, y0, t0, times, *captured = op.inputs
+    if not getattr(system.function.source, "repeatable", True):
+        refuse_unrepeatable()
+    problem, cotangents = Problem(system, y0, t0, captured), packed([grad]).reshape(len(times), -1)
+    wanted, starts = (
+        [i for i in range(len(captured)) if i + 4 not in skipped],
+        not {1, 2} <= skipped,
+    )
+    grads: list[Array] = [None] * len(op.inputs)
+    if wanted or starts:
+        by_start, grads[4:] = _pulled_back(problem, times, cotangents, wanted, starts, op)
+        if 1 not in skipped:
+            grads[1] = unpacked(by_start, [system.state])[0]
+        if 2 not in skipped:
+            grads[2] = -np.sum(by_start * problem.rates_at(np.reshape(t0, 1), y0[None])[0])
+    if 3 not in skipped:
+        grads[3] = np.sum(cotangents * problem.rates_at(times, op.outputs[0]), axis=1)
+    return grads
+
+
+def _pulled_back(
+    problem: Problem,
+    times: Array,
+    cotangents: Array,
+    wanted: Sequence[int],
+    starts: bool,
+    op: ForwardOperation,
+) -> tuple[Array, list[Array]]:
+    """The gradient of y0 as a packed vector, if `starts`, and those of the captured values."""
+    n, memo = problem.system.size, op.attrs["memo"]
+    first = n if starts else 0
+    key = (tuple(wanted), starts, is_tracing(), *map(_identity, op.inputs[1:]))
+    if key not in memo:  # the rows of a Jacobian share their tangents
+        captured = Captured(problem.system.paths, problem.captured, wanted)
+        columns = first + len(captured.moving)
+        if columns > 3 and (columns > 16 or columns * n > 256):
+            gradient, captured = _adjoint_of(problem, times, cotangents, captured)
+            return gradient[:n], captured.split(gradient[n:])
+
+        def unit_vectors(captured: Captured) -> tuple[Array, Array]:
+            rows = np.eye(first + len(captured.moving))
+            return rows[:, :n] if starts else np.zeros((len(rows), n)), rows[:, first:]
+
+        memo.clear()
+        memo[key] = _tangents(problem, times, captured, unit_vectors)
+    tangents, captured = memo[key]
+    gradient = np.sum(tangents * cotangents[:, None, :], axis=(0, 2))
+    return gradient[:first], captured.split(captured.spread(gradient[first:]))
+
+
+def _identity(value: Array) -> Any:
+    node = node_of(value) if isinstance(value, Tensor) else None
+    active = node and [recorder for recorder in node.recorders if recorder.active]
+    return (active and (node, *active)) or None, np.asarray(concretise_unguarded(value)).tobytes()
+
+
+def _tangents(
+    problem: Problem, times: Array, captured: Captured, directions: Directions
+) -> tuple[Array, Captured]:
+    """An array of times by tangents by unknowns, and the parameters that it is by."""
+    system, n, count = problem.system, problem.system.size, len(times)
+
+    def arguments(captured: Captured) -> tuple[Any, ...]:
+        starts, moves = directions(captured)
+        return starts, moves, len(starts), (count, 1 + len(starts), n)
+
+    captured, (report, rows) = _run(sensitivities.tangents, problem, times, captured, arguments)
+    starts, moves = directions(captured)
+    if not any(map(is_watched, (problem.y0, problem.t0, times, starts, moves, *problem.captured))):
+        return rows[:, 1:], captured
+
+    def with_tangents(t: Array, z: Array, moves: Array, *inputs: Array) -> list[Array]:
+        y, *tangents = [unpacked(z, [system.state], i * n)[0] for i in range(1 + len(moves))]
+        linear = linearize(system.rates, [t, y, *inputs], [1, *[2 + i for i in captured.wanted]])
+        rates = list(linear.outputs)
+        for tangent, move in zip(tangents, moves):
+            parts = captured.split(captured.spread(move))
+            rates += linear.jvp([tangent, *[parts[i] for i in captured.wanted]])
+        return [packed(rates)]
+
+    start = packed([problem.y0, starts])
+    state, atol = Form(start.shape, start.dtype, np.ndarray), np.min(system.atol)
+    larger = system.like(
+        with_tangents, state=state, rtol=np.min(system.rtol), atol=atol, pattern=None
+    )
+    solution = Problem(larger, start, problem.t0, [moves, *problem.captured])
+    rows = solution.through(rows.reshape(count, -1), times).reshape(rows.shape)
+    if report[-1] != 0:  # the tangents jump, which that equation does not know
+        rows = without_gradient(
+            rows,
+            "A second derivative is taken through a jump of a right-hand side that moves.",
+            "Split the solve there: make that time a limit, or a terminal event.",
+        )
+    return rows[:, 1:], captured
+
+
+def _adjoint_of(
+    problem: Problem, times: Array, cotangents: Array, captured: Captured
+) -> tuple[Array, Captured]:
+    """The gradients of y0 and of all captured words, in one vector."""
+    n = problem.system.size
+
+    def arguments(captured: Captured) -> tuple[Any, ...]:
+        return cotangents, (n + len(captured.moving),)
+
+    captured, (_, found) = _run(sensitivities.adjoint, problem, times, captured, arguments)
+    gradient = np.concatenate([found[:n], captured.spread(found[n:])])
+    inputs = problem.y0, problem.t0, times, cotangents, *problem.captured
+    return _adjoint(gradient, *inputs, system=problem.system, wanted=captured.wanted), captured
+
+
+@register("solver.ode_adjoint", unused_inputs=(0,), unused_outputs=ALL)
+def ode_adjoint_grad(op: ForwardOperation, direction: Array) -> list[Array]:
+    """The adjoint's product with a direction is the cotangents' product with that tangent."""
+    system, n = op.attrs["system"], op.attrs["system"].size
+
+    def along(captured: Captured) -> tuple[Array, Array]:
+        return direction[None, :n], direction[None, n + captured.moving]
+
+    def product(y0: Array, t0: Array, times: Array, weights: Array, *inputs: Array) -> list[Array]:
+        captured = Captured(system.paths, inputs, op.attrs["wanted"])
+        tangents, _ = _tangents(Problem(system, y0, t0, inputs), times, captured, along)
+        return [np.sum(weights * tangents[:, 0])]
+
+    positions = [i - 1 for i in range(1, len(op.inputs)) if i not in op.skip_input_indices]
+    found = dict(zip(positions, linearize(product, op.inputs[1:], positions).vjp([1.0], positions)))
+    return [found.get(i - 1) for i in range(len(op.inputs))]
+
+
+def _run(
+    routine: native.Routine,
+    problem: Problem,
+    times: Array,
+    captured: Captured,
+    arguments: Callable[[Captured], tuple[Any, ...]],
+) -> tuple[Captured, list[Array]]:
+    """Call `tangents` or `adjoint`, whose own `arguments` end with the shape of the result.
+
+    It is called again if it needs an implicit method, or an equation that slides along a switch.
+    """
+    system, implicit = problem.system, problem.system.method not in (*EXPLICIT, "LSODA")
+    pulls, slides = routine is sensitivities.adjoint, 0
+    current: list[Captured] = [captured]
+
+    def work() -> list[Array]:
+        n, paths = system.size, system.paths
+        system.trace_at(problem.t0, problem.y0, problem.captured)
+        now = current[0] = current[0].renewed(paths, problem.captured)
+        has_switches = _has_switches(now)
+        may_be_stiff = system.method == "LSODA" and not implicit
+        options = len(now.moving), len(now.vector), has_switches, may_be_stiff, pulls
+        *own, shape = arguments(now)
+        return native.call(
+            routine,
+            Radau if implicit else DOP853,
+            NativeFunction(now),
+            NativeFunction(now, compiled.pullback if pulls else compiled.pushforward, [1], n),
+            NativeFunction(now, crossings.sides) if has_switches else NO_MATRIX,
+            NativeFunction(now, crossings.margin, [0, 1], 1) if has_switches else NO_MATRIX,
+            now.vector,
+            now.moving,
+            system.layout(problem.t0, problem.y0, problem.captured) if implicit else NO_MATRIX,
+            _tightened(system, implicit).settings(),
+            np.array(options),
+            packed([problem.y0]),
+            problem.t0,
+            times,
+            len(times),
+            *own,
+            native.Result((4 + n,)),
+            native.Result(shape),
+        )
+
+    while True:
+        try:
+            results = system.paths.settle(work)
+            return current[0], results
+        except Abort as abort:
+            report = abort.results[0]
+            if abort.code == stepper.STIFF:
+                implicit = True
+            elif abort.code == stepper.SLIDES and slides < _MOST_SLIDING:
+                span = concretise_unguarded(times)[-1] - concretise_unguarded(problem.t0)
+                system, slides = sliding(system, current[0], report, span), slides + 1
+            else:
+                _refuse(abort.code, report)
+
+
+def _tightened(system: System, implicit: bool) -> System:
+    """With the caller's tolerances, or tighter ones where those are too loose for a slope."""
+    asked = max(float(np.min(system.rtol)), _TIGHTEST)
+    rtol = min(asked, _LOOSEST)
+    if implicit:  # Radau's estimate of its error is of a lower order than the error
+        rtol = 0.1 * rtol ** (2 / 3)
+    return replace(
+        system, rtol=rtol, atol=np.maximum(np.multiply(system.atol, rtol / asked), 1e-30)
+    )
+
+
+def _has_switches(captured: Captured) -> bool:
+    """Whether to look for crossings. A path that is pinned to one time shows none beside it."""
+    instances = captured.paths.instances
+    if not any(each.template.pinned for each in instances):
+        return any(crossings.switches_of(each.template) for each in instances)
+    for each in instances:
+        moving = [1, *[2 + i for i in captured.pieces(each)]]
+        found = switches(each.template.program, moving, poles=False)
+        if not all(x.is_kink or x.equation.name == "equal" for x in found):
+            unsupported(
+                "A right-hand side that takes the time out as a plain number, and has a switch,",
+                "Compute with the time in NumPy.",
+            )
+    return False
+
+
+def _refuse(code: int, report: np.ndarray) -> NoReturn:
+    if code == stepper.COINCIDENT or (code == compiled.UNKNOWN_PATH and report[0] < 0):
+        unsupported(
+            "A right-hand side with two switches at the same time, which move apart,",
+            "Start from values that differ, or write both switches with np.where.",
+        )
+    if code == stepper.NO_SURFACE:
+        unsupported(
+            "A right-hand side that jumps where the solution only grazes a switch, or where no "
+            "comparison says how that place moves,",
+            "Write the switch as a comparison, or split the solve there with a terminal event.",
+        )
+    if code == stepper.SLIDES:
+        unsupported(
+            "A solution that is held on several switches by rates that push back from both sides",
+            "Smooth the switches, as with a steep scipy.special.expit.",
+        )
+    if code == stepper.FAILED:
+        unsupported(
+            "An equation on which the solver fails at the tolerance that a derivative needs",
+            "Check that the solution stays finite, or choose a method for stiff equations.",
+        )
+    raise new_path()

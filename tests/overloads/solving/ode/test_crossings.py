@@ -1,0 +1,94 @@
+"""Switches of a right-hand side that move with the sources."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.integrate import odeint, solve_ivp
+
+from tests.overloads.solving.ode.tools import METHODS, assert_gradient, slow_but
+
+OPTIONS = {"rtol": 1e-8, "atol": 1e-10}
+
+
+def final(rates, start=0.0, end=1.0, method="RK45", **options):
+    rates_of_all = lambda t, y: [rates(t, y[0])]
+    return solve_ivp(rates_of_all, (0, end), [start], method, [end], **OPTIONS | options).y[0, 0]
+
+
+@pytest.mark.parametrize("method", slow_but(METHODS, "LSODA"))
+@pytest.mark.parametrize("padding", [0, 20], ids=["tangents", "adjoint"])
+def test_an_infusion_with_a_lag(method, padding):
+    def model(p):
+        def rate(t, y):
+            return (p[2] if p[0] < t <= p[0] + p[1] else 0.0) - np.mean(p[3:]) * y
+
+        return final(rate, end=4.0, method=method, max_step=0.5)
+
+    def exact(p):
+        k = np.mean(p[3:])
+        return p[2] / k * np.expm1(k * p[1]) * np.exp(-k * (4 - p[0]))
+
+    assert_gradient(model, [0.7, 1.3, 2.0, *[0.5] * (1 + padding)], exact)
+
+
+@pytest.mark.parametrize(
+    ("model", "exact"),
+    [
+        (lambda p: final(lambda t, y: 1.0 * (t < p)), lambda p: p),
+        (lambda p: final(lambda t, y: np.where(t < p, p, t)), lambda p: (1 + p * p) / 2),
+        (lambda p: final(lambda t, y: np.heaviside(t - p, 0.5)), lambda p: 1 - p),
+        (lambda p: final(lambda t, y: np.sign(t - p)), lambda p: 1 - 2 * p),
+        (lambda p: final(lambda t, y: 2.0 if y < 1 else 1.0, p), lambda p: (3 + p) / 2),
+        (lambda p: final(lambda t, y: 2.0 if y < p else 0.0), lambda p: p),
+        (lambda p: final(lambda t, y: math.floor(t / p)), lambda p: 3 - 6 * p),
+        (lambda p: final(lambda t, y: t % p < 0.1, max_step=0.05), lambda p: 1.3 - 3 * p),
+        (lambda p: final(lambda t, y: 1 + 1e-10 * (t < p)), lambda p: 1e-10 * p),
+        (lambda p: final(lambda t, y: max(t - p, 0)), lambda p: (1 - p) ** 2 / 2),
+        (
+            lambda p: final(lambda t, y: np.array([1.0, 3.0])[np.searchsorted(np.array([p]), t)]),
+            lambda p: 3 - 2 * p,
+        ),
+        (lambda p: odeint(lambda y, t: 1.0 * (t < -p), 0.0, [0, -1])[1, 0], lambda p: p - 1),
+    ],
+)
+def test_forms_of_a_switch(model, exact):
+    assert_gradient(model, 0.32, exact, recordings=0)
+
+
+def test_a_thermostat_holds_its_level():
+    def model(p):
+        return final(lambda t, y: p[0] * (y < p[1]) - p[2] * y, end=3.0, rtol=1e-5, atol=1e-7)
+
+    assert_gradient(model, [2.0, 1.0, 0.5], lambda p: p[1], recordings=2)
+
+
+def test_dry_friction_sticks():
+    def model(p):
+        rates = lambda t, y: [y[1], -p[1] * np.sign(y[1])]
+        return solve_ivp(rates, (0, 3), [0, p[0]], t_eval=[3], atol=1e-4).y[0, 0]
+
+    assert_gradient(model, [2.0, 1.0], lambda p: p[0] ** 2 / (2 * p[1]))
+
+
+def test_a_switch_that_is_crossed_again_and_again():
+    def model(p):
+        rates = lambda y, t: [y[1], -p[0] if y[0] > p[1] else p[2]]
+        return odeint(rates, [1.0, 0], [0, 5, 10], rtol=1e-13, atol=1e-13, mxstep=9999).sum()
+
+    assert_gradient(model, [2.0, 0.1, 1.5], rtol=1e-4)
+
+
+def test_a_switch_at_an_output_time_leaves_later_ones_right():
+    def model(lag):
+        return odeint(lambda y, t: 1.0 * (t >= lag) - y, 0.0, [0, 0.5, 1], **OPTIONS)[2, 0]
+
+    assert_gradient(model, 0.5, lambda lag: -np.expm1(lag - 1))
+
+
+def test_a_table_of_daily_values():
+    def model(rain):
+        return final(lambda t, y: rain[min(int(t), 5)] - y, end=6.0)
+
+    exact = lambda rain: rain @ np.diff(np.exp(np.arange(7.0) - 6))
+    assert_gradient(model, np.linspace(1, 2, 6), exact)
