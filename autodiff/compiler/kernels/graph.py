@@ -46,6 +46,10 @@ class Scalar(NamedTuple):
         return len(self.operands) == (1 if self.op == "load" else 2)
 
     @property
+    def index_position(self) -> int | None:
+        return self.operands[-1] if self.is_indexed else None
+
+    @property
     def is_total(self) -> bool:
         """Whether it combines the values of many rows into one place."""
         return self.op.endswith(" into") and not self.is_indexed
@@ -78,7 +82,7 @@ class Graph:
 
     def operation(self, name: str, dtype: np.dtype, *operands: int) -> int:
         if name in OUR_OWN:
-            return int(OUR_OWN[name](*[Expression(self, x, dtype) for x in operands]).value)
+            return int(OUR_OWN[name](Expression(self, operands[0], dtype)).value)
         if name == "copy":
             return operands[0]
         return self._pure(Scalar(name, dtype, operands))

@@ -1,6 +1,5 @@
 """The LLVM instructions of each scalar operation, on vectors of any width. No fast-math."""
 
-import pkgutil
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.compiler.ir.steps import BOOL, DOUBLE, INDEX, neutral
-from autodiff.compiler.kernels.numpy_api import strided_loop
 from autodiff.compiler.kernels.writer import Writer, literal, type_of
 
 # For floats, signed integers, and unsigned integers or booleans.
@@ -26,8 +24,6 @@ _PLAIN = {
     "xor": ("", "xor", "xor"),
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "lshr", "lshr"),
-    "rest": ("", "srem", "urem"),
-    "quotient": ("", "sdiv", "udiv"),
 }
 _BYTE = np.dtype(np.uint8)
 with np.errstate(invalid="ignore"):
@@ -151,18 +147,10 @@ class Instructions:
 
     def _from_libm(self, name: str, *operands: Register) -> str:
         columns = [self.lanes(self.apply("cast", DOUBLE, x)) for x in operands]
-        results = [self._call(name, row) for row in zip(*columns)]
+        results = [
+            self.out.call("double", name, *[f"double {x}" for x in row]) for row in zip(*columns)
+        ]
         return self._cast(self.vector(results, DOUBLE), operands[0].dtype)
-
-    def _call(self, name: str, doubles: Sequence[str]) -> str:
-        """A function of the C library; or, by its dotted name, a ufunc."""
-        out = self.out
-        if "." not in name:
-            return out.call("double", name, *[f"double {x}" for x in doubles])
-        loop = strided_loop(pkgutil.resolve_name(name), *[DOUBLE] * len(doubles))
-        slots = [out.variable("double", x) for x in (*doubles, "0.0")]
-        out.fail_unless("false") if loop is None else loop.call(out, slots, [1], [0] * len(slots))
-        return out.load("double", slots[-1])
 
     def _rarely(self, name: str, usual: Register, needed: Register, x: Register) -> str:
         """`usual`, but the C library's result in the lanes where it is `needed`."""
@@ -221,16 +209,27 @@ class Instructions:
         """The chosen lanes of `x` followed by `y`."""
         return Register(self.out.shuffle(self.type(x.dtype), x.text, y.text, lanes), x.dtype)
 
+    def joined(self, parts: Sequence[Register]) -> Register:
+        """One vector of all the parts, whose number is a power of two."""
+        if len(parts) == 1:
+            return parts[0]
+        if self.width == 1:
+            return Instructions(self.out, len(parts)).vector(
+                [x.text for x in parts], parts[0].dtype
+            )
+        pairs = [self.zipped(*pair, range(2 * self.width)) for pair in zip(parts[::2], parts[1::2])]
+        return Instructions(self.out, 2 * self.width).joined(pairs)
+
     def exchanged(self, x: Register, y: Register, bit: int) -> tuple[Register, Register]:
         """The lanes of both whose number lacks `bit`, and those whose number has it."""
         low = [i - bit + self.width if i & bit else i for i in range(self.width)]
         return self.zipped(x, y, low), self.zipped(x, y, [i + bit for i in low])
 
     def transposed(self, rows: Sequence[Register]) -> list[Register]:
-        """The columns of a square of vectors, whose width is a power of two."""
+        """Each of the squares that the vectors make side by side, transposed."""
         rows = list(rows)
-        for bit in (1 << n for n in range(self.width.bit_length() - 1)):
-            for i in (i for i in range(self.width) if not i & bit):
+        for bit in (1 << n for n in range(len(rows).bit_length() - 1)):
+            for i in (i for i in range(len(rows)) if not i & bit):
                 rows[i], rows[i + bit] = self.exchanged(rows[i], rows[i + bit], bit)
         return rows
 

@@ -1,7 +1,7 @@
 """A fused kernel's loops: the outer ones plain, and the innermost on vectors."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
 from autodiff.compiler.ir.steps import Memory, neutral
@@ -15,6 +15,8 @@ from autodiff.compiler.kernels.writer import Writer
 _SHORT_BODY, _TINY_BODY = 30, 10  # operations
 _REGISTER_BYTES = 320
 _LINES = 4
+_MOST_TRANSPOSED = 8  # fields at a time
+_LIGHT = 4  # operations for each access that is not contiguous
 
 
 def vector_width(graph: Graph, vector_bytes: int) -> int:
@@ -25,11 +27,15 @@ def vector_width(graph: Graph, vector_bytes: int) -> int:
     width = vector_bytes // max([s.dtype.itemsize for s in scalars if s.dtype.kind == "f"] or [8])
     streams = sum(type(s.detail) is Address for s in scalars)
     work = sum(s.op != "constant" for s in scalars)
-    scattered = any(
-        type(s.detail) is Address
+    scattered = [
+        position
+        for position, s in zip(graph.live, scalars)
+        if type(s.detail) is Address
         and (s.detail.strides[-1] not in (0, s.dtype.itemsize) or s.is_indexed)
-        for s in scalars
-    )
+    ]
+    # Moving lanes one by one pays only for much arithmetic, and takes LLVM long.
+    if work <= _LIGHT * len(set(scattered).difference(records_of(graph))):
+        return 1
     if not scattered:
         width *= 4 if work <= 6 else 2 if work <= 120 and streams <= 12 else 1
     while width > graph.domain[-1] and width > 2:
@@ -212,7 +218,7 @@ class _Row:
         self.values: dict[int, Register] = {}
         self.terms: dict[int, Register] = {}  # for totals that are the same in all lanes
         self._totals: dict[int, str] = {}
-        self._blocks: dict[Record, Register] = {}
+        self._fields: dict[Record, list[Register]] = {}
         self._unstored: dict[Record, dict[int, Register]] = defaultdict(dict)
         self._heres: dict[tuple[str, int], str] = {}
         self._lanes: dict[int, list[str]] = {}
@@ -260,7 +266,8 @@ class _Row:
             else:
                 self.values[position] = ops.apply(op, dtype, *operands)
         for record, fields in self._unstored.items():
-            self._store_records(record, [fields[i] for i in range(record.fields)])
+            store = self._store_packed if record.packed else self._store_transposed
+            store(record, [fields[i] for i in range(record.fields)])
 
     def _pointer(self, address: Address, lane: int = 0) -> str:
         start, distance = self.kernel.line_start(address)
@@ -269,14 +276,17 @@ class _Row:
             self._heres[start, stride] = self.out.stepped(start, self.index, stride)
         return self.out.shifted(self._heres[start, stride], distance + lane * stride)
 
-    def _lane_pointers(self, scalar: Scalar) -> list[str]:
-        pointers = [self._pointer(scalar.detail, lane) for lane in range(self.width)]
-        if not scalar.is_indexed:
+    def _lane_pointers(self, address: Address, index: int | None) -> list[str]:
+        pointers = [self._pointer(address, lane) for lane in range(self.width)]
+        if index is None:
             return pointers
-        offset = scalar.operands[-1]
-        if offset not in self._lanes:
-            self._lanes[offset] = self.ops.lanes(self.values[offset])
-        return list(map(self.out.shifted, pointers, self._lanes[offset]))
+        if index not in self._lanes:
+            self._lanes[index] = self.ops.lanes(self.values[index])
+        return list(map(self.out.shifted, pointers, self._lanes[index]))
+
+    def _record(self, position: int) -> Record | None:
+        record, is_even = self.kernel.records.get(position), self.width.bit_count() == 1
+        return record if record and self.width > 1 and (record.packed or is_even) else None
 
     def _is_contiguous(self, scalar: Scalar) -> bool:
         whole = self.width == 1 or scalar.detail.strides[-1] == scalar.dtype.itemsize
@@ -284,22 +294,49 @@ class _Row:
 
     def _load(self, position: int) -> Register:
         scalar = self.scalars[position]
-        if position in self.kernel.records and self.width > 1:
-            return self._load_field(self.kernel.records[position], scalar.detail)
+        if record := self._record(position):
+            if record not in self._fields:
+                load = self._load_packed if record.packed else self._load_transposed
+                self._fields[record] = load(record)
+            return self._fields[record][record.field(scalar.detail)]
         if self._is_contiguous(scalar):
             return self.ops.load(scalar.dtype, self._pointer(scalar.detail))
-        lanes = [self.one.load(scalar.dtype, p).text for p in self._lane_pointers(scalar)]
-        return self.ops.vector(lanes, scalar.dtype)
+        pointers = self._lane_pointers(scalar.detail, scalar.index_position)
+        return self.ops.vector(
+            [self.one.load(scalar.dtype, p).text for p in pointers], scalar.dtype
+        )
 
-    def _load_field(self, record: Record, address: Address) -> Register:
-        """One field of `width` records, which are loaded together."""
-        count = (self.width - 1) * record.fields + record.loaded
-        block = Instructions(self.out, count)
-        if record not in self._blocks:
-            self._blocks[record] = block.load(address.dtype, self._pointer(record.first))
-        return block.part(self._blocks[record], range(record.field(address), count, record.fields))
+    def _load_packed(self, record: Record) -> list[Register]:
+        ops = Instructions(self.out, (self.width - 1) * record.fields + record.packed)
+        block = ops.load(record.first.dtype, self._pointer(record.first))
+        return [ops.part(block, range(i, ops.width, record.fields)) for i in range(record.packed)]
 
-    def _store_records(self, record: Record, fields: list[Register]) -> None:
+    def _parts(self, record: Record) -> Iterator[tuple[range, Instructions, list[str]]]:
+        """Its fields in parts that can be transposed, with a pointer to each lane's part."""
+        pointers = self._lane_pointers(record.first, record.index)
+        for part in powers_of_two(record.fields, min(self.width, _MOST_TRANSPOSED)):
+            shift = part.start * record.first.dtype.itemsize
+            places = [self.out.shifted(pointer, shift) for pointer in pointers]
+            yield part, Instructions(self.out, len(part)), places
+
+    def _load_transposed(self, record: Record) -> list[Register]:
+        fields = []
+        for _, ops, places in self._parts(record):
+            rows = [ops.load(record.first.dtype, place) for place in places]
+            fields += self.ops.transposed(
+                [ops.joined(rows[i :: ops.width]) for i in range(ops.width)]
+            )
+        return fields
+
+    def _store_transposed(self, record: Record, fields: list[Register]) -> None:
+        for part, ops, places in self._parts(record):
+            rows = self.ops.transposed(fields[part.start : part.stop])
+            for lane, place in enumerate(places):
+                start = lane - lane % ops.width
+                row = self.ops.part(rows[lane % ops.width], range(start, start + ops.width))
+                ops.store("store", row, place)
+
+    def _store_packed(self, record: Record, fields: list[Register]) -> None:
         width, ops = self.width, self.ops
         while len(fields) > 2:  # join neighbours, until one shuffle can reach them all
             pairs = zip(fields[::2], fields[1::2] + fields[-1:])
@@ -310,13 +347,14 @@ class _Row:
         Instructions(self.out, len(lanes)).store("store", block, self._pointer(record.first))
 
     def _store(self, position: int, value: Register) -> None:
-        scalar, record = self.scalars[position], self.kernel.records.get(position)
+        scalar, record = self.scalars[position], self._record(position)
         if scalar.is_total and not scalar.detail.strides[-1]:
             self.terms[position] = value
-        elif record is not None and self.width > 1:
+        elif record is not None:
             self._unstored[record][record.field(scalar.detail)] = value
         elif self._is_contiguous(scalar):
             self.ops.store(scalar.op, value, self._pointer(scalar.detail))
         else:
-            for lane, pointer in zip(self.ops.lanes(value), self._lane_pointers(scalar)):
+            pointers = self._lane_pointers(scalar.detail, scalar.index_position)
+            for lane, pointer in zip(self.ops.lanes(value), pointers):
                 self.one.store(scalar.op, Register(lane, value.dtype), pointer)

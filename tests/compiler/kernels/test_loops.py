@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.compiler.tools import compiled
+from tests.compiler.tools import assert_same, compiled
 
 
 def check(function, *shapes, dtype=float):
@@ -42,3 +42,14 @@ def test_tiny_arrays(processor):
         return c, np.where(c > 0, c, b.T).max(axis=1), np.sum(c), c.astype(np.int32)[:, ::2]
 
     check(f, (4, 4), (4, 4))
+
+
+@pytest.mark.parametrize(("fields", "dtype"), [(5, float), (10, np.float32), (15, float)])
+def test_long_records_are_transposed(processor, fields, dtype):
+    def function(x, chosen):
+        rows = np.exp(x[:, 1:] - x[chosen, :-1])
+        return rows / rows.sum(axis=1, keepdims=True)
+
+    rng = np.random.default_rng(processor)
+    x, chosen = rng.normal(size=(53, fields + 1)).astype(dtype), rng.integers(53, size=53)
+    assert_same(compiled(function)(x, chosen), function(x, chosen))

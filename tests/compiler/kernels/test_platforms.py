@@ -100,4 +100,4 @@ def test_blas_with_64_bit_integers(monkeypatch):
 
     jitted = compiled(f)
     assert_same(jitted(a), f(a), slack=1000)
-    assert sum("LAPACK" in call.name for call in calls_of(jitted.jitted)) == 3
+    assert sum("LAPACK" in call.name for call in calls_of(jitted.jitted)) == 2
