@@ -2,11 +2,26 @@
 
 The gradient of a shifted log-sum-exp or softmax has such a sum, which would be a pass over `x` of
 its own, since `k` depends on the first sum. An infinite `k` may now give inf where it gave NaN.
+
+Likewise, the sum of the rows of `a @ b` is the sum of the rows of `a`, times `b`. The gradient of
+`(x - mean) @ b` by the mean has one.
 """
 
+from collections import Counter
 from dataclasses import replace
 
-from autodiff.compiler.ir.steps import DOUBLE, Constant, Loop, Operand, Ref, Step, temporary
+from autodiff.compiler.ir.steps import (
+    DOUBLE,
+    Constant,
+    Loop,
+    Memory,
+    Operand,
+    Ref,
+    Routine,
+    Step,
+    refs_of,
+    temporary,
+)
 from autodiff.compiler.passes.rewriter import Rewriter
 
 _SMALLEST = 1024  # terms
@@ -22,6 +37,7 @@ class _Factor(Rewriter):
     def __init__(self, steps: list[Step]) -> None:
         super().__init__(steps)
         self.zeros: set[object] = set()  # Memories that one loop has just filled with 0
+        self.products = _products_read_once(steps)
         self.sums: dict[tuple[Operand, tuple[bool, ...]], Ref] = {}
 
     def rewrite(self, loop: Loop) -> Loop:
@@ -50,6 +66,8 @@ class _Factor(Rewriter):
         """The sums of `terms` along the axes that are not `kept`, if a known sum leads to them."""
         if (terms, kept) in self.sums:
             return self.sums[terms, kept]._replace(shape=box)
+        if type(terms) is Ref and terms in self.products and not all(kept[-2:]):
+            return self._sum_of_product(*self.products[terms], box, loop)
         found = self.origin(terms) if depth else None
         if found is None or found[0].op not in ("negative", "multiply"):
             return None
@@ -69,3 +87,33 @@ class _Factor(Rewriter):
         result = temporary(box, DOUBLE)
         self.result.append(Loop(made.op, box, result, tuple(small), loop.site))
         return result
+
+    def _sum_of_product(self, a: Ref, b: Ref, box: tuple[int, ...], loop: Loop) -> Ref:
+        a = self._summed(a, (*a.shape[:-2], box[-2], a.shape[-1]), loop)
+        b = self._summed(b, (*b.shape[:-1], box[-1]), loop)
+        terms = temporary((*a.shape, box[-1]), DOUBLE)
+        factors = a.expand(-1).broadcast(terms.shape), b.expand(-3).broadcast(terms.shape)
+        self.result.append(Loop("multiply", terms.shape, terms, factors, loop.site))
+        return self._summed(terms, (*box[:-1], 1, box[-1]), loop).at(-2)
+
+    def _summed(self, terms: Ref, box: tuple[int, ...], loop: Loop) -> Ref:
+        if box == terms.shape:
+            return terms
+        total, shape = temporary(box, DOUBLE), terms.shape
+        self.result.append(Loop("copy", box, total, (Constant.of(0, DOUBLE),), loop.site))
+        self.result.append(Loop("copy", shape, total.broadcast(shape), (terms,), loop.site, "add"))
+        return total
+
+
+def _products_read_once(steps: list[Step]) -> dict[Ref, list[Ref]]:
+    """The factors of each such matrix product, if none of the three changes later."""
+    reads = Counter(ref.memory for step in steps for ref in step.reads)
+    products, changed = {}, set[Memory]()
+    for step in reversed(steps):
+        if type(step) is Routine and step.name.startswith("matmul"):
+            (result,) = step.writes
+            if result.memory.temporary and reads[result.memory] == 1:
+                if changed.isdisjoint(ref.memory for ref in refs_of(step)):
+                    products[result.broadcast(result.shape)] = step.reads
+        changed.update(ref.memory for ref in step.writes)
+    return products

@@ -1,7 +1,11 @@
 """A sum of multiples uses a sum that is known, if the factor is the same for all its terms."""
 
+import numpy as np
+import pytest
+
 from autodiff.compiler.passes.factoring import factor_sums
 from tests.compiler.ir_text import assert_rewrites
+from tests.compiler.tools import assert_same, calls_of, compiled
 
 
 def test_a_factor_of_each_row_leaves_its_sum():
@@ -59,3 +63,24 @@ def test_the_sum_of_an_array_that_changes_is_not_used():
         b4[50:1, 40:0] += t3[50, 40]
         """,
     )
+
+
+@pytest.mark.parametrize("axis", [1, 2, (0, 1), (1, 2), None])
+def test_the_sum_of_a_product_needs_no_product(axis):
+    def function(a, b):
+        return np.sum(-(a @ b), axis=axis)
+
+    rng = np.random.default_rng(0)
+    f, a, b = compiled(function), rng.normal(size=(3, 40, 7)), rng.normal(size=(3, 7, 20))
+    assert_same(f(a, b), function(a, b))
+    assert "matmul" not in [call.name for call in calls_of(f.jitted)]
+
+
+def test_a_factor_that_changes_is_multiplied_first():
+    def function(a, b):
+        product = a @ b
+        a[0] = 0
+        return product.sum(axis=0)
+
+    a, b = np.random.default_rng(0).normal(size=(2, 40, 40))
+    assert_same(compiled(function)(a.copy(), b), function(a.copy(), b))
