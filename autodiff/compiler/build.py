@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from autodiff.compiler.ir.kernels import Fused, Kernel, users_of
+from autodiff.compiler.ir.kernels import Blocked, Fused, Kernel, users_of
 from autodiff.compiler.ir.outline import Bound, bind, outline
 from autodiff.compiler.ir.printer import Printer, table_lines
 from autodiff.compiler.ir.steps import Callback, Memory, Routine, refs_of
 from autodiff.compiler.ir.table import Launch, Table
 from autodiff.compiler.ir.trace import Place, Trace
 from autodiff.compiler.kernels import llvm
+from autodiff.compiler.kernels.blocks import block_loop
 from autodiff.compiler.kernels.graph import Graph
 from autodiff.compiler.kernels.loops import LoopKernel, vector_width
 from autodiff.compiler.lowering import lower, may_be_dropped
@@ -22,7 +23,7 @@ from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
 from autodiff.compiler.runtime.executable import Executable
-from autodiff.compiler.runtime.table import lay_out
+from autodiff.compiler.runtime.table import lay_out, plan_scratch
 
 _MOST_FUSED = 20_000
 """Distinct operations. Past this, each gets a small kernel that its equals share."""
@@ -88,6 +89,8 @@ def launches_of(kernels: list[Kernel]) -> list[Launch]:
         if isinstance(kernel, Fused):
             private = {m for m in kernel.accesses if m.temporary and len(users[m]) == 1}
             launches += _fused_launch(kernel, private)
+        elif isinstance(kernel, Blocked):
+            launches += _blocked_launch(kernel)
         else:
             launches.append(_whole_launch(kernel))
     homes = overwritten(kernels)
@@ -98,7 +101,7 @@ def launches_of(kernels: list[Kernel]) -> list[Launch]:
 
 def _whole_launch(kernel: Routine | Callback) -> Launch:
     refs = list(refs_of(kernel))
-    work = _CALL_WORK + int(max([ref.size for ref in refs], default=0) ** 1.5)
+    work = _CALL_WORK + work_of(kernel)
     launch = Launch(kernel.name, None, [ref[:3] for ref in refs], [kernel.site], work)
     launch.checks_length = kernel.checks_length
     if isinstance(kernel, Routine):
@@ -106,6 +109,18 @@ def _whole_launch(kernel: Routine | Callback) -> Launch:
     else:
         launch.callback = kernel
     return launch
+
+
+def _blocked_launch(kernel: Blocked) -> list[Launch]:
+    launches = launches_of(kernel.kernels)
+    if not launches:
+        return []
+    code, pointers = block_loop(kernel, launches, *plan_scratch(launches), threads.seats())
+    largest = max(launches, key=lambda launch: launch.work)
+    name = f"{kernel.count} blocks of {largest.name}, and {len(launches) - 1} more"
+    checking = sorted(launches, key=lambda launch: not launch.name.startswith("check"))
+    sites = list(dict.fromkeys(site for launch in checking for site in launch.sites))
+    return [Launch(name, code, pointers, sites, kernel.work, kernel.chunks)]
 
 
 def _fused_launch(kernel: Fused, private: set[Memory]) -> list[Launch]:

@@ -1,11 +1,15 @@
 """Kernels: steps after fusion. Each becomes one native function, or one callback."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
 
 from autodiff.compiler.ir.rows import Access, Rows
-from autodiff.compiler.ir.steps import Callback, Memory, Routine, refs_of
+from autodiff.compiler.ir.steps import Callback, Memory, Routine, Step, refs_of
+from gradients.errors import Site
 
 
 @dataclass(eq=False)
@@ -28,14 +32,50 @@ class Fused:
             self.accesses[access.ref.memory][access] = None
 
 
-Kernel = Fused | Routine | Callback
+class Total(NamedTuple):
+    """How the rows of a kernel combine into memory that they share."""
+
+    combine: str
+    dtype: np.dtype
+    site: Site
+
+
+@dataclass(eq=False)
+class Blocked:
+    """Kernels that all do one block of rows before any does the next.
+
+    Their memory is either a temporary of one block, or stands for a part of another Memory.
+    """
+
+    count: int  # blocks
+    work: int
+    kernels: list["Kernel"] = field(default_factory=list)
+    # For each stand-in: the Memory, how far into it the first block is, and each next one.
+    homes: dict[Memory, tuple[Memory, int, int]] = field(default_factory=dict)
+    totals: dict[Memory, Total] = field(default_factory=dict)
+    chunks: int = 1
+    per_chunk: dict[Memory, int] = field(default_factory=dict)
+
+
+Kernel = Fused | Blocked | Routine | Callback
+
+
+def steps_of(kernel: Kernel) -> list[Step]:
+    if isinstance(kernel, Blocked):
+        return [step for inner in kernel.kernels for step in steps_of(inner)]
+    return [rows.loop for rows in kernel.loops] if isinstance(kernel, Fused) else [kernel]
 
 
 def users_of(kernels: Sequence[Kernel]) -> dict[Memory, list[Kernel]]:
     """The kernels that read or write each Memory, in order."""
     users: dict[Memory, list[Kernel]] = defaultdict(list)
     for kernel in kernels:
-        used = kernel.accesses if isinstance(kernel, Fused) else [r.memory for r in refs_of(kernel)]
-        for memory in dict.fromkeys(used):
+        for memory in dict.fromkeys(_memories(kernel)):
             users[memory].append(kernel)
     return users
+
+
+def _memories(kernel: Kernel) -> Iterable[Memory]:
+    if isinstance(kernel, Blocked):
+        return [memory for memory, _, _ in kernel.homes.values()]
+    return kernel.accesses if isinstance(kernel, Fused) else [r.memory for r in refs_of(kernel)]

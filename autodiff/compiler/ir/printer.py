@@ -12,7 +12,7 @@ from itertools import islice
 
 import numpy as np
 
-from autodiff.compiler.ir.kernels import Fused
+from autodiff.compiler.ir.kernels import Blocked, Fused, Kernel
 from autodiff.compiler.ir.outline import Bound, Value
 from autodiff.compiler.ir.steps import (
     DOUBLE,
@@ -36,15 +36,20 @@ class Printer:
     def __init__(self) -> None:
         self.names: dict[Memory, str] = {}
 
-    def section(self, title: str, items: Iterable[Bound | Step | Fused]) -> list[str]:
+    def section(self, title: str, items: Iterable[Bound | Step | Kernel]) -> list[str]:
         return [f"  {title}:", *[f"    {line}" for line in self.lines(items)]]
 
-    def lines(self, items: Iterable[Bound | Step | Fused]) -> Iterator[str]:
+    def lines(self, items: Iterable[Bound | Step | Kernel]) -> Iterator[str]:
         for item in items:
             if isinstance(item, Fused):
                 rows = " x ".join(map(str, item.domain)) or "scalars"
                 yield f"fused over {rows}{f' in {item.chunks} chunks' * (item.chunks > 1)}:"
                 yield from (f"  {line}" for line in self.lines(rows.loop for rows in item.loops))
+            elif isinstance(item, Blocked):
+                yield f"{item.count} blocks{f' in {item.chunks} chunks' * (item.chunks > 1)}:"
+                for stand_in, (home, _, _) in item.homes.items():
+                    self.names[stand_in] = self._name(home)
+                yield from (f"  {line}" for line in self.lines(item.kernels))
             elif isinstance(item, Bound):
                 attrs = [
                     f"{name}={value!r}" for name, value in item.attrs.items() if name != "like"
@@ -68,13 +73,16 @@ class Printer:
         right, left = (", ".join(map(self.operand, side)) for side in (sources, targets))
         return " ".join(filter(None, [left, left and sign, op, right]))
 
+    def _name(self, memory: Memory) -> str:
+        return self.names.setdefault(memory, f"{'bt'[memory.temporary]}{len(self.names)}")
+
     def operand(self, x: Operand | Value) -> str:
         if isinstance(x, Value):
             x = x.operand
         if isinstance(x, Constant):
             number = x.value.item()
             return f"{number}{'' if np.result_type(number) == x.dtype else f':{x.dtype}'}"
-        name = self.names.setdefault(x.memory, f"{'bt'[x.memory.temporary]}{len(self.names)}")
+        name = self._name(x.memory)
         place = f"@{x.anchor}" * bool(x.anchor) + f"{x.offset // x.dtype.itemsize:+}" * bool(
             x.offset
         )

@@ -1,6 +1,6 @@
 """The steps that operations are lowered to: loops over strided memory, routines and callbacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
@@ -145,6 +145,15 @@ class Loop:
         return self.op == "check"
 
 
+class RowWise(NamedTuple):
+    """How a Routine works on some of its rows. A result without an axis of rows is added to."""
+
+    axes: tuple[int | None, ...]  # of each operand
+    code: Callable[..., str]  # for these parts of the operands
+    fewest: int  # rows on which it is still fast
+    work: int  # for all rows, in scalar operations
+
+
 @dataclass(eq=False)
 class Routine:
     """A kernel that is written whole. `code` takes pointers to `reads`, then to `writes`."""
@@ -157,6 +166,7 @@ class Routine:
     essential: bool = False  # it may fail the call
     chunks: int = 1
     checks_length: bool = False  # it fails if a mask selects another number of entries
+    rows: RowWise | None = None
     owners: object = None  # of other code that it calls
 
 

@@ -28,7 +28,7 @@ class Product:
         (self.m, self.k), self.n, step = a.shape[-2:], b.shape[-1], c.dtype.itemsize
         self.rows, self.columns = tile_shape(self.n, c.dtype)
         # Of x.T @ x, only the lower triangle is computed.
-        self.symmetric = a == b.mT and not adds and self.n > 2 * self.columns
+        self.symmetric = a == b.mT and self.n > 2 * self.columns
         if self.symmetric:
             self.rows, self.columns = tile_shape(self.n, c.dtype, nested=True)
         self.depth = _even_part(self.k, _PANEL_BYTES // (self.columns * step))

@@ -4,7 +4,7 @@ from typing import Any
 
 from autodiff.compiler.ir.outline import Bound
 from autodiff.compiler.ir.rows import UNROLLED
-from autodiff.compiler.ir.steps import Ref, temporary
+from autodiff.compiler.ir.steps import Ref, RowWise, temporary
 from autodiff.compiler.kernels import blas, gemm, llvm
 from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 from autodiff.compiler.lowering.elementwise import reduce_into
@@ -90,11 +90,26 @@ def _by_routine(builder: StepBuilder, a: Ref, b: Ref, c: Ref) -> None:
         a, b, c = b.mT, a.mT, c.mT
     if c.dtype.kind == "f" and not _suits_blas(a, b):
         b = b if step in b.strides[-2:] else _copied_once(builder, b)
-        product = gemm.Product(a, b, c, chunks_for(c.size * a.shape[-1]))
-        builder.routine("matmul", product.code, [a, b], [c], chunks=product.chunks)
+        _on_tiles(builder, a, b, c)
     else:
         a, b = (x if blas.can_read(x) else _copied_once(builder, x) for x in (a, b))
         builder.routine("matmul (BLAS)", blas.gemm(a, b, c), [a, b], [c])
+
+
+def _on_tiles(builder: StepBuilder, a: Ref, b: Ref, c: Ref) -> None:
+    """Our own product. Its rows are the stack, or else a long inner axis, or else those of `a`."""
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    adds = len(c.shape) == 2 and k >= max(512, 4 * m, 4 * n)
+    axes = (0, 0, 0) if len(c.shape) > 2 else (1, 0, None) if adds else (0, None, 0)
+    fixed = c if adds else b  # each block of rows makes a pass over it
+    fewest = 1 if len(c.shape) > 2 else 32 if fixed.size <= 4096 else 256
+    if adds:
+        builder.fill(c, 0)
+    product = gemm.Product(a, b, c, chunks_for(c.size * k), adds)
+    rows = RowWise(axes, lambda *x: gemm.Product(*x, 1, adds).code, fewest, c.size * k // 4)
+    stays_whole = product.symmetric and axes == (0, None, 0)
+    options = {"chunks": product.chunks, "rows": None if stays_whole else rows}
+    builder.routine("matmul", product.code, [a, b], [c], **options)
 
 
 def _suits_blas(a: Ref, b: Ref) -> bool:

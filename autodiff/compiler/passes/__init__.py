@@ -1,14 +1,15 @@
 """The passes, which rewrite the lowered steps of one body.
 
-Those in `PASSES` take steps and return steps. `fusion` then makes kernels of them, `chunks` splits
-large kernels for threads, and `in_place` lets results reuse memory. `outer_products` and
-`copy_in_out` edit the trace.
+Those in `PASSES` take steps and return steps. `fusion` then makes kernels of them, and `peeling`
+helps it. `blocking` has large kernels share the cache, `chunks` splits them for threads, and
+`in_place` lets results reuse memory. `outer_products` and `copy_in_out` edit the trace.
 """
 
 from collections.abc import Callable
 
 from autodiff.compiler.ir.kernels import Kernel
 from autodiff.compiler.ir.steps import Step
+from autodiff.compiler.passes.blocking import block
 from autodiff.compiler.passes.chunks import split
 from autodiff.compiler.passes.dead_code import drop_dead
 from autodiff.compiler.passes.factoring import factor_sums
@@ -31,7 +32,7 @@ PASSES: list[Callable[[list[Step]], list[Step]]] = [
 def kernels_of(steps: list[Step], limit: int) -> list[Kernel]:
     """Fused kernels of at most `limit` operations a row, in chunks where they are large."""
     kernels = fuse(steps, limit)
-    return split(peel(kernels) if limit else kernels)
+    return split(block(peel(kernels)) if limit else kernels)
 
 
 def optimise(steps: list[Step]) -> list[Step]:

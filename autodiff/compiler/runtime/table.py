@@ -26,7 +26,7 @@ def lay_out(
     first, last = np.full(len(owners), count), np.full(len(owners), -1)
     lengths, work = np.zeros(count, np.int64), np.zeros(count, np.int64)
     for group, calls in launches.items():
-        scratch[group], size = _plan_scratch(calls)
+        scratch[group], size = plan_scratch(calls)
         scratch_size = max(scratch_size, size)
         used = list({m.number for call in calls for m, _, _ in call.pointers if not m.temporary})
         times = np.array(group.times)[:, None]
@@ -85,7 +85,7 @@ def _row_length(call: Launch) -> int:
     return 2 + len(call.pointers) + 2 * (call.chunks > 1)
 
 
-def _plan_scratch(calls: list[Launch]) -> tuple[dict[Memory, int], int]:
+def plan_scratch(calls: list[Launch]) -> tuple[dict[Memory, int], int]:
     """Places for the values that live within one segment. Every body uses the same memory."""
     spans: dict[Memory, list[int]] = {}
     for time, call in enumerate(calls):

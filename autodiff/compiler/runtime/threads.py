@@ -32,11 +32,17 @@ def thread_count() -> int:
     return max(1, min(most, int(limit) if limit.isdigit() else most))
 
 
+@cache
+def seats() -> int:
+    """How many threads may ever share a kernel. It is told the number of the one that runs it."""
+    return thread_count()
+
+
 def _word(number: int) -> str:
     return f"inttoptr (i64 {_state.ctypes.data + 8 * number} to ptr)"
 
 
-def _take_chunks(out: Writer, took: str) -> None:
+def _take_chunks(out: Writer, took: str, seat: str) -> None:
     """Run chunks while there are any. The ticket counts down how many nobody has taken."""
     again, have, won, none = (out.label() for _ in range(4))
     out.do(f"br label %{again}\n{again}:")
@@ -47,7 +53,7 @@ def _take_chunks(out: Writer, took: str) -> None:
     swapped = out.let(f"extractvalue {{i64, i1}} {swap}, 1")
     out.do(f"br i1 {swapped}, label %{won}, label %{again}\n{won}:")
     kernel, operands = out.load("ptr", _word(_KERNEL)), out.load("ptr", _word(_OPERANDS))
-    status = out.let(f"call i32 {kernel}(ptr {operands}, i64 {chunk})")
+    status = out.let(f"call i32 {kernel}(ptr {operands}, i64 {chunk}, i64 {seat})")
     out.let(f"atomicrmw or ptr {_word(_FAILED)}, i32 {status} monotonic")
     out.let(f"atomicrmw add ptr {_word(_DONE)}, i64 1 release")
     out.store("i64", "0", took)
@@ -73,7 +79,7 @@ def _spread_code() -> str:
                 with out.when(out.let(f"icmp ne i64 {asleep}, 0")):
                     lock = out.load("ptr", out.shifted(seat, 8))
                     out.do(f"call void {api('PyThread_release_lock')}(ptr {lock})")
-            _take_chunks(out, out.variable("i64", "0"))
+            _take_chunks(out, out.variable("i64", "0"), "0")
             out.do("br label %wait\nwait:")
             done = out.let(f"load atomic i64, ptr {_word(_DONE)} acquire, align 8")
             out.do(
@@ -83,7 +89,7 @@ def _spread_code() -> str:
             out.do(f"store atomic i64 0, ptr {_word(_BUSY)} release, align 8")
             out.do(f"ret i32 {failed}\n{out.label()}:")
     with out.loop(chunks) as chunk:  # alone, or another table has the workers
-        status = out.let(f"call i32 {kernel}(ptr {operands}, i64 {chunk})")
+        status = out.let(f"call i32 {kernel}(ptr {operands}, i64 {chunk}, i64 0)")
         out.fail_unless(out.let(f"icmp eq i32 {status}, 0"))
     return out.function()
 
@@ -91,8 +97,11 @@ def _spread_code() -> str:
 def _worker_code() -> str:
     out = Writer()
     idle = out.variable("i64", "0")
+    address = out.let("ptrtoint ptr %seat to i64")
+    distance = out.let(f"sub i64 {address}, {_state.ctypes.data + 8 * (_SEATS - 2)}")
+    number = out.let(f"udiv i64 {distance}, 16")  # from 1, since the caller has 0
     out.do("br label %forever\nforever:")
-    _take_chunks(out, idle)
+    _take_chunks(out, idle, number)
     spins = out.let(f"add i64 {out.load('i64', idle)}, 1")
     out.store("i64", spins, idle)
     with out.when(out.let(f"icmp sgt i64 {spins}, {_SPINS}")):
@@ -114,7 +123,7 @@ def start_workers() -> None:
     if _started:
         return
     with _starting:
-        count = 0 if _started else thread_count() - 1
+        count = 0 if _started else min(seats(), thread_count()) - 1
         _started = True
         if not count:
             return

@@ -154,7 +154,8 @@ def bits():
     return hashlib.sha256(b"".join(x.tobytes() for x in (value, *slopes))).hexdigest()
 
 print(bits(), flush=True)
-assert any(call.chunks > 1 for call in f.replays[0].executable.calls)
+shared = ["blocks" in call.name for call in f.replays[0].executable.calls if call.chunks > 1]
+assert any(shared) and not all(shared)
 if os.fork() == 0:
     print(bits(), flush=True)
     os._exit(int(ad.jit(ad.grad(np.sin))(0.0) != 1))
