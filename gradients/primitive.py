@@ -20,7 +20,7 @@ class Primitive:
     memory shared with an input unless `aliases` says so, and returns an array or a tuple of them.
     """
 
-    __slots__ = ("aliases", "builtin", "function", "name")
+    __slots__ = ("aliases", "builtin", "composite", "function", "name")
 
     def __init__(
         self,
@@ -29,11 +29,13 @@ class Primitive:
         *,
         aliases: bool = False,
         builtin: bool = True,
+        composite: bool = False,
     ) -> None:
         self.name = name
         self.function = function
         self.aliases = aliases  # the result may be a view of the first input
         self.builtin = builtin  # the compiler may take the name at its word
+        self.composite = composite  # the function runs on Tensors too, so `jit` traces through it
 
     def __call__(self, *inputs: Array, **attrs: Any) -> Any:
         for operand in inputs:
@@ -47,9 +49,9 @@ class Primitive:
         return f"<primitive {self.name}>"
 
 
-def primitive(name: str, *, aliases: bool = False) -> Callable[[Callable[..., Any]], Primitive]:
+def primitive(name: str, **options: bool) -> Callable[[Callable[..., Any]], Primitive]:
     """Decorator form of `Primitive`."""
-    return lambda function: Primitive(name, function, aliases=aliases)
+    return lambda function: Primitive(name, function, **options)
 
 
 @cache

@@ -108,6 +108,11 @@ def _refusal_behind(error: BaseException) -> BaseException | None:
     return cause if any(cause is tape.refusal for tape in context.recorders) else None
 
 
+def _only_calls_its_owner(method: Any) -> bool:
+    """Whether it is `owner.__call__`, and not that of a base class."""
+    return method.__name__ == "__call__" and method == method.__self__.__call__
+
+
 class Follower(protocols.Follower):
     """Resolves callees, and remembers what it has instrumented, for one outermost followed call."""
 
@@ -160,7 +165,7 @@ class Follower(protocols.Follower):
         kind = type(callee)
         if kind is MethodType:
             owner = callee.__self__
-            if type(owner) is Tensor and self.tracer is None:
+            if type(owner) is Tensor and self.tracer is None and callee.__name__ != "__array__":
                 return callee
             self.instrument_class(owner if isinstance(owner, type) else type(owner))
             return MethodType(self.resolve(callee.__func__), owner)
@@ -170,6 +175,8 @@ class Follower(protocols.Follower):
                 if self.tracer is not None:
                     self.tracer.captures.function(callee)
                 return callee  # made by followed code, perhaps one in each iteration of a loop
+        elif kind is MethodWrapperType and _only_calls_its_owner(callee):
+            return self.resolve(callee.__self__)
         elif kind in (BuiltinMethodType, MethodWrapperType) and library.is_bound(callee):
             return checked(callee, library.bound_method(callee))
         elif issubclass(kind, partial) and kind.__call__ is partial.__call__:

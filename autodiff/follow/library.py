@@ -23,6 +23,7 @@ from autodiff.follow.escape import check_escape, hides_tensors
 from autodiff.follow.holders import doubt_compiled_call
 from autodiff.overloads.dispatch import FOREIGN, is_foreign, override_function
 from autodiff.overloads.opaque import call_plain, call_traced
+from autodiff.overloads.python.numbers import to_float
 from autodiff.overloads.python.replacements import REPLACEMENTS
 from autodiff.overloads.spies import call_foreign
 from autodiff.overloads.standins.base import is_needed
@@ -35,6 +36,7 @@ from autodiff.tape import (
     assign,
     concretise,
     concretise_shape,
+    concretise_unguarded,
     fast_paths,
     is_watched,
     lift,
@@ -80,8 +82,10 @@ def replacement(callee: Any, origin: Origin) -> Callable[..., Any]:
     entry = lookup(callee)
     if entry is None and origin is STANDARD:
         usual = standard.replacement(callee)
-        of_object = type(callee) is WrapperDescriptorType and callee.__objclass__ is object
-        return partial(_call_slot, callee.__name__, usual) if of_object else usual
+        of_class = callee.__objclass__ if type(callee) is WrapperDescriptorType else None
+        if of_class is float:
+            return partial(_call_float_slot, callee)
+        return partial(_call_slot, callee.__name__, usual) if of_class is object else usual
     found: Callable[..., Any] = partial(_call, callee, origin, entry)
     is_ufunc = isinstance(callee, np.ufunc)
     if is_ufunc:
@@ -98,6 +102,17 @@ def _call_slot(name: str, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
     if args and type(args[0]) is Subclass:
         return Subclass.__call_method__(name, *args, **kwargs)
     return usual(*args, **kwargs)
+
+
+def _call_float_slot(slot: Any, /, *args: Any) -> Any:
+    """A special method such as `float.__mul__`, which would not take a Tensor for a float."""
+    result = slot(*map(concretise_unguarded, args))  # Python's own error, or NotImplemented
+    if result is NotImplemented or Tensor not in map(type, args):
+        return result
+    owner, *others = (to_float(x) if isinstance(x, float) else x for x in args)
+    if slot is float.__float__:
+        return owner
+    return getattr(owner if type(owner) is Tensor else wrap(owner), slot.__name__)(*others)
 
 
 def source_of(callee: Any) -> Callable[..., Any]:

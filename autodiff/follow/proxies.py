@@ -11,7 +11,7 @@ from autodiff.follow.arithmetic import OPERATORS
 from autodiff.overloads import pandas
 from autodiff.overloads.dispatch import is_foreign
 from autodiff.overloads.numpy.iterators import Flat
-from autodiff.overloads.standins.base import is_needed, is_subclass, lifted
+from autodiff.overloads.standins.base import is_needed, is_stand_in, is_subclass, lifted
 from autodiff.overloads.tools import concretise_tree
 from autodiff.tape import Tensor, assign, borrow, read, unlift
 from autodiff.tape.arguments import Holds, replace_tensors, scan
@@ -106,6 +106,10 @@ class Items:
             if scan((index, value)):
                 assign(owner, index, value)
                 return
+        elif type(owner) is np.ndarray and owner.dtype == object and _is_row(owner[index], value):
+            value = np.fromiter(
+                value, object, len(value)
+            )  # NumPy would convert each to a plain one
         if context.tracer is not None:
             context.tracer.captures.edit(owner)
         value = value if isinstance(owner, Tensor) else unlift(value)
@@ -128,6 +132,13 @@ class Items:
             return plain(owner, *args)
         result = follower.operate(owner, name, *args)
         return plain(owner, *args) if result is NotImplemented else result
+
+
+def _is_row(target: Any, value: Any) -> bool:
+    """Whether `value` lists Tensors or stand-ins, one for each entry of the vector `target`."""
+    if type(value) not in (list, tuple) or type(target) is not np.ndarray or target.ndim != 1:
+        return False
+    return any(type(x) is Tensor or is_stand_in(x) for x in value)
 
 
 class Updating:

@@ -15,7 +15,7 @@ from autodiff.overloads.numpy.shapes import matrix_transpose, transpose
 from autodiff.overloads.opaque import call_discrete
 from autodiff.overloads.operators import special_methods
 from autodiff.overloads.standins.subclasses import Subclass
-from autodiff.overloads.table import OVERLOADS, invoke, lookup, unsupported
+from autodiff.overloads.table import OVERLOADS, invoke, lookup, overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, rounded
 from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import (
@@ -87,6 +87,12 @@ def attach() -> None:
     }
     for name, member in members.items():
         setattr(Tensor, name, member)
+
+
+@overload(vars(Tensor)["__array__"], always=True)
+def _array_method(self: Tensor, dtype: Any = None, copy: Any = None) -> Any:
+    """Followed code gets the Tensor. NumPy itself, which needs an ndarray, gets a refusal."""
+    return context.follow(np.array)(self, dtype, copy=copy)
 
 
 def _memory_attribute(name: str, self: Tensor) -> Any:

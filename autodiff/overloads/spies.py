@@ -83,6 +83,8 @@ def call_on_numbers(function: Any, args: Any, kwargs: Any) -> Any:
     if not all(map(_can_be_used_twice, numbers)):
         # NumPy's Python may keep a class. Solvers, generators and SciPy's objects convert at once.
         keeps = type(function) is FunctionType and function.__module__.startswith("numpy")
+        if function is np.vectorize.__call__:  # it begins with np.asanyarray
+            keeps = any(map(is_subclass, leaves))
         return NotImplemented if keeps else run()
     spies = [trial.spy(x, _copy(n)) if is_foreign(x) else _copy(n) for x, n in zip(leaves, numbers)]
     plain_args, plain_kwargs = structure.unflatten(spies)

@@ -16,14 +16,14 @@ from gradients.registry import register
 from gradients.rules.solves import adjoint, conjugate, refuse, resolution
 
 
-@primitive("ties")
+@primitive("ties", composite=True)
 def ties(values: Array) -> Array:
     """For each pair of values, whether rounding in the largest could hide their gap."""
     largest = np.max(np.abs(values), -1, initial=0)[..., None, None]
     return np.abs(gaps(values)) <= resolution(values.dtype) * largest
 
 
-@primitive("equal_pairs")
+@primitive("equal_pairs", composite=True)
 def equal_pairs(values: Array) -> Array:
     """Stricter than `ties`: small values that differ are distinct, however large the others."""
     size = np.abs(values)
@@ -31,20 +31,20 @@ def equal_pairs(values: Array) -> Array:
     return np.abs(gaps(values)) <= resolution(values.dtype) * scale
 
 
-@primitive("reaches")
+@primitive("reaches", composite=True)
 def reaches(grad: Array, columns: Array) -> Array:
     """Whether a cotangent is not zero in one of the marked columns."""
     return np.any((grad != 0) & columns[..., None, :])
 
 
-@primitive("turns")
+@primitive("turns", composite=True)
 def turns(basis: Array, grad: Array) -> Array:
     """Whether a cotangent feels a rotation of the basis within the space that it spans."""
     inner = adjoint(basis) @ grad
     return np.any(np.abs(inner - adjoint(inner)) > _noise(grad))
 
 
-@primitive("feels_phase")
+@primitive("feels_phase", composite=True)
 def feels_phase(torque: Array, grad: Array, columns: Array) -> Array:
     return np.any(columns & (np.abs(torque) > _noise(grad)[..., 0]))
 

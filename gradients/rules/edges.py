@@ -17,11 +17,13 @@ def patched(usual: Array, where: Array, other: Callable[[], Array]) -> Array:
     return np.where(where, other(), usual)
 
 
-@primitive("power_at_zero")
+@primitive("power_at_zero", composite=True)
 def power_at_zero(x: Array, power: Array, *, by_x: int = 0, by_power: int = 0) -> Array:
     """The limit at x = 0 of a derivative of x ** power. Entries with another x mean nothing."""
-    limit = np.zeros(np.broadcast(x, power).shape, np.result_type(x, power, 1.0))
-    if np.all(x):
+    limit = np.zeros(
+        np.broadcast_shapes(np.shape(x), np.shape(power)), np.result_type(x, power, 1.0)
+    )
+    if type(x) is np.ndarray and np.all(x):
         return limit[()]
     # The leading term is the product of these, times x ** (power - by_x) * log(x) ** by_power.
     factors = [power - k for k in range(by_x)]
@@ -30,8 +32,8 @@ def power_at_zero(x: Array, power: Array, *, by_x: int = 0, by_power: int = 0) -
     found = sign * np.inf
     if not by_power:
         found = np.where(power == by_x, factorial(by_x), np.where(vanishes, 0, found))
-    limit[...] = np.where(power > by_x, 0, np.where(np.isnan(power), np.nan, found))
-    return limit[()]
+    found = np.where(power > by_x, 0, np.where(np.isnan(power), np.nan, found))
+    return (limit + found).astype(limit.dtype)[()]
 
 
 @register("power_at_zero", unused_outputs=(0,), elementwise=True)

@@ -25,17 +25,17 @@ def qr(a: Array, *, mode: str) -> tuple[Array, Array]:
     return tuple(np.linalg.qr(a, mode))
 
 
-@primitive("arbitrary_columns")
+@primitive("arbitrary_columns", composite=True)
 def arbitrary_columns(r: Array) -> Array:
     """Marks Q's columns from the first one on where the matrix adds only rounding to its span."""
     noise = 8 * np.finfo(r.dtype).eps * np.max(np.abs(r), -2, initial=0)
-    return np.logical_or.accumulate(np.abs(np.diagonal(r, 0, -2, -1)) <= noise, -1)
+    return np.cumsum(np.abs(np.diagonal(r, 0, -2, -1)) <= noise, -1) > 0
 
 
 constant("arbitrary_columns")
 
 
-@primitive("unknown_slope")
+@primitive("unknown_slope", composite=True)
 def unknown_slope(zeros: Array) -> Array:
     """Zeros that were left out of a gradient. If they move, its next derivative is NaN."""
     return np.zeros_like(zeros)

@@ -168,7 +168,7 @@ def resolution(dtype: np.dtype) -> float:
     return float(np.finfo(dtype).eps) ** 0.75
 
 
-@primitive("binary_scale")
+@primitive("binary_scale", composite=True)
 def binary_scale(x: Array, *, axis: tuple[int, ...] | None) -> Array:
     """A power of two near the largest magnitude, to divide by without rounding."""
     largest = np.max(np.abs(x), axis, keepdims=axis is not None, initial=0)

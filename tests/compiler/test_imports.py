@@ -5,6 +5,7 @@ import pytest
 from tests.test_architecture import ROOT, imports_of
 
 BACK_END = ["ir", "kernels", "passes", "lowering", "runtime"]
+SUBSET = ("autodiff.staging.subset", "autodiff.compiler.routines")  # a notation, and its translator
 
 
 @pytest.mark.parametrize("package", BACK_END)
@@ -12,6 +13,7 @@ def test_the_back_end_imports_only_the_ir(package):
     allowed = tuple(
         f"autodiff.compiler.{name}" for name in (["ir"] if package == "ir" else BACK_END)
     )
+    allowed += SUBSET * (package != "ir")
     paths = list((ROOT / "autodiff" / "compiler" / package).glob("*.py"))
     ours = {name for path in paths for name in imports_of(path) if name.startswith("autodiff")}
     assert ours

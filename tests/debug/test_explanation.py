@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import fft
 
 import autodiff as ad
 from tests.compiler.tools import assert_same
@@ -12,7 +13,7 @@ X = np.linspace(0.1, 1, 40)
 def test_explain_names_kernels_callbacks_and_lines():
     def loss(x):
         y = np.sin(x)
-        return y, np.linalg.eigvalsh(np.diag(x[:3]))
+        return y, fft.dct(x[:3])
 
     f = ad.jit(loss)
     assert "not been called" in ad.debug.explain(f)
@@ -20,7 +21,7 @@ def test_explain_names_kernels_callbacks_and_lines():
     kernels, callbacks = ad.debug.explain(f).split("These call back into NumPy:")
     assert "sin over 100000" in kernels
     assert "y = np.sin(x)" in kernels
-    assert "np.linalg.eigvalsh" in callbacks
+    assert "fft.dct" in callbacks
 
 
 def test_explain_says_why_it_was_recorded_again_or_runs_eagerly():
@@ -58,7 +59,7 @@ def test_explain_shows_the_ir_of_each_stage():
     def f(x):
         for i in range(30):
             x = np.sin(x) + x[i]
-        return np.fft.fft(x)
+        return fft.dct(x)
 
     f = ad.jit(f)
     assert ad.debug.explain(f).ir == "Nothing has been compiled."

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.primitive import primitive
 from gradients.rules.indexing import add_repeatedly
@@ -75,3 +76,19 @@ NONZERO_FUNCTIONS = (np.nonzero, np.flatnonzero)
 """The library calls whose results are as long as a mask has true entries."""
 
 UPDATES = frozenset({assign, accumulate, scatter})
+
+
+@primitive("factor_band")
+def factor_band(band: Any, *, lower: int, upper: int) -> tuple[Any, Any]:
+    """LAPACK's gbtrf, with a row of `band` for each of its columns. Pivots count from 1."""
+    factor = scipy.linalg.get_lapack_funcs("gbtrf", (band,))
+    packed, pivots, info = factor(band.T, lower, upper)
+    if info:
+        raise np.linalg.LinAlgError
+    return np.ascontiguousarray(packed.T), pivots + 1
+
+
+@primitive("solve_band")
+def solve_band(factors: Any, pivots: Any, b: Any, *, lower: int, upper: int, trans: str) -> Any:
+    solve = scipy.linalg.get_lapack_funcs("gbtrs", (factors,))
+    return solve(factors.T, lower, upper, b, pivots - 1, trans="NT".index(trans))[0]

@@ -97,6 +97,24 @@ def trsm(a: Ref, x: Ref, lower: bool, unit: bool) -> str:
     return out.function()
 
 
+def address(name: str, dtype: np.dtype) -> int:
+    """Of a routine of BLAS."""
+    return _routine("blas", _PREFIXES[dtype.char] + name)[0]
+
+
+def lapack(
+    name: str, operands: list[Ref], arguments: Any, batch: tuple[int, ...] = (), info: bool = True
+) -> str:
+    """Any routine, in the dtype of its first operand. With `info`, it fails unless that is 0."""
+    out = Writer()
+    with out.each(batch, operands) as pointers:
+        remaining, status = iter(pointers), out.variable(type_of(integer()), "0")
+        given = [next(remaining) if type(x) is Ref else x for x in arguments]
+        _call(out, "lapack", name, operands[0].dtype, *given, *[status] * info)
+        out.fail_unless(_succeeded(out, status))
+    return out.function()
+
+
 def _succeeded(out: Writer, info: str) -> str:
     kind = type_of(integer())
     return out.let(f"icmp eq {kind} {out.load(kind, info)}, 0")

@@ -82,7 +82,7 @@ class Graph:
 
     def operation(self, name: str, dtype: np.dtype, *operands: int) -> int:
         if name in OUR_OWN:
-            return int(OUR_OWN[name](Expression(self, operands[0], dtype)).value)
+            return int(OUR_OWN[name](*[Expression(self, x, dtype) for x in operands]).value)
         if name == "copy":
             return operands[0]
         return self._pure(Scalar(name, dtype, operands))

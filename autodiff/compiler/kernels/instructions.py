@@ -1,5 +1,6 @@
 """The LLVM instructions of each scalar operation, on vectors of any width. No fast-math."""
 
+import pkgutil
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autodiff.compiler.ir.steps import BOOL, DOUBLE, INDEX, neutral
+from autodiff.compiler.kernels.numpy_api import strided_loop
 from autodiff.compiler.kernels.writer import Writer, literal, type_of
 
 # For floats, signed integers, and unsigned integers or booleans.
@@ -24,6 +26,8 @@ _PLAIN = {
     "xor": ("", "xor", "xor"),
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "lshr", "lshr"),
+    "rest": ("", "srem", "urem"),
+    "quotient": ("", "sdiv", "udiv"),
 }
 _BYTE = np.dtype(np.uint8)
 with np.errstate(invalid="ignore"):
@@ -147,10 +151,18 @@ class Instructions:
 
     def _from_libm(self, name: str, *operands: Register) -> str:
         columns = [self.lanes(self.apply("cast", DOUBLE, x)) for x in operands]
-        results = [
-            self.out.call("double", name, *[f"double {x}" for x in row]) for row in zip(*columns)
-        ]
+        results = [self._call(name, row) for row in zip(*columns)]
         return self._cast(self.vector(results, DOUBLE), operands[0].dtype)
+
+    def _call(self, name: str, doubles: Sequence[str]) -> str:
+        """A function of the C library; or, by its dotted name, a ufunc."""
+        out = self.out
+        if "." not in name:
+            return out.call("double", name, *[f"double {x}" for x in doubles])
+        loop = strided_loop(pkgutil.resolve_name(name), *[DOUBLE] * len(doubles))
+        slots = [out.variable("double", x) for x in (*doubles, "0.0")]
+        out.fail_unless("false") if loop is None else loop.call(out, slots, [1], [0] * len(slots))
+        return out.load("double", slots[-1])
 
     def _rarely(self, name: str, usual: Register, needed: Register, x: Register) -> str:
         """`usual`, but the C library's result in the lanes where it is `needed`."""

@@ -27,8 +27,11 @@ Lowering = Callable[["StepBuilder", Bound], Any]
 LOWERINGS: dict[tuple[str, bool], Lowering] = {}
 """By the operation's name, and whether any of its operands is complex."""
 
+FALLBACKS: list[Lowering] = []
+"""Tried in turn for an operation that no lowering of its name has served."""
+
 _MAY_FAIL: set[str] = set()
-_NATIVE = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
+NATIVE = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
 
 
 def lowers(
@@ -54,20 +57,26 @@ def may_be_dropped(op: Operation) -> bool:
 def lower(bound: list[Bound]) -> list[Step]:
     builder = StepBuilder()
     for op in bound:
-        builder.site, start = op.site, len(builder.steps)
+        builder.site = op.site
         refs = [value.ref for value in op.inputs + op.outputs]
-        is_complex = any(ref.dtype.kind == "c" for ref in refs)
-        lowering = LOWERINGS.get((op.primitive.name, is_complex)) if op.primitive.builtin else None
-        if lowering and all(ref.dtype in _NATIVE for ref in refs):
-            if lowering(builder, op) is not NotImplemented:
-                continue
-        del builder.steps[start:]
+        if all(ref.dtype in NATIVE for ref in refs) and _is_lowered(builder, op, refs):
+            continue
         kinds = [value.kind for value in op.inputs]
         if op.primitive in operations.UPDATES:
             kinds[0] = np.ndarray
         reads, writes = refs[: len(op.inputs)], refs[len(op.inputs) :]
         builder.steps.append(Callback(op.primitive, op.attrs, kinds, reads, writes, op.site))
     return builder.steps
+
+
+def _is_lowered(builder: "StepBuilder", op: Bound, refs: list[Ref]) -> bool:
+    is_complex, start = any(ref.dtype.kind == "c" for ref in refs), len(builder.steps)
+    named = LOWERINGS.get((op.primitive.name, is_complex)) if op.primitive.builtin else None
+    for lowering in [named, *FALLBACKS] if named else FALLBACKS:
+        if lowering(builder, op) is not NotImplemented:
+            return True
+        del builder.steps[start:]
+    return False
 
 
 class StepBuilder:
@@ -140,8 +149,30 @@ class StepBuilder:
 
     def copied(self, source: Ref, dtype: np.dtype, order: Any = None) -> Ref:
         target = temporary(source.shape, dtype, order)
+        self.copy(target, source)
+        return target
+
+    def copy(self, target: Ref, source: Ref) -> None:
+        """Either may be complex."""
         for into, part in zip(parts(target), [*parts(source), None]):
             self.fill(into, 0) if part is None else self.write(into, self.read(part))
+
+    def converted(self, source: Ref, dtype: np.dtype) -> Ref:
+        return source if source.dtype == dtype else self.copied(source, dtype)
+
+    def contiguous(self, source: Ref, dtype: np.dtype) -> Ref:
+        """`source` itself, if it has that dtype and is row-major without gaps; or else a copy."""
+        is_ready = (
+            source.dtype == dtype and source.strides == temporary(source.shape, dtype).strides
+        )
+        return source if is_ready else self.copied(source, dtype)
+
+    def stored(self, value: Expression) -> Ref:
+        """Where `value` lies. A constant gets a place."""
+        if type(value.value) is Ref:
+            return value.value
+        target = temporary((), value.dtype)
+        self.write(target, value)
         return target
 
 

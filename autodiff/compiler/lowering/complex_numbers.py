@@ -1,6 +1,6 @@
 """Complex arithmetic, as loops over real and imaginary parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,13 @@ def _define(name: str, formula: Callable[..., Pair]) -> None:
         operands = [x.to(precision) for value in op.inputs for x in padded_parts(builder, value)]
         for target, part in zip(parts(op.outputs[0].ref), formula(*operands)):
             builder.write(target, part)
+
+
+def product(x: Sequence[Expression], y: Sequence[Expression]) -> Pair:
+    """Of two real or of two complex numbers, each given by its parts."""
+    if len(x) == 1:
+        return (x[0] * y[0],)
+    return x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]
 
 
 def _divide(a: Expression, b: Expression, c: Expression, d: Expression) -> Pair:
@@ -58,7 +65,7 @@ def _sign(a: Expression, b: Expression) -> Pair:
 
 _define("add", lambda a, b, c, d: (a + c, b + d))
 _define("subtract", lambda a, b, c, d: (a - c, b - d))
-_define("multiply", lambda a, b, c, d: (a * c - b * d, a * d + b * c))
+_define("multiply", lambda *both: product(both[:2], both[2:]))
 _define("divide", _divide)
 _define("negative", lambda a, b: (-a, -b))
 _define("conjugate", lambda a, b: (a, -b))
@@ -69,6 +76,11 @@ _define("complex", lambda a, _, b, __: (a, b))
 _define("absolute", lambda a, b: (hypot(a, b),))
 _define("equal", lambda a, b, c, d: (a.equals(c) & b.equals(d),))
 _define("not_equal", lambda a, b, c, d: (a.differs(c) | b.differs(d),))
+_define("isnan", lambda a, b: (a.differs(a) | b.differs(b),))
+_define("isinf", lambda a, b: (abs(a).equals(np.inf) | abs(b).equals(np.inf),))
+_define("isfinite", lambda a, b: ((abs(a) < np.inf) & (abs(b) < np.inf),))
+_define("positive", lambda a, b: (a, b))
+_define("square", lambda *z: product(z, z))
 _define("exp", _exp)
 _define("sign", _sign)
 _define("revalue", lambda a, b, c, d: (c, d))

@@ -9,7 +9,7 @@ import numpy as np
 from autodiff.compiler.ir.expressions import Expression
 from autodiff.compiler.ir.outline import Bound, Value
 from autodiff.compiler.ir.steps import BOOL, DOUBLE, Constant, Ref, neutral, temporary
-from autodiff.compiler.kernels.functions import FROM_LIBM, OUR_OWN
+from autodiff.compiler.kernels.functions import OUR_OWN
 from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 
 Formula = Callable[..., Any]
@@ -79,7 +79,7 @@ def _power(x: Expression, y: Expression) -> Expression:
         size = root if abs(exponent) < 1 else _power(abs(x), x.like(abs(exponent) // 1)) * root
         return size if exponent > 0 else 1 / size
     if exponent is None or not exponent.is_integer() or abs(exponent) > 16:
-        return x.apply("pow", y)
+        return x.apply("power", y)
     if exponent == 0:
         return x.like(1)
     # The reciprocal comes first, since a high power may overflow where its reciprocal is not 0.
@@ -96,6 +96,27 @@ def sign(x: Expression) -> Expression:
 def _logaddexp(x: Expression, y: Expression) -> Expression:
     gap = x.equals(y).choose(0, -abs(x - y))
     return x.apply("maximum", y) + gap.apply("exp").apply("log1p")
+
+
+def _times_log(x: Expression, y: Expression, name: str) -> Expression:
+    return (x.equals(0) & y.equals(y)).choose(0, x * y.apply(name))
+
+
+def _logit(p: Expression) -> Expression:
+    """log(p / (1 - p)) is log1p((2 p - 1) / (1 - p)), or minus that of 1 - p."""
+    excess = p + p - 1
+    size = (abs(excess) / p.apply("minimum", 1 - p)).apply("log1p")
+    tiny = (p > 0) & (p < 1e-30)  # where the quotient may overflow
+    return tiny.choose(p.apply("log"), p.equals(0).choose(-np.inf, size.apply("copysign", excess)))
+
+
+def _divided(x: Expression, y: Expression) -> tuple[Expression, Expression]:
+    """divmod of integers. The processor would trap at a divisor of 0, and may at -1."""
+    trivial = y.equals(0) | y.equals(-1) if y.dtype.kind == "i" else y.equals(0)
+    quotient, rest = (x.apply(name, trivial.choose(1, y)) for name in ("quotient", "rest"))
+    crosses = rest.differs(0) & (rest < 0).differs(y < 0)
+    quotient = trivial.choose(x * y, crosses.choose(quotient - 1, quotient))
+    return quotient, crosses.choose(rest + y, rest)
 
 
 def _tanh_slope(x: Expression, value: Expression) -> Expression:
@@ -131,8 +152,6 @@ for _name in ("add", "subtract", "multiply", "negative", "absolute", "maximum", 
     _define(_name, _call(_name), "fiu")
 for _name in ("divide", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", *OUR_OWN):
     _define(_name, _call(_name))
-for _name, _symbol in FROM_LIBM.items():
-    _define(_name, _call(_symbol))
 for _name in ("less", "less_equal", "equal", "not_equal"):
     _define(_name, _call(_name), "fiub", "common")
 for _name in ("and", "or", "xor"):
@@ -162,10 +181,33 @@ _define("fmin", lambda x, y: ((x <= y) | y.differs(y)).choose(x, y), "fiu")
 _define("hypot", hypot)
 _define("logaddexp", _logaddexp)
 _define("expit", lambda x: 1 / (1 + (-x).apply("exp")))
+_define("log_expit", lambda x: -((-abs(x)).apply("exp").apply("log1p") - x.apply("minimum", 0)))
+_define("sinc", lambda x: x.equals(0).choose(1, (x * pi).apply("sin") / (x * pi)))
+_define("logit", _logit)
+_define("xlogy", lambda x, y: _times_log(x, y, "log"))
+_define("xlog1py", lambda x, y: _times_log(x, y, "log1p"))
+_define("floor_divide", lambda x, y: _divided(x, y)[0], "iu")
+_define("remainder", lambda x, y: _divided(x, y)[1], "iu")
 _define("expit_slope", _expit_slope)
 _define("tanh_slope", _tanh_slope)
 _define("revalue", lambda formula, value: value)
 _define("cone_root", _call("sqrt"))
+
+
+@lowers("around")
+def around(builder: StepBuilder, op: Bound) -> Any:
+    x, decimals, result = builder.read(op.inputs[0]), op.attrs["decimals"], op.outputs[0].ref
+    if x.dtype.kind != "f" or not 0 < decimals <= 22:  # the powers of ten that are exact
+        return NotImplemented
+    builder.finish(result, (x * 10.0**decimals).apply("rint") / 10.0**decimals)
+
+
+@lowers("squared_distances")
+def squared_distances(builder: StepBuilder, op: Bound) -> None:
+    a, b, result = (value.ref for value in op.inputs + op.outputs)
+    if result.size:
+        gaps = builder.read(a.expand(1)) - builder.read(builder.copied(b, b.dtype, (1, 0)))
+        reduce_into(builder, result.expand(-1), gaps * gaps, (*result.shape, a.shape[1]))
 
 
 @lowers("where", complex=True)

@@ -9,13 +9,14 @@ from math import prod
 
 from autodiff.compiler.ir.kernels import Blocked, Fused, Kernel, Total
 from autodiff.compiler.ir.steps import Constant, Loop, Memory, Ref, Routine, Step, neutral, refs_of
+from autodiff.compiler.kernels.functions import OUR_OWN
 from autodiff.compiler.passes.fusion import fuse
 
 CHUNK_WORK = 150_000
 """Scalar operations, about 20 µs: waking a thread takes nearly as long."""
 
 MOST_CHUNKS = 32
-_COSTLY = dict.fromkeys(["exp", "expm1", "tanh", "log", "log1p", "sin", "cos", "pow"], 16)
+_COSTLY = dict.fromkeys(OUR_OWN, 16)
 
 
 def work_of(kernel: Kernel) -> int:

@@ -64,6 +64,9 @@ def _entry_code(run: int) -> str:
     thread = out.let(f"call ptr {api('PyEval_SaveThread')}()")
     status = out.let(f"call i32 inttoptr (i64 {run} to ptr)(ptr {header}, ptr {arrays})")
     out.do(f"call void {api('PyEval_RestoreThread')}(ptr {thread})")
+    raised = out.let(f"call ptr {api('PyErr_Occurred')}()")  # by a ufunc's loop
+    with out.when(out.let(f"icmp ne ptr {raised}, null"), rarely=True):
+        out.do(f"ret ptr null\n{out.label()}:")
     return as_bool(out, out.let(f"icmp ne i32 {status}, 0"))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from autodiff.compiler.ir import operations
 from autodiff.compiler.ir.trace import Place, Trace
+from autodiff.compiler.tracing.decompositions import Decompositions
 from autodiff.compiler.tracing.indices import resolve_index
 from autodiff.compiler.tracing.masked_operations import MaskedOperations
 from autodiff.compiler.tracing.masked_shapes import Masked, masked
@@ -44,6 +45,7 @@ class Tracer(Recorder):
         self.trace = Trace()
         self.captures: Any = None
         self.masked_shapes = MaskedOperations(self) if masked_shapes else None
+        self._decompositions = Decompositions()
         self.effects: list[tuple[str, Site]] = []
         self.may_settle = False  # the first effect may be gone in a later call
         self.written: set[int] = set()
@@ -129,7 +131,8 @@ class Tracer(Recorder):
         self, primitive: Primitive, inputs: Any, values: Any, result: Array, attrs: Any
     ) -> Tensor:
         node = Node(result, self.singleton or ())
-        if self.masked_shapes or primitive.name in _SPECIAL or not primitive.builtin:
+        is_special = primitive.name in _SPECIAL or self._decompositions.has(primitive)
+        if self.masked_shapes or is_special or not primitive.builtin:
             self.record(primitive, inputs, values, (node,), (result,), attrs)
         else:
             self.record_plain(primitive, inputs, values, node, result, attrs)
@@ -150,6 +153,8 @@ class Tracer(Recorder):
         if shapes and shapes.record(primitive, inputs, values, outputs, attrs):
             return True
         special = _SPECIAL.get(primitive.name) if primitive.builtin else None
+        if primitive.builtin and self._decompositions.has(primitive):
+            special = Tracer._decomposed
         place = special and special(self, primitive, inputs, values, results[0], attrs)
         if place:
             outputs[0].place = place, self._iteration
@@ -326,6 +331,18 @@ class Tracer(Recorder):
             target = self.part(whole, result, part)
             self.emit(operations.assign, {}, [target, self.place(node, value)], [target])
         return whole
+
+    def _decomposed(
+        self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any
+    ) -> Place | None:
+        inputs = list(values)
+        for i, (node, value) in enumerate(zip(nodes, values)):
+            if node is not None and self in node.recorders:
+                own = Node(value, self.singleton or ())  # which no tape watches
+                self.settle(own, self.place(node, value))
+                inputs[i] = wrap(value, own)
+        found = self._decompositions.result(primitive, inputs, attrs)
+        return None if found is None else self.copied(self.place_of(found), result)
 
     def _python_arithmetic(
         self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any

@@ -85,7 +85,8 @@ def set_shape(tensor: Tensor, shape: Any) -> None:
         np.reshape(raw_value(tensor), as_shape(shape), copy=False)
     except ValueError:
         raw_value(tensor).view().shape = as_shape(shape)  # raises what NumPy raises
-    _become(tensor, reshape(tensor, shape))
+    if as_shape(shape) != tensor.shape:  # np.ma sets a mask's own shape again
+        _become(tensor, reshape(tensor, shape))
 
 
 def set_dtype(tensor: Tensor, dtype: Any) -> None:

@@ -30,6 +30,7 @@ def _doubt() -> None:
         "A write went to memory that a pandas table shares with an array or another table, so "
         "the result depends on the arguments in a way that the tape cannot see.",
         "Take a copy of the other array or table, with .copy(), before the write.",
+        of_value=True,
     )
 
 

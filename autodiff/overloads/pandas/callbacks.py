@@ -183,8 +183,13 @@ def _by_name(call: Call, name: str, parameter: Any) -> Any:
 def pivot_table(call: Call) -> Any:
     if _is_plain(call, call.option("aggfunc")):
         return run_plain(call)
-    if call.option("normalize"):
-        raise Unsupported("with normalize")
+    if (normalize := call.option("normalize", False)) is not False:
+        table = pivot_table(call.changed(normalize=False))
+        axis = {"index": 1, 0: 1, "columns": 0, 1: 0}.get(
+            normalize if normalize is not True else ""
+        )
+        total = table.sum().sum() if axis is None else table.sum(axis=axis)
+        return call.checked(table.div(total, axis=1 - (axis or 0)).fillna(0))
     if call.name == "crosstab":
         call = call.changed(index=concretised(call.option("index")))
     callbacks = _Callbacks(call)

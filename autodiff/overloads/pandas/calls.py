@@ -3,8 +3,9 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from functools import cached_property, lru_cache, partial
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,7 +58,7 @@ _IMPURE = re.compile(
 )
 _WAY_OUT = (
     "Take the numbers out with .to_numpy() and compute this step with NumPy.\n"
-    "To hold them constant, pass the table through ad.stop_gradient."
+    "To hold them constant, pass them through ad.stop_gradient."
 )
 
 
@@ -234,6 +235,8 @@ def _signature(function: Any) -> inspect.Signature:
 
 
 def _tensors_in(leaf: Any) -> Any:
+    if type(leaf) is Helper:
+        return [*_tensors_in(leaf._table), *_tensors_in(leaf._smoothing)]
     leaf = table_of(leaf)
     if type(leaf) is Table:
         return leaf._sources.values()
@@ -252,6 +255,8 @@ def concretised(value: Any, use: str = "as a label, a key or an option") -> Any:
 
     def plain(leaf: Any) -> Any:
         for tensor in _tensors_in(leaf):
+            if context.leaked is None and is_watched(tensor):
+                unsupported(f"A watched value that is used {use} in pandas", _WAY_OUT)
             concretise_or_refuse(tensor, f"used {use} in pandas")
         return _real(leaf)
 
@@ -262,6 +267,8 @@ def is_callback(value: Any) -> bool:
     """Whether pandas may call it, and it may be Python of the user's."""
     kind = type(value)
     if kind is MethodType or kind is partial:
+        return True
+    if kind is BuiltinMethodType and isinstance(value.__self__, dict | list):  # as `rates.get`
         return True
     module = str(getattr(value if kind is FunctionType else kind, "__module__", ""))
     is_python = kind is FunctionType or type(getattr(kind, "__call__", None)) is FunctionType  # noqa: B004
@@ -298,9 +305,18 @@ def _listed(argument: Any) -> Any:
     return list(argument) if is_lazy else argument
 
 
+def _as_records(data: Any) -> Any:
+    """A DataFrame takes instances of a dataclass for dicts."""
+    if type(data) is list and data and all(map(is_dataclass, data)):
+        return [{x.name: context.follow(getattr)(row, x.name) for x in fields(row)} for row in data]
+    return data
+
+
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function or class of pandas, or a method with its owner first."""
     is_table = isinstance(function, type) and issubclass(function, pd.Series | pd.DataFrame)
+    if is_table and issubclass(function, pd.DataFrame) and args:
+        args = _as_records(_listed(args[0])), *args[1:]
     name = "construct" if is_table else getattr(function, "__name__", "")
     return call_named(name, function, *args, **kwargs)
 
@@ -337,6 +353,8 @@ WRITING = frozenset("__setitem__ __delitem__ __setattr__ insert pop update iseti
 
 
 def _description(call: Call) -> str:
+    if call.name == "construct":
+        return f"pandas.{call.function.__name__}"
     owner = type(real_of(call.owner))
     is_method = owner.__module__.startswith("pandas") and hasattr(owner, call.name)
     return f"{owner.__name__ if is_method else 'pandas'}.{call.name}"
@@ -378,8 +396,10 @@ def _effect(call: Call) -> str | None:
         str(getattr(call.function, "__module__", "") or type(call.function).__module__)
     ):
         return f"it calls {name}"
-    elif call.name == "sample" and not isinstance(call.option("random_state"), int | np.integer):
-        return f"it calls {name} without an integer for random_state"
+    elif call.name == "sample":
+        if not isinstance(seed := call.option("random_state"), int | np.integer):
+            return f"it calls {name} without an integer for random_state"
+        captures().call(np.random.RandomState, (seed,), {})  # as pandas is about to
     elif call.name.startswith(("Time", "Period", "Datetime", "to_date")) or call.name.endswith(
         "_range"
     ):

@@ -14,16 +14,15 @@ from autodiff.overloads.pandas.calls import (
     Call,
     call_named,
     concretised,
-    dispatch,
     is_callback,
     method,
     rule,
     run_plain,
 )
-from autodiff.overloads.pandas.handles import Unsupported
+from autodiff.overloads.pandas.handles import Sources, Unsupported
 from autodiff.overloads.pandas.moves import move, replace_contents
 from autodiff.overloads.pandas.tables import Table, numbers, real_of
-from autodiff.overloads.tools import operand
+from autodiff.overloads.tools import NO_VALUE, operand
 from autodiff.tape import Tensor, assign
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
@@ -42,7 +41,7 @@ def _has_labels(value: Any) -> bool:
     return isinstance(value, pd.Series | pd.DataFrame)
 
 
-def _is_along_rows(axis: Any) -> bool:
+def is_along_rows(axis: Any) -> bool:
     return axis in (0, "index", "rows")
 
 
@@ -54,7 +53,7 @@ def _aligned(table: Any, other: Any, axis: Any, **options: Any) -> tuple[Any, An
     if table.ndim == other.ndim:
         same, axis = cells.have_same_labels(real_of(table), real_of(other)), None
     else:
-        axis = 0 if _is_along_rows(axis) else 1
+        axis = 0 if is_along_rows(axis) else 1
         same = table.axes[axis].equals(other.index)
     return (table, other) if same else method(table, "align", other, axis=axis, **options)
 
@@ -76,7 +75,7 @@ def apply_to_cells(
         _aligned(x, real, axis, join="right", level=level)[0] if _has_labels(x) else x
         for x in operands
     ]
-    across = real.ndim == 2 and not _is_along_rows(axis)
+    across = real.ndim == 2 and not is_along_rows(axis)
     tracked = np.zeros(real.shape[1] if real.ndim == 2 else 1, bool)
     for x in operands:
         if type(x) is Table and x.ndim == real.ndim:
@@ -146,10 +145,16 @@ for _name, _ufunc in UNARY.items():
 _REDUCED_BY = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 
 
+def _is_default(option: str, value: Any) -> bool:
+    return value is None or value is NO_VALUE or value is (option == "where")
+
+
 @rule("__array_ufunc__")
 def array_ufunc(call: Call) -> Any:
     _, ufunc, how, *inputs = call.args
-    options = dict(call.kwargs)
+    options = {
+        name: x for name, x in call.kwargs.items() if name == "axis" or not _is_default(name, x)
+    }
     (out,) = options.pop("out", (None,)) if ufunc.nout == 1 else (None,)
     plain = Call(ufunc.__name__, getattr(ufunc, how), inputs, options, call.follower)
     if how == "reduce" and ufunc in _REDUCED_BY and options.keys() <= {"axis"}:
@@ -165,7 +170,7 @@ def array_ufunc(call: Call) -> Any:
     else:
         result = _apply_ufunc(plain, ufunc, inputs)
     if isinstance(out, np.ndarray):
-        assign(out, ..., numbers(result))
+        call.followed(assign)(out, ..., numbers(result))
     elif out is not None:
         raise Unsupported("with a table for out")
     return result
@@ -183,16 +188,15 @@ def round_cells(call: Call) -> Any:
 def astype(call: Call) -> Any:
     real, columns = call.real(), np.flatnonzero(tables.tracked_columns(call.owner)).tolist()
     dtypes = cells.dtypes_of(real, columns)
-    if any(
-        dtype.kind not in "biufc" and not pd.api.types.is_object_dtype(dtype) for dtype in dtypes
-    ):
-        raise Unsupported(f"for the dtype {dtypes[0]}")
+    if (tables.present(call.owner, columns) & ~tables.present(real, columns)).any():
+        raise Unsupported("for a dtype that holds no numbers")
+    if any(type(dtype) is pd.CategoricalDtype for dtype in dtypes):
+        raise Unsupported("for categories")
     parts = [numbers(call.owner, [j]) for j in columns]
     parts = [
         cast(x, np.dtype(dtype.type)) if dtype.kind != "O" else x for x, dtype in zip(parts, dtypes)
     ]
-    result = call.computed(real, np.hstack(parts) if len(parts) > 1 else parts[0], columns)
-    return result
+    return call.computed(real, np.hstack(parts) if len(parts) > 1 else parts[0], columns)
 
 
 @rule("clip")
@@ -241,9 +245,27 @@ def where(call: Call) -> Any:
     return apply_to_cells(call, choose, [condition, call.owner, other])
 
 
+@rule("case_when", always=True)
+def case_when(call: Call) -> Any:
+    cases = call.option("caselist")
+    if not call.has_tensors() and not any(map(is_callback, call.leaves())):
+        return run_plain(call)
+    result = owner = call.owner
+    for case in reversed(cases):
+        condition, value = (call.followed(x)(owner) if is_callback(x) else x for x in case)
+        result = method(result, "mask", condition, value)
+    return result
+
+
 @rule("replace")
 def replace(call: Call) -> Any:
     """Cells that pandas leaves as they are keep their handles."""
+    if type(call.owner) is not Table:  # only the new values are tracked
+        sources: Sources = {}
+        if not isinstance(old := call.option("to_replace"), dict):
+            concretised(old)
+        coded = call.map(lambda leaf: tables.coded_of(leaf, sources))
+        return tables.paired(call.real(), coded.run(), sources)
     concretised((call.args[1:], call.kwargs))
 
     def replaced(plain: Call) -> Any:
@@ -273,25 +295,3 @@ def change(call: Call) -> Any:
             owner = filled
     now, before = (method(owner, "shift", n, **axis) for n in (0, call.option("periods")))
     return call.checked(now - before if call.name == "diff" else now / before - 1)
-
-
-_LINEAR_IN_VALUES = ("linear", "time", "index", "values", "nearest", "zero", "slinear")
-
-
-@rule("interpolate")
-def interpolate(call: Call) -> Any:
-    """Interpolating 0, 1, 2, ... tells between which known cells each gap lies, and how far."""
-    table, real = call.owner, call.real()
-    if call.option("method") not in _LINEAR_IN_VALUES or call.option("fill_value") is not None:
-        raise Unsupported(f"with method={call.option('method')!r}")
-    if table.ndim == 2 and not _is_along_rows(call.option("axis")):
-        return call.checked(dispatch(call.on(table.T).changed(axis=0)).T)
-    columns = np.flatnonzero(tables.tracked_columns(table)).tolist()
-    known = tables.present(table, columns).T
-    ranks = np.where(known, np.cumsum(known).reshape(known.shape) - 1.0, np.nan).T
-    places = cells.cells_of(call.on(cells.with_cells(table._real, columns, ranks)).real(), columns)
-    places = np.nan_to_num(places)
-    lower, upper = np.floor(places).astype(np.intp), np.ceil(places).astype(np.intp)
-    values = numbers(table, columns, missing=0).T[known]
-    weight = places - lower
-    return call.computed(real, (1 - weight) * values[lower] + weight * values[upper], columns)

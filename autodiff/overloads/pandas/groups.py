@@ -10,7 +10,8 @@ from autodiff.overloads.pandas.calls import Call, method, rule
 from autodiff.overloads.pandas.formulas import REDUCTIONS, SCANS, by_segments
 from autodiff.overloads.pandas.handles import Unsupported
 from autodiff.overloads.pandas.reductions import formula_of, operands
-from autodiff.overloads.pandas.tables import Helper, real_of, table_of
+from autodiff.overloads.pandas.tables import Helper, numbers, real_of, table_of
+from autodiff.overloads.tools import operand
 from gradients.operation import Array
 
 
@@ -56,8 +57,8 @@ def _finished(call: Call, real: Any, compute: Any) -> Any:
 
 @rule(" ".join(REDUCTIONS), of="groups")
 def reduce(call: Call) -> Any:
-    if call.name == "quantile" and np.ndim(call.option("q")):
-        raise Unsupported("with several quantiles")
+    if "_groupby" in vars(real_of(call.owner)) or np.ndim(call.option("q")):
+        return group_by_group(call)
     return _finished(call, call.real(), lambda *given: by_segments(formula_of(call), *given))
 
 
@@ -81,10 +82,29 @@ def broadcast(call: Call, reduction: Call) -> Any:
     return _finished(call, real, compute)
 
 
-@rule("interpolate", of="groups")
-def interpolate(call: Call) -> Any:
-    """Of a Resampler. Releases differ in their use of the rows that fall between the new ones."""
-    regular = method(call.owner, "asfreq")
-    if not table_of(call.owner).index.isin(regular.index).all():
-        raise Unsupported("where rows fall between the new ones")
-    return call.checked(method(regular, "interpolate", *call.args[1:], **call.kwargs))
+@rule("describe corr cov corrwith nlargest nsmallest ohlc", of="groups")
+def group_by_group(call: Call) -> Any:
+    """A call whose result has several entries for each group, one group after the other."""
+    real, groups = call.real(), real_of(call.owner)
+    chosen = groups._obj_with_exclusions
+
+    def entries(part: Any) -> Array:
+        if part.ndim == 2:
+            part = part[chosen.name if chosen.ndim == 1 else list(chosen.columns)]
+        if "_groupby" in vars(groups):
+            part = method(part, "groupby", groups._timegrouper)
+        elif call.name == "ohlc":
+            x = numbers(part.dropna())
+            return np.stack([x[0], x.max(0), x.min(0), x[-1]], -1) if len(x) else np.zeros(4)
+        result = method(part, call.name, *call.args[1:], **call.kwargs)
+        if not isinstance(result, cells.TABLES):
+            return operand(result)
+        return numbers(result).T if call.name == "describe" else numbers(result)
+
+    source = call.owner
+    if "_groupby" in vars(groups):
+        source = Helper(groups._groupby, table_of(source))
+    values = np.concatenate([np.ravel(entries(part)) for _, part in source])
+    if values.size != real.size:
+        raise Unsupported
+    return call.computed(real, values.reshape(real.shape))

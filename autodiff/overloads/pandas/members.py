@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from autodiff.overloads.pandas import callbacks, expressions, windows  # noqa: F401 - their rules
+from autodiff.overloads.pandas import callbacks, expressions, interpolation, windows  # noqa: F401
 from autodiff.overloads.pandas.calls import call, call_named, concretised, method
 from autodiff.overloads.pandas.elementwise import OPERATORS, UNARY
 from autodiff.overloads.pandas.tables import Helper, PandasStandIn, Table
@@ -17,12 +17,13 @@ from autodiff.overloads.table import overload
 from autodiff.tape.context import context
 
 _ABSENT: Any = object()
+_ACCESSORS = ("sparse", "str", "dt", "cat", "list", "struct")
 _FORWARDED = """getitem setitem delitem setattr iter len contains bool repr dir round
     reduce_ex float int"""
 
 
 def _is_of_pandas(function: Any) -> bool:
-    return str(getattr(function, "__module__", "pandas")).startswith("pandas")
+    return str(getattr(function, "__module__", "pandas")).partition(".")[0] == "pandas"
 
 
 def _get_attribute(self: PandasStandIn, name: str) -> Any:
@@ -45,6 +46,10 @@ def _get_attribute(self: PandasStandIn, name: str) -> Any:
         return method(self, "__getattr__", name)
     if isinstance(member, classmethod | staticmethod) or not hasattr(type(member), "__get__"):
         return getattr(real, name)
+    if not _is_of_pandas(accessor := getattr(member, "_accessor", pd.Series)):  # the user's
+        return context.follow(accessor)(self)
+    if name in _ACCESSORS:
+        getattr(real, name)  # `hasattr` needs pandas' own error
     return call_named(name, _getter(name), self)
 
 
@@ -93,6 +98,8 @@ for _name, _member in {
     **_operators(),
     "__array__": _native_array,
     "__array_ufunc__": _forwarded("__array_ufunc__"),
+    "__divmod__": lambda self, other: (self // other, self % other),
+    "__rdivmod__": lambda self, other: (other // self, other % self),
     "__copy__": lambda self: self.copy(deep=False),
     "__deepcopy__": lambda self, memo: self.copy(),
 }.items():

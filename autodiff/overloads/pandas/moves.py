@@ -92,20 +92,20 @@ def _run_coded(call: Call) -> Any:
 
 @rule(
     """__iter__ __getattr__ get xs take head tail filter drop dropna squeeze item
-    loc iloc at iat items iterrows itertuples tolist to_list to_dict to_frame to_series copy T
+    loc iloc at iat itertuples tolist to_list to_dict to_frame to_series copy T
     transpose stack unstack melt pivot wide_to_long lreshape explode repeat shift reindex
     reindex_like align asfreq asof truncate between_time at_time sort_index set_index reset_index
     set_axis set_names rename rename_axis add_prefix add_suffix droplevel swaplevel reorder_levels
     to_period to_timestamp tz_localize tz_convert concat merge join merge_asof merge_ordered
-    combine_first fillna ffill bfill infer_objects to_numeric from_dict from_records groupby
-    resample rolling expanding ewm set_flags"""
+    combine_first fillna ffill bfill infer_objects to_numeric from_dict get_dummies json_normalize
+    from_records groupby resample rolling expanding set_flags"""
 )
 @rule(
     """__getitem__ __getattr__ __iter__ first last nth head tail take get_group shift ffill bfill
-    asfreq nearest rolling expanding ewm""",
+    asfreq nearest rolling expanding resample""",
     of="groups",
 )
-@rule("__getitem__ __getattr__ __iter__", of="windows")
+@rule("__iter__", of="windows")
 def move(call: Call) -> Any:
     call, sources = with_plain_callbacks(call), {}
     real = call.real()
@@ -167,6 +167,12 @@ def select(call: Call) -> Any:
     return move(_with_keys_called(call, "key") if "key" in call.bound.arguments else call)
 
 
+@rule("iterrows items", always=True)
+def iterate(call: Call) -> Any:
+    """The loop may write a tracked value into the table, which pandas' generator must not see."""
+    return move(call) if call.has_tensors() else run_plain(call.on(call.owner.copy(deep=False)))
+
+
 @rule("select_dtypes")
 def select_dtypes(call: Call) -> Any:
     """The coded copy has other dtypes."""
@@ -178,10 +184,12 @@ def write(call: Call) -> Any:
     if call.name == "__setitem__":
         call = _with_keys_called(call, "key")
     target = table_of(call.owner)
-    if not isinstance(target, pd.Series | pd.DataFrame):
+    if not isinstance(target, cells.TABLES):
         raise Unsupported
     if call.name == "__setattr__" and not _names_cells(target, call.args[1]):
         return _set_attribute(target, *call.args[1:])
+    if isinstance(target, pd.Index):
+        raise Unsupported
     replaces = call.owner is target and target.ndim == 2 and type(call.args[1]) is str
     if not replaces:  # truth values need a column of their own
         call = call.map(
@@ -217,7 +225,8 @@ def _on_a_copy(owner: Any) -> Any:
 
 
 def _names_cells(table: Any, name: str) -> bool:
-    return not hasattr(table.__class__, name) and name in table.axes[-1]
+    is_member = isinstance(table, pd.Index) or hasattr(table.__class__, name)
+    return not is_member and name in table.axes[-1]
 
 
 def _set_attribute(table: Any, name: str, value: Any) -> None:
@@ -288,6 +297,13 @@ def choose_rows(call: Call) -> Any:
     return method(result, "reset_index", drop=True) if relabel else result
 
 
+@rule("unique")
+def unique(call: Call) -> Any:
+    if not isinstance(call.owner, pd.Series):
+        raise Unsupported
+    return call.checked(method(call.owner, "drop_duplicates").to_numpy())
+
+
 @rule("values to_numpy __array__")
 def to_array(call: Call) -> Any:
     table, real = call.owner, call.real()
@@ -305,7 +321,7 @@ def to_array(call: Call) -> Any:
 
 
 @rule(
-    """__len__ __contains__ __bool__ __dir__ keys index columns axes shape ndim size dtype dtypes
+    """__len__ __bool__ __dir__ keys index columns axes shape ndim size dtype dtypes
     name names empty attrs flags nbytes memory_usage hasnans isna isnull notna notnull count
     first_valid_index last_valid_index _constructor _constructor_sliced _constructor_expanddim
     is_scalar is_list_like is_dict_like is_array_like is_hashable is_number is_float is_integer
@@ -323,7 +339,7 @@ def describe(call: Call) -> Any:
 
 
 @rule(
-    """idxmax idxmin argmax argmin argsort rank nunique duplicated isin equals searchsorted cut qcut
+    """idxmax idxmin argmax argmin argsort rank nunique duplicated isin equals searchsorted
     get_indexer get_loc is_unique is_monotonic_increasing is_monotonic_decreasing"""
 )
 @rule("idxmax idxmin rank nunique any all", of="groups")
@@ -333,11 +349,29 @@ def decide(call: Call) -> Any:
     return call.decided()
 
 
-@rule("__repr__ __str__ to_string to_markdown to_html to_latex info")
+@rule("cut qcut")
+def cut(call: Call) -> Any:
+    """The bin of each number is flat in it. The edges and the labels need not be."""
+    edges = call.option("bins" if call.name == "cut" else "q")
+    concretised(call.option("labels"))
+    if call.option("retbins"):
+        is_given = call.name == "cut" and pd.api.types.is_list_like(edges)
+        concretised(edges if is_given else call.args, "for the edges that `retbins` returns")
+    return call.decided()
+
+
+@rule("__contains__")
+def contains(call: Call) -> Any:
+    looks_at_numbers = isinstance(call.owner, pd.Index) or type(call.args[1]) is Tensor
+    return call.decided() if looks_at_numbers else call.real()
+
+
+@rule("__repr__ __str__ to_string to_markdown to_html to_latex to_csv to_json info")
 @rule("__repr__ __str__", of="groups windows")
 def show(call: Call) -> Any:
     tensors = list(call.tensors())
     for tensor in tensors:
         concretise(tensor)
     text = run_plain(call.map(real_of))
-    return text if text is None else spelled(tensors, text)
+    call.followed(spelled)(tensors, str(text))  # None, if it went to a file
+    return text

@@ -74,15 +74,20 @@ class Table(PandasStandIn):
 
 
 class Helper(PandasStandIn):
-    """The stand-in for one of the `HELPERS`, such as a GroupBy, of the Table `_table`."""
+    """The stand-in for one of the `HELPERS`, such as a GroupBy, of the table `_table`.
+
+    An exponential window may have a tracked `_smoothing` factor, and then a real table.
+    """
 
     _table: Any
+    _smoothing: Array | None
 
-    def __init__(self, real: Any, table: Table) -> None:
-        vars(self).update(_real=real, _table=table)
+    def __init__(self, real: Any, table: Any, smoothing: Array | None = None) -> None:
+        vars(self).update(_real=real, _table=table, _smoothing=smoothing)
 
     def __is_tracked__(self) -> bool:
-        return type(self._table) is Table and self._table.__is_tracked__()
+        has_cells = type(self._table) is Table and self._table.__is_tracked__()
+        return has_cells or is_tracked(self._smoothing)
 
     def __unlift__(self) -> Any:
         return self._real
@@ -112,10 +117,10 @@ def rebound(helper: Any, table: Any) -> Any:
         twin = type(helper)(helper.name, table)
         vars(twin).update(vars(helper))
         return twin
-    if "_groupby" in vars(helper):  # it keeps a second reference to its table
-        raise Unsupported("after both groupby and resample")
     twin = object.__new__(type(helper))
     vars(twin).update(vars(helper), obj=table, _cache={})
+    if "_groupby" in vars(helper):  # the Resampler of a GroupBy
+        twin._groupby = rebound(helper._groupby, table)
     return twin
 
 
@@ -162,7 +167,8 @@ def numbers(table: Any, columns: Columns = None, missing: Any = None) -> Array:
         if not np.array_equal(plain, expected, equal_nan=True):  # it may yet be rounded
             for column, wanted, dtype in zip(*map(cells.split, (plain, expected)), dtypes):
                 narrow = dtype.kind == "f" and getattr(dtype, "numpy_dtype", dtype)
-                cells.require_equal(column.astype(narrow or column.dtype), wanted)
+                if not np.array_equal(column.astype(narrow or column.dtype), wanted, True):
+                    raise Unsupported("after a write to a table that shares its memory")
     if missing is not None:
         found = np.where(np.isnan(found), missing, found)
     values, dtype = handles.decode(found, sources), cells.common_dtype(dtypes)
@@ -210,7 +216,7 @@ def computed(real: Any, values: Array, columns: Columns = None, scale: Any = lam
 
 
 def _require_close(found: Any, expected: Any, dtypes: Any, scale: Callable[[], Any]) -> None:
-    narrow = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes)
+    narrow = any(dtype.kind == "f" and np.dtype(dtype.type).itemsize < 8 for dtype in dtypes)
     tolerance = 1e-3 if narrow or found.dtype == np.float32 else 1e-6
     size = np.max(np.abs(expected + 0.0), where=np.isfinite(expected), initial=0)
     if not np.allclose(found, expected, 0, tolerance * size):
@@ -269,10 +275,10 @@ def _paired_tables(real: Any, coded: Any, sources: Sources) -> Any:
     for ours, theirs in zip(cells.columns_of(coded), cells.columns_of(real)):
         if ours.dtype == object and any(map(_holds_handle, ours)):
             raise Unsupported("with several watched values in one cell")
-        if theirs.dtype.kind not in "biufc" and theirs.dtype != object:  # text, say
-            if ours.dtype != theirs.dtype or not (
-                ours is theirs or pd.array(theirs).equals(pd.array(ours))
-            ):
+        if theirs.dtype.kind in "biufc" or theirs.dtype == object or ours is theirs:
+            continue
+        if not is_handle(cells.as_floats(ours)).any():  # text or dates, unlike watched categories
+            if ours.dtype != theirs.dtype or not pd.array(theirs).equals(pd.array(ours)):
                 raise Unsupported
     return Table(real, coded, handles.sources_of(found, sources)) if named.any() else real
 

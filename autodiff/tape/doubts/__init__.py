@@ -22,3 +22,4 @@ class Doubt(NamedTuple):
     isolated: bool = False  # it is gone a small step away
     scales: Mapping[Node, Array] | None = None  # the size of a step of each source; None for all
     entry: tuple[Any, Any] | None = None  # the dict and the key of a result that was looked up
+    of_value: bool = False  # the recorded value may differ from the plain one, too

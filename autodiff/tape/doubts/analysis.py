@@ -68,13 +68,14 @@ def raise_doubt(
     width: float = 0.0,
     isolated: bool = False,
     entry: tuple[Any, Any] | None = None,
+    of_value: bool = False,
 ) -> None:
     """Note that the present line may have lost a dependence on the sources of `tapes`."""
     for tape in _at_work(tapes) if context.leaked is None else ():
         alike = (doubt for doubt in tape.doubts if doubt.reason == reason and not doubt.entry)
         if entry or all(width > doubt.width for doubt in alike):
             tape.doubts.append(
-                Doubt(calling_sites(), reason, way_out, width, isolated, None, entry)
+                Doubt(calling_sites(), reason, way_out, width, isolated, None, entry, of_value)
             )
 
 

@@ -59,6 +59,9 @@ def _settled(probe: Probe, doubts: list[Doubt]) -> Evaluation:
         return second
     probe.values = values
     try:
+        for doubt in remaining:
+            if doubt.of_value and not _repeats(probe.at(probe.away, 0), now, None):
+                raise refusal_of(doubt, "The plain function has another value.")
         settled = _past_entries(probe, second, remaining)
     finally:
         probe.restore()

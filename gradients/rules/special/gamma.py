@@ -6,7 +6,7 @@ import numpy as np
 
 from gradients.formulas import constant, elementwise
 from gradients.operation import Array, ForwardOperation
-from gradients.primitive import primitive
+from gradients.primitive import Primitive
 from gradients.registry import register
 from gradients.rules.edges import patched
 from gradients.rules.special.elementary import slope_of_exprel
@@ -22,15 +22,18 @@ _BERNOULLI = [
 _TERMS = 12  # summed directly, before the Euler-Maclaurin formula takes over
 
 
-@primitive("polygamma")
 def _polygamma(x: Array, *, order: int) -> Array:
     zeta = _complex_zeta(order + 1, x) if np.iscomplexobj(x) else sp._zeta(order + 1.0, x)
     return (-1.0) ** (order + 1) * factorial(order) * zeta
 
 
+_REAL = Primitive("polygamma", _polygamma, composite=True)
+_COMPLEX = Primitive("polygamma", _polygamma)  # its loop depends on the numbers
+
+
 def polygamma(order: int, x: Array) -> Array:
     """A derivative of psi, real or complex."""
-    return _polygamma(x, order=order) if order else sp.psi(x)
+    return (_COMPLEX if np.iscomplexobj(x) else _REAL)(x, order=order) if order else sp.psi(x)
 
 
 def _complex_zeta(s: int, q: Array) -> Array:

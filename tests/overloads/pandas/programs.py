@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,45 @@ def in_place(x):
     return column.to_frame()["late"]
 
 
+def row_by_row(x):
+    table = DATA.copy()
+    for i, row in table.iterrows():
+        table.at[i, "dose"] = row.dose * x[0] + table.dose.iloc[i - 1] / 2
+    for _, group in table.groupby("site"):
+        table.loc[group.index, "share"] = group.dose ** x[1] / group.dose.sum()
+    return table.share
+
+
+@dataclass
+class Record:
+    site: str
+    level: float
+
+
+class Trial(pd.DataFrame):
+    _constructor = property(lambda self: Trial)
+    response = property(lambda self: np.tanh(self.dose))
+
+    def scaled(self, factor):
+        return self.assign(dose=self.dose * factor)
+
+
+@pd.api.extensions.register_series_accessor("kinetics")
+class Kinetics:
+    def __init__(self, doses):
+        self.doses = doses
+
+    def rate(self, half):
+        return self.doses / (self.doses + half)
+
+
+def into_an_array(x):
+    gaps, sums = np.zeros(12, bool), np.ones(12)
+    gaps |= np.isnan(series(x))
+    sums += long(x).y
+    return sums * gaps
+
+
 def grouped_before(x):
     table = DATA.copy()
     groups = table.groupby("site")
@@ -85,6 +125,11 @@ def evaluated(x):
 MOVES = {
     "construction": lambda x: pd.DataFrame({"a": x, "b": [x[0], 2.0, x[1] ** 2], "c": x[2]}),
     "from records": lambda x: pd.DataFrame([{"k": "a", "v": v * v} for v in x]).v,
+    "from dataclasses": lambda x: pd.DataFrame(Record("a", v * v) for v in x).level,
+    "row by row": row_by_row,
+    "subclass": lambda x: Trial(DATA).scaled(x[0]).scaled(x[1]).response,
+    "accessor": lambda x: long(x).y.kinetics.rate(x[2]),
+    "dummies": lambda x: pd.get_dummies(long(x), dtype=float)[["y", "site_a"]],
     "from a dict": lambda x: pd.Series({"k": x[0], "v": x[1] * x[2]})["v"],
     "from a matrix": lambda x: pd.DataFrame(np.outer(x, x), columns=list("abc")).b,
     "loc": lambda x: long(x).loc[2:7, ["y", "dose"]],
@@ -97,6 +142,8 @@ MOVES = {
     "outer join": lambda x: wide(x).iloc[:6].join(series(x).iloc[4:], how="outer"),
     "concat": lambda x: pd.concat([wide(x), WIDE, series(x).rename("b").to_frame()]),
     "map": lambda x: DATA.site.map(dict(zip("abc", x))) * DATA.site.map(pd.Series(x, list("cba"))),
+    "categories": lambda x: DATA.site.astype("category").map(dict(zip("abc", x))).astype(float),
+    "unique": lambda x: pd.concat([long(x).y] * 2).unique(),
     "pivot": lambda x: long(x).iloc[:9].pivot(index="year", columns="site", values="z"),
     "stack": lambda x: wide(x).stack().swaplevel().sort_index().unstack().T,
     "melt": lambda x: wide(x).reset_index().melt("index").value,
@@ -123,6 +170,13 @@ ELEMENTWISE = {
     "truths": lambda x: ((y := long(x).y) > 1).astype(float) * y + np.where(y.between(1, 2), y, 0),
     "changes": lambda x: wide(x).diff(2) + wide(x).pct_change(),
     "interpolate": lambda x: series(x).interpolate(limit=1),
+    "curves": lambda x: [series(x).interpolate(name) for name in ("cubic", "pchip", "akima")],
+    "curves in columns": lambda x: long(x)[["y", "z"]].interpolate("polynomial", order=2),
+    "new values": lambda x: DATA.year.astype(float).replace({2020: x[0], 2022: x[1]}),
+    "cases": lambda x: long(x).y.case_when([(DATA.dose > 1, x[0]), (lambda y: y < 0.6, GRID)]),
+    "into an array": into_an_array,
+    "divmod": lambda x: divmod(long(x).y, 0.3),
+    "vectorize": lambda x: np.vectorize(lambda a, b: max(a, b) * x[0])(long(x).y, DATA.dose),
     "replace": lambda x: (x[0] * (DATA.year - 2020)).replace(0, np.nan),
     "nullable": lambda x: DATA.dose.astype("Float64") * x[0],
     "eval": evaluated,
@@ -141,6 +195,7 @@ REDUCTIONS = {
     "products": lambda x: WIDE @ x + wide(x).dot(pd.Series(x, list("cab"))) + x @ WIDE.cov() @ x,
     "matmul": lambda x: np.matmul(WIDE, x) * WIDE.b + (x @ WIDE.iloc[:3])["a"],
     "numpy": lambda x: np.std(series(x)) + np.dot(wide(x), x) + np.cumsum(wide(x).a),
+    "range": lambda x: np.ptp(wide(x).a),
     "scipy": lambda x: stats.norm.logpdf(DATA.dose, long(x).y, x[1]) + special.logsumexp(wide(x).a),
 }
 GROUPS = {
@@ -152,6 +207,12 @@ GROUPS = {
         *long(x).groupby("year").z.first(),
         *(g.y.sum() for _, g in long(x).groupby("site")),
     ],
+    "described": lambda x: long(x).groupby("site")[["y", "z"]].describe(),
+    "quantiles": lambda x: long(x).groupby("site")[["y", "z"]].quantile([0.2, 0.7]),
+    "covariances": lambda x: long(x).groupby("site")[["y", "dose"]].cov(),
+    "largest": lambda x: long(x).groupby("site").y.nlargest(2),
+    "ohlc": lambda x: wide(x).resample("5D").ohlc(),
+    "resampled": lambda x: long(x).set_axis(DAYS).groupby("site").y.resample("2D").sum(),
     "grouped before": grouped_before,
     "resample": lambda x: wide(x).resample("5D").mean(),
     "upsample": lambda x: series(x).resample("12h").interpolate(),
@@ -166,6 +227,11 @@ WINDOWS = {
     "expanding": lambda x: series(x).expanding().var() + series(x).expanding().max(),
     "ewm": lambda x: series(x).ewm(span=4).mean() + series(x).ewm(alpha=0.3, adjust=False).std(),
     "ewm by group": lambda x: long(x).groupby("site").z.ewm(com=2, ignore_na=True).var(),
+    "ewm by alpha": lambda x: series(x).ewm(alpha=x[2] / 2).mean(),
+    "ewm by span": lambda x: DATA.ewm(span=4 * x[1], adjust=False).gappy.var(),
+    "ewm by halflife": lambda x: long(x).groupby("site").ewm(halflife=x[1])[["y", "z"]].mean(),
+    "matrices": lambda x: wide(x).iloc[:, :2].ewm(com=x[1]).cov(),
+    "with a series": lambda x: wide(x).rolling(5).corr(series(x).fillna(1)),
     "ewm sum": lambda x: series(x).ewm(halflife=2).sum(),
     "pairs": lambda x: series(x).rolling(6, 3).corr(WIDE.a) + series(x).ewm(3).cov(wide(x).b),
 }
@@ -174,6 +240,7 @@ CALLBACKS = {
     "rows": lambda x: long(x).apply(lambda row: row.y * row["dose"] + x[2], axis=1),
     "columns": lambda x: WIDE.apply(lambda c, k: (c**k).mean(), args=(x[0],)),
     "cells": lambda x: wide(x).map(math.sqrt) + wide(x).apply(np.exp),
+    "look-up": lambda x: DATA.site.map(dict(zip("abc", x)).get),
     "tuples": lambda x: list(zip(*long(x).apply(lambda row: (row.y, row.y**2), axis=1))),
     "pipe": lambda x: DATA.pipe(lambda d, k: d.assign(u=k * d.dose, v=lambda e: e.u**2), x[0]).v,
     "groups": lambda x: (
@@ -191,6 +258,9 @@ CALLBACKS = {
     ),
     "names": lambda x: wide(x).agg(["min", "mean"]),
     "pivot_table": lambda x: long(x).pivot_table("z", "year", "site", margins=True),
+    "crosstab": lambda x: pd.crosstab(
+        DATA.year, DATA.site, long(x).y, aggfunc="sum", normalize="index"
+    ),
     "windows": lambda x: wide(x).a.rolling(3).apply(lambda w: w @ x, raw=True),
 }
 PROGRAMS = {

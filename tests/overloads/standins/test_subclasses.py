@@ -185,6 +185,12 @@ def with_slot(x):
     return y[1] * y.offset + np.sum(y) + sum(y)
 
 
+def in_a_row(x):
+    row = np.empty(2, object)
+    row[:] = [x[:1] * TAGGED, x**2]
+    return row[0].amplified + row[1]
+
+
 CASES = {
     "attribute after operators": lambda x: (x * TAGGED).amplified + (-TAGGED / x[0]).amplified,
     "attribute after ufuncs": lambda x: special.erf(np.sin(Tagged(x, x[0]))).amplified,
@@ -228,6 +234,9 @@ CASES = {
     "objects": lambda x: np.sum(x * Uncertain(2.0, 0.1)).error + (x[0] * Uncertain(2, 1)).value,
     "objects, ufunc": lambda x: np.exp(Uncertain(x[0], x[1])).error,
     "objects, in an array": lambda x: (x[:2] * np.array([Uncertain(2, 1)] * 2)).sum().error,
+    "objects, in a row": in_a_row,
+    "methods of float": lambda x: float.__mul__(2.0, x[0]) * float.__rpow__(float(x[1]), 3),
+    "conversion by name": lambda x: x.__array__() * (x * TAGGED).__array__(),
     "no ufuncs": lambda x: x * Aloof(2.0, 0.0) + x[0] * Aloof(3.0, 0.0),
     "subclass of float": lambda x: float(x[0]) * Rate(0.5) + x[1] * Rate(0.5) + x * Rate(0.5),
 }

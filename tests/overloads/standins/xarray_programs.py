@@ -43,6 +43,9 @@ PROGRAMS = {
     "interp cubic": lambda x: model(x).interp(time=TIME[1:] - pd.Timedelta("1D"), method="cubic"),
     "interp at watched points": lambda x: FIELD.interp(depth=xr.DataArray(10 * x, dims="probe")),
     "interp at watched labels": lambda x: FIELD.interp(depth=10 * x),
+    "interp from watched labels": lambda x: FIELD.assign_coords(depth=FIELD.depth * x[1]).interp(
+        depth=[2.0, 9.0]
+    ),
     "interpolate_na": lambda x: (GAPPY * model(x)).interpolate_na("time"),
     "reductions": lambda x: (GAPPY * x).std("time") + (GAPPY * x).max("time") + model(x).median(),
     "weighted": lambda x: GAPPY.weighted(model(x)).mean("time"),
