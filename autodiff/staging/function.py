@@ -52,6 +52,11 @@ class Function:
         """The Function that this one is derived from in the end, or else itself."""
         return self.bases[0].source if self.bases else self
 
+    def check_repeatable(self) -> None:
+        """Refuse if a real call of a callback behind this function differed from its Program."""
+        for base in self.bases:
+            base.check_repeatable()
+
     def __call__(self, *inputs: Array) -> list[Array]:
         """The results for plain inputs. They may share memory with inputs and constants."""
         program, slots = self.find(inputs)

@@ -100,6 +100,10 @@ class Callback(Function):
         program, slots = self._inline(inputs)
         return [slots[slot] for slot in program.outputs]
 
+    def check_repeatable(self) -> None:
+        if not self.repeatable:
+            refuse_unrepeatable()
+
     def refresh(self) -> None:
         if self._last_inlined:
             self.find(self._last_inlined, afresh=True)
@@ -132,8 +136,8 @@ class Callback(Function):
         return inputs[position] if slot is None else slots[slot]
 
     def _inline(self, inputs: Sequence[Array]) -> tuple[Program, list[Array]]:
-        if not self.repeatable and any(map(is_watched, inputs)):
-            refuse_unrepeatable()
+        if any(map(is_watched, inputs)):
+            self.check_repeatable()
         self._last_inlined = [snapshot(concretise_unguarded(x)) for x in inputs]
         program, _ = self.find(self._last_inlined)
         return program, program.inline(inputs)

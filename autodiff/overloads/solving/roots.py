@@ -12,6 +12,7 @@ import scipy
 
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
+from autodiff.staging.any_path import linearize_on_any_path
 from autodiff.staging.callers import Caller
 from autodiff.staging.function import Derived, Function, NewPath, confirm
 from autodiff.staging.recorder import attaching
@@ -70,7 +71,7 @@ def root_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     wanted = [i for i in moving if i]
 
     def gradients() -> list[Array]:
-        root = Root(residual, x, parameters, wanted)
+        root = Root(residual, x, parameters, wanted, grad)
         check_converged(x, root.newton_step(), scale, op.attrs["tolerance"])
         return root.through_residual(root.adjoint(grad))
 
@@ -88,14 +89,20 @@ class Root:
     """A residual, linearised at its root `x`. It solves with the Jacobian J = ∂r/∂x.
 
     A diagonal J is divided by, and a small one is written out. A large one stays matrix-free,
-    unless its Krylov iteration stalls. `wanted` counts the parameters from 1.
+    unless its Krylov iteration stalls. `wanted` counts the parameters from 1, and `grad` is the
+    cotangent that `adjoint` will get.
     """
 
     def __init__(
-        self, residual: Function, x: Array, parameters: Sequence[Array], wanted: Sequence[int]
+        self,
+        residual: Function,
+        x: Array,
+        parameters: Sequence[Array],
+        wanted: Sequence[int],
+        grad: Array = None,
     ) -> None:
         self.residual, self.x, self.parameters, self.wanted = residual, x, parameters, wanted
-        self.call = linearize(residual.inline, [x, *parameters], [0, *wanted])
+        self.call = linearize_on_any_path(residual, [x, *parameters], [0, *wanted], grad)
         self.value = operand(self.call.outputs[0])
         (slope,) = self.call.vjp([np.ones(self.value.shape)], [0])
         is_scalar = x.size == 1 and x.dtype.kind != "c"

@@ -99,6 +99,26 @@ def test_root_scalar_reports_what_scipy_does(function, options):
 
 
 @slow
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda f, k: optimize.brentq(f, 0, 9, (k,)),
+        lambda f, k: optimize.fsolve(lambda x: [f(x[0], k), x[1] - x[0]], [3.0 * (k < 1), 1])[1],
+    ],
+)
+def test_roots_that_cross_a_branch_are_not_recorded_again(solve):
+    def residual(x, k):
+        return (2 * x - 1 if x < 1 else x * x) - k
+
+    sizes = np.linspace(0.7, 1.3, 9)
+    fast = ad.jit(ad.grad(lambda p: sum(solve(residual, p * k) for k in sizes)))
+    for p in np.linspace(0.8, 1.25, 12):
+        slopes = np.where(p * sizes < 1, 0.5, 0.5 / np.sqrt(p * sizes))
+        assert_allclose(fast(p), slopes @ sizes, 1e-6)
+    assert len(fast.replays) <= 3
+
+
+@slow
 def test_a_work_array_ends_with_the_last_call():
     fast = ad.jit(ad.value_and_grad(with_a_work_array))
     for p in (1.3, 0.8):

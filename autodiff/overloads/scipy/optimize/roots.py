@@ -75,8 +75,9 @@ def settled(
 ) -> Array:
     """The root with its derivative. What the callback stored there gets one too."""
     callback = function.callback
-    if residual is None:
+    if residual is None and function.several:
         residual = Derived(callback, lambda *inputs: callback.inline(*inputs)[:1])
+    residual = residual or callback
     function.iterates.root = snapshot(concretise_unguarded(value)), residual
     root = as_root(value, residual, callback.tensors(), scale, doubtful)
     return checked_for_special_case(root, function)

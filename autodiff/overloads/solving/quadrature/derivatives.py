@@ -19,7 +19,7 @@ from autodiff.overloads.solving.switches import (
 from autodiff.overloads.table import unsupported
 from autodiff.staging import native
 from autodiff.staging.compiled import NO_FUNCTION, UNKNOWN_PATH, Captured, NativeFunction, Paths
-from autodiff.staging.function import Derived, Function, new_path, refuse_unrepeatable
+from autodiff.staging.function import Derived, Function, new_path
 from autodiff.staging.recorder import attaching, may_be_differentiated
 from autodiff.staging.subset import Abort
 from autodiff.staging.templates import Form, packed, unpacked
@@ -63,8 +63,7 @@ def as_integral(
 def integral_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     integrand, skipped = op.attrs["integrand"], op.skip_input_indices
     _, lower, upper, points, *parameters = op.inputs
-    if not getattr(integrand.function.source, "repeatable", True):
-        refuse_unrepeatable()
+    integrand.function.check_repeatable()
     grads: list[Array] = [None] * len(op.inputs)
     if wanted := [i for i in range(len(parameters)) if i + 4 not in skipped]:
         grads[4:] = _by_parameters(integrand, (lower, upper), points, grad, parameters, wanted)
