@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import redirect_stdout
 
 import numpy as np
+import pytest
 
 import autodiff as ad
 from tests.fuzz.batches import BATCH, COMPILED_EVERY, in_batches, loaded
@@ -33,14 +34,21 @@ def assert_same_state(found, expected):
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
 
 
-def slope_by_differences(run, world, p):
-    """None where the program is too rough: a count jumps, or an iterate is part of the result."""
-    slopes = []
+def slopes_by_differences(run, world, p, value):
+    """The least and the greatest subgradient, which differ only at a kink.
+
+    None where the program is too rough: a count jumps, or an iterate is part of the result.
+    """
+    slopes, bends = [], []
     for step in (1e-3, 3e-3):
         sides = p + step * DIRECTION, p - step * DIRECTION
         up, down = (printed(run, copy.deepcopy(world), side)[0][0] for side in sides)
         slopes.append((up - down) / (2 * step))
-    return slopes[0] if abs(slopes[0] - slopes[1]) < 1e-4 else None
+        bends.append((up + down - 2 * value) / (2 * step))
+    if not abs(slopes[0] - slopes[1]) < 1e-4:
+        return None
+    kink = abs(bends[0]) if abs(bends[0] - bends[1]) < abs(bends[0]) / 10 else 0.0
+    return slopes[0] - kink, slopes[0] + kink
 
 
 def check(source, seed, compiled):
@@ -73,10 +81,11 @@ def check(source, seed, compiled):
             if "s.key != p[0]" not in source:
                 assert (counted, our_text) == (calls, text)
                 assert_same_state(left or vars(ours), vars(state))
-            slope = slope_by_differences(run, before, p)
-            if slope is None:
+            slopes = slopes_by_differences(run, before, p, value)
+            if slopes is None:
                 return "undecided"
-            np.testing.assert_allclose(gradient @ DIRECTION, slope, rtol=1e-3, atol=2e-4)
+            slope = gradient @ DIRECTION
+            np.testing.assert_allclose(slope, np.clip(slope, *slopes), rtol=1e-3, atol=2e-4)
     return "right"
 
 
@@ -93,3 +102,27 @@ def test_callbacks_with_state_agree_with_scipy(batch, size):
         message = f"{len(failed)} of {size} programs failed. The first, {seed}:\n{program(seed)}"
         raise AssertionError(message) from error
     assert tally["right"] > 0.6 * size, tally
+
+
+RUNNING_PEAK = """
+import numpy as np
+from scipy import integrate
+
+class world:
+    def __init__(self):
+        self.peak = np.zeros(1)
+
+def program(s, p):
+    def f(t, x):
+        x[0] = p[0]
+        s.peak[0] = max(s.peak[0], x[0])
+        return np.array([0, np.sin(x[0]) - p[1] * x[1]])
+
+    found = integrate.solve_ivp(f, (0, 0.1), [0.6, 0.7], rtol=1e-8, atol=1e-9).y[:, -1].sum()
+    return found + s.peak[0], s, 0
+"""
+
+
+@pytest.mark.parametrize("seed", [6606, 6607], ids=["at its kink", "fresh"])
+def test_a_running_peak_that_an_earlier_call_may_have_reached(seed):
+    assert check(RUNNING_PEAK, seed, compiled=False) == "right"

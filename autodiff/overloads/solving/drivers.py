@@ -21,7 +21,7 @@ from autodiff.staging.subset import (
     python_api,
 )
 
-FAILED = 1
+DECLINED = 1
 """The code of an Abort: SciPy has to run after all, to give its own warning or error."""
 
 _ENSURE, _RELEASE = python_api("PyGILState_Ensure"), python_api("PyGILState_Release")
@@ -90,7 +90,7 @@ class Driver(Record):
         self.returned = call_c(_CALL, function, packed)
         if self.returned == 0 and call_c_int(_MATCHES, _EXCEPTION) != 0:
             call_c(_CLEAR)
-            self.code = FAILED
+            self.code = DECLINED
         elif self.returned == 0:
             postpone_error()
             self.code = INTERRUPTED

@@ -9,15 +9,14 @@ import math
 import numpy as np
 
 from autodiff.overloads.private import private
-from autodiff.overloads.solving.drivers import EMPTY, FAILED, NONE, Driver, new_list
-from autodiff.overloads.solving.scalars import Compiled, value_at
+from autodiff.overloads.solving.drivers import DECLINED, EMPTY, NONE, Driver, new_list
+from autodiff.overloads.solving.scalars import Compiled, root_between
 from autodiff.staging.compiled import Evaluator
 from autodiff.staging.subset import (
     Abort,
     Floats,
     Ints,
     Record,
-    aborted,
     address,
     c_callback,
     call_c,
@@ -32,16 +31,6 @@ SECANT, NEWTON, HALLEY, DIFFERENCES = range(4)
 """The methods of `newton`. The last takes Newton's steps with a forward difference."""
 
 _EPS = float(np.finfo(float).eps)
-_HALF_WORD = 2**32
-
-
-class _Checked(Compiled):
-    def at(self, x: float) -> float:
-        self.function.x[0] = x
-        value = self.function.evaluate()[0]
-        if math.isnan(value):
-            raise Abort(FAILED)
-        return value
 
 
 def bracketed(
@@ -56,16 +45,10 @@ def bracketed(
     out: Floats,
     counts: Ints,
 ) -> None:
-    """The root and the last argument; and the numbers of iterations and of calls.
-
-    `method` is the address of a function in `scipy.optimize.cython_optimize`.
-    """
-    f, report = _Checked(function, captured), ints(3)  # three C ints and the root
-    call_c(method, c_callback(value_at), a, b, f, xtol, rtol, most, report)
-    if aborted() != 0 or report[1] % _HALF_WORD != 0:
-        raise Abort(aborted() if aborted() != 0 else FAILED)
-    out[0], out[1] = floats_at(address(report))[2], f.function.x[0]
-    counts[0], counts[1] = report[0] // _HALF_WORD, report[0] % _HALF_WORD
+    """The root and the last argument; and the numbers of iterations and of calls."""
+    f = Compiled(function, captured)
+    out[0] = root_between(method, f, a, b, xtol, rtol, most, counts)
+    out[1] = f.function.x[0]
 
 
 def newton(
@@ -113,7 +96,7 @@ def newton(
         if _is_close(out[0], x, tol, rtol):
             return
         x = out[0]
-    raise Abort(FAILED)
+    raise Abort(DECLINED)
 
 
 def _is_close(new: float, old: float, tol: float, rtol: float) -> bool:
@@ -141,7 +124,7 @@ def _secant(
             counts[0], counts[1] = i + 1, i + 2
             return x
         old, f_old, new, f_new = new, f_new, x, f.at(x)
-    raise Abort(FAILED)
+    raise Abort(DECLINED)
 
 
 def _evaluate(f: Evaluator, x: Floats, n: int, out: Floats) -> None:
@@ -187,14 +170,14 @@ def newton_on_each(
         goes_on = False
         for i in range(n):
             if rises[i] == 0:
-                raise Abort(FAILED)
+                raise Abort(DECLINED)
             step = values[i] / rises[i]
             if method == HALLEY:
                 step /= 1 - 0.5 * step * bends[i] / rises[i]
             x[i], goes_on = x[i] - step, goes_on or abs(step) >= tol
         if not goes_on:
             return
-    raise Abort(FAILED)
+    raise Abort(DECLINED)
 
 
 def _secant_on_each(f: Evaluator, n: int, tol: float, most: int, out: Floats) -> None:
@@ -221,7 +204,7 @@ def _secant_on_each(f: Evaluator, n: int, tol: float, most: int, out: Floats) ->
             _copy(old, n, out)
             return
         old, new, f_old, f_new = new, old, f_new, f_old
-    raise Abort(FAILED)
+    raise Abort(DECLINED)
 
 
 _HYBRD = private("scipy.optimize._minpack._hybrd")
@@ -290,5 +273,5 @@ def fsolve(
         status = driver.number(1)
     driver.end()
     if status != 1:
-        raise Abort(FAILED)
+        raise Abort(DECLINED)
     _copy(system.function.x, n, last)

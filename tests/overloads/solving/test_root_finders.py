@@ -99,6 +99,7 @@ def test_root_scalar_reports_what_scipy_does(function, options):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:The iteration is not making good progress")
 @pytest.mark.parametrize(
     "solve",
     [

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from autodiff.overloads.private import private
 from autodiff.overloads.solving import root_finders
-from autodiff.overloads.solving.drivers import pointer_in
 from autodiff.overloads.solving.runs import Native, UserFunction
+from autodiff.overloads.solving.scalars import BRACKETING
 from autodiff.overloads.tools import concretise_tree, operand
 from autodiff.staging import native
 from autodiff.staging.compiled import NO_FUNCTION, Captured, NativeFunction, Paths
@@ -23,7 +22,6 @@ from autodiff.tape.context import is_tracing
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
 
-_EXPORTED = private("scipy.optimize.cython_optimize._zeros.__pyx_capi__") or {}
 _EPS = float(np.finfo(float).eps)
 _METHODS = ("secant", "newton", "halley", "newton")
 
@@ -98,7 +96,7 @@ def root_scalar(given: dict[str, Any]) -> Native | None:
     )
     name = str(given.get("method", "brentq" if "bracket" in given else by_start)).lower()
     found, given["full_output"] = None, True
-    if name in _EXPORTED and kind_of(given.get("bracket")) in (list, tuple, np.ndarray):
+    if name in BRACKETING and kind_of(given.get("bracket")) in (list, tuple, np.ndarray):
         if len(given["bracket"]) == 2 and not given["f"].several:
             ends = dict(zip("ab", given["bracket"]))
             found = _bracketed(name, _defaults(getattr(optimize, name)) | given | ends)
@@ -126,13 +124,13 @@ def root_scalar(given: dict[str, Any]) -> Native | None:
 def _bracketed(name: str, given: dict[str, Any]) -> Native | None:
     function, a, b = given["f"], given["a"], given["b"]
     xtol, rtol, most = concretise_tree([given["xtol"], given["rtol"], given["maxiter"]])
-    if name not in _EXPORTED or not _are_numbers(a, b, xtol, rtol) or type(most) is not int:
+    if name not in BRACKETING or not _are_numbers(a, b, xtol, rtol) or type(most) is not int:
         return None
     if not (xtol > 0 and rtol >= 4 * _EPS and 0 < most < 2**31):
         return None
 
     def solve() -> tuple[Any, Sequence[Array]]:
-        own = pointer_in(_EXPORTED[name]), a, b, xtol, rtol, most, *[native.Result((2,))] * 2
+        own = BRACKETING[name], a, b, xtol, rtol, most, *[native.Result((2,))] * 2
         out, counts = _call(root_finders.bracketed, [function], 0.0, *own)
         return _reported(item(out[0]), counts, name, given["full_output"]), [item(out[1])]
 

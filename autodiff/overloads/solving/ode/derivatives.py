@@ -23,7 +23,7 @@ from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
 from autodiff.staging import compiled, native
 from autodiff.staging.compiled import Captured, NativeFunction
-from autodiff.staging.function import new_path, refuse_unrepeatable
+from autodiff.staging.function import new_path
 from autodiff.staging.recorder import attaching
 from autodiff.staging.subset import Abort
 from autodiff.staging.templates import Form, packed, unpacked
@@ -82,8 +82,7 @@ class Problem:
 def ode_solution_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     system, skipped = op.attrs["system"], op.skip_input_indices
     _, y0, t0, times, *captured = op.inputs
-    if not getattr(system.function.source, "repeatable", True):
-        refuse_unrepeatable()
+    system.function.check_repeatable()
     problem, cotangents = Problem(system, y0, t0, captured), packed([grad]).reshape(len(times), -1)
     wanted, starts = (
         [i for i in range(len(captured)) if i + 4 not in skipped],

@@ -8,12 +8,14 @@ from abc import abstractmethod
 
 import numpy as np
 
+from autodiff.overloads.solving import drivers
 from autodiff.overloads.solving.ode.newton_matrix import NewtonMatrix
 from autodiff.staging.subset import Floats, Record, floats
 
 EPS = float(np.finfo(float).eps)
 
-DECLINED, TOO_MANY, FAILED, STIFF, SLIDES, NO_SURFACE, COINCIDENT, JUMPS = range(1, 9)
+DECLINED = drivers.DECLINED
+TOO_MANY, FAILED, STIFF, SLIDES, NO_SURFACE, COINCIDENT, JUMPS = range(DECLINED + 1, DECLINED + 8)
 """Why a routine aborts. The routine that raises one says what it means."""
 
 

@@ -5,7 +5,6 @@ They abort with DECLINED wherever SciPy would fail, raise or warn, so that SciPy
 
 import math
 
-from autodiff.overloads.solving.brent import Scalar, brent
 from autodiff.overloads.solving.ode.newton_matrix import NewtonMatrix
 from autodiff.overloads.solving.ode.stepper import (
     DECLINED,
@@ -17,8 +16,11 @@ from autodiff.overloads.solving.ode.stepper import (
     copy,
     is_finite,
 )
+from autodiff.overloads.solving.scalars import BRACKETING, Scalar, root_between
 from autodiff.staging.compiled import Evaluator
-from autodiff.staging.subset import Abort, Floats, Ints, Record, floats
+from autodiff.staging.subset import Abort, Floats, Ints, Record, floats, ints
+
+_BRENTQ = BRACKETING.get("brentq", 0)
 
 # The entries of `settings`. Those of `rtol` and `atol` follow.
 SIZE, FIRST_STEP, MAX_STEP, TOLERANCES = range(4)
@@ -150,9 +152,9 @@ class _Solve(Record):
             event.root = math.nan
             if event.occurs():
                 self.fit()
-                event.root = brent(event, stepper.t_old, stepper.t, 4 * EPS, 4 * EPS, 100)
-                if math.isnan(event.root):
-                    raise Abort(DECLINED)
+                event.root = root_between(
+                    _BRENTQ, event, stepper.t_old, stepper.t, 4 * EPS, 4 * EPS, 100, ints(2)
+                )
                 if event.count + 1 >= event.limit:
                     self.terminated, reach = True, min(reach, event.root)
             event = event.following

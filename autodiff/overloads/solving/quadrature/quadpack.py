@@ -6,7 +6,7 @@ import math
 from scipy import LowLevelCallable
 
 from autodiff.overloads.private import private
-from autodiff.overloads.solving.drivers import EMPTY, FAILED, Driver, new_list
+from autodiff.overloads.solving.drivers import DECLINED, EMPTY, Driver, new_list
 from autodiff.overloads.solving.scalars import Compiled, Scalar, value_at
 from autodiff.staging.subset import (
     Abort,
@@ -94,7 +94,7 @@ def quad(
     f, quadpack, inside = Compiled(function, captured), Quadpack(limit), floats(count + 2)
     low, high = min(a, b), max(a, b)
     if math.isnan(b - a) or (count >= 0 and high - low == math.inf):
-        raise Abort(FAILED)
+        raise Abort(DECLINED)
     if count >= 0:
         size = points_between(points, count, low, high, inside) + 2  # QUADPACK needs that room
         quadpack.begin(f, low)
@@ -108,6 +108,6 @@ def quad(
         quadpack.driver.add_int(1 if low > -math.inf else -1 if high < math.inf else 2)
         quadpack.finish(_INFINITE, epsabs, epsrel)
     if quadpack.status != 0:
-        raise Abort(FAILED)
+        raise Abort(DECLINED)
     out[0], out[1] = quadpack.value if a < b else -quadpack.value, quadpack.error
     out[2] = f.function.x[0]
