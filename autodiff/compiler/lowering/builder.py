@@ -1,6 +1,7 @@
 """The table of lowerings, and the StepBuilder that they add steps to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from autodiff.compiler.ir.steps import (
 )
 from autodiff.compiler.ir.trace import Operation
 from gradients.errors import Site
+from gradients.primitive import Primitive
 
 Lowering = Callable[["StepBuilder", Bound], Any]
 """Adds steps for an operation, or returns NotImplemented."""
@@ -30,6 +32,12 @@ LOWERINGS: dict[tuple[str, bool], Lowering] = {}
 FALLBACKS: list[Lowering] = []
 """Tried in turn for an operation that no lowering of its name has served."""
 
+_FAMILIES = (
+    *("products", "linalg", "routines", "complex_numbers", "factorisations", "ordering"),
+    *("filters", "fourier", "sparse", "library_calls", "ufuncs"),
+)
+"""Modules of further lowerings, commonest first. Loading them all would delay every first call."""
+
 _MAY_FAIL: set[str] = set()
 NATIVE = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
 
@@ -38,19 +46,34 @@ def lowers(
     *names: str, real: bool = True, complex: bool = False, may_fail: bool = False
 ) -> Callable[[Lowering], Lowering]:
     def add(lowering: Lowering) -> Lowering:
+        _MAY_FAIL.update(names * may_fail)
         for name in names:
             for is_complex in [False] * real + [True] * complex:
                 LOWERINGS[name, is_complex] = lowering
-        _MAY_FAIL.update(names * may_fail)
         return lowering
 
     return add
 
 
+def _lowerings(primitive: Primitive, is_complex: bool) -> Iterator[Lowering]:
+    """The one of its name, if there is one, and then the fallbacks."""
+    yield from filter(None, [_named(primitive, is_complex)])
+    for family in _FAMILIES:
+        import_module(f"{__package__}.{family}")
+    yield from FALLBACKS
+
+
+def _named(primitive: Primitive, is_complex: bool) -> Lowering | None:
+    key, families = (primitive.name, is_complex), iter(_FAMILIES)
+    while primitive.builtin and key not in LOWERINGS and (family := next(families, None)):
+        import_module(f"{__package__}.{family}")
+    return LOWERINGS.get(key) if primitive.builtin else None
+
+
 def may_be_dropped(op: Operation) -> bool:
     """Whether an operation with unused results can go. One that may raise has to stay."""
     name, function = op.primitive.name, op.primitive.function
-    known = op.primitive.builtin and (name, False) in LOWERINGS
+    known = _named(op.primitive, False) is not None
     return name not in _MAY_FAIL and (known or isinstance(function, np.ufunc))
 
 
@@ -71,8 +94,7 @@ def lower(bound: list[Bound]) -> list[Step]:
 
 def _is_lowered(builder: "StepBuilder", op: Bound, refs: list[Ref]) -> bool:
     is_complex, start = any(ref.dtype.kind == "c" for ref in refs), len(builder.steps)
-    named = LOWERINGS.get((op.primitive.name, is_complex)) if op.primitive.builtin else None
-    for lowering in [named, *FALLBACKS] if named else FALLBACKS:
+    for lowering in _lowerings(op.primitive, is_complex):
         if lowering(builder, op) is not NotImplemented:
             return True
         del builder.steps[start:]
