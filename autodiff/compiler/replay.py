@@ -100,11 +100,13 @@ def _result_functions(results: Results) -> tuple[Callable[[], Any], Callable[[An
 
 
 def _spelled(results: Results, leaves: list[str]) -> str:
-    """The result as an expression of its leaves: a display, if it is made of tuples and lists."""
+    """The result as an expression of its leaves: a display, if there is one for it."""
 
     def display(tree: Any) -> str:
         if type(tree) is str:
             return tree
+        if type(tree) is dict:
+            return "{" + ", ".join(f"{key!r}: {display(item)}" for key, item in tree.items()) + "}"
         items = "".join(f"{display(item)}, " for item in tree)
         return f"({items})" if type(tree) is tuple else f"[{items}]"
 

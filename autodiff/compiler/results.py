@@ -74,7 +74,7 @@ class Results:
             self.unflatten = lambda leaves: nesting.unflatten(map(_typed, leaves, models))
         if any(map(self._is_new_matrix, leaves)):
             leaves = self._with_matrices_apart(leaves)
-        self.is_plain = self.unflatten == nesting.unflatten and _is_tuples_and_lists(nesting)
+        self.is_plain = self.unflatten == nesting.unflatten and _has_display(nesting)
         leaves = list(map(lift, leaves))
         arrays = {id(x): x for x in leaves if type(x) is Tensor or is_numeric(x)}
         sources = self._sources(list(arrays.values()))
@@ -185,13 +185,15 @@ class Results:
         return Source(False, len(self.outputs) - 1)
 
 
-def _is_tuples_and_lists(nesting: Any, depth: int = 8) -> bool:
+def _has_display(nesting: Any, depth: int = 8) -> bool:
+    """Whether it is made of tuples, lists, and dicts with strings for keys."""
     if type(nesting) is parameters.Structure:
         return False
     if nesting.is_leaf():
         return True
-    is_plain = depth > 0 and nesting.type in (tuple, list)
-    return is_plain and all(_is_tuples_and_lists(child, depth - 1) for child in nesting.children())
+    keys = nesting.entries() if nesting.type is dict else ()
+    is_plain = depth and nesting.type in (tuple, list, dict) and all(type(k) is str for k in keys)
+    return bool(is_plain) and all(_has_display(child, depth - 1) for child in nesting.children())
 
 
 def _shell(matrix: Any) -> tuple[type, dict[str, Any]]:

@@ -44,9 +44,16 @@ def test_no_copy_of_a_large_argument_is_kept():
 
 @pytest.mark.parametrize(
     "arrange",
-    [lambda x: [x, (x + 1, [], ()), (2,)], lambda x: (None, -x), lambda x: [Pair(x, {"a": -x})]],
+    [
+        lambda x: [x, (x + 1, [], ()), (2,)],
+        lambda x: (None, -x),
+        lambda x: [Pair(x, {"a": -x})],
+        lambda x: {"z'": x, "a": {"b": [-x], "c": {}}},
+        lambda x: {(1, 2): -x},
+    ],
 )
 def test_results_keep_their_structure(arrange):
     f, x = compiled(arrange), np.arange(3.0)
     for _ in range(2):
         assert_same(f(x), arrange(x))
+        assert repr(f(x)) == repr(arrange(x))

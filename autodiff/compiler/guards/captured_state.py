@@ -135,7 +135,8 @@ class CapturedState:
         self.guards.same_type(path, value)
         if type(value) is int:
             self.guards.require(f"abs({path.name}) < 2**31", path)
-        return wrap(value, self.add_input(f"array({path.name})", value))
+        is_double = type(value) in (float, np.float64)  # the dispatcher reads those where they are
+        return wrap(value, self.add_input(path.name if is_double else f"array({path.name})", value))
 
     def lifted_table(self, table: Any, path: Path) -> Any:
         """The stand-in for a table whose floats have differed between recordings, or else None."""

@@ -7,9 +7,17 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from autodiff.compiler.kernels import llvm
-from autodiff.compiler.kernels.writer import Writer
-from autodiff.compiler.runtime.python_api import DATA, FIRST_ITEM, api, as_bool, builtin
+from autodiff.compiler.kernels.writer import ENTRY, Writer
+from autodiff.compiler.runtime.python_api import (
+    FIRST_ITEM,
+    api,
+    array_test_code,
+    as_bool,
+    builtin,
+    data_of,
+)
 
+_RUN = f"{ENTRY}.run"
 _AHEAD = 8192  # bytes of a table that are fetched early, since a long one outgrows the caches
 
 
@@ -38,8 +46,7 @@ def _run_code() -> str:
             words = out.let(f"inttoptr i64 {patch} to ptr")
             position, offset = (out.load("i64", out.shifted(words, 8 * i)) for i in (1, 2))
             array = out.load("ptr", out.stepped(out.shifted("%arrays", FIRST_ITEM), position, 8))
-            data = out.load("ptr", out.shifted(array, DATA))
-            out.store("ptr", out.shifted(data, offset), out.load("ptr", words))
+            out.store("ptr", out.shifted(data_of(out, array), offset), out.load("ptr", words))
     cursor = out.variable("i64", first)
     out.do("br label %next\nnext:")
     here = out.load("i64", cursor)
@@ -55,22 +62,24 @@ def _run_code() -> str:
     return out.function(parameters="ptr %header, ptr %arrays")
 
 
-def _entry_code(run: int) -> str:
+def _entry_code() -> str:
     """The dispatcher as a Python builtin, which costs a fifth of a call through ctypes."""
     out = Writer()
     header = out.let(f"call ptr {api('PyLong_AsVoidPtr')}(ptr {out.operand(0)})")
     given = out.let(f"icmp ne ptr {out.operand(1)}, inttoptr (i64 {id(None)} to ptr)")
     arrays = out.let(f"select i1 {given}, ptr {out.operand(1)}, ptr null")
     thread = out.let(f"call ptr {api('PyEval_SaveThread')}()")
-    status = out.let(f"call i32 inttoptr (i64 {run} to ptr)(ptr {header}, ptr {arrays})")
+    status = out.let(f"call i32 {_RUN}(ptr {header}, ptr {arrays})")
     out.do(f"call void {api('PyEval_RestoreThread')}(ptr {thread})")
     raised = out.let(f"call ptr {api('PyErr_Occurred')}()")  # by a ufunc's loop
     with out.when(out.let(f"icmp ne ptr {raised}, null"), rarely=True):
         out.do(f"ret ptr null\n{out.label()}:")
-    return as_bool(out, out.let(f"icmp ne i32 {status}, 0"))
+    return as_bool(out, out.let(f"icmp ne i32 {status}, 0")) + _run_code().replace(ENTRY, _RUN)
 
 
 @cache
 def dispatcher() -> Dispatcher:
-    run, stop = natives = llvm.host().compile([_run_code(), Writer().function("1")])
-    return Dispatcher(builtin(_entry_code(run.address)), stop.address, natives)
+    # One module for all that a first call needs, since LLVM takes milliseconds to start on one.
+    entry = _entry_code()
+    natives = llvm.host().compile([Writer().function("1"), entry, array_test_code()])
+    return Dispatcher(builtin(entry), natives[0].address, natives)

@@ -12,29 +12,46 @@ from autodiff.compiler.kernels.writer import Writer
 
 # Where CPython keeps an object's type and a tuple's items, and NumPy the fields of an array.
 _TYPE, FIRST_ITEM = object.__basicsize__ - 8, tuple.__basicsize__
-DATA, _NDIM, _SHAPE, _STRIDES, _, _DTYPE = range(object.__basicsize__, object.__basicsize__ + 48, 8)
+_DATA, _NDIM, _SHAPE, _STRIDES, _, _DTYPE = range(
+    object.__basicsize__, object.__basicsize__ + 48, 8
+)
+_NUMBER = object.__basicsize__  # of a float, and of a float64
 _METH_FASTCALL = 0x80
+_DOUBLES = 0.1, np.float64(0.2)
 _NAME = ctypes.create_string_buffer(b"native")
 
 
 @cache
 def knows_the_layouts() -> bool:
-    """A self-test: whether tuples and arrays keep their fields where native code looks."""
+    """A self-test: whether floats, tuples and arrays keep their fields where native code looks."""
     arrays = np.empty(1), np.empty((4, 3), np.float32)[1:].T
 
     def words(address: int, count: int = 1) -> tuple[int, ...]:
         return tuple((ctypes.c_int64 * count).from_address(address))
 
-    return ctypes.sizeof(ctypes.c_void_p) == 8 and all(
-        words(id(arrays) + FIRST_ITEM + 8 * i) == (id(x),)
-        and words(id(x) + _TYPE) == (id(np.ndarray),)
-        and words(id(x) + DATA) == (x.ctypes.data,)
-        and words(id(x) + _DTYPE) == (id(x.dtype),)
-        and ctypes.c_int.from_address(id(x) + _NDIM).value == x.ndim
-        and words(words(id(x) + _SHAPE)[0], x.ndim) == x.shape
-        and words(words(id(x) + _STRIDES)[0], x.ndim) == x.strides
-        for i, x in enumerate(arrays)
+    numbers = [ctypes.c_double.from_address(id(x) + _NUMBER).value for x in _DOUBLES]
+    return (
+        ctypes.sizeof(ctypes.c_void_p) == 8
+        and numbers == list(_DOUBLES)
+        and all(
+            words(id(arrays) + FIRST_ITEM + 8 * i) == (id(x),)
+            and words(id(x) + _TYPE) == (id(np.ndarray),)
+            and words(id(x) + _DATA) == (x.ctypes.data,)
+            and words(id(x) + _DTYPE) == (id(x.dtype),)
+            and ctypes.c_int.from_address(id(x) + _NDIM).value == x.ndim
+            and words(words(id(x) + _SHAPE)[0], x.ndim) == x.shape
+            and words(words(id(x) + _STRIDES)[0], x.ndim) == x.strides
+            for i, x in enumerate(arrays)
+        )
     )
+
+
+def data_of(out: Writer, value: str) -> str:
+    """A pointer to the numbers of an array, a float or a float64."""
+    kind = out.load("i64", out.shifted(value, _TYPE))
+    first, second = (out.let(f"icmp eq i64 {kind}, {id(type(x))}") for x in _DOUBLES)
+    inside, data = out.shifted(value, _NUMBER), out.load("ptr", out.shifted(value, _DATA))
+    return out.let(f"select i1 {out.let(f'or i1 {first}, {second}')}, ptr {inside}, ptr {data}")
 
 
 def api(name: str) -> str:
@@ -85,11 +102,11 @@ def _method_definition(code: str) -> int:
 def array_test(dtype: np.dtype, shape: Any, strides: Any) -> Callable[[Any], bool]:
     """A fast test for an ndarray with this shape, these strides and this very dtype object."""
     words = np.array([len(shape), *shape, *strides], np.int64)
-    return builtin(_array_test_code(), (dtype, words))
+    return builtin(array_test_code(), (dtype, words))
 
 
 @cache
-def _array_test_code() -> str:
+def array_test_code() -> str:
     out = Writer()
     same, array = out.variable("i1", "false"), out.operand(0)
 
@@ -102,7 +119,7 @@ def _array_test_code() -> str:
 
     with out.when(out.let(f"icmp eq i64 {word(array, _TYPE, 'i64')}, {id(np.ndarray)}")):
         out.store("i1", "true", same)
-        words = word(word("%self", FIRST_ITEM + 8), DATA)
+        words = word(word("%self", FIRST_ITEM + 8), _DATA)
         ndim = word(words, 0, "i64")
         require("ptr", word(array, _DTYPE), word("%self", FIRST_ITEM))
         require("i64", out.let(f"sext i32 {word(array, _NDIM, 'i32')} to i64"), ndim)

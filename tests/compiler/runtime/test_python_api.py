@@ -8,7 +8,7 @@ from autodiff.compiler import jit
 from autodiff.compiler.runtime import python_api
 
 
-@pytest.mark.parametrize("offset", ["FIRST_ITEM", "DATA", "_DTYPE", "_NDIM"])
+@pytest.mark.parametrize("offset", ["FIRST_ITEM", "_DATA", "_NUMBER", "_DTYPE", "_NDIM"])
 def test_an_unknown_layout_runs_eagerly(offset, monkeypatch):
     assert python_api.knows_the_layouts()
     monkeypatch.setattr(python_api, offset, getattr(python_api, offset) - 8)
