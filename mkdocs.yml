@@ -20,6 +20,7 @@ nav:
   - Getting started: index.md
   - Guides:
       - Gradients: transforms.md
+      - Solvers: solvers.md
       - Jacobians and Hessians: jacobians.md
       - Batches: vmap.md
       - The tape: tape.md

@@ -39,7 +39,7 @@ def search(builder: StepBuilder, table: Ref, keys: Expression, right: bool) -> E
 def interp(builder: StepBuilder, op: Bound) -> Any:
     """As `np.interp`, which tries the other end of a piece if an infinite value gives NaN."""
     points, knots, values = (value.ref for value in op.inputs)
-    if op.attrs or any(ref.dtype != DOUBLE for ref in (points, knots, values)) or knots.size < 2:
+    if op.attrs or any(ref.dtype != DOUBLE for ref in (points, knots, values)) or not knots.size:
         return NotImplemented
     x = builder.read(points)
     piece = search(builder, knots, x, right=True)
@@ -49,7 +49,8 @@ def interp(builder: StepBuilder, op: Bound) -> Any:
     found = slope * (x - x0) + y0
     found = found.equals(found).choose(found, slope * (x - x1) + y1)
     is_flat = lower.equals(upper) | x.equals(x0) | (found.differs(found) & y0.equals(y1))
-    builder.finish(op.outputs[0].ref, x.equals(x).choose(is_flat.choose(y0, found), x))
+    found = is_flat.choose(y0, found)
+    builder.finish(op.outputs[0].ref, x.equals(x).choose(found, x) if knots.size > 1 else found)
 
 
 def as_lines(ref: Ref, axis: int) -> Ref:

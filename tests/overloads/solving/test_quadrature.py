@@ -5,13 +5,14 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, optimize, special
+from scipy import integrate, interpolate, optimize, special
 
 import autodiff as ad
 from tests.overloads.solving.natively import assert_native
 
 slow = pytest.mark.slow
 P = 0.3
+TABLE = interpolate.interp1d([0, 1.5, 2], [1, 3, 2])
 
 
 def area(f, a=0, b=1, **options):
@@ -167,6 +168,7 @@ NATIVE = {
     "jump": lambda p: integrate.quad(lambda x: x if x < p else 2, 0, 1, points=[p, 0.9, 7]),
     "tails": lambda p: integrate.quad(lambda x: np.exp(-p * x * x), -np.inf, np.inf),
     "lower tail": lambda p: integrate.quad(lambda x: np.exp(x / p), -np.inf, p),
+    "table": lambda p: integrate.quad(lambda x: TABLE(x) * np.interp(x, [0], [p]), 0, 1 + p),
     "empty first": lambda p: [sum(area(lambda x, p: p * x, 0, b * p)(p) for b in range(3))],
     "dblquad": lambda p: integrate.dblquad(lambda y, x: np.sin(p * x * y), 0, p, 0, lambda x: x),
     "tplquad": lambda p: integrate.tplquad(lambda z, y, x: p * x * y + z, 0, p, 0, 1, 0, 1),
