@@ -29,6 +29,7 @@ from autodiff.tape import (
     lift,
     note_equality,
     note_integer,
+    note_rounding,
     raw_value,
     read,
     wrap,
@@ -64,9 +65,9 @@ def attach() -> None:
         "denominator": property(lambda self: raw_value(self).denominator),
         "is_integer": _is_integer,
         "__round__": _round,
-        "__floor__": lambda self: note_integer(self, call_discrete(math.floor, self)),
-        "__ceil__": lambda self: note_integer(self, call_discrete(math.ceil, self)),
-        "__trunc__": lambda self: note_integer(self, call_discrete(math.trunc, self)),
+        "__floor__": lambda self: _whole(math.floor, self),
+        "__ceil__": lambda self: _whole(math.ceil, self),
+        "__trunc__": lambda self: _whole(math.trunc, self),
         "T": property(transpose),
         "mT": property(matrix_transpose),
         "flat": property(_flat, lambda self, value: _flat(self).__setitem__(..., value)),
@@ -110,7 +111,14 @@ def _is_integer(self: Tensor) -> Any:
     return call_discrete(methodcaller("is_integer"), self)
 
 
+def _whole(rounding: Callable[[Any], int], self: Tensor) -> Any:
+    note_rounding(rounding.__name__, self)
+    return note_integer(self, call_discrete(rounding, self))
+
+
 def _round(self: Tensor, ndigits: Any = None) -> Any:
+    if not ndigits:
+        note_rounding("rint", self)
     return note_integer(self, rounded(self, call_discrete(round, self, ndigits), ndigits or 0))
 
 

@@ -27,6 +27,8 @@ from autodiff.tape.doubts.analysis import (
     fingerprinted,
     note_equality,
     note_extreme,
+    note_rounding,
+    note_search,
     raise_doubt,
 )
 from autodiff.tape.forward import apply

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from autodiff.tape.context import announce, context, monitoring
 from autodiff.tape.doubts import Doubt
-from autodiff.tape.doubts.ties import COMPARISONS, Comparisons
+from autodiff.tape.doubts.ties import COMPARISONS, STEPS, Comparisons
 from autodiff.tape.mutation.snapshots import Constants
 from autodiff.tape.node import Node, Nodes
 from autodiff.tape.recorder import Attrs, Missed, Recorder, Values
@@ -58,6 +58,8 @@ class Recording(Recorder):
         if rule is None:
             rule, self.ruleless[site] = _KEEPS_EVERYTHING, calling_sites()
         elif rule.function is None:
+            if primitive.name in STEPS:
+                self.comparisons.note_step(self, primitive.name, inputs, values)
             return False
         skips = tuple([i for i, x in enumerate(inputs) if not x or self not in x.recorders])
         skipped, kept = rule.plan(len(inputs), len(outputs), skips)

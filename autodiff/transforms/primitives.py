@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -128,7 +128,7 @@ def _definition(function: Any) -> str:
 
 
 def _label(value: Any) -> str:
-    """A constant's value, a function's name, or else the name of the class."""
+    """A constant's value, a function's name and body, or else the name of the class."""
     if type(value) in walker.ATOMS or issubclass(type(value), np.generic):
         return repr(value)
     if type(value) is np.ndarray and value.dtype.kind in "biufc":
@@ -140,21 +140,33 @@ def _name(function: Any) -> str:
     while type(function) is partial:
         function = function.func
     name = getattr(function, "__qualname__", getattr(function, "__name__", type(function).__name__))
-    if name.endswith("<lambda>") and type(function) is FunctionType:
-        code = original_of(function.__code__)
-        constants = [x for x in code.co_consts if type(x) is not CodeType]
-        name = f"lambda {code.co_code.hex()} {constants} {code.co_names}"
+    if type(function) is FunctionType:
+        return f"{function.__module__}.{name} {_body(original_of(function.__code__))}"
     return str(name)
 
 
+def _body(code: CodeType) -> str:
+    """What code does, wherever in its file it stands."""
+    constants = [_body(x) if type(x) is CodeType else x for x in code.co_consts]
+    return f"{code.co_code.hex()} {constants} {code.co_names}"
+
+
 def _settings(value: Any) -> Iterable[Any] | None:
-    """The values that a closure or a partial has bound, for `walker.walk`."""
+    """The values that a closure, a partial or a callable object has bound, for `walker.walk`."""
     if type(value) is FunctionType:
-        return [*(value.__closure__ or ()), *(value.__defaults__ or ())]
+        return [
+            *(value.__closure__ or ()),
+            *(value.__defaults__ or ()),
+            *(value.__kwdefaults__ or {}).values(),
+        ]
     if type(value) is tuple:
         return value
     if type(value) is partial:
-        return [*value.args, *value.keywords.values()]
+        return [value.func, *value.args, *value.keywords.values()]
+    if type(value) is MethodType:
+        return [value.__func__, *walker.instance_dict(value.__self__).values()]
+    if type(type(value).__call__) is FunctionType and origin_of(value) is not ENGINE:
+        return [type(value).__call__, *walker.instance_dict(value).values()]
     return walker.parts(value) if type(value) is CellType else None
 
 
@@ -175,7 +187,8 @@ def _check_rules(name: str, definition: str) -> None:
 def _taken(name: str, owner: str) -> AutodiffError:
     return refusal(
         f"The name {name!r} and its gradient rule belong to {owner}.",
-        "Give this primitive a name of its own, and register its rule under that name.",
+        "Give this primitive a name of its own, and register its rule under that name. "
+        "If you have edited the primitive, register its rule again.",
         also=ValueError,
     )
 

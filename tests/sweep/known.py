@@ -23,11 +23,6 @@ KNOWN = {
         ["power", "float_power"],
         lambda x, y: x == 0 and y <= 1,
     ),
-    "truncnorm": Fault(
-        "SciPy's quantile rounds a level of 1e-7 against 1",
-        _methods("truncnorm", "ppf isf"),
-        lambda q, a, b: q < 1e-4,
-    ),
     "betabinom": Fault(
         "differences of digamma functions cancel at a tiny a or a huge b",
         _methods("betabinom", f"pmf logpmf {TAILS}"),

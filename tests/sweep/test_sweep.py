@@ -138,7 +138,7 @@ def test_every_elementwise_rule_has_a_reference():
 
 
 def test_every_distribution_with_a_formula_of_ours_has_a_reference():
-    names = {dist.name for dist in formulas._FORMULAS} | {*edges._FORMULAS, *edges._POWER_LAWS}
+    names = {*formulas._FORMULAS, *edges._FORMULAS, *edges._POWER_LAWS}
     assert names <= {name.partition(".")[0] for name in DISTRIBUTIONS}
 
 

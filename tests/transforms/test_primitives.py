@@ -68,6 +68,40 @@ def test_one_factory_with_other_settings(name, settings):
     assert ad.grad(first)(2.0) == ad.grad(make(settings[0]))(2.0) == 12
 
 
+def test_an_edited_function_needs_its_rule_again(name):
+    def power(x):
+        return x**3
+
+    ad.primitive(name)(power)
+    register(name, 3)
+
+    def power(x):
+        return x**2
+
+    square = ad.primitive(name)(power)
+    with pytest.raises(ad.AutodiffError, match="register its rule again"):
+        ad.grad(square)(2.0)
+    register(name, 2)
+    assert ad.grad(ad.primitive(name)(power))(2.0) == ad.grad(square)(2.0) == 4
+
+
+class Power:
+    def __init__(self, n):
+        self.n = n
+
+    def __call__(self, x):
+        return x**self.n
+
+
+@pytest.mark.parametrize("make", [Power, lambda n: Power(n).__call__], ids=["object", "method"])
+def test_another_instance_of_one_class(name, make):
+    cube = ad.primitive(name)(make(3))
+    register(name, 3)
+    with pytest.raises(ad.AutodiffError, match="belong to another primitive"):
+        ad.grad(ad.primitive(name)(make(2)))(2.0)
+    assert ad.grad(cube)(2.0) == 12
+
+
 def test_running_cells_again(name):
     first = define(name, 3)
     register(name, 3)

@@ -9,13 +9,13 @@ import numpy as np
 from autodiff.overloads.opaque import call_discrete, descriptive, discrete
 from autodiff.overloads.table import overload, overload_each
 from autodiff.overloads.tools import spelled
-from autodiff.tape import concretise_unguarded, is_watched, note_equality, note_extreme
+from autodiff.tape import concretise_unguarded, is_watched, note_equality, note_extreme, note_search
 from autodiff.tape.arguments import Holds, replace_tensors, scan
 
 descriptive("numpy", "shape ndim size isscalar iterable iscomplexobj isrealobj isfortran")
 descriptive("numpy", "result_type can_cast common_type finfo may_share_memory shares_memory")
 descriptive("numpy", "diag_indices_from tril_indices_from triu_indices_from einsum_path")
-discrete("numpy", "nanargmax nanargmin argsort argpartition lexsort searchsorted digitize")
+discrete("numpy", "nanargmax nanargmin argsort argpartition lexsort")
 discrete("numpy", "isneginf isposinf iscomplex isreal linalg.matrix_rank min_scalar_type")
 
 
@@ -36,6 +36,20 @@ def _finding_extreme(function: Callable[..., Any], sign: int, a: Any, *args: Any
 
 overload("numpy.argmin", reason="flat")(partial(_finding_extreme, np.argmin, 1))
 overload("numpy.argmax", reason="flat")(partial(_finding_extreme, np.argmax, -1))
+
+
+@overload("numpy.searchsorted", reason="flat")
+def searchsorted(a: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+    result = call_discrete(np.searchsorted, a, v, *args, **kwargs)
+    note_search(a, v)
+    return result
+
+
+@overload("numpy.digitize", reason="flat")
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    result = call_discrete(np.digitize, x, bins, right)
+    note_search(bins, x)
+    return result
 
 
 @overload("numpy.copysign")

@@ -1,7 +1,7 @@
 """Doubts: places where the result may depend on the sources in a way that the tape cannot see.
 
-Start with `analysis`. `ties` collects comparisons, and `signs` and `branches` find two patterns
-whose slope is lost at a kink.
+Start with `analysis`. `ties` collects comparisons, and `searches` finds bisection among them.
+`signs`, `branches` and `meetings` find patterns whose slope is lost at a kink.
 """
 
 from collections.abc import Mapping
@@ -23,3 +23,4 @@ class Doubt(NamedTuple):
     scales: Mapping[Node, Array] | None = None  # the size of a step of each source; None for all
     entry: tuple[Any, Any] | None = None  # the dict and the key of a result that was looked up
     of_value: bool = False  # the recorded value may differ from the plain one, too
+    reach: float = 0.0  # the relative tolerance of a coarse cache, which a probe has to exceed

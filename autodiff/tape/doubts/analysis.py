@@ -8,7 +8,7 @@ transforms settle a doubt by calling the function again; a bare tape can only re
 
 import copy
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,9 +19,10 @@ from typing import Any, Self
 import numpy as np
 
 from autodiff.tape.backward import backward
-from autodiff.tape.context import context
+from autodiff.tape.context import context, placing
 from autodiff.tape.doubts import Doubt
 from autodiff.tape.doubts.branches import branch_doubts
+from autodiff.tape.doubts.meetings import MEETING, meeting_doubts, meetings
 from autodiff.tape.doubts.signs import DIRECTIONS, sign_doubts
 from autodiff.tape.doubts.ties import Comparisons, Kind, Tie
 from autodiff.tape.forward import unpack
@@ -29,6 +30,8 @@ from autodiff.tape.node import Node
 from autodiff.tape.pullback import fit
 from autodiff.tape.recorder import Recorder
 from autodiff.tape.recording import Recording
+from autodiff.tape.singular.activity import Activity
+from autodiff.tape.slices import watched_inputs
 from autodiff.tape.tensor import Tensor, concretise, is_watched
 from autodiff.tape.values.access import concretise_or_refuse, concretise_unguarded
 from gradients.errors import AutodiffError, Site, calling_sites, refusal
@@ -43,6 +46,8 @@ _TINY = 1e-7  # a source below this may stand for zero, and not for a small unit
 _EVEN = """absolute fabs hypot reduce_hypot cone_root sqrt square power float_power
     multiply matmul""".split()  # noqa: SIM905
 _BESIDE_ZERO = 1e-4
+_COARSEST = 0.3  # the relative tolerance beyond which no probe would get past a cache
+_SUSPECT = DIRECTIONS | MEETING | {"representatives"}
 _name = attrgetter("op_name")
 
 _REASONS = {
@@ -111,24 +116,53 @@ def note_extreme(a: Any, sign: int) -> None:
         tape.comparisons.note_extreme(node, value, sign, sys._getframe(2))  # type: ignore[arg-type]
 
 
+def note_rounding(name: str, value: Tensor) -> None:
+    """Note that the calling overload has made an integer of `value`, as the ufunc `name` would."""
+    nodes, values, tapes = unpack((value,))
+    for tape in _at_work(tapes):
+        tape.comparisons.note_step(tape, name, nodes, values)
+
+
+def note_search(sequence: Any, value: Any) -> None:
+    """Note that the calling overload has sought the place of `value` in a sorted `sequence`."""
+    nodes, values, tapes = unpack((sequence, value))
+    for tape in _at_work(tapes):
+        tape.comparisons.note_place(tape, nodes, values, sys._getframe(2))
+
+
 def _at_work(tapes: Sequence[Recorder]) -> list[Recording]:
     return [tape for tape in tapes if isinstance(tape, Recording) and tape.active]
 
 
 def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> list[Doubt]:
     """The doubts of a finished recording. `sources` gives the plain value of each root."""
-    if not tape.comparisons and DIRECTIONS.isdisjoint(map(_name, tape.operations)):
+    if not tape.comparisons and _SUSPECT.isdisjoint(map(_name, tape.operations)):
         return tape.doubts.copy()
-    groups: dict[tuple[Site, Kind], list[Tie]] = defaultdict(list)
+    groups: dict[tuple[Site, Kind, bool], list[Tie]] = defaultdict(list)
     for tie in tape.comparisons.found(tape.operations):
-        groups[tie.site, tie.kind].append(tie)
-    raised = [*tape.doubts, *sign_doubts(tape), *branch_doubts(tape)]
-    if not groups:
+        groups[tie.site, tie.kind, tie.exact].append(tie)
+    raised = [*tape.doubts, *sign_doubts(tape), *branch_doubts(tape), *_merge_doubts(tape)]
+    kinks = meetings(tape)
+    if not groups and not kinks:
         return raised
     with unrecorded(), np.errstate(all="ignore"):
         values = sources()
         found = [_doubt(tape, values, ties) for ties in groups.values()]
-    return [*raised, *filter(None, found)]
+        return [*raised, *filter(None, found), *meeting_doubts(tape, kinks, values)]
+
+
+def _merge_doubts(tape: Recording) -> Iterator[Doubt]:
+    """`np.unique` has found a watched value equal to a stored one, as a cache's test does."""
+    for op in tape.operations:
+        if op.op_name == "representatives" and op.site and not placing:
+            group, counts = (x.value if type(x) is Node else x for x in op.inputs[2:])
+            if len(counts) < len(group):
+                with unrecorded():
+                    moves = Activity(tape, tape.operations).of(op.inputs[0])
+                moves = np.moveaxis(np.broadcast_to(moves, op.inputs[0].shape), op.attrs["axis"], 0)
+                moving = np.bincount(group, moves.reshape(len(group), -1).any(1))
+                if np.any((moving > 0) & (moving < counts)):
+                    yield Doubt([op.site], *_REASONS[Kind.POINT], isolated=True)
 
 
 class Section:
@@ -247,7 +281,8 @@ def _doubt(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> D
             scales = {node: np.where(scale < _TINY, 1, scale) for node, scale in scales.items()}
             rate = _rate(_slopes(_beside_kinks(tape), sources, _central(ties)), scales)
         if rate * THIN <= 1:
-            return None
+            is_cache = rate * _COARSEST > 1 and ties[0].exact and _is_hit(tape, ties)
+            return doubt._replace(reach=1 / rate) if is_cache else None
         if kind is Kind.EDGE and _rate(_slopes(tape, sources, ties), scales) * THIN > 1:
             return None  # the value can pass through zero, so this is a kink
     except AutodiffError:
@@ -256,6 +291,27 @@ def _doubt(tape: Recording, sources: Mapping[Node, Array], ties: list[Tie]) -> D
         return doubt
     moving = {node: scales[node] * (slope != 0) for node, slope in slopes.items()}
     return doubt._replace(width=1 / rate, scales=moving)
+
+
+def _is_hit(tape: Recording, ties: list[Tie]) -> bool:
+    """Whether these exact ties, whose test allows far more, found one value to be another.
+
+    A magnitude counts only if it is that of a difference which serves nothing but the test. The
+    residual of Huber's loss, say, is no such difference.
+    """
+    if not all(tie.bounds_size for tie in ties):
+        return True
+    makers = {op.outputs[0]: op for op in tape.operations}
+    uses = Counter(x for op in tape.operations for x in {*watched_inputs(op).values()})
+    for tie in ties:
+        node: Any = tie.left
+        names: list[str] = []
+        while node in makers and uses[node] == bool(names) and "subtract" not in names:
+            names.append(makers[node].op_name)
+            node = next(iter(watched_inputs(makers[node]).values()))
+        if "subtract" in names and not set(names).isdisjoint(_EVEN):
+            return True
+    return False
 
 
 def _central(ties: list[Tie]) -> list[Tie]:

@@ -42,7 +42,8 @@ def branch_doubts(tape: Recording) -> list[Doubt]:
     if not tips:
         return []
     activity, nodes = Activity(tape, tape.operations), [op.outputs[0] for op in tips]
-    grads = backward(tape, _seeds(tape.operations), nodes, release=False)
+    ends = unused_results(tape.operations)
+    grads = backward(tape, list(zip(ends, generic(ends))), nodes, release=False)
     for (op, entries), node in zip(tips.items(), nodes):
         grad = grads.get(node, 0.0)
         if np.sum(both(entries & (grad != 0) & np.isfinite(grad), activity.of(node))):
@@ -106,8 +107,7 @@ def _selected(tape: Recording) -> set[Node]:
     return found
 
 
-def _seeds(operations: Sequence[ForwardOperation]) -> list[tuple[Node, Array]]:
-    """Unrelated weights for the values that nothing uses, among which are the results."""
+def unused_results(operations: Sequence[ForwardOperation]) -> list[Node]:
+    """The values that nothing uses, among which are the results of the function."""
     used = set(chain.from_iterable(map(_watched, operations)))
-    ends = [x for op in operations for x in op.outputs if x not in used and x.dtype.kind in "fc"]
-    return list(zip(ends, generic(ends)))
+    return [x for op in operations for x in op.outputs if x not in used and x.dtype.kind in "fc"]

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.tape.context import context, placing
+from autodiff.tape.doubts.searches import ROUNDING, Ordering, is_array, sample, searches
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.recorder import Recorder
 from autodiff.tape.tensor import concretise, wrap
@@ -33,17 +34,14 @@ from gradients.origins import ENGINE, file_origin
 _SIDES = {"less": 1, "greater_equal": 1, "greater": -1, "less_equal": -1, "signbit": 1}
 _TESTS_FOR_NAN = ("isnan", "isfinite")
 COMPARISONS = frozenset({*_SIDES, *_TESTS_FOR_NAN, "equal", "not_equal", "logical_not"})
+STEPS = frozenset({"floor", "ceil", "trunc", "rint", "floor_divide"})
 
 _REALS = (float, int)
 _LOOSEST = 1e-2  # a larger bound is a tolerance only for a value far within it
 _TIGHT = 1e-7  # no entry of an array falls within this by chance
 _FAR_WITHIN = 1e-3
-_ROUNDING = 1e-12  # the margin of an exact tie, relative to the numbers that were compared
 _PINCH = 1e-4  # two bounds this close, relative to their size, enclose a point
-_CLEAR = 1e4  # a margin this far above the last of its streak is no rounding error
-_SAMPLES = 16  # the entries of an array in which a search is looked for
-# A search: `_STREAK` margins in a row lie below `_DROP` of an earlier one, which fades by `_FADE`.
-_STREAK, _DROP, _FADE = 3, 1e-2, 0.9
+_ON_GRID = 1e-9  # in cells
 
 _HOME = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _DISPATCH = tuple(
@@ -73,10 +71,8 @@ class Tie(NamedTuple):
     where: Any
     margin: Any
     central: bool = False  # a single number, well inside its tolerance
-
-
-_Ordering = tuple[Node | None, Node | None, tuple[int, ...], Any]
-"""Left, right, their shape, and the gaps in a sample of the entries. A tuple is quickest."""
+    exact: bool = False  # every entry is at the very middle of its tolerance
+    bounds_size: bool = False  # the test was `left < margin`, not one of closeness
 
 
 class Comparisons:
@@ -84,7 +80,7 @@ class Comparisons:
 
     def __init__(self) -> None:
         self.ties: list[Tie] = []
-        self.orderings: dict[Site, list[_Ordering]] = defaultdict(list)
+        self.orderings: dict[Site, list[Ordering]] = defaultdict(list)
         self._last: tuple[Any, ...] | None = None  # the last bound that was nearly met
         self._saw_nan = False
 
@@ -130,7 +126,7 @@ class Comparisons:
             with np.errstate(all="ignore"):
                 if name not in _SIDES:
                     self._equate(site, left, right, a, b, *tolerances)
-                elif kind == "f" and (_is_array(a) or _is_array(b)):
+                elif kind == "f" and (is_array(a) or is_array(b)):
                     self._order_arrays(site, left, right, a, b, _SIDES[name])
                 elif kind == "f":
                     self._order_numbers(site, left, right, float(a), float(b), _SIDES[name])
@@ -144,13 +140,46 @@ class Comparisons:
             least, second = np.partition(sign * np.ravel(value), 1)[:2]
             self.orderings[site].append((node, None, (), second - least))
 
+    def note_step(
+        self, tape: Recorder, name: str, nodes: Sequence[Node | None], values: Sequence[Array]
+    ) -> None:
+        """A value is being rounded, which compares it with the nearest place where that jumps."""
+        site, node, (value, *divisor) = _asking_site(sys._getframe(1)), nodes[0], values
+        if site is None or context.leaked is not None or placing or node is None:
+            return
+        if tape in node.recorders and node.dtype.kind == "f" and node.size:
+            if not any(map(np.ndim, divisor)):
+                with np.errstate(all="ignore"):
+                    cell = np.abs(divisor[0]) if divisor else 1.0
+                    place = sample(value, node.shape) / cell + 0.5 * (name == "rint")
+                    gap = np.abs(place - np.rint(place))
+                    # Places on a grid are whole numbers but for rounding, and that is no search.
+                    gap = gap * (gap > _ON_GRID) * cell
+                self.orderings[site].append((node, None, node.shape, gap))
+
+    def note_place(
+        self, tape: Recorder, nodes: Sequence[Node | None], values: Sequence[Array], by: FrameType
+    ) -> None:
+        """The place of a value in a sequence is being looked for."""
+        site, (sequence, value) = _asking_site(by), values
+        left, right = (x if x is not None and tape in x.recorders else None for x in nodes)
+        if site is None or context.leaked is not None or placing or np.size(value) != 1:
+            return
+        if np.result_type(sequence, value).kind == "f" and np.size(sequence):
+            place = min(np.searchsorted(sequence, np.ravel(value)[0]), len(sequence) - 1)
+            with np.errstate(all="ignore"):
+                gap = np.min(np.abs(sequence[max(place - 1, 0) : place + 1] - value))
+                on_grid = gap <= _ON_GRID * abs(sequence[-1] - sequence[0]) / len(sequence)
+            self.orderings[site].append((left, right, (), 0.0 if on_grid else gap))
+
     def _equate(
         self, site: Site, left: Any, right: Any, a: Array, b: Array, rtol: Any, atol: Any
     ) -> None:
         where, allowed = _within(a, b, rtol, atol)
         if where.any() and (where := where & np.isfinite(a)).any():
             margin = np.maximum(allowed, _exact_margin(a, b))
-            self.ties.append(Tie(site, Kind.POINT, left, right, where, margin))
+            exact = bool(np.any(allowed) and np.all(a == b))
+            self.ties.append(Tie(site, Kind.POINT, left, right, where, margin, exact=exact))
 
     def _order_numbers(
         self, site: Site, left: Any, right: Any, a: float, b: float, side: int
@@ -164,7 +193,7 @@ class Comparisons:
         size, bound, node = (abs(a), b, left) if gap < 0 else (abs(b), a, right)
         if node and size < bound < np.inf and (bound <= _LOOSEST or size <= _FAR_WITHIN * bound):
             tie = Tie(site, Kind.POINT, node, None, np.True_, bound, size <= bound / 10)
-            self.ties.append(tie)
+            self.ties.append(tie._replace(exact=True, bounds_size=True) if size == 0 else tie)
 
     def _order_arrays(
         self, site: Site, left: Any, right: Any, a: Array, b: Array, side: int
@@ -172,13 +201,16 @@ class Comparisons:
         shape = a.shape if type(b) in _REALS else np.broadcast(a, b).shape
         if 0 in shape:
             return
-        some_a, some_b = _sample(a, shape), _sample(b, shape)
+        some_a, some_b = sample(a, shape), sample(b, shape)
         self.orderings[site].append((left, right, shape, some_a - some_b))
         for node, value, bound, some, sign in ((left, a, b, some_b, 1), (right, b, a, some_a, -1)):
             if node is None:
                 continue
-            varies = _is_array(bound)
+            varies = is_array(bound)
             most = some.max() if varies else some
+            if most > _LOOSEST and is_array(value) and not value.item(0) and not value.any():
+                tie = Tie(site, Kind.POINT, node, None, np.ones(shape, bool), most)
+                self.ties.append(tie._replace(exact=True, bounds_size=True))
             if not 0 <= most <= _LOOSEST or (varies and some.min() < 0):
                 continue
             if most > 0:
@@ -214,11 +246,11 @@ class Comparisons:
             if op.site and node.value is not None and node.size and node.dtype.kind == "f":
                 if placing:
                     context.devices.fetch(node.value)
-                gaps = _sample(node.value, node.shape)
+                gaps = sample(node.value, node.shape)
                 orderings.setdefault(op.site, []).append((node, None, node.shape, gaps))
-        searches = (tie for site, run in orderings.items() for tie in _searches(site, run))
+        ends = (Tie(site, Kind.SEARCH, *end) for site, *end in searches(orderings, operations))
         divisions = _zeros_over_zeros(operations) if self._saw_nan else ()
-        ties = *self.ties, *searches, *divisions
+        ties = *self.ties, *ends, *divisions
         return [tie for tie in ties if not _only_validates(*tie.site)]
 
 
@@ -255,64 +287,12 @@ def _exact_margin(a: Array, b: Array) -> float:
     sizes = np.abs(np.append(a, b))
     precision = np.finfo(np.result_type(a, b, 0.0)).eps / np.finfo(float).eps
     largest = float(np.max(sizes, where=np.isfinite(sizes), initial=0))
-    return max(min(_ROUNDING * float(precision), 1e-7) * largest, 1e-100)
-
-
-def _is_array(value: Array) -> bool:
-    return isinstance(value, np.ndarray) and value.ndim > 0
+    return max(min(ROUNDING * float(precision), 1e-7) * largest, 1e-100)
 
 
 def _cannot_overflow(a: Array, b: Array) -> bool:
     """Whether an array of doubles meets a modest number: the usual case, which never warns."""
-    return type(b) in _REALS and abs(b) < 1e99 and _is_array(a) and a.dtype is DOUBLE
-
-
-def _sample(value: Array, shape: tuple[int, ...]) -> Array:
-    if not _is_array(value):
-        return value
-    entries = value if value.shape == shape else np.broadcast_to(value, shape)
-    return entries.flat[:: _stride(entries.size)]
-
-
-def _stride(size: int) -> int:
-    return size // _SAMPLES | 1  # odd, so that it does not stay in one column
-
-
-def _searches(site: Site, run: list[_Ordering]) -> Iterator[Tie]:
-    """The last comparison of each streak whose margins have shrunk geometrically."""
-    by_shape = defaultdict(list)
-    for ordering in run if len(run) > _STREAK else ():
-        by_shape[ordering[2]].append(ordering)
-    for shape, orderings in by_shape.items():
-        count = len(orderings)
-        if count <= _STREAK:
-            continue
-        margins = np.abs([ordering[3] for ordering in orderings], dtype=float).reshape(count, -1)
-        margins[~np.isfinite(margins)] = np.nan
-        fading = np.arange(count)[:, None] * np.log(_FADE)
-        with np.errstate(all="ignore"):
-            peaks = np.exp(np.fmax.accumulate(np.log(margins) - fading) + fading)
-        recent = np.lib.stride_tricks.sliding_window_view(margins, _STREAK, axis=0).max(axis=-1)
-        close = (recent > 0) & (recent < _DROP * peaks[: len(recent)])
-        if not close.any():
-            continue
-        # The end of a streak may be all rounding errors, so it is also taken where it is clear of
-        # them. A product, as in f(low) * f(middle) < 0, has a telling slope only there.
-        last, rows = _ends(close), np.arange(len(close))[:, None]
-        next_end = np.minimum.accumulate(np.where(last, rows, rows[-1])[::-1])[::-1]
-        clear = _ends(close & (recent > _CLEAR * np.take_along_axis(recent, next_end, 0)))
-        ends = last | clear
-        recent = np.where(clear, recent, np.maximum(recent, _ROUNDING * peaks[: len(recent)]))
-        for row in np.flatnonzero(ends.any(axis=1)):
-            left, right, *_ = orderings[row + _STREAK - 1]
-            where, margin = np.zeros(shape, bool), np.ones(shape)
-            where.flat[:: _stride(where.size)] = ends[row]
-            margin.flat[:: _stride(where.size)] = recent[row]
-            yield Tie(site, Kind.SEARCH, left, right, where, margin)
-
-
-def _ends(streaks: Array) -> Array:
-    return streaks & ~np.vstack([streaks[1:], np.zeros_like(streaks[:1])])
+    return type(b) in _REALS and abs(b) < 1e99 and is_array(a) and a.dtype is DOUBLE
 
 
 def _guard_ties(

@@ -14,7 +14,7 @@ for shadows as it is.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ from autodiff.tape.singular.activity import (
     negated,
     settled,
 )
+from autodiff.tape.slices import watched_inputs
 from autodiff.tape.tensor import Tensor, is_watched
 from autodiff.tape.values.linking import detached
 from gradients.operation import Array, ForwardOperation, ShapeDtype
@@ -58,6 +59,8 @@ MOVES_ENTRIES = frozenset(
 """Operations whose rules only move, share and add cotangents."""
 
 PRODUCTS = frozenset({"matmul", "convolve"})
+
+_ROOTS = {"sqrt": 1 / 2, "cbrt": 1 / 3}
 
 PASS_NAN_ON = MOVES_ENTRIES | PRODUCTS | {"solve", "solve_triangular", "inv", "slogdet"}
 """Rules that surely hand a NaN on. Others without formulas, as a solver's, are never given one."""
@@ -148,7 +151,38 @@ class Shadows:
 
 
 class ExactShadows(Shadows):
-    """Shadows that know every kind of strong zero, and unknown numbers."""
+    """Shadows that know every kind of strong zero, and unknown numbers.
+
+    An unknown number has passed one zero of order 2 at least. A later zero removes it only if the
+    two outweigh the roots that it has passed, as they do not in `((x**3) ** 3) ** (1 / 9)`.
+    """
+
+    def __init__(self, recording: Recording, activity: Activity, through_views: bool) -> None:
+        super().__init__(recording, activity, through_views)
+        # The product of the exponents of the roots that made a node's cotangent infinite.
+        self._roots: dict[Node, Array] = {}
+        self._root: Array = None  # that of the present operation, if it is behind a root
+
+    def pull_back(self, op: ForwardOperation, grads: list[Array], cotangents: Cotangents) -> None:
+        self._root = reduce(_least, [self._roots.pop(node, None) for node in op.outputs])
+        super().pull_back(op, grads, cotangents)
+        for node in watched_inputs(op).values() if self._root is not None else ():
+            self._roots[node] = _least(self._roots.get(node), self._root)
+
+    def _outweighs_roots(self, order: Array) -> Mask:
+        """Whether a zero of a power of that `order` does, or with None of any other operation."""
+        if self._root is None:
+            return True
+        order = 2 if order is None else np.where(order > 1, order, 2)
+        return settled(np.greater(2 * self._root * order, 1 + 1e-6))
+
+    def _pass_root(self, exponent: Array, steep: Mask, grad: Array) -> None:
+        """Take in the `exponent` of the present operation, whose slope is `steep` in places."""
+        if (steep := settled(both(steep, np.greater(exponent, 0)))) is not False:
+            before = 1.0 if self._root is None else self._root
+            now = exponent * np.where(np.isfinite(grad), 1.0, before)
+            now = np.min(np.where(steep, now, np.inf))
+            self._root = np.where(np.isinf(now), before, now)[()]
 
     def add(self, node: Node, grad: Array, live: Mask) -> None:
         self._store.add(node, fit(_shadow(grad, live, False), node))
@@ -181,8 +215,13 @@ class ExactShadows(Shadows):
             unknown = either(fresh, both(was_unknown, np.isfinite(slope)))
             if strong is not False:
                 result = np.where(strong, 0, result)[()]
+            order = _exponent(op, i)
             if op.op_name != "divide" or i:  # dividing by inf is only half of a slope
-                result = _removed(result, both(was_unknown, vanishes))
+                if (removable := both(was_unknown, vanishes)) is not False:
+                    outweighs = self._outweighs_roots(order)
+                    result = _removed(result, both(removable, outweighs))
+            if order is not None and (type(order) not in (int, float) or 0 < order < 1):
+                self._pass_root(order, both(both(live, negated(strong)), np.isinf(slope)), grad)
         return result, _shadow(result, both(live, negated(strong)), unknown)
 
     def _contract(
@@ -240,6 +279,18 @@ class ExactShadows(Shadows):
             for mask in weak:
                 live = either(live, settled(np.sum(mask) != 0))
         return _shadow(result, live, False)
+
+
+def _exponent(op: ForwardOperation, i: int) -> Array:
+    """The power to which `op` raises input `i`, or None."""
+    if op.op_name in ("power", "float_power") and i == 0:
+        (exponent,) = saved_values(op.inputs[1:])
+        return np.real(detached(exponent) if type(exponent) is Tensor else exponent)
+    return _ROOTS.get(op.op_name)
+
+
+def _least(a: Array, b: Array) -> Array:
+    return b if a is None or a is b else a if b is None else np.minimum(a, b)
 
 
 def _inexact(result: Any) -> Array:

@@ -1,6 +1,7 @@
 """Comparing the slope of a recording with differences of the plain function."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from autodiff.transforms.probing.probe import SHORTEST_STEP, STEP_RATIO, Probe
 
 _LONGEST_STEP = 0.02
 _BEND = 1e3  # how much faster than the sources a slope may change, relatively
+_GAINS = 0.77, 1.13, 1.41
 _AGREEMENT = 1e-4
 _CLOSE_AGREEMENT = 1e-6  # for a slope that is in doubt, unless a solver's tolerance is in it
 
@@ -72,7 +74,10 @@ class Check:
         matches = self._matches(other)
         # Near an optimum the slope is tiny, and the nudge itself changes it.
         allowed = min(_BEND * size, 2 * _AGREEMENT) * abs(one) + _BEND * size * self._curvature
-        return abs(one - other) <= allowed and (matches or self._is_limit(other))
+        # Cancellation leaves few digits, which may agree once by chance.
+        others = (self.probe.slope(second, self.direction, gain) for gain in _GAINS)
+        is_steady = all(abs(one - slope) <= allowed for slope in chain([other], others))
+        return is_steady and (matches or self._is_limit(other))
 
     def _is_limit(self, slope: float) -> bool:
         """Whether the slopes recorded nearby tend to `slope`. This suits custom gradients too."""

@@ -34,8 +34,10 @@ Offsets = list[Array]
 class Probe:
     """Further calls of the function that `first` recorded. `forget` drops outer tapes' doubts."""
 
-    def __init__(self, first: Evaluation, forget: Callable[[], None]) -> None:
+    def __init__(self, first: Evaluation, forget: Callable[[], None], reach: float = 0.0) -> None:
         self.first, self.forget = first, forget
+        # A long step goes away from zero, since it could pass it.
+        self._evicting_step = -3 * reach if 3 * reach > EVICTING_STEP else EVICTING_STEP
         release(first.tape.recorder)
         self.values = arrays_of(first.output)
         self.draws = Draws(first.function, first.args, first.kwargs)
@@ -67,8 +69,8 @@ class Probe:
 
     def evict(self) -> float | None:
         """Call the function some way off, which replaces a one-entry cache or a warm start."""
-        far = self.at(self.away, EVICTING_STEP)
-        return self.at(self.away, -EVICTING_STEP) if far is None else far
+        far = self.at(self.away, self._evicting_step)
+        return self.at(self.away, -self._evicting_step) if far is None else far
 
     def direction(self, scales: Sequence[Array] | None = None) -> Offsets:
         points = self.first.point
@@ -130,9 +132,14 @@ class Probe:
             total += np.sum(np.real(np.conj(weight) * value), where=np.isfinite(model))
         return float(total) if np.isfinite(total) else None
 
-    def slope(self, run: Evaluation, direction: Offsets) -> float:
-        """The slope of the weighted result along `direction`, as the tape of `run` gives it."""
-        weights = [np.where(np.isfinite(x), w, 0)[()] for x, w in zip(self.values, self.weights)]
+    def slope(self, run: Evaluation, direction: Offsets, gain: float = 1.0) -> float:
+        """The slope of the weighted result along `direction`, as the tape of `run` gives it.
+
+        A `gain` changes nothing but the rounding errors of the backward pass.
+        """
+        weights = [
+            np.where(np.isfinite(x), gain * w, 0)[()] for x, w in zip(self.values, self.weights)
+        ]
         with unrecorded():
             linearization = run.linearize()
             seeds = [cast(w, port.dtype) for w, port in zip(weights, linearization.targets)]
@@ -140,7 +147,7 @@ class Probe:
         terms = (
             np.conj(concretise_unguarded(g)) * d for g, d in zip(grads, direction) if g is not None
         )
-        return float(sum(np.sum(np.real(term)) for term in terms))
+        return float(sum(np.sum(np.real(term)) for term in terms)) / gain
 
 
 @contextmanager

@@ -40,7 +40,7 @@ def evaluate(
         if context.tracer is not None:
             reason = "a test is at a tie, where the gradient has to be checked"
             context.tracer.effect(reason, doubts[0].sites[0], may_settle=True)
-        run = _settled(Probe(run, forget), doubts)
+        run = _settled(Probe(run, forget, max(doubt.reach for doubt in doubts)), doubts)
     run.hand_back()
     return run
 

@@ -43,17 +43,11 @@ NUMPY = {name: getattr(np, name) for name in EXACT if name != "norm"}
 NUMPY["norm"] = lambda a, b: np.linalg.norm(np.stack([a, b]))
 
 
-KINKS = ("abs", "maximum", "minimum", "hypot", "norm", "sign")
-
-
-def tree(noise, depth, kinks=True):
-    """Ties share equally at each call, so what `maximum` and `minimum` compare has no kink."""
+def tree(noise, depth):
     if not depth or noise.random() < 0.1:
         return "x"
-    forms = UNARY if noise.random() < 0.6 else BINARY
-    form = noise.choice([form for form in forms if kinks or not any(k in form for k in KINKS)])
-    kinks = kinks and "imum" not in form
-    return form.format(*[tree(noise, depth - 1, kinks) for _ in range(form.count("{}"))])
+    form = noise.choice(UNARY if noise.random() < 0.6 else BINARY)
+    return form.format(*[tree(noise, depth - 1) for _ in range(form.count("{}"))])
 
 
 def limits(text):
@@ -139,3 +133,48 @@ def test_the_log_determinant_of_a_singular_matrix_is_refused():
 def test_a_symmetric_corner_that_moves():
     f = lambda shift: np.interp(0.0, np.arange(-1, 2) + shift, [1, 0, 1]) ** 2
     assert ad.hessian(f)(0.0) == pytest.approx(2)
+
+
+SLOPES = np.array([1.0, 2.0, 7.0])
+MEETINGS = {
+    "empty range": (lambda x: np.maximum(np.minimum(x, 0), 0), 0),
+    "two halves": (lambda x: abs(np.maximum(x, 0)) - abs(np.minimum(x, 0)), 1),
+    "absorption": (lambda x: np.minimum(np.maximum(2 * x, -x), 2 * x), 2),
+    "median": (lambda x: np.median(x * SLOPES), 2),
+    "middle of a sort": (lambda x: np.sort(x * SLOPES[:, None] * [1, -3], axis=0)[1, 1], -6),
+    "both extremes": (lambda x: np.max(y := x * SLOPES) + np.min(y), 8),
+}
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ad.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize(("f", "expected"), MEETINGS.values(), ids=MEETINGS)
+def test_kinks_that_cancel(f, expected, transform):
+    slope = transform(ad.grad(lambda x: f(x) + x))
+    assert [slope(np.float64(x)) for x in (1, 2, -1, 0)] == pytest.approx([expected + 1] * 4)
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [(np.median, 1 / 3), (lambda x: np.sum(np.maximum(np.maximum(x, 0), 0)), 0.25)],
+)
+def test_kinks_that_do_not_cancel_share_their_ties_even_on_a_bare_tape(f, expected):
+    with ad.GradientTape() as tape:
+        x = tape.watch(np.zeros(3))
+        y = f(x)
+    np.testing.assert_allclose(tape.gradient(y, x), expected)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ad.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: ((x**3) ** 3) ** (1 / 9), np.nan),
+        (lambda x: np.cbrt(np.cbrt((x**3) ** 3)), np.nan),
+        (lambda x: ((x**9) ** (1 / 27)) ** 3, np.nan),
+        (lambda x: ((x**4) ** 0.25) ** 2, 0),
+        (lambda x: np.sqrt(1 + np.sqrt(np.sqrt(np.sqrt(x * x) ** 4) ** 2) ** 2), 0),
+    ],
+)
+def test_zeros_remove_an_unknown_number_only_if_they_outweigh_its_roots(f, expected, transform):
+    slope = transform(ad.grad(f))
+    np.testing.assert_array_equal([slope(np.float64(0)) for _ in range(3)], expected)

@@ -187,6 +187,46 @@ def stepped_by_heaviside(c):
     return c * x
 
 
+def halving(goes_up):
+    """Bisection whose test is `goes_up(f(low), f(middle))`."""
+
+    def root(c):
+        low = 0.0
+        for turn in range(1, 50):
+            middle = low + 3 / 2**turn
+            low += 3 / 2**turn * goes_up(low**3 - c, middle**3 - c)
+        return c * low
+
+    return root
+
+
+HALVINGS = {
+    "a quotient": lambda low, middle: not middle / low < 0,
+    "np.floor": lambda _, middle: -np.floor(middle / 100),
+    "math.floor": lambda _, middle: -math.floor(middle / 100),
+    "//": lambda _, middle: -(middle // 100),
+    "int": lambda _, middle: int(1 - np.tanh(middle)),
+    "round": lambda _, middle: round(0.5 - np.tanh(middle) / 3),
+    "digitize": lambda _, middle: 1 - np.digitize(middle, [0.0]),
+}
+
+
+def digit_by_digit(c):
+    low = 0.0
+    for place in range(12):
+        low += np.floor((np.sqrt(c) - low) * 10**place) / 10**place
+    return c * low
+
+
+def searched_grid(c):
+    low, high = 0.0, 3.0
+    for _ in range(8):
+        grid = np.linspace(low, high, 33)
+        place = np.searchsorted(grid**3, c)
+        low, high = grid[place - 1], grid[place]
+    return c * low
+
+
 def caught(x):
     try:
         return math.expm1(0.7 * x) / x + x
@@ -238,6 +278,9 @@ LOST = {
     "golden section": (golden_section, 5.0),
     "recomputed bisection": (ad.recompute_grad(bisection), 5.0),
     "zoomed grid": (zoomed_grid, 5.0),
+    **{f"halving by {name}": (halving(test), 5.0) for name, test in HALVINGS.items()},
+    "digit by digit": (digit_by_digit, 5.0),
+    "searched grid": (searched_grid, 5.0),
     "heaviside": (stepped_by_heaviside, 5.0),
     "halved steps": (halved_steps, 5.0),
     "caught division": (caught, 0.0),
@@ -369,7 +412,25 @@ def nearest(a):
     return best
 
 
+def looked_up(delay):
+    table, total = np.sin(np.arange(40.0)), 0.0
+    for t in np.repeat(np.arange(20, 60) * 0.05, 4):
+        place = (t - delay) / 0.1
+        i = int(place)
+        total += table[i] + (place - i) * (table[i + 1] - table[i])
+        total += table[np.searchsorted(np.arange(30) * 0.1, t - delay)]
+    return total
+
+
+def huber(a):
+    residual = a - 2.0
+    return residual**2 / 2 if abs(residual) < 0.1 else 0.1 * abs(residual) - 0.005
+
+
 NO_DOUBT = {
+    "places on a grid": (looked_up, 0.7),
+    "Huber's loss at zero": (huber, 2.0),
+    "bounds on zeros that stay": (lambda a: a + abs(np.maximum(np.maximum(-a, 0), 0)), 1.0),
     "running minimum": (nearest, 0.305),
     "Newton": (newton, 2.0),
     "Newton onto its root": (newton, 4.0),
@@ -536,6 +597,37 @@ def test_a_cache_beside_a_gradient_that_is_altered_on_purpose():
     cached = memoised(lambda x: np.sum(x**2))
     cached(POINT)
     assert_allclose(ad.grad(lambda x: cached(x) + x @ ad.stop_gradient(x))(POINT), 3 * POINT)
+
+
+COARSE = {
+    "absolute": lambda a, b: abs(a - b) < 2,
+    "relative": lambda a, b: abs(a / b - 1) < 0.1,
+    "math.isclose": lambda a, b: math.isclose(a, b, rel_tol=0.05),
+    "allclose": lambda a, b: np.allclose(a, b, rtol=0.2),
+    "array": lambda a, b: np.all(np.abs(a * np.ones(2) - b) < 10),
+    "norm": lambda a, b: np.linalg.norm([a - b, 0]) < 9,
+    "unique": lambda a, b: len(np.unique([a, b])) == 1,
+    "union": lambda a, b: np.union1d([b], [a]).size == 1,
+}
+
+
+@pytest.mark.parametrize("same", COARSE.values(), ids=COARSE)
+def test_a_cache_with_a_coarse_or_an_indirect_test(same):
+    stored = []
+
+    def pressure(kelvin):
+        if not stored or not same(kelvin, stored[0]):
+            stored[:] = kelvin, np.exp(kelvin / 100)
+        return stored[1] + kelvin
+
+    pressure(300.0)
+    assert_allclose(ad.grad(pressure)(300.0), np.exp(3) / 100 + 1)
+
+
+def test_a_slope_that_cancellation_has_spoilt_is_not_confirmed_by_chance():
+    for _ in range(30):  # each call is nudged in another way
+        with pytest.raises(ad.AutodiffError):
+            ad.grad(mended)(0.0)
 
 
 def test_a_cache_that_asks_isin():

@@ -239,6 +239,13 @@ def _truncweibull_ppf(q: Array, c: Array, a: Array, b: Array) -> Array:
     return a * np.exp(np.log1p(rise / a**c) / c)
 
 
+def _truncnorm_ppf(q: Array, a: Array, b: Array) -> Array:
+    """The quantile's normal tail is a mean of those of `a` and `b`, taken on the nearer side."""
+    side = np.where(a > -b, -1.0, 1.0)
+    tails = np.log1p(-q) + sp.log_ndtr(side * a), np.log(q) + sp.log_ndtr(side * b)
+    return side * sp.ndtri_exp(np.logaddexp(*tails))
+
+
 def _irwinhall_corner(x: Array, n: Array) -> Array:
     return -(x**n) * np.exp(-sp.gammaln(n + 1.0))
 
@@ -251,6 +258,10 @@ _PATCHES: dict[str, dict[str, Patch]] = {
     "kappa3": _small_cdf(lambda x, a: x * (a + x**a) ** (-1 / a)),
     "foldnorm": {"_isf": _newton(_foldnorm_isf_step)},
     "genexpon": {"_ppf": _newton(_genexpon_ppf_step)},
+    "truncnorm": {
+        "_ppf": (lambda _, q, a, b: q < 1e-4, lambda _, *args: _truncnorm_ppf(*args)),
+        "_isf": (lambda _, q, a, b: q < 1e-4, lambda _, q, a, b: -_truncnorm_ppf(q, -b, -a)),
+    },
     "truncweibull_min": {
         "_ppf": (
             lambda x, q, c, a, b: (q < 1e-4) & (x < 2 * a),
