@@ -110,10 +110,10 @@ def _as_drawn(formula: Array, draw: Array, size: Any) -> Array:
     return _result(revalue(formula, as_array(draw)), size)
 
 
-def _gamma(name: str, rng: Random, shape: Any, size: Any) -> Array:
+def _gamma(name: str, rng: Random, shape: Any, size: Any, *dtype: Any) -> Array:
     """A gamma draw of scale 1, or a chi-square draw, which is twice one of half the shape."""
     size, shape = _floats(size, shape)
-    draw, factor = _draw(rng, name, shape, size), 2 if name == "chisquare" else 1
+    draw, factor = _draw(rng, name, shape, size, *dtype), 2 if name == "chisquare" else 1
     if not is_tracked(shape):
         return draw
     u = same_quantile(_log(draw / factor), shape / factor, family="gamma")
@@ -131,9 +131,9 @@ def gamma(rng: Random, shape: Any, scale: Any = 1.0, size: Any = None) -> Array:
 def standard_gamma(
     rng: Random, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None
 ) -> Array:
-    if np.dtype(dtype) != np.float64 or out is not None:
-        return _by_rejection("standard_gamma", rng, shape, size, dtype, out)
-    return _gamma("standard_gamma", rng, shape, size)
+    size = np.shape(out) if size is None and out is not None else size
+    narrow = () if np.dtype(dtype) == np.float64 else (dtype,)  # a RandomState takes no dtype
+    return deliver(_gamma("standard_gamma", rng, shape, size, *narrow), out)
 
 
 @overload(*_methods("chisquare"))
@@ -224,7 +224,7 @@ def multivariate_normal(
 def _by_rejection(name: str, rng: Random, *args: Any, **kwargs: Any) -> Array:
     if scan((args, kwargs)) is Holds.WATCHED:
         unsupported(
-            f"This draw from np.random's {name}, which is made by rejection,",
+            f"A draw from np.random's {name}, which is made by rejection,",
             "Draw uniform numbers and pass them to the distribution's ppf in scipy.stats, "
             "or hold that parameter constant with ad.stop_gradient.",
         )

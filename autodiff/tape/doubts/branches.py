@@ -77,12 +77,23 @@ def _watched(op: ForwardOperation) -> list[Node]:
     return [x for i, x in enumerate(op.inputs) if i not in op.skip_input_indices]
 
 
-def _key(node: Node, makers: Makers) -> Hashable:
-    """A key that is equal for two reads of one entry, although they are two nodes."""
+def _key(node: Node, makers: Makers, depth: int = 2) -> Hashable:
+    """A key that is equal for one expression written twice, although that makes two nodes."""
     op = makers.get(node)
     if op is not None and op.op_name == "getitem" and len(op.inputs) == 1:
         return op.inputs[0], repr(op.attrs["index"])
-    return node
+    if op is None or op.op_name not in _AFFINE or not depth:
+        return node
+    keys = [
+        _key(x, makers, depth - 1) if i not in op.skip_input_indices else _constant_key(x)
+        for i, x in enumerate(op.inputs)
+    ]
+    return op.op_name, *keys
+
+
+def _constant_key(operand: Array) -> Hashable:
+    """Of an array the tape may have kept only the shape."""
+    return operand if isinstance(operand, float | int) else getattr(operand, "shape", ())
 
 
 def _origins(op: ForwardOperation, makers: Makers, depth: int = 2) -> Iterator[Hashable]:

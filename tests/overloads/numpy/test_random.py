@@ -51,3 +51,14 @@ def test_slope_of_the_mean(name):
     slopes = ad.jvp(draw, (0.7,), (1.0,))[1]
     error = np.std(slopes) / np.sqrt(slopes.size)
     assert_allclose(np.mean(slopes), ad.grad(MEANS[name])(0.7), atol=4 * error)
+
+
+def test_gamma_draws_in_single_precision_and_into_an_array():
+    def draw(shape):
+        out = np.empty(1000, np.float32)
+        np.random.default_rng(0).standard_gamma(shape, dtype=np.float32, out=out)
+        return out
+
+    value, slopes = ad.jvp(draw, (np.float32(2),), (np.float32(1),))
+    assert_array_equal(value, draw(np.float32(2)), strict=True)
+    assert_allclose(np.mean(slopes), 1, rtol=0.05)

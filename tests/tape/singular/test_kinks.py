@@ -178,3 +178,10 @@ def test_kinks_that_do_not_cancel_share_their_ties_even_on_a_bare_tape(f, expect
 def test_zeros_remove_an_unknown_number_only_if_they_outweigh_its_roots(f, expected, transform):
     slope = transform(ad.grad(f))
     np.testing.assert_array_equal([slope(np.float64(0)) for _ in range(3)], expected)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ad.jit], ids=["eager", "compiled"])
+def test_a_branch_that_tests_an_expression_which_it_writes_again(transform):
+    f = lambda w: np.exp(abs(3 * w - 6) if 3 * w - 6 >= 0 else -abs(3 * w - 6))
+    slope = transform(ad.grad(f))
+    assert [slope(w) for w in (3.0, 2.0)] == pytest.approx([3 * np.exp(3), 3])
