@@ -23,6 +23,7 @@ nav:
       - Solvers: solvers.md
       - Jacobians and Hessians: jacobians.md
       - Batches: vmap.md
+      - pandas, xarray and units: packages.md
       - The tape: tape.md
       - Your own derivatives: custom.md
       - Compiling: jit.md

@@ -58,6 +58,32 @@ A name that is not listed has no float argument, or is untested. If it is writte
 followed, and works when all that it calls is supported. If it is compiled, it is refused.
 """
 
+PACKAGES = """## Other packages
+
+None of these is a dependency. See [pandas, xarray and units](packages.md) for their limits.
+
+| Package | Releases tested | What the tests do | In CI |
+| --- | --- | --- | --- |
+| pandas | 2.2, 3.1 | Each family of methods, and generated chains, against pandas itself | Yes |
+| xarray | 2026.9, 2026.12 | Alignment, `interp`, groups, windows, weights, writes | Yes |
+| Numba | 0.68 | `njit`, `jit`, `vectorize`, `guvectorize` | Yes |
+| Pint | 0.25, 0.26 | Quantities, conversions, NumPy's functions | Yes |
+| astropy | 8.0 | Quantities, table columns, a flat cosmology | Yes |
+| ASE | 3.30 | An EMT cluster; molecular dynamics | No |
+| colour-science | 0.4 | An appearance model; a correction matrix | No |
+| control | 0.10 | A step response | No |
+| FilterPy | 2.0 | Linear and unscented Kalman filters | No |
+| lmfit | 1.3 | A composite model | No |
+| NetworkX | 3.6 | PageRank | No |
+| pykalman | 0.11 | A likelihood | No |
+| scikit-learn | 1.9 | A pipeline that ends in `Ridge` | No |
+| SymPy | 1.14 | Functions from `lambdify` | No |
+| thermo | 0.6 | An equation of state | No |
+| tmm | 0.2 | Thin films | No |
+| gsw | 3.6 | Refused, since it is C; `ad.differences` serves | No |
+
+The programs in `tests/programs` run wherever their package is installed."""
+
 
 def resolved(module: str) -> Any:
     return pkgutil.resolve_name(
@@ -129,7 +155,7 @@ def page() -> str:
     for title, modules in groups.items():
         good, refused = (sum(len(lists[module][kind]) for module in modules) for kind in (0, 1))
         rows.append(f"| {title} | {good} | {refused} | {good / (good + refused):.1%} |")
-    parts = [INTRODUCTION.rstrip(), "\n".join(rows)]
+    parts = [INTRODUCTION.rstrip(), "\n".join(rows), PACKAGES]
     for module, kinds in lists.items():
         parts.append(f"## `{module}`")
         for kind, names in zip(KINDS, kinds):

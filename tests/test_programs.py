@@ -1,6 +1,7 @@
 """Unedited programs, each with `inputs()` and `objective(*inputs)`, against their differences.
 
-Those in `programs/libraries` call other people's packages, and run where these are installed.
+Those in the folders below `programs` call other people's packages, and run where these are
+installed. Importing the ones in `packages` is slow.
 """
 
 import importlib.util
@@ -14,10 +15,14 @@ from numpy.testing import assert_allclose
 import autodiff as ad
 
 PATHS = sorted((Path(__file__).parent / "programs").rglob("*.py"))
+PROGRAMS = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.parent.name == "packages"))
+    for path in PATHS
+]
 
 
 def load(path):
-    if path.parent.name == "libraries":
+    if path.parent.name != "programs":
         pytest.importorskip(path.stem.partition("_")[0])
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = importlib.util.module_from_spec(spec)
@@ -32,7 +37,7 @@ def direction_at(x, rng):
     return size * (real + 1j * imag if np.iscomplexobj(x) else real)
 
 
-@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", PROGRAMS)
 def test_value_and_gradient(path):
     program, rng = load(path), np.random.default_rng(0)
     point, *rest = program.inputs()

@@ -57,8 +57,9 @@ def key_columns(call: Call, table: Any) -> list[int]:
             labels = list(
                 call.owner.columns.intersection(pd.DataFrame(real_of(call.option("right"))).columns)
             )
-    named = table.columns.isin([x for x in labels if pd.api.types.is_hashable(x)])
-    return np.flatnonzero(named & tables.tracked_columns(table)).tolist()
+    named = set(filter(pd.api.types.is_hashable, labels))
+    tracked = tables.tracked_columns(table)
+    return [j for j, label in enumerate(table.columns) if tracked[j] and label in named]
 
 
 def coded_call(call: Call, sources: Sources) -> Call:
