@@ -19,11 +19,11 @@ def patched(usual: Array, where: Array, other: Callable[[], Array]) -> Array:
 
 @primitive("power_at_zero", composite=True)
 def power_at_zero(x: Array, power: Array, *, by_x: int = 0, by_power: int = 0) -> Array:
-    """The limit at x = 0 of a derivative of x ** power. Entries with another x mean nothing."""
+    """The limit at x = 0 of a derivative of x ** power. Entries with another x are 0."""
     limit = np.zeros(
         np.broadcast_shapes(np.shape(x), np.shape(power)), np.result_type(x, power, 1.0)
     )
-    if type(x) is np.ndarray and np.all(x):
+    if type(x) in (np.ndarray, np.float64, float) and np.all(x):
         return limit[()]
     # The leading term is the product of these, times x ** (power - by_x) * log(x) ** by_power.
     factors = [power - k for k in range(by_x)]
@@ -33,7 +33,7 @@ def power_at_zero(x: Array, power: Array, *, by_x: int = 0, by_power: int = 0) -
     if not by_power:
         found = np.where(power == by_x, factorial(by_x), np.where(vanishes, 0, found))
     found = np.where(power > by_x, 0, np.where(np.isnan(power), np.nan, found))
-    return (limit + found).astype(limit.dtype)[()]
+    return np.where(x == 0, found, limit).astype(limit.dtype)[()]
 
 
 @register("power_at_zero", unused_outputs=(0,), elementwise=True)

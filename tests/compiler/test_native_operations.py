@@ -49,6 +49,8 @@ DIFFERENTIABLE = {
         np.convolve(x[0, :3], x.ravel())[2:] + np.correlate(x.ravel(), x[1], "same")
     ),
     "complex convolve": lambda x: np.convolve(as_complex(x[0]), x[1:].ravel(), "valid"),
+    "long convolve": lambda x: signal.convolve(np.tile(x.ravel(), 3), x.ravel()[:19] ** 2),
+    "long windows": lambda x: signal.correlate2d(np.tile(x, (2, 4)), x[:4, :5], "valid"),
     "convolve2d": lambda x: signal.convolve2d(x, x[:2, :3], "same"),
     "lfilter": lambda x: signal.lfilter(x[0, :4], [2, x[1, 0], 0.1], x, 0),
     "fft": lambda x: np.fft.ifft2(np.fft.fft(x, 8, 0, "ortho") ** 2),
@@ -64,7 +66,7 @@ DIFFERENTIABLE = {
     ),
     "definite band": lambda x: linalg.solveh_banded(x[:3] + np.array([[0], [0], [5]]), x[4]),
     "expm": lambda x: linalg.expm(9 * x) + linalg.expm(as_complex(x)),
-    "sparse product": lambda x: ring(x) @ x + ring(x).T @ as_complex(x[1]),
+    "sparse product": lambda x: ring(x) @ x + (1j * ring(x)).T @ as_complex(x[1]),
     "sparse solve": lambda x: (
         spsolve(ring(x).tocsc(), x[1]) + spsolve(ring(x).tocsc(), x[2:4].T)[:, 0]
     ),
@@ -117,6 +119,16 @@ def test_truths_counts_and_indices():
         ]
 
     check_native(flat, [ODD, ODD[::-1].copy(), np.linspace(-7, 3, 9)])
+
+
+def test_long_searches_and_scans():
+    def long(x):
+        table, square = np.sort(np.tile(x[::2], 2)), np.resize(x[9:], (9, 10))
+        found = [np.searchsorted(table, y, side) for y in (x, table) for side in ("left", "right")]
+        return found, [f(square, axis) for f in (np.prod, np.cumprod) for axis in (0, 1)]
+
+    noise = np.random.default_rng(0).normal(size=(2, 90))
+    check_native(long, [np.append(ODD, x) for x in (*noise, np.sort(noise[0]))])
 
 
 def test_infinities_spread_as_they_do_in_numpy():

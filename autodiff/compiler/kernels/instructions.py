@@ -164,19 +164,19 @@ class Instructions:
         out.fail_unless("false") if loop is None else loop.call(out, slots, [1], [0] * len(slots))
         return out.load("double", slots[-1])
 
-    def _rarely(self, name: str, usual: Register, needed: Register, x: Register) -> str:
+    def _rarely(self, name: str, usual: Register, needed: Register, *operands: Register) -> str:
         """`usual`, but the C library's result in the lanes where it is `needed`."""
-        out, kind = self.out, self.type(x.dtype)
+        out, dtype, kind = self.out, usual.dtype, self.type(usual.dtype)
         result = out.variable(kind, usual.text)
         with out.when(self.any(needed), rarely=True):
-            slots = [out.variable(kind, x.text), out.variable(kind, x.text)]
+            slots = [out.variable(kind, x.text) for x in (*operands, usual)]
             one = Instructions(out, 1)
             with out.loop(self.width) as lane:
-                source, target = (out.stepped(slot, lane, x.dtype.itemsize) for slot in slots)
-                entry = Register(out.load(type_of(x.dtype), source), x.dtype)
-                out.store(type_of(x.dtype), one._from_libm(name, entry), target)
-            exact = Register(out.load(kind, slots[1]), x.dtype)
-            out.store(kind, self._apply("select", x.dtype, needed, exact, usual), result)
+                *sources, target = (out.stepped(slot, lane, dtype.itemsize) for slot in slots)
+                entries = [Register(out.load(type_of(dtype), x), dtype) for x in sources]
+                out.store(type_of(dtype), one._from_libm(name, *entries), target)
+            exact = Register(out.load(kind, slots[-1]), dtype)
+            out.store(kind, self._apply("select", dtype, needed, exact, usual), result)
         return out.load(kind, result)
 
     def load(self, dtype: np.dtype, pointer: str) -> Register:

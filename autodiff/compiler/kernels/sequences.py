@@ -1,6 +1,11 @@
-"""Routines in the Python subset that go through `count` lines of `length` entries, one by one."""
+"""Routines in the Python subset, for work in which each step depends on the one before it.
 
-from autodiff.staging.subset import Floats, Ints, floats
+Most take `count` lines of `length` entries, which lie one after the other.
+"""
+
+import math
+
+from autodiff.staging.subset import Abort, Floats, Ints, floats
 
 
 def lfilter(
@@ -55,3 +60,57 @@ def row_orders(length: int, rows: int, swaps: Ints, order: Ints, inverse: Ints) 
         order[swaps[i]] = moved
     for i in range(rows):
         inverse[order[i]] = i
+
+
+def search(count: int, length: int, right: int, table: Floats, keys: Floats, found: Ints) -> None:
+    """`np.searchsorted`. Keys often come in order, so each is first sought beside the last one."""
+    place = 0
+    for start in range(0, count, 64):
+        i, stop = start, min(start + 64, count)
+        while i < stop and 0 < place < length - 1:
+            key = keys[i]
+            if not table[place - 1] < key < table[place]:
+                if not table[place - 1] < key < table[place + 1]:
+                    break
+                place += int(table[place] <= key if right == 1 else table[place] < key)
+            found[i] = place
+            i += 1
+        _bisect(stop - i, length, right, table, keys[i:], found[i:])
+        place = found[stop - 1]
+
+
+def _bisect(count: int, length: int, right: int, table: Floats, keys: Floats, found: Ints) -> None:
+    """Step by step for all keys together, so that no step waits for a load or guesses a branch."""
+    for i in range(count):
+        found[i] = 0
+    remaining = length
+    while remaining > 0:
+        half = remaining // 2
+        remaining -= max(half, 1)
+        for i in range(count):
+            entry, key = table[found[i] + half], keys[i]
+            is_past = int(key <= entry) + int(math.isnan(entry))
+            is_up_to = int(entry <= key) + int(math.isnan(key))
+            found[i] += max(half, 1) * int(is_up_to > 0 if right == 1 else is_past == 0)
+
+
+def sparse_product(
+    count: int,
+    height: int,
+    length: int,
+    width: int,
+    values: Floats,
+    rows: Ints,
+    columns: Ints,
+    x: Floats,
+    y: Floats,
+) -> None:
+    """Of `count` entries with `x`, which is `length` by `width`."""
+    for i in range(height * width):
+        y[i] = 0.0
+    for k in range(count):
+        if not (0 <= rows[k] < height and 0 <= columns[k] < length):
+            raise Abort(1)
+        value, source, target = values[k], x[columns[k] * width :], y[rows[k] * width :]
+        for j in range(width):
+            target[j] += value * source[j]

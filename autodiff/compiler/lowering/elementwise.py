@@ -1,6 +1,7 @@
 """Elementwise operations and reductions on real numbers."""
 
 from collections.abc import Callable
+from functools import partial
 from math import pi
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from autodiff.compiler.ir.expressions import Expression
 from autodiff.compiler.ir.outline import Bound, Value
 from autodiff.compiler.ir.steps import BOOL, DOUBLE, Constant, Ref, neutral, temporary
+from autodiff.compiler.kernels.elementary import shortened
 from autodiff.compiler.kernels.functions import OUR_OWN
 from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 
@@ -110,13 +112,36 @@ def _logit(p: Expression) -> Expression:
     return tiny.choose(p.apply("log"), p.equals(0).choose(-np.inf, size.apply("copysign", excess)))
 
 
-def _divided(x: Expression, y: Expression) -> tuple[Expression, Expression]:
-    """divmod of integers. The processor would trap at a divisor of 0, and may at -1."""
+def _divided(name: str, x: Expression, y: Expression) -> Expression:
+    """`floor_divide`, `remainder` or `fmod`, from the division that rounds towards zero."""
+    is_float = x.dtype.kind == "f"
+    quotient, rest = (_divided_floats if is_float else _divided_integers)(x, y)
+    crosses = rest.differs(0) & (rest < 0).differs(y < 0)
+    if name == "floor_divide":
+        result = crosses.choose(quotient - 1, quotient)
+    else:
+        result = crosses.choose(rest + y, rest) if name == "remainder" else rest
+    if not is_float:
+        return result
+    result = result.apply("copysign", y) if name == "remainder" else result
+    is_plain = (abs(x) < abs(y) * 2**20) & (abs(y) < 1e30) & (abs(y) > 1e-30)
+    return result.apply(f"rarely numpy.{name}", ~is_plain, x, y)
+
+
+def _divided_integers(x: Expression, y: Expression) -> tuple[Expression, Expression]:
+    """The processor would trap at a divisor of 0, and may at -1."""
     trivial = y.equals(0) | y.equals(-1) if y.dtype.kind == "i" else y.equals(0)
     quotient, rest = (x.apply(name, trivial.choose(1, y)) for name in ("quotient", "rest"))
-    crosses = rest.differs(0) & (rest < 0).differs(y < 0)
-    quotient = trivial.choose(x * y, crosses.choose(quotient - 1, quotient))
-    return quotient, crosses.choose(rest + y, rest)
+    return trivial.choose(x * y, quotient), rest
+
+
+def _divided_floats(x: Expression, y: Expression) -> tuple[Expression, Expression]:
+    """Exact for a quotient of up to 20 bits, whose products with both halves of `y` are."""
+    a, b = abs(x).to(DOUBLE), abs(y).to(DOUBLE)
+    quotient, high = (a / b).apply("trunc"), shortened(b, 26)
+    rest = (a - quotient * high) - quotient * (b - high)
+    quotient, rest = (rest < 0).choose(quotient - 1, quotient), (rest < 0).choose(rest + b, rest)
+    return quotient.to(x.dtype).apply("copysign", x * y), rest.to(x.dtype).apply("copysign", x)
 
 
 def _tanh_slope(x: Expression, value: Expression) -> Expression:
@@ -165,6 +190,8 @@ for _name in ("deg2rad", "radians"):
     _define(_name, lambda x: x * (pi / 180))
 for _name in ("rad2deg", "degrees"):
     _define(_name, lambda x: x * (180 / pi))
+for _name in ("floor_divide", "remainder", "fmod"):
+    _define(_name, partial(_divided, _name), "fiu")
 _define("greater", lambda x, y: y < x, "fiub", "common")
 _define("greater_equal", lambda x, y: y <= x, "fiub", "common")
 _define("invert", lambda x: ~x, "iub")
@@ -186,8 +213,7 @@ _define("sinc", lambda x: x.equals(0).choose(1, (x * pi).apply("sin") / (x * pi)
 _define("logit", _logit)
 _define("xlogy", lambda x, y: _times_log(x, y, "log"))
 _define("xlog1py", lambda x, y: _times_log(x, y, "log1p"))
-_define("floor_divide", lambda x, y: _divided(x, y)[0], "iu")
-_define("remainder", lambda x, y: _divided(x, y)[1], "iu")
+_define("heaviside", lambda x, y: x.equals(0).choose(y, (x > 0).choose(1, (x < 0).choose(0, x))))
 _define("expit_slope", _expit_slope)
 _define("tanh_slope", _tanh_slope)
 _define("revalue", lambda formula, value: value)

@@ -1,45 +1,65 @@
 """Convolutions, as sums over sliding windows; and recursive filters, as routines."""
 
-from collections.abc import Callable
 from typing import Any
 
-from autodiff.compiler.ir.expressions import Expression
+import numpy as np
+
 from autodiff.compiler.ir.outline import Bound
+from autodiff.compiler.ir.rows import UNROLLED
 from autodiff.compiler.ir.steps import DOUBLE, Ref, temporary
 from autodiff.compiler.kernels import sequences
+from autodiff.compiler.kernels.windows import sum_windows
 from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
 from autodiff.compiler.lowering.complex_numbers import product
 from autodiff.compiler.lowering.elementwise import reduce_into
 from autodiff.compiler.lowering.ordering import as_lines
 from autodiff.compiler.lowering.routines import call_routine
 
+_LONG = 512  # results, beyond which masking the padding costs more than fusing saves
 
-def _sum_windows(
+
+def _windows(x: Ref, weights: Ref, result: Ref) -> Ref:
+    """A view of `x` with the axes of the result, and then those of the weights."""
+    shape = result.shape + weights.shape
+    return x._replace(shape=shape, strides=x.strides * 2).broadcast(shape)
+
+
+def _suits_tiles(weights: Ref, result: Ref) -> bool:
+    """Fewer weights are written out, and fuse. Fewer results are dot products."""
+    is_long = weights.size > UNROLLED and result.shape[-1] >= UNROLLED
+    return is_long and result.dtype.kind == "f"
+
+
+def _on_tiles(builder: StepBuilder, x: Ref, weights: Ref, result: Ref, margin: int = 0) -> None:
+    x, weights = builder.contiguous(x, result.dtype), builder.converted(weights, result.dtype)
+    is_ready = result.strides[-1] == result.dtype.itemsize
+    totals = result if is_ready else temporary(result.shape, result.dtype)
+    builder.routine("convolution", sum_windows(x, weights, totals, margin), [x, weights], [totals])
+    if not is_ready:
+        builder.copy(result, totals)
+
+
+def _as_loops(
     builder: StepBuilder, x: Ref, weights: Ref, result: Ref, present: Ref | None = None
 ) -> None:
-    """Terms count only where `present`, which is laid out like `x`, is not zero."""
-    shape, rank = result.shape + weights.shape, len(result.shape)
-    windows: Callable[[Ref], Ref] = lambda a: a._replace(
-        shape=shape, strides=a.strides * 2
-    ).broadcast(shape)
-    factors = windows(builder.converted(x, result.dtype)), builder.converted(weights, result.dtype)
-    left, right = (list(map(builder.read, parts(factor))) for factor in factors)
-    term: Expression
-    for total, term in zip(parts(result), product(left, right)):
+    """Terms count only where `present`, which has the shape of `x`, is not zero."""
+    windows = _windows(builder.converted(x, result.dtype), weights, result)
+    factors = windows, builder.converted(weights, result.dtype)
+    terms = product(*[list(map(builder.read, parts(factor))) for factor in factors])
+    for total, term in zip(parts(result), terms):
         if present is not None:
-            term = builder.read(windows(present)).differs(0).choose(term, 0)
-        totals = total._replace(
-            shape=total.shape + (1,) * rank, strides=total.strides + (0,) * rank
-        )
-        reduce_into(builder, totals, term, shape)
+            term = builder.read(_windows(present, weights, result)).differs(0).choose(term, 0)
+        for _ in weights.shape:
+            total = total.expand(-1)
+        reduce_into(builder, total, term, windows.shape)
 
 
 @lowers("sliding_dot", complex=True)
 def sliding_dot(builder: StepBuilder, op: Bound) -> Any:
     x, weights, result = (value.ref for value in op.inputs + op.outputs)
-    if result.dtype.kind not in "fc" or not (result.size and weights.size):
+    if result.dtype.kind not in "fc" or not (result.size and weights.size and result.shape):
         return NotImplemented
-    _sum_windows(builder, x, weights, result)
+    (_on_tiles if _suits_tiles(weights, result) else _as_loops)(builder, x, weights, result)
 
 
 @lowers("convolve", complex=True)
@@ -49,17 +69,26 @@ def convolve(builder: StepBuilder, op: Bound) -> Any:
     if result.dtype.kind not in "fc" or op.attrs["mode"] not in ("full", "valid"):
         return NotImplemented
     backwards = short._replace(offset=short.at(0, margin).offset, strides=(-short.strides[0],))
-    weights = builder.copied(backwards, result.dtype)
+    weights, has_tiles = builder.copied(backwards, result.dtype), _suits_tiles(short, result)
     if op.attrs["mode"] == "valid" or not margin:
-        return _sum_windows(builder, long, weights, result)
-    # The padding is masked, since a zero times an infinite weight would be NaN.
-    length, real = long.size + 2 * margin, parts(result)[0].dtype
-    padded, present = temporary((length,), result.dtype), temporary((length,), real)
-    for part in *parts(padded), present:
-        builder.fill(part, 0)
-    builder.copy(padded.cut(0, margin, length - margin), long)
-    builder.fill(present.cut(0, margin, length - margin), 1)
-    _sum_windows(builder, padded, weights, result, present)
+        return (_on_tiles if has_tiles else _as_loops)(builder, long, weights, result)
+    # A zero of the padding times an infinite weight would be NaN.
+    padded = _padded(builder, long, result.dtype, margin)
+    if has_tiles or (result.size > _LONG and result.dtype.kind == "f"):
+        builder.check(abs(builder.read(weights)) < np.inf)
+        return _on_tiles(builder, padded, weights, result, margin)
+    one = builder.stored(builder.read(parts(result)[0]).like(1))
+    present = _padded(builder, one.broadcast(long.shape), one.dtype, margin)
+    _as_loops(builder, padded, weights, result, present)
+
+
+def _padded(builder: StepBuilder, x: Ref, dtype: np.dtype, margin: int) -> Ref:
+    padded = temporary((x.size + 2 * margin,), dtype)
+    for part in parts(padded):
+        builder.fill(part.cut(0, 0, margin), 0)
+        builder.fill(part.cut(0, margin + x.size, padded.size), 0)
+    builder.copy(padded.cut(0, margin, margin + x.size), x)
+    return padded
 
 
 def _along_lines(

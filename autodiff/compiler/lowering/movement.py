@@ -44,7 +44,7 @@ def guard(builder: StepBuilder, op: Bound) -> None:
             builder.check(x if y.dtype == BOOL and y.value.value else x.equals(y))
 
 
-def indexed(builder: StepBuilder, base: Ref, arrays: list[Value], first: int) -> tuple[Ref, Any]:
+def _indexed(builder: StepBuilder, base: Ref, arrays: list[Value], first: int) -> tuple[Ref, Any]:
     """`base` with the arrays' shape in the place of the axes that they index, and byte offsets."""
     shape = np.broadcast_shapes(*(array.ref.shape for array in arrays))
     total: Expression | None = None
@@ -70,7 +70,7 @@ def indexed(builder: StepBuilder, base: Ref, arrays: list[Value], first: int) ->
 
 @lowers("gather", complex=True, may_fail=True)
 def gather(builder: StepBuilder, op: Bound) -> None:
-    source, offsets = indexed(builder, op.inputs[0].ref, op.inputs[1:], op.attrs["first"])
+    source, offsets = _indexed(builder, op.inputs[0].ref, op.inputs[1:], op.attrs["first"])
     for target, part in zip(parts(op.outputs[0].ref), parts(source)):
         builder.loop("gather", target, part, offsets)
 
@@ -80,7 +80,7 @@ def scatter(builder: StepBuilder, op: Bound) -> Any:
     whole, value, *arrays = op.inputs
     if (op.attrs["add"] and whole.ref.dtype.kind == "b") or not converts(value, whole.ref.dtype):
         return NotImplemented
-    region, offsets = indexed(builder, whole.ref, arrays, op.attrs["first"])
+    region, offsets = _indexed(builder, whole.ref, arrays, op.attrs["first"])
     for target, part in zip(parts(region), padded_parts(builder, value)):
         combine = "add" if op.attrs["add"] else None
         builder.loop("scatter", target, part.to(target.dtype).value, offsets, combine=combine)

@@ -11,8 +11,10 @@ from autodiff.compiler.kernels.writer import Writer
 from autodiff.compiler.lowering.builder import StepBuilder, lowers
 from autodiff.compiler.lowering.routines import call_routine
 
+_SHORT = 32
 
-def taken(builder: StepBuilder, table: Ref, index: Expression) -> Expression:
+
+def _taken(builder: StepBuilder, table: Ref, index: Expression) -> Expression:
     """The entries of a vector at positions that are known to lie inside it."""
     offsets = builder.stored(index * table.strides[0])
     target = temporary(offsets.shape, table.dtype)
@@ -21,7 +23,15 @@ def taken(builder: StepBuilder, table: Ref, index: Expression) -> Expression:
 
 
 def search(builder: StepBuilder, table: Ref, keys: Expression, right: bool) -> Expression:
-    """`np.searchsorted` by bisection without branches, for all keys at once. NaN comes last."""
+    """`np.searchsorted`, where NaN comes last. A short one is a bisection in vectors, and fuses."""
+    if table.size > _SHORT and table.dtype == DOUBLE and builder.stored(keys).size > _SHORT:
+        given = builder.stored(keys)
+        found, inputs = temporary(given.shape, INDEX), [table, given]
+        inputs = [builder.contiguous(x, DOUBLE) for x in inputs]
+        call_routine(
+            builder, sequences.search, [given.size, table.size, int(right), *inputs], [found]
+        )
+        return builder.read(found)
 
     def is_before(entry: Expression) -> Expression:
         if right:
@@ -31,8 +41,8 @@ def search(builder: StepBuilder, table: Ref, keys: Expression, right: bool) -> E
     start, length = builder.read(builder.constant(0, INDEX)), table.shape[0]
     while length > 1:
         half, length = length // 2, length - length // 2
-        start = is_before(taken(builder, table, start + half)).choose(start + half, start)
-    return start + is_before(taken(builder, table, start)).to(INDEX)
+        start = is_before(_taken(builder, table, start + half)).choose(start + half, start)
+    return start + is_before(_taken(builder, table, start)).to(INDEX)
 
 
 @lowers("interp")
@@ -44,7 +54,9 @@ def interp(builder: StepBuilder, op: Bound) -> Any:
     x = builder.read(points)
     piece = search(builder, knots, x, right=True)
     lower, upper = (piece - 1).apply("maximum", 0), piece.apply("minimum", knots.size - 1)
-    x0, x1, y0, y1 = (taken(builder, table, i) for table in (knots, values) for i in (lower, upper))
+    x0, x1, y0, y1 = (
+        _taken(builder, table, i) for table in (knots, values) for i in (lower, upper)
+    )
     slope = (y1 - y0) / (x1 - x0)
     found = slope * (x - x0) + y0
     found = found.equals(found).choose(found, slope * (x - x1) + y1)

@@ -1,29 +1,31 @@
-"""Products with sparse matrices, as a gather, a multiplication and a scatter."""
+"""Products with sparse matrices, in double precision. A complex one is made of real ones."""
 
 from typing import Any
 
+from autodiff.compiler.ir.expressions import Expression
 from autodiff.compiler.ir.outline import Bound
-from autodiff.compiler.ir.steps import temporary
+from autodiff.compiler.ir.steps import DOUBLE, INDEX, Ref, temporary
+from autodiff.compiler.kernels import sequences
 from autodiff.compiler.lowering.builder import StepBuilder, lowers, parts
-from autodiff.compiler.lowering.complex_numbers import product
-from autodiff.compiler.lowering.movement import indexed
+from autodiff.compiler.lowering.routines import call_routine
 
 
 @lowers("sparse_matmul", complex=True)
 def sparse_matmul(builder: StepBuilder, op: Bound) -> Any:
-    (values, rows, columns, x), result = op.inputs, op.outputs[0].ref
-    if result.dtype.kind not in "fc" or not (values.ref.size and result.size):
+    values, rows, columns, x, result = (value.ref for value in op.inputs + op.outputs)
+    if result.dtype.kind not in "fc" or not (values.size and result.size):
         return NotImplemented
-    source, offsets = indexed(builder, builder.converted(x.ref, result.dtype), [columns], 0)
-    factors = []
-    for part in parts(source):
-        gathered = temporary(part.shape, part.dtype)
-        builder.loop("gather", gathered, part, offsets)
-        factors.append(builder.read(gathered))
-    entries = builder.converted(values.ref, result.dtype)
-    entries = entries.expand(-1) if len(result.shape) == 2 else entries
-    terms = product(list(map(builder.read, parts(entries))), factors)
-    region, offsets = indexed(builder, result, [rows], 0)
-    for whole, target, term in zip(parts(result), parts(region), terms):
-        builder.fill(whole, 0)
-        builder.loop("scatter", target, term.value, offsets, combine="add")
+    sizes = values.size, result.shape[0], x.shape[0], result.size // result.shape[0]
+    places = [builder.contiguous(index, INDEX) for index in (rows, columns)]
+
+    def product(a: Ref, b: Ref) -> Expression:
+        found = temporary(result.shape, DOUBLE)
+        a, b = (builder.contiguous(factor, DOUBLE) for factor in (a, b))
+        call_routine(builder, sequences.sparse_product, [*sizes, a, *places, b], [found])
+        return builder.read(found)
+
+    terms = [product(a, b) for a in parts(values) for b in parts(x)]
+    if len(terms) == 4:
+        terms = [terms[0] - terms[3], terms[1] + terms[2]]
+    for target, term in zip(parts(result), terms):
+        builder.write(target, term)

@@ -14,6 +14,8 @@ from autodiff.compiler.kernels.writer import Writer
 from autodiff.compiler.lowering.builder import FALLBACKS, NATIVE, StepBuilder
 from autodiff.compiler.lowering.elementwise import converts
 
+_ACROSS = 8
+
 
 def by_numpy(builder: StepBuilder, op: Bound) -> Any:
     """Lower a primitive whose function is a ufunc, or the `reduce` or `accumulate` of one."""
@@ -114,10 +116,14 @@ def _scan(
     builder.copy(totals.at(axis), source.at(axis))
     if length == 1:
         return
-    out, step = Writer(), totals.strides[axis]
-    with out.each(totals.at(axis).shape, [source.at(axis), totals.at(axis)]) as (x, total):
+    # NumPy's loop goes across many short strides in vectors, and otherwise along the axis.
+    others = [a for a, n in enumerate(source.shape) if a != axis and n >= _ACROSS]
+    inner = min([axis, *others], key=lambda a: abs(source.strides[a]))
+    out, step, given = Writer(), totals.strides[axis], source.cut(axis, 1, length)
+    with out.each(given.at(inner).shape, [given.at(inner), totals.at(inner)]) as (x, total):
         pointers = total, out.shifted(x, source.strides[axis]), out.shifted(total, step)
-        loop.call(out, pointers, [length - 1], [step, source.strides[axis], step])
+        strides = totals.strides[inner], source.strides[inner], totals.strides[inner]
+        loop.call(out, pointers, [given.shape[inner]], strides)
     builder.routine(f"{ufunc.__name__} along an axis", out.function(), [source, totals], [totals])
 
 

@@ -164,3 +164,18 @@ def test_powers_by_halves_agree_with_pow(exponent):
     with np.errstate(all="ignore"):
         found, expected = ad.jit(lambda x: x**exponent)(x), np.power(x, np.full_like(x, exponent))
     np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(float).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.uint8])
+@np.errstate(all="ignore")
+def test_remainders_have_the_bits_of_numpys(dtype):
+    rng = np.random.default_rng(0)
+    y = rng.uniform(-9, 9, 3000)
+    x = np.concatenate([y[:2000] * rng.integers(-(2**21), 2**21, 2000), rng.uniform(-50, 50, 1000)])
+    x, y = (
+        np.append(*pair).astype(dtype) for pair in zip((x, y), np.meshgrid(*[edges(float)] * 2))
+    )
+    every = lambda x, y: [x // y, x % y, np.fmod(x, y), np.heaviside(x, y)]
+    for found, wanted in zip(compiled(every)(x, y), every(x, y)):
+        assert_array_equal(found, wanted)
+        assert_array_equal(np.signbit(found[wanted == 0]), np.signbit(wanted[wanted == 0]))

@@ -26,6 +26,8 @@ def _direct(
         raise ValueError("volume and kernel should have the same dimensionality")
     dtype = np.result_type(x.dtype, kernel.dtype)
     x, kernel = cast(x, dtype), cast(kernel, dtype)
+    if x.ndim == 1 and mode in ("full", "valid") and dtype.kind in "fc":
+        return np.convolve(x, kernel, mode)  # its gradient multiplies no padding
     if mode == "full":
         widths = [(k - 1, k - 1) for k in kernel.shape]
     elif mode == "same":
