@@ -76,6 +76,14 @@ class Graph:
             self._effect(Scalar(f"{combine} into", address.dtype, (value,), address))
         unseen = {memory for memory in private if memory not in self._loaded}
         self.live = self._reachable(unseen)
+        self.steady = self._steady() if self.domain else set()
+
+    def is_scattered(self, scalar: Scalar) -> bool:
+        """Whether it is a load or a store that neither stays in place nor moves entry by entry."""
+        if type(scalar.detail) is not Address:
+            return False
+        moves = scalar.is_indexed and scalar.index_position not in self.steady
+        return moves or scalar.detail.strides[-1] not in (0, scalar.dtype.itemsize)
 
     def constant(self, value: Any, dtype: np.dtype) -> int:
         return self._pure(Scalar("constant", dtype, (), Constant.of(value, dtype)))
@@ -174,6 +182,16 @@ class Graph:
         self._effects.discard(unread.get(address, -1))
         held[address] = value
         unread[address] = self._effect(Scalar("store", address.dtype, (value,), address))
+
+    def _steady(self) -> set[int]:
+        """The operations whose results do not change along the innermost loop."""
+        steady = set[int]()
+        for position in self.live:
+            op, _, operands, detail = self.scalars[position]
+            moves = type(detail) is Address and (op != "load" or detail.strides[-1])
+            if not moves and op != "check" and steady.issuperset(operands):
+                steady.add(position)
+        return steady
 
     def _reachable(self, unseen: set[Memory]) -> list[int]:
         needed = {

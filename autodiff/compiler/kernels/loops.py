@@ -27,14 +27,9 @@ def vector_width(graph: Graph, vector_bytes: int) -> int:
     width = vector_bytes // max([s.dtype.itemsize for s in scalars if s.dtype.kind == "f"] or [8])
     streams = sum(type(s.detail) is Address for s in scalars)
     work = sum(s.op != "constant" for s in scalars)
-    scattered = [
-        position
-        for position, s in zip(graph.live, scalars)
-        if type(s.detail) is Address
-        and (s.detail.strides[-1] not in (0, s.dtype.itemsize) or s.is_indexed)
-    ]
+    scattered = {position for position, s in zip(graph.live, scalars) if graph.is_scattered(s)}
     # Moving lanes one by one pays only for much arithmetic, and takes LLVM long.
-    if work <= _LIGHT * len(set(scattered).difference(records_of(graph))):
+    if work <= _LIGHT * len(scattered.difference(records_of(graph))):
         return 1
     if not scattered:
         width *= 4 if work <= 6 else 2 if work <= 120 and streams <= 12 else 1
@@ -139,18 +134,13 @@ class LoopKernel:
 
     def _hoist(self) -> tuple[dict[int, Register], list[int]]:
         """Start a line: compute what is invariant in it. Also returns the other operations."""
-        graph, steady, self._lines = self.graph, set[int](), {}
+        graph, self._lines = self.graph, {}
         for position in graph.live:
-            scalar = graph.scalars[position]
-            if type(scalar.detail) is Address:
-                self.line_start(scalar.detail)
-                if scalar.op != "load" or scalar.detail.strides[-1]:
-                    continue
-            if scalar.op != "check" and steady.issuperset(scalar.operands):
-                steady.add(position)
+            if type(address := graph.scalars[position].detail) is Address:
+                self.line_start(address)
         once = _Row(self, 1, 0)
-        once.run(sorted(steady))
-        return once.values, [position for position in graph.live if position not in steady]
+        once.run(sorted(graph.steady))
+        return once.values, [position for position in graph.live if position not in graph.steady]
 
     def _line(self, chunks: int) -> list["_Row"]:
         """A loop over whole vectors, and then the rest. Returns the rows, with their terms."""
@@ -217,6 +207,7 @@ class _Row:
         self.ops, self.one = Instructions(self.out, width), Instructions(self.out, 1)
         self.values: dict[int, Register] = {}
         self.terms: dict[int, Register] = {}  # for totals that are the same in all lanes
+        self._steady: dict[int, Register] = {}
         self._totals: dict[int, str] = {}
         self._fields: dict[Record, list[Register]] = {}
         self._unstored: dict[Record, dict[int, Register]] = defaultdict(dict)
@@ -224,6 +215,7 @@ class _Row:
         self._lanes: dict[int, list[str]] = {}
 
     def widen(self, steady: dict[int, Register], positions: list[int]) -> None:
+        self._steady = steady
         for operand in (x for position in positions for x in self.scalars[position].operands):
             if operand in steady and operand not in self.values:
                 (text, dtype), source = steady[operand], self.scalars[operand]
@@ -288,9 +280,15 @@ class _Row:
         record, is_even = self.kernel.records.get(position), self.width.bit_count() == 1
         return record if record and self.width > 1 and (record.packed or is_even) else None
 
-    def _is_contiguous(self, scalar: Scalar) -> bool:
-        whole = self.width == 1 or scalar.detail.strides[-1] == scalar.dtype.itemsize
-        return whole and not scalar.is_indexed
+    def _contiguous(self, scalar: Scalar) -> str | None:
+        """The pointer to all its lanes, if they lie side by side."""
+        is_adjacent = scalar.detail.strides[-1] and not self.kernel.graph.is_scattered(scalar)
+        if self.width > 1 and not is_adjacent:
+            return None
+        pointer, index = self._pointer(scalar.detail), scalar.index_position
+        if index is None:
+            return pointer
+        return self.out.shifted(pointer, (self._steady.get(index) or self.values[index]).text)
 
     def _load(self, position: int) -> Register:
         scalar = self.scalars[position]
@@ -299,8 +297,8 @@ class _Row:
                 load = self._load_packed if record.packed else self._load_transposed
                 self._fields[record] = load(record)
             return self._fields[record][record.field(scalar.detail)]
-        if self._is_contiguous(scalar):
-            return self.ops.load(scalar.dtype, self._pointer(scalar.detail))
+        if place := self._contiguous(scalar):
+            return self.ops.load(scalar.dtype, place)
         pointers = self._lane_pointers(scalar.detail, scalar.index_position)
         return self.ops.vector(
             [self.one.load(scalar.dtype, p).text for p in pointers], scalar.dtype
@@ -352,8 +350,8 @@ class _Row:
             self.terms[position] = value
         elif record is not None:
             self._unstored[record][record.field(scalar.detail)] = value
-        elif self._is_contiguous(scalar):
-            self.ops.store(scalar.op, value, self._pointer(scalar.detail))
+        elif place := self._contiguous(scalar):
+            self.ops.store(scalar.op, value, place)
         else:
             pointers = self._lane_pointers(scalar.detail, scalar.index_position)
             for lane, pointer in zip(self.ops.lanes(value), pointers):

@@ -43,7 +43,7 @@ def records_of(graph: Graph) -> dict[int, Record]:
             continue
         groups: dict[tuple[Address, str, int | None], dict[int, Address]] = defaultdict(dict)
         for (position, address), scalar in zip(addresses.items(), scalars):
-            if scalar.is_indexed or address.strides[-1] not in (0, address.dtype.itemsize):
+            if graph.is_scattered(scalar) and position not in graph.steady:
                 pattern = address._replace(offset=address.offset % address.dtype.itemsize)
                 groups[pattern, scalar.op, scalar.index_position][position] = address
         for (pattern, op, index), group in groups.items():

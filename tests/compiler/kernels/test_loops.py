@@ -53,3 +53,17 @@ def test_long_records_are_transposed(processor, fields, dtype):
     rng = np.random.default_rng(processor)
     x, chosen = rng.normal(size=(53, fields + 1)).astype(dtype), rng.integers(53, size=53)
     assert_same(compiled(function)(x, chosen), function(x, chosen))
+
+
+@pytest.mark.parametrize("length", [21, 64])
+def test_whole_rows_are_gathered_and_scattered(length):
+    def function(table, chosen):
+        rows, totals = table[chosen], np.zeros_like(table)
+        np.add.at(totals, chosen, rows * rows)
+        table = table.copy()
+        table[chosen] = totals[: len(chosen)]
+        return rows, totals, table
+
+    rng = np.random.default_rng(0)
+    table, chosen = rng.normal(size=(40, length)), rng.integers(-9, 9, 30)
+    assert_same(compiled(function)(table, chosen), function(table, chosen))
