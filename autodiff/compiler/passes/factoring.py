@@ -4,11 +4,13 @@ The gradient of a shifted log-sum-exp or softmax has such a sum, which would be 
 its own, since `k` depends on the first sum. An infinite `k` may now give inf where it gave NaN.
 
 Likewise, the sum of the rows of `a @ b` is the sum of the rows of `a`, times `b`. The gradient of
-`(x - mean) @ b` by the mean has one.
+`(x - mean) @ b` by the mean has one. And `g @ a + h @ a` is `(g + h) @ a`, as in the gradient of
+`a @ a.T`.
 """
 
 from collections import Counter
 from dataclasses import replace
+from itertools import permutations
 
 from autodiff.compiler.ir.steps import (
     DOUBLE,
@@ -25,6 +27,7 @@ from autodiff.compiler.ir.steps import (
 from autodiff.compiler.passes.rewriter import Rewriter
 
 _SMALLEST = 1024  # terms
+_THINNEST = 32
 
 
 def factor_sums(steps: list[Step]) -> list[Step]:
@@ -42,6 +45,8 @@ class _Factor(Rewriter):
 
     def rewrite(self, loop: Loop) -> Loop:
         target, source = loop.target, loop.sources[0]
+        if loop.op == "add" and (merged := self._merged(loop)):
+            return replace(loop, op="copy", sources=(merged,))
         if target is None or loop.op != "copy" or target.dtype != DOUBLE:
             return loop
         if not loop.combine and source == Constant.of(0, DOUBLE) and target.fills_memory:
@@ -67,7 +72,7 @@ class _Factor(Rewriter):
         if (terms, kept) in self.sums:
             return self.sums[terms, kept]._replace(shape=box)
         if type(terms) is Ref and terms in self.products and not all(kept[-2:]):
-            return self._sum_of_product(*self.products[terms], box, loop)
+            return self._sum_of_product(*self.products[terms].reads, box, loop)
         found = self.origin(terms) if depth else None
         if found is None or found[0].op not in ("negative", "multiply"):
             return None
@@ -88,6 +93,37 @@ class _Factor(Rewriter):
         self.result.append(Loop(made.op, box, result, tuple(small), loop.site))
         return result
 
+    def _merged(self, loop: Loop) -> Ref | None:
+        """One product for the two that `loop` adds, if they have a factor in common."""
+        for first, second in permutations(loop.sources):
+            if type(first) is not Ref or type(second) is not Ref or first not in self.products:
+                continue
+            product = self.products[first]
+            if second in self.products:
+                theirs = self.products[second].reads
+            elif second.mT in self.products:
+                theirs = [x.mT for x in reversed(self.products[second.mT].reads)]
+            else:
+                continue
+            factors, (result,) = [*product.reads], product.writes
+            differing = [i for i in range(2) if factors[i] != theirs[i]]
+            if len(differing) != 1 or factors[0] == factors[1].mT:
+                continue
+            (i,) = differing
+            total = _like(factors[i])
+            # The product's code serves again. A thin one costs less than the sum.
+            if total.strides == factors[i].strides and result.shape[-1 - i] >= _THINNEST:
+                self.result.append(
+                    Loop("add", total.shape, total, (factors[i], theirs[i]), loop.site)
+                )
+                factors[i], result = total, result._replace(memory=replace(result.memory))
+                if product.rows and product.rows.axes[-1] is None:  # it adds to its result
+                    zero = Constant.of(0, result.dtype)
+                    self.result.append(Loop("copy", result.shape, result, (zero,), loop.site))
+                self.result.append(replace(product, reads=factors, writes=[result]))
+                return result
+        return None
+
     def _sum_of_product(self, a: Ref, b: Ref, box: tuple[int, ...], loop: Loop) -> Ref:
         a = self._summed(a, (*a.shape[:-2], box[-2], a.shape[-1]), loop)
         b = self._summed(b, (*b.shape[:-1], box[-1]), loop)
@@ -105,15 +141,20 @@ class _Factor(Rewriter):
         return total
 
 
-def _products_read_once(steps: list[Step]) -> dict[Ref, list[Ref]]:
-    """The factors of each such matrix product, if none of the three changes later."""
+def _like(ref: Ref) -> Ref:
+    axes = sorted(range(len(ref.shape)), key=lambda axis: -ref.strides[axis])
+    return temporary(ref.shape, ref.dtype, axes)
+
+
+def _products_read_once(steps: list[Step]) -> dict[Ref, Routine]:
+    """Each such matrix product by its result, if neither that nor a factor changes later."""
     reads = Counter(ref.memory for step in steps for ref in step.reads)
     products, changed = {}, set[Memory]()
     for step in reversed(steps):
         if type(step) is Routine and step.name.startswith("matmul"):
             (result,) = step.writes
-            if result.memory.temporary and reads[result.memory] == 1:
+            if result.dtype.kind == "f" and result.memory.temporary and reads[result.memory] == 1:
                 if changed.isdisjoint(ref.memory for ref in refs_of(step)):
-                    products[result.broadcast(result.shape)] = step.reads
+                    products[result.broadcast(result.shape)] = step
         changed.update(ref.memory for ref in step.writes)
     return products

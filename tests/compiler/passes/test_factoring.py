@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import autodiff as ad
 from autodiff.compiler.passes.factoring import factor_sums
 from tests.compiler.ir_text import assert_rewrites
 from tests.compiler.tools import assert_same, calls_of, compiled
@@ -84,3 +85,27 @@ def test_a_factor_that_changes_is_multiplied_first():
 
     a, b = np.random.default_rng(0).normal(size=(2, 40, 40))
     assert_same(compiled(function)(a.copy(), b), function(a.copy(), b))
+
+
+@pytest.mark.parametrize(
+    ("shape", "gram"),
+    [
+        ((40, 50), lambda a: a @ a.mT),
+        ((2, 50, 40), lambda a: a.mT @ a),
+        ((40, 600), lambda a: a @ a.T),
+    ],
+)
+def test_the_gradient_of_a_gram_matrix_is_one_product(shape, gram):
+    gradient = ad.grad(lambda a, weights: np.sum(np.sin(gram(a)) * weights))
+    rng = np.random.default_rng(0)
+    f, a, weights = compiled(gradient), rng.normal(size=shape) / 8, rng.normal(size=(40, 40))
+    assert_same(f(a, weights), gradient(a, weights))
+    assert sum(call.name == "matmul" for call in calls_of(f.jitted)) == 2
+
+
+def test_products_over_a_long_axis_are_merged():
+    def function(a, b, c):
+        return a.T @ c + b.T @ c
+
+    args = np.random.default_rng(0).normal(size=(3, 600, 40))
+    assert_same(compiled(function)(*args), function(*args))
