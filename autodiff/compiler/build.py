@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from autodiff.compiler.ir.kernels import Blocked, Fused, Kernel, users_of
+from autodiff.compiler.ir.kernels import Blocked, Fused, Kernel, private_to, users_of
 from autodiff.compiler.ir.outline import Bound, bind, outline
 from autodiff.compiler.ir.printer import Printer, table_lines
 from autodiff.compiler.ir.steps import Callback, Memory, Routine, refs_of
@@ -19,6 +19,7 @@ from autodiff.compiler.passes.copy_in_out import copy_in_and_out
 from autodiff.compiler.passes.fusion import LARGEST_KERNEL
 from autodiff.compiler.passes.in_place import overwritten
 from autodiff.compiler.passes.outer_products import defer_outer_products
+from autodiff.compiler.passes.short_loops import write_out_short_loops
 from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime.dispatcher import dispatcher
@@ -63,6 +64,7 @@ def compile_trace(
     trace: Trace, given: list[Place], written: list[int], results: list[Place]
 ) -> tuple[Executable, Listing]:
     defer_outer_products(trace, [place[0] for place in results])
+    write_out_short_loops(trace)
     inputs, outputs = copy_in_and_out(trace, given, written, results)
     groups = outline(trace, {*outputs, *[inputs[i] for i in written]}, may_be_dropped)
     limit = LARGEST_KERNEL if sum(len(group.needed) for group in groups) <= _MOST_FUSED else 0
@@ -87,8 +89,7 @@ def launches_of(kernels: list[Kernel]) -> list[Launch]:
     users, launches = users_of(kernels), []
     for kernel in kernels:
         if isinstance(kernel, Fused):
-            private = {m for m in kernel.accesses if m.temporary and len(users[m]) == 1}
-            launches += _fused_launch(kernel, private)
+            launches += _fused_launch(kernel, private_to(kernel, users))
         elif isinstance(kernel, Blocked):
             launches += _blocked_launch(kernel)
         else:

@@ -75,6 +75,11 @@ def users_of(kernels: Sequence[Kernel]) -> dict[Memory, list[Kernel]]:
     return users
 
 
+def private_to(kernel: Fused, users: dict[Memory, list[Kernel]]) -> set[Memory]:
+    """The temporaries that no other kernel uses."""
+    return {memory for memory in kernel.accesses if memory.temporary and len(users[memory]) == 1}
+
+
 def _memories(kernel: Kernel) -> Iterable[Memory]:
     if isinstance(kernel, Blocked):
         return [memory for memory, _, _ in kernel.homes.values()]

@@ -7,7 +7,7 @@ costs a few integers an iteration, and is compiled once.
 from array import array
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate, chain, compress, count
+from itertools import accumulate, chain, compress, count, islice
 from math import inf, prod
 from typing import Any, NamedTuple
 
@@ -163,6 +163,18 @@ class Trace:
         buffers, offsets = array("q", [source[0], target[0]]), array("q", [0, 0])
         body = Body([copy], frozenset({1}), 2, buffers, offsets)
         self.segments.insert(0 if first else len(self.segments), body)
+
+    def join(self) -> None:
+        """Make one segment of all, which gives up sharing code for optimising across them."""
+        segments, self.segments = self.segments, []
+        tables = {body: (iter(body.buffers), iter(body.offsets)) for body in set(segments)}
+        for body in segments:
+            buffers, offsets = list(islice(tables[body][0], body.width)), tables[body][1]
+            for op in body.operations:
+                places = [(buffers[n], next(offsets), x) for n, x in op.inputs + op.outputs]
+                signature = op.primitive, len(op.outputs)
+                self._pending.append((signature, op.attrs, op.site, places))
+        self.cut()
 
     def _body(self, pattern: tuple[int, ...]) -> tuple[Body, list[bool]]:
         """The present segment as a Body, and for each operand whether it brings a new buffer."""

@@ -1,8 +1,9 @@
 """The passes, which rewrite the lowered steps of one body.
 
-Those in `PASSES` take steps and return steps. `fusion` then makes kernels of them, and `peeling`
-helps it. `blocking` has large kernels share the cache, `chunks` splits them for threads, and
-`in_place` lets results reuse memory. `outer_products` and `copy_in_out` edit the trace.
+Those in `PASSES` take steps and return steps. `fusion` then makes kernels of them, which `peeling`
+reshapes. `blocking` has large kernels share the cache, `chunks` splits them for threads, and
+`in_place` lets results reuse memory. `outer_products`, `short_loops` and `copy_in_out` come before
+all these, and edit the trace.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from autodiff.compiler.passes.dead_code import drop_dead
 from autodiff.compiler.passes.factoring import factor_sums
 from autodiff.compiler.passes.forwarding import forward_values
 from autodiff.compiler.passes.fusion import fuse
-from autodiff.compiler.passes.peeling import peel
+from autodiff.compiler.passes.peeling import in_strips, peel
 from autodiff.compiler.passes.recomputation import recompute
 from autodiff.compiler.passes.stencils import align_stencils
 
@@ -32,7 +33,7 @@ PASSES: list[Callable[[list[Step]], list[Step]]] = [
 def kernels_of(steps: list[Step], limit: int) -> list[Kernel]:
     """Fused kernels of at most `limit` operations a row, in chunks where they are large."""
     kernels = fuse(steps, limit)
-    return split(block(peel(kernels)) if limit else kernels)
+    return split(block(in_strips(peel(kernels))) if limit else kernels)
 
 
 def optimise(steps: list[Step]) -> list[Step]:

@@ -75,10 +75,11 @@ def _along_rows(kernel: Fused) -> Fused:
     loops = [as_rows(rows.loop, unrolled=1) for rows in kernel.loops]
     if len({rows.domain for rows in loops}) > 1 or collapsed(loops)[0][-1] < 6:
         return kernel
-    return _together(loops) or kernel
+    return together(loops) or kernel
 
 
-def _together(loops: list[Rows]) -> Fused | None:
+def together(loops: list[Rows]) -> Fused | None:
+    """One kernel of all these loops, if they can share one."""
     kernel = Fused(loops[-1].domain)
     for rows in loops:
         if not _can_join(kernel, [rows], sys.maxsize):
@@ -131,4 +132,4 @@ def bundles(steps: list[Step]) -> Iterator[list[Step]]:
 
 def _can_share(steps: list[Step]) -> bool:
     loops = [as_rows(step) for step in steps if type(step) is Loop]
-    return len(loops) == len(steps) and _together(loops) is not None
+    return len(loops) == len(steps) and together(loops) is not None

@@ -1,17 +1,22 @@
-"""Peeling: kernels over nearly the same large domain lose their extra rows, so that they can fuse.
+"""Peeling: a large kernel loses a few rows to kernels of their own, so that the rest runs faster.
 
-The value of a stencil and its gradient are such a pair. Together they read their array once.
+`peel` cuts kernels to the same domain, so that they fuse: the value of a stencil and its gradient
+then read their array once. `in_strips` cuts one that reads a transpose to whole strips of rows.
 """
 
 from dataclasses import replace
 from math import prod
 
-from autodiff.compiler.ir.kernels import Fused, Kernel, users_of
+from autodiff.compiler.ir.kernels import Fused, Kernel, private_to, users_of
+from autodiff.compiler.ir.rows import UNROLLED, as_rows
 from autodiff.compiler.ir.steps import Loop, Memory, Ref, Step
-from autodiff.compiler.passes.fusion import fuse
+from autodiff.compiler.passes.fusion import fuse, together
 from autodiff.compiler.passes.views import Box, around, part_of, with_refs
 
 _SMALLEST = 30_000  # rows, below which the arrays stay in cache anyway
+_STRIP = 8  # rows
+_SMALLEST_IN_STRIPS = 10_000  # entries
+_LONGEST_IN_STRIPS = 16  # loops, whose code is repeated for each row of a strip
 _SHARED = 0.95  # of the larger domain
 
 
@@ -27,13 +32,56 @@ def peel(kernels: list[Kernel]) -> list[Kernel]:
         elif domains.get(kernel, kernel.domain) == kernel.domain:
             steps += [rows.loop for rows in kernel.loops]
         else:
-            private = {m for m in kernel.accesses if m.temporary and len(users[m]) == 1}
+            private = private_to(kernel, users)
             inside = [(0, length) for length in domains[kernel]]
             for box in around(inside, [(0, length) for length in kernel.domain]):
                 steps += _loops(kernel, box, private)
             steps += _loops(kernel, inside, private)
     peeled = fuse(steps)
     return peeled if len(_large(peeled)) < len(large) else kernels
+
+
+def in_strips(kernels: list[Kernel]) -> list[Kernel]:
+    """A row's code for several rows at once, where those lie side by side in some operand.
+
+    That operand then moves in squares (see `kernels/records.py`), instead of entry by entry.
+    """
+    result, users = list[Kernel](), users_of(kernels)
+    for kernel in kernels:
+        if not isinstance(kernel, Fused) or not _uses_a_transpose(kernel):
+            result.append(kernel)
+            continue
+        *others, (_, rows), line = [(0, length) for length in kernel.domain]
+        whole, private = rows - rows % _STRIP, private_to(kernel, users)
+        strips = _loops(kernel, [*others, (0, whole), line], private)
+        folded = [_folded(loop, each.axes[-2]) for loop, each in zip(strips, kernel.loops)]
+        if (fused := together([as_rows(loop) for loop in folded])) is None:
+            result.append(kernel)
+            continue
+        rest = _loops(kernel, [*others, (whole, rows), line], private) if whole < rows else []
+        result += [fused, *fuse([*rest])]
+    return result
+
+
+def _uses_a_transpose(kernel: Fused) -> bool:
+    if len(kernel.domain) < 2 or prod(kernel.domain) < _SMALLEST_IN_STRIPS or kernel.widths != {1}:
+        return False
+    accesses = [access for rows in kernel.loops for access in rows.accesses]
+    if len(kernel.loops) > _LONGEST_IN_STRIPS or any(access.anywhere for access in accesses):
+        return False
+    is_across = any(a.strides[-2] == a.ref.dtype.itemsize < a.strides[-1] for a in accesses)
+    return is_across and min(kernel.domain[-2:]) > _STRIP * UNROLLED // 2
+
+
+def _folded(loop: Loop, axis: int) -> Loop:
+    """The loop with one axis as two: strips, and the rows of a strip."""
+    shape = (*loop.shape[:axis], loop.shape[axis] // _STRIP, _STRIP, *loop.shape[axis + 1 :])
+
+    def folded(ref: Ref) -> Ref:
+        strides = (*ref.strides[:axis], _STRIP * ref.strides[axis], *ref.strides[axis:])
+        return ref._replace(shape=shape, strides=strides)
+
+    return replace(with_refs(loop, folded), shape=shape)
 
 
 def _large(kernels: list[Kernel]) -> list[Fused]:
