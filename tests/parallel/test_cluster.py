@@ -57,8 +57,8 @@ def loss(params, shard):
 
 
 def assert_matches(found, expected):
-    found, found_nesting = ad.tape.nests.flatten(found)
-    expected, nesting = ad.tape.nests.flatten(expected)
+    found, found_nesting = ad.tape.pytrees.flatten(found)
+    expected, nesting = ad.tape.pytrees.flatten(expected)
     assert found_nesting == nesting
     for a, b in zip(found, expected):
         assert type(a) is type(b)

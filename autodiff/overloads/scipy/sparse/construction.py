@@ -265,7 +265,12 @@ def _join(function: Any, blocks: Any, format: str | None = None, dtype: Any = No
 
 
 overload_each("scipy.sparse", "diags diags_array", _diags, reason="speed")
-overload_each("scipy.sparse", "bmat block_array block_diag hstack vstack", _join, reason="compiled")
+overload_each("scipy.sparse", "bmat block_array hstack vstack", _join, reason="compiled")
+
+
+@overload("scipy.sparse.block_diag", reason="compiled")
+def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
+    return _join(sparse.block_diag, mats, format, dtype)
 
 
 @overload("scipy.sparse.kron", reason="speed")
