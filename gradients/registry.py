@@ -72,6 +72,7 @@ class GradientRegistry:
     def __init__(self) -> None:
         self.rules: dict[str, Rule] = {}
         self.version = 0  # counts replaced rules, which make compiled gradients stale
+        self._replaced: dict[str, Rule] = {}
 
     def register(
         self,
@@ -130,8 +131,19 @@ class GradientRegistry:
                 "To replace it, pass override=True.",
                 also=KeyError,
             )
-        self.version += op_name in self.rules
+        if op_name in self.rules:
+            self.version += 1
+            self._replaced.setdefault(op_name, self.rules[op_name])
         self.rules[op_name] = rule
+
+    def has_built_in_rules(self) -> bool:
+        """Whether no built-in rule is replaced."""
+        return all(
+            _is_ours(self.rules.get(name, old))
+            or self.rules.get(name, old) is old
+            or not (old.function is None or _is_ours(old))
+            for name, old in self._replaced.items()
+        )
 
     def __contains__(self, op_name: object) -> bool:
         return op_name in self.rules
@@ -144,6 +156,10 @@ class GradientRegistry:
 
     def __repr__(self) -> str:
         return f"<GradientRegistry of {len(self)} rules>"
+
+
+def _is_ours(rule: Rule) -> bool:
+    return rule.function is not None and is_built_in(rule.function)
 
 
 def is_built_in(function: RuleFunction) -> bool:

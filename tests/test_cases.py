@@ -171,6 +171,8 @@ WITHOUT_A_GRADIENT = {
     "calls.call_unwatched",
     "random._by_rejection",
     "solver_call",
+    "loop",
+    "loop_pullback",
     "solver.unknown_slope",
     "inspection._spelling",
     "inspection.hash_of",

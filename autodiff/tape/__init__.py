@@ -55,6 +55,7 @@ from autodiff.tape.values.access import (
 )
 from autodiff.tape.values.linking import detached, duplicate, link
 from autodiff.tape.values.operands import as_entry, as_operand
+from autodiff.tape.values.rows import LONG_LIST, kinds_in, listed, stacked
 from autodiff.tape.values.text import MANY_DIGITS, note_integer, note_text
 from autodiff.tape.variable import Variable
 

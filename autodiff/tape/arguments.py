@@ -10,6 +10,7 @@ from autodiff.tape import walker
 from autodiff.tape.context import lifting
 from autodiff.tape.memory.tuning import is_unshared
 from autodiff.tape.mutation.ownership import lift
+from autodiff.tape.mutation.storage import is_stale
 from autodiff.tape.tensor import Tensor, node_of, wrap
 from autodiff.tape.walker import ATOMS
 from gradients.regions import is_compact
@@ -56,7 +57,9 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None, _levels: int =
 
 
 def _held_by(tensor: Tensor) -> Holds:
-    holds, node = _CONSTANT, node_of(tensor)
+    # A stale view has the recorders of its storage, and need not be read again to tell.
+    is_view = type(tensor) is Tensor and is_stale(tensor)
+    holds, node = _CONSTANT, tensor._storage.node if is_view else node_of(tensor)
     for tape in node.recorders if node is not None else ():
         if tape.active and tape.differentiates:
             return _WATCHED

@@ -54,6 +54,7 @@ from autodiff.tape.pullback import Cotangents, fit, is_finite, saved_values
 from autodiff.tape.recorder import Attrs, Recorder, Recorders, merge
 from autodiff.tape.recording import Recording
 from autodiff.tape.seeds import check_differentiable, seed_for
+from autodiff.tape.singular.activity import Activity
 from autodiff.tape.slices import backward_slice, last_uses, schedule, watched_inputs
 from autodiff.tape.tensor import node_of
 from autodiff.tape.values.access import mark_of, raw_node, raw_storage, unmark

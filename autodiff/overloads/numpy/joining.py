@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from autodiff.overloads.numpy.shapes import along, at_least, moveaxis, ravel
 from autodiff.overloads.table import deliver, overload
 from autodiff.overloads.tools import as_array, operand, setting
-from autodiff.tape import as_operand, concretise_shape
+from autodiff.tape import as_operand, concretise_shape, stacked
 from gradients.operation import Array
 from gradients.rules import shapes
 
@@ -33,6 +33,9 @@ def concatenate(
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
+    whole = stacked(arrays, operand)
+    if whole is not None and axis == 0 and dtype is None:
+        return deliver(whole, out)
     parts = [operand(part) for part in arrays]
     if len({part.shape for part in parts}) != 1:
         raise ValueError("all input arrays must have the same shape")

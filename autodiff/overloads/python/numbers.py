@@ -11,7 +11,16 @@ import numpy as np
 from autodiff.overloads.python.functional import steppable, with_key
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.tools import followed, operand
-from autodiff.tape import PYTHON_DTYPES, Tensor, concretise, concretise_unguarded, is_tracked, lift
+from autodiff.tape import (
+    LONG_LIST,
+    PYTHON_DTYPES,
+    Tensor,
+    concretise,
+    concretise_unguarded,
+    is_tracked,
+    lift,
+    stacked,
+)
 from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, is_tracing, mark_iteration, unfollowed
 from gradients.operation import Array
@@ -73,8 +82,23 @@ def to_complex(*args: Any, **kwargs: Any) -> Array:
     return item(make_complex(to_float(real), to_float(imag)))
 
 
+def _long_array(values: Any) -> Array | None:
+    """Under `jit`, many floats as the one array that they lie in, so that no loop is unrolled."""
+    if not is_tracing():
+        return None
+    whole: Any = lift(values) if isinstance(values, np.ndarray) else stacked(values, operand)
+    is_long = type(whole) is Tensor and whole.ndim and len(whole) >= LONG_LIST
+    return whole if is_long and whole.dtype == float else None
+
+
+def _like_items(result: Array, values: Any) -> Array:
+    return item(result) if type(concretise_unguarded(values[-1])) is float else result
+
+
 @replacement(sum)
 def total(iterable: Any, /, start: Any = 0) -> Any:
+    if (whole := _long_array(iterable)) is not None and type(start) in PYTHON_DTYPES:
+        return _like_items(start + np.sum(whole, 0), iterable)
     items, plain = iter(steppable(iterable)), []
     if isinstance(start, str | bytes | bytearray):
         return sum(items, start)  # Python's own error
@@ -97,6 +121,9 @@ def _extreme(original: Callable[..., Any], ufunc: np.ufunc, /, *args: Any, **kwa
     """`max` or `min`. Ties share the gradient, and under `jit` the winner may change."""
     if not args or kwargs.get("key") is not None or (len(args) > 1 and kwargs):
         return with_key(original, *args, **kwargs)
+    whole = _long_array(args[0]) if len(args) == 1 else None
+    if whole is not None and whole.ndim == 1 and not np.isnan(whole).any():
+        return _like_items(ufunc.reduce(whole), args[0])
     values = list(steppable(args[0])) if len(args) == 1 else args
     if len(values) < 2 or Tensor not in map(type, values):
         return lift(original(values, **kwargs))

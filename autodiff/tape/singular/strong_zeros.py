@@ -99,6 +99,8 @@ class Shadows:
         rule = recording.rules[op.op_name]
         if op.op_name in MOVES_ENTRIES and rule.function is not None:
             passed = run_rule(rule, op, shadows)
+        elif op.op_name == "loop":
+            passed = _reached(rule, op, results, shadows)
         else:
             results, passed = list(results), [None] * len(results)
             for i, result in enumerate(results):
@@ -291,6 +293,15 @@ def _exponent(op: ForwardOperation, i: int) -> Array:
 
 def _least(a: Array, b: Array) -> Array:
     return b if a is None or a is b else a if b is None else np.minimum(a, b)
+
+
+def _reached(rule: Rule, op: ForwardOperation, results: Any, shadows: Sequence[Array]) -> list[Any]:
+    """The shadows of a rule that hands a NaN on to just the entries which its cotangent reaches."""
+    marks = [x if x is None else cast(np.where(x != 0, np.nan, 0), x.dtype)[()] for x in shadows]
+    return [
+        result if result is None else _shadow(result, np.isnan(detached(found)), False)
+        for result, found in zip(results, run_rule(rule, op, marks))
+    ]
 
 
 def _inexact(result: Any) -> Array:

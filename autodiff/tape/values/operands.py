@@ -14,6 +14,7 @@ from autodiff.tape.context import context, lifting
 from autodiff.tape.mutation.ownership import lift
 from autodiff.tape.node import PYTHON_DTYPES
 from autodiff.tape.tensor import Tensor
+from autodiff.tape.values.rows import stacked
 from gradients.operation import Array
 from gradients.rules.shapes import stack
 
@@ -33,6 +34,8 @@ def as_operand(value: Any) -> Array:
     if kind in PYTHON_DTYPES:
         return value
     if isinstance(value, _SEQUENCES) and (Tensor in map(type, value) or _holds_tensor(value)):
+        if (whole := stacked(value, lambda x: as_operand(as_entry(x)))) is not None:
+            return whole
         is_bare = _ENTRIES.issuperset(map(type, value))
         return stack(*(value if is_bare else [as_operand(as_entry(x)) for x in value]))
     if isinstance(value, Tensor):
