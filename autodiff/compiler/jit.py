@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, ParamSpec, TypeVar
 
+from autodiff.compiler.loops.policy import Experience, LoopReport
 from autodiff.compiler.miss import Miss
 from autodiff.follow import follow
 from autodiff.follow.scope import scoped
@@ -27,6 +28,7 @@ CALLS_FOR_ANOTHER = 32
 
 _KEPT = 16
 _TRIES = 2  # the first call may only have been filling a cache
+_LONG_LOOPS = 20_000  # operations, which cost the eager tape more than staging them again
 _FIRST_PAUSE = 16  # eager calls before the next try; each pause is four times the last
 
 
@@ -70,6 +72,8 @@ class Jitted(Transformed):
         self.eager_reason: str | None = None
         self._recordings = self._failures = self._hits = self._eager_calls_left = 0
         self._scalars: dict[Any, Any] = {}  # those that the recordings read
+        self._experience = Experience()
+        self.loops: list[LoopReport] = []  # of the last recording
         self._warned = self._masked_shapes = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -91,13 +95,14 @@ class Jitted(Transformed):
     def _record_or_run(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
         if miss is not None:
             self._masked_shapes |= miss.length
+            self._experience.has_missed |= miss.site is not None
             if self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER:
                 reason = f"it was recorded {self._recordings} times, and again {miss.reason}"
                 self._warn(reason, miss.site)
-                return self._function(*args, **kwargs)
+                return self._run_eagerly(args, kwargs)
         if self._eager_calls_left > 0:
             self._eager_calls_left -= 1
-            return self._function(*args, **kwargs)
+            return self._run_eagerly(args, kwargs)
         # A recording makes objects by the million and no cycles, so looking for those wastes time.
         collecting = gc.isenabled()
         try:
@@ -107,12 +112,24 @@ class Jitted(Transformed):
             if collecting:
                 gc.enable()
 
-    def _record(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
+    def _run_eagerly(self, args: Any, kwargs: Any) -> Any:
+        """Long loops still run natively, under a tracer whose recording is dropped."""
+        if sum(loop.operations for loop in self.loops) < _LONG_LOOPS:
+            return self._function(*args, **kwargs)
+        return scoped(lambda *given: self._traced(*given).result, args, kwargs)
+
+    def _traced(self, args: Any, kwargs: Any) -> Any:
         from autodiff.compiler.recording import record_call
 
-        call = record_call(self._function, args, kwargs, self._scalars, self._masked_shapes)
+        options = self._scalars, self._masked_shapes, self._experience
+        call = record_call(self._function, args, kwargs, *options)
+        self.loops = call.loops
+        return call
+
+    def _record(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
+        call = self._traced(args, kwargs)
         if call.effect is not None:
-            self._fail(*call.effect, may_settle=call.may_settle)
+            self._fail(call.effect[0], call.effect[1], call.may_settle)
             return call.result
         if (Replay := unfollowed(_back_end)) is None:
             reason = "this build of Python or NumPy lays its objects out in an unknown way"

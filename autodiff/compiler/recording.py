@@ -13,6 +13,8 @@ from autodiff.compiler.guards.captured_state import CapturedState, Scalars
 from autodiff.compiler.guards.captures import Captures
 from autodiff.compiler.guards.check import Check, Path, listed
 from autodiff.compiler.ir.trace import Place, Trace
+from autodiff.compiler.loops.policy import Experience, LoopReport
+from autodiff.compiler.loops.stager import Stager
 from autodiff.compiler.results import Results
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow import follow
@@ -42,6 +44,7 @@ class RecordedCall:
     written: list[int] = field(default_factory=list)
     regions: list[Any] = field(default_factory=list)  # the index of the caller's array in each
     results: Results | None = None
+    loops: list[LoopReport] = field(default_factory=list)
     # The inputs as they were before the call; and after it, the outputs and the written inputs.
     before: list[np.ndarray] = field(default_factory=list)
     after: list[np.ndarray] = field(default_factory=list)
@@ -52,7 +55,12 @@ class RecordedCall:
 
 
 def record_call(
-    function: Callable[..., Any], args: Any, kwargs: Any, earlier: Scalars, masked_shapes: bool
+    function: Callable[..., Any],
+    args: Any,
+    kwargs: Any,
+    earlier: Scalars,
+    masked_shapes: bool,
+    experience: Experience,
 ) -> RecordedCall:
     """Run `function` under a tracer.
 
@@ -61,6 +69,7 @@ def record_call(
     """
     tracer = Tracer(masked_shapes)
     captures = tracer.captures = Captures(tracer, earlier)
+    stager = tracer.loops = Stager(tracer, experience)
     arguments = Arguments(captures.state)
     start = _first_line(function)
 
@@ -80,7 +89,7 @@ def record_call(
 
     def stop() -> None:
         tracer.active, context.tracer, tracer.captures = False, None, None
-        tracer.singleton = None
+        tracer.singleton = tracer.loops = None
         captures.state.close()
         leave(tracer)
 
@@ -97,6 +106,7 @@ def record_call(
             raise
         arguments.hand_back()
     arguments.refuse_overlaps()
+    call.loops = list(stager.reports.values())
     _collect_inputs(call, tracer, captures.state)
     _find_changes(call, captures, args, kwargs, start)
     if tracer.effects:

@@ -7,7 +7,6 @@ plain array stands for a Tensor, or the compiler is recording.
 import operator
 import sys
 import threading
-from collections.abc import Iterator
 from functools import partial
 from itertools import repeat, takewhile
 from traceback import walk_tb
@@ -20,6 +19,18 @@ from autodiff import tape
 from autodiff.follow.arithmetic import OPERATORS
 from autodiff.follow.escape import check_escape
 from autodiff.follow.holders import doubt_holder
+from autodiff.follow.loops import (
+    Cursor,
+    breaks,
+    composing,
+    comprehend,
+    iterations,
+    pending,
+    realised,
+    returns,
+    stage,
+    staged_value,
+)
 from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.scalars import current, lifted_scalars
 from autodiff.overloads.numpy.memory import raw_memory
@@ -41,6 +52,7 @@ from autodiff.tape.context import context, lifting, mark_iteration
 from gradients.origins import ENGINE, file_origin
 
 __all__ = ["lifting", "mark_iteration"]
+__all__ += ["breaks", "composing", "comprehend", "pending", "returns", "stage", "staged_value"]
 
 _SIMPLE = ATOMS | {Tensor, list, tuple, dict}
 _WITHOUT_PROPERTIES = _SIMPLE | {ModuleType, np.ndarray}
@@ -135,28 +147,18 @@ def updating(owner: Any) -> Any:
     return owner if type(owner) is Tensor or context.follower is None else Updating(owner)
 
 
-def loop(iterable: Any, pattern: Any) -> Any:
+def loop(iterable: Any, pattern: Any, place: Any = None) -> Any:
     follower = context.follower
     if follower is None:
-        return iterable
-    tracer, steps = follower.tracer, steppable(lift(iterable))
+        return realised(iterable)
+    tracer, steps = follower.tracer, steppable(lift(realised(iterable)))
     if pattern and type(steps) is not Tensor:
         steps = map(unpacked, steps, repeat(pattern))
     if tracer is None:
         return steps
-    short = type(iterable) in (range, list, tuple) and len(iterable) <= _UNROLLED
-    return steps if short and tracer.loop_depth else _iterations(tracer, iter(steps))
-
-
-def _iterations(tracer: Any, iterator: Iterator[Any]) -> Iterator[Any]:
-    tracer.loop_depth += 1
-    try:
-        tracer.cut()
-        for value in iterator:
-            yield value
-            tracer.cut()
-    finally:
-        tracer.loop_depth -= 1
+    if tracer.loop_depth and type(iterable) in (range, list, tuple) and not iterable[_UNROLLED:]:
+        return steps
+    return iterations(tracer, Cursor(place, iterable), iter(steps))
 
 
 def unpacked(value: Any, pattern: tuple[Any, ...]) -> Any:

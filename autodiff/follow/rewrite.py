@@ -6,7 +6,7 @@
     a.b, a[i]   ->  hooks.attributes(a, "b").b, hooks.items(a)[i]
     a.b += c    ->  hooks.updating(hooks.attributes(a, "b")).b += c
     a           ->  hooks.see(a), once some plain array stands for a Tensor
-    for x in a  ->  for x in hooks.loop(a)
+    for x in a  ->  for x in hooks.loop(a); `loops` has the rest
     x, y = a    ->  x, y = hooks.unpacked(a, pattern)
 
 `hooks` is a placeholder constant here. `source` puts the module in its place.
@@ -14,13 +14,14 @@
 
 import ast
 import copy
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from autodiff.tape import PRIVATE_NAMES
 
 PLACEHOLDER = "<autodiff.follow.hooks>"
 
-_OPERATORS = {
+OPERATORS = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -35,6 +36,12 @@ _OPERATORS = {
     ast.LShift: "lshift",
     ast.RShift: "rshift",
 }
+LOOPS = (ast.For, ast.While, ast.ListComp, ast.Call)
+"""What may be staged. A Call is one of a builtin that uses up a generator, among `CONSUMERS`."""
+
+CONSUMERS = ("sum", "max", "min", "any", "all", "list", "tuple")
+_COMPOSERS = ("zip", "enumerate", "reversed", "pairwise", "product", "ndindex")
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _UNTOUCHED = {"annotation", "returns", "pattern", "type_params"}
 _SPECIAL_ATTRIBUTES = dict.fromkeys(PRIVATE_NAMES, "private")
 _SPECIAL_ATTRIBUTES |= dict.fromkeys(("__array_interface__", "__array_struct__"), "exposing")
@@ -47,6 +54,11 @@ def _at(place: ast.AST, node: N) -> N:
     for name in _PLACE:
         setattr(node, name, getattr(place, name))
     return node
+
+
+def place_of(node: ast.AST) -> Any:
+    """Its position in the source, as a tuple."""
+    return tuple(getattr(node, name) for name in _PLACE)
 
 
 def _hook(place: ast.AST, name: str) -> ast.expr:
@@ -77,8 +89,46 @@ def _pattern(target: ast.expr) -> Any:
     return ... if isinstance(target, ast.Starred) else None
 
 
+def _composing(node: ast.expr, changed: Any) -> Any:
+    """`changed`, with the calls of `zip` and the like that make this iterable put off."""
+    if isinstance(node, ast.Call):
+        if getattr(node.func, "id", getattr(node.func, "attr", None)) in _COMPOSERS:
+            changed.func.func.attr = "composing"
+            changed.args = list(map(_composing, node.args, changed.args))
+    return changed
+
+
+def _returns_in(node: ast.AST) -> Iterator[ast.Return]:
+    for part in ast.iter_child_nodes(node):
+        if isinstance(part, ast.Return):
+            yield part
+        elif not isinstance(part, (*_SCOPES, ast.expr)):
+            yield from _returns_in(part)
+
+
+def _offer(loop: ast.For | ast.While) -> ast.stmt:
+    """The first statement of a loop's body, in which native code may run the loop."""
+    at = loop.iter if isinstance(loop, ast.For) else loop.test
+
+    def made(node: N) -> N:
+        return _at(at, node)
+
+    def ends_by(name: str, statement: ast.stmt) -> ast.stmt:
+        return made(ast.If(_call(at, name), [made(statement)], []))
+
+    body = [ends_by("breaks", ast.Break()), made(ast.Continue())]
+    if returns := list(_returns_in(loop)):
+        value = _call(at, "staged_value") if any(x.value for x in returns) else None
+        body.insert(0, ends_by("returns", ast.Return(value)))
+    arguments = made(ast.Constant(place_of(loop))), made(ast.Constant(isinstance(loop, ast.For)))
+    test = ast.BoolOp(ast.And(), [_hook(at, "lifting"), _call(at, "stage", *arguments)])
+    return made(ast.If(made(test), body, []))
+
+
 class Rewriter(ast.NodeVisitor):
     """Instruments a syntax tree. `visit` returns a copy, and leaves the original as it is."""
+
+    _in_comprehension = False  # whose variables the stager could not find in the frame
 
     def generic_visit(self, node: ast.AST) -> Any:
         changed = copy.copy(node)
@@ -122,6 +172,8 @@ class Rewriter(ast.NodeVisitor):
             # In a chain of calls over several lines, Python blames the line of the method's name.
             changed.lineno = method.end_lineno or method.lineno
             changed.col_offset = max((method.end_col_offset or 0) - len(method.attr), 0)
+        if getattr(method, "id", None) in CONSUMERS and args and type(args[0]) is ast.GeneratorExp:
+            return self._offered(node, changed, args[0])
         return changed
 
     def _argument(self, node: ast.expr) -> ast.expr:
@@ -140,7 +192,7 @@ class Rewriter(ast.NodeVisitor):
         result = self._operand(chain[-1].left)
         for link in reversed(chain):
             result = _call(
-                link, f"op_{_OPERATORS[type(link.op)]}", result, self._operand(link.right)
+                link, f"op_{OPERATORS[type(link.op)]}", result, self._operand(link.right)
             )
         return result
 
@@ -153,7 +205,7 @@ class Rewriter(ast.NodeVisitor):
         target = node.target
         if isinstance(target, ast.Name):
             current = _at(target, ast.Name(target.id, ast.Load()))
-            name = f"op_i{_OPERATORS[type(node.op)]}"
+            name = f"op_i{OPERATORS[type(node.op)]}"
             return _at(
                 node, ast.Assign([target], _call(node, name, current, self.visit(node.value)))
             )
@@ -197,21 +249,42 @@ class Rewriter(ast.NodeVisitor):
                 changed.value = _call(node.value, "unpacked", changed.value, shape)
         return changed
 
-    def _loop(self, node: ast.For | ast.comprehension) -> ast.AST:
+    def visit_comprehension(self, node: ast.For | ast.comprehension) -> Any:
         changed = self.generic_visit(node)
         if not getattr(node, "is_async", False):
             shape = _at(node.iter, ast.Constant(_pattern(node.target)))
-            changed.iter = _call(node.iter, "loop", changed.iter, shape)
+            changed.iter = _call(node.iter, "loop", _composing(node.iter, changed.iter), shape)
         return changed
 
-    visit_For = visit_comprehension = _loop
+    def visit_For(self, node: ast.For) -> ast.AST:
+        changed = self.visit_comprehension(node)
+        changed.iter.args.append(_at(node.iter, ast.Constant(place_of(node))))
+        changed.body.insert(0, _offer(node))
+        return changed
 
     def visit_While(self, node: ast.While) -> ast.AST:
         changed = self.generic_visit(node)
         mark = _at(node.test, ast.Expr(_call(node.test, "mark_iteration")))
-        changed.body.insert(0, mark)
+        changed.body[:0] = mark, _offer(node)
         changed.orelse.insert(0, mark)
         return changed
+
+    def _comprehension(self, node: ast.expr) -> ast.AST:
+        outer, self._in_comprehension = self._in_comprehension, True
+        changed = self.generic_visit(node)
+        self._in_comprehension = outer
+        return self._offered(node, changed, changed) if type(node) is ast.ListComp else changed
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+
+    def _offered(self, node: ast.expr, changed: ast.expr, comprehension: Any) -> ast.expr:
+        """`changed`, unless native code computes the same from the comprehension's iterable."""
+        first = comprehension.generators[0]
+        if self._in_comprehension or first.is_async:
+            return changed
+        iterable, first.iter.args[0] = first.iter.args[0], _call(node, "pending")
+        test = _call(node, "comprehend", _at(node, ast.Constant(place_of(node))), iterable)
+        return _at(node, ast.IfExp(test, _call(node, "staged_value"), changed))
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         changed = self.generic_visit(node)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, NamedTuple, ParamSpec, Self, TypeVar
 
@@ -208,6 +209,19 @@ def mark_iteration() -> None:
     """Tell the compiler that an iteration begins or ends, so that iterations can share code."""
     if context.tracer is not None:
         context.tracer.cut()
+
+
+@contextmanager
+def unrolled_loops() -> Iterator[None]:
+    """A block in which each operation of a loop is recorded, also under `jit`."""
+    loops = context.tracer and context.tracer.loops
+    if loops:
+        loops.unrolling += 1
+    try:
+        yield
+    finally:
+        if loops:
+            loops.unrolling -= 1
 
 
 def is_tracing() -> bool:

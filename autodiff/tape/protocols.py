@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from autodiff.tape.node import Node, Nodes
@@ -173,6 +173,22 @@ class MaskedShapes(Protocol):
         """A cotangent of `node`, masked as that is."""
 
 
+class Loops(Protocol):
+    """The part of a tracer that runs loops natively; see `follow.loops`."""
+
+    cursor: Any
+    """That of the `for` loop whose next iteration is about to begin."""
+
+    outcome: Any
+    """How the last native loop has ended."""
+
+    unrolling: int
+    """Positive while something needs to see each operation, as a search for a sparsity pattern."""
+
+    def stage(self, frame: FrameType, place: tuple[int, ...], cursor: Any) -> bool:
+        """An iteration is about to begin. Returns whether native code has taken its place."""
+
+
 class Tracer(Protocol):
     """A recorder whose recording will be replayed on other numbers.
 
@@ -181,6 +197,7 @@ class Tracer(Protocol):
 
     captures: Captures
     loop_depth: int
+    loops: Loops | None = None
 
     @property
     def masked_shapes(self) -> MaskedShapes | None: ...

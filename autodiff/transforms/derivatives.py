@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from autodiff.follow.scope import outlive, scoped
 from autodiff.tape import duplicate, pytrees
-from autodiff.tape.context import restoring
+from autodiff.tape.context import restoring, unrolled_loops
 from autodiff.tape.extend import (
     Linearization,
     Port,
@@ -229,7 +230,8 @@ def jacobian(
 
 
 def _jacobian(f: Any, argnums: Argnums, has_aux: bool, blocks: Any, args: Any, kwargs: Any) -> Any:
-    run = evaluate(f, argnums, args, kwargs, has_aux, persistent=True)
+    with nullcontext() if blocks is _dense_blocks else unrolled_loops():  # for their patterns
+        run = evaluate(f, argnums, args, kwargs, has_aux, persistent=True)
     targets, nesting = pytrees.flatten(run.output)[0], run.structure
     for target in targets:
         check_differentiable(target, "target")

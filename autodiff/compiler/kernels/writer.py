@@ -75,10 +75,14 @@ class Writer:
         """Call an intrinsic or a function of the C library. Each argument comes with its type."""
         return self.let(f"call {result} @{name}({', '.join(arguments)}) ;declare")
 
-    def variable(self, kind: str, initial: str) -> str:
+    def slot(self, kind: str) -> str:
+        """A variable that has no value yet."""
         self._count += 1
-        name = f"%v{self._count}"
-        self._variables.append(f"{name} = alloca {kind}")
+        self._variables.append(f"%v{self._count} = alloca {kind}")
+        return f"%v{self._count}"
+
+    def variable(self, kind: str, initial: str) -> str:
+        name = self.slot(kind)
         self.store(kind, initial, name)
         return name
 

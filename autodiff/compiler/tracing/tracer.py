@@ -52,6 +52,7 @@ class Tracer(Recorder):
         self.inputs: dict[int, Array] = {}  # by buffer: the numbers that the call started from
         self.assigned: dict[Any, Place] = {}  # by Variable
         self.loop_depth = 0
+        self.loops: Any = None
         self.active, self.singleton = True, (self,)
         self._iteration = self._retraced = 0
         self._backward_site: Site | None = None

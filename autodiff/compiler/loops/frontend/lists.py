@@ -1,0 +1,349 @@
+"""Lists in a staged loop.
+
+A short list that is used only at known positions has a slot for each item. Any other lies in
+memory, as an array with a `ListForm`. A pass that finds out that a list must, restarts.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autodiff.compiler.ir.steps import INDEX
+from autodiff.compiler.loops.frontend import arrays, indexing, outside
+from autodiff.compiler.loops.frontend.context import ROOM, Context, Restart
+from autodiff.compiler.loops.frontend.values import (
+    KEYS,
+    Formula,
+    Key,
+    ListForm,
+    Made,
+    Slot,
+    Steps,
+    View,
+    is_array,
+    is_list,
+)
+from autodiff.compiler.loops.ir import Address, Int, Slab, Unstageable
+from autodiff.compiler.loops.numbers import (
+    Number,
+    is_native,
+    is_number,
+    kind_of,
+    promoted,
+)
+from autodiff.follow import hooks
+from autodiff.tape import Tensor, concretise_shape, kinds_in
+
+SHORT = 16
+"""A longer list of numbers or arrays always lies in memory."""
+
+_MOST_BYTES = 2**25  # that are set aside for a list whose length is only a guess
+_MIXED = "a list in it holds things other than numbers or arrays of one shape"
+
+
+# Forms.
+
+
+def merged(a: ListForm, b: ListForm) -> ListForm:
+    grows = a.grows or b.grows
+    if a.kind is None or b.kind is None:
+        return (b if a.kind is None else a)._replace(grows=grows)
+    holds_arrays = len(a.inner) >= len(a.levels)
+    if a[:2] != b[:2] or (holds_arrays and a.kind is not b.kind):
+        raise Unstageable(_MIXED)
+    return a._replace(kind=promoted(a.kind, b.kind), grows=grows)
+
+
+def _holding(t: Context, item: Any) -> ListForm:
+    """The form of a list of such items."""
+    if is_number(item):
+        return ListForm(kind=kind_of(item))
+    if is_array(item) and item.shape and arrays.is_fixed(item.shape):
+        return ListForm(inner=item.shape, kind=item.dtype.type)
+    if type(item) is View and item.listed is not None and arrays.is_fixed(item.shape):
+        own, count = item.listed, item.shape[0]  # of one that grows, as many as are expected
+    elif type(item) is tuple or (is_list(item) and type(item) is not View):
+        parts = items(t, item)
+        forms = [_holding(t, part) for part in parts]
+        if type(item) is tuple and len({np.dtype(form.kind).kind for form in forms}) > 1:
+            raise Unstageable(_MIXED)
+        own, count = reduce(merged, forms, ListForm()), len(parts)
+    else:
+        raise Unstageable(_MIXED)
+    levels = (list, tuple if type(item) is tuple else list, *own.levels[1:])
+    return ListForm(levels, (count, *own.inner), own.kind)  # type: ignore[arg-type]
+
+
+def _form_outside(sequence: Sequence[Any], inner: list[Any]) -> ListForm:
+    """The form of a real list or tuple. The containers and arrays in it are added to `inner`."""
+    kinds = kinds_in(sequence)
+    if kinds.isdisjoint((list, tuple, np.ndarray)):
+        if not all(kind in (bool, int, float, complex) or _is_numpys(kind) for kind in kinds):
+            raise Unstageable(_MIXED)
+        return ListForm((type(sequence),), (), promoted(*kinds) if kinds else None)
+    inner += sequence
+    if kinds == {np.ndarray}:
+        layouts = {(x.shape, x.dtype) for x in map(concretise_shape, sequence)}
+        shape, dtype = layouts.pop()
+        if not layouts and shape and _is_numpys(dtype.type):
+            return ListForm((type(sequence),), shape, dtype.type)
+    elif len(kinds) == 1 == len(set(map(len, sequence))):
+        own = reduce(merged, [_form_outside(part, inner) for part in sequence])
+        return ListForm((type(sequence), *own.levels), (len(sequence[0]), *own.inner), own.kind)
+    raise Unstageable(_MIXED)
+
+
+def _is_numpys(kind: type) -> bool:
+    return issubclass(kind, np.number | np.bool_) and is_native(kind(0))
+
+
+def require(t: Context, keys: Iterable[Key], form: ListForm) -> None:
+    """See to it that these lists lie in memory, in a form at least so wide."""
+    known = t.facts.lists
+    wider = {key: merged(known.get(key, form), form) for key in keys}
+    if any(known.get(key) != form for key, form in wider.items()):
+        known.update(wider)
+        raise Restart
+
+
+def form_of(t: Context, value: Any) -> ListForm:
+    if type(value) is View:
+        assert value.listed is not None
+        return value.listed
+    return reduce(merged, [_holding(t, item) for item in items(t, value)], ListForm())
+
+
+def is_whole(t: Context, listed: Any) -> bool:
+    """Whether a list in memory is not one inside another."""
+    return all(len(t.facts.lists[key].inner) == len(listed.listed.inner) for key in listed.keys)
+
+
+def keys_of(value: Any) -> frozenset[Key]:
+    return value.keys if type(value) is View else frozenset([outside.items_key(value)])
+
+
+def to_memory(t: Context, value: Any, grows: bool = False) -> NoReturn:
+    require(t, keys_of(value), form_of(t, value)._replace(grows=grows))
+    raise Unstageable(_MIXED)
+
+
+# Making lists.
+
+
+def new(t: Context, parts: Sequence[Any]) -> Made | View:
+    key, parts = t.key(), arrays.stored(t, tuple(parts))
+    if key in t.facts.lists:
+        view = reserved(t, len(parts), key)
+        for i, part in enumerate(parts):
+            place(t, view, i, part, fresh=False)
+        return view
+    made = t.made(list, key, len(parts))
+    t.state.update({Slot(made, i): part for i, part in enumerate(parts)})
+    return made
+
+
+def reserved(t: Context, count: Int, key: Key) -> View:
+    """A list in memory whose `count` items are yet to be put in their places."""
+    form = t.facts.lists.setdefault(key, ListForm())
+    dtype, room = np.dtype(form.kind or float), count
+    if form.grows:
+        most = max(_MOST_BYTES // (dtype.itemsize * prod(form.inner) or 1), SHORT)
+        room = arrays.likely(count) + min(t.facts.appends.get(key, 0), most)
+        room *= 8 ** t.facts.remedies[ROOM]
+    view = replace(arrays.allocate(t, (room, *form.inner), dtype, key), listed=form)
+    if form.grows:
+        t.check(t.out.test("less_equal", count, room), "a list is too long", ROOM)
+        t.out.store(length_address(t, view), t.out.value(count))
+    return view
+
+
+def built(t: Context, count: Int, at: Callable[[Int], Any]) -> View:
+    """A list in memory of the items that `at` reads."""
+    view = reserved(t, count, t.key())
+    t.count(arrays.likely(count))
+    for (index,) in arrays.each(t, (count,), None):
+        place(t, view, index, at(index), fresh=False)
+    return view
+
+
+def imported(t: Context, sequence: list[Any] | tuple[Any, ...]) -> Any:
+    """A list or a plain tuple from outside. NotImplemented unless it has to lie in memory."""
+    key, facts = outside.items_key(sequence), t.facts
+    if key not in facts.lists and len(sequence) <= SHORT:
+        return NotImplemented
+    if key not in facts.found:
+        inner: list[Any] = []
+        try:
+            facts.found[key] = _form_outside(sequence, inner), inner, sequence
+        except Unstageable:
+            if key in facts.lists:
+                raise
+            return NotImplemented
+    own, inner, _ = facts.found[key]
+    form = facts.lists[key] = merged(own, facts.lists.get(key, own))
+    t.nested += [part for part in inner if type(part) is list]
+    t.exposed += [hooks.lift(part) for part in inner if type(part) in (Tensor, np.ndarray)]
+    loops, t.loops = t.loops, ()
+    with t.out.inside(t.out.new_block("branch")):  # Python fills it, its length included
+        view = reserved(t, len(sequence), key)
+    t.loops, buffer = loops, t.buffer(key)
+    shape = len(sequence), *form.inner
+    buffer.source = sequence
+    buffer.slab = Slab(view.region, buffer.start, shape, view.strides, view.dtype)  # type: ignore[arg-type]
+    if form.grows:
+        word = Slab(view.region, buffer.start - INDEX.itemsize, (), (), INDEX, int)
+        t.inputs.append((len(sequence), word))
+    if sequence:
+        t.inputs.append((sequence, buffer.slab))
+    return view
+
+
+# Reading.
+
+
+def length_address(t: Context, view: View) -> Address:
+    return t.out.address(view.region, view.offset - INDEX.itemsize)
+
+
+def length(t: Context, value: Any) -> Int:
+    if issubclass(type(value), tuple):
+        return len(value)
+    if type(value) is not View:
+        return t.peek(Slot(outside.items_of(t, value), KEYS))  # type: ignore[no-any-return]
+    if value.listed is None or not value.listed.grows:
+        return value.shape[0]
+    count = t.out.load(length_address(t, value), INDEX)
+    return t.out.assume(count, 0, arrays.likely(value.shape[0], 2**40))
+
+
+def entries(t: Context, view: View) -> View:
+    """The array that a list in memory is just now."""
+    return replace(view, shape=(length(t, view), *view.shape[1:]), listed=None)
+
+
+def item(t: Context, value: Any, index: Int) -> Any:
+    """The item at a position that is in range. For a list in slots it has to be known."""
+    if issubclass(type(value), tuple):
+        return value[index]
+    if type(value) is not View:
+        return t.peek(Slot(outside.items_of(t, value), index))
+    form, offset = value.listed, value.offset + index * value.strides[0]
+    assert form is not None
+    if not form.inner:
+        return Number(form.kind or float, *arrays.load(t, value, offset).parts)
+    row = replace(value, offset=offset, shape=value.shape[1:], strides=value.strides[1:])
+    if len(form.levels) == 1:
+        return replace(row, listed=None, writeable=_owns_its_rows(t, value))
+    listed = ListForm(form.levels[1:], form.inner[1:], form.kind)
+    row = replace(row, listed=listed, writeable=_owns_its_rows(t, value))
+    is_short_tuple = listed.levels[0] is tuple and form.inner[0] <= SHORT
+    return tuple(items(t, row)) if is_short_tuple else row
+
+
+def _owns_its_rows(t: Context, view: View) -> bool:
+    """Whether a write to an item would show only through this list."""
+    holds_arrays = view.listed is not None and len(view.listed.inner) >= len(view.listed.levels)
+    from_outside = any(t.buffer(key).source for key in view.keys)
+    return not (holds_arrays and from_outside) and t.facts.sharing.isdisjoint(view.keys)
+
+
+def items(t: Context, value: Any) -> list[Any]:
+    count = length(t, value)
+    if type(count) is not int or (type(value) is View and count > 4 * SHORT):
+        raise Unstageable("it takes apart a list that is long, or whose length varies")
+    return [item(t, value, i) for i in range(count)]
+
+
+def steps(t: Context, value: Any) -> Steps:
+    """To iterate over a list or a tuple, whose length must then stay."""
+
+    def at(index: Int) -> Any:
+        if type(value) is View and type(index) is not int:
+            t.iterated[t.loops[-1].key].append(value.keys)
+        elif length(t, value) != count:
+            raise Unstageable("it appends to a list that it iterates over")
+        return item(t, value, index)
+
+    count = length(t, value)
+    return Steps(count, at, static=type(value) is not View)
+
+
+def as_array(t: Context, value: Any) -> View | Formula:
+    """A list in memory, for an operation that reads it as an array."""
+    return arrays.copied(t, entries(t, value))
+
+
+# Writing.
+
+
+def place(t: Context, view: View, index: Int, value: Any, fresh: bool) -> None:
+    """Put an item into a list in memory. Unless it is `fresh`, others may refer to it."""
+    assert view.listed is not None
+    form = _holding(t, value)
+    if not is_whole(t, view):
+        for key in view.keys:
+            whole = t.facts.lists[key]
+            require(t, [key], whole._replace(kind=merged(view.listed, form).kind))
+    else:
+        require(t, view.keys, form._replace(levels=(view.listed.levels[0], *form.levels[1:])))
+    _put(t, view, view.offset + index * view.strides[0], value, fresh or type(value) is Formula)
+
+
+def _put(t: Context, view: View, offset: Int, value: Any, fresh: bool) -> None:
+    if is_number(value):
+        return arrays.put(t, view, offset, value)
+    row = replace(view, offset=offset, shape=view.shape[1:], strides=view.strides[1:], listed=None)
+    if not fresh and type(value) not in (tuple, Formula):
+        t.note(keys_of(value), is_write=False)
+        if not t.facts.sharing.issuperset(view.keys):
+            t.facts.sharing.update(view.keys)
+            t.facts.changed = True
+    if type(value) is View and value.listed is not None:
+        value = entries(t, value)
+        t.check(t.out.test("equal", value.shape[0], row.shape[0]), "lists differ in length")
+    if is_array(value):
+        return arrays.fill(t, row, value)
+    for i, part in enumerate(items(t, value)):
+        _put(t, row, row.offset + i * row.strides[0], part, fresh=False)
+
+
+def set_item(t: Context, value: Any, index: Any, new_item: Any) -> None:
+    at = indexing.position(t, indexing.as_int(t, index), length(t, value))
+    if type(value) is not View and type(at) is not int:
+        to_memory(t, value)
+    t.note(keys_of(value), is_write=True, carried=type(value) is View and value.carried)
+    if type(value) is not View:
+        t.state[Slot(outside.items_of(t, value), at)] = arrays.stored(t, new_item)
+    elif not is_number(new_item) or not value.writeable or value.listed.levels[0] is tuple:  # type: ignore[union-attr]
+        raise Unstageable("it replaces an array or a list inside a list")
+    else:
+        arrays.settle(t)
+        place(t, value, at, new_item, fresh=True)
+
+
+def append(t: Context, value: Any, new_item: Any, fresh: bool = False) -> None:
+    keys, facts = keys_of(value), t.facts
+    if type(value) is Made and value.depth == len(t.loops):
+        count = length(t, value)
+        t.note(keys, is_write=True)
+        t.state[Slot(value, count)] = arrays.stored(t, new_item)
+        t.state[Slot(value, KEYS)] = count + 1
+        return
+    if type(value) is View and (not is_whole(t, value) or value.listed.levels[0] is tuple):  # type: ignore[union-attr]
+        raise Unstageable("it appends to a list inside a list")
+    if any(not keys.isdisjoint(read) for loop in t.loops for read in t.iterated[loop.key]):
+        raise Unstageable("it appends to a list that it iterates over")
+    for key in keys:
+        t.appends[key] += prod([loop.trips for loop in t.loops[t.depths.get(key, 0) :]])
+        if t.appends[key] > facts.appends.get(key, 0):
+            facts.appends[key], facts.changed = t.appends[key], True
+    require(t, keys, merged(form_of(t, value), _holding(t, new_item))._replace(grows=True))
+    t.note(keys, is_write=True, carried=value.carried, appends=True)
+    count = length(t, value)
+    t.check(t.out.test("less", count, value.shape[0]), "a list is too long", ROOM)
+    place(t, value, count, new_item, fresh)
+    t.out.store(length_address(t, value), t.out.value(count + 1))

@@ -1,0 +1,85 @@
+"""When a loop is worth staging.
+
+Staging costs some tens of milliseconds once, and a call into Python on each replay. Unrolling
+costs about ten microseconds for each operation, and a new recording for each new path. On large
+arrays, the unrolled loop gets the kernels of the whole compiler, which are the faster ones.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from autodiff.compiler.loops.ir import Failure
+from autodiff.follow.loops import Cursor
+from gradients.errors import Line
+
+FEWEST_ITERATIONS = 5
+"""A shorter `for` loop is unrolled, until a replay has taken another path."""
+
+FEWEST_OPERATIONS = 5_000
+
+_MANY = 20  # times as many, if the arrays are large or the loop calls back into NumPy
+_LARGE = 512  # entries for each operation
+_CALLBACK = 200  # operations that cost a replay as much as one call back into NumPy
+_MOST_ENTRIES = 2**28  # that an unrolled loop may compute, and so may have to keep
+_FEWEST_SHAPES = 16  # each of which an unrolled loop compiles anew
+
+
+@dataclass
+class Experience:
+    """What one `jit` function has learnt from its earlier recordings."""
+
+    has_missed: bool = False  # a replay has taken another path
+    remedies: dict[Any, Counter[Hashable]] = field(default_factory=lambda: defaultdict(Counter))
+
+
+class Estimate(NamedTuple):
+    """The work of one iteration, and whether its path or its shapes may change."""
+
+    operations: float
+    entries: float
+    callbacks: float
+    is_decided: bool
+    varies_shape: bool
+
+    @classmethod
+    def of(cls, counted: Any, iterations: int, is_decided: bool) -> Estimate:
+        totals = counted.operations, counted.entries, counted.callbacks
+        return cls(*[x / iterations for x in totals], is_decided, counted.varies_shape)  # type: ignore[call-arg]
+
+
+@dataclass
+class LoopReport:
+    """What became of one loop of the source in this recording."""
+
+    line: Line
+    staged: int = 0  # times that it was one operation
+    unrolled: int = 0  # iterations that Python ran
+    operations: float = 0.0  # that those stand for
+    failure: Failure | None = None
+    estimate: Estimate | None = None
+    failures: int = 0
+    resumes_at: int = 0  # the number of unrolled iterations from which it is tried again
+    natives: list[Any] = field(default_factory=list)
+
+
+def is_examined(known: Estimate | None, cursor: Cursor | None, done: int, past: Experience) -> bool:
+    """Whether to translate a loop. A `while` has no cursor, and has had `done` iterations."""
+    fewest = min(2, FEWEST_ITERATIONS) if past.has_missed else FEWEST_ITERATIONS
+    if cursor is not None and (cursor.remaining or 0) < fewest:
+        return False
+    return known is None or is_worthwhile(known, cursor, done)
+
+
+def is_worthwhile(each: Estimate, cursor: Cursor | None, done: int) -> bool:
+    count = done + 1 if cursor is None else cursor.remaining or 1
+    if each.is_decided or (each.varies_shape and count >= _FEWEST_SHAPES):
+        return True
+    is_slower = (
+        each.entries > _LARGE * each.operations or each.callbacks * _CALLBACK > each.operations
+    )
+    least = FEWEST_OPERATIONS * (_MANY if is_slower else 1)
+    return count * each.operations >= least or count * each.entries >= _MOST_ENTRIES
