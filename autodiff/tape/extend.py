@@ -30,7 +30,6 @@ from autodiff.tape.forward_mode.tangents import (
     JOINS,
     VIEWS,
     WRITES,
-    is_at_kink,
     is_entrywise,
     is_known,
 )

@@ -308,12 +308,37 @@ def test_an_operation_whose_numbers_are_not_used(prepare, f):
 @pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 @both_ways
 @pytest.mark.parametrize("inside", [True, False])
-def test_a_special_case_of_a_later_example_loses_no_slope(prepare, inside):
-    f = lambda x: np.where(x == 0, 0.0, np.expm1(x))
+@pytest.mark.parametrize(
+    "f",
+    [lambda x: np.where(x == 0, 0.0, np.expm1(x)), lambda x: np.exp(abs(x) if x >= 0 else -abs(x))],
+)
+def test_a_special_case_of_a_later_example_loses_no_slope(prepare, inside, f):
     slopes = ad.vmap(ad.grad(f)) if inside else ad.grad(lambda xs: np.sum(ad.vmap(f)(xs)))
     slopes = prepare(slopes)
     assert_allclose(slopes(np.array([1.0, 2.0, 3.0])), np.exp([1, 2, 3]))
     assert_allclose(slopes(np.array([1.0, 2.0, 0.0])), np.exp([1, 2, 0]))
+
+
+def test_a_special_case_of_a_shared_value_loses_no_slope():
+    def slope(f):
+        return ad.grad(lambda w: np.sum(ad.vmap(f, (None, 0))(w, np.arange(3.0))))(2.0)
+
+    found = slope(lambda w, x: np.exp(abs(gap) if (gap := w - x) >= 0 else -abs(gap)))
+    assert_allclose(found, np.sum(np.exp([2, 1, 0])))
+    with pytest.raises(ad.AutodiffError, match="cannot see"):
+        slope(lambda w, x: np.where(np.isclose(x, w), 0.0, np.expm1(w - x)))
+
+
+@both_ways
+def test_a_converged_iteration_is_vectorised_under_grad(prepare, never_loop):
+    def root(w, x):
+        z = 1.0
+        while abs(error := z * z - w * x) > 1e-13:
+            z -= error / (2 * z)
+        return z
+
+    slope = prepare(ad.grad(lambda w: np.sum(ad.vmap(root, (None, 0))(w, TABLE))))(4.0)
+    assert_allclose(slope, np.sum(np.sqrt(TABLE)) / 4)
 
 
 @pytest.mark.parametrize("inside", [True, False])

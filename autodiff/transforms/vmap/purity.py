@@ -12,7 +12,8 @@ import numpy as np
 
 from autodiff.follow.escape import users_parts
 from autodiff.overloads.solving.captured_state import CapturedState
-from autodiff.tape import Tensor, lift, raw_value, walker
+from autodiff.tape import Tensor, lift, owner_of, raw_value, walker
+from autodiff.tape.context import context
 from autodiff.tape.extend import storage_of
 from autodiff.tape.protocols import Captures
 
@@ -44,6 +45,7 @@ class Purity:
         self._state = CapturedState([*roots, np.random.rand.__self__, random.random.__self__])  # type: ignore[attr-defined]
         self._captured = {id(x): x for x in walker.walk(roots, users_parts)}
         self.arrays = [x for x in self._captured.values() if isinstance(x, np.ndarray)]
+        self._owners = {id(owner_of(raw_value(x) if type(x) is Tensor else x)) for x in self.arrays}
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
@@ -60,6 +62,13 @@ class Purity:
             for storage, actions in earlier.items():
                 storage.on_write = actions
         if self._state.changed:
+            raise MustLoop
+
+    def write(self, data: np.ndarray) -> None:
+        """Stop at a write to a captured array, which this example may happen to leave as it is."""
+        owner = id(owner_of(data))
+        is_foreign = owner in context.owned and owner not in (context.borrowed or ())
+        if is_foreign or owner in self._owners:
             raise MustLoop
 
     def __getattr__(self, notice: str) -> Any:

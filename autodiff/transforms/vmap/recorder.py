@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.staging.program import WRITES, Equation
-from autodiff.tape import Tensor, dtype_of, duplicate, owner_of, raw_value, snapshot, wrap
+from autodiff.tape import Tensor, dtype_of, duplicate, raw_value, snapshot, wrap
 from autodiff.tape.context import context, enter, leave
 from autodiff.tape.extend import (
     Attrs,
@@ -21,7 +21,7 @@ from autodiff.tape.extend import (
     Recorders,
     Recording,
     doubts_of,
-    is_at_kink,
+    merge,
     node_of,
     unpack,
 )
@@ -49,6 +49,7 @@ class ExampleRecorder(Recorder, Listener, Tracer):
         self._outer, self._outside = context.tracer, [r for r in context.recorders if r.active]
         self._deputies = {r: _deputy(r) for r in self._outside if isinstance(r, Recording)}
         self._slots: dict[Node, int] = {}
+        self._sources: dict[Node, Array] = {}
         self._makers: dict[Node, str] = {}
         self._constants = Constants()
         self._iteration = self._retraced = self._overwritten = 0
@@ -57,14 +58,9 @@ class ExampleRecorder(Recorder, Listener, Tracer):
         self, function: Callable[..., Sequence[Array]], batch: Sequence[Array], row: int
     ) -> Path:
         """The Path of `function`, which returns a list of arrays, for this row of each array."""
-        recorders, example = (
-            [self, *self._deputies.values()],
-            [self._argument(x, row) for x in batch],
-        )
-        versions, inputs = (
-            list(map(node_of, example)),
-            dict(zip(self._slots, map(raw_value, example))),
-        )
+        recorders = [self, *self._deputies.values()]
+        example = [self._argument(x, row) for x in batch]
+        shapes = list(map(np.shape, example))
         try:
             context.tracer = self
             for recorder in recorders:
@@ -74,49 +70,60 @@ class ExampleRecorder(Recorder, Listener, Tracer):
                 nodes, values, _ = unpack(function(*example))
                 self.path.outputs = list(map(self._slot, nodes, values))
                 self.path.arguments = [self._slot(node_of(x), raw_value(x)) for x in example]
-                if list(map(np.shape, example)) != [node.shape for node in versions if node]:
+                if list(map(np.shape, example)) != shapes:
                     raise MustLoop
+                for deputy in self._deputies.values():
+                    deputy.active = False
+                    leave(deputy)
+                for deputy in self._deputies.values():
+                    self._review(deputy)
         finally:
             context.tracer = self._outer
             for recorder in recorders:
                 recorder.active = False
                 leave(recorder)
-        for deputy in self._deputies.values():
-            self._review(deputy, inputs)
+            for node in self._sources:
+                node.recorders = self._without_deputies(node.recorders)
+            for deputy in self._deputies.values():
+                deputy.close()
         return self.path
 
     def _argument(self, array: Array, row: int) -> Tensor:
-        node = node_of(array) if type(array) is Tensor else None
+        whole = node_of(array) if type(array) is Tensor else None
         value = snapshot((raw_value(array) if type(array) is Tensor else array)[row])
-        deputies = [
-            self._deputies[r] for r in (node.recorders if node else ()) if r in self._deputies
-        ]
-        node = Node(value, (self, *deputies))
+        node = Node(value, (self,))
         self._slots[node] = self._new_slot(node)
-        for deputy in deputies:
-            deputy.roots.add(node)
+        self._add_source(node, value, whole.recorders if whole else ())
         return wrap(value, node)
 
-    def _review(self, deputy: Recording, inputs: dict[Node, Array]) -> None:
-        """The tape outside will see only equations. That must be all that it needs to know."""
-        try:
-            operations = deputy.operations
-            if (
-                deputy.refusal is not None
-                or any(self._makers.get(op.outputs[0]) != op.op_name for op in operations)
-                or deputy.comparisons.found(operations)
-                or any(map(is_at_kink, operations))
-                or doubts_of(deputy, lambda: inputs)
-            ):
-                raise MustLoop
-        finally:
-            deputy.close()
+    def _add_source(self, node: Node, value: Array, watchers: Recorders) -> None:
+        """Have the deputies of those tapes watch an array of the example, or a shared value."""
+        for deputy in [self._deputies[tape] for tape in watchers if tape in self._deputies]:
+            node.recorders += (deputy,)
+            deputy.roots.add(node)
+            self._sources[node] = snapshot(value)
+
+    def _without_deputies(self, recorders: Recorders) -> Recorders:
+        return merge((), tuple([r for r in recorders if r not in self._deputies.values()]))
+
+    def _review(self, deputy: Recording) -> None:
+        """The tape outside will see only equations. That must be all that it needs to know.
+
+        The tests for doubts become guards, so an example that would raise one gets its own Path.
+        """
+        if (
+            deputy.refusal is not None
+            or any(self._makers.get(op.outputs[0]) != op.op_name for op in deputy.operations)
+            or any(not (tie.left or tie.right) for tie in deputy.comparisons.ties)
+            or doubts_of(deputy, lambda: {node: self._sources[node] for node in deputy.roots})
+        ):
+            raise MustLoop
 
     def hear(self, recorders: Recorders) -> Recorders:
         if self not in recorders:
-            return recorders
+            return self._without_deputies(recorders)
         kept = (self._deputies.get(r, None if r in self._outside else r) for r in recorders)
-        return tuple(dict.fromkeys(filter(None, kept)))
+        return tuple(dict.fromkeys(filter(None, (self, *kept))))  # we add the deputies' sources
 
     def record(
         self,
@@ -186,11 +193,11 @@ class ExampleRecorder(Recorder, Listener, Tracer):
         if (copy := node_of(shared)) is not None:
             copy.recorders = tuple([r for r in copy.recorders if r in self._outside])
         self._slots[node] = self._new_slot(value, shared)
+        self._add_source(node, value, node.recorders)
         return self._slots[node]
 
     def before_write(self, node: Node | None, data: np.ndarray) -> None:
-        if id(owner_of(data)) in context.owned:
-            raise MustLoop  # a captured array, which this example may happen to leave as it is
+        self.captures.write(data)
         self._overwritten = self._slot(node, data)
 
     def observe(self, node: Node, data: Array) -> None:
