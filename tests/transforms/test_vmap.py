@@ -129,6 +129,19 @@ def test_the_branches_of_examples_may_change_without_a_new_recording():
     assert len(compiled.replays) == 1
 
 
+@pytest.mark.slow
+@both_ways
+def test_a_hundred_paths(prepare, never_loop):
+    def huber(x):
+        total = 0.0
+        for entry in x:
+            total += entry**2 if entry < 0 else np.sin(entry)
+        return total
+
+    points = np.random.default_rng(0).normal(size=(1000, 7))
+    assert_allclose(prepare(ad.vmap(huber))(points), looped(huber, points))
+
+
 TRANSFORMS = {
     "jacobian": ad.jacobian,
     "hessian": lambda f: ad.hessian(squared(f)),

@@ -32,9 +32,12 @@ from gradients.regions import is_compact
 from gradients.rules.shapes import concatenate, copy
 
 P = ParamSpec("P")
+Part = tuple[np.ndarray, list[Array]]
+"""Some rows of the batch, and the outputs for those."""
 
 FEWEST = 32  # examples for each recorded path, from which that pays without `jit`
-_MOST_PATHS = 64
+_FEWEST_TRACED = 2  # the same under `jit`, which would record each example of a loop
+_FREE_PATHS, _MOST_PATHS = 64, 256
 _LIVE_ENTRIES = 2**22  # in one part of the batch. Compiled code fuses, and gets four times as many.
 _NUMBERS = (Tensor, np.ndarray, np.generic, float, int, complex, bool)
 
@@ -143,7 +146,7 @@ class _Call:
         is_numeric = all(
             type(x) in (Tensor, np.ndarray) and x.dtype.kind in "biufc" for x in self.batch
         )
-        return is_numeric and self.size >= (fewest if tracer is None else 2)
+        return is_numeric and self.size >= (fewest if tracer is None else _FEWEST_TRACED)
 
 
 def _looped(call: _Call) -> tuple[list[Any], Any]:
@@ -182,34 +185,21 @@ def _vectorised(call: _Call, fewest: int) -> tuple[list[Array], Any]:
     def flat(*example: Array) -> list[Array]:
         leaves, nesting = _results(call.on(follow(call.function), example))
         nestings.append(nesting)
-        if nesting != nestings[0] or not all(
-            isinstance(x, _NUMBERS) and _is_bare(x) for x in leaves
-        ):
+        if nesting != nestings[0] or not all(map(_is_bare, leaves)):
             raise MustLoop
         return [x if type(x) is Tensor else lift(np.asarray(x)) for x in leaves]
 
-    # Under `jit` this only finds the paths, on plain numbers.
-    batch = call.batch if outer is None else list(map(concretise_unguarded, call.batch))
-    paths, parts, waiting = [], [], np.arange(call.size)
-    while waiting.size:
-        if len(paths) >= (_MOST_PATHS if outer else min(_MOST_PATHS, 1 + call.size // fewest)):
-            raise MustLoop
+    def record(row: int) -> Path:
         with purity.rehearsal():
-            path = ExampleRecorder(purity).trace(flat, call.batch, int(waiting[0]))
+            path = ExampleRecorder(purity).trace(flat, call.batch, row)
         path.outputs += path.arguments
-        paths.append(path)
-        if outer is not None and all(equation.primitive for equation in path.equations):
-            break  # it has no guard
-        rest = batch if len(waiting) == call.size else [taken(x, waiting) for x in batch]
-        rows, results = _run(path if outer is None else path.plain(), rest)
-        if not len(rows) or rows[0]:
-            raise MustLoop  # it was rounded differently in the batch
-        parts.append((waiting[rows], results))
-        waiting = np.delete(waiting, rows)
-    if outer is not None:
-        rows, results = _run(merged(paths), call.batch)
-        parts = [(rows, results)]
-    rows, results = _joined(parts)
+        return path
+
+    if outer is None:
+        rows, results = _joined(_explore(record, call.batch, fewest)[1])
+    else:  # the paths are found on plain numbers, and then run in view of the tracer
+        paths, _ = _explore(record, list(map(concretise_unguarded, call.batch)), _FEWEST_TRACED)
+        rows, results = _run(merged(paths), call.batch, np.arange(call.size))
     if len(rows) < call.size:
         raise MustLoop
     if np.any(np.diff(rows) < 0):
@@ -224,19 +214,46 @@ def _vectorised(call: _Call, fewest: int) -> tuple[list[Array], Any]:
     return outputs, nestings[0]
 
 
-def _run(path: Path, batch: Sequence[Array]) -> tuple[np.ndarray, list[Array]]:
-    """`path.run`, on as many examples at a time as memory allows."""
-    size, budget = len(batch[0]), _LIVE_ENTRIES * (1 if context.tracer is None else 4)
+def _explore(
+    record: Callable[[int], Path], batch: Sequence[Array], fewest: int
+) -> tuple[list[Path], list[Part]]:
+    """Record and run paths until each example has one, or too few examples share them."""
+    paths: list[Path] = []
+    size, is_traced, parts = len(batch[0]), context.tracer is not None, []
+    waiting = np.arange(size)
+    while waiting.size:
+        if len(paths) >= _FREE_PATHS:  # judge by the examples that these paths have served
+            is_hopeless = len(paths) * max(fewest, size / _MOST_PATHS) > size - waiting.size
+        else:
+            is_hopeless = not is_traced and len(paths) * fewest > size
+        if is_hopeless:
+            raise MustLoop
+        paths.append(path := record(int(waiting[0])))
+        if is_traced and path.is_unconditional:
+            break
+        rows, results = _run(path.plain() if is_traced else path, batch, waiting)
+        if not len(rows) or rows[0] != waiting[0]:
+            raise MustLoop  # it was rounded differently in the batch
+        parts.append((rows, results))
+        waiting = np.delete(waiting, np.searchsorted(waiting, rows))
+    return paths, parts
+
+
+def _run(path: Path, batch: Sequence[Array], rows: np.ndarray) -> Part:
+    """`path.run` on these rows, as many at a time as memory allows."""
+    batch = batch if len(rows) == len(batch[0]) else [taken(x, rows) for x in batch]
+    budget = _LIVE_ENTRIES * (1 if context.tracer is None else 4)
     width, parts = max(1, budget // (path.peak() or 1)), []
-    for start in range(0, size, width):
-        rows, results = unfollowed(path.run, [x[start : start + width] for x in batch])
-        parts += [(rows + start, results)] if len(rows) else []
-        if width < size:
+    for start in range(0, len(rows), width):
+        passed, results = unfollowed(path.run, [x[start : start + width] for x in batch])
+        parts.append((rows[start + passed], results))
+        if width < len(rows):
             mark_iteration()
-    return _joined(parts) if parts else (np.arange(0), [])
+    return _joined(parts)
 
 
-def _joined(parts: list[tuple[np.ndarray, list[Array]]]) -> tuple[np.ndarray, list[Array]]:
+def _joined(parts: list[Part]) -> Part:
+    parts = [part for part in parts if len(part[0])] or parts[:1]
     if len(parts) == 1:
         return parts[0]
     rows, results = zip(*parts)

@@ -83,6 +83,10 @@ class Path:
     def is_mapped(self, slot: int) -> bool:
         return self.slots[slot] is None
 
+    @property
+    def is_unconditional(self) -> bool:
+        return all(equation.primitive for equation in self.equations)
+
     def plain(self) -> "Path":
         """The same Path, unknown to any tape or tracer."""
         return replace(self, slots=list(map(concretise_unguarded, self.slots)))
