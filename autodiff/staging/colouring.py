@@ -34,8 +34,8 @@ class Colouring(NamedTuple):
     places: np.ndarray
 
     @property
-    def count(self) -> int:
-        """How many passes the sums take."""
+    def passes(self) -> int:
+        """How many the sums take: one for each colour."""
         return int(self.columns.max(initial=-1) + self.rows.max(initial=-1) + 2)
 
 

@@ -42,7 +42,7 @@ def assembled_entries(linear: Linearization, pattern: Pattern, passes: int) -> A
     gather, elements, scatter = parts
     before, inner, after = map(jacobian_pattern, parts)
     colourings = colour(before), colour(inner), colour(after)
-    if max(x.count for x in colourings) + _ASSEMBLY >= passes:
+    if max(x.passes for x in colourings) + _ASSEMBLY >= passes:
         return None
     right, left = _below_identity(before), _below_identity(after.transposed())
     rows, columns = inner.rows, inner.indices

@@ -16,6 +16,7 @@ from autodiff.tape.forward_mode.batching import moved, widened
 from autodiff.tape.forward_mode.tangents import Singular, TangentPass, hides_curvature, is_known
 from autodiff.tape.linearize import Linearization, Port
 from autodiff.tape.memory.tuning import capacity
+from autodiff.tape.recorder import Recorder
 from autodiff.tape.slices import backward_slice
 from gradients.errors import AutodiffError, refusal
 from gradients.operation import Array
@@ -23,7 +24,8 @@ from gradients.rules.arithmetic import cast, make_complex
 from gradients.rules.shapes import broadcast_to, concatenate, copy, reshape
 
 _LIVE_ENTRIES = 2**22  # in the tangents of one pass
-_FEW_ROWS = 3  # up to which recording the pullback costs more than repeating it
+_FEW_ROWS = 16  # up to which recording the pullback costs more than repeating it
+_FEW_ROWS_TRACED = 3  # compiled code pays for that only once
 _LARGE_SEEDS = 2**18  # entries, from which compiled code makes seeds instead of storing them
 
 
@@ -139,7 +141,8 @@ def products(
 def _may_record_pullback(linear: Linearization, count: int) -> bool:
     """A pullback is linear, so a forward pass over its recording takes many cotangents at once."""
     recording = linear.recording
-    if count <= _FEW_ROWS or recording.active or not has_known_rules(linear):
+    few = _FEW_ROWS if context.tracer is None else _FEW_ROWS_TRACED
+    if count <= few or recording.active or not has_known_rules(linear):
         return False
     return not any(hides_curvature(op, recording) for op in recording.operations)
 
@@ -178,9 +181,9 @@ def _chunks(
 
 def _traced(constant: np.ndarray) -> Array:
     """A constant whose uses the compiler records, instead of storing their results."""
-    if context.tracer is None:
+    if not isinstance(tracer := context.tracer, Recorder):
         return constant
-    return record(copy, [None], [constant], [constant.copy()], {}, (context.tracer,))[0]
+    return record(copy, [None], [constant], [constant.copy()], {}, (tracer,))[0]
 
 
 def _joined(ports: Sequence[Port], chunks: Iterator[tuple[int, Sequence[Array]]]) -> list[Array]:

@@ -236,7 +236,10 @@ class _Check:
         problem = self.problem
         nearby = [moved(x, 1e-6 * x * rng.uniform(-1, 1)) for x in problem.point]
         batch = [np.stack(pair) for pair in zip(problem.point, nearby)]
-        checks = (problem.on_copies, "result", []), (problem.gradient, self.subject, problem.point)
+        checks: list[tuple[Function, str, Sequence[Array]]] = [
+            (problem.on_copies, "result", []),
+            (problem.gradient, self.subject, problem.point),
+        ]
         for function, subject, point in checks:
             found = always_vectorised(function)(batch)
             for row, at in enumerate((problem.point, nearby)):

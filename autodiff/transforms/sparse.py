@@ -72,7 +72,7 @@ def _quick_entries(linear: Linearization, pattern: Pattern, colouring: Colouring
     if any(recorder.differentiates for recorder in context.recorders):
         return None  # it may need the curvature at a kink
     with np.errstate(all="ignore"):
-        values = assembled_entries(linear, pattern, colouring.count)
+        values = assembled_entries(linear, pattern, colouring.passes)
     values = entries(linear, colouring, checked=False) if values is None else values
     return values if is_finite(values) else None
 

@@ -44,8 +44,8 @@ def test_every_entry_of_a_random_matrix_is_recovered(seed):
     ("rows", "columns", "most"), [((), (), 3), ((7,), (), 4), ((), (7,), 4), ((0, 7), (9,), 6)]
 )
 def test_a_dense_line_costs_one_colour(rows, columns, most):
-    assert colour(pattern_of(banded(rows, columns))).count <= most
+    assert colour(pattern_of(banded(rows, columns))).passes <= most
 
 
 def test_a_symmetric_arrow_costs_one_more_colour():
-    assert colour_symmetric(pattern_of(banded([0], [0]))).count <= 4
+    assert colour_symmetric(pattern_of(banded([0], [0]))).passes <= 4

@@ -142,6 +142,12 @@ def test_a_hundred_paths(prepare, never_loop):
     assert_allclose(prepare(ad.vmap(huber))(points), looped(huber, points))
 
 
+@both_ways
+def test_a_batch_is_run_in_parts_that_fit_in_memory(prepare, monkeypatch, never_loop):
+    monkeypatch.setattr(mapping, "_LIVE_ENTRIES", 8)
+    assert_allclose(prepare(ad.vmap(branches))(POINTS), looped(branches, POINTS))
+
+
 TRANSFORMS = {
     "jacobian": ad.jacobian,
     "hessian": lambda f: ad.hessian(squared(f)),

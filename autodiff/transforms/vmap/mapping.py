@@ -107,7 +107,7 @@ class _Call:
                 "Give one entry for each, or a single axis for all.",
                 also=ValueError,
             )
-        self.function, self._axes = function, []
+        self.function = function
         # An argument that is shared as a whole stays the very object that it is.
         self._arguments = [*args, *kwargs.values()]
         self._keywords, self._mapped = list(kwargs), {}
@@ -180,7 +180,7 @@ def _looped(call: _Call) -> tuple[list[Any], Any]:
 def _vectorised(call: _Call, fewest: int) -> tuple[list[Array], Any]:
     """The same, from one recorded example for each path."""
     outer, nestings = context.tracer, []
-    purity = Purity(call.shared(), outer and outer.captures)
+    purity = Purity(call.shared(), None if outer is None else outer.captures)
 
     def flat(*example: Array) -> list[Array]:
         leaves, nesting = _results(call.on(follow(call.function), example))
@@ -196,7 +196,8 @@ def _vectorised(call: _Call, fewest: int) -> tuple[list[Array], Any]:
         return path
 
     if outer is None:
-        rows, results = _joined(_explore(record, call.batch, fewest)[1])
+        paths, parts = _explore(record, call.batch, fewest)
+        rows, results = _joined(parts)
     else:  # the paths are found on plain numbers, and then run in view of the tracer
         paths, _ = _explore(record, list(map(concretise_unguarded, call.batch)), _FEWEST_TRACED)
         rows, results = _run(merged(paths), call.batch, np.arange(call.size))

@@ -47,7 +47,9 @@ class ExampleRecorder(Recorder, Listener, Tracer):
         super().__init__()
         self.captures, self.loop_depth, self.path = captures, 0, Path()
         self._outer, self._outside = context.tracer, [r for r in context.recorders if r.active]
-        self._deputies = {r: _deputy(r) for r in self._outside if isinstance(r, Recording)}
+        self._deputies: dict[Recorder, Recording] = {
+            r: _deputy(r) for r in self._outside if isinstance(r, Recording)
+        }
         self._slots: dict[Node, int] = {}
         self._sources: dict[Node, Array] = {}
         self._makers: dict[Node, str] = {}

@@ -39,13 +39,13 @@ def own_rule(x):
 
 STEPS = [
     elementwise,
-    in_place,
+    pytest.param(in_place, marks=pytest.mark.slow),
     branching,
     writes_alone,
     lambda x: SHIFT @ x,
     lambda x: np.fft.irfft(np.fft.rfft(x) * 0.99),
     lambda x: x / np.linalg.norm(x),
-    own_rule,
+    pytest.param(own_rule, marks=pytest.mark.slow),
 ]
 
 
