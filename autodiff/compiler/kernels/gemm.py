@@ -1,4 +1,4 @@
-"""Our own matrix product, for all but large matrices, where BLAS is as fast.
+"""Our own product of real matrices.
 
 The result is made in panels of a few vectors' width. A block of the right operand's panel is packed
 into the first-level cache, and every tile of rows then passes over it. The left operand is read

@@ -19,13 +19,13 @@ def solve(a: Ref, x: Ref, lower: bool, unit: bool, chunks: int) -> str:
             right = right.at(out, n - 1, 0)._replace(down=-right.down)
         for j, width in out.blocks(count, columns, chunks):
             for i, height in out.blocks(n, rows):
-                tile = _remainder(Tile(out, x.dtype, height, width), left, right.at(out, 0, j), i)
+                tile = remainder(Tile(out, x.dtype, height, width), left, right.at(out, 0, j), i)
                 block, target = left.at(out, i, i), right.at(out, i, j)
                 for row in range(height):
                     if not unit:
                         _divide(tile, row, tile.entry(block, row, row))
                     tile.store_row(target, row)
-                    _eliminate(tile, row, block)
+                    eliminate(tile, row, block)
     return out.function()
 
 
@@ -41,7 +41,7 @@ def cholesky(a: Ref) -> str:
         factor = Matrix(pointer, *a.strides[-2:])
 
         def substitute(i: Index, j: Index, height: int, width: int) -> None:
-            tile = _remainder(Tile(out, a.dtype, height, width), factor, factor.mT.at(out, 0, j), i)
+            tile = remainder(Tile(out, a.dtype, height, width), factor, factor.mT.at(out, 0, j), i)
             block, target = factor.at(out, i, i), factor.mT.at(out, i, j)
             is_diagonal = out.let(f"icmp sge i64 {i}, {j}")
             for row in range(height):
@@ -56,7 +56,7 @@ def cholesky(a: Ref) -> str:
                 _divide(tile, row, pivot)
                 tile.store_row(target, row)
                 out.store(kind, pivot, place)
-                _eliminate(tile, row, block)
+                eliminate(tile, row, block)
 
         for j, width in out.blocks(n, columns):
             if width == columns:
@@ -70,7 +70,7 @@ def cholesky(a: Ref) -> str:
     return out.function()
 
 
-def _remainder(tile: Tile, left: Matrix, right: Matrix, i: Index) -> Tile:
+def remainder(tile: Tile, left: Matrix, right: Matrix, i: Index) -> Tile:
     """The rows of `right` from `i` on, less what the solved rows before them account for."""
     out = tile.out
     tile.load(right.at(out, i, 0))
@@ -87,7 +87,8 @@ def _divide(tile: Tile, row: int, pivot: str) -> None:
         tile.update(row, "multiply", tile.out.let(f"fdiv {type_of(tile.dtype)} 1.0, {pivot}"))
 
 
-def _eliminate(tile: Tile, row: int, block: Matrix) -> None:
+def eliminate(tile: Tile, row: int, block: Matrix) -> None:
+    """Take a solved row out of those below it, by the triangle in `block`."""
     solved = tile.row(row)
     for below in range(row + 1, tile.height):
         tile.add_row(below, tile.entry(block, below, row), solved, sign=-1)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from autodiff.compiler.ir.expressions import Expression
 from autodiff.compiler.ir.outline import Bound
 from autodiff.compiler.ir.steps import INDEX, Ref, temporary
-from autodiff.compiler.kernels import blas, triangular
+from autodiff.compiler.kernels import blas, lu, triangular
 from autodiff.compiler.kernels.tiles import tile_shape
 from autodiff.compiler.lowering.builder import StepBuilder, lowers
 from autodiff.compiler.lowering.elementwise import reduce_into, sign
@@ -104,11 +104,24 @@ def _factored(builder: StepBuilder, a: Ref) -> _LU:
     """The factors of `a`. A gradient solves with the transpose, and so finds them made."""
     if (found := builder.recall("LU", a) or builder.recall("LU", a.mT)) is not None:
         return _LU(*found, transposed=builder.recall("LU", a) is None)
-    factors, signs = _column_major(builder, a), temporary(a.shape[:-2], a.dtype)
-    order, pivots = (temporary(a.shape[:-1], dtype) for dtype in (INDEX, blas.integer()))
-    results = [factors, order, signs, pivots]
-    builder.routine("LU (LAPACK)", blas.getrf(*results), [factors], results)
-    builder.remember("LU", a, results[:3])
+    (*batch, n, _), step = a.shape, a.dtype.itemsize
+    order, signs = temporary(a.shape[:-1], INDEX), temporary(a.shape[:-2], a.dtype)
+    if n > _LARGE:
+        factors, pivots = _column_major(builder, a), temporary(a.shape[:-1], blas.integer())
+        results = [factors, order, signs, pivots]
+        builder.routine("LU (LAPACK)", blas.getrf(*results), [factors], results)
+    else:
+        side = -(-n // lu.panel_width()) * lu.panel_width()
+        # Rows that are a multiple of 512 bytes apart would compete for a few cache sets.
+        padded = temporary((*batch, side, side + 16 * (side * step % 512 == 0)), a.dtype)
+        factors = padded.cut(-2, 0, n).cut(-1, 0, n)
+        if side > n:
+            builder.fill(padded, 0)
+        builder.write(factors, builder.read(a))
+        chunks = min([*batch, 1][0], chunks_for(a.size * (n + 64) // 3))
+        code = lu.factor(factors, order, signs, chunks)
+        builder.routine("LU", code, [factors], [factors, order, signs], chunks=chunks)
+    builder.remember("LU", a, [factors, order, signs])
     return _LU(factors, order, signs)
 
 
@@ -166,9 +179,9 @@ def slogdet(builder: StepBuilder, a: Ref, signs: Ref, logs: Ref) -> None:
         builder.finish(signs, reduce(mul, map(sign, pivots), parity))
         builder.finish(logs, reduce(add, [abs(pivot).apply("log") for pivot in pivots]))
         return
-    lu = _factored(builder, a)
-    builder.write(signs, builder.read(lu.signs))
-    diagonal = _diagonal(lu.factors)
+    found = _factored(builder, a)
+    builder.write(signs, builder.read(found.signs))
+    diagonal = _diagonal(found.factors)
     reduce_into(builder, logs.expand(-1), abs(builder.read(diagonal)).apply("log"), diagonal.shape)
 
 

@@ -1,4 +1,4 @@
-"""Matrix products: fused loops when tiny or thin, our own kernel up to a size, and then BLAS."""
+"""Matrix products: fused loops when tiny or thin, and otherwise our own kernel, or BLAS."""
 
 from typing import Any
 
@@ -113,13 +113,9 @@ def _on_tiles(builder: StepBuilder, a: Ref, b: Ref, c: Ref) -> None:
 
 
 def _suits_blas(a: Ref, b: Ref) -> bool:
-    """Whether BLAS, which packs both operands, is the faster. Measured for AVX-512 and AVX2."""
-    shortest, middle, _ = sorted((*a.shape[-2:], b.shape[-1]))
-    vector_bytes = llvm.host().vector_bytes
-    if vector_bytes < 32:
-        return middle > 64
-    by_columns = abs(a.strides[-1]) > abs(a.strides[-2])
-    return shortest > (1000 if vector_bytes > 32 else 100 if by_columns else 500)
+    """Only with narrow vectors. Otherwise BLAS gains little, and its bits depend on its threads."""
+    _, middle, _ = sorted((*a.shape[-2:], b.shape[-1]))
+    return llvm.host().vector_bytes < 32 and middle > 64
 
 
 def chunks_for(multiplications: int) -> int:

@@ -143,7 +143,10 @@ LARGE = """
 import hashlib, os
 
 def loss(x, a, i):
-    return np.sum(np.tanh(a @ x.reshape(40, 50, 200)) ** 2) + np.sum(np.sin(x[i]) * x) * x.max()
+    square = x[:160_000].reshape(400, 400)
+    dense = np.sum(np.linalg.solve(square @ square.T + np.eye(400), square))
+    layers = np.sum(np.tanh(a @ x.reshape(40, 50, 200)) ** 2)
+    return dense + layers + np.sum(np.sin(x[i]) * x) * x.max()
 
 rng = np.random.default_rng(0)
 args = rng.normal(size=400_000), rng.normal(size=(9, 50)), rng.integers(0, 99, 400_000)
@@ -166,5 +169,8 @@ print(bits())
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_the_same_bits_for_any_number_of_threads_and_after_fork(tmp_path):
-    digests = [run_script(tmp_path, LARGE, OMP_NUM_THREADS=n).split() for n in ("1", "4")]
+    digests = [
+        run_script(tmp_path, LARGE, OMP_NUM_THREADS=n, OPENBLAS_NUM_THREADS=n).split()
+        for n in ("1", "4")
+    ]
     assert digests == [digests[0][:1] * 3] * 2
