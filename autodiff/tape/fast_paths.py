@@ -65,7 +65,7 @@ _NEAR_ENDS = {index: {"index": (index,)} for index in range(-8, 64)}  # attrs th
 _BUILT_IN = dict(default_registry.rules) if FAST_PATHS else {}
 _POLYNOMIAL = frozenset({"add", "subtract", "negative", "multiply", "square", "sum", "matmul"})
 _BLOCK = 16384  # entries
-_BUFFER = 256  # entries; with larger buffers NumPy copies long strided rows for no gain
+_BUFFER = 512  # entries; with larger buffers NumPy copies long strided rows for no gain
 _STRETCH = freeing.LEAST_WORK // freeing.STEP  # operations between two attempts to free values
 _new = object.__new__
 _origin = file_origin.__getitem__  # a subclass of dict is slow to index
@@ -577,6 +577,8 @@ def _fit(grad: Array, node: Node) -> Array:
         if axes is not None and grad.dtype == float64 and len(axes) < grad.ndim:
             if axes == (grad.ndim - 1,) and grad.flags.c_contiguous:
                 grad = grad.reshape(-1, grad.shape[-1]).dot(np.ones(grad.shape[-1]))
+            elif axes == (grad.ndim - 2,) and grad.flags.c_contiguous and grad.shape[-2] > 64:
+                grad = np.ones(grad.shape[-2]) @ grad
             else:
                 kept = [axis for axis in range(grad.ndim) if axis not in axes]
                 grad = np.einsum(grad, range(grad.ndim), kept)

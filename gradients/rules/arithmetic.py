@@ -45,8 +45,13 @@ elementwise(
 )
 
 
+_ZERO = np.float64(0)
+
+
 def only(chosen: Array, g: Array) -> Array:
     """`np.where(chosen, g, 0)`, whose branches are slow on a large and irregular plain mask."""
+    if type(chosen) is np.bool and type(g) is np.float64:
+        return g if chosen else _ZERO
     if type(g) is type(chosen) is np.ndarray and chosen.dtype == bool and chosen.size > 1000:
         if g.dtype.char in "fd":
             return (g.view(f"i{g.itemsize}") * chosen).view(g.dtype)
@@ -54,7 +59,7 @@ def only(chosen: Array, g: Array) -> Array:
 
 
 def _share(g: Array, wins: Array, ties: Array) -> Array:
-    if type(ties) is np.ndarray and not np.count_nonzero(ties):
+    if ties is np.False_ or (type(ties) is np.ndarray and not np.count_nonzero(ties)):
         return only(wins, g)
     return np.where(wins, g, np.where(ties, 0.5 * g, 0))
 

@@ -66,6 +66,15 @@ def slogdet_grad(op: ForwardOperation, by_sign: Array, by_log: Array) -> tuple[A
 @primitive("solve_triangular")
 def solve_triangular(a: Array, b: Array, *, lower: bool, unit_diagonal: bool = False) -> Array:
     """Reads one triangle of `a`. The right-hand side is a matrix, or a stack of them."""
+    is_usual = type(a) is type(b) is np.ndarray and a.dtype == b.dtype == float and b.ndim == 2
+    if is_usual and b.size and a.shape == (len(b), len(b)):
+        # SciPy's own call, without the checks that cost more than a small system does.
+        flip = not a.flags.f_contiguous
+        x, info = scipy.linalg.lapack.dtrtrs(
+            a.T if flip else a, b, lower != flip, flip, unit_diagonal
+        )
+        if not info:
+            return x
     options = {"lower": lower, "unit_diagonal": unit_diagonal, "check_finite": False}
     return each_system(scipy.linalg.solve_triangular, a, b, **options)
 

@@ -16,7 +16,7 @@ from autodiff.overloads.tools import (
     setting,
 )
 from autodiff.overloads.ufuncs import call_ufunc
-from autodiff.tape import as_operand, assign, concretise_shape, is_watched, note_equality
+from autodiff.tape import as_operand, assign, concretise_shape, dtype_of, is_watched, note_equality
 from gradients.lazy import scipy
 from gradients.operation import Array
 from gradients.rules import arithmetic
@@ -30,7 +30,7 @@ def where(condition: Any, /, *choices: Any) -> Array:
     if not choices:
         return call_discrete(np.nonzero, condition)
     condition = as_operand(condition)
-    if np.result_type(condition).kind != "b":
+    if dtype_of(condition).kind != "b":
         condition = condition != 0
     return arithmetic.where(condition, *map(as_operand, choices))
 

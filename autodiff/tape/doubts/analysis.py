@@ -47,7 +47,6 @@ _EVEN = """absolute fabs hypot reduce_hypot cone_root sqrt square power float_po
     multiply matmul""".split()  # noqa: SIM905
 _BESIDE_ZERO = 1e-4
 _COARSEST = 0.3  # the relative tolerance beyond which no probe would get past a cache
-_SUSPECT = DIRECTIONS | MEETING | {"representatives"}
 _name = attrgetter("op_name")
 
 _REASONS = {
@@ -136,13 +135,15 @@ def _at_work(tapes: Sequence[Recorder]) -> list[Recording]:
 
 def doubts_of(tape: Recording, sources: Callable[[], Mapping[Node, Array]]) -> list[Doubt]:
     """The doubts of a finished recording. `sources` gives the plain value of each root."""
-    if not tape.comparisons and _SUSPECT.isdisjoint(map(_name, tape.operations)):
-        return tape.doubts.copy()
+    names, raised = set(map(_name, tape.operations)), tape.doubts.copy()
     groups: dict[tuple[Site, Kind, bool], list[Tie]] = defaultdict(list)
-    for tie in tape.comparisons.found(tape.operations):
-        groups[tie.site, tie.kind, tie.exact].append(tie)
-    raised = [*tape.doubts, *sign_doubts(tape), *branch_doubts(tape), *_merge_doubts(tape)]
-    kinks = meetings(tape)
+    if tape.comparisons or not names.isdisjoint(DIRECTIONS):
+        for tie in tape.comparisons.found(tape.operations):
+            groups[tie.site, tie.kind, tie.exact].append(tie)
+        raised += [*sign_doubts(tape), *branch_doubts(tape)]
+    if "representatives" in names:
+        raised += _merge_doubts(tape)
+    kinks = [] if names.isdisjoint(MEETING) else meetings(tape)
     if not groups and not kinks:
         return raised
     with unrecorded(), np.errstate(all="ignore"):

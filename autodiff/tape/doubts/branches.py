@@ -33,7 +33,7 @@ def branch_doubts(tape: Recording) -> list[Doubt]:
         return []
     kinks = [op for op in tape.operations if op.op_name in _TWO_SIDED and op.site]
     if context.tracer is None:  # a number is cheaper to test than to trace back
-        kinks = [op for op in kinks if op.outputs[0].shape or _tips(op)]
+        kinks = [op for op in kinks if op.outputs[0].shape or is_tied(op)]
     if not kinks:
         return []
     makers = {op.outputs[0]: op for op in tape.operations}
@@ -49,6 +49,12 @@ def branch_doubts(tape: Recording) -> list[Doubt]:
         if np.sum(both(entries & (grad != 0) & np.isfinite(grad), activity.of(node))):
             return [Doubt([op.site], _REASON, _WAY_OUT, isolated=True)]  # type: ignore[list-item]
     return []
+
+
+def is_tied(op: ForwardOperation) -> bool:
+    """Whether a kink of numbers is at its tie. It is quick, and `jit` does not guard it."""
+    a, b = op.inputs if len(op.inputs) == 2 else (op.inputs[0], 0)
+    return bool((a.value if type(a) is Node else a) == (b.value if type(b) is Node else b))
 
 
 def _tips(op: ForwardOperation) -> Array:

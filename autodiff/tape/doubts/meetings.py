@@ -15,7 +15,7 @@ import numpy as np
 from autodiff.tape.backward import backward
 from autodiff.tape.context import context, placing
 from autodiff.tape.doubts import Doubt
-from autodiff.tape.doubts.branches import Makers, unused_results
+from autodiff.tape.doubts.branches import Makers, is_tied, unused_results
 from autodiff.tape.forward_mode.tangents import JOINS, VIEWS, Moving, Singular, TangentPass
 from autodiff.tape.linearize import Linearization, Port
 from autodiff.tape.node import Node
@@ -65,13 +65,19 @@ def _groups(tape: Recording, kinks: list[ForwardOperation]) -> Iterator[Group]:
             yield [extremes[op.inputs[0]], op]
     kinks = [op for op in kinks if op.op_name in _CONES or op.op_name in _CHOICES]
     if context.tracer is None:
-        kinks = [op for op in kinks if op.outputs[0].size > _FEW or np.count_nonzero(_ties(op))]
+        kinks = [op for op in kinks if _may_tie(op)]
     if len(kinks) > 1:
         makers, candidates = {op.outputs[0]: op for op in tape.operations}, set(kinks)
         for op in kinks:
             for inner in candidates.intersection(_before(tape, op, makers, _DEPTH)):
                 if not _excludes(inner, op):
                     yield [inner, op]
+
+
+def _may_tie(op: ForwardOperation) -> bool:
+    if not op.outputs[0].shape:
+        return is_tied(op)
+    return op.outputs[0].size > _FEW or bool(np.count_nonzero(_ties(op)))
 
 
 def _before(

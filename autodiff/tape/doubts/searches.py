@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -85,10 +86,13 @@ def _last_of_streaks(site: Site, run: list[Ordering]) -> Iterator[tuple[Any, ...
             continue
         margins = np.abs([ordering[3] for ordering in orderings], dtype=float).reshape(count, -1)
         margins[~np.isfinite(margins)] = np.nan
+        starts = count - _STREAK + 1
+        recent = reduce(np.maximum, [margins[i : i + starts] for i in range(_STREAK)])
+        if not np.count_nonzero(recent < _DROP * np.fmax.reduce(margins)):
+            continue
         fading = np.arange(count)[:, None] * np.log(_FADE)
         with np.errstate(all="ignore"):
             peaks = np.exp(np.fmax.accumulate(np.log(margins) - fading) + fading)
-        recent = np.lib.stride_tricks.sliding_window_view(margins, _STREAK, axis=0).max(axis=-1)
         close = (recent > 0) & (recent < _DROP * peaks[: len(recent)])
         if not close.any():
             continue

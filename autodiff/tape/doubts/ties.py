@@ -201,27 +201,31 @@ class Comparisons:
         shape = a.shape if type(b) in _REALS else np.broadcast(a, b).shape
         if 0 in shape:
             return
-        some_a, some_b = sample(a, shape), sample(b, shape)
+        some_a, some_b = sample(a, shape), b if type(b) in _REALS else sample(b, shape)
         self.orderings[site].append((left, right, shape, some_a - some_b))
-        for node, value, bound, some, sign in ((left, a, b, some_b, 1), (right, b, a, some_a, -1)):
-            if node is None:
-                continue
-            varies = is_array(bound)
-            most = some.max() if varies else some
-            if most > _LOOSEST and is_array(value) and not value.item(0) and not value.any():
-                tie = Tie(site, Kind.POINT, node, None, np.ones(shape, bool), most)
+        if left is not None:
+            self._bound(site, left, a, b, some_b, side)
+        if right is not None:
+            self._bound(site, right, b, a, some_a, -side)
+
+    def _bound(
+        self, site: Site, node: Node, value: Array, bound: Array, some: Array, side: int
+    ) -> None:
+        """Note the ties of `value` with `bound` as a tolerance. `some` is a sample of the bound."""
+        varies = type(some) is np.ndarray and some.ndim > 0
+        most = some.max() if varies else some
+        if most > _LOOSEST:
+            if is_array(value) and not value.item(0) and not value.any():
+                tie = Tie(site, Kind.POINT, node, None, np.ones(value.shape, bool), most)
                 self.ties.append(tie._replace(exact=True, bounds_size=True))
-            if not 0 <= most <= _LOOSEST or (varies and some.min() < 0):
-                continue
-            if most > 0:
-                where = np.abs(value) < bound
-                if not where.all() and most > _TIGHT:
-                    where = np.abs(value) <= _FAR_WITHIN * bound
-                if where.any():
-                    self.ties.append(Tie(site, Kind.POINT, node, None, where, np.copy(bound)))
-            elif not varies and np.count_nonzero(where := value == 0):
-                tie = Tie(site, Kind.EDGE, node, None, where, 0.0)
-                self._pinch(tie, sign * side, value, 0.0)
+        elif most > 0 and not (varies and some.min() < 0):
+            where = np.abs(value) < bound
+            if not where.all() and most > _TIGHT:
+                where = np.abs(value) <= _FAR_WITHIN * bound
+            if where.any():
+                self.ties.append(Tie(site, Kind.POINT, node, None, where, np.copy(bound)))
+        elif most == 0 and not varies and np.count_nonzero(where := value == 0):
+            self._pinch(Tie(site, Kind.EDGE, node, None, where, 0.0), side, value, 0.0)
 
     def _pinch(self, tie: Tie, side: int, a: Array, b: float) -> None:
         """A bound is met, or nearly. After one on the other side, the two test for equality."""
