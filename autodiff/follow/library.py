@@ -33,6 +33,7 @@ from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import (
     Tensor,
     as_entry,
+    as_operand,
     assign,
     concretise,
     concretise_shape,
@@ -281,10 +282,18 @@ def _call(callee: Any, origin: Origin, entry: Overload | None, /, *args: Any, **
 
 def _for_solver(callee: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """A solver converts its start and its bounds. What it passes on in `args` keeps its class."""
-    if Subclass not in map(type, (*args, *kwargs.values())) or origin_of(callee) is not NUMERIC:
+    if not any(map(is_foreign, (*args, *kwargs.values()))) or origin_of(callee) is not NUMERIC:
         return args, kwargs
-    named = {name: x if name == "args" else without_class(x) for name, x in kwargs.items()}
-    return tuple(map(without_class, args)), named
+    named = {name: x if name == "args" else _converted(x) for name, x in kwargs.items()}
+    return tuple(map(_converted, args)), named
+
+
+def _converted(value: Any) -> Any:
+    """The numbers of a subclass's stand-in, or of a vector such as a Series that holds Tensors."""
+    if type(value) is Subclass:
+        return without_class(value)
+    is_vector = is_foreign(value) and getattr(value, "ndim", None) == 1
+    return as_operand(value) if is_vector and hides_tensors([value]) else value
 
 
 def _call_on_foreign(callee: Any, args: Any, kwargs: Any) -> Any:

@@ -139,7 +139,8 @@ def _is_plain(call: Call, *specs: Any) -> bool:
 @rule("apply agg aggregate", of="windows", always=True)
 def apply(call: Call) -> Any:
     parameter = next((x for x in ("func", "arg", "mapper") if call.option(x) is not None), None)
-    spec, owner = parameter and call.option(parameter), call.owner
+    spec: Any = parameter and call.option(parameter)
+    owner = call.owner
     if _is_plain(call, spec, *call.kwargs.values()):
         return run_plain(call)
     if call.name == "map" and not callable(spec):  # a look-up, with the cells for keys

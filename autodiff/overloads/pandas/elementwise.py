@@ -70,7 +70,7 @@ def apply_to_cells(
     has_options = call.name.isalpha() and isinstance(call.function, type(apply_to_cells))
     axis, level = (call.option(name) if has_options else None for name in ("axis", "level"))
     if len(operands) == 2 and all(map(_has_labels, operands)):  # repeated labels pair up first
-        operands = list(_aligned(*operands, axis, join="outer", level=level))
+        operands = list(_aligned(operands[0], operands[1], axis, join="outer", level=level))
     operands = [
         _aligned(x, real, axis, join="right", level=level)[0] if _has_labels(x) else x
         for x in operands

@@ -85,7 +85,7 @@ def evaluate(call: Call) -> Any:
     call = _with_variables(call)
     if not call.has_tensors():
         return run_plain(call)
-    is_method, quoted = isinstance(call.owner, pd.DataFrame), {}
+    is_method, quoted = isinstance(call.owner, pd.DataFrame), dict[str, str]()
 
     def unquoted(match: re.Match[str]) -> str:
         quoted[name := f"quoted_{len(quoted)}_"] = match[1]
@@ -96,7 +96,8 @@ def evaluate(call: Call) -> Any:
     variables = {
         f"local_{name}_" if is_method else name: x for name, x in call.option("local_dict").items()
     }
-    result = table = method(call.owner, "copy") if is_method else None
+    table: Any = method(call.owner, "copy") if is_method else None
+    result = table
     for line in filter(None, map(str.strip, text.splitlines())):
         statement: Any = ast.parse(line).body[0]
         expression = ast.Expression(statement.value)
@@ -116,12 +117,8 @@ def evaluate(call: Call) -> Any:
             compile(expression, "<pandas expression>", "eval"), {"__builtins__": {}}, scope
         )
         if isinstance(statement, ast.Assign):
-            method(
-                table,
-                "__setitem__",
-                quoted.get(statement.targets[0].id, statement.targets[0].id),
-                value,
-            )
+            target = ast.unparse(statement.targets[0])
+            method(table, "__setitem__", quoted.get(target, target), value)
         else:
             result = value
     return _returned(call, call.changed(inplace=False).checked(result))

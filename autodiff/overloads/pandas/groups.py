@@ -1,5 +1,6 @@
 """Rules for `groupby` and `resample`: pandas finds the groups, and a formula runs on segments."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,12 +60,12 @@ def _finished(call: Call, real: Any, compute: Any) -> Any:
 def reduce(call: Call) -> Any:
     if "_groupby" in vars(real_of(call.owner)) or np.ndim(call.option("q")):
         return group_by_group(call)
-    return _finished(call, call.real(), lambda *given: by_segments(formula_of(call), *given))
+    return _finished(call, call.real(), partial(by_segments, formula_of(call)))
 
 
 @rule(" ".join(SCANS), of="groups")
 def scan(call: Call) -> Any:
-    return _finished(call, call.real(), lambda *given: by_segments(formula_of(call), *given, True))
+    return _finished(call, call.real(), partial(by_segments, formula_of(call), scan=True))
 
 
 def broadcast(call: Call, reduction: Call) -> Any:

@@ -104,5 +104,5 @@ for _name, _member in {
     "__deepcopy__": lambda self, memo: self.copy(),
 }.items():
     setattr(Table, _name, _member)
-PandasStandIn.__getattr__ = _get_attribute  # type: ignore[attr-defined]
+PandasStandIn.__getattr__ = _get_attribute  # type: ignore[method-assign]
 PandasStandIn.__str__ = PandasStandIn.__repr__  # type: ignore[method-assign]

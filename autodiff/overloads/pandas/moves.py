@@ -108,7 +108,7 @@ def _run_coded(call: Call) -> Any:
 )
 @rule("__iter__", of="windows")
 def move(call: Call) -> Any:
-    call, sources = with_plain_callbacks(call), {}
+    call, sources = with_plain_callbacks(call), Sources()
     real = call.real()
     return tables.paired(real, _run_coded(coded_call(call, sources)), sources)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -38,6 +38,10 @@ class PandasStandIn(StandIn):
     __class__ = property(lambda self: type(self._real))  # type: ignore[assignment]
     __hash__ = None  # type: ignore[assignment]
     __array_priority__, __pandas_priority__ = 2000.0, 5000
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 class Table(PandasStandIn):

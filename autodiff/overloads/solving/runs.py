@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autodiff.overloads.dispatch import is_foreign
 from autodiff.overloads.solving.callbacks import Callback, Effects, agree
 from autodiff.overloads.solving.captured_state import CapturedState
 from autodiff.overloads.solving.iterates import Iterates
@@ -18,7 +19,15 @@ from autodiff.overloads.tools import operand
 from autodiff.staging.callers import Caller
 from autodiff.staging.function import Function
 from autodiff.staging.program import same_value
-from autodiff.tape import Tensor, concretise_unguarded, is_watched, lift, snapshot, walker
+from autodiff.tape import (
+    Tensor,
+    as_operand,
+    concretise_unguarded,
+    is_watched,
+    lift,
+    snapshot,
+    walker,
+)
 from autodiff.tape.arguments import Holds, replace_tensors, scan
 from autodiff.tape.context import context, is_tracing, note_effect, will_call_back
 from autodiff.tape.extend import Listener, Recorder
@@ -54,6 +63,7 @@ class _Bound:
         try:
             context.follower = before or self.follower
             result = context.follow(self.function)(*args, *self.args, **self.kwargs, **kwargs)
+            result = _numbers_of(result) if is_foreign(result) else result
             return result if self.convert is None else self.convert(result)
         finally:
             context.follower = before
@@ -61,6 +71,12 @@ class _Bound:
     def arrays(self, several: bool, *args: Any) -> list[Array]:
         result = self(*args)
         return list(map(operand, result if several else [result]))
+
+
+def _numbers_of(result: Any) -> Any:
+    """The array in a Series, say. A scalar quantity stays, since `float` may scale its unit."""
+    may_have_unit = hasattr(result.__class__, "__array_function__")
+    return result if may_have_unit and not getattr(result, "ndim", 0) else as_operand(result)
 
 
 class UserFunction:

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize
 
 import autodiff as ad
 from tests.follow.tools import POINT, total
@@ -61,6 +62,19 @@ def test_second_derivatives():
     gradient, steps = ad.grad(loss), 1e-6 * np.eye(3)
     expected = [(gradient(POINT + step) - gradient(POINT - step)) / 2e-6 for step in steps]
     assert_allclose(ad.hessian(loss)(POINT), expected, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda y: optimize.least_squares(lambda a: y - a * DATA.dose, 1.0).x[0],
+        lambda y: optimize.curve_fit(lambda t, a: a * t, DATA.dose, y)[0][0],
+        lambda y: optimize.brentq(lambda a: (y - a * DATA.dose) @ DATA.dose, -9, 9),
+    ],
+)
+def test_a_series_in_a_solver(fit):
+    exact = ad.grad(lambda x: long(x).y @ DATA.dose / (DATA.dose @ DATA.dose))
+    assert_allclose(ad.grad(lambda x: fit(long(x).y))(POINT), exact(POINT), rtol=1e-6)
 
 
 def test_a_series_as_the_result():
