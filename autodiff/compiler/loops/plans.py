@@ -119,15 +119,21 @@ class Planner:
         }
         self.changed = [key for key, x in self.layouts.items() if x.slab and key in written]
 
+    def _all_exits(self) -> list[Exit]:
+        found = list(self.exits)
+        for each in found:
+            found += each.parts
+        return found
+
     def regions(self) -> set[Region]:
         """All that a Plan may read."""
-        found, pending = {self.layouts[key].region for key in self.changed}, list(self.exits)
-        for each in pending:
-            pending += each.parts
-            found.update(each.regions)
-            if type(each.form) is Pointer:
-                found.update(self.layouts[key].region for key in each.form.keys)
-        return found
+        keys = [key for x in self._all_exits() if type(x.form) is Pointer for key in x.form.keys]
+        cells = {region for each in self._all_exits() for region in each.regions}
+        return cells | {self.layouts[key].region for key in (*keys, *self.changed)}
+
+    def pointers(self) -> set[Region]:
+        """The cells that say where an array or a list lies."""
+        return {cell for x in self._all_exits() if type(x.form) is Pointer for cell in x.regions}
 
     def __call__(self, words: Sequence[int]) -> Plan:
         plan = Plan(jump=words[self.jump])

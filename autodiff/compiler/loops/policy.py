@@ -19,7 +19,7 @@ from gradients.errors import Line
 FEWEST_ITERATIONS = 5
 """A shorter `for` loop is unrolled, until a replay has taken another path."""
 
-FEWEST_OPERATIONS = 5_000
+FEWEST_OPERATIONS = 8_000
 
 _MANY = 20  # times as many, if the arrays are large or the loop calls back into NumPy
 _LARGE = 512  # entries for each operation

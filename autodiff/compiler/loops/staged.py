@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.compiler.loops.frontend.flow import Jump
 from autodiff.compiler.loops.frontend.translate import Request, Translation
 from autodiff.compiler.loops.handover import Handover
-from autodiff.compiler.loops.ir import Procedure, Region, Slab, Stopped, Unstageable
+from autodiff.compiler.loops.ir import If, Loop, Procedure, Region, Slab, Stopped, Unstageable, walk
 from autodiff.compiler.loops.native.runs import NativeLoop
 from autodiff.compiler.loops.passes.analysis import dependents, read_regions, varied
 from autodiff.compiler.loops.passes.copying import simplify
@@ -60,20 +60,27 @@ class Staged:
         used = read_regions(procedure.body) | procedure.results
         pairs = [(as_operand(value), slab) for value, slab in self.inputs if slab.region in used]
         self.operands, slabs = [x for x, _ in pairs], [slab for _, slab in pairs]
-        self.values = list(map(concretise_unguarded, self.operands))
         wanted = tuple(i for i, x in enumerate(self.operands) if is_watched(x))
-        doubted = [
-            i for i in wanted if any(x.checks_ties for x in _tapes(self.operands[i]))
-        ] * has_ties(procedure)
-        directions = {i: (_signs(slabs[i], i), _may_move(self.operands[i])) for i in doubted}
+        checked = [i for i in wanted if any(x.checks_ties for x in _tapes(self.operands[i]))]
+        doubted = tuple(checked) if has_ties(procedure) else ()
+        for i in doubted:
+            self.operands.append(_direction(self.operands[i], _signs(slabs[i], i)))
+            slabs.append(slabs[i]._replace(offset=slabs[i].offset + procedure.size))
+        self.values = list(map(concretise_unguarded, self.operands))
         translation = self.translation
         bounds = translation.control, self.request.first, translation.count
-        return NativeLoop(procedure, slabs, *bounds, self.planner, wanted, directions)
+        return NativeLoop(procedure, slabs, *bounds, self.planner, wanted, doubted)
 
     def test_derivatives(self) -> None:
         """Native code knows only the strong zeros of selections. The tape settles any other."""
         native, run, values = self.native, self.run, self.values
         self.plan, native.structure = run.plan, run.plan.structure
+        tracked = [slab.region for slab, x in zip(native.inputs, self.operands) if is_tracked(x)]
+        self.moving = dependents(native.procedure, tracked)
+        if self.moving.isdisjoint(self.planner.pointers()):
+            native.fit_into_a_table(
+                run, 4 if _has_moving_path(native.procedure, self.moving) else 1
+            )
         tapes = {tape for i in native.wanted for tape in _tapes(self.operands[i])}
         for order in range(len(tapes)):
             if order:
@@ -81,17 +88,15 @@ class Staged:
                 native = native.tangent(native.wanted, is_smooth=True)
                 run = unfollowed(native.forward, values, True)
             seeds = {i: _signs(x, i) for i, x in enumerate(run.outputs) if x.dtype.kind in "fc"}
-            found = unfollowed(native.gradients, run.token, values, seeds)
+            found = unfollowed(native.gradients, [run.token], values, seeds)
             if not all(np.isfinite(part).all() for part in found):
                 raise Unstageable("a slope in it is not finite")
 
     def record(self) -> Outcome:
         native, plan = self.native, self.plan
         results = apply(loop, self.operands, {"native": native, "keeps": bool(native.wanted)})[1:]
-        tracked = [slab.region for slab, x in zip(native.inputs, self.operands) if is_tracked(x)]
-        moving = dependents(native.procedure, tracked)
         sloping = varied(native.procedure, [native.inputs[i].region for i in native.wanted])
-        results = list(map(partial(_as_known, moving, sloping), results, plan.regions))
+        results = list(map(partial(_as_known, self.moving, sloping), results, plan.regions))
         value = Handover(self.translation, self.fixed, plan, results).run()
         is_done = plan.jump == Jump.DONE and self.request.node.orelse
         return Outcome(Ending.CONTINUE if is_done else _ENDINGS[plan.jump], value)
@@ -112,6 +117,10 @@ def _as_known(moving: set[Any], sloping: set[Any], result: Array, regions: set[R
     return detached(result) if is_watched(result) and sloping.isdisjoint(regions) else result
 
 
+def _has_moving_path(procedure: Procedure, moving: set[Any]) -> bool:
+    return any(type(x) in (If, Loop) and x in moving for x in walk(procedure.body))
+
+
 def _samples(value: Any) -> list[Any]:
     """The value, or the ends of a list."""
     if type(value) in (list, tuple):
@@ -122,6 +131,12 @@ def _samples(value: Any) -> list[Any]:
 def _tapes(value: Array) -> list[Any]:
     node = node_of(value)
     return [x for x in (node.recorders if node else ()) if x.differentiates and x.active]
+
+
+def _direction(value: Array, signs: np.ndarray) -> Array:
+    """The tangent along which ties are checked. Each entry moves by about its own size."""
+    size = np.absolute(detached(value))
+    return signs[()] * (size + ((size == 0) & _may_move(value)))
 
 
 def _may_move(value: Array) -> Any:

@@ -1,1 +1,5 @@
-"""A Procedure as machine code (`emit`), and the memory and checkpoints of its runs (`runs`)."""
+"""A Procedure as machine code (`emit`), which Python runs (`runs`), or a table (`lowering`)."""
+
+from autodiff.compiler.loops.native import lowering
+
+__all__ = ["lowering"]

@@ -1,7 +1,8 @@
 """A Procedure as one LLVM function.
 
 The function is `i32 (ptr arena, ptr header, ptr host)`. It lets go of the GIL, and takes it again
-to call the Python object `host`: for a Call, and now and then so that Ctrl-C is noticed.
+to call the Python object `host`: for a Call, and now and then so that Ctrl-C is noticed. With a
+null host it leaves the GIL alone, and gives up where it would call.
 """
 
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ from autodiff.compiler.runtime.python_api import api
 RAISED, OVERFLOWED = -1, -2
 """What the function returns, besides 0 for success and 1 plus the position of a Failure."""
 
-_WORK_BETWEEN_POLLS = 2**25  # statements: some tens of milliseconds
+WORK_BETWEEN_POLLS = 2**25  # statements: some tens of milliseconds
 
 
 class Word(IntEnum):
@@ -44,6 +45,8 @@ class Word(IntEnum):
     CAPACITY = 3
     PROGRESS = 4  # the index of the loop that pauses
     REQUEST = 5  # for the host: the position of a Call, or -1
+    WORK = 6  # since the last poll
+    UNUSED = 7  # so that what follows is aligned
 
 
 class Emitter:
@@ -83,6 +86,7 @@ class Emitter:
     def _leave(self) -> None:
         out = self.out
         out.store("i64", out.load("i64", self._top), self._word(Word.TOP))
+        out.store("i64", out.load("i64", self._work), self._word(Word.WORK))
         for region, cell in self.cells.items():
             if region.spans:
                 kind = type_of(region.cell, stored=True)
@@ -90,12 +94,14 @@ class Emitter:
         self._take_gil()
 
     def _release_gil(self) -> None:
-        state = self.out.let(f"call ptr {api('PyEval_SaveThread')}()")
-        self.out.store("ptr", state, self._thread)
+        with self.out.when(self.out.let("icmp ne ptr %host, null")):
+            state = self.out.let(f"call ptr {api('PyEval_SaveThread')}()")
+            self.out.store("ptr", state, self._thread)
 
     def _take_gil(self) -> None:
-        state = self.out.load("ptr", self._thread)
-        self.out.do(f"call void {api('PyEval_RestoreThread')}(ptr {state})")
+        with self.out.when(self.out.let("icmp ne ptr %host, null")):
+            state = self.out.load("ptr", self._thread)
+            self.out.do(f"call void {api('PyEval_RestoreThread')}(ptr {state})")
 
     def _word(self, word: Word) -> str:
         return self.out.shifted("%header", 8 * word)
@@ -122,6 +128,7 @@ class Emitter:
 
     def _ask_host(self, request: int) -> None:
         out = self.out
+        self.fail_if(out.let("icmp eq ptr %host, null"), RAISED)
         out.store("i64", str(request), self._word(Word.REQUEST))
         self._take_gil()
         result = out.let(f"call ptr {api('PyObject_CallNoArgs')}(ptr %host)")
@@ -201,7 +208,7 @@ class Emitter:
             self._block(loop.body)
             out.store("i64", following, cursor)
             work = self._count_work(len(loop.body.statements) + 1)
-            with out.when(out.let(f"icmp sgt i64 {work}, {_WORK_BETWEEN_POLLS}"), rarely=True):
+            with out.when(out.let(f"icmp sgt i64 {work}, {WORK_BETWEEN_POLLS}"), rarely=True):
                 out.store("i64", "0", self._work)
                 self._ask_host(-1)
             ends = [] if loop.leave is None else [self._text(loop.leave)]

@@ -7,7 +7,7 @@ snapshot of the state is then taken, and the backward pass runs each such *segme
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ from autodiff.compiler.loops.ir import (
     Slab,
     Stopped,
 )
-from autodiff.compiler.loops.native.emit import OVERFLOWED, Emitter, Word
+from autodiff.compiler.loops.native.emit import OVERFLOWED, WORK_BETWEEN_POLLS, Emitter, Word
 from autodiff.compiler.loops.passes.analysis import written_regions
 from autodiff.compiler.loops.passes.copying import simplify
 from autodiff.compiler.loops.passes.doubts import has_ties, with_checks
@@ -37,8 +37,10 @@ from gradients.operation import Array
 BUDGET = 2**26
 """Bytes of stack, past which a forward pass pauses for a snapshot."""
 
+NEVER = 2**62
+
 _FIRST_STACK = 2**22
-_NEVER = 2**62
+_MOST_IN_A_TABLE, _SPARE = 2**21, 2**14  # bytes
 _SIGNATURE = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
 _tokens = count(1)
 
@@ -50,7 +52,8 @@ class Code:
         emitter = Emitter(procedure, llvm.host().vector_bytes // 8)
         self.procedure, self.failures, self.calls = procedure, emitter.failures, emitter.calls
         (self._native,) = llvm.host().compile([emitter.code])
-        self.function = _SIGNATURE(self._native.address)
+        self.address = self._native.address
+        self.function = _SIGNATURE(self.address)
 
     @cached_property
     def state(self) -> list[slice]:
@@ -100,11 +103,13 @@ class Run:
         self.segments: list[Segment] = []
         self.outputs: list[Slab] = []
         self.plan: Any = None
+        self.has_polled = False
 
     def execute(self, code: Code) -> int:
         """Returns OVERFLOWED or zero. Raises Stopped."""
 
         def host() -> None:
+            self.has_polled = True
             if (request := self.header[Word.REQUEST]) >= 0:
                 self._call_back(code.calls[request])
 
@@ -138,17 +143,24 @@ class Run:
         self.words[self.control.fresh] = is_first
 
 
+class Workspace(NamedTuple):
+    """What a table needs to run a small loop by itself; see `lowering`."""
+
+    stack: int  # bytes
+    outputs: list[Slab]
+    words: dict[int, int]  # of the arena, which have to end as they did in the recorded run
+
+
 @dataclass(eq=False)
 class NativeLoop:
     """The iterations from `first` up to `stop` of a Procedure, for `gradients.rules.loops`.
 
     Attributes:
         planner: Reads from the arena's words where the results lie.
-        structure: That of the recorded run, which every later one has to match.
         wanted: The inputs that a gradient may be asked for.
-        directions: For each input whose ties are checked, the signs of its tangent, and which of
-            its zeros move.
+        doubted: The inputs by which ties are checked. Their tangents are further inputs.
         shifts: How far after the results their tangents lie, once for each order.
+        structure: That of the recorded run's Plan, which every later one has to match.
     """
 
     procedure: Procedure
@@ -156,14 +168,15 @@ class NativeLoop:
     control: Control
     first: int
     stop: int
-    planner: Callable[[Sequence[int]], Any]
+    planner: Callable[[Any], Any]
     wanted: tuple[int, ...]
-    directions: dict[int, tuple[np.ndarray, Any]] = field(default_factory=dict)
+    doubted: tuple[int, ...] = ()
     shifts: tuple[int, ...] = ()
     structure: Any = None
+    workspace: Workspace | None = None
 
     def __post_init__(self) -> None:
-        self._threads = threading.local()
+        self._threads = _PerThread()
         self._tangents: dict[Any, NativeLoop] = {}
 
     def _regions(self, positions: Any) -> set[Region]:
@@ -173,10 +186,10 @@ class NativeLoop:
     def _checked(self) -> Procedure:
         if not has_ties(self.procedure):
             return self.procedure
-        return with_checks(self.procedure, self._regions(self.directions))
+        return with_checks(self.procedure, self._regions(self.doubted))
 
     @cached_property
-    def plain(self) -> Code:
+    def _plain(self) -> Code:
         return Code(self._checked)
 
     @cached_property
@@ -185,18 +198,17 @@ class NativeLoop:
         forward, backward = reverse(self._checked, self._regions(self.wanted))
         return Code(forward), Code(backward)
 
-    @property
-    def _memory(self) -> Memory:
-        return vars(self._threads).get("memory") or vars(self._threads).setdefault(
-            "memory", Memory()
-        )  # type: ignore[no-any-return]
+    def code(self, keeps: bool) -> Code:
+        return self.passes[0] if keeps else self._plain
 
     def forward(self, values: Sequence[Array], keeps: bool) -> Run:
-        memory = self._memory
-        code, memory.run = self.passes[0] if keeps else self.plain, None
+        """One run. If it `keeps` what a backward pass needs, it waits for that."""
+        memory, code = self._threads.memory, self.code(keeps)
+        memory.run = None
         while True:
             run = Run(code.procedure.size * (1 + keeps), memory, self.control)
-            self._fill(run, values)
+            for slab, value in zip(self.inputs, values):
+                slab.onto(run.arena)[...] = value
             if self._advance(run, code, memory, keeps):
                 break
         run.plan = self.planner(run.words)
@@ -208,22 +220,13 @@ class NativeLoop:
         memory.run = run if keeps else None
         return run
 
-    def _fill(self, run: Run, values: Sequence[Array]) -> None:
-        for slab, value in zip(self.inputs, values):
-            slab.onto(run.arena)[...] = value
-        for i, (signs, may_move) in self.directions.items():
-            size = np.abs(values[i])
-            step = signs * (size + (size == 0) * may_move)
-            self.inputs[i].onto(run.arena, self.procedure.size)[...] = step
-
     def _advance(self, run: Run, code: Code, memory: Memory, keeps: bool) -> bool:
         """Run all segments. False to start again, with more memory or with snapshots."""
         start, words, saved = self.first, run.words, 0
+        state = code.state if keeps and memory.is_segmented else []
         while True:
             words[self.control.fresh] = not run.segments
-            snapshot = (
-                [run.arena[x].copy() for x in code.state] if keeps and memory.is_segmented else []
-            )
+            snapshot = [run.arena[span].copy() for span in state]
             # Snapshots and the stack take turns to grow, so both grow as the root of the length.
             saved += sum(map(len, snapshot))
             while run.advance(code, start, self.stop, max(BUDGET, saved)) == OVERFLOWED:
@@ -239,49 +242,82 @@ class NativeLoop:
                 memory.is_segmented = True
                 return False
 
+    def fit_into_a_table(self, run: Run, margin: int) -> None:
+        """Give it a `workspace` for `margin` times what this run needed, if that is small."""
+        code, stack = self.code(bool(self.wanted)), margin * run.header[Word.TOP]
+        is_quick = (
+            not (run.has_polled or code.calls)
+            and 4 * margin * run.header[Word.WORK] < WORK_BETWEEN_POLLS
+        )
+        if is_quick and len(run.segments) == 1 and code.procedure.size + stack <= _MOST_IN_A_TABLE:
+            words = _Noted(run.words)
+            self.planner(words)
+            self.workspace = Workspace(
+                -(-stack // 64) * 64 + _SPARE * (margin > 1), run.outputs, dict(words)
+            )
+
     # What the primitives call.
 
     def results(self, values: Sequence[Array], keeps: bool) -> tuple[Array, ...]:
         """A token for the run, and then its results."""
-        run = self.forward(values, keeps)
-        return np.int64(run.token), *[slab.read(run.arena) for slab in run.outputs]
+        run, size = self.forward(values, keeps), 8
+        if self.workspace is not None:
+            size = self.code(keeps).procedure.size + 8 * len(Word) + self.workspace.stack
+        token = np.empty(size // 8, np.int64)
+        token[0] = run.token
+        return token, *[slab.read(run.arena) for slab in run.outputs]
 
     def gradients(
         self, token: Array, values: Sequence[Array], seeds: dict[int, Array]
     ) -> tuple[Array, ...]:
         """The gradient of each wanted input. The run is made again unless it is still there."""
-        memory, (forward, backward) = self._memory, self.passes
-        run = memory.run if memory.run and memory.run.token == token else self.forward(values, True)
+        memory, (forward, backward) = self._threads.memory, self.passes
+        is_there = memory.run is not None and memory.run.token == token[0]
+        run = memory.run if memory.run and is_there else self.forward(values, keeps=True)
         memory.run, distance = None, forward.procedure.size
         for position, seed in seeds.items():
             run.outputs[position].onto(run.arena, distance)[...] += seed
         for number, segment in reversed(list(enumerate(run.segments))):
             if segment is not run.segments[-1]:
                 run.restore(forward, segment, is_first=not number)
-                run.advance(forward, segment.start, segment.stop, _NEVER)
+                run.advance(forward, segment.start, segment.stop, NEVER)
             run.execute(backward)
-        numpys = (self.inputs[i] for i in self.wanted)
-        return tuple(
-            x.onto(run.arena, distance).copy("K")[()]
-            if x.kind is not np.ndarray
-            else x.read(run.arena, distance)
-            for x in numpys
-        )
+        slabs = (self.inputs[i] for i in self.wanted)
+        numpys = (x if x.kind is np.ndarray else x._replace(kind=x.dtype.type) for x in slabs)
+        return tuple(slab.read(run.arena, distance) for slab in numpys)
 
     def tangent(self, along: tuple[int, ...], is_smooth: bool) -> "NativeLoop":
         """The loop that also takes a tangent for these inputs, and gives one for each result."""
         if (along, is_smooth) not in self._tangents:
-            procedure, shadows = tangent_of(self.procedure, self._regions(along), is_smooth)
-            tangents = [
-                self.inputs[i]._replace(region=shadows[self.inputs[i].region]) for i in along
-            ]
-            added = range(len(self.inputs), len(self.inputs) + len(along))
+            source, inputs = self.procedure, self.inputs
+            # The ties have been checked, and the inputs for that lie between the two halves.
+            source = replace(source, size=2 * source.size) if self.doubted else source
+            procedure, shadows = tangent_of(source, self._regions(along), is_smooth)
             self._tangents[along, is_smooth] = replace(
                 self,
                 procedure=simplify(procedure),
-                inputs=self.inputs + tangents,
-                wanted=(*self.wanted, *added),
-                directions={},
-                shifts=(*self.shifts, self.procedure.size),
+                inputs=inputs
+                + [inputs[i]._replace(region=shadows[inputs[i].region]) for i in along],
+                wanted=(*self.wanted, *range(len(inputs), len(inputs) + len(along))),
+                doubted=(),
+                shifts=(*self.shifts, source.size),
+                workspace=None,
             )
         return self._tangents[along, is_smooth]
+
+
+class _PerThread(threading.local):
+    """The Memory of each thread that runs one loop."""
+
+    def __init__(self) -> None:
+        self.memory = Memory()
+
+
+class _Noted(dict[int, int]):
+    """Words of an arena, which notes those that are read."""
+
+    def __init__(self, words: Any) -> None:
+        self._words = words
+
+    def __missing__(self, index: int) -> int:
+        return self.setdefault(index, self._words[index])

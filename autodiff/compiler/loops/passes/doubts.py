@@ -102,4 +102,5 @@ def has_ties(procedure: Procedure) -> bool:
 def with_checks(source: Procedure, sources: Collection[Region]) -> Procedure:
     """`source` with checks for its ties. The tangents of the inputs have to be filled in."""
     doubts = Doubts(source, sources)
-    return prune(Procedure(doubts.run(), doubts.size, source.results))
+    body = doubts.run()
+    return prune(Procedure(body, -(-doubts.size // 64) * 64, source.results))
