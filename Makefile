@@ -41,6 +41,7 @@ docs: .venv/installed-docs
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/jacobians.py
 
 $(BIN)/python:

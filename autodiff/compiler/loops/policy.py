@@ -21,9 +21,10 @@ FEWEST_ITERATIONS = 5
 
 FEWEST_OPERATIONS = 8_000
 
-_MANY = 20  # times as many, if the arrays are large or the loop calls back into NumPy
-_LARGE = 512  # entries for each operation
+_GOES_ON = 16  # a `while` loop is taken to last so many times as long as it has
+_LARGE = 256  # entries for each operation
 _CALLBACK = 200  # operations that cost a replay as much as one call back into NumPy
+_IF_LARGE, _IF_CALLING_BACK = 3, 20  # times as many operations
 _MOST_ENTRIES = 2**28  # that an unrolled loop may compute, and so may have to keep
 _FEWEST_SHAPES = 16  # each of which an unrolled loop compiles anew
 
@@ -75,11 +76,12 @@ def is_examined(known: Estimate | None, cursor: Cursor | None, done: int, past: 
 
 
 def is_worthwhile(each: Estimate, cursor: Cursor | None, done: int) -> bool:
-    count = done + 1 if cursor is None else cursor.remaining or 1
+    count = _GOES_ON * done + 1 if cursor is None else cursor.remaining or 1
     if each.is_decided or (each.varies_shape and count >= _FEWEST_SHAPES):
         return True
-    is_slower = (
-        each.entries > _LARGE * each.operations or each.callbacks * _CALLBACK > each.operations
-    )
-    least = FEWEST_OPERATIONS * (_MANY if is_slower else 1)
+    least = FEWEST_OPERATIONS
+    if each.callbacks * _CALLBACK > each.operations:
+        least *= _IF_CALLING_BACK
+    elif each.entries > _LARGE * each.operations:
+        least *= _IF_LARGE
     return count * each.operations >= least or count * each.entries >= _MOST_ENTRIES

@@ -293,7 +293,35 @@ def integer_arithmetic(p):
     return total
 
 
+def delay_line_and_scatter(p):
+    window, counts = [0.0] * 3, np.zeros(4)
+    for i, x in enumerate(DATA):
+        window.append(p[0] * x - 0.3 * p[1] * window.pop(0))
+        np.add.at(counts, [i % 4, 1, 1], sum((p[2] * counts[:2]).tolist()) * 0.1 + window[-1])
+    return counts @ counts + window[0]
+
+
+def short_list_of_objects(p):
+    level = 0.0
+    for kind, amount in [("add", 1.0), ("scale", 0.5), ("add", 2.0), ("add", 0.1), ("scale", 3.0)]:
+        level = level + amount * p[0] if kind == "add" else level * amount * p[1]
+        if level > 2.5:
+            level -= p[2]
+    return level
+
+
+def wide_stencil(p):
+    u = np.sin(np.linspace(0, 9, 43) * p[0])
+    for _ in range(5):
+        u[4:-4] += 0.1 * p[1] * (u[8:] + u[5:-3] - 3 * u[4:-4] + u[1:-7]) * u[3:-5]
+        u[12:] -= 0.1 * p[2] * (u[:-12] + u[9:-3] + u[1:-11])
+    return u @ np.cos(np.arange(43))
+
+
 PROGRAMS = [
+    wide_stencil,
+    delay_line_and_scatter,
+    short_list_of_objects,
     independent_branches,
     append_and_sum_a_generator,
     while_in_a_called_function,

@@ -14,7 +14,7 @@ from gradients import default_registry
 from tests.compiler.loops import programs
 from tests.compiler.loops.programs import DATA, GRID, PROGRAMS
 from tests.compiler.loops.tools import always_staged, assert_staged, reasons, staged
-from tests.compiler.tools import assert_same, compiled, run_script
+from tests.compiler.tools import assert_same, calls_of, compiled, run_script
 
 POINT = np.array([1.0, 1.1, 0.9])
 
@@ -81,6 +81,24 @@ def test_only_a_long_loop_or_one_that_branches_on_the_parameters_is_staged():
     assert "This loop runs natively" in ad.debug.explain(long)
     assert "Nothing calls back into NumPy" in ad.debug.explain(long)
     assert "multiply(" in ad.debug.explain(long).ir.partition("loop at")[2]
+
+
+def test_a_small_loop_is_replayed_without_python(forced):
+    def f(p, limit):
+        total, n = 0.0, 0
+        while n < limit * p:
+            total, n = math.sin(total + p), n + 1
+        return total
+
+    fast = compiled(ad.grad(f))
+    for limit, recordings, is_in_python in [
+        (9.5, 1, False),
+        (99.5, 1, False),
+        (3e5 + 0.5, 2, True),
+    ]:
+        assert_allclose(fast(1.0, limit), (f(1 + 1e-9, limit) - f(1 - 1e-9, limit)) / 2e-9, 1e-5)
+        assert len(fast.jitted.replays) == recordings
+        assert any(call.callback for call in calls_of(fast.jitted)) is is_in_python
 
 
 def test_a_loop_that_branches_on_data_is_staged_once_that_has_changed():

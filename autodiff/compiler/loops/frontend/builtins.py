@@ -140,6 +140,9 @@ def _append(t: Context, owner: Any, item: Any, /) -> None:
     lists.append(t, owner, item)
 
 
+handles(list.pop)(lambda t, owner, index=-1, /: lists.pop(t, owner, index))
+
+
 @handles(list.extend)
 def _extend(t: Context, owner: Any, source: Any, /) -> None:
     folded_over(t, source, None, lambda _, element: lists.append(t, owner, element()))

@@ -12,13 +12,14 @@ from autodiff.compiler.loops.frontend import (
     arrays,
     builtins,
     flow,
+    indexing,
     library,
     numerics,
     objects,
     prelude,
 )
 from autodiff.compiler.loops.frontend.context import Context
-from autodiff.compiler.loops.frontend.programs import call_library
+from autodiff.compiler.loops.frontend.programs import call_library, full_index
 from autodiff.compiler.loops.frontend.scopes import Closure
 from autodiff.compiler.loops.frontend.values import Either, Handler, Method, is_array, is_static
 from autodiff.compiler.loops.ir import Unstageable
@@ -48,6 +49,8 @@ def call(t: Context, inline: Inline, callee: Any, args: Any, kwargs: dict[str, A
         return again(callee.__func__, t.imported(callee.__self__))
     if kind is BuiltinMethodType and type(callee.__self__) in (list, dict, np.ndarray):
         return again(objects.attribute(t, t.imported(callee.__self__), callee.__name__))
+    if kind is BuiltinMethodType and callee == np.add.at:
+        return again(Handler(_add_at))
     if kind is partial:
         given = {name: t.imported(value) for name, value in callee.keywords.items()}
         return t.call(callee.func, *t.imported(callee.args), *args, **given | kwargs)
@@ -100,6 +103,14 @@ def _call_other(t: Context, callee: Any, args: Any, kwargs: dict[str, Any]) -> A
     if origin is NUMERIC or is_held or package_of(callee) in ("math", "cmath"):
         return call_library(t, callee, args, kwargs)
     raise Unstageable(f"it calls {name_of(callee)}")
+
+
+def _add_at(t: Context, a: Any, indices: Any, b: Any, /) -> Any:
+    value = numerics.operand(t, b)
+    if not is_array(a) or not np.can_cast(kind_of(value), a.dtype, "same_kind"):
+        return NotImplemented
+    indexing.write(t, arrays.stored(t, a), full_index(t, indices), value, add=True)
+    return None
 
 
 def _accepts(function: Any, /, *args: Any, **kwargs: Any) -> bool:

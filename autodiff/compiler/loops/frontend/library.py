@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autodiff.compiler.loops.frontend import arrays, indexing, lists, numerics
+from autodiff.compiler.loops.frontend import arrays, indexing, lists, numerics, prelude
 from autodiff.compiler.loops.frontend.context import Context
 from autodiff.compiler.loops.frontend.indexing import as_int, python_int
 from autodiff.compiler.loops.frontend.numerics import as_array, evaluated
@@ -215,6 +215,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "flatten": lambda t, a: _reshape(t, _array(t, a), -1),
     "fill": lambda t, a, value: arrays.assign(t, arrays.stored(t, a), numerics.operand(t, value)),
     "item": _item,
+    "tolist": lambda t, a: t.call(prelude.tolist, a),
     "reshape": partial(_spread, np.reshape),
     "transpose": partial(_spread, np.transpose),
 }

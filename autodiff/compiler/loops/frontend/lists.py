@@ -325,6 +325,31 @@ def set_item(t: Context, value: Any, index: Any, new_item: Any) -> None:
         place(t, value, at, new_item, fresh=True)
 
 
+def pop(t: Context, value: Any, index: Any) -> Any:
+    """Take a number out of a list, and move up those after it."""
+    if type(value) is not View or value.listed is None or not value.listed.grows:
+        to_memory(t, value, grows=True)
+    _before_resize(t, value)
+    if len(value.shape) > 1:
+        raise Unstageable("it pops an array or a list from a list")
+    arrays.settle(t)
+    t.note(value.keys, is_write=True, carried=value.carried)
+    count = length(t, value)
+    at = indexing.position(t, indexing.as_int(t, index), count)
+    popped = item(t, value, at)
+    for (i,) in arrays.each(t, (count - 1 - at,), None):
+        place(t, value, at + i, item(t, value, at + i + 1), fresh=True)
+    t.out.store(length_address(t, value), t.out.value(count - 1))
+    return popped
+
+
+def _before_resize(t: Context, value: Any) -> None:
+    if type(value) is View and (not is_whole(t, value) or value.listed.levels[0] is tuple):  # type: ignore[union-attr]
+        raise Unstageable("it changes the length of a list inside a list")
+    if any(keys_of(value) & read for loop in t.loops for read in t.iterated[loop.key]):
+        raise Unstageable("it changes the length of a list that it iterates over")
+
+
 def append(t: Context, value: Any, new_item: Any, fresh: bool = False) -> None:
     keys, facts = keys_of(value), t.facts
     if type(value) is Made and value.depth == len(t.loops):
@@ -333,10 +358,7 @@ def append(t: Context, value: Any, new_item: Any, fresh: bool = False) -> None:
         t.state[Slot(value, count)] = arrays.stored(t, new_item)
         t.state[Slot(value, KEYS)] = count + 1
         return
-    if type(value) is View and (not is_whole(t, value) or value.listed.levels[0] is tuple):  # type: ignore[union-attr]
-        raise Unstageable("it appends to a list inside a list")
-    if any(not keys.isdisjoint(read) for loop in t.loops for read in t.iterated[loop.key]):
-        raise Unstageable("it appends to a list that it iterates over")
+    _before_resize(t, value)
     for key in keys:
         t.appends[key] += prod([loop.trips for loop in t.loops[t.depths.get(key, 0) :]])
         if t.appends[key] > facts.appends.get(key, 0):

@@ -29,6 +29,14 @@ def nonzero(mask: Array) -> tuple[Array, ...]:
     return places, *index
 
 
+def tolist(a: Array) -> Any:
+    if a.ndim < 2:
+        return [entry.item() for entry in a] if a.ndim else a.item()
+    if a.ndim > 2:
+        raise ValueError("too many axes")
+    return [[entry.item() for entry in row] for row in a]
+
+
 def _where_best(a: Array, axis: Any, sign: int) -> Array:
     a = np.asarray(a)
     if a.dtype.kind not in "fi" or (axis is not None and a.ndim > 1):

@@ -15,7 +15,7 @@ from autodiff.compiler.loops.frontend import arrays, flow, outside
 from autodiff.compiler.loops.frontend.context import Access, Context, Facts, Outside, Restart
 from autodiff.compiler.loops.frontend.flow import Carried, Jump
 from autodiff.compiler.loops.frontend.interpreter import ENDLESS, Interpreter
-from autodiff.compiler.loops.frontend.iteration import steps_of
+from autodiff.compiler.loops.frontend.iteration import for_each, steps_of
 from autodiff.compiler.loops.frontend.liveness import liveness_of
 from autodiff.compiler.loops.frontend.scopes import Scope
 from autodiff.compiler.loops.frontend.values import DEAD, Key
@@ -87,6 +87,8 @@ def _one_pass(request: Request, facts: Facts) -> Translation:
     t.state[t.result_slot] = DEAD
     with t.within(None):
         count, iteration = _ITERATIONS.get(type(node), _expression)(t, node, iterable)
+        if first >= count:
+            raise Unstageable("it has begun to iterate over a short list")
         fresh, start, stop, end = (t.cell(INDEX, lasting=True) for _ in range(4))
         low, high = (t.out.assume(t.out.load(x, INDEX), 0, count) for x in (start, stop))
         is_fresh = t.out.value(t.out.test("equal", t.out.load(fresh, INDEX), 1))
@@ -118,14 +120,16 @@ def _abstract(t: Context, iterable: Any) -> Any:
 
 def _for(t: Interpreter, node: ast.For, iterable: Any) -> Iterations:
     steps = steps_of(t, _abstract(t, iterable))
-    if steps.static or type(steps.count) is not int:
-        raise Unstageable("it iterates over a short list, a list of objects, or one that grows")
+    if type(steps.count) is not int:
+        raise Unstageable("it iterates over a list that grows")
 
-    def iteration(index: Int) -> None:
-        t.assign(node.target, steps.item(index))
+    def body(item: Any) -> None:
+        t.assign(node.target, item)
         t.iteration(node)
 
-    return steps.count, iteration
+    if steps.static:  # all its items make one iteration
+        return 1, lambda _: for_each(t, steps, body)
+    return steps.count, lambda index: body(steps.item(index))
 
 
 def _while(t: Interpreter, node: ast.While, _: None) -> Iterations:

@@ -9,10 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-import numpy as np
-
-from autodiff.compiler.kernels.instructions import Register
-from autodiff.compiler.kernels.writer import Writer, literal, type_of
+from autodiff.compiler.kernels.instructions import Register, powers_of_two
+from autodiff.compiler.kernels.writer import Writer, type_of
 from autodiff.compiler.loops.ir import (
     STACK,
     Address,
@@ -34,6 +32,7 @@ RAISED, OVERFLOWED = -1, -2
 """What the function returns, besides 0 for success and 1 plus the position of a Failure."""
 
 WORK_BETWEEN_POLLS = 2**25  # statements: some tens of milliseconds
+_LONG_SWEEP = 512  # entries, beside which a few single ones cost less than more code
 
 
 class Word(IntEnum):
@@ -221,15 +220,16 @@ class Emitter:
         registers[loop.end] = Register(out.load("i64", cursor), loop.end.dtype)
 
     def _sweep(self, loop: Loop) -> None:
-        """In vectors while a whole one is left, and then one entry at a time."""
+        """In vectors while a whole one is left, and then in narrower ones."""
         out, count = self.out, self._text(loop.stop)
         cursor = out.variable("i64", "0")
         self._count_work(out.let(f"mul i64 {count}, {len(loop.body.statements) // 4 + 1}"))
-        is_whole = loop.stop.op == "constant" and loop.stop.low % self.width == 0
-        for width in [self.width] * (loop.stop.high >= self.width) + [1] * (not is_whole):
-            sweep = Sweep(self, width, loop)
-            last = out.let(f"sub i64 {count}, {literal(width, np.dtype(int))}")
+        rest = [1]
+        if loop.stop.op == "constant" and loop.stop.low < _LONG_SWEEP:
+            rest = list(map(len, powers_of_two(loop.stop.low % self.width, self.width)))
+        for width in [self.width] * (loop.stop.high >= self.width) + rest:
+            sweep, last = Sweep(self, width, loop), out.let(f"sub i64 {count}, {width}")
             with self._while(cursor, "sle", last) as (here, _):
                 sweep.run(here)
                 out.store("i64", out.let(f"add nsw i64 {here}, {width}"), cursor)
-            sweep.finish()
+            sweep.finish(out.load("i64", cursor))

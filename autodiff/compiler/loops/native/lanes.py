@@ -127,7 +127,11 @@ class Lanes:
 
 
 class Sweep(Lanes):
-    """One step of a sweep, over `width` entries. A store to one place becomes a reduction."""
+    """One step of a sweep, over `width` entries. A store to one place becomes a reduction.
+
+    The backward pass of a stencil adds to neighbouring entries, and a load that straddles the last
+    store stalls. So such terms are moved across lanes into one vector, which is added once.
+    """
 
     def __init__(self, emitter: Emitter, width: int, loop: Loop) -> None:
         super().__init__(emitter, width)
@@ -141,19 +145,69 @@ class Sweep(Lanes):
                 self.totals[store] = self.out.slot(type_of(dtype, width, stored=True))
                 self.write(self.totals[store], self.instructions.constant(start, dtype))
 
+        self.neighbours = self._neighbours() if width > 1 else {}
+        self.earlier: dict[Store, str] = {}  # the vector of the last step, some of which is due
+        for store, (_, distance) in self.neighbours.items():
+            if distance:
+                dtype = store.value.dtype
+                self.earlier[store] = self.out.variable(type_of(dtype, width), "zeroinitializer")
+
+    def _neighbours(self) -> dict[Store, tuple[Address, int]]:
+        """For each term that is added to contiguous memory: where with others, and how far off."""
+        found: dict[Store, tuple[Address, int]] = {}
+        starts: dict[Any, Address] = {}
+        stores = [x for x in self.loop.body.statements if type(x) is Store and x.combine == "add"]
+        for store in sorted(stores, key=lambda store: store.address.shift):
+            address, size = store.address, store.value.dtype.itemsize
+            if self._stride(address) == size:
+                start = starts.setdefault((address[:2], size), address)
+                distance, rest = divmod(address.shift - start.shift, size)
+                if distance >= self.width or rest:
+                    starts[address[:2], size], start, distance = address, address, 0
+                found[store] = start, distance
+        spread = {start for start, distance in found.values() if distance}
+        return {store: place for store, place in found.items() if place[0] in spread}
+
+    def _moved(self, store: Store, distance: int) -> Register:
+        """The terms of `store` for the entries that lie `distance` before its own."""
+        value = self.get(store.value)
+        if not distance:
+            return value
+        kind = self.instructions.type(value.dtype)
+        earlier = Register(self.out.load(kind, self.earlier[store]), value.dtype)
+        self.out.store(kind, value.text, self.earlier[store])
+        lanes = range(self.width - distance, 2 * self.width - distance)
+        return self.instructions.zipped(earlier, value, lanes)
+
     def run(self, first: str) -> None:
         self.first, index = first, Register(self.out.splat(first, INDEX, self.width), INDEX)
         if self.width > 1:
             lanes = Register(f"<{', '.join(f'i64 {i}' for i in range(self.width))}>", INDEX)
             index = self.instructions.apply("add", INDEX, index, lanes)
         self.registers[self.loop.index] = index
+        sums: dict[Address, Register] = {}
         for statement in self.loop.body.statements:
             if type(statement) is Store and statement in self.totals:
                 self.write(self.totals[statement], self.get(statement.value), statement.combine)
+            elif type(statement) is Store and statement in self.neighbours:
+                start, distance = self.neighbours[statement]
+                term = self._moved(statement, distance)
+                if start in sums:
+                    term = self.instructions.apply("add", term.dtype, sums[start], term)
+                sums[start] = term
             else:
                 self.emit(statement)
+        for start, total in sums.items():
+            self.store(start, total, "add")
 
-    def finish(self) -> None:
+    def finish(self, end: str) -> None:
+        """After the last step, which has got as far as the index `end`."""
+        for store, pointer in self.earlier.items():
+            (start, distance), dtype = self.neighbours[store], store.value.dtype
+            due = self.instructions.lanes(self.read(pointer, dtype))[self.width - distance :]
+            for i, lane in enumerate(due):
+                place = self.out.shifted(self._start(start, end), i * dtype.itemsize)
+                self.scalars.write(place, Register(lane, dtype), "add")
         for store, pointer in self.totals.items():
             name = _COMBINE.get(store.combine or "", store.combine or "")
             vector = self.width, self.read(pointer, store.value.dtype)
