@@ -318,7 +318,16 @@ def wide_stencil(p):
     return u @ np.cos(np.arange(43))
 
 
+def writes_the_array_that_it_iterates_over(p):
+    u, last = np.cos(p[0] * DATA), p
+    for i, x in enumerate(u):
+        u[(i + 1) % 12] += 0.3 * x * p[1]
+        last = u
+    return last @ DATA + u[0] * p[2]
+
+
 PROGRAMS = [
+    writes_the_array_that_it_iterates_over,
     wide_stencil,
     delay_line_and_scatter,
     short_list_of_objects,

@@ -123,7 +123,7 @@ class Context:
         self.state: dict[Slot, Any] = {}
         self.originals: dict[Slot, Any] = {}
         self.pending: dict[Formula, None] = {}
-        self.size = 0
+        self.size = _ALIGNMENT  # so that a cell that points to an array is never zero
         self.buffers: dict[Key, Buffer] = {}
         self.inputs: list[tuple[Any, Slab]] = []
         self.imports: dict[int, tuple[Any, Any]] = {}
