@@ -4,6 +4,7 @@ The front end runs the function once (`recording`), and says how to rebuild its 
 
     tracing    turns what happens to Tensors into a trace
     guards     turns what the function read of arguments and captured state into checks and inputs
+    effects    turns its stores, outputs and draws into steps that each replay repeats
 
 The back end (`build`) sees only the representations in `ir`:
 

@@ -30,6 +30,7 @@ _KEPT = 16
 _TRIES = 2  # the first call may only have been filling a cache
 _LONG_LOOPS = 20_000  # operations, which cost the eager tape more than staging them again
 _FIRST_PAUSE = 16  # eager calls before the next try; each pause is four times the last
+_MOVE_IT_OUT = "Do this outside the function, and pass in what comes of it as an argument."
 
 
 class EagerWarning(UserWarning):
@@ -38,9 +39,9 @@ class EagerWarning(UserWarning):
     Examples:
         >>> import warnings
         >>> with warnings.catch_warnings(action="error", category=ad.EagerWarning):
-        ...     ad.jit(lambda x: x + np.random.rand())(1.0)
+        ...     ad.jit(lambda x: x + eval("1"))(1.0)
         Traceback (most recent call last):
-        autodiff.EagerWarning: jit(<lambda>) runs eagerly, because it draws random numbers...
+        autodiff.EagerWarning: jit(<lambda>) runs eagerly, because it calls eval...
     """
 
     __module__ = "autodiff"
@@ -51,8 +52,8 @@ def jit(fn: Callable[P, R]) -> Callable[P, R]:
 
     The first call records `fn` and compiles what it did. Later calls check that shapes, branches
     and everything that `fn` read from outside are still the same, and otherwise record again.
-    A function with side effects, or whose path keeps changing, runs eagerly with an
-    `EagerWarning`. `ad.debug.explain` shows what happened.
+    Counters, histories, stores, prints, clocks and random draws happen at every call. A function
+    that cannot be replayed runs eagerly with an `EagerWarning`. `ad.debug.explain` shows why.
 
     Examples:
         >>> gradient = ad.jit(ad.grad(lambda x: np.sum(x**2)))
@@ -74,6 +75,8 @@ class Jitted(Transformed):
         self._scalars: dict[Any, Any] = {}  # those that the recordings read
         self._experience = Experience()
         self.loops: list[LoopReport] = []  # of the last recording
+        self._changing: dict[str, int] = {}  # what they changed
+        self._lessons = 0
         self._warned = self._masked_shapes = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -98,6 +101,7 @@ class Jitted(Transformed):
             self._experience.has_missed |= miss.site is not None
             if self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER:
                 reason = f"it was recorded {self._recordings} times, and again {miss.reason}"
+                reason += f"\n{miss.way_out}"
                 self._warn(reason, miss.site)
                 return self._run_eagerly(args, kwargs)
         if self._eager_calls_left > 0:
@@ -121,7 +125,7 @@ class Jitted(Transformed):
     def _traced(self, args: Any, kwargs: Any) -> Any:
         from autodiff.compiler.recording import record_call
 
-        options = self._scalars, self._masked_shapes, self._experience
+        options = self._scalars, self._changing, self._masked_shapes, self._experience
         call = record_call(self._function, args, kwargs, *options)
         self.loops = call.loops
         return call
@@ -131,14 +135,22 @@ class Jitted(Transformed):
         if call.effect is not None:
             self._fail(call.effect[0], call.effect[1], call.may_settle)
             return call.result
-        if (Replay := unfollowed(_back_end)) is None:
+        if call.lesson is not None:
+            self._lessons += 1
+            if self._lessons > FREE_RECORDINGS:
+                reason = (
+                    f"it keeps changing other places, now {call.lesson}\nKeep them in an array."
+                )
+                self._fail(reason, call.start, may_settle=False)
+            return call.result
+        if (replay_of := unfollowed(_back_end)) is None:
             reason = "this build of Python or NumPy lays its objects out in an unknown way"
             self._fail(reason, call.start, may_settle=False)
             return call.result
         assert context.scope is not None
         context.scope.exact = False  # the replay may keep Tensors
         self._scalars = self._scalars | call.scalars
-        replay = unfollowed(Replay, call)
+        replay = unfollowed(replay_of, call)
         result = unfollowed(replay.repeat, call)
         if type(result) is Miss:
             if result.site is None:
@@ -164,7 +176,8 @@ class Jitted(Transformed):
 
     def _warn(self, reason: str, site: Site | None) -> None:
         line = Line.at(site or calling_site(INSTALLED))
-        self.eager_reason = f"{reason}.\n  {line}"
+        reason, _, way_out = reason.partition("\n")
+        self.eager_reason = f"{reason}.\n  {line}\n{way_out or _MOVE_IT_OUT}"
         if not self._warned:
             self._warned = True
             message = f"{self!r} runs eagerly, because {self.eager_reason}"
@@ -173,16 +186,16 @@ class Jitted(Transformed):
 
 @cache
 def _back_end() -> Any:
-    """The class Replay, or None if it cannot work here. This loads LLVM, which nobody else needs.
+    """`replay_of`, or None if it cannot work here. This loads LLVM, which nobody else needs.
 
     The first recording's temporaries go back to the system before, so that the peaks do not add up.
     """
     with suppress(AttributeError, OSError, TypeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)
-    from autodiff.compiler.replay import Replay
+    from autodiff.compiler.replay import replay_of
     from autodiff.compiler.runtime.python_api import knows_the_layouts
 
-    return Replay if knows_the_layouts() else None
+    return replay_of if knows_the_layouts() else None
 
 
 def _run_followed(function: Any, args: Any, kwargs: Any) -> Any:

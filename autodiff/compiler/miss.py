@@ -20,3 +20,12 @@ class Miss(NamedTuple):
         if self.site is None:
             return f"{self.guard} changed"
         return "the length of a selection changed" if self.length else "it took another path"
+
+    @property
+    def way_out(self) -> str:
+        """What to do if this happens at every call."""
+        if self.site is None:
+            return "Pass numbers that change as arguments or in arrays, and keep shapes the same."
+        if self.length:
+            return "Keep all entries, and weight them with the mask."
+        return "Choose with np.where instead of `if`, and index arrays rather than lists."

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.effects.epilogue import Epilogue
+from autodiff.compiler.effects.stores import Changing
+from autodiff.compiler.effects.substitutes import value_of
 from autodiff.compiler.guards import effects, objects
 from autodiff.compiler.guards.arguments import Arguments
 from autodiff.compiler.guards.captured_state import CapturedState, Scalars
@@ -18,11 +21,16 @@ from autodiff.compiler.loops.stager import Stager
 from autodiff.compiler.results import Results
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow import follow
+from autodiff.follow.leaks import is_at_work
+from autodiff.tape import walker
 from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import context, enter, leave, selecting
 from autodiff.wrapper import Transformed
 from gradients.errors import Site, calling_site
 from gradients.origins import INSTALLED
+
+_DRAW_PLAINLY = "Draw arrays with the methods of a NumPy generator, or draw before the call."
+_STORE_PLAINLY = "Assign or append the new value in your own code, or do this outside the function."
 
 
 @dataclass
@@ -33,6 +41,8 @@ class RecordedCall:
     start: Site  # the function's first line
     effect: tuple[str, Site] | None = None
     may_settle: bool = False  # the effect looks like the filling of a cache
+    lesson: str | None = None  # what it was first seen to change. The next recording allows for it
+    epilogue: Epilogue | None = None
     scalars: Scalars = field(default_factory=dict)
     trace: Trace = field(default_factory=Trace)
     check: Check = lambda args, kwargs: 0
@@ -59,6 +69,7 @@ def record_call(
     args: Any,
     kwargs: Any,
     earlier: Scalars,
+    changing: Changing,
     masked_shapes: bool,
     experience: Experience,
 ) -> RecordedCall:
@@ -66,11 +77,12 @@ def record_call(
 
     Scalars that differ from the `earlier` ones are lifted to inputs, and with `masked_shapes` the
     length of `x[mask]` may vary. Both make slower code than a guard, so they wait for a miss.
+    `changing` is what earlier recordings changed, and gains what this one changes.
     """
     tracer = Tracer(masked_shapes)
-    captures = tracer.captures = Captures(tracer, earlier)
+    captures = tracer.captures = Captures(tracer, earlier, changing)
     stager = tracer.loops = Stager(tracer, experience)
-    arguments = Arguments(captures.state)
+    arguments, journal = Arguments(captures.state), captures.journal
     start = _first_line(function)
 
     def run() -> RecordedCall:
@@ -80,17 +92,21 @@ def record_call(
         traced_kwargs = arguments.traced(kwargs, Path("kwargs", "kwargs"))
         captures.state.root(function, getattr(function, "__name__", "self"))
         result = follow(function)(*traced_args, **traced_kwargs)
-        call = RecordedCall(replace_tensors(result, arguments.plain), start)
-        call.scalars = captures.state.scalars
-        call.results = Results(result, captures, arguments, start)
+        call = RecordedCall(_for_the_caller(result, arguments), start)
         if not tracer.effects and any(map(captures.imports, captures.state.functions[:])):
-            tracer.effect("it imports a module", start, may_settle=True)
+            tracer.effect("it imports a module\nImport it beforehand.", start, may_settle=True)
+        call.scalars, call.lesson = captures.state.scalars, journal.stores.learn()
+        if not (call.lesson or tracer.effects):
+            call.epilogue = journal.epilogue(result)
+            leaves = result if call.epilogue is None else journal.recipes.leaves
+            call.results = Results(leaves, captures, arguments, start)
         return call
 
     def stop() -> None:
         tracer.active, context.tracer, tracer.captures = False, None, None
         tracer.singleton = tracer.loops = None
         captures.state.close()
+        journal.close()
         leave(tracer)
 
     try:
@@ -107,11 +123,30 @@ def record_call(
         arguments.hand_back()
     arguments.refuse_overlaps()
     call.loops = list(stager.reports.values())
-    _collect_inputs(call, tracer, captures.state)
-    _find_changes(call, captures, args, kwargs, start)
+    if call.results is not None:
+        _collect_inputs(call, tracer, captures.state)
+        with journal.undone():
+            _find_changes(call, captures, args, kwargs, start)
+    if journal.stores.is_within(call.result):  # the scope leaves the Tensors in a result alone
+        assert context.scope is not None
+        context.scope.search_reachable(is_at_work)
     if tracer.effects:
         call.effect, call.may_settle = tracer.effects[0], tracer.may_settle
     return call
+
+
+def _for_the_caller(result: Any, arguments: Arguments) -> Any:
+    """`result` with plain values. What is captured stays itself, and the scope clears it."""
+    is_captured = arguments.state.path
+
+    def inside(value: Any) -> Any:
+        return None if is_captured(value) or isinstance(value, np.ndarray) else walker.items(value)
+
+    def plain(value: Any) -> Any:
+        value = value_of(value)
+        return value if is_captured(value) else replace_tensors(value, arguments.plain)
+
+    return walker.mapped(result, plain, inside)
 
 
 def _guard_error_state(captures: Captures, start: Site) -> None:
@@ -126,11 +161,13 @@ def _guard_error_state(captures: Captures, start: Site) -> None:
 def _find_changes(
     call: RecordedCall, captures: Captures, args: Any, kwargs: Any, start: Site
 ) -> None:
-    """What the call did to captured objects shows in that its own guards no longer pass."""
+    """What the journal does not know of shows in that the guards fail, with all else undone."""
     state, tracer = captures.state, captures.tracer
     drawn = state.draws.first()
     if drawn is not None:
-        tracer.effect(f"it draws random numbers from {drawn[0]}", drawn[1] or start)
+        tracer.effect(
+            f"it draws random numbers from {drawn[0]}\n{_DRAW_PLAINLY}", drawn[1] or start
+        )
     fetched = call.check(args, kwargs, fetched=True)
     text: str | None
     if isinstance(fetched, int):
@@ -140,9 +177,9 @@ def _find_changes(
     if text is None:
         call.example = call.check(args, kwargs)
     else:
-        sites = (site for name, site in captures.stores.items() if text.startswith(name))
-        site = captures.stores.get(text) or next(sites, start)
-        tracer.effect(f"it changes {text}", site, may_settle=text in state.blank)
+        sites = (site for name, site in captures.stores.sites.items() if text.startswith(name))
+        site = captures.stores.sites.get(text) or next(sites, start)
+        tracer.effect(f"it changes {text}\n{_STORE_PLAINLY}", site, may_settle=text in state.blank)
 
 
 def _replaced(state: CapturedState, fetched: dict[str, Any], again: Any) -> str | None:

@@ -32,7 +32,7 @@ class Replay:
         is_small = sum(x.nbytes for x in call.example if type(x) is np.ndarray) <= _LARGEST_EXAMPLE
         self.example = list(map(snapshot, call.example)) if is_small else None
         self.written, self.assigned = call.written, call.results.assigned
-        self.commits = bool(self.written or self.assigned)
+        self.commits = bool(self.written or self.assigned or call.epilogue)
         self._first_origin, self._regions = len(call.inputs), call.regions
         self.allocate, self._result = _result_functions(call.results)
 
@@ -45,11 +45,14 @@ class Replay:
         if failed is not None:
             return _miss(failed)
         if self.commits:
-            for i, region, origin in zip(self.written, self._regions, inputs[self._first_origin :]):
-                origin[...] = inputs[i][region]
-            for variable, value in zip(self.assigned, outputs[len(outputs) - len(self.assigned) :]):
-                variable.store(value if isinstance(raw_value(variable), np.ndarray) else value[()])
+            self._commit(inputs, outputs)
         return self._result(inputs, outputs)
+
+    def _commit(self, inputs: Any, outputs: Any) -> None:
+        for i, region, origin in zip(self.written, self._regions, inputs[self._first_origin :]):
+            origin[...] = inputs[i][region]
+        for variable, value in zip(self.assigned, outputs[len(outputs) - len(self.assigned) :]):
+            variable.store(value if isinstance(raw_value(variable), np.ndarray) else value[()])
 
     def repeat(self, call: RecordedCall) -> Any:
         """Make the recorded call again, writing nothing. Returns the result to give, or a Miss."""
@@ -69,6 +72,36 @@ class Replay:
         written, outputs = [inputs[i] for i in self.written], self.allocate()
         failed = self.executable.run((*inputs, *written, *outputs))
         return (*outputs, *written) if failed is None else _miss(failed)
+
+
+class ReplayWithEffects(Replay):
+    """A Replay whose results are the leaves of an Epilogue, which makes the function's own."""
+
+    def __init__(self, call: RecordedCall) -> None:
+        super().__init__(call)
+        assert call.epilogue is not None
+        self.epilogue = call.epilogue
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with self.epilogue.lock:
+            inputs = self.check(args, kwargs)
+            if type(inputs) is int:
+                return Miss(guard=self.guard_texts[inputs])
+            outputs = self.allocate()
+            frame = self.epilogue.prepare(inputs, partial(self._leaves, inputs, outputs))
+            if isinstance(frame, Miss):
+                return frame
+            if self.written or self.assigned:
+                self._commit(inputs, outputs)
+            return self.epilogue.commit(frame)
+
+    def _leaves(self, inputs: Any, outputs: Any) -> Any:
+        failed = self.executable.run(inputs + outputs)
+        return self._result(inputs, outputs) if failed is None else _miss(failed)
+
+
+def replay_of(call: RecordedCall) -> Replay:
+    return Replay(call) if call.epilogue is None else ReplayWithEffects(call)
 
 
 def _miss(failed: Launch) -> Miss:

@@ -110,7 +110,11 @@ class Results:
             return Source(True, self._state.pass_on(path.name))
         is_scalar = issubclass(type(leaf), np.generic) and type(leaf) is not np.void
         if not (type(leaf) in ATOMS or is_scalar or issubclass(type(leaf), _UNCHANGING)):
-            self._tracer.effect(f"it returns a {type(leaf).__name__}, not arrays and numbers", site)
+            self._tracer.effect(
+                f"it returns or stores a {type(leaf).__name__}\n"
+                "Hand out its arrays and numbers, and make the object outside the function.",
+                site,
+            )
         return FixedLeaf(leaf)
 
     def _sources(self, leaves: list[Any]) -> dict[int, Source]:

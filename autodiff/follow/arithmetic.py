@@ -5,7 +5,9 @@ overloads, and would leave a fresh array plain.
 """
 
 import operator
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,13 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         follower = context.follower
         if follower is None:
             return plain(left, right)
+        if follower.tracer is not None and isinstance(left, str | list | deque):
+            return follower.tracer.captures.perform(
+                plain, (left, right), {}, partial(mixed, follower)
+            )
+        return mixed(follower, left, right)
+
+    def mixed(follower: Any, left: Any, right: Any, /) -> Any:
         if name == "mod" and getattr(type(left), "__mod__", None) in _FORMATTERS:
             if follower.tracer is not None:
                 follower.tracer.captures.spelled([right])
@@ -56,7 +65,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
             follower.instrument_class(type(operand))
             if type(operand) in follower.holders:
                 doubt_holder(operand)
-        if in_place and follower.tracer is not None and isinstance(left, list | dict | set):
+        if in_place and follower.tracer is not None and isinstance(left, list | deque | dict | set):
             follower.tracer.captures.edit(left)
         if STAND_INS[type(left)] or STAND_INS[type(right)]:
             left, right = lifted_if_owned(left), lifted_if_owned(right)

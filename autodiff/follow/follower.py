@@ -21,7 +21,7 @@ from autodiff.overloads.standins.base import STAND_INS
 from autodiff.overloads.standins.subclasses import Subclass, construct
 from autodiff.overloads.table import lookup, name_of
 from autodiff.tape import Tensor, lift, protocols
-from autodiff.tape.context import context, lifting, release_owned, unfollowed
+from autodiff.tape.context import captures, context, lifting, release_owned, unfollowed
 from gradients.errors import (
     AutodiffError,
     calling_frame,
@@ -123,10 +123,8 @@ class Follower(protocols.Follower):
         self.sourceless: dict[type, tuple[FunctionType, str]] = {}
         # By id: a callee, kept alive so that its id stays its own, and what it became.
         # The second table serves while loads are inspected: see `hooks.lifting`.
-        self.resolved: tuple[dict[int, tuple[Any, Any]], ...] = (
-            library.SETTLED.copy(),
-            library.SETTLED.copy(),
-        )
+        settled = library.SETTLED if self.tracer is None else {}
+        self.resolved: tuple[dict[int, tuple[Any, Any]], ...] = settled.copy(), settled.copy()
         # Classes with a `__getattribute__` of their own, and that method.
         self.intercepting: dict[type, FunctionType] = {}
         # By id: a function, its code and defaults as they were, and its clone.
@@ -210,7 +208,7 @@ class Follower(protocols.Follower):
         if id(callee) in hooks.OPERATOR_FUNCTIONS:
             return hooks.OPERATOR_FUNCTIONS[id(callee)]
         if pandas.is_pandas_code(callee):
-            return checked(callee, partial(pandas.call, callee))
+            return self._of_library(callee, partial(pandas.call, callee))
         if (found := numba.replacement(callee)) is not None:
             return found
         if type(callee) is _lru_cache_wrapper and origin is not NUMERIC:
@@ -220,7 +218,13 @@ class Follower(protocols.Follower):
             origin = constructor_origin(callee) if isinstance(callee, type) else origin
             if origin in FOLLOWED:
                 return source
-        return checked(callee, library.replacement(callee, origin))
+        return self._of_library(callee, library.replacement(callee, origin))
+
+    def _of_library(self, callee: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
+        usual = checked(callee, replacement)
+        if self.tracer is None or usual is callee:  # the latter reads its caller's frame
+            return usual
+        return partial(_perform, callee, usual)
 
     def source(self, callee: Any) -> Any:
         """A Python function or class, running its own source."""
@@ -339,6 +343,10 @@ class Follower(protocols.Follower):
             f"{code.co_qualname} was not followed, because compiled code or the standard "
             "library called it. Wrap it in ad.differentiable."
         )
+
+
+def _perform(callee: Any, usual: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return captures().perform(callee, args, kwargs, usual)
 
 
 def _call_unfollowed(function: FunctionType, why: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,6 +7,7 @@ plain array stands for a Tensor, or the compiler is recording.
 import operator
 import sys
 import threading
+from collections import deque
 from functools import partial
 from itertools import repeat, takewhile
 from traceback import walk_tb
@@ -33,6 +34,7 @@ from autodiff.follow.loops import (
 )
 from autodiff.follow.proxies import Attributes, Items, Updating
 from autodiff.follow.scalars import current, lifted_scalars
+from autodiff.follow.text import format_value
 from autodiff.overloads.numpy.memory import raw_memory
 from autodiff.overloads.pandas import IS_PANDAS
 from autodiff.overloads.python.functional import steppable
@@ -48,7 +50,7 @@ from autodiff.tape import (
     raw_value,
 )
 from autodiff.tape.arguments import ATOMS
-from autodiff.tape.context import context, lifting, mark_iteration
+from autodiff.tape.context import captures, context, lifting, mark_iteration
 from gradients.origins import ENGINE, file_origin
 
 __all__ = ["lifting", "mark_iteration"]
@@ -66,7 +68,7 @@ def inspect_loads() -> None:
 
 def lift(value: Any) -> Any:
     kind = type(value)
-    if kind in _SIMPLE:
+    if kind in _SIMPLE or kind is deque:
         return current(value) if lifted_scalars else value
     follower = context.follower
     if follower is None:
@@ -199,10 +201,34 @@ def compared(value: Any) -> Any:
     return value
 
 
-def formatted(value: Any, by_str: bool) -> Any:
-    if type(value) not in ATOMS and context.tracer is not None:
-        context.tracer.captures.spelled([value], by_str)
-    return value
+def contained(item: Any, container: Any) -> bool:
+    """`item in container`."""
+    if context.tracer is not None:
+        if container is sys.modules:
+            context.tracer.captures.call(operator.contains, (container, item), {})
+        else:
+            item, container = compared(item), compared(container)
+    return item in container
+
+
+def formatted(value: Any, conversion: str, spec: str) -> str:
+    """A field of an f-string."""
+    if context.tracer is None:
+        return format_value(value, conversion, spec)
+    return captures().perform(format_value, (value, conversion, spec), {}, _guarded_field)  # type: ignore[no-any-return]
+
+
+def _guarded_field(value: Any, conversion: str, spec: str) -> str:
+    if type(value) not in ATOMS:
+        captures().spelled([value], by_str=conversion in "s")
+    return format_value(value, conversion, spec)
+
+
+def joined(*parts: str) -> str:
+    """An f-string."""
+    if context.tracer is None:
+        return "".join(parts)
+    return captures().perform(str.join, ("", parts), {}, str.join)  # type: ignore[no-any-return]
 
 
 def identity(value: Any) -> Any:

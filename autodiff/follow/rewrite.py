@@ -8,6 +8,7 @@
     a           ->  hooks.see(a), once some plain array stands for a Tensor
     for x in a  ->  for x in hooks.loop(a); `loops` has the rest
     x, y = a    ->  x, y = hooks.unpacked(a, pattern)
+    f"a{b:c}"   ->  hooks.joined("a", hooks.formatted(b, "", "c"))
 
 `hooks` is a placeholder constant here. `source` puts the module in its place.
 """
@@ -230,6 +231,12 @@ class Rewriter(ast.NodeVisitor):
         changed = self.generic_visit(node)
         sides, first = [changed.left, *changed.comparators], node.ops[0]
         orders = all(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in node.ops)
+        if len(sides) == 2 and isinstance(first, ast.In | ast.NotIn):
+            if not all(map(_is_literal, sides)):
+                found = _call(node, "contained", *sides)
+                return (
+                    found if isinstance(first, ast.In) else _at(node, ast.UnaryOp(ast.Not(), found))
+                )
         if orders or any(map(_is_literal, sides)):
             return changed
         if len(sides) == 2 and isinstance(first, ast.Eq | ast.NotEq):
@@ -296,11 +303,15 @@ class Rewriter(ast.NodeVisitor):
         changed.subject = _call(node.subject, "compared", changed.subject)
         return changed
 
-    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
-        changed = self.generic_visit(node)
-        by_str = _at(node.value, ast.Constant(node.conversion in (-1, ord("s"))))
-        changed.value = _call(node.value, "formatted", changed.value, by_str)
-        return changed
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        return _call(node, "joined", *map(self._field, node.values))
+
+    def _field(self, node: ast.expr) -> ast.expr:
+        if not isinstance(node, ast.FormattedValue):
+            return node
+        conversion = _at(node, ast.Constant("" if node.conversion == -1 else chr(node.conversion)))
+        spec = self.visit(node.format_spec) if node.format_spec else _at(node, ast.Constant(""))
+        return _call(node.value, "formatted", self.visit(node.value), conversion, spec)
 
     def visit_withitem(self, node: ast.withitem) -> ast.AST:
         manager = _call(node.context_expr, "lift", self._operand(node.context_expr))

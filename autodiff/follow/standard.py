@@ -10,6 +10,8 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,8 @@ _READ_THEIR_CALLER = frozenset(
 def replacement(callee: Any) -> Callable[..., Any]:
     """What is called in the place of `callee`. It depends on whether `lifting` is empty."""
     package = package_of(callee)
+    if callee is warnings.warn and context.tracer is not None:
+        return partial(_log, callee)
     if id(callee) in _READ_THEIR_CALLER:
         if context.tracer is not None:
             context.tracer.captures.call(callee, (), {})
@@ -94,8 +98,11 @@ def _log(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     if context.tracer is not None:
         context.tracer.captures.call(callee, args, kwargs)
     args, kwargs = replace_tensors((args, kwargs), concretise_unguarded)
-    kwargs = kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + 1}  # past this frame
-    return callee(*args, **kwargs)
+    if callee is warnings.warn and len(args) == 3:
+        args, kwargs = args[:2], kwargs | {"stacklevel": args[2]}
+    caller = calling_frame(ENGINE)
+    ours = takewhile(lambda step: step[0] is not caller, walk_stack(sys._getframe()))
+    return callee(*args, **kwargs | {"stacklevel": kwargs.get("stacklevel", 1) + len(list(ours))})
 
 
 def _vars(*args: Any) -> Any:

@@ -22,6 +22,7 @@ from gradients.origins import COMPILED, origin_of, package_of
 _PARSING_PACKAGES = frozenset(
     {"ast", "decimal", "fractions", "json", "locale", "pandas", "tomllib"}
 )
+_CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 _TABLES = (dict, OrderedDict, defaultdict)
 _LOOK_UPS = frozenset({"get", "pop", "setdefault", "__getitem__"})
 _NUMBER = re.compile(r"\d+\.?\d*(?:[eE][-+]?\d+)?")
@@ -114,6 +115,11 @@ class TextTaint:
                 isolated=True,
                 entry=entry,
             )
+
+
+def format_value(value: Any, conversion: str = "", spec: str = "") -> str:
+    """One field of an f-string."""
+    return format(_CONVERSIONS[conversion](value) if conversion else value, spec)
 
 
 def checked(callee: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:

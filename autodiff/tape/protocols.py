@@ -147,6 +147,14 @@ class Captures:
     def call(self, callee: Any, args: Any, kwargs: Any) -> None:
         """Code that is not followed is about to be called."""
 
+    def exposed(self, value: Any) -> Any:
+        """The list or the text that followed code holds a substitute for, or else `value`."""
+        return value
+
+    def perform(self, callee: Any, args: Any, kwargs: Any, usual: Callable[..., Any]) -> Any:
+        """Make a call of a library by way of `usual`, unless it is an effect to record."""
+        return usual(*args, **kwargs)
+
     def constructor(self, cls: type) -> None:
         """An instance of `cls` is about to be made."""
 

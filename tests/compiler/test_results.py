@@ -72,10 +72,9 @@ def test_a_write_reaches_a_strided_argument_only_through_a_view(layout, flatten)
     assert_same(run(compiled(f)), run(f))
 
 
-def test_an_eager_run_returns_the_argument_too(capsys):
+def test_an_eager_run_returns_the_argument_too():
     def step(state):
-        print("step")
-        state *= 2
+        state *= eval("2")
         return state
 
     with pytest.warns(ad.EagerWarning):

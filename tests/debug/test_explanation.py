@@ -28,14 +28,14 @@ def test_explain_says_why_it_was_recorded_again_or_runs_eagerly():
     def f(x):
         if x[0] < 0:
             return -x
-        return x * 2 if len(x) > 1 else print(x)
+        return x * 2 if len(x) > 1 else eval("1")
 
     f = ad.jit(f)
     f(X), f(-X), f(X[:5])
     with pytest.warns(ad.EagerWarning):
         f(X[:1])
     text = ad.debug.explain(f, X)
-    for part in ("3 recording", "if x[0] < 0", "args[0] changed", "it calls print"):
+    for part in ("3 recording", "if x[0] < 0", "args[0] changed", "it calls eval"):
         assert part in text
 
 

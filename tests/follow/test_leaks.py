@@ -7,6 +7,7 @@ import math
 import struct
 import sys
 import threading
+import warnings
 from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -169,9 +170,9 @@ def by_vjp(f):
 
 
 def by_jit(f):
-    with pytest.warns(ad.EagerWarning):
+    with warnings.catch_warnings(action="ignore", category=ad.EagerWarning):
         gradient = ad.jit(ad.grad(f))
-        gradient(POINT), gradient(POINT)
+        gradient(POINT), gradient(POINT), gradient(POINT)
 
 
 def by_refusal(f):

@@ -247,11 +247,10 @@ def test_a_loss_cannot_spoil_its_shard(client):
 
 
 def test_a_warning_on_a_worker_reaches_the_caller(client):
-    def chatty(w, x):
-        print(end="")
-        return w * x.sum()
+    def opaque(w, x):
+        return w * x.sum() * eval("1")
 
-    with ad.parallel.value_and_grad(chatty, Y, client) as step, pytest.warns(ad.EagerWarning):
+    with ad.parallel.value_and_grad(opaque, Y, client) as step, pytest.warns(ad.EagerWarning):
         step(1.0)
 
 

@@ -25,8 +25,8 @@ class Arguments:
     def __init__(self, state: CapturedState) -> None:
         self.state = state
         self.arrays: list[tuple[np.ndarray, Tensor, int]] = []
-        # The caller's list or dict, the copy that the function gets, its entries, and its text.
-        self.containers: list[tuple[Any, Any, list[Any], str]] = []
+        # The caller's list or dict, the copy that the function gets, and its first contents.
+        self.containers: list[tuple[Any, Any, list[Any]]] = []
 
     def traced(self, value: Any, path: Path) -> Any:
         state, v, kind = self.state, path.name, type(value)
@@ -37,13 +37,14 @@ class Arguments:
             return state.lift(value, path)
         if (table := state.lifted_table(value, path)) is not None:
             return table
-        if not is_passed_by_value(value):
+        if not is_passed_by_value(value) or path.text in state.stores.changing:
             state.capture(value, v, path.text)
             return value
         items = [self.traced(x, state.guards.fetch(*at)) for x, *at in state.parts(value, path)]
         copy = walker.rebuilt(value, items)
         if not isinstance(value, walker.FIXED) and v != "kwargs":
-            self.containers.append((value, copy, _entries(copy), path.text))
+            self.containers.append((value, copy, walker.contents(copy)))
+            state.stores.container(copy, path, items, is_copy=True)
         return copy
 
     def _array(self, array: np.ndarray, path: Path) -> Tensor:
@@ -92,10 +93,9 @@ class Arguments:
             if pandas.contents_of(table) != before:
                 tracer.effect(f"it changes {text}")
         originals = {id(tensor): given for given, tensor, _ in self.arrays}
-        originals |= {id(copy): given for given, copy, _, _ in self.containers}
-        for given, copy, before, text in self.containers:
-            if list(map(id, _entries(copy))) != list(map(id, before)):
-                tracer.effect(f"it changes {text}")
+        originals |= {id(copy): given for given, copy, _ in self.containers}
+        for given, copy, before in self.containers:
+            if list(map(id, walker.contents(copy))) != list(map(id, before)):
                 plain = [originals.get(id(item), item) for item in walker.items(copy) or ()]
                 given.clear()
                 given.update(zip(copy, plain)) if type(given) is dict else given.extend(plain)
@@ -111,7 +111,3 @@ class Arguments:
                     "The function writes to an argument that overlaps another array that it uses.",
                     "Pass a copy of one of them.",
                 )
-
-
-def _entries(container: Any) -> list[Any]:
-    return [*(walker.keys(container) or ()), *(walker.items(container) or ())]

@@ -10,14 +10,14 @@ import builtins
 import os
 import sys
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from enum import Enum
 from functools import partial
 from traceback import walk_stack
-from types import FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -56,6 +56,9 @@ from autodiff.wrapper import Transformed
 from gradients.origins import ENGINE, STANDARD, is_generated, origin_of
 from gradients.regions import is_compact
 
+if TYPE_CHECKING:
+    from autodiff.compiler.effects.stores import Slot, Stores
+
 IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range})
 _VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype, slice, os.PathLike)
 _DEEPEST = 150  # Python's stack has room for this many descriptions within each other
@@ -79,6 +82,8 @@ class Input(NamedTuple):
 
 class CapturedState:
     """The paths, guards and inputs that one recording has found so far. Start at `capture`."""
+
+    stores: "Stores"  # the journal puts it here
 
     def __init__(self, tracer: Tracer, earlier: Scalars) -> None:
         self.tracer, self.guards, self.draws = tracer, Guards(), Draws()
@@ -120,13 +125,13 @@ class CapturedState:
         return len(self.inputs) - 1
 
     def should_lift(self, value: Any, text: str) -> bool:
-        """Whether this is a number that has differed from one recording to another."""
+        """Whether this is a number that the function changes, or that differed before."""
         if not is_number(value):
             return False
         self._counts[text] += 1
         key = text, self._counts[text]
         earlier = self._earlier.get(key, value)
-        lifted = earlier is _LIFTED or repr(earlier) != repr(value)
+        lifted = earlier is _LIFTED or repr(earlier) != repr(value) or text in self.stores.changing
         self.scalars[key] = _LIFTED if lifted else value
         return lifted
 
@@ -212,6 +217,9 @@ class CapturedState:
         elif kind in weakref.ProxyTypes:
             guards.same(path, value)
             self.capture(value.__repr__.__self__, f"{v}.__repr__.__self__", path.text)
+        elif issubclass(kind, GENERATORS):
+            guards.same_type(path, value)
+            self.draws.watch(value, path.text)
         elif objects.is_record(value):
             guards.same_type(path, value)
             if context.follower is not None:
@@ -249,8 +257,6 @@ class CapturedState:
         elif issubclass(kind, type):
             if objects.is_users(value):
                 self._class(value, path)
-        elif issubclass(kind, GENERATORS):
-            self.draws.watch(value, path.text)
         elif issubclass(kind, Decimal):
             if self.once(Decimal):
                 self.result(effects.decimal_settings, (), {}, effects.decimal_settings())
@@ -280,6 +286,9 @@ class CapturedState:
 
     def _container(self, value: Any, path: Path) -> None:
         guards, v, kind = self.guards, path.name, type(value)
+        is_edited = path.text in self.stores.changing and self.stores.is_live()
+        if is_edited and self.stores.takes_as_history(value, path):
+            return
         keys, items = walker.keys(value), list(walker.items(value) or ())
         is_plain = kind in (list, tuple, dict)
         row = path if is_plain else guards.fetch(f"list(items({v}))", path.text)
@@ -290,13 +299,16 @@ class CapturedState:
             self.keys(keys, f"{'list' if is_plain else 'keys'}({v})", path)
         if issubclass(kind, defaultdict):
             self.capture(value.default_factory, f"{v}.default_factory", path.text)
-        if not items or value is sys.modules:
+        if value is sys.modules:
             return
+        is_edited = is_edited and issubclass(kind, list | dict | deque)
         labels = range(len(items)) if keys is None else keys
-        alike = len(items) > _FEW and all(
-            type(item) in IMMUTABLE or issubclass(type(item), np.number) for item in items
+        alike = (
+            len(items) > _FEW
+            and not is_edited
+            and all(type(item) in IMMUTABLE or issubclass(type(item), np.number) for item in items)
         )
-        if kind is dict or (alike and kind is tuple):
+        if (items and kind is dict) or (alike and kind is tuple):
             row = guards.fetch(f"list({v}.values())" if kind is dict else f"list({v})", path.text)
         if alike:
             kinds = guards.name(list(map(type, items)))
@@ -304,7 +316,12 @@ class CapturedState:
             guards.require(same, path)
         for position, (label, item) in enumerate(zip(labels, items)):
             if not (alike and is_known_by_equality(item)):
-                self.capture(item, f"{row.name}[{position}]", f"{path.text}[{_shown(label)}]")
+                expression, text = f"{row.name}[{position}]", item_text(path.text, label)
+                if is_edited and self.should_lift(item, text):
+                    items[position] = self.lift(item, guards.fetch(expression, text))
+                else:
+                    self.capture(item, expression, text)
+        self.stores.container(value, path, items)
 
     def parts(self, container: Any, path: Path) -> list[tuple[Any, str, str]]:
         """Guard the form of a container. Returns each item, with its expression and text."""
@@ -315,7 +332,7 @@ class CapturedState:
         if keys:
             self.keys(keys, f"list({v})", path)
         return [
-            (item, f"{v}[{guards.name(key) if keys else key}]", f"{path.text}[{key!r}]")
+            (item, f"{v}[{guards.name(key) if keys else key}]", item_text(path.text, key))
             for key, item in zip(keys or range(len(items)), items)
         ]
 
@@ -361,9 +378,13 @@ class CapturedState:
         path = Path(guards.name(function), function.__name__)
         followed = origin_of(function) is not ENGINE
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            if name != "__class__" and objects.is_filled(cell) and self.once(id(cell)):
-                fetch, store = f"{guards.name(cell)}.cell_contents", partial(_fill, cell)
-                self._named(cell.cell_contents, fetch, name, store if followed else None)
+            fetch = f"{guards.name(cell)}.cell_contents"
+            if name == "__class__" or not objects.is_filled(cell):
+                continue
+            if followed:
+                self._named(self.stores.slot(cell, "cell_contents", name), fetch, original_of(code))
+            elif self.once(id(cell)):
+                self.capture(cell.cell_contents, fetch, name)
         if not followed:
             return
         self.functions.append(function)
@@ -374,22 +395,35 @@ class CapturedState:
                 self.capture(getattr(function, name), f"{f}.{name}", f"a default of {path.text}")
         namespace = function.__globals__
         for name in objects.globals_used(original_of(code)):
-            if self.once(id(namespace), name):
-                fetch = f"{guards.name(namespace)}.get({name!r}, ABSENT)"
-                store = partial(namespace.__setitem__, name)
-                self._named(namespace.get(name, ABSENT), fetch, name, store)
-                if name not in namespace and _is_added_builtin(name):
-                    fetch = f"getattr({guards.name(builtins)}, {name!r})"
-                    self.capture(getattr(builtins, name), fetch, name)
+            fetch = f"{guards.name(namespace)}.get({name!r}, ABSENT)"
+            self._named(self.stores.slot(namespace, name, name), fetch, original_of(code))
+            if name not in namespace and self.once(name, "builtin") and _is_added_builtin(name):
+                fetch = f"getattr({guards.name(builtins)}, {name!r})"
+                self.capture(getattr(builtins, name), fetch, name)
 
-    def _named(self, value: Any, expression: str, name: str, store: Any) -> None:
-        """A global or a cell. A changing float is lifted: see `follow.scalars`."""
-        eligible = store and type(value) in (float, np.float64) and id(value) not in lifted_scalars
-        if not (eligible and self.should_lift(value, name)):
-            self.capture(value, expression, name)
-            return
-        value, path = value * 1, self.guards.fetch(expression, name)
-        store(value)
+    def _named(self, slot: "Slot", expression: str, code: CodeType) -> None:
+        """A global or a cell that `code` names. One that is only stored to needs no guard."""
+        loaded, stored = objects.names_accessed(code)
+        is_untouched = not (slot.may_be_stored or slot.is_stored)
+        slot.may_be_stored |= slot.text in stored
+        if slot.text in stored and slot.text not in loaded:
+            if is_untouched and not slot.is_guarded:
+                slot.guard = partial(self.capture, slot.initial, expression, slot.text)
+        elif not (slot.is_guarded or slot.is_replaced()):
+            slot.is_guarded, slot.guard, value = True, None, slot.read()
+            if not is_untouched or id(value) in lifted_scalars:
+                self.capture(value, expression, slot.text)
+            elif slot.text in self.stores.changing and is_number(value) and self.stores.is_live():
+                slot.give(self.lift(value, self.guards.fetch(expression, slot.text)))
+            elif type(value) in (float, np.float64) and self.should_lift(value, slot.text):
+                slot.give(value * 1)
+                slot.initial = slot.given
+                self._lift_by_identity(slot.given, self.guards.fetch(expression, slot.text))
+            else:
+                self.capture(value, expression, slot.text)
+
+    def _lift_by_identity(self, value: Any, path: Path) -> None:
+        """Lift a float that nothing else refers to: see `follow.scalars`."""
         tensor = self.lift(value, path)
 
         def current() -> Any:
@@ -421,12 +455,9 @@ def _is_added_builtin(name: str) -> bool:
     return not callable(value) or origin_of(value) is not STANDARD
 
 
-def _shown(key: Any) -> str:
-    return repr(key) if type(key) in IMMUTABLE or type(key) is tuple else "..."
-
-
-def _fill(cell: Any, value: Any) -> None:
-    cell.cell_contents = value
+def item_text(text: str, key: Any) -> str:
+    """How the user would write an item of the container called `text`."""
+    return f"{text}[{repr(key) if type(key) in IMMUTABLE or type(key) is tuple else '...'}]"
 
 
 def is_passed_by_value(value: Any) -> bool:

@@ -4,6 +4,7 @@ Call following and the tracer tell `Captures` of each load, store and unfollowed
 concern captured state, which existed before the call, become guards, inputs or effects.
 """
 
+import ast
 import copy
 import sys
 import weakref
@@ -19,6 +20,9 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.effects.journal import Journal
+from autodiff.compiler.effects.stores import Changing
+from autodiff.compiler.effects.substitutes import Substitute
 from autodiff.compiler.guards import effects, objects
 from autodiff.compiler.guards.captured_state import (
     CapturedState,
@@ -48,7 +52,7 @@ from autodiff.tape import (
 )
 from autodiff.tape.context import context, unfollowed
 from autodiff.tape.extend import births
-from gradients.errors import Site, calling_site
+from gradients.errors import calling_site
 from gradients.origins import (
     FOLLOWED,
     INSTALLED,
@@ -67,12 +71,14 @@ _KeyWrapper = type(cmp_to_key(max))
 class Captures:
     """Turns notices of loads, stores and calls into guards, inputs and effects."""
 
-    def __init__(self, tracer: Tracer, earlier: Scalars) -> None:
+    def __init__(self, tracer: Tracer, earlier: Scalars, changing: Changing) -> None:
         self.tracer, self.state = tracer, CapturedState(tracer, earlier)
         self.guards = self.state.guards
-        self.stores: dict[str, Site] = {}  # where the function changed what, by the path's text
+        self.journal = journal = Journal(self.state, changing)
+        self.stores, self.perform, self.expose = journal.stores, journal.perform, journal.expose
         self.attributes: dict[tuple[int, str], Any] = {}  # the guarded ones, with their owners
         self.variables: dict[Variable, Place] = {}  # the captured ones
+        self.exposed = journal.exposed
         self._scalars: dict[tuple[int, str], Tensor | None] = {}
         self._patchable: set[tuple[ModuleType, str]] = set()  # the guarded library functions
         self._identified: dict[Path, np.ndarray] = {}
@@ -159,7 +165,7 @@ class Captures:
     def lifted_scalar(self, owner: Any, name: str) -> Tensor | None:
         """The input to use for `owner.name`, if that is a number which keeps changing."""
         key, path = (id(owner), name), self.state.path(owner)
-        if path is None or key in self.attributes:
+        if path is None or key in self.attributes or self._is_replaced(owner, name):
             return None
         if key not in self._scalars:
             self._scalars[key], text = None, f"{path.text}.{name}"
@@ -179,7 +185,7 @@ class Captures:
         names = self.guards.name(frozenset(walker.attributes(owner)))
         self.guards.require(f"{attributes.name}.keys() == {names}", path)
         for name, value in stored.items():
-            if (id(owner), name) not in self.attributes:  # else the function may have set it
+            if (id(owner), name) not in self.attributes and not self._is_replaced(owner, name):
                 value = self._parameter(
                     value, f"{attributes.name}[{name!r}]", f"{path.text}.{name}"
                 )
@@ -231,9 +237,25 @@ class Captures:
             return
         if issubclass(type(owner), ModuleType | type) and objects.is_fixed(owner, name):
             return
-        if (id(owner), name) not in self.attributes:
+        if (id(owner), name) not in self.attributes and not self._is_replaced(owner, name):
             self.attributes[id(owner), name] = owner
             self._guard_attribute(owner, name, path)
+
+    def _is_replaced(self, owner: Any, name: str) -> bool:
+        """Whether `owner.name` is something that this call has stored, there or in a class."""
+        if self.stores.is_replaced(owner, name):
+            return True
+        for cls in owner.__mro__ if issubclass(type(owner), type) else type(owner).__mro__:
+            if (
+                self.stores.is_replaced(cls, name)
+                and getattr_static(owner, name) is vars(cls)[name]
+            ):
+                if (path := self.state.path(owner)) and self.state.once(id(owner), name, "lacks"):
+                    self.guards.require(
+                        f"{name!r} not in getattr({path.name}, '__dict__', ())", path
+                    )
+                return True
+        return False
 
     def _library_function(self, module: ModuleType, name: str) -> None:
         """A test may patch what its own code calls. The libraries' calls are too many to guard."""
@@ -303,18 +325,27 @@ class Captures:
             self.state.compare(first, self.guards.fetch(expression, text))
         return True
 
-    def store(self, owner: Any, name: str) -> None:
-        """`owner.name` is about to be set. If that changes it, the guards will show it."""
-        if issubclass(type(owner), type | ModuleType) or self.state.path(owner):
-            self.attribute(owner, name)
-        path = self.state.path(owner)
-        if path is not None:
-            self.stores.setdefault(f"{path.text}.{name}", calling_site(INSTALLED))
+    def store(self, owner: Any, name: str, setter: Any = None) -> None:
+        """`owner.name` is about to be set, by the `__setattr__` of its class or by `setter`."""
+        if issubclass(type(owner), type | ModuleType) and not objects.is_fixed(owner, name):
+            self._holder(owner, name)  # gives it a path, unless this call has made it
+        if (path := self.state.path(owner)) is None:
+            return
+        text, setter = f"{path.text}.{name}", setter or type(owner).__setattr__
+        self.stores.sites.setdefault(text, calling_site(INSTALLED))
+        if self.stores.is_live() and objects.stores_plainly(owner, name, setter):
+            self.stores.slot(owner, name, text).is_stored = True
+        elif not (self.stores.is_live() and objects.is_followed(setter)):
+            self.attribute(owner, name)  # if the store changes it, this guard will show that
 
     def edit(self, container: Any) -> None:
         path = self.state.path(container)
         if path is not None:
-            self.stores.setdefault(path.text, calling_site(INSTALLED))
+            if origin_of(type(container)) is STANDARD and objects.is_record(container):
+                self.whole(container)  # a UserDict or a ChainMap edits a dict that it holds
+            self.expose(container)
+            self.stores.edit(container)
+            self.stores.sites.setdefault(path.text, calling_site(INSTALLED))
 
     def specialise(self, value: Any) -> None:
         """The identity or the whole state of `value` is about to matter."""
@@ -323,10 +354,13 @@ class Captures:
                 pass
 
     def _specialised(self, value: Any) -> Any:
+        self.expose(value)
         path = self.state.path(value)
         if path is not None and not self.state.once(id(value), "is"):
             return None
-        if type(value) is np.ndarray or objects.has_state(value):
+        if issubclass(type(value), GENERATORS) and path is not None:
+            self.guards.same(path, value)
+        elif type(value) is np.ndarray or objects.has_state(value):
             if path is not None:
                 self.guards.same(path, value)
             self.whole(value)
@@ -371,6 +405,7 @@ class Captures:
 
     def missing(self, table: Any) -> None:
         """A defaultdict is about to call its factory."""
+        self.edit(table)
         self._may_run(table.default_factory)
 
     def spelled(self, values: Any, by_str: bool = False) -> None:
@@ -381,6 +416,7 @@ class Captures:
 
     def _in_text(self, value: Any) -> Any:
         """The parts of `value` that its text shows, now that it is guarded itself."""
+        self.expose(value)
         kind, path = type(value), self.state.path(value)
         if kind.__repr__ is object.__repr__ and path is not None:
             self.guards.same(path, value)  # its address
@@ -396,6 +432,7 @@ class Captures:
 
     def stepped(self, iterable: Any) -> None:
         path = self.state.path(iterable)
+        self.expose(iterable)
         if path is not None and issubclass(type(iterable), Iterator):
             self.tracer.effect(f"it advances the iterator {path.text}")
         elif type(iterable) in (FunctionType, MethodType, partial):
@@ -403,15 +440,18 @@ class Captures:
 
     def whole(self, value: Any) -> None:
         """Code that we do not follow may read anything in `value`."""
+        self.expose(value)
         if type(value) is not list or not _SIMPLE.issuperset(map(type, value)):
             for _ in walker.walk([value], self._opened):
                 pass
 
     def _opened(self, value: Any) -> Any:
         """What `value` holds, now that each part has a path if `value` has one."""
+        self.expose(value)
         if self.state.path(value):
             if not self.state.once(id(value), "whole"):
                 return None
+            self.stores.edit(value)
             if issubclass(type(value), Iterator):
                 self.stepped(value)
             for name in _state(value):
@@ -450,6 +490,10 @@ class Captures:
         """Code that we do not follow is about to be called."""
         if id(callee) in _ARITHMETIC and not kwargs and _SIMPLE.issuperset(map(type, args)):
             return
+        if callee is object.__setattr__ and len(args) == 3:
+            self.store(args[0], args[1], callee)
+        if effects.only_moves(callee, args):
+            return
         query = effects.deciding_query(callee, args, kwargs)
         if query is not None:
             self._ask(*query)
@@ -461,6 +505,9 @@ class Captures:
         elif callee is issubclass and len(args) == 2 and type(args[1]) is not type:
             self._ask(issubclass, args)
         reason = effects.of_call(callee, args, kwargs)
+        stream = effects.stream_in_memory(callee, args, kwargs)
+        if stream is not None and not self.state.path(stream):
+            reason = None  # this call has made it
         if reason is not None:
             self.tracer.effect(reason)
         self.state.draws.called(callee, args)
@@ -482,7 +529,7 @@ class Captures:
         try:
             answer = query(*args)
         except Exception as error:
-            self.tracer.effect(f"it goes on after a {type(error).__name__}")
+            self.tracer.effect(effects.after_error(error))
         else:
             self.cached(query, args, {}, answer)
 
@@ -491,6 +538,10 @@ class Captures:
         if effects.may_call_back(callee):
             for value in given:
                 self._may_run(value)
+            if issubclass(type(given[0]), ast.NodeVisitor):  # it finds its methods by their names
+                for cls in filter(objects.is_users, type(given[0]).__mro__):
+                    for member in vars(cls).values():
+                        self._may_run(member)
         for value in walker.walk(given, _held) if callee is copy.deepcopy else given:
             if package_of(callee) == "copy" and walker.instance_dict(value):
                 self.attribute(value, "__dict__")  # the copy gets attributes that appear later
@@ -505,7 +556,7 @@ class Captures:
 
 
 def _state(value: Any) -> dict[str, Any]:
-    is_open = not issubclass(type(value), Tensor) and objects.has_state(value)
+    is_open = not issubclass(type(value), Tensor | Substitute) and objects.has_state(value)
     return walker.attributes(value) if is_open else {}
 
 

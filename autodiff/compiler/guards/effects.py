@@ -8,22 +8,26 @@ import decimal
 import inspect
 import io
 import logging
+import operator
 import os
 import pprint
 import random
 import re
+import sys
+import threading
 import warnings
 from collections import defaultdict, deque
 from contextvars import ContextVar
 from functools import _lru_cache_wrapper, lru_cache, partial
 from pathlib import PurePath
-from types import FunctionType
+from types import BuiltinMethodType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from autodiff.overloads.private import private
 from autodiff.overloads.table import name_of
+from autodiff.tape import walker
 from gradients.errors import calling_frame
 from gradients.origins import (
     ENGINE,
@@ -40,8 +44,8 @@ _PURE_MODULES = frozenset(
     """builtins math cmath operator _operator itertools functools _functools collections
     _collections copy copyreg dataclasses typing numbers abc _abc enum re contextlib string inspect
     types textwrap fractions decimal statistics bisect _bisect heapq _heapq weakref _weakref json
-    struct _struct hashlib _hashlib zlib array pprint reprlib keyword unicodedata posixpath
-    contextvars _contextvars warnings _warnings _py_warnings importlib random
+    struct _struct hashlib _hashlib zlib array pprint reprlib ast tokenize keyword unicodedata
+    posixpath contextvars _contextvars warnings _warnings _py_warnings importlib random
     _random""".split()  # noqa: SIM905
 )
 _EXCEPTIONS = frozenset(
@@ -71,6 +75,12 @@ _QUESTIONS = frozenset(
 )
 _IGNORE_CONTENTS = frozenset(
     map(id, (len, id, callable, isinstance, issubclass, type, super, range))
+) | frozenset(map(id, (inspect.isclass, inspect.isfunction, inspect.ismethod, inspect.ismodule)))
+_BY_TYPES = (np.exceptions.ComplexWarning, DeprecationWarning, FutureWarning)  # not by numbers
+_IN_MEMORY = (io.StringIO, io.BytesIO)
+_LOOK_UPS = ("get", "items", "keys", "values")
+_MOVE = frozenset(
+    map(id, (getattr, setattr, object.__setattr__, isinstance, type, SimpleNamespace))
 )
 _MAKE_TEXT = frozenset(map(id, (str, repr, ascii, format, str.format, str.format_map))) | frozenset(
     map(id, (np.array2string, np.array_str, np.array_repr, pprint.pformat))
@@ -98,6 +108,9 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     is_container_method = getattr(callee, "__objclass__", None) in (list, dict, set, deque)
     if is_container_method or callee is logging.getLogger or _only_names_a_file(callee):
         return None
+    is_mro = type(callee) is BuiltinMethodType and callee.__name__ == "mro"
+    if is_mro or any(callee is kind for kind in _IN_MEMORY):
+        return None
     if callee is warnings.warn and is_librarys_call():
         return None  # NumPy's and SciPy's own, such as a deprecation: the recording issues it
     of_cache = getattr(callee, "__objclass__", None) is _lru_cache_wrapper  # as `cache_clear`
@@ -115,7 +128,8 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
             return None  # how `solve` raises LinAlgError, which our own does too
         return "it asks NumPy to raise floating-point errors"
     if id(callee) in _FILTERS and any(type(x) is str and x == "error" for x in given):
-        return None if is_librarys_call() else "it turns warnings into errors"
+        is_by_types = any(x is kind for x in given for kind in _BY_TYPES)
+        return None if is_by_types or is_librarys_call() else "it turns warnings into errors"
     return None
 
 
@@ -165,6 +179,31 @@ def edits_its_owner(callee: Any) -> bool:
     return owner in (list, dict, set, deque) and callee.__name__ in _EDITS
 
 
+def stream_in_memory(callee: Any, args: Any, kwargs: Any) -> Any:
+    """The StringIO or BytesIO that this call reads or writes, if any."""
+    if callee is print:
+        stream = kwargs.get("file")
+    else:
+        stream = args[0] if args and package_of(callee) == "_io" else None
+    if any(stream is x for x in (sys.stdout, sys.stderr)):
+        return None
+    return stream if type(stream) in _IN_MEMORY else None
+
+
+def only_moves(callee: Any, args: Any) -> bool:
+    """Whether this call passes on what it is given, or what a dict holds, without reading it."""
+    if callee is dict:
+        return not args
+    if getattr(callee, "__objclass__", None) is dict and callee.__name__ in _LOOK_UPS:
+        return args[0] is not sys.modules and walker.ATOMS.issuperset(map(type, args[1:2]))
+    return id(callee) in _MOVE
+
+
+def after_error(error: Exception) -> str:
+    """The effect of a call that has failed, in case the function catches that."""
+    return f"it goes on after a {type(error).__name__}\nTest for that case with `if` instead."
+
+
 def makes_text(callee: Any) -> bool:
     return id(callee) in _MAKE_TEXT
 
@@ -179,6 +218,8 @@ def deciding_query(callee: Any, args: Any, kwargs: Any) -> tuple[Any, Any] | Non
         callee is np.seterr and not _asks_to_stop((*args, *kwargs.values()))
     ):
         return np.geterr, ()
+    if args and args[0] is sys.modules and callee in (dict.get, operator.contains):
+        return getattr(sys.modules, "get" if callee is dict.get else "__contains__"), args[1:]
     if _only_looks_up(callee):
         return partial(callee, **kwargs) if kwargs else callee, args
     level = _LEVELS.get(callee) if type(callee) is FunctionType else None
@@ -190,7 +231,7 @@ def deciding_query(callee: Any, args: Any, kwargs: Any) -> tuple[Any, Any] | Non
 def _only_looks_up(callee: Any) -> bool:
     """Whether it is a cheap question about the state of the process."""
     if type(callee) is not FunctionType:
-        return callee is ContextVar.get
+        return callee is ContextVar.get or callee is threading.get_ident
     if callee.__globals__ is vars(os.path):
         return callee.__name__ not in _PATH_TEXT
     is_dispatch = callee.__code__.co_qualname == "singledispatch.<locals>.dispatch"

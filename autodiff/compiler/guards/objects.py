@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property, lru_cache
+from inspect import getattr_static
 from logging import Logger
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, Generic
 
 from autodiff.overloads.pandas import IS_PANDAS
-from autodiff.tape import walker
+from autodiff.tape import Tensor, walker
 from gradients.origins import (
     COMPILED,
     FOLLOWED,
@@ -29,6 +30,7 @@ _READERS = tuple(
     for name in """getitem iter len contains bool float int index complex neg abs lt gt add radd sub
     rsub mul rmul truediv rtruediv pow matmul rmatmul and or""".split()  # noqa: SIM905
 )
+_PLAIN_SETTERS = [kind.__setattr__ for kind in (object, type, ModuleType, SimpleNamespace)]
 _INTERFACES = ("__array_interface__", "__array_struct__")
 # Compiled classes whose instances never change in a way that a computation could see.
 _UNCHANGING = frozenset({"SuperLU", "cKDTree", "Match", "Struct", "lock", "RLock", "ellipsis"})
@@ -75,10 +77,10 @@ def is_opaque(value: Any) -> bool:
 def unfollowed_readers(kind: type) -> tuple[Any, ...]:
     """The special methods of `kind` that read an instance in code which is not followed."""
     methods = (vars(cls).get(name) for cls in kind.__mro__[:-1] for name in _READERS)
-    return tuple(method for method in methods if method is not None and not _is_followed(method))
+    return tuple(method for method in methods if method is not None and not is_followed(method))
 
 
-def _is_followed(function: Any) -> bool:
+def is_followed(function: Any) -> bool:
     if type(function) is not FunctionType:
         return False
     return origin_of(function) is not STANDARD and not is_generated(function)
@@ -91,7 +93,7 @@ def spells_itself(value: Any, method: str) -> bool:
         function = type(value).__repr__
     if function is object.__repr__:
         return True
-    return _is_followed(function) and origin_of(function) in FOLLOWED
+    return is_followed(function) and origin_of(function) in FOLLOWED
 
 
 def exports_memory(value: Any) -> bool:
@@ -102,7 +104,7 @@ def exports_memory(value: Any) -> bool:
     if any(hasattr(kind, name) or name in walker.instance_dict(value) for name in _INTERFACES):
         return True
     if hasattr(kind, "__array__"):
-        return not _is_followed(kind.__array__)
+        return not is_followed(kind.__array__)
     try:
         memoryview(value).release()
     except (TypeError, ValueError, BufferError):
@@ -112,8 +114,8 @@ def exports_memory(value: Any) -> bool:
 
 def is_pickled_duck_array(kind: type) -> bool:
     """Whether this is an array type, such as a Series, that says itself what its state is."""
-    pickles = any(_is_followed(getattr(kind, name)) for name in ("__getstate__", "__reduce__"))
-    return pickles and _is_followed(getattr(kind, "__array_ufunc__", None))
+    pickles = any(is_followed(getattr(kind, name)) for name in ("__getstate__", "__reduce__"))
+    return pickles and is_followed(getattr(kind, "__array_ufunc__", None))
 
 
 def special_names(cls: type) -> set[str]:
@@ -125,6 +127,16 @@ def is_slot(member: Any) -> bool:
     return type(member) is MemberDescriptorType or type(member).__name__ == "_tuplegetter"
 
 
+def stores_plainly(owner: Any, name: str, setter: Any) -> bool:
+    """Whether `setter(owner, name, value)` puts `value` into a slot or a dict, and does no more."""
+    member = getattr_static(type(owner), name, None)
+    if name.startswith("__") or not any(setter is x for x in _PLAIN_SETTERS):
+        return False
+    if hasattr(type(member), "__set__"):
+        return type(member) is MemberDescriptorType and is_python_class(member.__objclass__)
+    return hasattr(owner, "__dict__") and not issubclass(type(owner), Tensor)
+
+
 def is_unfollowed_getter(member: Any, cls: type) -> bool:
     """Whether this member of `cls` computes an attribute in code that is not followed."""
     kind = type(member)
@@ -133,7 +145,7 @@ def is_unfollowed_getter(member: Any, cls: type) -> bool:
     if callable(member) or is_slot(member) or issubclass(kind, classmethod | cached_property):
         return False
     getter = member.fget if issubclass(kind, property) else getattr(kind, "__get__", None)
-    return getter is not None and not _is_followed(getter)
+    return getter is not None and not is_followed(getter)
 
 
 def is_users(holder: type | ModuleType) -> bool:
@@ -163,6 +175,14 @@ def is_filled(cell: Any) -> bool:
 @lru_cache(maxsize=4096)
 def globals_used(code: CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(step.argval for step in _steps(code) if step.opname in _GLOBAL_USES))
+
+
+@lru_cache(maxsize=4096)
+def names_accessed(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals and cells that `code` and its inner functions may load, and may store to."""
+    steps = [step for step in _steps(code) if step.opname.endswith(("_GLOBAL", "_DEREF", "_NAME"))]
+    loaded = frozenset(step.argval for step in steps if not step.opname.startswith("STORE"))
+    return loaded, frozenset(step.argval for step in steps if not step.opname.startswith("LOAD"))
 
 
 @lru_cache(maxsize=4096)

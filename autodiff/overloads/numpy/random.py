@@ -16,8 +16,9 @@ from numpy.random import Generator, RandomState
 
 from autodiff.overloads.table import deliver, overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, followed, operand, setting
-from autodiff.tape import assign, concretise_shape, is_tracked
-from autodiff.tape.arguments import Holds, scan
+from autodiff.tape import assign, concretise_shape, detached, is_tracked
+from autodiff.tape.arguments import Holds, replace_tensors, scan
+from autodiff.tape.context import captures, is_tracing
 from gradients.operation import Array
 from gradients.rules.arithmetic import item
 from gradients.rules.special.incomplete import same_quantile
@@ -31,9 +32,20 @@ def _methods(name: str) -> list[Any]:
 
 
 def _draw(rng: Random, name: str, *args: Any, **kwargs: Any) -> Any:
-    """A draw with plain arguments. It is followed, so that the compiler learns of its effect."""
-    args, kwargs = concretise_tree((args, kwargs))
-    return followed(getattr(rng, name))(*args, **kwargs)
+    """A draw that no tape watches. It is followed, so that the compiler learns of its effect."""
+
+    def plainly(rng: Random, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = concretise_tree((args, kwargs))
+        return followed(getattr(rng, name))(*args, **kwargs)
+
+    if is_tracing():
+        args, kwargs = replace_tensors((args, kwargs), detached)
+    return captures().perform(getattr(type(rng), name), (rng, *args), kwargs, plainly)
+
+
+def _take(values: Array, places: Array, axis: int | None = None) -> Array:
+    """NumPy would not dispatch on the `places` alone, which `jit` may trace."""
+    return (followed(np.take) if is_tracked(places) else np.take)(values, places, axis)
 
 
 def _floats(size: Any, *parameters: Any) -> tuple[Any, ...]:
@@ -256,7 +268,7 @@ def choice(
 ) -> Any:
     a = operand(a)
     places = _draw(rng, "choice", a.shape[axis] if a.ndim else a, size, replace, p, **options)
-    return np.take(a, places, axis) if a.ndim else places
+    return _take(a, places, axis) if a.ndim else places
 
 
 @overload(*_methods("permutation"))
@@ -264,7 +276,7 @@ def permutation(rng: Random, x: Any, axis: int = 0) -> Array:
     x = operand(x)
     if not x.ndim:
         return _draw(rng, "permutation", x)
-    return np.take(x, _draw(rng, "permutation", x.shape[axis]), axis)
+    return _take(x, _draw(rng, "permutation", x.shape[axis]), axis)
 
 
 @overload(*_methods("shuffle"))
@@ -282,4 +294,4 @@ def permuted(rng: Generator, x: Any, *, axis: Any = None, out: Any = None) -> Ar
         concretise_shape(x), np.intp
     )  # the layout decides the order of the draws
     places[...] = np.arange(x.size).reshape(x.shape)
-    return deliver(np.take(x, _draw(rng, "permuted", places, axis=axis)), out)
+    return deliver(_take(x, _draw(rng, "permuted", places, axis=axis)), out)

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 from autodiff.overloads.python.replacements import replacement
-from autodiff.overloads.standins.base import class_of, is_stand_in
 from autodiff.tape import Tensor, fingerprinted, lift, raw_value, unlift
 from autodiff.tape.arguments import replace_tensors
 from autodiff.tape.context import captures, context
@@ -30,7 +29,8 @@ def type_of(*args: Any, **kwargs: Any) -> type:
         module = calling_frame(ENGINE).f_globals.get("__name__")
         return type(args[0], args[1], {"__module__": module} | args[2], **kwargs)
     if len(args) == 1 and not kwargs:
-        return class_of(args[0]) if is_stand_in(args[0]) else type(_plain(args[0]))
+        stands_in = hasattr(type(args[0]), "__unlift__")
+        return args[0].__class__ if stands_in else type(_plain(args[0]))
     return type(*args, **kwargs)
 
 
@@ -66,6 +66,8 @@ def get_attribute(value: Any, name: str, default: Any = _ABSENT, /) -> Any:
             getattr(raw_value(value), name)
         elif context.follower is not None:
             context.follower.instrument_class(type(value))
+            if (number := captures().lifted_scalar(value, name)) is not None:
+                return number
             captures().attribute(value, name)
         return lift(getattr(value, name))
     except AttributeError:

@@ -48,7 +48,8 @@ _DISPATCH = tuple(
     os.path.join(_HOME, *name.split("/"))
     for name in """follow/ tape/doubts/ tape/recording tape/forward tape/fast_paths
     tape/values/methods overloads/operators overloads/ufuncs overloads/methods overloads/table
-    overloads/standins/ overloads/numpy/inspection overloads/python/""".split()  # noqa: SIM905
+    overloads/standins/ overloads/numpy/inspection overloads/python/
+    compiler/effects/journal tape/protocols""".split()  # noqa: SIM905
 )
 """The parts of the engine that only pass on a comparison that their caller asked for."""
 

@@ -75,6 +75,7 @@ class Purity:
         return getattr(self._outer, notice)
 
     entropy = must_loop
+    perform = Captures.perform  # an effect is to reach `call`, and not to be recorded
 
     def attribute(self, owner: Any, name: str) -> None:
         if issubclass(type(owner), self._generators):

@@ -7,6 +7,7 @@ import decimal
 import functools
 import math
 import multiprocessing
+import sys
 import typing
 from types import SimpleNamespace
 from unittest import mock
@@ -184,3 +185,10 @@ def test_a_product_of_negative_zeros(length):
 def test_math_pow_is_no_square_root():
     f = compiled(lambda x: math.pow(x, 0.5))
     assert [f(x) for x in (4.0, -math.inf, -math.inf)] == [2, math.inf, math.inf]
+
+
+@pytest.mark.parametrize(
+    "is_imported", [lambda: "plugin" in sys.modules, lambda: sys.modules.get("plugin") is not None]
+)
+def test_whether_a_module_is_imported(is_imported, monkeypatch):
+    follows(lambda: 1 + is_imported(), lambda: monkeypatch.setitem(sys.modules, "plugin", np))

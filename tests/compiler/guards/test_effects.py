@@ -1,20 +1,13 @@
-"""What a function does besides returning, it does on every call."""
+"""What no replay can repeat runs eagerly. Writes to arrays compile."""
 
-import collections
 import contextlib
-import copy
-import inspect
-import io
 import itertools
-import logging
-import random
-import time
+import os
 import types
 import warnings
 
 import numpy as np
 import pytest
-import scipy.stats
 from numpy.testing import assert_array_equal
 
 import autodiff as ad
@@ -22,179 +15,24 @@ from autodiff.compiler.tracing import tracer
 from tests.compiler.tools import assert_same, compiled
 
 X = np.array([0.5, -1.0, 2.0])
-LAST = None
 
 
-class World:
-    def __init__(self):
-        self.count, self.last, self.log, self.table, self.seen = 0, 0.0, [], {"n": 0}, set()
-        self.front, self.back, self.indices = np.zeros(3), np.ones(3), np.arange(3)
-        self.ring, self.part = collections.deque([X * 2, X * 3]), types.SimpleNamespace(a=1.0)
-        self.rng, self.legacy = np.random.default_rng(0), np.random.RandomState(0)
-        self.python_rng, self.draw = random.Random(0), np.random.default_rng(1).normal
-        self.steps, self.stream = itertools.count(), io.StringIO()
-        self.logger = logging.Logger("loud")
-        self.logger.addHandler(logging.StreamHandler(self.stream))
-
-    def state(self):
-        names = "count last log table front back indices".split()  # noqa: SIM905
-        state = [getattr(self, name) for name in names], list(self.ring), self.part.a
-        return copy.deepcopy((state, len(self.seen), self.stream.getvalue()))
-
-
-def count(w, x):
-    w.count += 1
-
-
-def store(w, x):
-    w.last = x.sum()
-
-
-def store_a_constant_array(w, x):
-    w.indices = np.arange(3)
-
-
-def store_an_equal_object(w, x):
-    w.part = types.SimpleNamespace(a=1.0)
-
-
-def swap(w, x):
-    w.front, w.back = w.back, w.front
-
-
-def store_an_item(w, x):
-    w.table["n"] += 1
-
-
-EFFECTS = [
-    *(count, store, store_a_constant_array, store_an_equal_object, swap, store_an_item),
-    lambda w, x: w.log.append((x[0], {"x": x * 2})),
-    lambda w, x: w.seen.add(len(w.seen)),
-    lambda w, x: w.ring.rotate(),
-    lambda w, x: print(x, file=w.stream),
-    lambda w, x: w.stream.write("."),
-    lambda w, x: w.logger.info("step"),
-    lambda w, x: next(w.steps),
-    lambda w, x: x * w.rng.normal(),
-    lambda w, x: w.rng.normal(x),
-    lambda w, x: x * w.legacy.rand(),
-    lambda w, x: x * w.python_rng.gauss(0, 1),
-    lambda w, x: x * w.draw(),
-    lambda w, x: x * np.random.rand(),
-    lambda w, x: x * random.random(),
-    lambda w, x: x * scipy.stats.norm.rvs(),
-    lambda w, x: x * scipy.stats.norm(1).rvs(random_state=w.rng),
-    lambda w, x: x * (np.random.default_rng().random() < 2),
-    lambda w, x: x * (time.time() > 0),
-]
-
-
-def source_of(function):
-    return inspect.getsourcelines(function)[0][-1].strip()
-
-
-def history(function):
-    np.random.seed(0)
-    random.seed(0)
-    world, seen = World(), []
-    for step in range(4):
-        seen.append((function(world, X + step), world.state()))
-        world.indices[0] = world.part.a = 1
-        world.part.a = float(world.rng.random() < 2)
-    return seen
-
-
-@pytest.mark.parametrize("effect", EFFECTS, ids=source_of)
-def test_an_effect_happens_on_every_call_with_one_warning(effect):
-    with pytest.warns(ad.EagerWarning) as caught:
-        found = history(ad.jit(effect))
-    assert_same(found, history(effect))
-    assert len(caught) == 1
-    assert source_of(effect) in str(caught[0].message)
-    assert caught[0].filename == __file__
-
-
-def test_stores_to_globals_and_cells():
-    total = 0.0
-
-    def f(x):
-        global LAST
-        nonlocal total
-        total, LAST = total + x[0], x * 2
-
-    f = ad.jit(f)
-    with pytest.warns(ad.EagerWarning, match="it changes total"):
-        for step in range(1, 5):
-            f(X * step)
-            assert_same((total, LAST), (X[0] * sum(range(step + 1)), X * step * 2))
-
-
-def test_a_store_that_changes_nothing_at_first():
-    model = types.SimpleNamespace(rate=0.0)
-
-    @ad.jit
-    def reset(x):
-        before, model.rate = model.rate, 0.0
-        return x * before
-
-    with pytest.warns(ad.EagerWarning, match="model.rate"):
-        for rate in (0.0, 1.0, 0.0, 2.0, 3.0):
-            model.rate = rate
-            assert_same((reset(X), model.rate), (X * rate, 0.0))
-
-
-def test_a_store_to_a_cell_that_had_become_an_input():
-    def f(x):
-        nonlocal rate
-        y = x * rate
-        if x[0] < 0:
-            rate = 1.0
-        return y
-
-    f = ad.jit(f)
-    with pytest.warns(ad.EagerWarning, match="it changes rate"):
-        for sign, value in [(1, 2.0), (1, 3.0), (-1, 1.0), (-1, 4.0), (-1, 5.0)]:
-            rate = value
-            assert_same((f(sign * X), rate), (sign * X * value, value if sign > 0 else 1.0))
-
-
-def test_edits_of_a_list_argument_reach_the_caller():
-    f = ad.jit(lambda x, log: log.append(x.sum()))
-    with pytest.warns(ad.EagerWarning, match="it changes args"):
-        for _ in range(3):
-            log = [X]
-            f(X, log)
-            assert log[0] is X
-            assert_same(log, [X, X.sum()])
-
-
-def test_an_effect_on_one_path_leaves_the_other_compiled(capsys):
+def test_an_effect_on_one_path_leaves_the_other_compiled(capfd):
     def f(x, verbose):
         if verbose:
-            print("hello")
+            os.write(1, b"hello\n")
         return x * 2
 
     f = ad.jit(f)
-    with pytest.warns(ad.EagerWarning, match="print"):
+    with pytest.warns(ad.EagerWarning, match="write"):
         for verbose in [True] * 3 + [False] * 20 + [True]:
             assert_same(f(X, verbose), X * 2)
-    assert capsys.readouterr().out == "hello\n" * 4
+    assert capfd.readouterr().out == "hello\n" * 4
     assert len(f.replays) == 1
 
 
-def test_a_logger_that_is_turned_on():
-    world = World()
-    f = ad.jit(lambda x: world.logger.debug("step"))
-    world.logger.disabled = True
-    f(X)
-    world.logger.disabled = False
-    with pytest.warns(ad.EagerWarning):
-        f(X)
-    assert world.stream.getvalue() == "step\n"
-
-
 def test_an_object_as_the_result_holds_plain_arrays():
-    with pytest.warns(ad.EagerWarning, match="returns a SimpleNamespace"):
+    with pytest.warns(ad.EagerWarning, match="returns or stores a SimpleNamespace"):
         assert_same(ad.jit(lambda x: types.SimpleNamespace(y=[x * 2]))(X).y, [X * 2])
 
 

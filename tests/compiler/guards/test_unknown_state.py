@@ -84,7 +84,6 @@ class Stamped:
 
 
 UNSEEDED = {
-    "default_rng": lambda: np.random.default_rng().random(),
     "bit generator": lambda: np.random.Generator(np.random.Philox()).random(),
     "SeedSequence": lambda: np.random.SeedSequence(pool_size=8).generate_state(1)[0],
     "RandomState": lambda: np.random.RandomState().rand(),
@@ -95,7 +94,6 @@ UNSEEDED = {
     "LatinHypercube": lambda: qmc.LatinHypercube(1, scramble=False).random(999)[:6, 0].prod(),
     "normal QMC": lambda: qmc.MultivariateNormalQMC([0.0]).random(1)[0, 0],
     "sparse": lambda: scipy.sparse.random_array((2, 2), density=1).sum(),
-    "frozen": lambda: norm(1, 2).rvs(),
     "factory": lambda: Stamped().at % 2**30,
 }
 
@@ -165,6 +163,7 @@ def test_a_question_that_fails():
     assert_same(f(X), 2 * X)
 
 
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 def test_a_generator_whose_state_is_put_back():
     def f(x):
         state = np.random.get_state()

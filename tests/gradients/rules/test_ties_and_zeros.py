@@ -137,5 +137,4 @@ def test_other_draws_by_rejection_refuse_a_watched_shape(name):
 def test_compiled_function_never_repeats_a_draw():
     rng, twin = np.random.default_rng(0), np.random.default_rng(0)
     slope = ad.jit(ad.grad(lambda scale: rng.normal(0, scale)))
-    with pytest.warns(ad.EagerWarning):
-        assert [slope(2.0) for _ in range(3)] == list(twin.normal(size=3))
+    assert [slope(2.0) for _ in range(3)] == list(twin.normal(size=3))

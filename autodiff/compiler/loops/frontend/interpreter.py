@@ -55,6 +55,7 @@ from autodiff.follow.rewrite import CONSUMERS, OPERATORS
 from autodiff.follow.source import definition_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import Tensor
+from autodiff.tape.context import captures
 
 ENDLESS = 2**62
 """The number of iterations of a `while` loop."""
@@ -89,7 +90,8 @@ class Interpreter(Context):
             return value
         if id(value) not in self.imports:
             with self.out.inside(self.out.root):
-                self.imports[id(value)] = value, self._imported(hooks.lift(value))
+                real = captures().exposed(hooks.lift(value))
+                self.imports[id(value)] = value, self._imported(real)
         return self.imports[id(value)][1]
 
     def _imported(self, value: Any) -> Any:
