@@ -16,9 +16,12 @@ COMPILED_EVERY = 20  # compiling costs many times as much as the other checks
 _numbers = count()
 
 
-def in_batches(by_default):
-    """Parametrises a test by the `batch`, which seeds it, and by its `size`."""
-    programs = int(os.environ.get("FUZZ_PROGRAMS", by_default))
+def in_batches(by_default, cost=1):
+    """Parametrises a test by the `batch`, which seeds it, and by its `size`.
+
+    A fuzzer whose programs `cost` many times as much runs that many times fewer.
+    """
+    programs = max(1, int(os.environ.get("FUZZ_PROGRAMS", by_default * cost)) // cost)
     first, size = int(os.environ.get("FUZZ_SEED", 0)), min(programs, BATCH)
     batches = range(first, first - (-programs // BATCH))
     return pytest.mark.parametrize(("batch", "size"), [(batch, size) for batch in batches])

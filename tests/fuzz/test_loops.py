@@ -51,7 +51,7 @@ def check(source, seed):
 
 
 @pytest.mark.slow
-@in_batches(20)
+@in_batches(20, cost=25)
 def test_staged_loops_agree_with_python(batch, size):
     staged = 0
     with always_staged():
