@@ -74,7 +74,7 @@ _TRACED_BY_SOURCE = frozenset(
     """angle append asarray_chkfinite astype average cov cumulative_prod cumulative_sum dstack
     fliplr flipud full full_like kron matrix_transpose nancumprod nancumsum nanprod nansum
     polyval ptp resize rollaxis split take_along_axis trapezoid tril triu vander
-    scipy._lib._util._asarray_validated""".split()  # noqa: SIM905
+    scipy.issparse ma.core.isMaskedArray scipy._asarray_validated""".split()  # noqa: SIM905
 )
 """Library functions whose source compiles to native loops, which beats calling back."""
 

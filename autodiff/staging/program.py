@@ -16,6 +16,7 @@ from autodiff.tape.extend import write
 from gradients.errors import refusal
 from gradients.operation import Array, ShapeDtype
 from gradients.primitive import Primitive
+from gradients.registry import default_registry
 from gradients.rules.indexing import add_at, setitem
 
 WRITES = (setitem, add_at)
@@ -148,6 +149,23 @@ class Program:
             if equation.name not in HELD and not found.isdisjoint(equation.inputs):
                 found.update(equation.outputs)
         return found
+
+    def is_flat(self, equation: Equation) -> bool:
+        """Whether its outputs are piecewise constant, as those of `floor` and `less` are."""
+        name = str(equation.name)
+        has_no_slope = name in default_registry and default_registry.lookup(name) is None
+        return has_no_slope or self.inexact.isdisjoint(equation.outputs)
+
+    def is_pinned(self, positions: Collection[int]) -> bool:
+        """Whether a guard fails after any small change of those inputs."""
+        moving = {self.inputs[i] for i in positions if i in self.inputs} & self.inexact
+        for equation in self.equations:
+            if not moving.isdisjoint(equation.inputs):
+                if equation.primitive is None:
+                    return True
+                if equation.name not in HELD and not self.is_flat(equation):
+                    moving.update(self.inexact.intersection(equation.outputs))
+        return False
 
     def reads(self, inputs: Sequence[Array], positions: Collection[int]) -> bool:
         """Whether a result or a guard depends on those inputs. Overwritten entries do not."""

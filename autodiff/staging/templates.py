@@ -132,9 +132,7 @@ def instance_of(
     if template is None:
         slots = [None if slot in numbers else value for slot, value in enumerate(split.slots)]
         body = Program(slots, split.types, dict(enumerate(inputs)), equations, outputs)
-        floats = program.dependents(order) & program.inexact
-        pinned = any(guard.inputs[0] in floats for guard in program.guards)
-        template = Template(body, list(arguments), forms, pinned)
+        template = Template(body, list(arguments), forms, program.is_pinned(order))
     if not any(map(_holds_closure, equations)):
         _templates[key] = template
     if len(_templates) > _REMEMBERED:

@@ -9,7 +9,14 @@ import numpy as np
 from autodiff.overloads.opaque import call_discrete, descriptive, discrete
 from autodiff.overloads.table import overload, overload_each
 from autodiff.overloads.tools import spelled
-from autodiff.tape import concretise_unguarded, is_watched, note_equality, note_extreme, note_search
+from autodiff.tape import (
+    as_operand,
+    concretise_unguarded,
+    is_watched,
+    note_equality,
+    note_extreme,
+    note_search,
+)
 from autodiff.tape.arguments import Holds, replace_tensors, scan
 
 descriptive("numpy", "shape ndim size isscalar iterable iscomplexobj isrealobj isfortran")
@@ -40,6 +47,7 @@ overload("numpy.argmax", reason="flat")(partial(_finding_extreme, np.argmax, -1)
 
 @overload("numpy.searchsorted", reason="flat")
 def searchsorted(a: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+    a = as_operand(a) if type(a) in (list, tuple) else a  # one operand, whose knots can be seen
     result = call_discrete(np.searchsorted, a, v, *args, **kwargs)
     note_search(a, v)
     return result

@@ -18,7 +18,6 @@ from autodiff.staging.program import HELD, Equation, Program
 from autodiff.staging.recorder import is_staging
 from autodiff.tape import concretise, detached
 from gradients.operation import Array
-from gradients.registry import default_registry
 
 _FEW = 32  # entries. Finding each kink of a longer vector costs more than it saves.
 
@@ -82,7 +81,7 @@ _JUMPS = _table({
     "equal not_equal isnan isinf isfinite logical_not": lambda *values: (values[-1], 0.0),
     "sign signbit heaviside": lambda x, *_: _at_zero(x),
     "copysign": lambda x, y, _: _at_zero(y),
-    "floor ceil trunc rint around modf frexp": lambda x, *out: _staircase(out[-1], x),
+    "floor ceil trunc rint round around modf frexp": lambda x, *out: _staircase(out[-1], x),
     "floor_divide": lambda x, y, out: _staircase(out, x / y),
     "remainder fmod": lambda x, y, rest: _staircase(np.rint((x - rest) / y), x / y),
     "arctan2": lambda y, *_: (np.signbit(detached(y)), y),
@@ -137,8 +136,7 @@ def switches(program: Program, positions: Collection[int], poles: bool = True) -
 
 def discontinuities(program: Program, positions: Collection[int]) -> list[Switch]:
     """The `switches` that are neither kinks nor poles."""
-    found = switches(program, positions, poles=False)
-    return [each for each in found if each.equation.name not in (*_KINKS, "absolute", "fabs")]
+    return [each for each in switches(program, positions, poles=False) if not each.is_kink]
 
 
 def with_every_kink(
@@ -159,7 +157,6 @@ def with_every_kink(
 
 def _describer(program: Program, equation: Equation, poles: bool) -> Any:
     name, types = str(equation.name), program.types
-    is_flat = name in default_registry and default_registry.lookup(name) is None
     if name == "library_call":
         name = equation.attrs["call"].function.__name__
     if name in _CUTS and any(types[slot].dtype.kind == "c" for slot in equation.inputs):
@@ -167,12 +164,14 @@ def _describer(program: Program, equation: Equation, poles: bool) -> Any:
     if name in ("searchsorted", "digitize"):
         if len(equation.inputs) != 2 or not types[equation.inputs[name == "digitize"]].shape:
             return _unknown
+    if name in ("argmax", "argmin") and len(types[equation.inputs[0]].shape) == 1:
+        return lambda x, index: _at_zero(x - x[index])
     if name in _JUMPS:
         return _JUMPS[name]
     if name == "astype" and types[equation.outputs[0]].dtype.kind in "biu":
         is_test = types[equation.outputs[0]].dtype.kind == "b"
         return _JUMPS["equal" if is_test else "floor"]
-    if is_flat or program.inexact.isdisjoint(equation.outputs):
+    if program.is_flat(equation):
         return _unknown
     if name in ("absolute", "fabs"):
         return _operands

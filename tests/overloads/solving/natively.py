@@ -1,10 +1,15 @@
 """Checking that a compiled gradient through a solver is right, and runs no Python."""
 
+import re
 import sys
 
 from numpy.testing import assert_allclose
 
 import autodiff as ad
+
+_SLOW = re.compile(
+    r"scipy|overloads|staging/\w+\.py|gradients"
+)  # the models are in tests/overloads
 
 
 def python_calls(function, *args):
@@ -25,6 +30,6 @@ def assert_native(model, p, rtol=1e-5):
     fast(p)
     for q in (1.01 * p, 0.9 * p):
         (value, slope), files = python_calls(fast, q)
-        assert len(files) < 20, files
+        assert not [file for file in files if _SLOW.search(file)]
         assert_allclose(value, model(q), rtol=1e-12)
         assert_allclose(slope, (model(q + 1e-4) - model(q - 1e-4)) / 2e-4, rtol=rtol)
