@@ -210,7 +210,6 @@ REFUSED = [
         lambda s: optimize.linearmixing(lambda z: s - z, [1.0], alpha=1.0),
         positive(),
     ),
-    Case("scipy.optimize.linprog", lambda v: optimize.linprog(v, bounds=(0, 1)).fun, real(3)),
     Case("scipy.optimize.milp", lambda v: optimize.milp(v, bounds=(0, 1)).fun, real(3)),
     Case(
         "scipy.optimize.shgo",

@@ -73,10 +73,11 @@ _library_call = Primitive(
 _TRACED_BY_SOURCE = frozenset(
     """angle append asarray_chkfinite astype average cov cumulative_prod cumulative_sum dstack
     fliplr flipud full full_like kron matrix_transpose nancumprod nancumsum nanprod nansum
-    polyval ptp resize rollaxis split take_along_axis trapezoid tril triu vander
-    scipy.issparse ma.core.isMaskedArray scipy._asarray_validated""".split()  # noqa: SIM905
+    polyval ptp resize rollaxis split take_along_axis trapezoid tril triu vander""".split()  # noqa: SIM905
 )
-"""Library functions whose source compiles to native loops, which beats calling back."""
+"""NumPy's functions whose source compiles to native loops, which beats calling back."""
+
+_CHECKS = ("_asarray_validated", "issparse", "isMaskedArray")  # likewise, as `interp1d` calls them
 
 
 def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -85,7 +86,8 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     Returns NotImplemented if it turns out to write to an argument or to return a view of one,
     or if its source had better be followed.
     """
-    if name_of(function).removeprefix("numpy.") in _TRACED_BY_SOURCE:
+    name = name_of(function)
+    if name.removeprefix("numpy.") in _TRACED_BY_SOURCE or name.rpartition(".")[2] in _CHECKS:
         return NotImplemented
     leaves, structure = pytrees.flatten((tuple(args), kwargs))
     leaves = [replace_tensors(x, concretise) if type(x) is slice else lift(x) for x in leaves]

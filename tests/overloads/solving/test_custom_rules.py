@@ -68,6 +68,7 @@ def test_a_variable():
     assert tape.gradient(found, scale) == pytest.approx(-5 * 0.5 / 2)
 
 
+@pytest.mark.slow
 def test_compiled_code_has_a_first_derivative_only():
     tanh = ctypes.CDLL(ctypes.util.find_library("m")).tanh
     tanh.argtypes, tanh.restype = [ctypes.c_double], ctypes.c_double

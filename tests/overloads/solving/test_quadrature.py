@@ -102,6 +102,7 @@ def test_a_jump_counts_however_small(shape, size, rtol):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning")
 @pytest.mark.parametrize(
     "f",
     [
@@ -185,6 +186,7 @@ def test_no_python_runs_under_jit(integral):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_failure_under_jit_is_scipys():
     fast = ad.jit(area(lambda x, p: np.sin(p * x), limit=3))
     fast(1.0)

@@ -1,6 +1,7 @@
 """Adaptive quadrature. `dblquad`, `tplquad` and the rules on samples are followed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import LowLevelCallable, integrate
 
 from autodiff.overloads.solving.calls import solve
+from autodiff.overloads.solving.drivers import DECLINED
 from autodiff.overloads.solving.quadrature import quadpack
 from autodiff.overloads.solving.quadrature.derivatives import Integrand, as_integral
 from autodiff.overloads.solving.runs import Native, UserFunction
@@ -17,6 +19,7 @@ from autodiff.overloads.tools import as_array, concretise_tree, followed, inexac
 from autodiff.staging import native
 from autodiff.staging.compiled import Captured, NativeFunction, Paths
 from autodiff.staging.function import Derived
+from autodiff.staging.subset import Abort
 from autodiff.tape import concretise_unguarded, detached, is_tracked, is_watched
 from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import is_tracing
@@ -70,10 +73,14 @@ def quad(
     if complex_func and _sorts_complex_limits() and b < a:
         a, b = b, a
     callback = function.callback
-    integrand = Integrand(callback, *accuracy, None if weight is None else weighting)
-    if weight in ("cos", "sin") and -np.inf in concretise_tree((a, b)):
+    integrand = Integrand(callback, *accuracy)
+    if weight is not None:
+        integrand = replace(integrand, weighting=weighting)
+    if weight in ("cos", "sin") and -np.inf in (a, b):  # SciPy mirrors only a Python function
         mirrored = Derived(callback, lambda x, *rest: callback.inline(-x, *rest))
-        integrand = Integrand(mirrored, *accuracy, weighting | {"wvar": -weighting["wvar"]})
+        integrand = replace(
+            integrand, function=mirrored, weighting=weighting | {"wvar": -weighting["wvar"]}
+        )
         a, b = -b, -a
     return _attached(result[0], integrand, a, b, breaks), *result[1:]
 
@@ -101,6 +108,8 @@ def _native(function: UserFunction, a: Array, b: Array, points: Array, accuracy:
             given = NativeFunction(captured), captured.vector, a, b, *breaks, *accuracy
             return native.call(quadpack.quad, *given, native.Result((3,)))
 
+        if callback.effects and a == b:  # there is no last call to make
+            raise Abort(DECLINED)
         paths = Paths(callback, [0.0])
         value, error, last = map(item, paths.settle(work)[0])
         return (value, error), [last]

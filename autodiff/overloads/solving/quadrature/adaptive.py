@@ -43,7 +43,7 @@ def _kronrod(n: int) -> Floats:
     moments = (basis[:, :-1].T * (w * basis[:, n])) @ basis
     stieltjes = np.append(np.linalg.solve(moments[:, :-1], -moments[:, -1]), 1)
     gauss, gauss_weights = legendre.leggauss(n)
-    nodes = np.sort(np.concatenate([gauss, legendre.legroots(stieltjes)]))
+    nodes = np.sort(np.concatenate([gauss, legendre.legroots(stieltjes).real]))
     nodes = (nodes - nodes[::-1]) / 2
     weights = np.linalg.solve(legendre.legvander(nodes, 2 * n).T, 2 * np.eye(2 * n + 1)[0])
     rule = np.stack([nodes, weights, weights])
