@@ -39,7 +39,9 @@ notebooks: .venv/installed-notebooks
 docs: .venv/installed-docs
 	$(BIN)/python -m mkdocs build --strict
 
+# Bytecode first, as the peers have it: otherwise a first call includes compiling our source.
 bench: .venv/installed-bench
+	$(BIN)/python -m compileall -q autodiff gradients
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/jacobians.py
