@@ -311,7 +311,7 @@ class _Row:
 
     def _parts(self, record: Record) -> Iterator[tuple[range, Instructions, list[str]]]:
         """Its fields in parts that can be transposed, with a pointer to each lane's part."""
-        pointers = self._lane_pointers(record.first, record.index)
+        pointers = self._lane_pointers(record.first, record.shift)
         for part in powers_of_two(record.fields, min(self.width, _MOST_TRANSPOSED)):
             shift = part.start * record.first.dtype.itemsize
             places = [self.out.shifted(pointer, shift) for pointer in pointers]

@@ -21,7 +21,7 @@ class Record(NamedTuple):
     fields: int
     # If the next row's follow, all rows move as one vector. It ends after this many of the last.
     packed: int = 0
-    index: int | None = None  # the position of the offset, if it is gathered
+    shift: int | None = None  # the position of the offset, if it is gathered
 
     def field(self, address: Address) -> int:
         return (address.offset - self.first.offset) // address.dtype.itemsize
@@ -74,5 +74,5 @@ def _runs(accesses: dict[int, Address], index: int | None) -> dict[int, Record]:
     ranked = enumerate(sorted(set(accesses.values()), key=lambda address: address.offset))
     for _, items in groupby(ranked, lambda x: x[1].offset - x[0] * x[1].dtype.itemsize):
         if len(run := [address for _, address in items]) > 1:
-            records |= dict.fromkeys(run, Record(run[0], len(run), index=index))
+            records |= dict.fromkeys(run, Record(run[0], len(run), shift=index))
     return {position: records[at] for position, at in accesses.items() if at in records}

@@ -102,8 +102,9 @@ class _LU(NamedTuple):
 
 def _factored(builder: StepBuilder, a: Ref) -> _LU:
     """The factors of `a`. A gradient solves with the transpose, and so finds them made."""
-    if (found := builder.recall("LU", a) or builder.recall("LU", a.mT)) is not None:
-        return _LU(*found, transposed=builder.recall("LU", a) is None)
+    for transposed in (False, True):
+        if found := builder.recall("LU", a.mT if transposed else a):
+            return _LU._make([*found, transposed])
     (*batch, n, _), step = a.shape, a.dtype.itemsize
     order, signs = temporary(a.shape[:-1], INDEX), temporary(a.shape[:-2], a.dtype)
     if n > _LARGE:

@@ -106,7 +106,9 @@ def _on_tiles(builder: StepBuilder, a: Ref, b: Ref, c: Ref) -> None:
     if adds:
         builder.fill(c, 0)
     product = gemm.Product(a, b, c, chunks_for(c.size * k), adds)
-    rows = RowWise(axes, lambda *x: gemm.Product(*x, 1, adds).code, fewest, c.size * k // 4)
+    rows = RowWise(
+        axes, lambda a, b, c: gemm.Product(a, b, c, 1, adds).code, fewest, c.size * k // 4
+    )
     stays_whole = product.symmetric and axes == (0, None, 0)
     options = {"chunks": product.chunks, "rows": None if stays_whole else rows}
     builder.routine("matmul", product.code, [a, b], [c], **options)

@@ -179,8 +179,9 @@ def _row_steps(kernel: Kernel) -> Iterator[tuple[Loop | Routine, int]]:
 
 def _uses_by(step: Loop | Routine, axis: int) -> list[_Use]:
     refs, count = list(refs_of(step)), len(step.reads)
+    axes: tuple[int | None, ...]
     if isinstance(step, Loop):
-        axes, rows, combine = [axis] * len(refs), step.shape[axis], step.combine
+        axes, rows, combine = (axis,) * len(refs), step.shape[axis], step.combine
         indexed = {"gather": 0, "scatter": count}.get(step.op)
     else:
         assert step.rows is not None

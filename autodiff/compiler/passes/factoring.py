@@ -72,7 +72,7 @@ class _Factor(Rewriter):
         if (terms, kept) in self.sums:
             return self.sums[terms, kept]._replace(shape=box)
         if type(terms) is Ref and terms in self.products and not all(kept[-2:]):
-            return self._sum_of_product(*self.products[terms].reads, box, loop)
+            return self._sum_of_product(self.products[terms], box, loop)
         found = self.origin(terms) if depth else None
         if found is None or found[0].op not in ("negative", "multiply"):
             return None
@@ -124,7 +124,8 @@ class _Factor(Rewriter):
                 return result
         return None
 
-    def _sum_of_product(self, a: Ref, b: Ref, box: tuple[int, ...], loop: Loop) -> Ref:
+    def _sum_of_product(self, product: Routine, box: tuple[int, ...], loop: Loop) -> Ref:
+        a, b = product.reads
         a = self._summed(a, (*a.shape[:-2], box[-2], a.shape[-1]), loop)
         b = self._summed(b, (*b.shape[:-1], box[-1]), loop)
         terms = temporary((*a.shape, box[-1]), DOUBLE)

@@ -96,8 +96,8 @@ def _defer(trace: Trace, body: Body, update: _Update, results: Collection[int]) 
     )
     tables = np.split(offsets, starts[1:-1], axis=1)
     sources = tables[update.product]
-    for i, position in enumerate(update[:2]):
-        target, source = (body.width + i, parts[i]), (product.inputs[i][0], update[2 + i])
+    for i, (position, layout) in enumerate(zip(update[:2], (update.left, update.right))):
+        target, source = (body.width + i, parts[i]), (product.inputs[i][0], layout)
         store = Operation(operations.assign, {}, (target, source), (target,), product.site)
         del body.operations[position], tables[position]
         body.operations.insert(update.product, store)  # a factor may change after the product

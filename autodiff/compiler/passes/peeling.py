@@ -7,7 +7,7 @@ then read their array once. `in_strips` cuts one that reads a transpose to whole
 from dataclasses import replace
 from math import prod
 
-from autodiff.compiler.ir.kernels import Fused, Kernel, private_to, users_of
+from autodiff.compiler.ir.kernels import Fused, Kernel, private_to, steps_of, users_of
 from autodiff.compiler.ir.rows import UNROLLED, as_rows
 from autodiff.compiler.ir.steps import Loop, Memory, Ref, Step
 from autodiff.compiler.passes.fusion import fuse, together
@@ -27,10 +27,8 @@ def peel(kernels: list[Kernel]) -> list[Kernel]:
         return kernels
     steps: list[Step] = []
     for kernel in kernels:
-        if not isinstance(kernel, Fused):
-            steps.append(kernel)
-        elif domains.get(kernel, kernel.domain) == kernel.domain:
-            steps += [rows.loop for rows in kernel.loops]
+        if not isinstance(kernel, Fused) or domains.get(kernel, kernel.domain) == kernel.domain:
+            steps += steps_of(kernel)
         else:
             private = private_to(kernel, users)
             inside = [(0, length) for length in domains[kernel]]
