@@ -193,6 +193,10 @@ class Loops(Protocol):
     unrolling: int
     """Positive while something needs to see each operation, as a search for a sparsity pattern."""
 
+    @property
+    def has_missed(self) -> bool:
+        """Whether a replay of this function has taken another path."""
+
     def stage(self, frame: FrameType, place: tuple[int, ...], cursor: Any) -> bool:
         """An iteration is about to begin. Returns whether native code has taken its place."""
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, linalg, optimize, special
 
 import autodiff as ad
-from autodiff.transforms.vmap import mapping
+from autodiff.transforms.vmap import exploring, mapping
 
 both_ways = pytest.mark.parametrize("prepare", [lambda f: f, ad.jit], ids=["eager", "compiled"])
 POINTS = np.random.default_rng(0).normal(size=(6, 3))
@@ -129,22 +129,35 @@ def test_the_branches_of_examples_may_change_without_a_new_recording():
     assert len(compiled.replays) == 1
 
 
+def many_branches(x, scale=1.0):
+    total = 0.0
+    for entry in x:
+        total += entry**2 if entry < 0 else np.sin(scale * entry)
+    return total
+
+
 @pytest.mark.slow
 @both_ways
-def test_a_hundred_paths(prepare, never_loop):
-    def huber(x):
-        total = 0.0
-        for entry in x:
-            total += entry**2 if entry < 0 else np.sin(entry)
-        return total
-
+def test_a_hundred_paths(prepare, never_loop, monkeypatch):
+    monkeypatch.setattr(mapping, "can_stage", lambda: False)
     points = np.random.default_rng(0).normal(size=(1000, 7))
-    assert_allclose(prepare(ad.vmap(huber))(points), looped(huber, points))
+    assert_allclose(prepare(ad.vmap(many_branches))(points), looped(many_branches, points))
+
+
+@pytest.mark.slow
+def test_thousands_of_paths_are_one_staged_loop(never_loop):
+    mapped = ad.vmap(lambda x, scale: (many_branches(x, scale), 2 * x[0]), in_axes=(1, None))
+    compiled = ad.jit(ad.value_and_grad(lambda xs: np.sum(mapped(xs, 2.0)[0])))
+    for xs in np.random.default_rng(0).normal(size=(3, 12, 100)):
+        value, slope = compiled(xs)
+        assert_allclose(value, np.sum(np.where(xs < 0, xs**2, np.sin(2 * xs))))
+        assert_allclose(slope, np.where(xs < 0, 2 * xs, 2 * np.cos(2 * xs)))
+    assert len(compiled.replays) == 1
 
 
 @both_ways
 def test_a_batch_is_run_in_parts_that_fit_in_memory(prepare, monkeypatch, never_loop):
-    monkeypatch.setattr(mapping, "_LIVE_ENTRIES", 8)
+    monkeypatch.setattr(exploring, "_LIVE_ENTRIES", 8)
     assert_allclose(prepare(ad.vmap(branches))(POINTS), looped(branches, POINTS))
 
 

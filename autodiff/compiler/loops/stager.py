@@ -40,6 +40,10 @@ class Stager:
         self.cursor: Cursor | None = None
         self.outcome = Outcome(Ending.NONE)
 
+    @property
+    def has_missed(self) -> bool:
+        return self.experience.has_missed
+
     def stage(self, frame: FrameType, place: Place, cursor: Cursor | None) -> bool:
         """An iteration is about to begin. Returns whether native code has taken its place."""
         code = frame.f_code

@@ -13,32 +13,30 @@ from autodiff.tape import (
     as_operand,
     assign,
     concretise_shape,
-    concretise_unguarded,
     lift,
     parameters,
     pytrees,
 )
 from autodiff.tape.arguments import scan
-from autodiff.tape.context import context, mark_iteration, placing, unfollowed
+from autodiff.tape.context import context, mark_iteration, placing
 from autodiff.tape.extend import moved, shape_of
 from autodiff.transforms.evaluation import plain
-from autodiff.transforms.vmap.paths import Path, merged, taken
+from autodiff.transforms.vmap.exploring import FEWEST_TRACED, run_paths
+from autodiff.transforms.vmap.paths import Path
 from autodiff.transforms.vmap.purity import MustLoop, Purity
 from autodiff.transforms.vmap.recorder import ExampleRecorder
+from autodiff.transforms.vmap.staged import can_stage, staged_results
 from autodiff.wrapper import transformed
 from gradients.errors import refusal
 from gradients.operation import Array
 from gradients.regions import is_compact
-from gradients.rules.shapes import concatenate, copy
+from gradients.rules.shapes import copy
 
 P = ParamSpec("P")
-Part = tuple[np.ndarray, list[Array]]
-"""Some rows of the batch, and the outputs for those."""
+Stacked = tuple[list[Any], Any]
+"""The stacked leaves of the results, and their nesting."""
 
 FEWEST = 32  # examples for each recorded path, from which that pays without `jit`
-_FEWEST_TRACED = 2  # the same under `jit`, which would record each example of a loop
-_FREE_PATHS, _MOST_PATHS = 64, 256
-_LIVE_ENTRIES = 2**22  # in one part of the batch. Compiled code fuses, and gets four times as many.
 _NUMBERS = (Tensor, np.ndarray, np.generic, float, int, complex, bool)
 
 
@@ -71,11 +69,12 @@ def always_vectorised(f: Callable[P, Any]) -> Callable[P, Any]:
 
 def _vmap(f: Any, in_axes: Any, out_axes: Any, fewest: int, args: Any, kwargs: Any) -> Any:
     call = _Call(f, in_axes, args, kwargs)
-    found = None
-    if call.may_vectorise(fewest):
-        with suppress(MustLoop, Exception):  # the loop raises whatever the function does
-            found = _vectorised(call, fewest)
-    results, nesting = found or _looped(call)
+    may_stage = can_stage() and call.is_flat
+    results, nesting = (
+        _if_vectorised(call, fewest, is_choosy=may_stage)
+        or (may_stage and (_staged(call) or _if_vectorised(call, fewest, is_choosy=False)))
+        or _looped(call)
+    )
     axes = _axes_like(out_axes, nesting.unflatten(results), _results, "out_axes")
     return nesting.unflatten(map(plain, map(_placed, results, axes)))
 
@@ -124,6 +123,16 @@ class _Call:
                 ]
         self.size = _size(self.batch)
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether the mapped arguments are positional arrays."""
+        return not self._keywords and all(tree.is_leaf() for tree, *_ in self._mapped.values())
+
+    def flat(self) -> tuple[list[Any], list[bool]]:
+        """The arguments of such a call, with the examples on axis 0, and which are mapped."""
+        mapped = [i in self._mapped for i in range(len(self._arguments))]
+        return self.on(lambda *arguments: list(arguments), self.batch), mapped
+
     def shared(self) -> list[Any]:
         """The function, and all that the examples share."""
         whole = [x for i, x in enumerate(self._arguments) if i not in self._mapped]
@@ -146,11 +155,10 @@ class _Call:
         is_numeric = all(
             type(x) in (Tensor, np.ndarray) and x.dtype.kind in "biufc" for x in self.batch
         )
-        return is_numeric and self.size >= (fewest if tracer is None else _FEWEST_TRACED)
+        return is_numeric and self.size >= (fewest if tracer is None else FEWEST_TRACED)
 
 
-def _looped(call: _Call) -> tuple[list[Any], Any]:
-    """The stacked leaves of the result, and their nesting."""
+def _looped(call: _Call) -> Stacked:
     is_observed = context.recorders or context.follower or scan(call.batch)
     function, stack = (follow(x) if is_observed else x for x in (call.function, np.stack))
     if not call.size:  # one made-up example shows the shapes
@@ -163,6 +171,15 @@ def _looped(call: _Call) -> tuple[list[Any], Any]:
         mark_iteration()
         results.append(_results(call.on(function, [lift(x[row]) for x in call.batch])))
     mark_iteration()
+    return _stacked(results, stack)
+
+
+def _staged(call: _Call) -> Stacked | None:
+    results = staged_results(call.function, *call.flat(), call.size)
+    return _stacked(list(map(_results, results)), follow(np.stack)) if results else None
+
+
+def _stacked(results: list[tuple[list[Any], Any]], stack: Callable[..., Any]) -> Stacked:
     nesting = results[0][1]
     forms = [(tree, list(map(shape_of, leaves))) for leaves, tree in results]
     for row, form in enumerate(forms):
@@ -177,8 +194,15 @@ def _looped(call: _Call) -> tuple[list[Any], Any]:
     return [stack(parts) for parts in zip(*[leaves for leaves, _ in results])], nesting
 
 
-def _vectorised(call: _Call, fewest: int) -> tuple[list[Array], Any]:
-    """The same, from one recorded example for each path."""
+def _if_vectorised(call: _Call, fewest: int, is_choosy: bool) -> Stacked | None:
+    if call.may_vectorise(fewest):
+        with suppress(MustLoop, Exception):  # the loop raises whatever the function does
+            return _vectorised(call, fewest, is_choosy)
+    return None
+
+
+def _vectorised(call: _Call, fewest: int, is_choosy: bool) -> Stacked:
+    """From one recorded example for each path."""
     outer, nestings = context.tracer, []
     purity = Purity(call.shared(), None if outer is None else outer.captures)
 
@@ -195,16 +219,7 @@ def _vectorised(call: _Call, fewest: int) -> tuple[list[Array], Any]:
         path.outputs += path.arguments
         return path
 
-    if outer is None:
-        paths, parts = _explore(record, call.batch, fewest)
-        rows, results = _joined(parts)
-    else:  # the paths are found on plain numbers, and then run in view of the tracer
-        paths, _ = _explore(record, list(map(concretise_unguarded, call.batch)), _FEWEST_TRACED)
-        rows, results = _run(merged(paths), call.batch, np.arange(call.size))
-    if len(rows) < call.size:
-        raise MustLoop
-    if np.any(np.diff(rows) < 0):
-        results = [taken(x, np.argsort(rows)) for x in results]
+    paths, results = run_paths(record, call.batch, fewest, is_choosy)
     count = len(results) - len(call.batch)
     outputs = list(map(copy, results[:count]))
     edited = [i for i in range(len(call.batch)) if any(p.arguments[i] != i for p in paths)]
@@ -213,52 +228,6 @@ def _vectorised(call: _Call, fewest: int) -> tuple[list[Array], Any]:
     for i, values in [(i, copy(results[count + i])) for i in edited]:
         assign(call.batch[i], ..., values)
     return outputs, nestings[0]
-
-
-def _explore(
-    record: Callable[[int], Path], batch: Sequence[Array], fewest: int
-) -> tuple[list[Path], list[Part]]:
-    """Record and run paths until each example has one, or too few examples share them."""
-    paths: list[Path] = []
-    size, is_traced, parts = len(batch[0]), context.tracer is not None, []
-    waiting = np.arange(size)
-    while waiting.size:
-        if len(paths) >= _FREE_PATHS:  # judge by the examples that these paths have served
-            is_hopeless = len(paths) * max(fewest, size / _MOST_PATHS) > size - waiting.size
-        else:
-            is_hopeless = not is_traced and len(paths) * fewest > size
-        if is_hopeless:
-            raise MustLoop
-        paths.append(path := record(int(waiting[0])))
-        if is_traced and path.is_unconditional:
-            break
-        rows, results = _run(path.plain() if is_traced else path, batch, waiting)
-        if not len(rows) or rows[0] != waiting[0]:
-            raise MustLoop  # it was rounded differently in the batch
-        parts.append((rows, results))
-        waiting = np.delete(waiting, np.searchsorted(waiting, rows))
-    return paths, parts
-
-
-def _run(path: Path, batch: Sequence[Array], rows: np.ndarray) -> Part:
-    """`path.run` on these rows, as many at a time as memory allows."""
-    batch = batch if len(rows) == len(batch[0]) else [taken(x, rows) for x in batch]
-    budget = _LIVE_ENTRIES * (1 if context.tracer is None else 4)
-    width, parts = max(1, budget // (path.peak() or 1)), []
-    for start in range(0, len(rows), width):
-        passed, results = unfollowed(path.run, [x[start : start + width] for x in batch])
-        parts.append((rows[start + passed], results))
-        if width < len(rows):
-            mark_iteration()
-    return _joined(parts)
-
-
-def _joined(parts: list[Part]) -> Part:
-    parts = [part for part in parts if len(part[0])] or parts[:1]
-    if len(parts) == 1:
-        return parts[0]
-    rows, results = zip(*parts)
-    return np.concatenate(rows), [concatenate(*each, axis=0) for each in zip(*results)]
 
 
 def _is_its_own(batch: Sequence[Array], position: int, captured: Sequence[Array]) -> bool:
