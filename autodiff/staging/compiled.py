@@ -7,15 +7,17 @@ passes its guards, Python traces the new path; under `jit` the call is recorded 
 """
 
 import ctypes
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from autodiff.staging import native
 from autodiff.staging.function import Function, NewPath, refuse_unrepeatable
-from autodiff.staging.program import Program
+from autodiff.staging.program import Program, same_value
 from autodiff.staging.subset import (
     Abort,
     Floats,
@@ -43,6 +45,7 @@ UNKNOWN_PATH = 1000
 ANY_PATH = -1
 
 _MOST_COMPILED = 24  # Templates of one function. Further ones are interpreted.
+_NOWHERE = np.zeros(0, np.int64)
 _HEADER, _ENTRY = 4, 8  # words, before the entries of a list and before the pieces of an entry
 
 NO_FUNCTION = np.zeros(_HEADER)
@@ -170,12 +173,22 @@ class Captured:
         self.vector = packed(list(map(detached, values)))
         paths.update(self.forms)
         self._known = len(paths.instances)
-        read = [each.sources[i] for each in paths.instances for i in self.pieces(each)]
-        self.moving = np.unique(np.concatenate(read)) if read else np.zeros(0, int)
+        self._read = {id(each): self._words(each) for each in paths.instances if wanted}
+        self.moving = np.unique(np.concatenate([*self._read.values()])) if self._read else _NOWHERE
 
     def pieces(self, instance: Instance) -> tuple[int, ...]:
         """Which of a path's pieces are wanted."""
         return tuple([i for i, owner in enumerate(instance.owners) if owner in self.wanted])
+
+    def places(self, instance: Instance) -> Ints:
+        """Where the words of those pieces are among the parameters."""
+        words = self._read.get(id(instance))
+        if words is None and not np.isin(words := self._words(instance), self.moving).all():
+            raise _Discovered
+        return self.moving.searchsorted(words)
+
+    def _words(self, instance: Instance) -> Ints:
+        return np.concatenate([_NOWHERE, *[instance.sources[i] for i in self.pieces(instance)]])
 
     def renewed(self, paths: Paths, values: Sequence[Array]) -> "Captured":
         """For the paths that are known by now."""
@@ -293,19 +306,17 @@ class NativeFunction(native.Linked):
         numbers = self._list(range(len(self.paths.instances)))
         super().__init__(numbers, tuple(dict.fromkeys(code for _, code in self._listed)))
 
-    def run(self, call: Callable[[Floats], list[np.ndarray]]) -> list[np.ndarray]:
-        numbers, discover = self.numbers.copy(), self._answer
-        numbers[0], known = id(discover), len(self._listed)
-        try:
-            results = call(numbers)
-        except Abort:
-            if self._error is not None:
-                raise self._error from None
-            if len(self._listed) == known:
-                raise
-        if len(self._listed) > known:
+    def begin(self) -> Floats:
+        self._answering = partial(NativeFunction._answer, weakref.proxy(self))
+        numbers, self._known = self.numbers.copy(), len(self._listed)
+        numbers[0] = id(self._answering)
+        return numbers
+
+    def end(self) -> None:
+        if self._error is not None:
+            raise self._error from None
+        if len(self._listed) > self._known:
             raise _Discovered
-        return results
 
     def _variation(self, instance: Instance) -> _Variation:
         template, count = instance.template, len(self.paths.arguments)
@@ -315,14 +326,7 @@ class NativeFunction(native.Linked):
 
     def _pieces(self, instance: Instance) -> tuple[Ints, Ints]:
         """The places of a path's pieces among the captured words, and among the parameters."""
-        none, wanted = np.zeros(0, int), self.captured.pieces(instance)
-        moving = np.concatenate(
-            [none, *[instance.sources[i] for i in wanted if self.differentiates]]
-        )
-        if not np.isin(moving, self.captured.moving).all():
-            raise _Discovered
-        places = np.searchsorted(self.captured.moving, moving)
-        return np.concatenate([none, *instance.sources]), places
+        return instance.words, self.captured.places(instance) if self.differentiates else _NOWHERE
 
     def _list(self, paths: Sequence[int]) -> Floats:
         """The entries of those paths that have not been listed yet; see `Evaluator`."""
@@ -345,14 +349,15 @@ class NativeFunction(native.Linked):
 
         Returns the address of more entries; 0 if the path that it asked for fails there; or -1.
         """
-        path, x, direction, _ = _words_at(request)
+        path, x, direction, captured = _words_at(request)
+        vector = _floats_at(captured, np.size(self.captured.vector)).copy()
         point = _floats_at(x, self.size).copy()
         tangents = np.zeros(len(self.captured.moving))
         if self.variant is pushforward:
             tangents[:] = _floats_at(direction, len(tangents))
         try:
             with np.errstate(all="ignore"):
-                found = self._discover(path, point, tangents)
+                found = self._discover(path, point, vector, tangents)
         except Exception as error:
             if path != ANY_PATH and isinstance(error, ArithmeticError | LookupError | ValueError):
                 return 0
@@ -361,27 +366,28 @@ class NativeFunction(native.Linked):
         self._later.append(found)
         return int(found.ctypes.data)
 
-    def _discover(self, path: int, x: Floats, tangents: Floats) -> Floats:
+    def _discover(self, path: int, x: Floats, vector: Floats, tangents: Floats) -> Floats:
         if path != ANY_PATH:
-            return self._learn(path, x, tangents)
+            return self._learn(path, x, vector, tangents)
         try:
-            return self._learn(self._path_at(x, afresh=False), x, tangents)
+            return self._learn(self._path_at(x, vector, afresh=False), x, vector, tangents)
         except NewPath:  # a solver inside the function was traced at another point
-            return self._learn(self._path_at(x, afresh=True), x, tangents)
+            return self._learn(self._path_at(x, vector, afresh=True), x, vector, tangents)
 
-    def _path_at(self, x: Floats, afresh: bool) -> int:
-        paths = self.paths
+    def _path_at(self, x: Floats, vector: Floats, afresh: bool) -> int:
+        paths, captured = self.paths, self.captured
         given = dict(zip(paths.order, unpacked(x, paths.arguments)))
-        inputs = [*[given[i] for i in sorted(given)], *self.captured.plain]
+        is_own = same_value(vector, concretise_unguarded(captured.vector))
+        inputs = [given[i] for i in sorted(given)]
+        inputs += captured.plain if is_own else unpacked(vector, captured.forms)
         program, _ = paths.function.find(inputs, afresh)
         if max(program.inputs) >= len(inputs):  # it captures something more
             raise _Discovered
-        return paths.number(program, self.captured.forms)
+        return paths.number(program, captured.forms)
 
-    def _learn(self, path: int, x: Floats, tangents: Floats) -> Floats:
+    def _learn(self, path: int, x: Floats, vector: Floats, tangents: Floats) -> Floats:
         instance = self.paths.instances[path]
-        sources, moving = self._pieces(instance)
-        vector, variation = concretise_unguarded(self.captured.vector), self._variation(instance)
+        (sources, moving), variation = self._pieces(instance), self._variation(instance)
         pieces = np.concatenate([vector[sources], instance.constants, tangents[moving], [0.0]])
         code = variation.code_for(x, pieces, self.paths.compiles(instance.template))
         if (path, code) in self._listed and code.machine:  # it rounds to the other side of a guard
@@ -466,7 +472,8 @@ class Evaluator(Record):
         if self.discover == 0:
             return False
         request = self.request
-        request[0], request[1], request[2] = path, address(self.x), address(self.direction)
+        request[0], request[1] = path, address(self.x)
+        request[2], request[3] = address(self.direction), address(self.captured)
         found = call_python(self.discover, address(request))
         if found < 0:
             raise Abort(UNKNOWN_PATH)

@@ -14,7 +14,7 @@ import numpy as np
 
 from autodiff.staging.program import HELD, Program
 from autodiff.staging.subset import OUT_OF_MEMORY, Abort, Floats, Ints
-from autodiff.tape import detached
+from autodiff.tape import address, detached
 from autodiff.tape.extend import record, unpack
 from gradients.formulas import constant
 from gradients.operation import Array
@@ -73,9 +73,12 @@ class Linked:
     numbers: Floats
     owners: tuple[Hashable, ...]
 
-    def run(self, call: Callable[[Floats], list[np.ndarray]]) -> list[np.ndarray]:
-        """Make the first call, for which the vector may differ."""
-        return call(self.numbers)
+    def begin(self) -> Floats:
+        """The vector for a call that is made now, and not by compiled code."""
+        return self.numbers
+
+    def end(self) -> None:
+        """After that call, even if it aborted. It may raise."""
 
 
 def call(routine: Routine, *arguments: Any) -> list[Array]:
@@ -93,13 +96,17 @@ def call(routine: Routine, *arguments: Any) -> list[Array]:
         "owners": tuple(x.owners for _, x in linked),
     }
 
-    def run(inputs: list[Array], remaining: Sequence[tuple[int, Linked]]) -> list[np.ndarray]:
-        if not remaining:
-            return list(_run(*inputs, **attrs))  # type: ignore[arg-type]
-        (i, first), *rest = remaining
-        return first.run(lambda numbers: run([*inputs[:i], numbers, *inputs[i + 1 :]], rest))
-
-    results = run(values, linked)
+    inputs = values.copy()
+    for i, each in linked:
+        inputs[i] = each.begin()
+    try:
+        results = list(_run(*inputs, **attrs))  # type: ignore[arg-type]
+    except Abort:
+        for _, each in linked:
+            each.end()
+        raise
+    for _, each in linked:
+        each.end()
     return record(native_call, nodes, values, results, attrs, recorders) if recorders else results
 
 
@@ -132,8 +139,8 @@ def _run(
     results = tuple(map(np.zeros, shapes, dtypes[len(inputs) :]))
     operands = [*map(np.ascontiguousarray, inputs, dtypes), *results]
     assert len(operands) == len(dtypes)
-    pointers = (ctypes.c_void_p * len(operands))(*[x.ctypes.data for x in operands])
-    code = _KERNEL(kernel.address)(pointers, 0)
+    pointers = np.array(list(map(address, operands)))
+    code = _KERNEL(kernel.address)(address(pointers), 0)
     if code:
         raise MemoryError if code == OUT_OF_MEMORY else Abort(code, results)
     return results

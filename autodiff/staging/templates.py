@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.staging.program import Equation, Program
-from autodiff.tape import dtype_of
+from autodiff.tape import Tensor, dtype_of
 from gradients.operation import Array, ShapeDtype
 from gradients.primitive import frozen, ufunc_primitive
 from gradients.rules.arithmetic import cast, item, make_complex
@@ -49,9 +49,10 @@ def packed(values: Sequence[Array]) -> Array:
     parts = [
         np.stack([np.real(x), np.imag(x)], -1) if dtype_of(x).kind == "c" else x for x in values
     ]
-    if all(np.ndim(part) == 0 for part in parts):
-        return cast(np.stack(parts), _DOUBLE) if parts else np.zeros(0)
-    parts = [cast(np.reshape(part, -1), _DOUBLE) for part in parts]
+    if not any(getattr(part, "shape", ()) for part in parts):
+        is_plain = Tensor not in map(type, parts)
+        return np.array(parts, float) if is_plain else cast(np.stack(parts), _DOUBLE)
+    parts = [cast(x if np.ndim(x) == 1 else np.reshape(x, -1), _DOUBLE) for x in parts]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
@@ -101,6 +102,11 @@ class Instance(NamedTuple):
     owners: list[int]
     sources: list[np.ndarray]
     constants: np.ndarray
+
+    @property
+    def words(self) -> np.ndarray:
+        """All the `sources`, end to end."""
+        return np.concatenate(self.sources) if self.sources else np.zeros(0, np.int64)
 
 
 _templates: OrderedDict[Hashable, Template] = OrderedDict()

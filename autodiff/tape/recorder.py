@@ -70,8 +70,8 @@ class Recorder:
         """A fast path for one result that only this recorder watches. None declines."""
         return None
 
-    def observe(self, node: Node, data: Array) -> None:
-        """Python is about to concretise `node`."""
+    def observe(self, node: Node, data: Array) -> Array | None:
+        """Python is about to concretise `node`. It gets what this returns, unless that is None."""
 
     def observe_text(self, node: Node, data: Array) -> None:
         """Python is about to make text of the numbers of `node`."""

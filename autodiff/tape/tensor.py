@@ -101,8 +101,8 @@ def concretise(value: Any) -> Any:
     """The plain value, to decide something by. Compiled code guards that it stays the same."""
     if not isinstance(value, Tensor):
         return value
-    node = node_of(value)
+    node, data = node_of(value), value._plain
     for recorder in node.recorders if node else ():
-        if recorder.active:
-            recorder.observe(node, value._plain)  # type: ignore[arg-type]
-    return value._plain
+        if recorder.active and (other := recorder.observe(node, value._plain)) is not None:  # type: ignore[arg-type]
+            data = other
+    return data

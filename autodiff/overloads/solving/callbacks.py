@@ -52,6 +52,26 @@ class _KeyCounter(ProgramRecorder):
             self.observe(node, data)
 
 
+class _Steering(ProgramRecorder):
+    """A recorder that makes a call decide as it would if its captures were the `others`."""
+
+    def __init__(self, callback: "Callback", args: Sequence[Array], others: Sequence[Array]):
+        super().__init__(callback.captures, callback.watched, discovers=True)
+        self.args, self.others = args, others
+
+    def all_inputs(self) -> list[Array]:
+        return [*self.args, *self.others, *[x.value for x in self.found[len(self.others) :]]]
+
+    def observe(self, node: Node, data: Array) -> Array:
+        super().observe(node, data)
+        guard = self.equations.pop()
+        so_far = Program(self.slots, self.types, self.inputs, self.equations, [*guard.inputs])
+        slots = so_far.run(self.all_inputs())
+        assert slots is not None
+        self.equations.append(guard._replace(expected=slots[guard.inputs[0]]))
+        return self.equations[-1].expected
+
+
 class _DryRun(NamedTuple):
     """One traced call of a callback, and what it would have done to the captured state."""
 
@@ -65,8 +85,8 @@ class _DryRun(NamedTuple):
 class Callback(Function):
     """A function of the user's. Its inputs are its `count` arguments, then what it captures.
 
-    While it is `open`, new captures may turn up. Afterwards, the function can be called again
-    only for the values that it captured then.
+    While it is `open`, new captures may turn up, and it can be traced for other values of them.
+    Afterwards, the function can be called again only for the values that it captured then.
 
     Attributes:
         repeatable: False once a real call has differed from its program.
@@ -149,6 +169,9 @@ class Callback(Function):
         args = [snapshot(x) for x in inputs[: self.count]]
         if not self.open:
             self._check_unchanged(inputs[self.count :])
+        elif not all(map(same_value, inputs[self.count :], self.values())):
+            steering = _Steering(self, args, inputs[self.count :])
+            return self._dry_run(args, recorder=steering).program, steering.all_inputs()
         made = self._dry_run_unkeyed(args)
         if self._first is None and not self.compared:  # random draws differ the second time
             earlier, made = made, self._dry_run_unkeyed(args)
@@ -227,6 +250,7 @@ class Callback(Function):
         # Once the solve is over, the compiler must not take these writes for the function's own.
         with _paused() if self.effects and not self.open else nullcontext(), self.state.rewound():
             program = recorder.trace(context.follow(call), [*before, *args] if probing else args)
+        muting.close()
         if muting.has_muted:
             self.effects = Effects.ACCUMULATE
         return _DryRun(args, program, outcome, changed, muting.has_muted)

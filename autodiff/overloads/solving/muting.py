@@ -50,6 +50,11 @@ class Muting:
         for resolved in self._follower.resolved:
             resolved.update(self._table)
 
+    def close(self) -> None:
+        """Break the cycles, which would keep the call's Tensors alive."""
+        vars(self).pop("_follower", None)
+        self._table.clear()
+
     def _skip(self, /, *args: Any, **kwargs: Any) -> None:
         self.has_muted = True
 

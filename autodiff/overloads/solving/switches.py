@@ -28,11 +28,6 @@ class Switch(NamedTuple):
     equation: Equation
     describe: Callable[..., tuple[Array, Array]]
 
-    @property
-    def is_kink(self) -> bool:
-        """Whether the result itself is continuous there."""
-        return self.equation.name in (*_KINKS, "absolute", "fabs")
-
 
 def _at_zero(margin: Array) -> tuple[Array, Array]:
     if np.iscomplexobj(margin):

@@ -17,7 +17,7 @@ from autodiff.overloads.private import private
 from autodiff.overloads.solving.calls import solve
 from autodiff.overloads.solving.ode import values
 from autodiff.overloads.solving.ode.boundary_values import EditingProblem
-from autodiff.overloads.solving.ode.derivatives import Problem
+from autodiff.overloads.solving.ode.derivatives import Problem, explore
 from autodiff.overloads.solving.ode.natively import METHODS, Event, Solver, paths_of_event
 from autodiff.overloads.solving.ode.system import EXPLICIT, System
 from autodiff.overloads.solving.roots import as_root
@@ -114,14 +114,16 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
         options["hmax"] or np.inf, time_first, pattern=_band(len(y0), options["ml"], options["mu"]),
     )  # fmt: skip
 
+    plain = concretise_unguarded(times)
+
     def natively() -> tuple[Any, Sequence[Array]]:
         solver = Solver(system, function.callback.tensors, y0, times[0], options["h0"])
         critical = np.ravel([] if options["tcrit"] is None else options["tcrit"])
         states, last = solver.odeint(times, critical, options["mxstep"] or 500)
+        explore(system, y0, times[0], plain[-1], function.callback)
         return states, system.arguments(item(last[0]), last[1:])
 
     native = None
-    plain = concretise_unguarded(times)
     if (
         all(options[name] == _ODEINT.parameters[name].default for name in _LEFT_TO_ODEINT)
         and _is_usual(system, options["h0"])
@@ -254,6 +256,11 @@ class _InitialValueProblem:
         elif self.times is None or status:
             rows = rows[: int(summary[values.ROWS])]
         found = [each[: int(summary[values.EVENTS + i])] for i, each in enumerate(event_rows)]
+        stops = [t for each in found for t in concretise_unguarded(each)[:, 0]] if status else ()
+        farthest = max(
+            stops, key=lambda t: abs(t - concretise_unguarded(self.start)), default=self.end
+        )
+        explore(system, self.y0, self.start, farthest, self.rates.callback)
         has_events = self.events is not None
         result = _RESULT(
             t=np.copy(rows[:, 0]),

@@ -6,11 +6,14 @@ either is made of tangents, which solve a larger equation of the same kind, so e
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
+from autodiff.overloads.solving.callbacks import Callback
 from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.ode import crossings, sensitivities, stepper, values
 from autodiff.overloads.solving.ode.newton_matrix import NO_MATRIX
@@ -18,16 +21,16 @@ from autodiff.overloads.solving.ode.radau import Radau
 from autodiff.overloads.solving.ode.runge_kutta import DOP853
 from autodiff.overloads.solving.ode.sliding import sliding
 from autodiff.overloads.solving.ode.system import EXPLICIT, System
-from autodiff.overloads.solving.switches import switches
+from autodiff.overloads.solving.switches import discontinuities
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
 from autodiff.staging import compiled, native
-from autodiff.staging.compiled import Captured, NativeFunction
+from autodiff.staging.compiled import NO_FUNCTION, Captured, NativeFunction, Paths
 from autodiff.staging.function import new_path
-from autodiff.staging.recorder import attaching
+from autodiff.staging.recorder import attaching, may_be_differentiated
 from autodiff.staging.subset import Abort
 from autodiff.staging.templates import Form, packed, unpacked
-from autodiff.tape import Tensor, concretise_unguarded, is_watched
+from autodiff.tape import Tensor, concretise_unguarded
 from autodiff.tape.context import is_tracing, mark_iteration
 from autodiff.tape.extend import linearize, node_of
 from gradients.operation import Array, ForwardOperation
@@ -62,7 +65,7 @@ class Problem:
 
     def rates_at(self, times: Array, states: Array) -> Array:
         system = self.system
-        if any(map(is_watched, (times, states, *self.captured))):
+        if may_be_differentiated(times, states, *self.captured):
             rows = []
             for t, y in zip(times, states):
                 mark_iteration()
@@ -148,13 +151,14 @@ def _tangents(
 
     captured, (report, rows) = _run(sensitivities.tangents, problem, times, captured, arguments)
     starts, moves = directions(captured)
-    if not any(map(is_watched, (problem.y0, problem.t0, times, starts, moves, *problem.captured))):
+    if not may_be_differentiated(problem.y0, problem.t0, times, starts, moves, *problem.captured):
         return rows[:, 1:], captured
 
     def with_tangents(t: Array, z: Array, moves: Array, *inputs: Array) -> list[Array]:
         y, *tangents = [unpacked(z, [system.state], i * n)[0] for i in range(1 + len(moves))]
         linear = linearize(system.rates, [t, y, *inputs], [1, *[2 + i for i in captured.wanted]])
         rates = list(linear.outputs)
+        system.show_kinks(t, y, *inputs)
         for tangent, move in zip(tangents, moves):
             parts = captured.split(captured.spread(move))
             rates += linear.jvp([tangent, *[parts[i] for i in captured.wanted]])
@@ -209,6 +213,29 @@ def ode_adjoint_grad(op: ForwardOperation, direction: Array) -> list[Array]:
     return [found.get(i - 1) for i in range(len(op.inputs))]
 
 
+def explore(system: System, y0: Array, t0: Array, end: Array, callback: Callback) -> None:
+    """Trace the paths that a derivative up to `end` will take, and the solver has stepped over.
+
+    Once the solve has returned, the right-hand side could capture nothing new for them.
+    """
+    templates = [each.template for each in system.paths.instances]
+    if not any(x.program.guards for x in templates) or any(x.pinned for x in templates):
+        return
+    if not may_be_differentiated(y0, t0, *callback.tensors()):
+        return
+    y0, t0, end = map(concretise_unguarded, (y0, t0, end))
+
+    def parameters(paths: Paths) -> Captured:
+        wanted = [i for i, capture in enumerate(callback.captures) if capture.watched]
+        return Captured(paths, callback.values(), wanted)
+
+    def no_tangent(captured: Captured) -> tuple[Any, ...]:
+        return np.zeros(system.size), np.zeros(len(captured.moving)), 1, (2, system.size)
+
+    with suppress(Abort):  # if a derivative is asked for, it says why
+        _attempt(sensitivities.tangents, system, y0, t0, np.array([end]), parameters, no_tangent)
+
+
 def _run(
     routine: native.Routine,
     problem: Problem,
@@ -216,36 +243,52 @@ def _run(
     captured: Captured,
     arguments: Callable[[Captured], tuple[Any, ...]],
 ) -> tuple[Captured, list[Array]]:
+    parameters = partial(captured.renewed, values=problem.captured)
+    try:
+        return _attempt(
+            routine, problem.system, problem.y0, problem.t0, times, parameters, arguments
+        )
+    except Abort as abort:
+        _refuse(abort.code, abort.results[0])
+
+
+def _attempt(
+    routine: native.Routine,
+    system: System,
+    y0: Array,
+    t0: Array,
+    times: Array,
+    parameters: Callable[[Paths], Captured],
+    arguments: Callable[[Captured], tuple[Any, ...]],
+) -> tuple[Captured, list[Array]]:
     """Call `tangents` or `adjoint`, whose own `arguments` end with the shape of the result.
 
     It is called again if it needs an implicit method, or an equation that slides along a switch.
     """
-    system, implicit = problem.system, problem.system.method not in (*EXPLICIT, "LSODA")
-    pulls, slides = routine is sensitivities.adjoint, 0
-    current: list[Captured] = [captured]
+    implicit, slides = system.method not in (*EXPLICIT, "LSODA"), 0
+    n, pulls = system.size, routine is sensitivities.adjoint
 
-    def work() -> list[Array]:
-        n, paths = system.size, system.paths
-        system.trace_at(problem.t0, problem.y0, problem.captured)
-        now = current[0] = current[0].renewed(paths, problem.captured)
-        has_switches = _has_switches(now)
-        may_be_stiff = system.method == "LSODA" and not implicit
+    def work() -> tuple[Captured, list[Array]]:
+        if not system.function.programs:
+            system.trace_at(t0, y0, parameters(system.paths).plain)
+        now = parameters(system.paths)
+        has_switches, may_be_stiff = _has_switches(now), system.method == "LSODA" and not implicit
         options = len(now.moving), len(now.vector), has_switches, may_be_stiff, pulls
         *own, shape = arguments(now)
-        return native.call(
+        return now, native.call(
             routine,
             Radau if implicit else DOP853,
             NativeFunction(now),
             NativeFunction(now, compiled.pullback if pulls else compiled.pushforward, [1], n),
-            NativeFunction(now, crossings.sides) if has_switches else NO_MATRIX,
-            NativeFunction(now, crossings.margin, [0, 1], 1) if has_switches else NO_MATRIX,
+            NativeFunction(now, crossings.sides) if has_switches else NO_FUNCTION,
+            NativeFunction(now, crossings.margin, [0, 1], 1) if has_switches else NO_FUNCTION,
             now.vector,
             now.moving,
-            system.layout(problem.t0, problem.y0, problem.captured) if implicit else NO_MATRIX,
-            _tightened(system, implicit).settings(),
+            system.layout(t0, y0, now.plain, now.wanted) if implicit else NO_MATRIX,
+            _settings(system, implicit),
             np.array(options),
-            packed([problem.y0]),
-            problem.t0,
+            packed([y0]),
+            t0,
             times,
             len(times),
             *own,
@@ -255,28 +298,25 @@ def _run(
 
     while True:
         try:
-            results = system.paths.settle(work)
-            return current[0], results
+            return system.paths.settle(work)
         except Abort as abort:
-            report = abort.results[0]
             if abort.code == stepper.STIFF:
                 implicit = True
             elif abort.code == stepper.SLIDES and slides < _MOST_SLIDING:
-                span = concretise_unguarded(times)[-1] - concretise_unguarded(problem.t0)
-                system, slides = sliding(system, current[0], report, span), slides + 1
+                span = concretise_unguarded(times)[-1] - concretise_unguarded(t0)
+                system = sliding(system, parameters(system.paths), abort.results[0], span)
+                slides += 1
             else:
-                _refuse(abort.code, report)
+                raise
 
 
-def _tightened(system: System, implicit: bool) -> System:
+def _settings(system: System, implicit: bool) -> Array:
     """With the caller's tolerances, or tighter ones where those are too loose for a slope."""
     asked = max(float(np.min(system.rtol)), _TIGHTEST)
     rtol = min(asked, _LOOSEST)
     if implicit:  # Radau's estimate of its error is of a lower order than the error
         rtol = 0.1 * rtol ** (2 / 3)
-    return replace(
-        system, rtol=rtol, atol=np.maximum(np.multiply(system.atol, rtol / asked), 1e-30)
-    )
+    return system.settings(rtol, np.maximum(np.multiply(system.atol, rtol / asked), 1e-30))
 
 
 def _has_switches(captured: Captured) -> bool:
@@ -286,8 +326,7 @@ def _has_switches(captured: Captured) -> bool:
         return any(crossings.switches_of(each.template) for each in instances)
     for each in instances:
         moving = [1, *[2 + i for i in captured.pieces(each)]]
-        found = switches(each.template.program, moving, poles=False)
-        if not all(x.is_kink or x.equation.name == "equal" for x in found):
+        if any(x.equation.name != "equal" for x in discontinuities(each.template.program, moving)):
             unsupported(
                 "A right-hand side that takes the time out as a plain number, and has a switch,",
                 "Compute with the time in NumPy.",

@@ -19,6 +19,7 @@ from autodiff.staging import native
 from autodiff.staging.compiled import Captured, NativeFunction, Paths
 from autodiff.staging.subset import Abort, Floats, Ints
 from autodiff.staging.templates import Form, packed
+from autodiff.tape import is_watched
 from gradients.operation import Array
 
 METHODS = {method.__name__: method for method in (RK23, RK45, DOP853, Radau, BDF, LSODA)}
@@ -51,10 +52,12 @@ class Events(native.Linked):
         numbers = np.concatenate([self.header, *[f.numbers for f in self.functions]], dtype=float)
         super().__init__(numbers, tuple(function.owners for function in self.functions))
 
-    def run(self, call: Callable[[Floats], list[np.ndarray]], *done: Floats) -> list[np.ndarray]:
-        if len(done) == len(self.functions):
-            return call(np.concatenate([self.header, *done], dtype=float))
-        return self.functions[len(done)].run(lambda numbers: self.run(call, *done, numbers))
+    def begin(self) -> Floats:
+        return np.concatenate([self.header, *[f.begin() for f in self.functions]], dtype=float)
+
+    def end(self) -> None:
+        for function in self.functions:
+            function.end()
 
 
 class Steps(NamedTuple):
@@ -82,7 +85,7 @@ class Solver:
         first_step: float,
     ) -> None:
         self.system, self.captured, self.y0, self.t0 = system, captured, y0, t0
-        self.settings = system.settings(first_step)
+        self.settings = system.settings(system.rtol, system.atol, first_step)
         # LSODA may never need the Jacobian, whose pattern can be costly to find.
         self.is_stiff = system.method not in EXPLICIT and (
             system.method != "LSODA" or system.size <= SMALL
@@ -129,7 +132,10 @@ class Solver:
         def attempt() -> Any:
             inputs = self.captured()
             captured = Captured(system.paths, inputs)
-            layout = system.layout(self.t0, self.y0, inputs) if self.is_stiff else NO_MATRIX
+            layout = NO_MATRIX
+            if self.is_stiff:
+                watched = [i for i, x in enumerate(inputs) if is_watched(x)]
+                layout = system.layout(self.t0, self.y0, captured.plain, watched)
             return work(METHODS[system.method], NativeFunction(captured), captured.vector, layout)
 
         try:

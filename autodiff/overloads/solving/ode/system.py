@@ -1,6 +1,6 @@
 """System: an equation as the routines take it, with its method and its tolerances."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial, reduce
 from operator import add
@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from autodiff.overloads.solving.ode.newton_matrix import layout_for
+from autodiff.overloads.solving.switches import show_switches, with_every_kink
 from autodiff.staging.compiled import Paths
 from autodiff.staging.function import Derived, Function
 from autodiff.staging.program import Program
 from autodiff.staging.sparsity import jacobian_pattern
 from autodiff.staging.subset import Floats, Ints
 from autodiff.staging.templates import Form
-from autodiff.tape import concretise_unguarded, is_watched
+from autodiff.tape import concretise_unguarded
 from autodiff.tape.extend import linearize
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
@@ -68,42 +69,45 @@ class System:
         (found,) = self.function.inline(*self.arguments(t, y), *captured)
         return [cast(np.broadcast_to(np.ravel(found), y.shape), y.dtype)]
 
+    def show_kinks(self, t: Array, y: Array, *captured: Array) -> None:
+        """To the Program of a derivative, which jumps there although its rules hold the sides."""
+        program, inputs = self.trace_at(t, y, captured), [*self.arguments(t, y), *captured]
+        show_switches(program, with_every_kink(program, [0, 1], poles=False), inputs)
+
     def like(self, body: Any, **changes: Any) -> "System":
         """Another equation, whose rates `body(t, y, ...)` are made from these."""
         function = Derived(self.function, body)
         return replace(self, function=function, time_first=True, column=False, **changes)
 
-    def for_each_unknown(self, tolerance: Any) -> Floats:
-        entries = np.broadcast_to(np.asarray(tolerance, float), self.state.shape)
-        return np.repeat(entries, 2 if self.state.dtype.kind == "c" else 1)
-
-    def settings(self, first_step: float = 0.0) -> Floats:
+    def settings(self, rtol: Any, atol: Any, first_step: float = 0.0) -> Floats:
         """See `values.py`."""
-        tolerances = map(self.for_each_unknown, (self.rtol, self.atol))
-        return np.concatenate([(self.size, first_step, self.max_step), *tolerances])
+        tolerances = np.empty((2, *self.state.shape, 2 if self.state.dtype.kind == "c" else 1))
+        tolerances[0].T[...], tolerances[1].T[...] = rtol, atol
+        return np.concatenate([(self.size, first_step, self.max_step), tolerances.ravel()])
 
-    def trace_at(self, t: Array, y: Array, captured: Sequence[Array]) -> None:
-        """Make sure that one path is known."""
-        if not self.function.programs:
-            t, y, *plain = map(concretise_unguarded, (t, y, *captured))
-            self.function.find([*self.arguments(np.float64(t), y), *plain])
+    def trace_at(self, t: Array, y: Array, captured: Sequence[Array]) -> Program:
+        """The path that the function takes there."""
+        t, y, *plain = map(concretise_unguarded, (t, y, *captured))
+        return self.function.find([*self.arguments(np.float64(t), y), *plain])[0]
 
-    def layout(self, t: Array, y: Array, captured: Sequence[Array]) -> Ints:
+    def layout(
+        self, t: Array, y: Array, captured: Sequence[Array], watched: Collection[int]
+    ) -> Ints:
         """Of the NewtonMatrix. An entry that is missing from it only slows Newton's method."""
         if self.size <= SMALL:
             return _dense(self.size)
-        pattern = self._traced_pattern(t, y, captured) if self.pattern is None else self.pattern
+        if (pattern := self.pattern) is None:  # a zero in a watched matrix may not stay one
+            captured = [x + _TINY * (x == 0) if i in watched else x for i, x in enumerate(captured)]
+            pattern = self._traced_pattern(*map(concretise_unguarded, (t, y)), captured)
         if self.state.dtype.kind == "c":
             return layout_for(sparse.kron(pattern, np.ones((2, 2))))
         return layout_for(pattern)
 
     def _traced_pattern(self, t: Array, y: Array, captured: Sequence[Array]) -> Any:
-        """That of the paths which are known. A zero in a watched matrix may not stay one."""
-        t, y, *plain = map(concretise_unguarded, (t, y, *captured))
-        plain = [x + _TINY * (x == 0) if is_watched(own) else x for own, x in zip(captured, plain)]
+        """That of the paths which are known."""
 
         def along(program: Program, y: Array) -> list[Array]:
-            rates = program.inline([*self.arguments(t, y), *plain])[program.outputs[0]]
+            rates = program.inline([*self.arguments(t, y), *captured])[program.outputs[0]]
             return [np.broadcast_to(np.ravel(rates), y.shape)]
 
         for _, program in self.function.programs[:_MOST_PATHS]:

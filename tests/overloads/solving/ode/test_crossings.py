@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.integrate import odeint, solve_ivp
 
+import autodiff as ad
 from tests.overloads.solving.ode.tools import METHODS, assert_gradient, slow_but
 
 OPTIONS = {"rtol": 1e-8, "atol": 1e-10}
@@ -92,3 +93,30 @@ def test_a_table_of_daily_values():
 
     exact = lambda rain: rain @ np.diff(np.exp(np.arange(7.0) - 6))
     assert_gradient(model, np.linspace(1, 2, 6), exact)
+
+
+def test_switches_that_coincide():
+    def model(p):
+        return final(lambda t, y: (1.0 if t > p[0] else 0.0) + (2.0 if t > p[1] else 0.0))
+
+    assert_gradient(model, [0.4, 0.4], lambda p: 3 - p[0] - 2 * p[1])
+
+
+def test_a_pulse_that_the_solver_steps_over():
+    def model(p):
+        start, rate = p
+        return final(lambda t, y: rate if start < t < start + 1e-3 else 0.0)
+
+    assert_gradient(model, [0.4, 2.0], lambda p: 1e-3 * p[1])
+
+
+def test_a_table_of_daily_values_beside_a_lag():
+    def model(p):
+        return final(lambda t, y: p[min(int(t), 2)] * (t > p[3]), end=3.0)
+
+    assert_gradient(model, [1.0, 2.0, 3.0, 0.5], lambda p: p[0] * (1 - p[3]) + p[1] + p[2])
+
+
+def test_a_second_derivative_through_a_kink():
+    model = lambda p: final(lambda t, y: np.interp(t - p, [0, 0.5], [0, 1.0]))
+    assert ad.grad(ad.grad(model))(0.7) == pytest.approx(2)
