@@ -45,6 +45,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/jacobians.py
+	$(BIN)/python benchmarks/solvers.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -12,7 +12,7 @@ def finite_difference_errors(params):
     """Standard errors from second differences in the parameters themselves, not their logs."""
     pelts = example["read_pelts"]()
     f = lambda p: example["sum_of_squares"](np.log(p), pelts)
-    steps = np.diag(1e-4 * params)
+    steps = np.diag(1e-3 * params)
     hessian = np.zeros((6, 6))
     for i, j in zip(*np.triu_indices(6)):
         a, b = steps[i], steps[j]
@@ -28,9 +28,8 @@ def test_the_demo_finds_the_reference_fit(capsys):
     printed = capsys.readouterr().out
     rows = [re.search(rf"^{name} +(\S+) +(\S+)$", printed, re.M) for name in example["NAMES"]]
     assert [row[1] for row in rows] == ["0.5402", "0.02717", "0.7964", "0.02369", "34.60", "5.845"]
-    assert "sum of squares 2.01866" in printed
     reference = np.array([0.540159, 0.0271654, 0.796386, 0.0236946, 34.6024, 5.84451])
     errors = [float(row[2]) for row in rows]
     assert errors == pytest.approx(finite_difference_errors(reference), rel=5e-3)
-    for method in ("finite differences", "tape", "compiled"):
-        assert re.search(rf"^{method} +[\d.]+ ms$", printed, re.M)
+    for method in ("differences", "tape", "jit"):
+        assert re.search(rf"^{method} +[\d.]+ ms +\d+ +2.01866$", printed, re.M)
