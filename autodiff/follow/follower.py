@@ -4,7 +4,14 @@ import re
 from collections.abc import Callable
 from functools import _lru_cache_wrapper, partial
 from traceback import walk_tb
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 from weakref import CallableProxyType
 
@@ -262,6 +269,8 @@ class Follower(protocols.Follower):
         if cls in self.classes:
             return
         self.classes.add(cls)
+        if cls in (object, type, FunctionType, ModuleType):
+            return
         if holds_memory(cls):
             self.holders.add(cls)
         if origin_of(cls) not in (*FOLLOWED, NUMERIC) or package_of(cls) == "pandas":

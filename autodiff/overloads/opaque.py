@@ -78,6 +78,9 @@ _TRACED_BY_SOURCE = frozenset(
 """NumPy's functions whose source compiles to native loops, which beats calling back."""
 
 _CHECKS = ("_asarray_validated", "issparse", "isMaskedArray")  # likewise, as `interp1d` calls them
+_TABLES = tuple(
+    f"scipy.interpolate.{name}." for name in ("_Interpolator1D", "interp1d", "_PPolyBase", "PPoly")
+)  # and the methods of these
 
 
 def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -88,6 +91,8 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """
     name = name_of(function)
     if name.removeprefix("numpy.") in _TRACED_BY_SOURCE or name.rpartition(".")[2] in _CHECKS:
+        return NotImplemented
+    if name.startswith(_TABLES):
         return NotImplemented
     leaves, structure = pytrees.flatten((tuple(args), kwargs))
     leaves = [replace_tensors(x, concretise) if type(x) is slice else lift(x) for x in leaves]

@@ -32,7 +32,7 @@ from autodiff.staging.subset import (
     ints,
 )
 from autodiff.staging.templates import Form, Instance, Template, instance_of, packed, unpacked
-from autodiff.tape import concretise_unguarded, detached
+from autodiff.tape import concretise_unguarded
 from autodiff.tape.extend import linearize
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast
@@ -125,6 +125,7 @@ class Paths:
         self.function, self.result = function, result
         self.arguments = list(map(Form.of, arguments))
         self.order = list(range(len(arguments)) if order is None else order)
+        self._sorted = sorted(range(len(self.order)), key=self.order.__getitem__)
         self.instances: list[Instance] = []
         self._numbers: dict[Program, int] = {}
         self._ranks: dict[Template, int] = {}
@@ -139,7 +140,7 @@ class Paths:
 
     def update(self, captured: Sequence[Form]) -> None:
         """Take in the Programs that the function has for such arguments."""
-        forms = [(self.arguments[i].shape, self.arguments[i].dtype) for i in np.argsort(self.order)]
+        forms = [(self.arguments[i].shape, self.arguments[i].dtype) for i in self._sorted]
         for _, program in reversed(self.function.programs):
             if program not in self._numbers:
                 kinds = [program.types[program.inputs[i]] for i in range(len(forms))]
@@ -170,7 +171,7 @@ class Captured:
         self.paths, self.wanted = paths, wanted
         self.plain = list(map(concretise_unguarded, values))
         self.forms = list(map(Form.of, self.plain))
-        self.vector = packed(list(map(detached, values)))
+        self.vector = packed(list(map(native.held, values)))
         paths.update(self.forms)
         self._known = len(paths.instances)
         self._read = {id(each): self._words(each) for each in paths.instances if wanted}

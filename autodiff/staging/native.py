@@ -14,7 +14,8 @@ import numpy as np
 
 from autodiff.staging.program import HELD, Program
 from autodiff.staging.subset import OUT_OF_MEMORY, Abort, Floats, Ints
-from autodiff.tape import address, detached
+from autodiff.tape import address, concretise_unguarded, detached
+from autodiff.tape.context import is_tracing
 from autodiff.tape.extend import record, unpack
 from gradients.formulas import constant
 from gradients.operation import Array
@@ -89,7 +90,7 @@ def call(routine: Routine, *arguments: Any) -> list[Array]:
     shapes = tuple(x.shape for x in arguments if type(x) is Result)
     given = arguments[: len(arguments) - len(shapes)]
     linked = [(i, x) for i, x in enumerate(given) if isinstance(x, Linked)]
-    nodes, values, recorders = unpack([_operand(x) for x in given])
+    nodes, values, recorders = unpack(list(map(_operand, given)))
     attrs = {
         "kernel": _kernel(routine),
         "shapes": shapes,
@@ -113,7 +114,14 @@ def call(routine: Routine, *arguments: Any) -> list[Array]:
 def _operand(argument: Any) -> Array:
     if isinstance(argument, Linked):
         return argument.numbers
-    return backend.class_table(argument) if isinstance(argument, type) else detached(argument)
+    if type(argument) is int:
+        return argument
+    return backend.class_table(argument) if isinstance(argument, type) else held(argument)
+
+
+def held(value: Array) -> Array:
+    """`value` without a gradient. It stays a Tensor only if a tracer has to know its origin."""
+    return detached(value) if is_tracing() else concretise_unguarded(value)
 
 
 class _Kernel(NamedTuple):

@@ -260,5 +260,5 @@ def _marked(like: Array) -> np.ndarray:
 def same_value(a: Array, b: Array) -> bool:
     """Equality in which a NaN equals a NaN."""
     if type(a) is np.ndarray or type(b) is np.ndarray:
-        return np.array_equal(a, b, equal_nan=np.asarray(a).dtype.kind in "fc")
+        return np.array_equal(a, b) or np.array_equal(a, b, np.asarray(a).dtype.kind in "fc")
     return bool(a == b or (a != a and b != b))

@@ -174,6 +174,7 @@ class _Splitter:
         self.views: dict[int, _View] = {}
         self.pieces: dict[int, None] = {}
         self.constants: dict[int, Array] = {}
+        self._computed = {program.inputs[i] for i in range(count)}  # slots that are no pieces
         start = 0
         for owner, form in enumerate(captured):
             if count + owner in program.inputs:
@@ -187,6 +188,9 @@ class _Splitter:
 
     def rewritten(self, equation: Equation) -> list[Equation]:
         primitive, operands, attrs, outputs, expected = equation
+        if self._computed.issuperset(operands) and primitive is not None:
+            self._computed.update(outputs)
+            return [equation]
         if primitive is None:
             if dtype_of(expected).kind == "b" or np.any(expected != expected):
                 return [equation._replace(inputs=(self.used(operands[0]),))]
@@ -202,6 +206,7 @@ class _Splitter:
             kind = np.ndarray if type(places) is np.ndarray else form.dtype.type
             self.views[outputs[0]] = _View(owner, places, Form(places.shape, form.dtype, kind))
             return []
+        self._computed.update(outputs)
         inexact = primitive.name in _ARITHMETIC and not self.program.inexact.isdisjoint(operands)
         inputs = [self.used(slot, inexact) for slot in operands[:1]]
         for slot in operands[1:]:

@@ -172,8 +172,8 @@ CASES = [
         near_one(),
         complex=True,
     ),
-    solver("integrate.solve_ivp events", landing, near_one(2), compiles=False),
-    solver("integrate.solve_ivp dense_output", between_steps, near_one(2), compiles=False),
+    solver("integrate.solve_ivp events", landing, near_one(2)),
+    solver("integrate.solve_ivp dense_output", between_steps, near_one(2)),
     *(
         solver(
             f"optimize.{finder.__name__}",

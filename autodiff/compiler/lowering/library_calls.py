@@ -5,6 +5,7 @@ arguments, with a Value for each array. One that cannot bind them leaves the cal
 """
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -69,6 +70,21 @@ def _count(
 def _is_nonzero(builder: StepBuilder, a: Value) -> Expression:
     first, *second = (builder.read(part).to(BOOL) for part in parts(a.ref))
     return first | second[0] if second else first
+
+
+def _rounded(name: str) -> Callable[..., Any]:
+    def lowering(builder: StepBuilder, result: Ref, x: Value) -> Any:
+        if x.ref.dtype.kind != "f" or result.dtype != INDEX:
+            return NotImplemented
+        value = builder.read(x).apply(name)
+        builder.check(abs(value) < 2.0**63)  # Python raises for NaN, and has longer integers
+        builder.finish(result, value)
+
+    return lowering
+
+
+for _name in ("floor", "ceil", "trunc"):
+    _lowers(getattr(math, _name))(_rounded(_name))
 
 
 @_lowers(np.any)

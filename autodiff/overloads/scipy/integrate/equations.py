@@ -31,7 +31,7 @@ from autodiff.tape.context import is_tracing, mark_iteration
 from gradients.operation import Array
 from gradients.rules.arithmetic import cast, item
 
-_ODEINT = inspect.signature(integrate.odeint)
+_ODEINT = {x.name: x.default for x in inspect.signature(integrate.odeint).parameters.values()}
 _RESULT = private("scipy.integrate._ivp.ivp.OdeResult")
 _MESSAGES = private("scipy.integrate._ivp.ivp.MESSAGES")
 _DOUBLE = np.dtype(float)
@@ -94,10 +94,9 @@ def _takes_steps_as_scipy(system: System, function: UserFunction) -> bool:
 
 
 @overload("scipy.integrate.odeint", reason="solver", always=True)
-def odeint(*args: Any, **kwargs: Any) -> Any:
-    call = _ODEINT.bind(*args, **kwargs)
-    call.apply_defaults()
-    given = call.arguments
+def odeint(func: Any, y0: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
+    positional = dict(zip(_ODEINT, (func, y0, t, *args)))
+    given = _ODEINT | dict(**positional, **kwargs)
     extra, time_first = given.pop("args"), bool(given["tfirst"])
     y0, times = _state(given["y0"]), as_array(given["t"], float)
     # On an empty span SciPy never calls the function, but the derivative by the times will.
@@ -105,7 +104,10 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
     function = UserFunction(given["func"], extra, count=2, watched=[time_first], sample=start)
     if given["Dfun"] is not None:
         given["Dfun"] = UserFunction(given["Dfun"], extra, count=2, watched=None)
-    options = concretise_tree({name: given[name] for name in list(given)[5:]})
+    options = {
+        name: x if x is _ODEINT.get(name) else concretise_tree(x)
+        for name, x in list(given.items())[4:]
+    }
     rtol, atol = (
         1.49012e-8 if options[name] is None else options[name] for name in ("rtol", "atol")
     )
@@ -125,7 +127,8 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
 
     native = None
     if (
-        all(options[name] == _ODEINT.parameters[name].default for name in _LEFT_TO_ODEINT)
+        given.keys() <= _ODEINT.keys()
+        and all(options[name] == _ODEINT[name] for name in _LEFT_TO_ODEINT)
         and _is_usual(system, options["h0"])
         and np.ndim(operand(given["y0"])) < 2
         and plain.ndim == 1

@@ -6,7 +6,9 @@ moves by dτ = -(∂g/∂y dy + ∂g/∂p dp) / ġ, where ġ is taken along f⁻
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +26,9 @@ from autodiff.overloads.solving.ode.stepper import (
     largest,
 )
 from autodiff.overloads.solving.ode.values import Rates
-from autodiff.overloads.solving.switches import Switch, sides_and_margins, switches
+from autodiff.overloads.solving.switches import Switch, sides_and_margins, switches, with_every_kink
 from autodiff.staging.compiled import Call, Evaluator
+from autodiff.staging.program import Program
 from autodiff.staging.subset import Abort, Floats, Record, floats
 from autodiff.staging.templates import Template
 from autodiff.tape.extend import linearize
@@ -36,28 +39,43 @@ _BESIDE = 2.0**20  # brackets from a crossing, where the rates show how much the
 _TANGENT = 1e-9  # a speed across a switch, relative to that on its other side
 
 
-def switches_of(template: Template) -> list[Switch]:
-    if switches not in template.derived:
-        template.derived[switches] = switches(template.program, (0, 1))
-    return template.derived[switches]  # type: ignore[no-any-return]
+class Surfaces(NamedTuple):
+    """The switches of a right-hand side that `find` lists, and variants that describe them."""
+
+    find: Callable[[Program, Collection[int], bool], list[Switch]]
+
+    def of(self, template: Template, poles: bool = True) -> list[Switch]:
+        if (self, poles) not in template.derived:
+            template.derived[self, poles] = self.find(template.program, (0, 1), poles)
+        return template.derived[self, poles]  # type: ignore[no-any-return]
+
+    def margin_of(self, template: Template, index: Array, *inputs: Array) -> list[Array]:
+        _, margins = sides_and_margins(template.program, self.of(template), inputs)
+        return [np.sum(np.where(np.arange(len(margins)) == index, margins, 0))]
+
+    def sides(self, call: Call) -> Sequence[Array]:
+        """A variant: the side of each switch, again those of the poles, and how many came first."""
+        program, found = call.template.program, self.of(call.template)
+        others = {each.equation.outputs for each in self.of(call.template, poles=False)}
+        poles = [each for each in found if each.equation.outputs not in others]
+        sides = [sides_and_margins(program, each, call.inputs)[0] for each in (found, poles)]
+        return [*sides, float(len(sides[0]))]
+
+    def margin(self, call: Call) -> Sequence[Array]:
+        """A variant: the margin of the entry that the extra word names, and its gradients."""
+        function = partial(self.margin_of, call.template, call.extra[0])
+        linear = linearize(function, call.inputs, call.wanted)
+        return [*linear.outputs, *linear.vjp([1.0], call.wanted)]
 
 
-def sides(call: Call) -> Sequence[Array]:
-    """A variant: the side of each switch."""
-    return sides_and_margins(call.template.program, switches_of(call.template), call.inputs)[:1]
+def _with_knots(program: Program, positions: Collection[int], poles: bool) -> list[Switch]:
+    usual = {each.equation.outputs for each in switches(program, positions, poles)}
+    found = with_every_kink(program, positions, poles)
+    return [x for x in found if x.equation.outputs in usual or x.equation.name == "interp"]
 
 
-def margin_of(template: Template, index: Array, *inputs: Array) -> list[Array]:
-    _, margins = sides_and_margins(template.program, switches_of(template), inputs)
-    return [np.sum(np.where(np.arange(len(margins)) == index, margins, 0))]
-
-
-def margin(call: Call) -> Sequence[Array]:
-    """A variant: the margin of the entry that the extra word names, and its gradients."""
-    linear = linearize(
-        lambda *inputs: margin_of(call.template, call.extra[0], *inputs), call.inputs, call.wanted
-    )
-    return [*linear.outputs, *linear.vjp([1.0], call.wanted)]
+USUAL, EVERY_KINK = Surfaces(_with_knots), Surfaces(with_every_kink)
+"""Stepping over a kink only costs time, but the equation of a tangent jumps there."""
 
 
 class Piece(Record):
@@ -94,20 +112,21 @@ class Crossing(Record):
     """A switch between two neighbouring times. Crossings form a list.
 
     Attributes:
-        jump: f⁻ - f⁺, or zeros if there is no term.
+        has_term: Whether it has the next two.
+        jump: f⁻ - f⁺.
         delay: The gradient of τ, by the state and then by the parameters.
     """
 
     before: float
     after: float
+    has_term: bool
     jump: Floats
     delay: Floats
     previous: "Crossing"
     following: "Crossing"
 
-    def __init__(self, before: float, after: float, n: int, parameters: int) -> None:
-        self.before, self.after, self.jump = before, after, floats(2 * n + parameters)
-        self.delay = self.jump[n:]
+    def __init__(self, before: float, after: float) -> None:
+        self.before, self.after = before, after
 
 
 class Region(Record):
@@ -115,10 +134,13 @@ class Region(Record):
 
     path: int
     size: int
+    with_poles: int  # whose sides follow once more
     sides: Floats
 
-    def __init__(self, path: int, size: int) -> None:
-        self.path, self.size, self.sides = path, size, floats(size)
+    def __init__(self, path: int, sides: Floats, count: int) -> None:
+        self.path, self.with_poles, self.sides = path, count - 1, floats(count)
+        self.size = int(sides[count - 1])
+        copy(sides, self.sides, count)
 
 
 class Locator(Record):
@@ -146,6 +168,7 @@ class Locator(Record):
     point: Floats
     f: Floats
     allowed: Floats
+    beside: Floats
     # Of the margin that was measured last: its value, its gradient, and its rates.
     value: float
     gradient: Floats
@@ -157,7 +180,7 @@ class Locator(Record):
         self.n = n = rates.size
         self.y_a, self.y_b, self.f_a, self.f_b = floats(n), floats(n), floats(n), floats(n)
         self.point, self.f, self.allowed = floats(n), floats(n), floats(n)
-        self.gradient = floats(n + parameters)
+        self.beside, self.gradient = floats(4 * n), floats(n + parameters)
 
     def begin(self, t: float, y: Floats) -> None:
         self.a, self.left = t, self._region(t, y)
@@ -178,6 +201,32 @@ class Locator(Record):
     def cross(self) -> None:
         self.a, self.left, self.y_a, self.y_b = self.b, self.right, self.y_b, self.y_a
 
+    def is_removable(self, piece: Piece) -> bool:
+        """Whether this is a pole that the rates pass smoothly, as x / (1 - exp(-x)) does at 0.
+
+        Rounding swamps them at the pole itself, so they are compared some way off.
+        """
+        left, n, at_pole = self.left, self.n, False
+        if self._evaluates(self.sides, left.path, self.b, self.y_b):
+            for i in range(left.size, left.with_poles):
+                at_pole = at_pole or self.sides.entry.result[i] != left.sides[i]
+        if not at_pole:
+            return False
+        for k in range(4):
+            t = self.a + (k - 1.5) * 1e-4 * piece.width
+            piece.at(t, self.point)
+            self.rates.rates(t, self.point, self.beside[k * n :])
+        for i in range(n):
+            w, x, y, z = (
+                self.beside[i],
+                self.beside[n + i],
+                self.beside[2 * n + i],
+                self.beside[3 * n + i],
+            )
+            if not abs(y - x) <= abs(x - w) + abs(z - y) + 1e-8 * abs(x):
+                return False
+        return True
+
     def jumps(self) -> bool:
         """Whether the rates differ across the bracket by more than they do beside it."""
         n, allowed = self.n, self.allowed
@@ -197,7 +246,7 @@ class Locator(Record):
 
     def crossing(self, jumps: bool) -> Crossing:
         """The term of the first switch that changed its side. The others follow from it."""
-        found, n = Crossing(self.a, self.b, self.n, self.parameters), self.n
+        found, n = Crossing(self.a, self.b), self.n
         index = self._flipped(self.left, self.b, self.y_b, 0)
         is_known = index < self.left.size and self._measures(self.left, index, self.a, self.y_a)
         if is_known and self._is_fixed():
@@ -210,7 +259,9 @@ class Locator(Record):
         )
         before, after = forward * self.speed, forward * self.speed_after
         is_known = is_known and is_finite(self.gradient, n + self.parameters)
-        if not jumps and not (is_known and abs(after - before) < 1e-6 * before):
+        if not jumps and not (
+            is_known and abs(after - before) < 1e-6 * before and self._is_slight()
+        ):
             return found
         if is_known and after < -_TANGENT * abs(before):
             self.report[0], self.report[1] = self.left.path, index
@@ -219,6 +270,7 @@ class Locator(Record):
             raise Abort(SLIDES)
         if not (is_known and before > _TANGENT * abs(after)):
             raise Abort(NO_SURFACE)
+        found.has_term, found.jump, found.delay = True, floats(n), floats(n + self.parameters)
         for i in range(n):
             found.jump[i] = self.f_a[i] - self.f_b[i]
         add(found.delay, -1 / self.speed, self.gradient, n + self.parameters)
@@ -229,6 +281,7 @@ class Locator(Record):
         count, near = self.n + self.parameters, 1e-9 * (self.last - self.first)
         if self.a - near < self.first or self.b + near > self.last:
             return False  # a kink, where either side will do
+        delay = found.delay if found.has_term else floats(count)
         for end in range(2):
             region = self.right if end == 1 else self.left
             t, y = self.b if end == 1 else self.a, self.y_b if end == 1 else self.y_a
@@ -236,9 +289,9 @@ class Locator(Record):
             index = self._flipped(region, other, y_other, 0)
             while 0 <= index < region.size:
                 if self._measures(region, index, t, y) and abs(self.value) < near * abs(self.speed):
-                    size = largest(found.delay, count)
+                    size = largest(delay, count)
                     for i in range(count):
-                        if abs(found.delay[i] + self.gradient[i] / self.speed) > 1e-6 * size:
+                        if abs(delay[i] + self.gradient[i] / self.speed) > 1e-6 * size:
                             return True
                 index = self._flipped(region, other, y_other, index + 1)
         return False
@@ -290,7 +343,7 @@ class Locator(Record):
         while side == 0 and multiple < _BESIDE:
             multiple *= 4
             t = self._along(multiple)
-            if not self._evaluates(self.sides, self.left, t, self.point):
+            if not self._evaluates(self.sides, self.left.path, t, self.point):
                 return
             if self.sides.entry.result[index] != side:
                 self.b, self.y_b, self.point = t, self.point, self.y_b
@@ -305,23 +358,21 @@ class Locator(Record):
     def _region(self, t: float, y: Floats) -> Region:
         self.rates.rates(t, y, self.f)
         path = self.rates.function.entry.path
-        if not self._evaluates(self.sides, Region(path, 0), t, y):
+        if not self._evaluates(self.sides, path, t, y):
             raise Abort(NO_SURFACE)
-        region = Region(path, self.sides.entry.size)
-        copy(self.sides.entry.result, region.sides, region.size)
-        return region
+        return Region(path, self.sides.entry.result, self.sides.entry.size)
 
-    def _evaluates(self, function: Evaluator, region: Region, t: float, y: Floats) -> bool:
+    def _evaluates(self, function: Evaluator, path: int, t: float, y: Floats) -> bool:
         function.x[0] = self.rates.sign * t
         copy(y, function.x[1:], self.n)
-        return function.evaluate_on(region.path)
+        return function.evaluate_on(path)
 
     def _flipped(self, region: Region, t: float, y: Floats, start: int) -> int:
         """The first switch from `start` on that has another side at this point, or -1.
 
         It is the number of switches if they cannot be computed there.
         """
-        if not self._evaluates(self.sides, region, t, y):
+        if not self._evaluates(self.sides, region.path, t, y):
             return region.size
         found = self.sides.entry.result
         for i in range(start, region.size):
@@ -332,7 +383,7 @@ class Locator(Record):
     def _measures(self, region: Region, index: int, t: float, y: Floats) -> bool:
         n = self.n
         self.margin.x[1 + n] = index
-        if not self._evaluates(self.margin, region, t, y):
+        if not self._evaluates(self.margin, region.path, t, y):
             return False
         result = self.margin.entry.result
         copy(result[2:], self.gradient, n)
@@ -342,6 +393,16 @@ class Locator(Record):
         self.speed = self.rates.sign * result[1] + dot(self.gradient, self.f_a, n)
         self.speed_after = self.rates.sign * result[1] + dot(self.gradient, self.f_b, n)
         return True
+
+    def _is_slight(self) -> bool:
+        """Whether the rates differ across the bracket, but too little for `jumps` to tell."""
+        differs, size = False, largest(self.f_a, self.n)
+        for i in range(self.n):
+            gap = abs(self.f_a[i] - self.f_b[i])
+            if not gap <= 1e-7 * size:
+                return False
+            differs = differs or gap > 0
+        return differs
 
     def _is_fixed(self) -> bool:
         count = self.n + self.parameters

@@ -20,7 +20,7 @@ from autodiff.overloads.solving.ode.newton_matrix import NO_MATRIX
 from autodiff.overloads.solving.ode.radau import Radau
 from autodiff.overloads.solving.ode.runge_kutta import DOP853
 from autodiff.overloads.solving.ode.sliding import sliding
-from autodiff.overloads.solving.ode.system import EXPLICIT, System
+from autodiff.overloads.solving.ode.system import EXPLICIT, SMALL, System
 from autodiff.overloads.solving.switches import discontinuities
 from autodiff.overloads.table import unsupported
 from autodiff.overloads.tools import operand
@@ -129,7 +129,7 @@ def _pulled_back(
         memo.clear()
         memo[key] = _tangents(problem, times, captured, unit_vectors)
     tangents, captured = memo[key]
-    gradient = np.sum(tangents * cotangents[:, None, :], axis=(0, 2))
+    gradient = (tangents * cotangents[:, None, :]).sum(axis=(0, 2))
     return gradient[:first], captured.split(captured.spread(gradient[first:]))
 
 
@@ -167,7 +167,12 @@ def _tangents(
     start = packed([problem.y0, starts])
     state, atol = Form(start.shape, start.dtype, np.ndarray), np.min(system.atol)
     larger = system.like(
-        with_tangents, state=state, rtol=np.min(system.rtol), atol=atol, pattern=None
+        with_tangents,
+        state=state,
+        rtol=np.min(system.rtol),
+        atol=atol,
+        pattern=None,
+        surfaces=crossings.EVERY_KINK,
     )
     solution = Problem(larger, start, problem.t0, [moves, *problem.captured])
     rows = solution.through(rows.reshape(count, -1), times).reshape(rows.shape)
@@ -265,14 +270,17 @@ def _attempt(
 
     It is called again if it needs an implicit method, or an equation that slides along a switch.
     """
-    implicit, slides = system.method not in (*EXPLICIT, "LSODA"), 0
+    implicit, slides = False, 0
     n, pulls = system.size, routine is sensitivities.adjoint
 
     def work() -> tuple[Captured, list[Array]]:
         if not system.function.programs:
             system.trace_at(t0, y0, parameters(system.paths).plain)
         now = parameters(system.paths)
-        has_switches, may_be_stiff = _has_switches(now), system.method == "LSODA" and not implicit
+        has_switches, may_be_stiff = (
+            _has_switches(system, now),
+            system.method not in EXPLICIT and not implicit,
+        )
         options = len(now.moving), len(now.vector), has_switches, may_be_stiff, pulls
         *own, shape = arguments(now)
         return now, native.call(
@@ -280,8 +288,8 @@ def _attempt(
             Radau if implicit else DOP853,
             NativeFunction(now),
             NativeFunction(now, compiled.pullback if pulls else compiled.pushforward, [1], n),
-            NativeFunction(now, crossings.sides) if has_switches else NO_FUNCTION,
-            NativeFunction(now, crossings.margin, [0, 1], 1) if has_switches else NO_FUNCTION,
+            NativeFunction(now, system.surfaces.sides) if has_switches else NO_FUNCTION,
+            NativeFunction(now, system.surfaces.margin, [0, 1], 1) if has_switches else NO_FUNCTION,
             now.vector,
             now.moving,
             system.layout(t0, y0, now.plain, now.wanted) if implicit else NO_MATRIX,
@@ -312,18 +320,20 @@ def _attempt(
 
 def _settings(system: System, implicit: bool) -> Array:
     """With the caller's tolerances, or tighter ones where those are too loose for a slope."""
-    asked = max(float(np.min(system.rtol)), _TIGHTEST)
+    asked = max(np.asarray(system.rtol).min(), _TIGHTEST)
     rtol = min(asked, _LOOSEST)
-    if implicit:  # Radau's estimate of its error is of a lower order than the error
-        rtol = 0.1 * rtol ** (2 / 3)
+    if implicit:
+        # Radau's estimate is of a lower order than its error. A small system can afford the margin
+        # that a relaxation oscillation needs, whose tangents grow and shrink a millionfold.
+        rtol = (0.005 if system.size <= SMALL else 0.1) * rtol ** (2 / 3)
     return system.settings(rtol, np.maximum(np.multiply(system.atol, rtol / asked), 1e-30))
 
 
-def _has_switches(captured: Captured) -> bool:
+def _has_switches(system: System, captured: Captured) -> bool:
     """Whether to look for crossings. A path that is pinned to one time shows none beside it."""
     instances = captured.paths.instances
     if not any(each.template.pinned for each in instances):
-        return any(crossings.switches_of(each.template) for each in instances)
+        return any(system.surfaces.of(each.template) for each in instances)
     for each in instances:
         moving = [1, *[2 + i for i in captured.pieces(each)]]
         if any(x.equation.name != "equal" for x in discontinuities(each.template.program, moving)):

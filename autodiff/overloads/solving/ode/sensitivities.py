@@ -298,7 +298,7 @@ def tangents(
                 stepper.fit()
         if moves:
             copy(stepper.y, z, columns * n)
-        for column in range(columns):
+        for column in range(columns if crossing.has_term else 0):
             delay = dot(crossing.delay[n:], directions[column * m :], m)
             delay += equation.product(column * n, z, crossing.delay, n)
             equation.take_term(column * n, z, crossing.jump, n, delay)
@@ -374,5 +374,7 @@ def adjoint(
                     equation.advance(following)
                 copy(stepper.y, z, n + m)
             t = following
-        equation.take_term(0, z, crossing.delay, n + m, equation.product(0, z, crossing.jump, n))
+        if crossing.has_term:
+            weight = equation.product(0, z, crossing.jump, n)
+            equation.take_term(0, z, crossing.delay, n + m, weight)
     equation.mark_lost(z)

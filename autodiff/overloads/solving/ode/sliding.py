@@ -7,7 +7,6 @@ switch. That is again an equation with ordinary switches, if it applies in a thi
 
 import numpy as np
 
-from autodiff.overloads.solving.ode.crossings import margin_of
 from autodiff.overloads.solving.ode.system import System
 from autodiff.staging.compiled import Captured
 from autodiff.staging.templates import packed, unpacked
@@ -24,7 +23,9 @@ def sliding(system: System, captured: Captured, report: np.ndarray, span: float)
 
     def margin(t: Array, y: Array, *inputs: Array) -> list[Array]:
         pieces = unpacked(np.concatenate([packed(inputs)[places], constants]), template.pieces)
-        return margin_of(template, index, t, y.reshape(template.arguments[1].shape), *pieces)
+        return system.surfaces.margin_of(
+            template, index, t, y.reshape(template.arguments[1].shape), *pieces
+        )
 
     def measured(t: Array, y: Array, *inputs: Array) -> list[Array]:
         linear = linearize(margin, [t, y, *inputs], [0, 1])

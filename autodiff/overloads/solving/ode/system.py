@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from autodiff.overloads.solving.ode.crossings import USUAL, Surfaces
 from autodiff.overloads.solving.ode.newton_matrix import layout_for
 from autodiff.overloads.solving.switches import show_switches, with_every_kink
 from autodiff.staging.compiled import Paths
@@ -37,6 +38,7 @@ class System:
         time_first: The order of the function's arguments.
         column: It takes y as a matrix of one column.
         pattern: Where its Jacobian may have nonzeros, if the user said.
+        surfaces: The switches at which a derivative stops.
     """
 
     function: Function
@@ -48,9 +50,10 @@ class System:
     time_first: bool = True
     column: bool = False
     pattern: Any = None
+    surfaces: Surfaces = USUAL
     _patterns: dict[Program, Any] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.state.words
 
@@ -81,9 +84,11 @@ class System:
 
     def settings(self, rtol: Any, atol: Any, first_step: float = 0.0) -> Floats:
         """See `values.py`."""
-        tolerances = np.empty((2, *self.state.shape, 2 if self.state.dtype.kind == "c" else 1))
-        tolerances[0].T[...], tolerances[1].T[...] = rtol, atol
-        return np.concatenate([(self.size, first_step, self.max_step), tolerances.ravel()])
+        settings = np.empty(3 + 2 * self.size)
+        settings[:3] = self.size, first_step, self.max_step
+        for_rtol, for_atol = settings[3:].reshape(2, *self.state.shape, -1)
+        for_rtol.T[...], for_atol.T[...] = rtol, atol  # a complex entry takes two places
+        return settings
 
     def trace_at(self, t: Array, y: Array, captured: Sequence[Array]) -> Program:
         """The path that the function takes there."""

@@ -148,7 +148,7 @@ class Trajectory(Record):
         n, stepper = self.n, self.stepper
         self.start, self.end, self.peak = start, end, largest(y0, n)
         self.last = self.cursor = line(start - 1 - abs(start), start, y0, self.f, n)
-        self.first_crossing = self.last_crossing = Crossing(start, start, n, self.parameters)
+        self.first_crossing = self.last_crossing = Crossing(start, start)
         self.locator.first, self.locator.last, self.locator.report = start, end, report
         stepper.t = start
         if start < end:
@@ -163,7 +163,7 @@ class Trajectory(Record):
             self.peak = max(self.peak, largest(stepper.y, n))
             while self.has_switches and self._crosses():
                 pass
-        self._keep_crossing(Crossing(end, end, n, self.parameters))
+        self._keep_crossing(Crossing(end, end))
 
     def piece_at(self, t: float) -> Piece:
         piece = self.cursor
@@ -213,6 +213,9 @@ class Trajectory(Record):
         copy(locator.y_a, self.y, n)
         if not locator.finds(self.last, _SAMPLES):
             return False
+        if locator.is_removable(self.last):
+            locator.cross()
+            return True
         if not locator.jumps():
             self._keep_crossing(locator.crossing(False))
             locator.cross()
@@ -255,8 +258,7 @@ class Trajectory(Record):
         matters = self._error(self.end - self.start, locator.f_b) * self.stepper.rtol[0] > 1e-7
         if not locator.is_shared(found):
             self._keep_crossing(found)
-            moves = largest(found.delay, self.n + self.parameters) > 0
-            self.tangent_jumps = self.tangent_jumps or (matters and moves)
+            self.tangent_jumps = self.tangent_jumps or (matters and found.has_term)
             return
         self.tangent_jumps = self.tangent_jumps or matters
         locator.report[0] = -1  # an unknown path now means that switches coincide

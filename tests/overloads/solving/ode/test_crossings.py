@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special
 from scipy.integrate import odeint, solve_ivp
 
 import autodiff as ad
@@ -40,6 +41,11 @@ def test_an_infusion_with_a_lag(method, padding):
         (lambda p: final(lambda t, y: np.where(t < p, p, t)), lambda p: (1 + p * p) / 2),
         (lambda p: final(lambda t, y: np.heaviside(t - p, 0.5)), lambda p: 1 - p),
         (lambda p: final(lambda t, y: np.sign(t - p)), lambda p: 1 - 2 * p),
+        (lambda p: final(lambda t, y: (t - p) / np.sqrt((t - p) ** 2)), lambda p: 1 - 2 * p),
+        (
+            lambda p: final(lambda t, y: np.arctan(1 / (t - p)) + np.arctan(t - p)),
+            lambda p: -np.pi * p,
+        ),
         (lambda p: final(lambda t, y: 2.0 if y < 1 else 1.0, p), lambda p: (3 + p) / 2),
         (lambda p: final(lambda t, y: 2.0 if y < p else 0.0), lambda p: p),
         (lambda p: final(lambda t, y: math.floor(t / p)), lambda p: 3 - 6 * p),
@@ -54,7 +60,7 @@ def test_an_infusion_with_a_lag(method, padding):
     ],
 )
 def test_forms_of_a_switch(model, exact):
-    assert_gradient(model, 0.32, exact, recordings=0)
+    assert_gradient(model, 0.32, exact, recordings=3)
 
 
 def test_a_thermostat_holds_its_level():
@@ -100,6 +106,18 @@ def test_switches_that_coincide():
         return final(lambda t, y: (1.0 if t > p[0] else 0.0) + (2.0 if t > p[1] else 0.0))
 
     assert_gradient(model, [0.4, 0.4], lambda p: 3 - p[0] - 2 * p[1])
+
+
+@pytest.mark.parametrize("padding", [0, 20], ids=["tangents", "adjoint"])
+def test_a_removable_pole_is_no_jump(padding):
+    """As in the gating rates of Hodgkin and Huxley, which are all rounding error at the pole."""
+
+    def model(p, rate=lambda v: (v - 40) / (1 - np.exp((40 - v) / 10))):
+        rates = lambda y, t: [np.mean(p[1:]), rate(y[0])]
+        return odeint(rates, [p[0], 0], [0, 1], rtol=1e-12, atol=1e-12)[1, 1]
+
+    exact = lambda p: model(p, lambda v: 10 / special.exprel((40 - v) / 10))
+    assert_gradient(model, [31.0, *[20.0] * (1 + padding)], exact)
 
 
 def test_a_pulse_that_the_solver_steps_over():

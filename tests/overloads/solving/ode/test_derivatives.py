@@ -138,7 +138,7 @@ def test_events():
         found = solve_ivp(rates, (0, 9), [0, p[2]], events=[ground, lambda t, y: y[1]], **TIGHT)
         return found.t_events[0][0] + found.y_events[1][0, 0] + found.y[1, -1] * found.t[-1]
 
-    assert_gradient(model, [9.8, 0.1, 6.0], recordings=0)
+    assert_gradient(model, [9.8, 0.1, 6.0], recordings=2)
 
 
 def test_dense_output_at_watched_times_and_in_an_integral():
@@ -146,7 +146,7 @@ def test_dense_output_at_watched_times_and_in_an_integral():
         return solve_ivp(lambda t, y: -k * y, (0, 3), [1.0], dense_output=True, **TIGHT).sol
 
     model = lambda p: solution(p[0])(p[1] * np.array([2.0, 1.0]))[0] @ [1, 3]
-    assert_gradient(model, [0.7, 1.1], recordings=0)
+    assert_gradient(model, [0.7, 1.1], recordings=2)
 
     def area(k):
         curve = solution(k)

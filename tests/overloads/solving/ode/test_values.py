@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import integrate, sparse
 from scipy.integrate import odeint, solve_ivp
+from scipy.interpolate import CubicSpline, interp1d
 
 import autodiff as ad
+from autodiff.staging import compiled
 from tests.overloads.solving.ode.tools import METHODS, assert_close, assert_native, slow_but
 
 P = np.array([1.1, 0.4])
@@ -121,25 +123,34 @@ def test_a_large_stiff_system(method, hint):
     assert_native(model, P)
 
 
+@pytest.mark.parametrize("table", slow_but([interp1d, CubicSpline], CubicSpline))
+def test_an_interpolated_forcing_needs_no_python(table, monkeypatch):
+    forcing = table(np.arange(8.0), np.cos(np.arange(8.0)))
+    model = lambda p: odeint(lambda y, t: p[0] * forcing(t) - p[1] * y, 0.0, TIMES)
+    monkeypatch.setattr(compiled._Code, "__call__", None)
+    assert_close(traced(model), model(P), 1e-6)
+    assert_native(model, P)
+
+
 def test_a_failure_is_scipys():
     def model(p):
         found = solve_ivp(lambda t, y: p[0] * y**2, (0, 1), [1.0])
         return found.status, found.success, found.message, found.t[-1]
 
-    compiled = ad.jit(model)
+    fast = ad.jit(model)
     for rate in (0.5, 2.0, 0.6):
-        assert compiled(np.array([rate])) == pytest.approx(model([rate]))
+        assert fast(np.array([rate])) == pytest.approx(model([rate]))
 
 
 def test_warnings_and_exceptions_are_scipys():
-    compiled = ad.jit(lambda k: odeint(lambda y, t: [y[1], -k * y[0]], [1.0, 0], [0, 1])[-1])
-    compiled(1.0)
+    fast = ad.jit(lambda k: odeint(lambda y, t: [y[1], -k * y[0]], [1.0, 0], [0, 1])[-1])
+    fast(1.0)
     with pytest.warns(integrate.ODEintWarning, match="Excess work"):
-        compiled(1e8)
-    compiled = ad.jit(lambda t: solve_ivp(lambda t, y: -y, (0, 1), [1.0], t_eval=t).y)
-    compiled(np.array([0.2, 0.4]))
+        fast(1e8)
+    fast = ad.jit(lambda t: solve_ivp(lambda t, y: -y, (0, 1), [1.0], t_eval=t).y)
+    fast(np.array([0.2, 0.4]))
     with pytest.raises(ValueError, match="not properly sorted"):
-        compiled(np.array([0.4, 0.2]))
+        fast(np.array([0.4, 0.2]))
 
 
 def test_an_exception_of_the_right_hand_side_is_raised():
@@ -151,7 +162,7 @@ def test_an_exception_of_the_right_hand_side_is_raised():
 
         return solve_ivp(rates, (0, 1), [0.0], t_eval=[1.0]).y[0, 0]
 
-    compiled = ad.jit(ad.grad(model))
-    assert compiled(1.0) == pytest.approx(1)
+    fast = ad.jit(ad.grad(model))
+    assert fast(1.0) == pytest.approx(1)
     with pytest.raises(OverflowError, match="spills"):
-        compiled(3.0)
+        fast(3.0)
