@@ -229,7 +229,9 @@ class NativeLoop:
             snapshot = [run.arena[span].copy() for span in state]
             # Snapshots and the stack take turns to grow, so both grow as the root of the length.
             saved += sum(map(len, snapshot))
-            while run.advance(code, start, self.stop, max(BUDGET, saved)) == OVERFLOWED:
+            # Once segments are run twice anyway, it pays to keep their stack in cache.
+            pause = max(BUDGET // 8 if memory.is_segmented else BUDGET, saved)
+            while run.advance(code, start, self.stop, pause) == OVERFLOWED:
                 memory.grow()
                 if not memory.is_segmented:
                     return False
