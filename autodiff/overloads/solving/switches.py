@@ -131,7 +131,11 @@ def switches(program: Program, positions: Collection[int], poles: bool = True) -
 
 def discontinuities(program: Program, positions: Collection[int]) -> list[Switch]:
     """The `switches` that are neither kinks nor poles."""
-    return [each for each in switches(program, positions, poles=False) if not each.is_kink]
+    return [
+        each
+        for each in switches(program, positions, poles=False)
+        if each.equation.name not in (*_KINKS, "absolute", "fabs")
+    ]
 
 
 def with_every_kink(

@@ -10,5 +10,6 @@ Python subset of `staging/subset.py`:
     trajectory     a tighter solve that is stored, and stops at each switch; see `crossings`
     sensitivities  the tangent and adjoint equations along that trajectory
 
-`sliding` and `boundary_values` deal with two unusual kinds of right-hand side.
+`jumps` takes second derivatives across switches. `sliding` and `boundary_values` deal with two
+unusual kinds of right-hand side.
 """

@@ -36,6 +36,7 @@ from gradients.operation import Array
 
 _HALVINGS = 60
 _BESIDE = 2.0**20  # brackets from a crossing, where the rates show how much they vary anyway
+_CLEAR = 2.0**12  # brackets
 _TANGENT = 1e-9  # a speed across a switch, relative to that on its other side
 
 
@@ -112,7 +113,8 @@ class Crossing(Record):
     """A switch between two neighbouring times. Crossings form a list.
 
     Attributes:
-        has_term: Whether it has the next two.
+        has_term: Whether it has the next three.
+        place: The path and the switch, a time on each side, and the states after and before.
         jump: f⁻ - f⁺.
         delay: The gradient of τ, by the state and then by the parameters.
     """
@@ -120,6 +122,7 @@ class Crossing(Record):
     before: float
     after: float
     has_term: bool
+    place: Floats
     jump: Floats
     delay: Floats
     previous: "Crossing"
@@ -169,6 +172,8 @@ class Locator(Record):
     f: Floats
     allowed: Floats
     beside: Floats
+    first_delay: Floats
+    every_term: bool  # even one of zero, whose derivative need not be
     # Of the margin that was measured last: its value, its gradient, and its rates.
     value: float
     gradient: Floats
@@ -181,6 +186,7 @@ class Locator(Record):
         self.y_a, self.y_b, self.f_a, self.f_b = floats(n), floats(n), floats(n), floats(n)
         self.point, self.f, self.allowed = floats(n), floats(n), floats(n)
         self.beside, self.gradient = floats(4 * n), floats(n + parameters)
+        self.first_delay = floats(n + parameters)
 
     def begin(self, t: float, y: Floats) -> None:
         self.a, self.left = t, self._region(t, y)
@@ -271,28 +277,43 @@ class Locator(Record):
         if not (is_known and before > _TANGENT * abs(after)):
             raise Abort(NO_SURFACE)
         found.has_term, found.jump, found.delay = True, floats(n), floats(n + self.parameters)
+        found.place = place = floats(4 + 2 * n)
+        place[0], place[1] = self.left.path, index
+        for end in range(2):  # clear of the switch, however its comparison is rounded
+            place[2 + end] = self.rates.sign * self._along(1 + _CLEAR if end == 1 else -_CLEAR)
+            copy(self.point, place[4 + (1 - end) * n :], n)
         for i in range(n):
             found.jump[i] = self.f_a[i] - self.f_b[i]
         add(found.delay, -1 / self.speed, self.gradient, n + self.parameters)
         return found
 
-    def is_shared(self, found: Crossing) -> bool:
-        """Whether another switch lies here too, and moves differently from that of `found`."""
+    def is_shared(self, jumps: bool) -> bool:
+        """Whether several switches lie here, and move differently.
+
+        Without a jump, only those of the time count: one dose may end just as an equal one starts.
+        """
         count, near = self.n + self.parameters, 1e-9 * (self.last - self.first)
         if self.a - near < self.first or self.b + near > self.last:
             return False  # a kink, where either side will do
-        delay = found.delay if found.has_term else floats(count)
+        is_first, delay = True, self.first_delay
         for end in range(2):
             region = self.right if end == 1 else self.left
             t, y = self.b if end == 1 else self.a, self.y_b if end == 1 else self.y_a
             other, y_other = self.a if end == 1 else self.b, self.y_a if end == 1 else self.y_b
             index = self._flipped(region, other, y_other, 0)
             while 0 <= index < region.size:
-                if self._measures(region, index, t, y) and abs(self.value) < near * abs(self.speed):
+                if (
+                    self._measures(region, index, t, y)
+                    and abs(self.value) < near * abs(self.speed)
+                    and (jumps or largest(self.gradient, self.n) == 0)
+                ):
                     size = largest(delay, count)
                     for i in range(count):
-                        if abs(delay[i] + self.gradient[i] / self.speed) > 1e-6 * size:
+                        if is_first:
+                            delay[i] = self.gradient[i] / self.speed
+                        elif abs(delay[i] - self.gradient[i] / self.speed) > 1e-6 * size:
                             return True
+                    is_first = False
                 index = self._flipped(region, other, y_other, index + 1)
         return False
 
@@ -304,7 +325,7 @@ class Locator(Record):
         n, span = self.n, shared.last - shared.first
         self.first, self.last, self.report = shared.first, shared.last, shared.report
         for i in range(n):
-            self.f[i] = nudged(shared.y_a[i], i)
+            self.f[i] = shared.y_a[i] + nudge(i) * span * shared.f_a[i]
         reach = 1e-10 * span
         while reach < 1e-5 * span:
             start, stop = max(shared.a - reach, self.first), min(shared.a + reach, self.last)
@@ -402,13 +423,13 @@ class Locator(Record):
             if not gap <= 1e-7 * size:
                 return False
             differs = differs or gap > 0
-        return differs
+        return differs or self.every_term
 
     def _is_fixed(self) -> bool:
         count = self.n + self.parameters
         return is_finite(self.gradient, count) and largest(self.gradient, count) == 0
 
 
-def nudged(x: float, key: int) -> float:
-    """`x`, changed by a tiny fraction that differs from one `key` to the next."""
-    return x * (1 + 1e-10 * (1 + (key * 7919 + 13) % 1009 / 1009))
+def nudge(key: int) -> float:
+    """A tiny fraction that differs from one `key` to the next."""
+    return 1e-10 * (1 + (key * 7919 + 13) % 1009 / 1009)

@@ -16,6 +16,7 @@ import numpy as np
 from autodiff.overloads.solving.callbacks import Callback
 from autodiff.overloads.solving.iterates import without_gradient
 from autodiff.overloads.solving.ode import crossings, sensitivities, stepper, values
+from autodiff.overloads.solving.ode.jumps import across_jumps
 from autodiff.overloads.solving.ode.newton_matrix import NO_MATRIX
 from autodiff.overloads.solving.ode.radau import Radau
 from autodiff.overloads.solving.ode.runge_kutta import DOP853
@@ -143,25 +144,34 @@ def _tangents(
     problem: Problem, times: Array, captured: Captured, directions: Directions
 ) -> tuple[Array, Captured]:
     """An array of times by tangents by unknowns, and the parameters that it is by."""
-    system, n, count = problem.system, problem.system.size, len(times)
+    system, n, count, room = problem.system, problem.system.size, len(times), 0
 
     def arguments(captured: Captured) -> tuple[Any, ...]:
         starts, moves = directions(captured)
-        return starts, moves, len(starts), (count, 1 + len(starts), n)
+        shapes = (count, 1 + len(starts), n), (room, 4 + (2 + len(starts)) * n)
+        return (starts, moves, len(starts), room), shapes
 
-    captured, (report, rows) = _run(sensitivities.tangents, problem, times, captured, arguments)
+    sources = problem.y0, problem.t0, times, *directions(captured), *problem.captured
+    again = may_be_differentiated(*sources)
+    run = partial(
+        _run, sensitivities.tangents, problem, times, arguments=arguments, every_term=again
+    )
+    captured, (report, rows, _) = run(captured)
     starts, moves = directions(captured)
-    if not may_be_differentiated(problem.y0, problem.t0, times, starts, moves, *problem.captured):
+    if not again:
         return rows[:, 1:], captured
 
+    def moves_of(move: Array) -> dict[int, Array]:
+        parts = captured.split(captured.spread(move))
+        return {i: parts[i] for i in captured.wanted}
+
     def with_tangents(t: Array, z: Array, moves: Array, *inputs: Array) -> list[Array]:
-        y, *tangents = [unpacked(z, [system.state], i * n)[0] for i in range(1 + len(moves))]
+        y, *tangents = unpacked(z, [system.state] * (1 + len(moves)))
         linear = linearize(system.rates, [t, y, *inputs], [1, *[2 + i for i in captured.wanted]])
         rates = list(linear.outputs)
         system.show_kinks(t, y, *inputs)
         for tangent, move in zip(tangents, moves):
-            parts = captured.split(captured.spread(move))
-            rates += linear.jvp([tangent, *[parts[i] for i in captured.wanted]])
+            rates += linear.jvp([tangent, *moves_of(move).values()])
         return [packed(rates)]
 
     start = packed([problem.y0, starts])
@@ -175,14 +185,20 @@ def _tangents(
         surfaces=crossings.EVERY_KINK,
     )
     solution = Problem(larger, start, problem.t0, [moves, *problem.captured])
-    rows = solution.through(rows.reshape(count, -1), times).reshape(rows.shape)
-    if report[-1] != 0:  # the tangents jump, which that equation does not know
-        rows = without_gradient(
-            rows,
-            "A second derivative is taken through a jump of a right-hand side that moves.",
-            "Split the solve there: make that time a limit, or a terminal event.",
+    flat, room = rows.reshape(count, -1), int(report[-1])
+    if room == 0:
+        flat = solution.through(flat, times)
+    elif room > 0 and captured.paths is system.paths:
+        jumps = run(captured)[1][2]
+        flat = across_jumps(system, solution, flat, times, jumps, moves_of)
+    else:
+        flat = without_gradient(
+            solution.through(flat, times),
+            "A second derivative is taken through two switches at the same time that move apart, "
+            "or along a switch that holds the solution.",
+            "Start from values that differ, or smooth the switch.",
         )
-    return rows[:, 1:], captured
+    return flat.reshape(rows.shape)[:, 1:], captured
 
 
 def _adjoint_of(
@@ -192,7 +208,7 @@ def _adjoint_of(
     n = problem.system.size
 
     def arguments(captured: Captured) -> tuple[Any, ...]:
-        return cotangents, (n + len(captured.moving),)
+        return (cotangents,), [(n + len(captured.moving),)]
 
     captured, (_, found) = _run(sensitivities.adjoint, problem, times, captured, arguments)
     gradient = np.concatenate([found[:n], captured.spread(found[n:])])
@@ -235,7 +251,10 @@ def explore(system: System, y0: Array, t0: Array, end: Array, callback: Callback
         return Captured(paths, callback.values(), wanted)
 
     def no_tangent(captured: Captured) -> tuple[Any, ...]:
-        return np.zeros(system.size), np.zeros(len(captured.moving)), 1, (2, system.size)
+        return (np.zeros(system.size), np.zeros(len(captured.moving)), 1, 0), [
+            (2, system.size),
+            (0,),
+        ]
 
     with suppress(Abort):  # if a derivative is asked for, it says why
         _attempt(sensitivities.tangents, system, y0, t0, np.array([end]), parameters, no_tangent)
@@ -247,11 +266,19 @@ def _run(
     times: Array,
     captured: Captured,
     arguments: Callable[[Captured], tuple[Any, ...]],
+    every_term: bool = False,
 ) -> tuple[Captured, list[Array]]:
     parameters = partial(captured.renewed, values=problem.captured)
     try:
         return _attempt(
-            routine, problem.system, problem.y0, problem.t0, times, parameters, arguments
+            routine,
+            problem.system,
+            problem.y0,
+            problem.t0,
+            times,
+            parameters,
+            arguments,
+            every_term,
         )
     except Abort as abort:
         _refuse(abort.code, abort.results[0])
@@ -265,8 +292,9 @@ def _attempt(
     times: Array,
     parameters: Callable[[Paths], Captured],
     arguments: Callable[[Captured], tuple[Any, ...]],
+    every_term: bool = False,
 ) -> tuple[Captured, list[Array]]:
-    """Call `tangents` or `adjoint`, whose own `arguments` end with the shape of the result.
+    """Call `tangents` or `adjoint`, given its own `arguments` and the shapes of its results.
 
     It is called again if it needs an implicit method, or an equation that slides along a switch.
     """
@@ -281,8 +309,17 @@ def _attempt(
             _has_switches(system, now),
             system.method not in EXPLICIT and not implicit,
         )
-        options = len(now.moving), len(now.vector), has_switches, may_be_stiff, pulls
-        *own, shape = arguments(now)
+        options = (
+            len(now.moving),
+            len(now.vector),
+            has_switches,
+            may_be_stiff,
+            pulls,
+            system.open_end,
+            every_term
+            and any(discontinuities(x.template.program, (0, 1)) for x in system.paths.instances),
+        )
+        own, shapes = arguments(now)
         return now, native.call(
             routine,
             Radau if implicit else DOP853,
@@ -301,7 +338,7 @@ def _attempt(
             len(times),
             *own,
             native.Result((4 + n,)),
-            native.Result(shape),
+            *map(native.Result, shapes),
         )
 
     while True:

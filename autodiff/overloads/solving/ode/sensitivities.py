@@ -240,12 +240,15 @@ def tangents(
     starts: Floats,
     directions: Floats,
     columns: int,
+    room: int,
     report: Floats,
     rows: Floats,
+    jumps: Floats,
 ) -> None:
     """For each of the ordered `times`, a row with the state and then each of its tangents.
 
     A tangent has a row in `starts`, for y0, and one in `directions`, for the parameters.
+    There is `room` for some rows of `jumps`: a Crossing's `place`, and the tangents before it.
     """
     sign = math.copysign(1.0, times[count - 1] - t0)
     path = Trajectory(method, function, derivative, captured, layout, settings, options, sign)
@@ -272,7 +275,7 @@ def tangents(
     if not is_finite(z, columns * n) or not is_finite(directions, columns * m):
         fill(rows, math.nan, count * width)
         return
-    crossing, done = path.first_crossing, 0
+    crossing, done, passed = path.first_crossing, 0, 0
     while done < count:
         start, crossing = crossing.after, crossing.following
         is_last = crossing.before >= path.end
@@ -298,11 +301,16 @@ def tangents(
                 stepper.fit()
         if moves:
             copy(stepper.y, z, columns * n)
+        if crossing.has_term and passed < room:
+            row = jumps[passed * (4 + n + width) :]
+            copy(crossing.place, row, 4 + 2 * n)
+            copy(z, row[4 + 2 * n :], columns * n)
+        passed += int(crossing.has_term)
         for column in range(columns if crossing.has_term else 0):
             delay = dot(crossing.delay[n:], directions[column * m :], m)
             delay += equation.product(column * n, z, crossing.delay, n)
             equation.take_term(column * n, z, crossing.jump, n, delay)
-    report[3 + n] = int(path.tangent_jumps)
+    report[3 + n] = -1 if path.coincide else passed
 
 
 def adjoint(

@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.overloads.solving.ode.system import System
 from autodiff.staging.compiled import Captured
-from autodiff.staging.templates import packed, unpacked
+from autodiff.staging.templates import unpacked
 from autodiff.tape.extend import linearize
 from gradients.operation import Array
 
@@ -18,14 +18,7 @@ _LAYER = 1e-8  # its width, relative to the state
 
 def sliding(system: System, captured: Captured, report: np.ndarray, span: float) -> System:
     """The equation that slides along the switch which a Locator has reported."""
-    template, _, sources, constants = system.paths.instances[int(report[0])]
-    places, index = np.concatenate([np.zeros(0, int), *sources]), report[1]
-
-    def margin(t: Array, y: Array, *inputs: Array) -> list[Array]:
-        pieces = unpacked(np.concatenate([packed(inputs)[places], constants]), template.pieces)
-        return system.surfaces.margin_of(
-            template, index, t, y.reshape(template.arguments[1].shape), *pieces
-        )
+    margin = system.margin(int(report[0]), int(report[1]))
 
     def measured(t: Array, y: Array, *inputs: Array) -> list[Array]:
         linear = linearize(margin, [t, y, *inputs], [0, 1])

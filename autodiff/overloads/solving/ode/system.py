@@ -1,6 +1,6 @@
 """System: an equation as the routines take it, with its method and its tolerances."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial, reduce
 from operator import add
@@ -17,7 +17,7 @@ from autodiff.staging.function import Derived, Function
 from autodiff.staging.program import Program
 from autodiff.staging.sparsity import jacobian_pattern
 from autodiff.staging.subset import Floats, Ints
-from autodiff.staging.templates import Form
+from autodiff.staging.templates import Form, packed, unpacked
 from autodiff.tape import concretise_unguarded
 from autodiff.tape.extend import linearize
 from gradients.operation import Array
@@ -39,6 +39,7 @@ class System:
         column: It takes y as a matrix of one column.
         pattern: Where its Jacobian may have nonzeros, if the user said.
         surfaces: The switches at which a derivative stops.
+        open_end: A switch at the very end does not count: the solve is meant to stop before it.
     """
 
     function: Function
@@ -51,6 +52,7 @@ class System:
     column: bool = False
     pattern: Any = None
     surfaces: Surfaces = USUAL
+    open_end: bool = False
     _patterns: dict[Program, Any] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -76,6 +78,18 @@ class System:
         """To the Program of a derivative, which jumps there although its rules hold the sides."""
         program, inputs = self.trace_at(t, y, captured), [*self.arguments(t, y), *captured]
         show_switches(program, with_every_kink(program, [0, 1], poles=False), inputs)
+
+    def margin(self, path: int, index: int) -> Callable[..., list[Array]]:
+        """That of one switch, as a function of the time, the state and the captured values."""
+        instance = self.paths.instances[path]
+        template = instance.template
+
+        def margin(t: Array, y: Array, *inputs: Array) -> list[Array]:
+            words = np.concatenate([packed(inputs)[instance.words], instance.constants])
+            given = y.reshape(template.arguments[1].shape), *unpacked(words, template.pieces)
+            return self.surfaces.margin_of(template, index, t, *given)
+
+        return margin
 
     def like(self, body: Any, **changes: Any) -> "System":
         """Another equation, whose rates `body(t, y, ...)` are made from these."""

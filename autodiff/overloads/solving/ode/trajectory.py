@@ -3,9 +3,10 @@
 It is never found by running the equation backward, which would be unstable.
 """
 
-from autodiff.overloads.solving.ode.crossings import Crossing, Locator, Piece, line, nudged
+from autodiff.overloads.solving.ode.crossings import Crossing, Locator, Piece, line, nudge
 from autodiff.overloads.solving.ode.newton_matrix import NewtonMatrix
 from autodiff.overloads.solving.ode.stepper import (
+    COINCIDENT,
     FAILED,
     STIFF,
     Stepper,
@@ -20,8 +21,9 @@ from autodiff.staging.compiled import Evaluator
 from autodiff.staging.subset import Abort, Floats, Ints, Record, floats
 
 # The entries of `options`.
-PARAMETERS, WORDS, HAS_SWITCHES, MAY_BE_STIFF, PULLS = range(5)
-# The last entry of `report`, after what a Locator writes there, says whether a tangent jumps.
+PARAMETERS, WORDS, HAS_SWITCHES, MAY_BE_STIFF, PULLS, OPEN_END, EVERY_TERM = range(7)
+# The last entry of `report`, after what a Locator writes there, counts the jumps of a tangent.
+# It is -1 if two of them coincide.
 
 _SAMPLES = 4  # points in each step at which the switches are looked at
 _MOST_HOPS = 200
@@ -103,7 +105,8 @@ class Trajectory(Record):
     # The list of crossings has one without a term at each end.
     first_crossing: Crossing
     last_crossing: Crossing
-    tangent_jumps: bool
+    coincide: bool
+    open_end: bool
     y: Floats
     f: Floats
 
@@ -125,8 +128,9 @@ class Trajectory(Record):
         rates.pulls, rates.still = options[PULLS] != 0, floats(self.parameters)
         self.stepper = configured(method, rates, settings)
         self.progress = Progress(options[MAY_BE_STIFF] != 0)
-        self.has_switches = options[HAS_SWITCHES] != 0
+        self.has_switches, self.open_end = options[HAS_SWITCHES] != 0, options[OPEN_END] != 0
         self.locator = self.beside = Locator(rates, rates.function, rates.function, self.parameters)
+        self.locator.every_term = options[EVERY_TERM] != 0
 
     def watch(
         self, function: Floats, sides: Floats, margin: Floats, moving: Ints, words: int
@@ -138,7 +142,8 @@ class Trajectory(Record):
         self.locator.margin = Evaluator(margin, captured)
         copy(captured, other, words)
         for i in range(self.parameters):
-            other[moving[i]] = nudged(captured[moving[i]], self.n + i)
+            x = captured[moving[i]]
+            other[moving[i]] = x + nudge(self.n + i) * (x if x != 0 else 1.0)
         rates = Rates(Evaluator(function, other), self.n, self.sign, rates.matrix)
         self.beside = Locator(
             rates, Evaluator(sides, other), Evaluator(margin, other), self.parameters
@@ -217,7 +222,7 @@ class Trajectory(Record):
             locator.cross()
             return True
         if not locator.jumps():
-            self._keep_crossing(locator.crossing(False))
+            self._keep_terms(False)
             locator.cross()
             return True
         # The polynomial of a step across a jump is poor. So close in on it, and end on a line.
@@ -235,7 +240,7 @@ class Trajectory(Record):
                 self._retreat(start)
                 self._restart(start, self.y, 0.98 * distance)
                 return False
-        self._keep_jump()
+        self._keep_terms(True)
         locator.cross()
         self._restart(min(locator.a, self.end), locator.y_a, 0.0)
         return False
@@ -252,19 +257,21 @@ class Trajectory(Record):
             worst = max(worst, distance * abs(f[i] - locator.f_a[i]) / scale)
         return worst
 
-    def _keep_jump(self) -> None:
+    def _keep_terms(self, jumps: bool) -> None:
         locator, beside = self.locator, self.beside
-        found = locator.crossing(True)
-        matters = self._error(self.end - self.start, locator.f_b) * self.stepper.rtol[0] > 1e-7
-        if not locator.is_shared(found):
-            self._keep_crossing(found)
-            self.tangent_jumps = self.tangent_jumps or (matters and found.has_term)
+        if self.open_end and self.end - locator.a < 1e-5 * (self.end - self.start):
             return
-        self.tangent_jumps = self.tangent_jumps or matters
-        locator.report[0] = -1  # an unknown path now means that switches coincide
+        found = locator.crossing(jumps)
+        if not locator.is_shared(jumps):
+            self._keep_crossing(found)
+            return
+        self.coincide, locator.report[0] = True, -1  # an unknown path now comes of that
         piece = beside.path_through(locator)
         while beside.finds(piece, 1):
-            found = beside.crossing(beside.jumps())
+            jumps = beside.jumps()
+            found = beside.crossing(jumps)
+            if jumps and beside.is_shared(True):
+                raise Abort(COINCIDENT)
             found.before, found.after = locator.a, locator.b
             self._keep_crossing(found)
             beside.cross()

@@ -120,6 +120,23 @@ def test_a_removable_pole_is_no_jump(padding):
     assert_gradient(model, [31.0, *[20.0] * (1 + padding)], exact)
 
 
+@pytest.mark.parametrize("late", [0.0, 0.1])
+def test_a_dose_that_starts_as_an_equal_one_ends(late):
+    def model(p):
+        return final(lambda t, y: t * ((t < 0.5 + p[0]) + 1.0 * (t >= 0.5 + p[1])))
+
+    assert_gradient(model, [late, late], lambda p: (p[0] - p[1]) * (0.5 + late), recordings=0)
+
+
+@pytest.mark.slow
+def test_two_states_that_cross_zero_together():
+    def model(p):
+        rates = lambda y, t: np.where(y < 0, 1.0, [2.0, 5.0])
+        return odeint(rates, p, [0, 2], **OPTIONS)[1].sum()
+
+    assert_gradient(model, [-1.0, -1.0], lambda p: p @ [2, 5])
+
+
 def test_a_pulse_that_the_solver_steps_over():
     def model(p):
         start, rate = p
