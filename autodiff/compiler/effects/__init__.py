@@ -5,6 +5,7 @@ the last guard of a replay has passed.
 
     stores       changes to attributes, globals, cells and containers
     histories    lists that only grow, whose contents no guard has to compare
+    tables       guards on pandas tables, and changes to them
     outputs      prints, log records, warnings and writes to streams
     texts        text made of traced values, for those to use
     sources      draws and clocks, which run among the kernels, since those need their numbers

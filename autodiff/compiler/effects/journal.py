@@ -17,6 +17,7 @@ from autodiff.compiler.effects.recipes import Call, Recipes
 from autodiff.compiler.effects.sources import CLOCKS, Sources
 from autodiff.compiler.effects.stores import Changing, Stores
 from autodiff.compiler.effects.substitutes import Proxy, Substitute, release, value_of
+from autodiff.compiler.effects.tables import Tables
 from autodiff.compiler.effects.texts import Texts
 from autodiff.compiler.guards import effects, objects
 from autodiff.compiler.guards.captured_state import CapturedState
@@ -45,7 +46,7 @@ class Journal:
         self.recipes, self.stores = Recipes(state), Stores(state, changing)
         self.texts = Texts(self.recipes)
         self.sources, self.outputs = Sources(self.texts), Outputs(self.texts)
-        state.stores = self.stores
+        state.stores, state.tables = self.stores, Tables(state)
         self._counters: dict[int, Any] = {}  # by the id of an `itertools.count`: its next number
         self._handlers: dict[Any, Handler] = {
             **dict.fromkeys(OUTPUTS, self.outputs.make),
@@ -191,7 +192,8 @@ class Journal:
 
     def epilogue(self, result: Any) -> Epilogue | None:
         """None if the call had no effects. Otherwise `Results` is to supply `recipes.leaves`."""
-        calls, sources = [*self.stores.calls(), *self.outputs.finish()], self.sources
+        calls = [*self.stores.calls(), *self.state.tables.calls(), *self.outputs.finish()]
+        sources = self.sources
         has_text = self.texts.made or self.texts.checks
         if not (calls or has_text or sources.running.recorded or self.stores.histories):
             return None
@@ -210,13 +212,14 @@ class Journal:
     @contextmanager
     def undone(self) -> Iterator[None]:
         """A block in which captured state is as the call found it."""
-        with self.sources.undone(), self.stores.undone():
+        with self.sources.undone(), self.stores.undone(), self.state.tables.undone():
             yield
 
     def close(self) -> None:
         for made in self.texts.made.values():
             release(made)
         self.stores.close()
+        self.state.tables.close()
 
 
 def _upcoming(counter: Any) -> int | None:

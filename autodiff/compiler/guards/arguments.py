@@ -12,7 +12,6 @@ from autodiff.compiler.guards.captured_state import (
 )
 from autodiff.compiler.guards.check import Path
 from autodiff.compiler.guards.strided import Padding, View
-from autodiff.overloads import pandas
 from autodiff.overloads.opaque import is_numeric
 from autodiff.tape import Tensor, Variable, owner_of, raw_value, walker, wrap
 from gradients.errors import refusal
@@ -35,8 +34,6 @@ class Arguments:
         # A known integer makes better code, so it is an input only once it has changed.
         if state.should_lift(value, path.text) if kind is int else is_number(value):
             return state.lift(value, path)
-        if (table := state.lifted_table(value, path)) is not None:
-            return table
         if not is_passed_by_value(value) or path.text in state.stores.changing:
             state.capture(value, v, path.text)
             return value
@@ -89,9 +86,6 @@ class Arguments:
         for given, tensor, buffer in self.arrays:
             if buffer in tracer.written and raw_value(tensor) is not given:
                 given[...] = raw_value(tensor)
-        for table, before, text in self.state.tables:
-            if pandas.contents_of(table) != before:
-                tracer.effect(f"it changes {text}")
         originals = {id(tensor): given for given, tensor, _ in self.arrays}
         originals |= {id(copy): given for given, copy, _ in self.containers}
         for given, copy, before in self.containers:

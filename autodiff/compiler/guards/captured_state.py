@@ -18,7 +18,6 @@ from functools import partial
 from traceback import walk_stack
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
-from zlib import crc32
 
 import numpy as np
 
@@ -58,6 +57,7 @@ from gradients.regions import is_compact
 
 if TYPE_CHECKING:
     from autodiff.compiler.effects.stores import Slot, Stores
+    from autodiff.compiler.effects.tables import Tables
 
 IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range})
 _VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype, slice, os.PathLike)
@@ -83,7 +83,9 @@ class Input(NamedTuple):
 class CapturedState:
     """The paths, guards and inputs that one recording has found so far. Start at `capture`."""
 
-    stores: "Stores"  # the journal puts it here
+    # The journal puts these here.
+    stores: "Stores"
+    tables: "Tables"
 
     def __init__(self, tracer: Tracer, earlier: Scalars) -> None:
         self.tracer, self.guards, self.draws = tracer, Guards(), Draws()
@@ -93,7 +95,6 @@ class CapturedState:
         self.objects: dict[int, tuple[Any, Path]] = {}
         self.arguments: dict[int, tuple[Any, Path]] = {}  # the same, by the id of its Tensor
         self.functions: list[FunctionType] = []
-        self.tables: list[tuple[Any, Any, str]] = []  # the lifted ones, with contents and text
         self.blank: set[str] = set()  # the texts of what may be a cache that is yet to be filled
         self.scalars: Scalars = {}
         self._earlier, self._counts = earlier, Counter[str]()
@@ -143,19 +144,6 @@ class CapturedState:
         is_double = type(value) in (float, np.float64)  # the dispatcher reads those where they are
         return wrap(value, self.add_input(path.name if is_double else f"array({path.name})", value))
 
-    def lifted_table(self, table: Any, path: Path) -> Any:
-        """The stand-in for a table whose floats have differed between recordings, or else None."""
-        if not (pandas.is_pandas_object(table) and pandas.is_table(table)):
-            return None
-        leaves, labels = pandas.flatten(table)
-        if self.path(table) or not leaves or not self.should_lift(crc32(leaves[0]) // 2, path.text):
-            return None
-        self.compare(table, path, labels.state_of)
-        node = self.add_input(f"{self.guards.name(labels.numbers)}({path.name})", leaves[0])
-        stand_in = labels.stand_in(table, wrap(leaves[0], node))
-        self.tables.append((stand_in, pandas.contents_of(stand_in), path.text))
-        return stand_in
-
     def root(self, value: Any, text: str) -> None:
         """A captured object that every call reaches without a path."""
         if id(value) not in self.objects:
@@ -204,6 +192,8 @@ class CapturedState:
                 self.capture(borrow(value), f"raw_value({v})", path.text)
         elif issubclass(kind, np.ndarray):
             self._array(value, path)
+        elif pandas.is_pandas_object(value) and pandas.is_table(value):
+            self.tables.capture(value, path)
         elif pandas.is_pandas_object(value):
             self.compare(value, path, pandas.state_of)
         elif walker.items(value) is not None:

@@ -37,7 +37,7 @@ from autodiff.compiler.ir.trace import Place
 from autodiff.compiler.tracing.tracer import Tracer
 from autodiff.follow.source import is_instrumented, original_of
 from autodiff.follow.swaps import unswapped_code
-from autodiff.overloads.pandas import IS_PANDAS
+from autodiff.overloads.pandas import is_pandas_class
 from autodiff.tape import (
     Tensor,
     Variable,
@@ -197,9 +197,6 @@ class Captures:
         state, guards = self.state, self.guards
         if is_number(value) and parameters.is_float(value):
             return state.lift(value, guards.fetch(expression, text))
-        if IS_PANDAS[type(value)]:
-            if (table := state.lifted_table(value, guards.fetch(expression, text))) is not None:
-                return table
         has_floats = any(map(parameters.is_float, pytrees.flatten(value)[0]))
         if state.path(value) or not (has_floats and is_passed_by_value(value)):
             state.capture(value, expression, text)
@@ -227,10 +224,10 @@ class Captures:
         path = self.state.path(owner)
         if path is None or type(owner) in (np.ndarray, Tensor, Variable):
             return
-        if IS_PANDAS[type(owner)] and not any(
-            name in vars(x) for x in type(owner).__mro__ if objects.is_users(x)
-        ):
-            return  # it is compared whole
+        if is_pandas_class(type(owner)):  # it is compared whole, but for what a subclass adds
+            for cls in filter(objects.is_users, owner.__class__.__mro__):
+                self.attribute(cls, name)
+            return
         if name == "__dict__" and issubclass(type(owner), type):
             for member in [x for x in vars(owner) if not x.startswith("__")]:
                 self.attribute(owner, member)

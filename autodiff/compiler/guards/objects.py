@@ -11,7 +11,7 @@ from logging import Logger
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, Generic
 
-from autodiff.overloads.pandas import IS_PANDAS
+from autodiff.overloads.pandas import is_pandas_class
 from autodiff.tape import Tensor, walker
 from gradients.origins import (
     COMPILED,
@@ -39,7 +39,7 @@ _UNCHANGING = frozenset({"SuperLU", "cKDTree", "Match", "Struct", "lock", "RLock
 def has_state(value: Any) -> bool:
     """Whether `value` is an instance with attributes of its own that a computation may read."""
     kind = type(value)
-    if issubclass(kind, type | ModuleType | FunctionType | Enum | Logger) or IS_PANDAS[kind]:
+    if issubclass(kind, type | ModuleType | FunctionType | Enum | Logger) or is_pandas_class(kind):
         return False
     if kind is SimpleNamespace or walker.instance_dict(value):
         return True
@@ -64,7 +64,7 @@ def is_record(value: Any) -> bool:
 def is_opaque(value: Any) -> bool:
     """Whether `value` may have changing state that is neither an attribute nor an item."""
     kind = type(value)
-    if issubclass(kind, type | ModuleType | Enum) or callable(value) or IS_PANDAS[kind]:
+    if issubclass(kind, type | ModuleType | Enum) or callable(value) or is_pandas_class(kind):
         return False
     bases = _compiled_bases(kind) or list(filter(_allocates_itself, kind.__mro__[:-1]))
     if not bases or any(cls.__name__ in _UNCHANGING for cls in bases):

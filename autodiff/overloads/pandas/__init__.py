@@ -14,8 +14,9 @@ differ, is refused. Start with `handles`, `tables` and `calls`. `labels` makes a
 """
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from autodiff.overloads.standins.base import StandIn
 from autodiff.tape import parameters
 from autodiff.tape.context import unfollowed
 from gradients.origins import package_of
@@ -30,6 +31,24 @@ class _PandasClasses(dict[type, bool]):
 
 
 IS_PANDAS = _PandasClasses()
+
+
+class PandasStandIn(StandIn):
+    """A stand-in for the pandas object `_real`. Its attributes and operators are in `members`."""
+
+    _real: Any
+    __class__ = property(lambda self: type(self._real))  # type: ignore[assignment]
+    __hash__ = None  # type: ignore[assignment]
+    __array_priority__, __pandas_priority__ = 2000.0, 5000
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def is_pandas_class(kind: type) -> bool:
+    """Whether its instances are pandas objects, or stand-ins for those."""
+    return IS_PANDAS[kind] or issubclass(kind, PandasStandIn)
 
 
 def is_pandas_object(value: Any) -> bool:
@@ -80,6 +99,13 @@ def contents_of(table: Any) -> Any:
     from autodiff.overloads.pandas import labels
 
     return unfollowed(labels.contents_of, table)
+
+
+def take_over(table: Any, other: Any) -> None:
+    """Make a real table hold the memory and the labels of `other`."""
+    from autodiff.overloads.pandas import labels
+
+    labels.take_over(table, other)
 
 
 parameters.OPENERS[is_table] = flatten

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from autodiff.overloads.opaque import call_discrete
-from autodiff.overloads.pandas import cells, tables
+from autodiff.overloads.pandas import PandasStandIn, cells, tables
 from autodiff.overloads.pandas.handles import Sources, Unsupported
 from autodiff.overloads.pandas.snapshots import state_of
 from autodiff.overloads.pandas.tables import (
@@ -20,7 +20,6 @@ from autodiff.overloads.pandas.tables import (
     HELPERS,
     WINDOWS,
     Helper,
-    PandasStandIn,
     Table,
     real_of,
     table_of,

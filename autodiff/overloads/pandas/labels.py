@@ -75,10 +75,36 @@ class Labels:
         """The state of a table but for its leaf, for a guard to compare."""
         return state_of(table, self.columns)
 
-    def stand_in(self, table: Any, values: Tensor) -> Any:
-        """The stand-in for the real `table`, whose leaf is `values`. A write reaches `table`."""
-        new = self.unflatten([values])
-        return tables.Table(table, new._coded, new._sources) if type(new) is tables.Table else table
+    def lift(self, table: Any, values: Tensor) -> None:
+        """Turn the real `table` into its stand-in, in place, with `values` for its leaf."""
+        if type(new := self.unflatten([values])) is tables.Table:
+            vars(tables.lift_in_place(table)).update(_coded=new._coded, _sources=new._sources)
+
+    def overwrite(self, table: Any, *leaves: Any) -> None:
+        """Give a real table these labels and numbers. A column that stays keeps its memory."""
+        new, width = self.unflatten(leaves), table.shape[-1]
+        only_grows = table.ndim == 2 and table.attrs == new.attrs
+        if only_grows and _axes_state(table.axes) == _axes_state([new.index, new.columns[:width]]):
+            old = cells.columns_of(table)
+            for j, column in enumerate(cells.columns_of(new)):
+                if j >= width:
+                    table.insert(j, new.columns[j], column, allow_duplicates=True)
+                elif state_of(column) != state_of(old[j]):
+                    table.isetitem(j, column)
+        else:
+            take_over(table, new)
+
+
+def _axes_state(axes: list[Any]) -> list[Any]:
+    return list(map(state_of, axes))
+
+
+def take_over(table: Any, other: Any) -> None:
+    """Make a real table hold the memory and the labels of `other`."""
+    table._update_inplace(other)
+    table.attrs = other.attrs
+    if table.ndim == 1:
+        table.name = other.name
 
 
 def flatten(table: Any) -> tuple[list[Array], Labels]:

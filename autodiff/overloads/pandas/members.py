@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from autodiff.overloads.pandas import callbacks, expressions, interpolation, windows  # noqa: F401
+from autodiff.overloads.pandas import PandasStandIn, callbacks, expressions, interpolation, windows  # noqa: F401
 from autodiff.overloads.pandas.calls import call, call_named, concretised, method
 from autodiff.overloads.pandas.elementwise import OPERATORS, UNARY
-from autodiff.overloads.pandas.tables import Helper, PandasStandIn, Table
+from autodiff.overloads.pandas.tables import Helper, Table
 from autodiff.overloads.table import overload
 from autodiff.tape.context import context
 

@@ -25,6 +25,7 @@ from autodiff.overloads.pandas.handles import Sources, Unsupported
 from autodiff.overloads.pandas.tables import Helper, Table, coded_of, real_of, table_of
 from autodiff.overloads.tools import spelled
 from autodiff.tape import Tensor, concretise, concretise_unguarded, is_watched
+from autodiff.tape.context import note_effect
 from gradients.rules.arithmetic import cast
 
 # The parameters that hold cells, beside the first. All others are labels, keys and options.
@@ -371,6 +372,7 @@ def contains(call: Call) -> Any:
 @rule("__repr__ __str__", of="groups windows")
 def show(call: Call) -> Any:
     tensors = list(call.tensors())
+    note_effect("it makes text of a table whose numbers change\nShow its .to_numpy() instead.")
     for tensor in tensors:
         concretise(tensor)
     text = run_plain(call.map(real_of))

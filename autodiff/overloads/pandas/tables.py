@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,10 +13,9 @@ from pandas.core import window
 from pandas.core.groupby import GroupBy
 from pandas.core.resample import Resampler
 
-from autodiff.overloads.pandas import cells, handles
+from autodiff.overloads.pandas import PandasStandIn, cells, handles
 from autodiff.overloads.pandas.cells import TABLES, Columns
 from autodiff.overloads.pandas.handles import Sources, Unsupported, is_handle
-from autodiff.overloads.standins.base import StandIn
 from autodiff.tape import Tensor, as_operand, concretise_unguarded, is_tracked, walker
 from autodiff.tape.context import context, unfollowed
 from gradients.operation import Array
@@ -29,19 +28,6 @@ HELPERS = (*GROUPS, *WINDOWS, Indexer)
 
 _set, _set_class = object.__setattr__, vars(object)["__class__"].__set__
 _by_real: "WeakValueDictionary[int, Table]" = WeakValueDictionary()
-
-
-class PandasStandIn(StandIn):
-    """A stand-in for the pandas object `_real`. Its attributes and operators are in `members`."""
-
-    _real: Any
-    __class__ = property(lambda self: type(self._real))  # type: ignore[assignment]
-    __hash__ = None  # type: ignore[assignment]
-    __array_priority__, __pandas_priority__ = 2000.0, 5000
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
 
 class Table(PandasStandIn):

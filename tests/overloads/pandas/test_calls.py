@@ -138,6 +138,63 @@ def test_compiled_code_is_never_stale(edit):
         assert_allclose(compiled(POINT), ad.grad(function)(POINT))
 
 
+def new_columns(x, table):
+    table["model"] = x[0] * table.dose ** x[1]
+    table["high"] = table.model > 100
+    table["label"] = table.site + "!"
+    return total(table.model)
+
+
+def running_total(x, table):
+    table["dose"] += x[0] * table.year / 1000
+    table.loc[3, "gappy"] = x[1]
+    return total(table.dose * table.gappy)
+
+
+def fewer_rows(x, table):
+    table.drop(table.index[table.site == "c"], inplace=True)
+    table.index.name = "trial"
+    return total(x[0] * table.dose)
+
+
+@pytest.mark.filterwarnings("ignore:The inplace keyword", "error::autodiff.EagerWarning")
+@pytest.mark.parametrize("function", [new_columns, running_total, fewer_rows])
+@pytest.mark.parametrize("afresh", [False, True])
+def test_compiled_code_writes_to_the_callers_table(function, afresh):
+    eager = ad.grad(function)
+    compiled, ours, theirs = ad.jit(eager), DATA.copy(), DATA.copy()
+    for step in range(4):
+        x = POINT + step / 10
+        ours, theirs = (DATA.copy(), DATA.copy()) if afresh else (ours, theirs)
+        assert_allclose(compiled(x, ours), eager(x, theirs))
+        assert type(ours) is pd.DataFrame
+        pd.testing.assert_frame_equal(ours, theirs)
+    assert len(compiled.replays) <= 2 - afresh
+
+
+def test_a_table_whose_floats_keep_changing_becomes_an_input():
+    table = DATA.copy()
+    eager = ad.grad(lambda x: total(x * table.groupby("site").gappy.mean() + (table is None)))
+    compiled = ad.jit(eager)
+    for _ in range(4):
+        table["gappy"] *= 1.1
+        assert_allclose(compiled(POINT), eager(POINT))
+    assert len(compiled.replays) == 2
+    assert type(table) is pd.DataFrame
+
+
+def test_a_write_shows_under_each_name_of_a_table():
+    def function(x, first, second):
+        first["dose"] = x[0] * first.dose
+        return total(second.dose * x[1])
+
+    compiled = ad.jit(ad.grad(function))
+    for scale, same in [(1, False), (2, False), (3, True), (4, True), (5, False)]:
+        tables = [DATA.assign(dose=DATA.dose * scale) for _ in range(4)]
+        ours, theirs = ([a, a if same else b] for a, b in (tables[:2], tables[2:]))
+        assert_allclose(compiled(POINT, *ours), ad.grad(function)(POINT, *theirs))
+
+
 def test_compiled_code_sees_a_new_gap():
     function = ad.grad(lambda x: np.log(series(x) - 1).mean())
     compiled = ad.jit(function)
