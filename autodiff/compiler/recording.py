@@ -97,6 +97,7 @@ def record_call(
             tracer.effect("it imports a module\nImport it beforehand.", start, may_settle=True)
         call.scalars, call.lesson = captures.state.scalars, journal.stores.learn()
         if not (call.lesson or tracer.effects):
+            captures.finish()
             call.epilogue = journal.epilogue(result)
             leaves = result if call.epilogue is None else journal.recipes.leaves
             call.results = Results(leaves, captures, arguments, start)

@@ -235,12 +235,11 @@ def identity(value: Any) -> Any:
     if type(value) is Tensor and kind_of(value) in (bool, np.bool_):
         return concretise(value)  # each truth value is one object: `is True`, `is np.ma.nomask`
     value = original(value) if lifting else value
-    if (
-        context.tracer is not None
-        and (given := context.tracer.captures.identity(value)) is not None
-    ):
-        return given
-    return tape.unlift(compared(value)) if lifting else value
+    if context.tracer is not None and type(value) not in ATOMS:
+        if (given := context.tracer.captures.identity(value)) is not None:
+            return given
+        context.tracer.captures.distinguish(value)
+    return tape.unlift(value) if lifting else value
 
 
 def _equality(compare: Any, left: Any, right: Any) -> Any:

@@ -113,6 +113,9 @@ class Captures:
     def specialise(self, value: Any) -> None:
         """The identity or the whole state of `value` is about to matter."""
 
+    def distinguish(self, value: Any) -> None:
+        """The identity of `value` is about to matter, and nothing else about it."""
+
     def identity(self, value: Any) -> Array | None:
         """`value` is an operand of `is`. If it was made for a captured array, that array."""
         return None

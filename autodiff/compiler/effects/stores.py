@@ -17,7 +17,7 @@ from typing import Any
 from autodiff.compiler.effects.histories import History
 from autodiff.compiler.effects.recipes import Call, Fixed
 from autodiff.compiler.guards.captured_state import CapturedState, item_text
-from autodiff.compiler.guards.check import ABSENT, Path, listed
+from autodiff.compiler.guards.check import ABSENT, Path
 from autodiff.tape import Tensor, raw_value, walker
 from autodiff.tape.context import context
 from gradients.errors import Site, calling_site
@@ -240,9 +240,7 @@ class Stores:
         copies = [x for x in self._containers.values() if not self.state.path(x.container)]
         known = [*self.state.objects.values(), *[(x.container, x.path) for x in copies]]
         for kind, path in paths.items():
-            ids = [f"id({each.name})" for value, each in known if type(value) is kind]
-            if len(ids) > 1:
-                self.state.guards.require(f"len({{{listed(ids)}}}) == {len(ids)}", path)
+            self.state.keep_apart([each for value, each in known if type(value) is kind], path)
 
     @contextmanager
     def undone(self) -> Iterator[None]:

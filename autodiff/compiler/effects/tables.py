@@ -7,7 +7,7 @@ from zlib import crc32
 
 from autodiff.compiler.effects.recipes import Call
 from autodiff.compiler.guards.captured_state import CapturedState
-from autodiff.compiler.guards.check import Path, listed
+from autodiff.compiler.guards.check import Path
 from autodiff.overloads import pandas
 from autodiff.overloads.standins.base import is_stand_in
 from autodiff.tape import wrap
@@ -42,11 +42,8 @@ class Tables:
     def calls(self) -> list[Call]:
         """What a replay does to leave each table as the call has."""
         self._written = [x for x in self._captured if pandas.contents_of(x.table) != x.contents]
-        if self._written and len(self._captured) > 1:  # a write must reach no other table
-            ids = [f"id({each.path.name})" for each in self._captured]
-            self.state.guards.require(
-                f"len({{{listed(ids)}}}) == {len(ids)}", self._written[0].path
-            )
+        if self._written:  # a write must reach no other table
+            self.state.keep_apart([each.path for each in self._captured], self._written[0].path)
         calls = []
         for each in self._written:
             leaves, labels = pandas.flatten(each.table)

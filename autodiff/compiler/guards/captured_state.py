@@ -28,6 +28,7 @@ from autodiff.compiler.guards.check import (
     Path,
     exported,
     is_known_by_equality,
+    listed,
     pickled,
 )
 from autodiff.compiler.guards.draws import GENERATORS, Draws
@@ -180,6 +181,12 @@ class CapturedState:
                 self.guards.unchanged(path, value, snapshot)
         except Exception:
             self.tracer.effect(f"it uses {path.text}, whose state is hidden")
+
+    def keep_apart(self, paths: list[Path], about: Path) -> None:
+        """Guard that no two of these paths lead to one object."""
+        if len(paths) > 1:
+            ids = listed(f"id({path.name})" for path in paths)
+            self.guards.require(f"len({{{ids}}}) == {len(paths)}", about)
 
     def _describe(self, value: Any, path: Path) -> None:
         guards, v, kind = self.guards, path.name, type(value)

@@ -83,6 +83,7 @@ class Captures:
         self._patchable: set[tuple[ModuleType, str]] = set()  # the guarded library functions
         self._identified: dict[Path, np.ndarray] = {}
         self._kept: list[Any] = []  # so that the ids of what may run stay their own
+        self._distinct: dict[type, Path] = {}  # classes whose instances have to stay distinct
         self._first_birth = next(births)
 
     def variable(self, variable: Variable) -> Place:
@@ -350,6 +351,24 @@ class Captures:
             for _ in walker.walk([value], self._specialised):
                 pass
 
+    def distinguish(self, value: Any) -> None:
+        """The identity of `value` is about to matter, and nothing else about it."""
+        if not objects.is_record(value):
+            self.specialise(value)
+        elif (path := self.state.path(value)) is None:
+            self.expose(value)
+        elif origin_of(type(value)) is INSTALLED and effects.is_packages_call():
+            self._distinct.setdefault(type(value), path)
+        elif self.state.once(id(value), "same"):
+            self.guards.same(path, value)
+
+    def finish(self) -> None:
+        """A package tells its own objects apart, as xarray does indexes. Equal ones will do."""
+        for kind, path in self._distinct.items():
+            self.state.keep_apart(
+                [x for y, x in self.state.objects.values() if type(y) is kind], path
+            )
+
     def _specialised(self, value: Any) -> Any:
         self.expose(value)
         path = self.state.path(value)
@@ -467,6 +486,8 @@ class Captures:
         kind, path = type(value), self.state.path(value)
         if kind is np.ndarray and lift(value) is not value:
             concretise(lift(value))
+        elif is_pandas_class(kind):
+            return None  # its guard has all of it
         elif path is not None and objects.is_pickled_duck_array(kind):
             self.state.compare(value, path)  # its parts include caches that cannot be compared
             return None

@@ -32,6 +32,7 @@ from gradients.errors import calling_frame
 from gradients.origins import (
     ENGINE,
     FOLLOWED,
+    INSTALLED,
     NUMERIC,
     STANDARD,
     Origin,
@@ -131,6 +132,11 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
         is_by_types = any(x is kind for x in given for kind in _BY_TYPES)
         return None if is_by_types or is_librarys_call() else "it turns warnings into errors"
     return None
+
+
+def is_packages_call() -> bool:
+    """Whether the followed code that is running is an installed package's."""
+    return file_origin[calling_frame(ENGINE).f_code.co_filename] == INSTALLED
 
 
 def is_librarys_call() -> bool:

@@ -113,7 +113,7 @@ def exports_memory(value: Any) -> bool:
 
 
 def is_pickled_duck_array(kind: type) -> bool:
-    """Whether this is an array type, such as a Series, that says itself what its state is."""
+    """Whether this is an array type, as in Pint, that says itself what its state is."""
     pickles = any(is_followed(getattr(kind, name)) for name in ("__getstate__", "__reduce__"))
     return pickles and is_followed(getattr(kind, "__array_ufunc__", None))
 

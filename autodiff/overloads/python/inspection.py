@@ -17,12 +17,6 @@ def _plain(value: Any) -> Any:
     return raw_value(value) if type(value) is Tensor else value
 
 
-def _pinned(value: Any) -> Any:
-    if type(value) is not Tensor:
-        captures().specialise(value)
-    return value
-
-
 @replacement(type)
 def type_of(*args: Any, **kwargs: Any) -> type:
     if len(args) == 3 and isinstance(args[2], dict):  # a new class, in the caller's module
@@ -46,7 +40,9 @@ def is_instance(value: Any, kinds: Any, /) -> bool:
 
 @replacement(id)
 def identity(value: Any, /) -> int:
-    return id(_pinned(unlift(value)))
+    if type(value := unlift(value)) is not Tensor:
+        captures().distinguish(value)
+    return id(value)
 
 
 @replacement(hash)

@@ -1,17 +1,30 @@
 """Programs on xarray give its own values, and the slopes of their differences."""
 
 import pytest
+from numpy.testing import assert_allclose
 
-from tests.follow.tools import check, check_replayed, total
+import autodiff as ad
+from tests.follow.tools import POINT, check, check_replayed, total
 
 pytest.importorskip("xarray")
 
-from tests.overloads.standins.xarray_programs import PROGRAMS
+from tests.overloads.standins.xarray_programs import FIELD, PROGRAMS
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_gradient(name):
     check(lambda x: total(PROGRAMS[name](x)))
+
+
+def test_equal_arrays_share_a_recording():
+    eager = ad.grad(lambda x, field, other: float(((field - other) ** 2 * x).sum()))
+    compiled = ad.jit(eager)
+    for scale in (1, 2, 3, 4):
+        given = POINT, FIELD.copy(deep=True) * scale, FIELD.copy(deep=True)[::-1]
+        assert_allclose(compiled(*given), eager(*given))
+    assert len(compiled.replays) == 1
+    given = POINT, given[1], given[2].assign_coords(time=FIELD.time.values)
+    assert_allclose(compiled(*given), eager(*given))
 
 
 @pytest.mark.slow
