@@ -9,7 +9,16 @@ from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from gradients.origins import ENGINE, INSTALLED, NUMERIC, USER, Origin, file_origin, is_users_own
+from gradients.origins import (
+    ENGINE,
+    INSTALLED,
+    INSTRUMENTED,
+    NUMERIC,
+    USER,
+    Origin,
+    file_origin,
+    is_users_own,
+)
 
 
 class AutodiffError(Exception):
@@ -134,7 +143,7 @@ def called_at(site: Site) -> str | None:
 
 def ways_to_a_derivative(sites: list[Site]) -> str:
     """What to do about a call that has none, at the first of `sites`: the user's line."""
-    name = called_at(sites[0])
+    name = id(sites[0][0]) in INSTRUMENTED and called_at(sites[0])  # else it calls a transform
     wrap = f"call ad.differences({name}) in its place" if name else "wrap it with ad.differences"
     return (
         f"To differentiate this one call by central differences, {wrap}.\n"

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 from enum import IntEnum
 from functools import cache
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,9 @@ class Origin(IntEnum):
 
 ENGINE, NUMERIC, STANDARD, COMPILED, INSTALLED, USER = Origin  # members are slow to look up
 FOLLOWED = INSTALLED, USER
+
+INSTRUMENTED: dict[int, CodeType | None] = {}
+"""Code that call following has rewritten, by its id, with its original if that is known."""
 
 _SITES = ("site-packages", "dist-packages")
 _PROMPTS = (

@@ -26,6 +26,7 @@ from autodiff.follow.decompile import POOL, decompile
 from autodiff.follow.definitions import Definition, find_definition, with_constants
 from autodiff.follow.flow import Untranslatable
 from autodiff.follow.rewrite import PLACEHOLDER, Rewriter
+from gradients.origins import INSTRUMENTED
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _SCRATCH = "<autodiff.follow.source>"  # the file name of our compiles; equality ignores it
@@ -35,7 +36,6 @@ _QUIET = ("ignore", None, Warning, re.compile(re.escape(_SCRATCH)), 0)
 # By the id of a code object, while it lives.
 _cache: dict[int, CodeType | str] = {}
 _definitions: dict[int, Definition | None] = {}
-INSTRUMENTED: dict[int, CodeType | None] = {}
 
 
 def instrumented_code(code: CodeType, namespace: dict[str, Any]) -> CodeType | str:

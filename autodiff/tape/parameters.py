@@ -9,9 +9,9 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -21,6 +21,7 @@ from autodiff.tape.context import captures, context
 from autodiff.tape.tensor import Tensor, is_watched
 from autodiff.tape.values.linking import detached
 from gradients.errors import refusal
+from gradients.origins import is_generated
 
 Test = Callable[[Any], bool]
 
@@ -119,7 +120,7 @@ def map_leaves(function: Callable[[Any], Any], pytree: Any, **options: Any) -> A
 
 
 def instantiate(structure: Any, leaves: Iterable[Any], originals: Sequence[Any]) -> Any:
-    """Unflatten values to compute with: what `__post_init__` derives from them is derived again.
+    """Unflatten values to compute with: what a dataclass derives from them is derived again.
 
     The `originals` are the leaves that `flatten` returned with this structure.
     """
@@ -226,11 +227,22 @@ class _Fields:
     def instantiate(self, leaves: Sequence[Any], originals: Sequence[Any]) -> Any:
         before = self._with(originals)
         attributes = self._attributes_for(instantiate(self.inner, self._with(leaves), before))
-        given = {field.name for field in dataclasses.fields(self.cls) if field.init}
+        given = [field.name for field in dataclasses.fields(self.cls) if field.init]
         names = [x for x in attributes if x not in given and _numbers_in(attributes[x])]
-        if names and hasattr(self.cls, "__post_init__") and given.intersection(self.names):
+        may_derive = names and not set(given).isdisjoint(self.names)
+        if may_derive and (initialise := _initialiser(self.cls, given)):
             old = self._attributes_for(self.inner.unflatten(before))
-            attributes |= _derived(self.cls, names, old, attributes)
+            again, new = (_initialised(self.cls, initialise, x) for x in (old, attributes))
+            for name in names:
+                if _are_close(again[name], old[name]):  # else it was set in another way
+                    attributes[name] = new[name]
+                elif name not in self.names and holds_watched(new[name]):
+                    raise refusal(
+                        f"{self.cls.__name__} derives {name} from its fields, but would now "
+                        "derive another value than the one that it holds.",
+                        "Change fields with dataclasses.replace, or build the object inside the "
+                        "function.",
+                    )
         return assembled(self.cls, attributes)
 
 
@@ -268,27 +280,33 @@ def _as_declared(value: Any, annotation: Any) -> Any:
     return value
 
 
-def _derived(cls: Any, names: list[str], old: dict[str, Any], new: dict[str, Any]) -> Any:
-    """Those attributes that `__post_init__` computes from the fields, for the `new` fields.
+def _initialiser(cls: Any, given: list[str]) -> Callable[[Any], None] | None:
+    """The user's code that completes an instance from the fields with these names, if any."""
 
-    One that it does not reproduce from the `old` fields was set in another way, and stays.
-    """
+    def run(method: Any, instance: Any, **arguments: Any) -> None:
+        (context.follow(method) if context.recorders else method)(instance, **arguments)
+
+    if type(cls.__init__) is FunctionType and not is_generated(cls.__init__):
+        if sorted(list(inspect.signature(cls.__init__).parameters)[1:]) != sorted(given):
+            return None
+        return lambda x: run(cls.__init__, x, **{name: getattr(x, name) for name in given})
+    if not hasattr(cls, "__post_init__"):
+        return None
     if wanted := list(inspect.signature(cls.__post_init__).parameters)[1:]:
         raise refusal(
-            f"{cls.__name__}.__post_init__ may derive {', '.join(names)} from the fields, and "
-            f"cannot run again without the InitVar {wanted[0]}.",
+            f"{cls.__name__}.__post_init__ may derive attributes from the fields, and cannot run "
+            f"again without the InitVar {wanted[0]}.",
             "Make that an ordinary field, or build the object inside the function.",
         )
-    before, after = (_after_post_init(cls, attributes) for attributes in (old, new))
-    return {name: after[name] for name in names if _are_close(before[name], old[name])}
+    return partial(run, cls.__post_init__)
 
 
-def _after_post_init(cls: Any, attributes: dict[str, Any]) -> dict[str, Any]:
+def _initialised(cls: Any, initialise: Any, attributes: dict[str, Any]) -> dict[str, Any]:
     def copied(leaf: Any) -> Any:
         return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
     scratch = assembled(cls, pytrees.map_leaves(copied, attributes))
-    (context.follow(cls.__post_init__) if context.recorders else cls.__post_init__)(scratch)
+    initialise(scratch)
     return walker.attributes(scratch)
 
 

@@ -69,6 +69,7 @@ class _BlackBox:
         results, self.structure = parameters.flatten(unfollowed(self.function, *args, **kwargs))
         if not all(same_bytes(np.asarray(x), np.asarray(y)) for x, y in zip(inputs, copies)):
             self._refuse("writes to an argument", "passes it a copy, and returns that copy")
+        results = [float(x) if _is_foreign_number(x) else x for x in results]
         if not all(np.asarray(result).dtype.kind in "biufc" for result in results):
             self._refuse("returns more than numbers", "returns only the arrays that you need")
         # Copies, since compiled code may return a buffer that its next call overwrites.
@@ -79,6 +80,11 @@ class _BlackBox:
             f"{name_of(self.function)} {fault}, which ad.differences cannot pass on.",
             f"Wrap a function that {remedy}.",
         )
+
+
+def _is_foreign_number(result: Any) -> bool:
+    """Whether it is a number that NumPy has no dtype for, such as mpmath's or a Decimal."""
+    return hasattr(type(result), "__float__") and np.asarray(result).dtype.hasobject
 
 
 def _is_operand(leaf: Any) -> bool:

@@ -4,6 +4,7 @@ import ctypes
 import linecache
 import math
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -98,3 +99,14 @@ def test_a_refusal_offers_it_for_the_call_on_the_users_line(function, name):
         ad.grad(function)(0.5)
     assert f"2 * {name}(x)" in str(caught.value).splitlines()[1]
     assert f"ad.differences({name})" in str(caught.value)
+
+
+def test_the_call_of_a_transform_is_not_what_is_offered():
+    with pytest.raises(ad.AutodiffError, match=r"wrap it with ad\.differences"):
+        ad.grad(special.kolmogi)(0.5)
+
+
+def test_numbers_of_arbitrary_precision():
+    with pytest.raises(ad.AutodiffError, match=r"ad.differences\(mpmath.sinh\)"):
+        ad.grad(lambda x: x + float(mpmath.sinh(x)))(0.3)
+    assert_allclose(ad.grad(ad.differences(mpmath.sinh))(0.3), np.cosh(0.3))

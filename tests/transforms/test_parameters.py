@@ -113,6 +113,21 @@ def test_what_post_init_derives_is_differentiated(prepare):
     assert_allclose([found.sigma, found.precision], [4, 1])
 
 
+def test_an_init_of_ones_own_and_a_stale_attribute():
+    @dataclass
+    class Square:
+        side: float
+
+        def __init__(self, side):
+            self.side, self.area = side, side**2
+
+    square = Square(3.0)
+    assert ad.grad(lambda p: p.side + p.area)(square).side == 7
+    square.side = 4.0
+    with pytest.raises(ad.AutodiffError, match="derives area"):
+        ad.grad(lambda p: p.side + p.area)(square)
+
+
 def test_a_post_init_that_cannot_run_again_is_refused():
     @dataclass
     class Scaled:

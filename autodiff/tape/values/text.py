@@ -5,11 +5,14 @@ from types import FrameType
 from typing import Any
 
 from autodiff.tape.context import context
+from autodiff.tape.doubts.analysis import raise_doubt
 from autodiff.tape.node import Node
 from autodiff.tape.tensor import Tensor, is_watched, node_of, wrap
 from autodiff.tape.values.access import concretise_or_refuse
+from gradients.errors import calling_sites, ways_to_a_derivative
 
 MANY_DIGITS = 10**5
+_ALL_DIGITS = 2**40  # an integer with steps so fine that they stand for a slope
 
 
 _PERCENT = {  # the instructions of `a % b` and `a %= b`
@@ -74,6 +77,14 @@ def note_integer(tensor: Tensor, number: Any) -> Any:
     plain = number._plain if type(number) is Tensor else number
     if type(plain) is int and MANY_DIGITS <= abs(plain) < 2**63:
         note_text(tensor, plain)
+    if type(plain) is int and abs(plain) >= _ALL_DIGITS and is_watched(tensor):
+        sites = calling_sites()
+        raise_doubt(
+            tensor._read()._node.recorders,  # type: ignore[union-attr]
+            "A watched value became an integer that keeps all its digits, as in mpmath, so the "
+            "result depends on the arguments in a way that the tape cannot see.",
+            ways_to_a_derivative(sites) if len(sites) > 1 else "Keep it a float.",
+        )
     return number
 
 
