@@ -171,9 +171,18 @@ def test_errors_are_raised_as_without_jit(function, error):
         fast(np.zeros((2, 2)))
 
 
+def test_pythons_integers_are_not_divided_by_zero():
+    fast = compiled(lambda x, n: x * (7 // n + 7 % n))
+    assert [fast(1.0, n) for n in (2, 3, -4)] == [4, 3, -3]
+    with pytest.raises(ZeroDivisionError):
+        fast(1.0, 0)
+
+
 def test_scipy_can_be_set_to_raise_after_the_recording():
-    fast = compiled(special.gamma)
+    fast = compiled(lambda x: special.gamma(np.where(np.log(x) < 0, 2.0, x)))
     fast(np.ones(2))
+    with special.errstate(all="raise"):
+        assert_array_equal(fast(np.array([1.0, 0.0])), 1)  # our own division by zero is not SciPy's
     with special.errstate(all="raise"), pytest.raises(special.SpecialFunctionError):
         fast(np.array([1.0, -1.0]))
     assert_array_equal(fast(np.ones(2)), 1)

@@ -46,6 +46,8 @@ def _define(name: str, formula: Formula, kinds: str = "f", on: str = "result") -
         operands = list(map(builder.read, op.inputs))
         if op.outputs[0].kind is int and name in _GROWING:  # Python's integers never wrap around
             builder.check(abs(formula(*[x.to(DOUBLE) for x in operands])) < 2.0**62)
+        if op.outputs[0].kind is int and name in ("floor_divide", "remainder"):  # Python raises
+            builder.check(operands[1].to(dtype).differs(0))
         chosen = (lambda x, _: x.apply("sqrt")) if _is_square_root(op) else formula
         builder.finish(target, chosen(*[x.to(dtype) for x in operands]))
 

@@ -19,7 +19,7 @@ _ACROSS = 8
 
 def by_numpy(builder: StepBuilder, op: Bound) -> Any:
     """Lower a primitive whose function is a ufunc, or the `reduce` or `accumulate` of one."""
-    function = op.primitive.function
+    function: Any = op.primitive.function
     owner = op.attrs.get("ufunc") or getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc) and len(op.inputs) == 1:
         refs = op.inputs[0].ref, op.outputs[0].ref
@@ -97,6 +97,10 @@ def _run(
         core = zip(x.shape[len(shape) :], x.strides[len(shape) :])
         strides += [stride if n > 1 else x.dtype.itemsize for n, stride in core]
     out, leading = Writer(), [x.transpose(outer) for x in refs]
+    if not ufunc.signature and ufunc is not getattr(np, ufunc.__name__, None):
+        out.call(
+            "i32", "feclearexcept", "i32 -1"
+        )  # SciPy would report the flags of earlier kernels
     with out.each(leading[0].shape, leading) as pointers:
         loop.call(out, pointers, [prod(shape[axis] for axis in inner), *core_sizes], strides)
     builder.routine(f"{ufunc.__name__} (by pointer)", out.function(), reads, writes)

@@ -16,6 +16,7 @@ from gradients.primitive import Primitive
 from gradients.rules.arithmetic import cast
 
 _WIDEST = 64  # diagonals on either side. Beyond, SuperLU's orderings save more than Python costs.
+_CHEAP = 100_000  # multiplications
 _REMEMBERED = 2
 
 
@@ -38,22 +39,38 @@ class Decompositions:
     def has(self, primitive: Primitive) -> bool:
         return primitive.composite or primitive.name == "sparse_solve"
 
-    def result(self, primitive: Primitive, inputs: list[Array], attrs: Any) -> Array | None:
-        """The result again, from operations on the traced `inputs`. None keeps the primitive."""
+    def result(
+        self, primitive: Primitive, inputs: list[Array], attrs: Any, moves: bool
+    ) -> Array | None:
+        """The result again, from operations on the traced `inputs`. None keeps the primitive.
+
+        With `moves`, the first input is watched, and so likely to differ from call to call.
+        """
         with np.errstate(all="ignore"):
-            return (primitive.function if primitive.composite else self._solve)(*inputs, **attrs)
+            if primitive.composite:
+                return primitive.function(*inputs, **attrs)
+            return self._solve(moves, *inputs, **attrs)
 
     def _solve(
-        self, values: Array, rows: Array, columns: Array, b: Array, transposed: bool = False
+        self,
+        moves: bool,
+        values: Array,
+        rows: Array,
+        columns: Array,
+        b: Array,
+        transposed: bool = False,
     ) -> Array | None:
         dtype, n = np.result_type(values, b, np.float32), len(b)
-        if not b.size or (found := self._factored(cast(values, dtype), rows, columns, n)) is None:
+        found = self._factored(cast(values, dtype), rows, columns, n, moves) if b.size else None
+        if found is None:
             return None
         right = cast(b, dtype).reshape(n, -1)[found.order]
         x = solve_band(*found.packed, right, trans="T" if transposed else "N", **found.widths)
         return x[np.argsort(found.order)].reshape(b.shape)
 
-    def _factored(self, values: Array, rows: Array, columns: Array, n: int) -> _Factors | None:
+    def _factored(
+        self, values: Array, rows: Array, columns: Array, n: int, moves: bool
+    ) -> _Factors | None:
         pattern = np.array([concretise_unguarded(rows), concretise_unguarded(columns)])
         numbers = concretise_unguarded(values)
         for earlier in self._factors:
@@ -66,6 +83,8 @@ class Decompositions:
         lower, upper = (int(np.max(gaps, initial=0)) for gaps in (i - j, j - i))
         if max(lower, upper) > _WIDEST or not np.all(np.isfinite(numbers)):
             return None
+        if not moves and n * lower * upper > _CHEAP:
+            return None  # the primitive keeps its factors from call to call
         concretise(rows), concretise(columns)
         height, widths = 2 * lower + upper + 1, {"lower": lower, "upper": upper}
         band = _summed_at(values, j * height + lower + upper + i - j, n * height).reshape(n, height)

@@ -342,7 +342,8 @@ class Tracer(Recorder):
                 own = Node(value, self.singleton or ())  # which no tape watches
                 self.settle(own, self.place(node, value))
                 inputs[i] = wrap(value, own)
-        found = self._decompositions.result(primitive, inputs, attrs)
+        moves = nodes[0] is not None and any(r.differentiates for r in nodes[0].recorders)
+        found = self._decompositions.result(primitive, inputs, attrs, moves)
         return None if found is None else self.copied(self.place_of(found), result)
 
     def _python_arithmetic(
