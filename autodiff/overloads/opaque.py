@@ -72,6 +72,7 @@ _library_call = Primitive(
 
 _TRACED_BY_SOURCE = frozenset(
     """angle append asarray_chkfinite astype average cov cumulative_prod cumulative_sum dstack
+    fft.fft2 fft.ifft2 fft.fftn fft.ifftn fft.rfft2 fft.irfft2 fft.rfftn fft.irfftn
     fliplr flipud full full_like kron matrix_transpose nancumprod nancumsum nanprod nansum
     polyval ptp resize rollaxis split take_along_axis trapezoid tril triu vander""".split()  # noqa: SIM905
 )

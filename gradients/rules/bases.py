@@ -133,7 +133,7 @@ def through_complement(op: ForwardOperation, basis: Array, grad: Array, count: i
     return -rest @ (adjoint(by_rest) @ basis[..., :count])
 
 
-@primitive("aligned")
+@primitive("aligned", composite=True)
 def aligned(vectors: Array, reference: Array) -> Array:
     """`reference`, whose columns are those of `vectors` up to a sign or a phase."""
     return reference.copy()

@@ -56,7 +56,7 @@ def eig(a: Array, *, by_scipy: bool = False) -> tuple[Array, Array]:
     return values.astype(dtype, copy=False), vectors.astype(dtype, copy=False)
 
 
-@primitive("defective")
+@primitive("defective", composite=True)
 def defective(values: Array, vectors: Array) -> Array:
     """Whether the eigenvectors fail to be a basis, as far as rounding lets one tell."""
     if np.any(np.linalg.slogdet(vectors).sign == 0):
@@ -68,7 +68,7 @@ def defective(values: Array, vectors: Array) -> Array:
     return np.any(~(cancellation < limit) | (repeated & (np.max(left, -1, initial=0) > limit)))
 
 
-@primitive("largest_real_entries")
+@primitive("largest_real_entries", composite=True)
 def largest_real_entries(vectors: Array) -> Array:
     """Marks the entry of each eigenvector that LAPACK made real."""
     real = np.abs(vectors.imag) <= np.finfo(vectors.dtype).eps
@@ -182,11 +182,11 @@ def _with_fixed_phases(
     return push if by_v is None else by_v + push
 
 
-@primitive("pinv")
+@primitive("pinv", composite=True)
 def pinv(a: Array, atol: Array, rtol: Array) -> tuple[Array, Array, Array]:
     """Also the rank, and whether the singular values that were cut off are mere rounding."""
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    kept = s > np.asarray(atol)[..., None] + np.asarray(rtol)[..., None] * s[..., :1]
+    u, s, vh = svd(a, full_matrices=False)
+    kept = s > np.expand_dims(atol, -1) + np.expand_dims(rtol, -1) * s[..., :1]
     smallest_kept = np.min(s, -1, where=kept, initial=np.inf, keepdims=True)
     clean = np.all(kept | (s <= np.sqrt(np.finfo(s.dtype).eps) * smallest_kept))
     return (adjoint(vh) * over(1, s, ~kept)[..., None, :]) @ adjoint(u), np.sum(kept, -1), clean
@@ -209,7 +209,7 @@ def _tall_pinv_grad(a: Array, inverse: Array, grad: Array) -> Array:
     return back @ (off_domain - inner) + off_range
 
 
-@primitive("null_space")
+@primitive("null_space", composite=True)
 def null_space(a: Array, basis: Array, rtol: Array) -> Array:
     """`basis`, which spans the null space of `a`, as a function of `a` at constant rank."""
     return basis.copy()

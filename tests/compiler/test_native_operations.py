@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg, signal, sparse, special, stats
+from scipy import fft, linalg, signal, sparse, special, stats
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance
 
@@ -59,6 +59,9 @@ DIFFERENTIABLE = {
     "scipy eigh": lambda x: linalg.eigh(x + x.T)[1] * linalg.eigh(hermitian(x))[1],
     "svd": lambda x: np.linalg.svd(x[:4], False)[2] * linalg.svd(x)[1],
     "qr": lambda x: np.linalg.qr(x.reshape(2, 6, 3))[0] @ np.linalg.qr(as_complex(x[:3]))[1],
+    "eig": lambda x: np.linalg.eig(as_complex(x))[1] * np.linalg.eigvals(x).real.max(),
+    "least squares": lambda x: np.linalg.lstsq(x[:, :3], x[0])[0] @ np.linalg.pinv(x[:, 3:]),
+    "dct": lambda x: fft.idst(fft.dctn(x, norm="ortho") ** 2, 3, axis=0),
     "lu": lambda x: linalg.lu_solve(linalg.lu_factor(x), x[0] ** 2),
     "complex solve": lambda x: np.linalg.solve(hermitian(x), x) + np.linalg.inv(as_complex(x)),
     "banded": lambda x: (
@@ -71,7 +74,7 @@ DIFFERENTIABLE = {
         spsolve(ring(x).tocsc(), x[1]) + spsolve(ring(x).tocsc(), x[2:4].T)[:, 0]
     ),
 }
-QUICK = ("special", "sort", "interp", "convolve", "rfft", "svd", "banded", "sparse solve")
+QUICK = ("special", "interp", "convolve", "rfft", "banded")
 
 
 def check_native(function, points, slack=1):
@@ -121,6 +124,7 @@ def test_truths_counts_and_indices():
     check_native(flat, [ODD, ODD[::-1].copy(), np.linspace(-7, 3, 9)])
 
 
+@pytest.mark.slow
 def test_long_searches_and_scans():
     def long(x):
         table, square = np.sort(np.tile(x[::2], 2)), np.resize(x[9:], (9, 10))
@@ -146,6 +150,7 @@ def test_the_exponential_of_a_stiff_chain_keeps_its_small_entries(scale):
     assert_array_equal(np.triu(found, 1), 0)
 
 
+@pytest.mark.slow
 def test_a_matrix_that_only_was_equal_is_factored_again():
     both = lambda x: spsolve(ring(x).tocsc(), x[1]) + spsolve(ring(x[2:]).tocsc(), x[1])
     fast = compiled(both)

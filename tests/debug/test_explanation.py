@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import fft
 
 import autodiff as ad
 from tests.compiler.tools import assert_same
@@ -13,7 +12,7 @@ X = np.linspace(0.1, 1, 40)
 def test_explain_names_kernels_callbacks_and_lines():
     def loss(x):
         y = np.sin(x)
-        return y, fft.dct(x[:3])
+        return y, np.partition(x[:3], 1)
 
     f = ad.jit(loss)
     assert "not been called" in ad.debug.explain(f)
@@ -21,7 +20,7 @@ def test_explain_names_kernels_callbacks_and_lines():
     kernels, callbacks = ad.debug.explain(f).split("These call back into NumPy:")
     assert "sin over 100000" in kernels
     assert "y = np.sin(x)" in kernels
-    assert "fft.dct" in callbacks
+    assert "np.partition" in callbacks
 
 
 def test_explain_says_why_it_was_recorded_again_or_runs_eagerly():
@@ -59,7 +58,7 @@ def test_explain_shows_the_ir_of_each_stage():
     def f(x):
         for i in range(30):
             x = np.sin(x) + x[i]
-        return fft.dct(x)
+        return np.partition(x, 1)
 
     f = ad.jit(f)
     assert ad.debug.explain(f).ir == "Nothing has been compiled."

@@ -225,6 +225,7 @@ def test_flatten_is_differentiable(prepare):
         assert norm(Decay(rate, np.ones(2))).rate == 2 * rate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [3, 40])
 def test_vmap_maps_the_arrays_in_a_dataclass(prepare, count):
     weights = np.linspace(0, 1, 2 * count).reshape(count, 2)

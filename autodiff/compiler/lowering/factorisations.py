@@ -69,6 +69,20 @@ def complex_matrices(builder: StepBuilder, op: Bound) -> Any:
     return _by_numpy(builder, name, _refs(op)[:count], _refs(op)[count:])
 
 
+@lowers("solve_triangular", real=False, complex=True, may_fail=True)
+def complex_triangle(builder: StepBuilder, op: Bound) -> Any:
+    a, b, x = _refs(op)
+    if not x.size:
+        return NotImplemented
+    (n, count), batch = x.shape[-2:], x.shape[:-2]
+    matrix, work = _column_major(builder, a, x.dtype), _by_columns(x.shape, x.dtype)
+    builder.copy(work, b)
+    options = "L" if op.attrs["lower"] else "U", "N", "U" if op.attrs.get("unit_diagonal") else "N"
+    operands = matrix.broadcast((*batch, n, n)), n, work, n
+    _lapack(builder, "trtrs", [work], *options, n, count, *operands, batch=batch)
+    builder.copy(x, work)
+
+
 @lowers("eigh", complex=True, may_fail=True)
 def eigh(builder: StepBuilder, op: Bound) -> Any:
     (a, values, vectors), driver = _refs(op), op.attrs.get("driver")
@@ -102,6 +116,13 @@ def eigh(builder: StepBuilder, op: Bound) -> Any:
     )
     builder.copy(values, w)
     builder.copy(vectors, z)
+
+
+@lowers("eig", real=False, complex=True, may_fail=True)
+def eig(builder: StepBuilder, op: Bound) -> Any:
+    a, *results = _refs(op)
+    _require_finite(builder, a)
+    return NotImplemented if op.attrs.get("by_scipy") else _by_numpy(builder, "eig", [a], results)
 
 
 @lowers("svd", complex=True, may_fail=True)

@@ -1,7 +1,8 @@
 """Primitives that the trace holds as the simpler operations which they are made of.
 
-A *composite* primitive is traced through its own function. A sparse system whose entries can be
-ordered into a narrow band is traced as LAPACK's banded factorisation, which later solves share.
+A *composite* primitive is traced through its own function. A short cosine transform is a product
+with its matrix. A sparse system whose entries can be ordered into a narrow band is traced as
+LAPACK's banded factorisation, which later solves share.
 """
 
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from gradients.rules.arithmetic import cast
 _WIDEST = 64  # diagonals on either side. Beyond, SuperLU's orderings save more than Python costs.
 _CHEAP = 100_000  # multiplications
 _REMEMBERED = 2
+_LONGEST = 128  # entries of a transform. Beyond, an FFT is the faster.
 
 
 class _Factors(NamedTuple):
@@ -37,7 +39,7 @@ class Decompositions:
         self._factors: list[_Factors] = []
 
     def has(self, primitive: Primitive) -> bool:
-        return primitive.composite or primitive.name == "sparse_solve"
+        return primitive.composite or primitive.name in ("dct", "sparse_solve")
 
     def result(
         self, primitive: Primitive, inputs: list[Array], attrs: Any, moves: bool
@@ -49,6 +51,8 @@ class Decompositions:
         with np.errstate(all="ignore"):
             if primitive.composite:
                 return primitive.function(*inputs, **attrs)
+            if primitive.name == "dct":
+                return _as_product(primitive, *inputs, **attrs)
             return self._solve(moves, *inputs, **attrs)
 
     def _solve(
@@ -95,6 +99,13 @@ class Decompositions:
         found = _Factors(values.copy(), pattern, order, widths, packed)
         self._factors = [found, *self._factors[: _REMEMBERED - 1]]
         return found
+
+
+def _as_product(transform: Primitive, x: Array, axis: int, **options: Any) -> Array | None:
+    if x.shape[axis] > _LONGEST or x.dtype.kind not in "fc":
+        return None
+    matrix = transform.function(np.eye(x.shape[axis], dtype=x.dtype), axis=1, **options)
+    return np.swapaxes(np.swapaxes(x, axis, -1) @ matrix, axis, -1)
 
 
 def _summed_at(values: Array, places: np.ndarray, size: int) -> Array:

@@ -153,9 +153,12 @@ class Tracer(Recorder):
         shapes = self.masked_shapes
         if shapes and shapes.record(primitive, inputs, values, outputs, attrs):
             return True
-        special = _SPECIAL.get(primitive.name) if primitive.builtin else None
         if primitive.builtin and self._decompositions.has(primitive):
-            special = Tracer._decomposed
+            if (found := self._decomposed(primitive, inputs, values, attrs)) is not None:
+                for node, part, result in zip(outputs, found, results):
+                    self.settle(node, self.copied(self.place_of(part), result))
+                return True
+        special = _SPECIAL.get(primitive.name) if primitive.builtin else None
         place = special and special(self, primitive, inputs, values, results[0], attrs)
         if place:
             outputs[0].place = place, self._iteration
@@ -333,9 +336,8 @@ class Tracer(Recorder):
             self.emit(operations.assign, {}, [target, self.place(node, value)], [target])
         return whole
 
-    def _decomposed(
-        self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any
-    ) -> Place | None:
+    def _decomposed(self, primitive: Any, nodes: Any, values: Any, attrs: Any) -> Any:
+        """The results as a tuple, computed again from simpler operations; or None."""
         inputs = list(values)
         for i, (node, value) in enumerate(zip(nodes, values)):
             if node is not None and self in node.recorders:
@@ -344,7 +346,7 @@ class Tracer(Recorder):
                 inputs[i] = wrap(value, own)
         moves = nodes[0] is not None and any(r.differentiates for r in nodes[0].recorders)
         found = self._decompositions.result(primitive, inputs, attrs, moves)
-        return None if found is None else self.copied(self.place_of(found), result)
+        return found if found is None or type(found) is tuple else (found,)
 
     def _python_arithmetic(
         self, primitive: Any, nodes: Any, values: Any, result: Any, attrs: Any

@@ -166,6 +166,7 @@ def test_powers_by_halves_agree_with_pow(exponent):
     np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(float).eps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.uint8])
 @np.errstate(all="ignore")
 def test_remainders_have_the_bits_of_numpys(dtype):

@@ -31,7 +31,9 @@ def frame(a, b):
     return pd.DataFrame({"a": a, "site": ["x", "y"], "n": [1, 2], "b": np.float32(b)}, ["r", "s"])
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32, "Float64"])
+@pytest.mark.parametrize(
+    "dtype", [np.float64, np.float32, pytest.param("Float64", marks=pytest.mark.slow)]
+)
 def test_a_series_keeps_its_labels_while_it_moves(prepare, dtype):
     gradient = prepare(ad.grad(energy))
     for k in np.arange(1.0, 12):
@@ -52,6 +54,7 @@ def test_a_missing_cell_has_no_slope(prepare):
         assert_series(gradient(series(k, v)), 2 * series(k, v).fillna(0))
 
 
+@pytest.mark.slow
 def test_a_table_in_a_dataclass(prepare):
     @dataclass
     class Model:
@@ -78,6 +81,7 @@ def test_a_compiled_step_and_a_write_to_the_argument():
         assert [fast(p) for _ in range(4)] == [4, 6, 10, 18]
 
 
+@pytest.mark.slow
 def test_the_other_transforms(prepare):
     p, along = series(3.0, 2.0), series(1.0, 0.0)
     assert_allclose(prepare(ad.hessian(energy))(p), [[4, 6], [6, 0]])
