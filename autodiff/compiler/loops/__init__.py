@@ -7,6 +7,6 @@ Start with `stager`, which `follow.loops` calls when an iteration is about to be
 3. `native/` emits machine code, and runs it within a budget of memory.
 4. `plans` finds the results, and `handover` gives them to the frame and the objects outside.
 
-`staged` takes one loop through these steps. `policy` says when that pays, and
-`gradients.rules.loops` has the operation and its rules.
+`staged` takes one loop through these steps. `policy` says when that pays, `trial` spares short
+loops the question, and `gradients.rules.loops` has the operation and its rules.
 """

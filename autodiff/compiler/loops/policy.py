@@ -76,7 +76,11 @@ def is_examined(known: Estimate | None, cursor: Cursor | None, done: int, past: 
 
 
 def is_worthwhile(each: Estimate, cursor: Cursor | None, done: int) -> bool:
-    count = _GOES_ON * done + 1 if cursor is None else cursor.remaining or 1
+    return pays(each, _GOES_ON * done + 1 if cursor is None else cursor.remaining or 1)
+
+
+def pays(each: Estimate, count: int) -> bool:
+    """Whether to stage `count` such iterations."""
     if each.is_decided or (each.varies_shape and count >= _FEWEST_SHAPES):
         return True
     least = FEWEST_OPERATIONS

@@ -13,14 +13,16 @@ from autodiff.compiler.loops.policy import (
     is_examined,
     is_worthwhile,
 )
+from autodiff.compiler.loops.trial import Trial, looks_plain
 from autodiff.follow.loops import Cursor, Ending, Outcome, Place, loop_at
 from autodiff.tape.context import context
-from autodiff.tape.extend import Recorder, Recording
+from autodiff.tape.extend import Recording
 from gradients import default_registry
 from gradients.errors import Line
 
 if TYPE_CHECKING:
     from autodiff.compiler.loops.staged import Staged
+    from autodiff.compiler.tracing.tracer import Tracer
 
 STRICT = False
 """For tests: a fault of our own is raised, where otherwise it only costs speed."""
@@ -33,9 +35,10 @@ _NEVER = 2**62
 class Stager:
     """The loops of one recording. Other rooms know it as the `Loops` of `tape/protocols.py`."""
 
-    def __init__(self, tracer: Recorder, experience: Experience) -> None:
+    def __init__(self, tracer: Tracer, experience: Experience) -> None:
         self.tracer, self.experience = tracer, experience
         self.reports: dict[Any, LoopReport] = {}
+        self._trials: dict[tuple[int, Place], Trial] = {}
         self.unrolling = 0
         self.cursor: Cursor | None = None
         self.outcome = Outcome(Ending.NONE)
@@ -65,6 +68,9 @@ class Stager:
                 raise Unstageable(f"it iterates over a {type(cursor.iterable).__name__}")
             if not is_examined(report.estimate, cursor, report.unrolled, self.experience):
                 return False
+            if cursor is not None and self._is_on_trial(frame, place, cursor, report):
+                cursor.retry_at = cursor.position + 1
+                return False
             if not self._has_ordinary_tapes():
                 report.failure = Failure(
                     "something has to see each of its operations", *report.line[:2]
@@ -84,6 +90,21 @@ class Stager:
             cursor.skip_to = None if staged.is_whole else staged.native.stop
             self.outcome = Outcome(Ending.CONTINUE)
         return self.outcome.ending is not Ending.NONE
+
+    def _is_on_trial(
+        self, frame: FrameType, place: Place, cursor: Cursor, report: LoopReport
+    ) -> bool:
+        trial, count = self._trials.pop((id(frame), place), None), cursor.remaining or 0
+        if cursor.position:
+            trial = trial if trial and trial.goes_on(count) else None
+        elif report.estimate or self.has_missed:
+            trial = None
+        else:
+            syntax = loop_at(frame.f_code, place)
+            trial = Trial(self.tracer.trace) if syntax and looks_plain(syntax[0], count) else None
+        if trial:
+            self._trials[id(frame), place] = trial
+        return trial is not None
 
     def _has_ordinary_tapes(self) -> bool:
         """Native code has the built-in rules, and shows nobody its operations."""
