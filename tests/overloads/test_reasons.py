@@ -27,6 +27,7 @@ from tests.test_cases import CASES, code_of, copies, flat, floats, loss_of, nois
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SHOWN_ELSEWHERE = {
+    "numpy.append",  # by its case, from NumPy 2.6
     "numpy.unwrap",  # by its case, from NumPy 2.6
     "numpy.put",  # by test_functions_write_into_a_variable: no tape is open there
 }

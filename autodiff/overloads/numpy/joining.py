@@ -29,6 +29,11 @@ def concatenate(
     return deliver(shapes.concatenate(*parts, axis=axis), out)
 
 
+@overload("numpy.append", reason="compiled")
+def append(arr: Any, values: Any, axis: Any = None) -> Array:
+    return concatenate((arr, values), axis)
+
+
 @overload("numpy.stack", reason="speed")
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
