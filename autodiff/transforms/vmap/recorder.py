@@ -136,6 +136,8 @@ class ExampleRecorder(Recorder, Listener, Tracer):
         results: Sequence[Array],
         attrs: Attrs,
     ) -> bool:
+        if not outputs:
+            raise MustLoop  # a library call whose results, if any, are no numbers
         first = [self._overwritten] if primitive in WRITES else []
         slots = [*first, *map(self._slot, inputs[len(first) :], values[len(first) :])]
         for position in may_fail(primitive, len(slots)):
@@ -143,7 +145,7 @@ class ExampleRecorder(Recorder, Listener, Tracer):
         made = self._emit(primitive, slots, outputs, attrs)
         self._slots.update(zip(outputs, made))
         self._makers.update(dict.fromkeys(outputs, primitive.name))
-        if primitive.builtin and results and type(results[0]) in (int, float, complex):
+        if primitive.builtin and type(results[0]) in (int, float, complex):
             self._guard_python_arithmetic(primitive.name, slots, values, made[0], results[0])
         return True
 
