@@ -32,6 +32,7 @@ def indices(draw):
     return parts
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(indices(), st.booleans())
 def test_any_index(parts, is_shared):
