@@ -7,7 +7,6 @@ plain array stands for a Tensor, or the compiler is recording.
 import operator
 import sys
 import threading
-from collections import deque
 from functools import partial
 from itertools import repeat, takewhile
 from traceback import walk_tb
@@ -68,8 +67,10 @@ def inspect_loads() -> None:
 
 def lift(value: Any) -> Any:
     kind = type(value)
-    if kind in _SIMPLE or kind is deque:
-        return current(value) if lifted_scalars else value
+    if lifted_scalars and id(value) in lifted_scalars:
+        return current(value)
+    if kind in _SIMPLE:
+        return value
     follower = context.follower
     if follower is None:
         return value

@@ -12,11 +12,13 @@ from copy import deepcopy
 from functools import partial
 from itertools import combinations
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from autodiff.follow import hooks
 from autodiff.follow.escape import globals_named
+from autodiff.follow.scalars import lifted_scalars
 from autodiff.follow.source import is_instrumented, original_of
 from autodiff.overloads.opaque import call_plain, call_traced
 from autodiff.tape import (
@@ -48,6 +50,14 @@ _NOISE = 1024  # what rounding may be worth, in units in the last place
 _MARGIN = 16  # how much larger than its response to such noise a difference may be
 
 
+class _Source(NamedTuple):
+    """The Python function of a compiled one, and what it and those that it names may use."""
+
+    kernel: FunctionType
+    is_impure: bool  # they draw random numbers, or print
+    types: list[Any]  # Numba's scalar types, which NumPy does not take as dtypes
+
+
 class _Nesting(threading.local):
     """Whether this thread is in the source of a compiled function, whose check covers all in it."""
 
@@ -71,7 +81,7 @@ def replacement(callee: Any) -> Callable[..., Any] | None:
         is_decorator = callee.__globals__.get("__name__") in _DECORATORS
         return partial(_decorate, callee) if is_decorator else None
     kernel = numba_kernel(callee)
-    return kernel and partial(_call, callee, kernel, _is_impure(kernel))
+    return kernel and partial(_call, callee, _survey(kernel))
 
 
 def _decorate(decorator: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -88,17 +98,21 @@ def _decorate(decorator: Any, /, *args: Any, **kwargs: Any) -> Any:
     return unfollowed(decorator, *args, **kwargs)
 
 
-def _is_impure(kernel: FunctionType) -> bool:
-    """Whether it, or a compiled function that it names, may draw random numbers or print."""
-
+def _survey(kernel: FunctionType) -> _Source:
     def named(function: FunctionType) -> list[Any]:
-        found = (numba_kernel(space[name]) for space, name in globals_named(function))
-        return list(filter(None, found))
+        return [space[name] for space, name in globals_named(function)]
 
-    return any(_IMPURE.intersection(x.__code__.co_names) for x in walker.walk([kernel], named))
+    def called(function: FunctionType) -> list[FunctionType]:
+        return list(filter(None, map(numba_kernel, named(function))))
+
+    functions = list(walker.walk([kernel], called))
+    scalars = sys.modules["numba"].types.Number, sys.modules["numba"].types.Boolean
+    types = [x for function in functions for x in named(function) if issubclass(type(x), scalars)]
+    return _Source(kernel, any(_IMPURE.intersection(x.__code__.co_names) for x in functions), types)
 
 
-def _call(compiled: Any, kernel: Any, is_impure: bool, /, *args: Any, **kwargs: Any) -> Any:
+def _call(compiled: Any, source: _Source, /, *args: Any, **kwargs: Any) -> Any:
+    kernel, is_impure, _ = source
     if context.follower is None:
         return compiled(*args, **kwargs)
     if _nesting.inside and not is_ufunc(compiled):
@@ -114,10 +128,11 @@ def _call(compiled: Any, kernel: Any, is_impure: bool, /, *args: Any, **kwargs: 
         if objects:
             note_effect(f"Numba's {kernel.__name__} gets an object\nPass arrays and numbers.")
         return call_plain(compiled, args, kwargs)
-    return _follow_and_check(compiled, kernel, is_impure, args, kwargs)
+    return _follow_and_check(compiled, source, args, kwargs)
 
 
-def _follow_and_check(compiled: Any, kernel: Any, is_impure: bool, args: Any, kwargs: Any) -> Any:
+def _follow_and_check(compiled: Any, source: _Source, args: Any, kwargs: Any) -> Any:
+    kernel, is_impure, _ = source
     before = _copied((args, kwargs))
     try:
         expected = _run(compiled, before)
@@ -125,7 +140,7 @@ def _follow_and_check(compiled: Any, kernel: Any, is_impure: bool, args: Any, kw
         walker.mapped((args, kwargs), concretise)  # if this is caught, the path depends on them
         raise
     try:
-        with _inside_source(is_impure):
+        with _inside(source):
             if is_ufunc(compiled):
                 result = _apply_ufunc(compiled, kernel, args, kwargs, expected[0])
             else:
@@ -135,7 +150,7 @@ def _follow_and_check(compiled: Any, kernel: Any, is_impure: bool, args: Any, kw
     except Exception as error:
         _refuse(
             f"Numba compiles {kernel.__name__}, but as Python it raises {error!r}",
-            "Write it so that its py_func runs too, with NumPy's dtypes and indices within bounds.",
+            "Write it so that its py_func runs too, with its indices within bounds.",
         )
     found = _numbers((result, args, kwargs))
     if _overlap(found[len(_numbers(result)) :]):
@@ -155,16 +170,27 @@ def _refuse(reason: str, way_out: str) -> NoReturn:
 
 
 @contextmanager
-def _inside_source(is_impure: bool) -> Iterator[None]:
-    """Numba's `np.random.seed` does not seed NumPy's generator, and so neither may its source."""
-    outer, state = _nesting.inside, np.random.get_state(legacy=False) if is_impure else None
+def _inside(source: _Source) -> Iterator[None]:
+    """A block in which Numba's types load as NumPy's, and which leaves `np.random` unmoved."""
+    outer = _nesting.inside
+    state = np.random.get_state(legacy=False) if source.is_impure else None
+    types = {id(x): partial(_numpys_type, x) for x in source.types if id(x) not in lifted_scalars}
     try:
         _nesting.inside = True
+        if types:
+            hooks.inspect_loads()
+            lifted_scalars.update(types)
         yield
     finally:
         _nesting.inside = outer
+        for key in types:
+            lifted_scalars.pop(key, None)
         if state is not None:
             np.random.set_state(state)
+
+
+def _numpys_type(kind: Any) -> Any:
+    return np.dtype(kind.name).type if _nesting.inside else kind
 
 
 # The comparison.

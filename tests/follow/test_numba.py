@@ -165,5 +165,16 @@ def test_draws_have_to_be_seeded_inside_and_leave_numpys_generator_alone():
 
 @slow
 def test_source_that_only_numba_can_run_is_refused():
-    with pytest.raises(ad.AutodiffError, match="as Python it raises TypeError"):
-        ad.grad(numba.njit(lambda x: x + np.zeros(1, numba.float64)[0]))(1.0)
+    with pytest.raises(ad.AutodiffError, match="as Python it raises ZeroDivisionError"):
+        ad.grad(numba.njit(error_model="numpy")(lambda x, n: min(x, 1.0 / n)))(1.0, 0)
+
+
+@slow
+def test_numbas_types_serve_as_dtypes():
+    @numba.njit
+    def typed(x):
+        out = np.zeros(3, numba.float64)
+        out[np.arange(2).astype(numba.int32)] = x[:2] * numba.float64(2)
+        return np.sum(out**2)
+
+    check(typed)

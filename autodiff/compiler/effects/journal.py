@@ -26,7 +26,7 @@ from autodiff.overloads.table import invoke, lookup, name_of
 from autodiff.tape import Tensor, is_tracked, walker
 from autodiff.tape.arguments import Holds, scan
 from autodiff.tape.context import context, present_follower
-from gradients.origins import NUMERIC, origin_of
+from gradients.origins import FOLLOWED, NUMERIC, origin_of
 
 Handler = Callable[[Any, Any, Any], Any]
 """Makes the call `callee(*args, **kwargs)` and records it, or returns NotImplemented."""
@@ -174,7 +174,10 @@ class Journal:
         return self.sources.read(callee, args, kwargs)
 
     def _next(self, callee: Any, args: Any, kwargs: Any) -> Any:
-        """A captured `itertools.count` is a counter like any other."""
+        """An iterator in Python is followed. A captured `itertools.count` is a counter."""
+        method = getattr(type(args[0]), "__next__", None) if len(args) == 1 else None
+        if type(method) is FunctionType and origin_of(method) in FOLLOWED:
+            return present_follower().resolve(method)(args[0])
         path = self.state.path(args[0]) if args and type(args[0]) is itertools.count else None
         if path is None or (number := _upcoming(args[0])) is None:
             return NotImplemented

@@ -78,7 +78,7 @@ class Outputs:
             raise
         if first:  # `sys.stdout` may be of another class by then
             callee = partial(_method, relay, callee.__name__)
-        function = callee if first else partial(relay, callee)
+        function = self.texts.as_now(callee if first else partial(relay, callee), varying)
         call = Call(
             function, (*targets[:first], *data), options | dict(zip(named, targets[first:]))
         )

@@ -6,8 +6,11 @@ as `len` or `==`, becomes a *check* that the answer stays. Any other use *expose
 numbers in it become guards.
 """
 
+import dataclasses
 import re
 from collections.abc import Iterator
+from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +23,7 @@ from autodiff.compiler.effects.substitutes import (
     substitute,
     value_of,
 )
+from autodiff.follow import hooks
 from autodiff.overloads.opaque import is_numeric
 from autodiff.overloads.tools import spelled
 from autodiff.tape import (
@@ -34,7 +38,7 @@ from autodiff.tape import (
 )
 from autodiff.tape.context import context, unfollowed
 from gradients.errors import Site, calling_site
-from gradients.origins import INSTALLED
+from gradients.origins import INSTALLED, is_generated, package_of
 
 _PRINT_OPTIONS = object()  # among the parts of a text that shows an array
 
@@ -87,19 +91,19 @@ class Texts:
             return NotImplemented
         if not varying:
             return NotImplemented
-        result = NotImplemented
+        result, call = NotImplemented, call._replace(function=self.as_now(function, varying))
         try:
             result = unfollowed(function, *plain(call.args), **plain(call.kwargs))
         finally:
-            found = self._kept(call, result, varying)
+            found = self._kept(call, result, varying, function is convert)
         if type(result) is str:
             spelled(args, result)
         return found
 
-    def _kept(self, call: Call, result: Any, varying: list[Any]) -> Any:
+    def _kept(self, call: Call, result: Any, varying: list[Any], is_conversion: bool) -> Any:
         """What the function gets for the `result` of `call`."""
         kind, site = type(result), calling_site(INSTALLED)
-        if kind in (str, re.Match) and not (self.libraries or call.function is convert):
+        if kind in (str, re.Match) and not (self.libraries or is_conversion):
             if kind is re.Match:
                 self.checks.append(Check(Call(bool, (call,), {}), True, site))
             return self.add(result, call, varying, self.use)
@@ -132,22 +136,37 @@ class Texts:
         if id(value) in self.made:
             varying.append(value)
         elif kind is Tensor or is_numeric(value):
-            if value.ndim and np.get_printoptions() != self._print_options:
-                raise NotData
             varying += [_PRINT_OPTIONS] * bool(value.ndim)
             if not is_tracked(value):
                 return snapshot(concretise(value))
             varying.append(value := detached(value))
-        elif kind in (list, tuple, dict):
+        elif kind in (list, tuple, dict) or (issubclass(kind, tuple) and _shows_fields(kind)):
             self.tracer.captures.expose(value)
             if not walker.ATOMS.issuperset(map(type, walker.keys(value) or ())):
                 raise NotData
             return walker.rebuilt(
                 value, [self.frozen(x, varying) for x in walker.items(value) or ()]
             )
+        elif _shows_fields(kind) and context.follower is not None:
+            load = partial(getattr, hooks.attributes(value, ""))
+            names = [field.name for field in dataclasses.fields(value)]
+            fields = {name: self.frozen(load(name), varying) for name in names}
+            return Call(partial(_record, kind), (), fields)
         elif not is_constant(value):
             raise NotData
         return value
+
+    def as_now(self, function: Any, varying: list[Any]) -> Any:
+        """`function`, under the print options that the call has set, if it shows an array."""
+        if not any(part is _PRINT_OPTIONS for part in varying):
+            return function
+        if (options := np.get_printoptions()) == self._print_options:
+            return function
+        self._guard_print_options()
+        return partial(_under_options, options, function)
+
+    def _guard_print_options(self) -> None:
+        self.tracer.captures.cached(np.get_printoptions, (), {}, self._print_options)
 
     def expose(self, value: Any) -> None:
         """`value`, a Tensor or one of those `made`, is about to be read in some other way."""
@@ -155,7 +174,7 @@ class Texts:
             if type(part) is Tensor:
                 concretise(part)
             elif part is _PRINT_OPTIONS:
-                self.tracer.captures.call(np.get_printoptions, (), {})
+                self._guard_print_options()
             elif self._parts[id(part)] is None:
                 self.tracer.effect(
                     "it computes with a date, a UUID or the like\n"
@@ -168,4 +187,32 @@ class Texts:
 
 def plain(frozen: Any) -> Any:
     """What is `frozen`, with the plain values of the recorded call."""
-    return walker.mapped(frozen, lambda x: raw_value(x) if type(x) is Tensor else value_of(x))
+
+    def leaf(value: Any) -> Any:
+        if type(value) is Call:
+            return value.function(**plain(value.kwargs))
+        return raw_value(value) if type(value) is Tensor else value_of(value)
+
+    return walker.mapped(frozen, leaf, lambda x: None if type(x) is Call else walker.items(x))
+
+
+def _shows_fields(kind: type) -> bool:
+    """Whether it is a dataclass or a namedtuple whose text is Python's own."""
+    spell = kind.__repr__
+    if type(spell) is not FunctionType or kind.__str__ is not object.__str__:
+        return False
+    if issubclass(kind, tuple):
+        return package_of(spell) == "collections"
+    return dataclasses.is_dataclass(kind) and is_generated(spell)
+
+
+def _record(kind: type, /, **fields: Any) -> Any:
+    made: Any = object.__new__(kind)
+    for name, value in fields.items():
+        walker.set_attribute(made, name, value)
+    return made
+
+
+def _under_options(options: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with np.printoptions(**options):
+        return function(*args, **kwargs)

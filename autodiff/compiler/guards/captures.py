@@ -450,7 +450,9 @@ class Captures:
         path = self.state.path(iterable)
         self.expose(iterable)
         if path is not None and issubclass(type(iterable), Iterator):
-            self.tracer.effect(f"it advances the iterator {path.text}")
+            if not (objects.is_record(iterable) and objects.is_followed(type(iterable).__next__)):
+                way_out = "Take the next item outside the function, and pass it in."
+                self.tracer.effect(f"it advances the iterator {path.text}\n{way_out}")
         elif type(iterable) in (FunctionType, MethodType, partial):
             self._may_run(iterable)  # iter(function, sentinel)
 

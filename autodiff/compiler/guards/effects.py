@@ -1,4 +1,4 @@
-"""Effects: which calls, among those that are not followed, a replay may leave out.
+"""Which calls a replay may leave out, among those that are neither followed nor in the journal.
 
 Only those that are known to compute from their arguments alone. Anyone else's Python is followed,
 so these are in NumPy, SciPy, the engine, or a few modules of the standard library.
@@ -77,7 +77,8 @@ _QUESTIONS = frozenset(
 _IGNORE_CONTENTS = frozenset(
     map(id, (len, id, callable, isinstance, issubclass, type, super, range))
 ) | frozenset(map(id, (inspect.isclass, inspect.isfunction, inspect.ismethod, inspect.ismodule)))
-_BY_TYPES = (np.exceptions.ComplexWarning, DeprecationWarning, FutureWarning)  # not by numbers
+# Warnings that depend on no numbers. Like those of followed code, the recording shows them.
+_BY_TYPES = (np.exceptions.ComplexWarning, DeprecationWarning, FutureWarning)
 _IN_MEMORY = (io.StringIO, io.BytesIO)
 _LOOK_UPS = ("get", "items", "keys", "values")
 _MOVE = frozenset(
@@ -129,8 +130,9 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
             return None  # how `solve` raises LinAlgError, which our own does too
         return "it asks NumPy to raise floating-point errors"
     if id(callee) in _FILTERS and any(type(x) is str and x == "error" for x in given):
-        is_by_types = any(x is kind for x in given for kind in _BY_TYPES)
-        return None if is_by_types or is_librarys_call() else "it turns warnings into errors"
+        kinds = [x for x in given if issubclass(type(x), type)]
+        is_seen = any(kind in _BY_TYPES or origin_of(kind) in FOLLOWED for kind in kinds)
+        return None if is_seen or is_librarys_call() else "it turns warnings into errors"
     return None
 
 

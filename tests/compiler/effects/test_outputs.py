@@ -1,5 +1,6 @@
 """Prints, log records, warnings and writes compile, and show the numbers of each call."""
 
+import collections
 import contextlib
 import io
 import logging
@@ -13,6 +14,7 @@ import pytest
 import autodiff as ad
 from tests.compiler.effects.world import (
     CALLS,
+    Entry,
     World,
     X,
     assert_equal,
@@ -22,6 +24,8 @@ from tests.compiler.effects.world import (
     source_of,
 )
 from tests.compiler.tools import assert_same, compiled
+
+Pair = collections.namedtuple("Pair", "a b")
 
 
 class Shown:
@@ -50,7 +54,15 @@ def built_in_steps(w, x):
     w.stream.write(line + "\n")
 
 
+def with_print_options(w, x):
+    with np.printoptions(precision=2):
+        print(x, file=w.stream)
+        w.logger.info("%s", x)
+
+
 REPLAYED = [
+    with_print_options,
+    lambda w, x: print(Entry(w.count, x[0]), f"{[Pair(x[1], 2)]}", file=w.stream),
     *(now_and_then, before_and_after_a_write, built_in_steps),
     lambda w, x: print("x", x[0], [x[1], 2], {"k": x}, sep="|", end="!", file=w.stream),
     lambda w, x: print(f"{x!r} {x[0]=} {x[1]:>{8}.{2}f}", Shown(x[2]), file=w.stream),

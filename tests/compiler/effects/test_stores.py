@@ -297,3 +297,22 @@ def test_a_staged_loop_that_counts_stores_and_appends():
     with always_staged():
         check_replayed(simulate)
         check_eager(append, "Append to a list")
+
+
+def test_an_iterator_in_python_compiles_and_a_generator_runs_eagerly():
+    class Cycle:
+        position = 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.position = (self.position + 1) % 3
+            return X[self.position]
+
+    own, generator = Cycle(), (X[(i + 1) % 3] for i in range(CALLS))
+    expected, f = [X[(i + 1) % 3] for i in range(CALLS)], compiled(lambda x: x * next(own))
+    assert [f(1.0) for _ in range(CALLS)] == expected
+    f = ad.jit(lambda x: x * next(generator))
+    with pytest.warns(ad.EagerWarning, match="pass it in"):
+        assert [f(1.0) for _ in range(CALLS)] == expected
