@@ -547,7 +547,7 @@ class _Translator:
         first = len(args) - len(names)
         keywords = list(map(ast.keyword, names, args[first:]))
         name = "" if args else getattr(function, "id", "")
-        cells = self.code.co_cellvars
+        cells: Any = self.code.co_cellvars
         if name == "super" and self.code.co_argcount and self.locals[0] in cells:
             self._push(ast.Call(function, [_name("__class__"), self._content(0, _LOAD)], []))
         elif name in ("locals", "vars"):

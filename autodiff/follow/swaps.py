@@ -11,7 +11,7 @@ from functools import cached_property
 from types import CodeType, FunctionType
 
 # The engine's own `isinstance` runs the first two, so their hooks would call themselves.
-_LEFT_ALONE = ("__getattribute__", "__class__", "__del__")
+_LEFT_ALONE = ("__getattribute__", "__class__", "__del__", "__annotate__", "__annotate_func__")
 
 _lock = threading.RLock()
 SWAPPED: dict[FunctionType, tuple[CodeType, CodeType, set[object]]] = {}

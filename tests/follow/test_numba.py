@@ -12,7 +12,7 @@ from tests.compiler.tools import compiled
 from tests.follow.tools import POINT, check, check_compiled
 
 numba = pytest.importorskip("numba")
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow  # Numba takes about a second to compile a function
 SCALE = 2.0
 
 
@@ -91,22 +91,17 @@ def signed(made=[]):  # noqa: B006
     return made
 
 
-@pytest.mark.parametrize(
-    "function",
-    [nested, *[pytest.param(f, marks=slow) for f in (written_in_place, broadcast, generalised)]],
-)
+@pytest.mark.parametrize("function", [nested, written_in_place, broadcast, generalised])
 def test_gradients_are_right_and_compile(function):
     check(function)
     check_compiled(function)
 
 
-@slow
 def test_ufuncs_with_signatures():
     ad.grad(with_signatures)(POINT)  # the first call applies the decorators
     check(with_signatures)
 
 
-@slow
 def test_a_function_of_unwatched_data_runs_natively_and_is_never_stale():
     data = np.arange(100_000.0)
     slope = compiled(ad.grad(lambda x: x * above(data, 9.5)))
@@ -115,19 +110,16 @@ def test_a_function_of_unwatched_data_runs_natively_and_is_never_stale():
     assert slope(1.0) == 99_993
 
 
-@slow
 def test_a_closure_over_a_watched_value():
     check(lambda x: numba.njit(fastmath=True)(lambda t: x[0] * math.exp(t * x[1]))(0.5))
 
 
-@slow
 def test_a_right_hand_side():
     rate = numba.njit(lambda t, y, k: -k * y)
     end = lambda k: solve_ivp(rate, (0, 1), [1.0], args=(k,), rtol=1e-9, atol=1e-12).y[0, -1]
     assert_allclose(ad.grad(end)(0.5), -math.exp(-0.5), 1e-6)
 
 
-@slow
 def test_a_global_that_numba_froze_is_refused(monkeypatch):
     scaled = numba.njit(lambda x: SCALE * x)
     assert ad.grad(scaled)(1.0) == 2
@@ -136,7 +128,6 @@ def test_a_global_that_numba_froze_is_refused(monkeypatch):
         ad.grad(scaled)(1.0)
 
 
-@slow
 def test_rounding_that_chaos_amplifies_is_no_disagreement():
     @numba.njit(fastmath=True)
     def orbit(rate):
@@ -148,7 +139,6 @@ def test_rounding_that_chaos_amplifies_is_no_disagreement():
     assert ad.grad(orbit)(3.9) == ad.grad(orbit.py_func)(3.9)
 
 
-@slow
 def test_draws_have_to_be_seeded_inside_and_leave_numpys_generator_alone():
     @numba.njit
     def noisy(x, seed):
@@ -163,13 +153,11 @@ def test_draws_have_to_be_seeded_inside_and_leave_numpys_generator_alone():
         ad.grad(noisy)(1.0, 0)
 
 
-@slow
 def test_source_that_only_numba_can_run_is_refused():
     with pytest.raises(ad.AutodiffError, match="as Python it raises ZeroDivisionError"):
         ad.grad(numba.njit(error_model="numpy")(lambda x, n: min(x, 1.0 / n)))(1.0, 0)
 
 
-@slow
 def test_numbas_types_serve_as_dtypes():
     @numba.njit
     def typed(x):

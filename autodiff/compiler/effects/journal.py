@@ -204,7 +204,7 @@ class Journal:
             self.recipes.origins[id(history.proxy)] = history.proxy, history.path
         generators = list(map(sources.finder, sources.drawn.values()))
         made = list(map(self.recipes.of, calls))
-        checks = [(self.recipes.of(call), *rest) for call, *rest in self.texts.checks]
+        checks = [(self.recipes.of(x.call), x.answer, x.site) for x in self.texts.checks]
         recipe = self.recipes.of(result)
         if len(self.recipes.leaves) > _MOST_LEAVES:
             way_out = "Put them into one array first."

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from datetime import date, timedelta, tzinfo
 from enum import Enum
 from pathlib import PurePath
-from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,18 @@ from autodiff.follow.source import is_instrumented
 from autodiff.tape import Tensor, walker
 from gradients.origins import FOLLOWED, origin_of
 
-_UNCHANGING = (np.number, np.bool_, np.dtype, Enum, PurePath, date, timedelta, tzinfo, re.Pattern)
+_UNCHANGING = (
+    np.number,
+    np.bool_,
+    np.dtype,
+    Enum,
+    PurePath,
+    date,
+    timedelta,
+    tzinfo,
+    re.Pattern,
+    re.Match,
+)
 _DEEPEST = 50
 
 
@@ -107,6 +118,8 @@ class Recipes:
             return lambda frame: frame.made[value.key]
         if kind is Fixed:
             return lambda frame: value.value
+        if kind is MethodType and not self.state.path(value):
+            return self.of(Call(MethodType, (value.__func__, value.__self__), {}))
         if kind is Call:
             return _once(id(value), self._call(value))
         if (path := self.state.path(value)) is not None:
@@ -138,7 +151,7 @@ class Recipes:
         if (items := walker.items(value)) is not None:
             make = self._container(value, list(items))
         elif kind is SimpleNamespace or _is_plain_record(value):
-            new = kind.__new__ if kind is SimpleNamespace else object.__new__
+            new: Any = kind.__new__ if kind is SimpleNamespace else object.__new__
             make = lambda frame: new(kind)
         else:
             return None

@@ -217,8 +217,10 @@ class Stores:
             if (items := each.changed_items()) is None:
                 calls.append(Call(walker.refill, (each.path, walker.contents(each.container)), {}))
             else:
-                base = next(kind for kind in _MUTABLE if issubclass(type(each.container), kind))
-                calls += [Call(base.__setitem__, (each.path, *item), {}) for item in items]  # type: ignore[attr-defined]
+                base: Any = next(
+                    kind for kind in _MUTABLE if issubclass(type(each.container), kind)
+                )
+                calls += [Call(base.__setitem__, (each.path, *item), {}) for item in items]
         grown = [each for each in histories if each.added]
         calls += [Call(type(each.real).extend, (each.path, each.added), {}) for each in grown]
         edited = [each.container for each in containers] + [each.real for each in grown]

@@ -15,9 +15,7 @@ from autodiff.tape.context import context
 Listener = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 """Makes the call `function(*args, **kwargs)`, in which the substitute is an argument."""
 
-_CONVERSIONS = {"__bool__": bool, "__len__": len, "__hash__": hash, "__iter__": iter}
-_CONVERSIONS |= {"__str__": str, "__repr__": repr, "__format__": format, "__reversed__": reversed}
-_CONVERSIONS |= {"__float__": float, "__int__": int, "__index__": operator.index}
+_CONVERSIONS: Any = (bool, len, hash, iter, reversed, str, repr, format, float, int, operator.index)
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod")
 _OPERATORS = "eq ne lt le gt ge abs neg iadd imul getitem setitem delitem contains".split()  # noqa: SIM905
 
@@ -67,7 +65,7 @@ def substitute(value: Any, listener: Listener) -> Substitute:
     return made
 
 
-def release(made: Substitute) -> None:
+def release(made: Any) -> None:
     made._listener = None
 
 
@@ -98,7 +96,7 @@ def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args: _use(self, convert, self, function, *args)
 
 
-_METHODS = {name: _converting(function) for name, function in _CONVERSIONS.items()}
+_METHODS = {f"__{function.__name__}__": _converting(function) for function in _CONVERSIONS}
 _METHODS |= {f"__{x}__": _method(getattr(operator, x)) for x in (*_ARITHMETIC, *_OPERATORS)}
 _METHODS |= {f"__r{x}__": _reflected(getattr(operator, x)) for x in _ARITHMETIC}
 for _name, _member in _METHODS.items():

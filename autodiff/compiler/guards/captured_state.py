@@ -8,6 +8,7 @@ as a whole at each call, and what cannot even be compared makes the function run
 
 import builtins
 import os
+import re
 import sys
 import weakref
 from collections import Counter, defaultdict, deque
@@ -209,6 +210,8 @@ class CapturedState:
             self._members(value, path, "__func__", "__self__")
         elif kind is partial:
             self._members(value, path, "func", "args", "keywords")
+        elif kind is re.Match:
+            self._members(value, path, "re", "string", "regs")
         elif _is_compiled_method(value):
             self._members(value, path, "__name__", "__self__")
         elif kind in weakref.ProxyTypes:

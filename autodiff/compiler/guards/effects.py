@@ -76,7 +76,7 @@ _QUESTIONS = frozenset(
 )
 _IGNORE_CONTENTS = frozenset(
     map(id, (len, id, callable, isinstance, issubclass, type, super, range))
-) | frozenset(map(id, (inspect.isclass, inspect.isfunction, inspect.ismethod, inspect.ismodule)))
+) | {id(getattr(inspect, f"is{kind}")) for kind in ("class", "function", "method", "module")}
 # Warnings that depend on no numbers. Like those of followed code, the recording shows them.
 _BY_TYPES = (np.exceptions.ComplexWarning, DeprecationWarning, FutureWarning)
 _IN_MEMORY = (io.StringIO, io.BytesIO)
