@@ -76,7 +76,7 @@ class Jitted(Transformed):
         self._experience = Experience()
         self.loops: list[LoopReport] = []  # of the last recording
         self._changing: dict[str, int] = {}  # what they changed
-        self._lessons = 0
+        self.lessons = 0  # recordings that only found out what the function changes
         self._warned = self._masked_shapes = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -136,8 +136,8 @@ class Jitted(Transformed):
             self._fail(call.effect[0], call.effect[1], call.may_settle)
             return call.result
         if call.lesson is not None:
-            self._lessons += 1
-            if self._lessons > FREE_RECORDINGS:
+            self.lessons += 1
+            if self.lessons > FREE_RECORDINGS:
                 reason = (
                     f"it keeps changing other places, now {call.lesson}\nKeep them in an array."
                 )

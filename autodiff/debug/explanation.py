@@ -55,6 +55,8 @@ def explain(jitted: Any, *args: Any, **kwargs: Any) -> Explanation:
     lines = [f"{jitted!r} has {counted(len(jitted.replays), 'recording')}."]
     if jitted.eager_reason is not None:
         lines.append(f"It runs eagerly, because {jitted.eager_reason}")
+    elif jitted.lessons and not jitted.replays:
+        lines.append("Its first call showed what it changes. The next one will compile it.")
     elif not jitted.replays:
         lines.append("It has not been called yet, or only under a tape.")
     lines += [f"Recorded again, because {reason}." for reason in jitted.history]

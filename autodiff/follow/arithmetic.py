@@ -49,7 +49,7 @@ def _operator(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
         follower = context.follower
         if follower is None:
             return plain(left, right)
-        if follower.tracer is not None and isinstance(left, str | list | deque):
+        if follower.tracer and (isinstance(left, str | list | deque) or isinstance(right, list)):
             return follower.tracer.captures.perform(
                 plain, (left, right), {}, partial(mixed, follower)
             )

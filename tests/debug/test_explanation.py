@@ -73,3 +73,10 @@ def test_explain_shows_the_ir_of_each_stage():
         "array0+",
     ):
         assert part in text
+
+
+def test_explain_after_a_call_that_only_found_a_history():
+    history = []
+    f = ad.jit(history.append)
+    f(X)
+    assert "The next one will compile it" in ad.debug.explain(f)

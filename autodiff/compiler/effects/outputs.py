@@ -112,12 +112,17 @@ class Outputs:
 
     def _target(self, target: Any) -> Any:
         """How a replay finds a stream or a logger. None if this call has made it."""
-        if id(target) in self.recipes.origins or self.recipes.state.path(target):
+        state = self.recipes.state
+        names = [name for name, stream in self._streams.items() if stream is target]
+        if (path := state.path(target)) is not None:
+            for name in filter(partial(state.once, "stream"), names):  # either name may be meant
+                state.guards.require(f"{state.guards.name(sys)}.{name} is {path.name}", path)
             return target
         if isinstance(target, logging.Logger):
             return Fixed(target) if target is logging.getLogger(target.name) else None
-        names = (name for name, stream in self._streams.items() if stream is target)
-        return next((Call(getattr, (sys, name), {}) for name in names), None)
+        if id(target) in self.recipes.origins:
+            return target
+        return Call(getattr, (sys, names[0]), {}) if names else None
 
     def _close_files(self) -> None:
         """Record what the ends of `with` blocks have done, which no hook sees."""

@@ -129,7 +129,7 @@ class Sources:
         if isinstance(generator, random.Random):  # it would hand back the very arrays
             if any(np.ndim(x) for x in pytrees.flatten(args[1:])[0] if isinstance(x, np.ndarray)):
                 return NotImplemented
-        if callee.__name__ == "seed" and all(x is None for x in args[generator is args[0] :]):
+        if callee.__name__ == "seed" and all(x is None or x is generator for x in args):
             return NotImplemented
         result = self.read(callee, args, kwargs, is_draw=True)
         if result is not NotImplemented and id(generator) not in self.new:

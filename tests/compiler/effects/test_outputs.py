@@ -183,3 +183,12 @@ def test_a_stream_that_the_function_makes_is_no_effect():
         return x * len(stream.getvalue())
 
     assert_same(compiled(f)(X), 4 * X)
+
+
+def test_a_captured_stream_that_is_also_the_standard_one():
+    kept = io.StringIO()
+    f = compiled(lambda x: (print("a", file=kept), print("b", file=sys.stdout)))
+    for stream in (kept, kept, other := io.StringIO()):
+        with contextlib.redirect_stdout(stream):
+            f(X)
+    assert (kept.getvalue().split(), other.getvalue()) == (list("ababa"), "b\n")

@@ -127,3 +127,9 @@ def test_computing_with_a_uuid_runs_eagerly():
     f = ad.jit(lambda x: x * (hash(uuid.uuid4()) % 2**30))
     with pytest.warns(ad.EagerWarning, match="Only print or store it"):
         assert len({f(1.0) for _ in range(4)}) > 2
+
+
+def test_seeding_from_the_systems_entropy_runs_eagerly():
+    f = ad.jit(lambda x: (np.random.seed(), x * np.random.rand())[1])
+    with pytest.warns(ad.EagerWarning, match="seed"):
+        assert len({f(1.0) for _ in range(4)}) == 4

@@ -110,6 +110,14 @@ def summed(w, x):
     return np.mean(w.log)
 
 
+def weighted(w, x):
+    def loss(x):
+        w.log.append(x[0])
+        return np.sum(np.arange(len(w.log)) * w.log)
+
+    return ad.grad(loss)(x)
+
+
 def dumped(w, x):
     w.log.append(1.0)
     return len(json.dumps({"log": w.log}))
@@ -133,7 +141,7 @@ def counted_by_a_solver(w, x):
 @pytest.mark.parametrize(
     ("effect", "way_out"),
     [
-        *[(effect, "read only its length") for effect in (summed, dumped, extended)],
+        *[(effect, "read only its length") for effect in (summed, weighted, dumped, extended)],
         (lambda w, x: w.seen.add(len(w.seen)), "Append to a list"),
         (lambda w, x: heapq.heappush(w.log, -len(w.log)), "Append to a list"),
         pytest.param(counted_by_a_solver, "callback", marks=pytest.mark.slow),

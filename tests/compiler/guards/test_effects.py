@@ -38,12 +38,10 @@ def test_an_object_as_the_result_holds_plain_arrays():
 
 def test_a_path_that_keeps_changing():
     def halvings(x):
-        while x[0] > 1:
-            x = x / 2
-        return x
+        return halvings(x / 2) if x[0] > 1 else x
 
     f = ad.jit(halvings)
-    with pytest.warns(ad.EagerWarning, match="while x") as caught:
+    with pytest.warns(ad.EagerWarning, match="np.where") as caught:
         for n in range(1, 14):
             assert_same(f(X * 2**n), halvings(X * 2**n))
     assert len(caught) == 1
