@@ -382,6 +382,8 @@ class NativeFunction(native.Linked):
         inputs = [given[i] for i in sorted(given)]
         inputs += captured.plain if is_own else unpacked(vector, captured.forms)
         program, _ = paths.function.find(inputs, afresh)
+        if paths.function.needs_real_calls:
+            raise Abort(UNKNOWN_PATH)
         if max(program.inputs) >= len(inputs):  # it captures something more
             raise _Discovered
         return paths.number(program, captured.forms)

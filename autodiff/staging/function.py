@@ -52,6 +52,11 @@ class Function:
         """The Function that this one is derived from in the end, or else itself."""
         return self.bases[0].source if self.bases else self
 
+    @property
+    def needs_real_calls(self) -> bool:
+        """Whether its Programs have turned out not to stand for the calls that a solver makes."""
+        return False
+
     def check_repeatable(self) -> None:
         """Refuse if a real call of a callback behind this function differed from its Program."""
         for base in self.bases:

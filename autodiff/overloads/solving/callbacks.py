@@ -4,7 +4,7 @@ It is traced in *dry runs*: calls that make no output, and whose changes to its 
 state are undone. They also show what a real call would do to that state.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from enum import IntEnum
@@ -106,6 +106,7 @@ class Callback(Function):
         self.open = self.repeatable = True
         self.reuses_result = self.compared = False
         self._first: _DryRun | None = None
+        self._latest: deque[_DryRun] = deque(maxlen=8)
         self._last_inlined: Sequence[Array] = ()
 
     def values(self) -> list[Array]:
@@ -123,6 +124,10 @@ class Callback(Function):
     def check_repeatable(self) -> None:
         if not self.repeatable:
             refuse_unrepeatable()
+
+    @property
+    def needs_real_calls(self) -> bool:
+        return self.open and self.effects is Effects.ACCUMULATE
 
     def refresh(self) -> None:
         if self._last_inlined:
@@ -180,10 +185,12 @@ class Callback(Function):
         self._first = self._first or made
         if self.state.changed and self.effects < Effects.ACCUMULATE:
             self.effects = Effects.OVERWRITE if self._overwrites(made) else Effects.ACCUMULATE
+        self._latest.append(made)
         program = self._evicting_caches(made) if self.state.may_write else made.program
-        if self.open and self.effects is Effects.ACCUMULATE and self.state.hold_starts():
+        if self.needs_real_calls and self.state.hold_starts():
             # Real calls start from other numbers, and will show that those make no difference.
             self.programs.clear()
+            self._latest.clear()
             self._first = None
             return self._trace(inputs)
         return program, [*args, *self.values()]
@@ -258,8 +265,10 @@ class Callback(Function):
     def _overwrites(self, new: _DryRun) -> bool:
         """Whether a call on this path overwrites all that another call wrote, and the reverse."""
         first = self._first or new
-        pairs = [(new, new)] if new is first else [(new, new), (first, new), (new, first)]
-        for earlier, later in pairs:
+        # A path that writes other places, or none, may read these: a thermostat with a dead band.
+        others = [x for x in self._latest if x is not first and x.changed != new.changed]
+        others += [] if new is first else [first]
+        for earlier, later in [(new, new), *[y for x in others for y in ((x, new), (new, x))]]:
             try:
                 both = self._dry_run(later.args, earlier.args, probing=True)
             except Exception:  # SciPy may never make these two calls in a row

@@ -70,6 +70,25 @@ def test_a_thermostat_holds_its_level():
     assert_gradient(model, [2.0, 1.0, 0.5], lambda p: p[1], recordings=2)
 
 
+def test_a_thermostat_that_remembers_has_scipys_value_and_no_gradient():
+    def model(levels):
+        state = {"on": True}
+
+        def rate(t, y):
+            if y > levels[0]:
+                state["on"] = False
+            if y < levels[1]:
+                state["on"] = True
+            return 2.0 * state["on"] - y
+
+        return final(rate, end=3.0, rtol=1e-3, atol=1e-3, max_step=0.2)
+
+    levels = np.array([1.5, 1.0])
+    assert ad.vjp(model, levels)[0] == pytest.approx(model(levels))
+    with pytest.raises(ad.AutodiffError, match="different results"):
+        ad.grad(model)(levels)
+
+
 def test_dry_friction_sticks():
     def model(p):
         rates = lambda t, y: [y[1], -p[1] * np.sign(y[1])]
