@@ -52,10 +52,10 @@ def _state(y0: Any) -> Array:
     return cast(y0, np.result_type(y0.dtype, float))
 
 
-def _problem(system: System, y0: Array, t0: Array, function: UserFunction) -> Problem:
+def _problem(system: System, y0: Array, t0: Array, function: UserFunction, marks: Array) -> Problem:
     if function.callback.rewrites(int(system.time_first)):
-        return EditingProblem(system, np.copy(y0), t0, function.callback.tensors())
-    return Problem(system, y0, t0, function.callback.tensors())
+        return EditingProblem(system, np.copy(y0), t0, function.callback.tensors(), marks)
+    return Problem(system, y0, t0, function.callback.tensors(), marks)
 
 
 def _band(size: int, lower: Any, upper: Any) -> Any:
@@ -116,13 +116,14 @@ def odeint(func: Any, y0: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
         options["hmax"] or np.inf, time_first, pattern=_band(len(y0), options["ml"], options["mu"]),
     )  # fmt: skip
 
-    plain = concretise_unguarded(times)
+    plain, marks = concretise_unguarded(times), np.zeros(2)
 
     def natively() -> tuple[Any, Sequence[Array]]:
+        nonlocal marks
         solver = Solver(system, function.callback.tensors, y0, times[0], options["h0"])
         critical = np.ravel([] if options["tcrit"] is None else options["tcrit"])
-        states, last = solver.odeint(times, critical, options["mxstep"] or 500)
-        explore(system, y0, times[0], plain[-1], function.callback)
+        states, last, marks = solver.odeint(times, critical, options["mxstep"] or 500)
+        explore(_problem(system, y0, times[0], function, marks), plain[-1], function.callback)
         return states, system.arguments(item(last[0]), last[1:])
 
     native = None
@@ -140,7 +141,9 @@ def odeint(func: Any, y0: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
     if not tracked:
         return result
     states, *info = result if given["full_output"] else (result,)
-    states = _problem(system, y0, times[0], function).through(states, times, copied_start=True)
+    states = _problem(system, y0, times[0], function, marks).through(
+        states, times, copied_start=True
+    )
     return (states, *info) if info else states
 
 
@@ -176,7 +179,7 @@ def solve_ivp(
         y0[...] = own
     if not tracked:
         return result
-    problem = _problem(call.system, call.y0, call.start, rates)
+    problem = _problem(call.system, call.y0, call.start, rates, call.marks)
     if type(problem) is EditingProblem and shares_start and call.system.method != "LSODA":
         assign(y0, ..., problem.edited(call.start, problem.y0))
     return call.with_derivatives(result, problem, dense_output)
@@ -211,6 +214,7 @@ class _InitialValueProblem:
             pattern=given.get("jac_sparsity", pattern),
         )  # fmt: skip
         self.solver: Solver | None = None  # set once it has found the values
+        self.marks: Array = np.zeros(2)
         self.count: Array = None  # of the steps, if the result has rows to spare
 
     def native(self, dense_output: bool) -> Native | None:
@@ -252,7 +256,9 @@ class _InitialValueProblem:
         ]
         solver = Solver(system, self.rates.callback.tensors, self.y0, self.start, first_step)
         asked = values.WITH_POLYNOMIALS if dense_output else values.AT_TIMES
-        summary, rows, event_rows, last = solver.solve_ivp(self.end, self.times, asked, events)
+        summary, rows, event_rows, last, self.marks = solver.solve_ivp(
+            self.end, self.times, asked, events
+        )
         status = int(summary[values.STATUS])
         if self.times is None and is_tracing():  # `x[mask]` keeps its code as its length changes
             self.count = summary[values.ROWS]
@@ -263,7 +269,11 @@ class _InitialValueProblem:
         farthest = max(
             stops, key=lambda t: abs(t - concretise_unguarded(self.start)), default=self.end
         )
-        explore(system, self.y0, self.start, farthest, self.rates.callback)
+        explore(
+            _problem(system, self.y0, self.start, self.rates, self.marks),
+            farthest,
+            self.rates.callback,
+        )
         has_events = self.events is not None
         result = _RESULT(
             t=np.copy(rows[:, 0]),

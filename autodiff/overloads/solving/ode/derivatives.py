@@ -49,19 +49,20 @@ Directions = Callable[[Captured], tuple[Array, Array]]
 
 @dataclass(frozen=True)
 class Problem:
-    """An equation with its start. Any of the numbers may be watched."""
+    """An equation with its start, which may be watched, and the `marks` of its Slowdowns."""
 
     system: System
     y0: Array
     t0: Array
     captured: Sequence[Array]
+    marks: Array
 
     def through(self, states: Array, times: Array, copied_start: bool = False) -> Array:
         """`states`, with one row for each of the ordered `times`, as this problem's solution.
 
         With `copied_start`, the first row is y0 before the right-hand side could write to it.
         """
-        inputs = self.y0, self.t0, times, *self.captured
+        inputs = self.y0, self.t0, times, *self.captured, self.marks
         return _solution(states, *inputs, system=self.system, memo={})
 
     def rates_at(self, times: Array, states: Array) -> Array:
@@ -85,16 +86,19 @@ class Problem:
 @register("solver.ode_solution", unused_inputs=(0,))
 def ode_solution_grad(op: ForwardOperation, grad: Array) -> list[Array]:
     system, skipped = op.attrs["system"], op.skip_input_indices
-    _, y0, t0, times, *captured = op.inputs
+    _, y0, t0, times, *captured, marks = op.inputs
     system.function.check_repeatable()
-    problem, cotangents = Problem(system, y0, t0, captured), packed([grad]).reshape(len(times), -1)
+    problem, cotangents = (
+        Problem(system, y0, t0, captured, marks),
+        packed([grad]).reshape(len(times), -1),
+    )
     wanted, starts = (
         [i for i in range(len(captured)) if i + 4 not in skipped],
         not {1, 2} <= skipped,
     )
     grads: list[Array] = [None] * len(op.inputs)
     if wanted or starts:
-        by_start, grads[4:] = _pulled_back(problem, times, cotangents, wanted, starts, op)
+        by_start, grads[4:-1] = _pulled_back(problem, times, cotangents, wanted, starts, op)
         if 1 not in skipped:
             grads[1] = unpacked(by_start, [system.state])[0]
         if 2 not in skipped:
@@ -184,7 +188,7 @@ def _tangents(
         pattern=None,
         surfaces=crossings.EVERY_KINK,
     )
-    solution = Problem(larger, start, problem.t0, [moves, *problem.captured])
+    solution = Problem(larger, start, problem.t0, [moves, *problem.captured], problem.marks)
     flat, room = rows.reshape(count, -1), int(report[-1])
     if room == 0:
         flat = solution.through(flat, times)
@@ -212,7 +216,7 @@ def _adjoint_of(
 
     captured, (_, found) = _run(sensitivities.adjoint, problem, times, captured, arguments)
     gradient = np.concatenate([found[:n], captured.spread(found[n:])])
-    inputs = problem.y0, problem.t0, times, cotangents, *problem.captured
+    inputs = problem.y0, problem.t0, times, cotangents, *problem.captured, problem.marks
     return _adjoint(gradient, *inputs, system=problem.system, wanted=captured.wanted), captured
 
 
@@ -225,8 +229,9 @@ def ode_adjoint_grad(op: ForwardOperation, direction: Array) -> list[Array]:
         return direction[None, :n], direction[None, n + captured.moving]
 
     def product(y0: Array, t0: Array, times: Array, weights: Array, *inputs: Array) -> list[Array]:
-        captured = Captured(system.paths, inputs, op.attrs["wanted"])
-        tangents, _ = _tangents(Problem(system, y0, t0, inputs), times, captured, along)
+        problem = Problem(system, y0, t0, inputs[:-1], marks=inputs[-1])
+        captured = Captured(system.paths, problem.captured, op.attrs["wanted"])
+        tangents, _ = _tangents(problem, times, captured, along)
         return [np.sum(weights * tangents[:, 0])]
 
     positions = [i - 1 for i in range(1, len(op.inputs)) if i not in op.skip_input_indices]
@@ -234,17 +239,19 @@ def ode_adjoint_grad(op: ForwardOperation, direction: Array) -> list[Array]:
     return [found.get(i - 1) for i in range(len(op.inputs))]
 
 
-def explore(system: System, y0: Array, t0: Array, end: Array, callback: Callback) -> None:
+def explore(problem: Problem, end: Array, callback: Callback) -> None:
     """Trace the paths that a derivative up to `end` will take, and the solver has stepped over.
 
     Once the solve has returned, the right-hand side could capture nothing new for them.
     """
+    system = problem.system
     templates = [each.template for each in system.paths.instances]
     if not any(x.program.guards for x in templates) or any(x.pinned for x in templates):
         return
-    if not may_be_differentiated(y0, t0, *callback.tensors()):
+    if not may_be_differentiated(problem.y0, problem.t0, *problem.captured):
         return
-    y0, t0, end = map(concretise_unguarded, (y0, t0, end))
+    y0, t0, marks, end = map(concretise_unguarded, (problem.y0, problem.t0, problem.marks, end))
+    plain = Problem(system, y0, t0, (), marks)
 
     def parameters(paths: Paths) -> Captured:
         wanted = [i for i, capture in enumerate(callback.captures) if capture.watched]
@@ -257,7 +264,7 @@ def explore(system: System, y0: Array, t0: Array, end: Array, callback: Callback
         ]
 
     with suppress(Abort):  # if a derivative is asked for, it says why
-        _attempt(sensitivities.tangents, system, y0, t0, np.array([end]), parameters, no_tangent)
+        _attempt(sensitivities.tangents, plain, np.array([end]), parameters, no_tangent)
 
 
 def _run(
@@ -272,9 +279,7 @@ def _run(
     try:
         return _attempt(
             routine,
-            problem.system,
-            problem.y0,
-            problem.t0,
+            problem,
             times,
             parameters,
             arguments,
@@ -286,9 +291,7 @@ def _run(
 
 def _attempt(
     routine: native.Routine,
-    system: System,
-    y0: Array,
-    t0: Array,
+    problem: Problem,
     times: Array,
     parameters: Callable[[Paths], Captured],
     arguments: Callable[[Captured], tuple[Any, ...]],
@@ -298,7 +301,7 @@ def _attempt(
 
     It is called again if it needs an implicit method, or an equation that slides along a switch.
     """
-    implicit, slides = False, 0
+    system, y0, t0, implicit, slides = problem.system, problem.y0, problem.t0, False, 0
     n, pulls = system.size, routine is sensitivities.adjoint
 
     def work() -> tuple[Captured, list[Array]]:
@@ -334,6 +337,7 @@ def _attempt(
             np.array(options),
             packed([y0]),
             t0,
+            problem.marks,
             times,
             len(times),
             *own,

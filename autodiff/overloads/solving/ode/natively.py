@@ -67,6 +67,7 @@ class Steps(NamedTuple):
     rows: Array
     event_rows: Array
     last_call: Array
+    marks: Array
 
 
 class Solver:
@@ -92,12 +93,12 @@ class Solver:
         )
 
     def odeint(self, times: Array, critical: Floats, most_steps: int) -> list[Array]:
-        """The states, and the arguments of the last call."""
+        """The states, the arguments of the last call, and the marks of `values.Slowdowns`."""
         n, own = self.system.size, (times, len(times), np.append(critical, np.inf), most_steps)
 
         def work(method: type, function: NativeFunction, vector: Array, layout: Ints) -> Any:
             given = method, function, vector, layout, self.settings, self.y0, *own
-            results = native.Result((len(times), n)), native.Result((1 + n,))
+            results = map(native.Result, [(len(times), n), (1 + n,), (values.MARKS,)])
             return native.call(values.odeint, *given, *results)
 
         return self._run(work)  # type: ignore[no-any-return]
@@ -115,7 +116,10 @@ class Solver:
                 values.solve_ivp,
                 *(method, function, vector, listed, listed.vector, layout, self.settings),
                 *(self.y0, self.t0, end, asked, times if count else 0.0, count, room),
-                *map(native.Result, [(values.EVENTS + len(events),), *shapes, (1 + n,)]),
+                *map(
+                    native.Result,
+                    [(values.EVENTS + len(events),), *shapes, (1 + n,), (values.MARKS,)],
+                ),
             )
 
         while True:

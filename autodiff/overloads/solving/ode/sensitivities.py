@@ -235,6 +235,7 @@ def tangents(
     options: Ints,
     y0: Floats,
     t0: float,
+    marks: Floats,
     times: Floats,
     count: int,
     starts: Floats,
@@ -254,7 +255,7 @@ def tangents(
     path = Trajectory(method, function, derivative, captured, layout, settings, options, sign)
     if path.has_switches:
         path.watch(function, sides, margin, moving, options[WORDS])
-    path.solve(y0, sign * t0, sign * times[count - 1], report)
+    path.solve(y0, sign * t0, sign * times[count - 1], marks, report)
     n, m, equation = path.n, path.parameters, _Tangent(path, columns, directions)
     stepper, z, width = (
         _stepper_for(method, equation, settings),
@@ -326,6 +327,7 @@ def adjoint(
     options: Ints,
     y0: Floats,
     t0: float,
+    marks: Floats,
     times: Floats,
     count: int,
     cotangents: Floats,
@@ -345,7 +347,7 @@ def adjoint(
         return
     if path.has_switches:
         path.watch(function, sides, margin, moving, options[WORDS])
-    path.solve(y0, sign * t0, sign * times[count - 1], report)
+    path.solve(y0, sign * t0, sign * times[count - 1], marks, report)
     equation = _Adjoint(path)
     stepper = _stepper_for(method, equation, settings)
     # A gradient is negligible beside what the same relative change of the outputs would do.

@@ -105,6 +105,9 @@ class Trajectory(Record):
     # The list of crossings has one without a term at each end.
     first_crossing: Crossing
     last_crossing: Crossing
+    mark: Floats  # the next of those where the solver slowed down; see `Slowdowns`
+    marks_left: int
+    last_bound: float
     coincide: bool
     open_end: bool
     y: Floats
@@ -149,8 +152,9 @@ class Trajectory(Record):
             rates, Evaluator(sides, other), Evaluator(margin, other), self.parameters
         )
 
-    def solve(self, y0: Floats, start: float, end: float, report: Floats) -> None:
+    def solve(self, y0: Floats, start: float, end: float, marks: Floats, report: Floats) -> None:
         n, stepper = self.n, self.stepper
+        self.mark, self.marks_left, self.last_bound = marks[2:], int(marks[0]), marks[1]
         self.start, self.end, self.peak = start, end, largest(y0, n)
         self.last = self.cursor = line(start - 1 - abs(start), start, y0, self.f, n)
         self.first_crossing = self.last_crossing = Crossing(start, start)
@@ -161,7 +165,7 @@ class Trajectory(Record):
         if start < end and self.has_switches:
             self.locator.begin(start, y0)
         while stepper.t < end:
-            if self.progress.steps(stepper, end, end):
+            if self.progress.steps(stepper, self._limit(), end):
                 self._keep_step()
             else:
                 self._keep_line(stepper.t, stepper.y, hop_from(stepper.t, end - start))
@@ -188,6 +192,17 @@ class Trajectory(Record):
             elif not forward and piece.start > self.start:
                 piece = piece.previous
         return piece.stop if forward else piece.start
+
+    def _limit(self) -> float:
+        """How far the next step may go. It stops at each mark, and goes on slowly from there."""
+        stepper = self.stepper
+        while self.marks_left > 0 and self.mark[0] <= stepper.t + self.mark[1]:
+            if stepper.t <= self.mark[0] + self.mark[1]:
+                stepper.h = min(stepper.h, 8 * self.mark[1])
+            self.mark, self.marks_left = self.mark[2:], self.marks_left - 1
+        if self.marks_left > 0:
+            return min(self.mark[0], self.end)
+        return min(stepper.t + self.last_bound, self.end) if self.last_bound > 0 else self.end
 
     def _keep(self, piece: Piece) -> None:
         piece.previous, self.last.following, self.last = self.last, piece, piece

@@ -31,6 +31,37 @@ STATUS, ROWS, NFEV, NJEV, NLU, EVENTS = range(6)
 AT_TIMES, WITH_POLYNOMIALS, DENSE_OUTPUT = range(3)
 
 
+MARKS = 128  # words
+
+
+class Slowdowns(Record):
+    """Notes where a solver slowed down, so that a derivative does not stride over what it saw.
+
+    `marks` has their number, a bound on the steps after the last if there was no room for more,
+    and then the time and the step of each.
+    """
+
+    marks: Floats
+    longest: float
+    lately: float  # the longest step since the last mark
+
+    def __init__(self, marks: Floats) -> None:
+        self.marks = marks
+
+    def note(self, stepper: Stepper) -> None:
+        marks, h, place = self.marks, stepper.t - stepper.t_old, 2 + 2 * int(self.marks[0])
+        self.longest, self.lately = max(self.longest, h), max(self.lately, h)
+        if place == MARKS:
+            marks[1] = self.lately
+        elif 8 * h < self.lately and self.lately > 1e-3 * self.longest:
+            marks[0], marks[place], marks[place + 1], self.lately = (
+                marks[0] + 1,
+                stepper.t_old,
+                h,
+                h,
+            )
+
+
 class Rates(Equation):
     """The user's equation, reflected in time if `sign` is -1. Its Jacobian is by differences."""
 
@@ -194,6 +225,7 @@ def solve_ivp(
     rows: Floats,
     event_rows: Floats,
     last_call: Floats,
+    marks: Floats,
 ) -> None:
     """Fill `rows` with a time and a state: for `count` times, or else for at most `room` steps.
 
@@ -212,6 +244,7 @@ def solve_ivp(
     stepper = configured(method, rates, settings)
     stepper.start(start, y0, end, settings[FIRST_STEP])
     solve, done = _Solve(stepper, sign, events, captured_by_events), 0
+    slowdowns = Slowdowns(marks)
     if count == 0:
         rows[0], done = t0, 1
         copy(y0, rows[1:], n)
@@ -219,6 +252,8 @@ def solve_ivp(
         if not stepper.step(end):
             raise Abort(DECLINED)
         solve.fitted = False
+        if stepper.t < end:
+            slowdowns.note(stepper)
         if asked == WITH_POLYNOMIALS:
             solve.fit()
         reach = solve.find_events()
@@ -258,12 +293,13 @@ def odeint(
     most_steps: int,
     states: Floats,
     last_call: Floats,
+    marks: Floats,
 ) -> None:
     """It steps past the output times, but not past the `critical` ones, which end with inf."""
     n, sign = int(settings[SIZE]), math.copysign(1.0, times[count - 1] - times[0])
     rates = Rates(Evaluator(function, captured), n, sign, NewtonMatrix(layout))
     stepper, started = configured(method, rates, settings), False
-    stepper.overshoots = True
+    stepper.overshoots, slowdowns = True, Slowdowns(marks)
     copy(y0, states, n)
     for i in range(1, count):
         t, before = sign * times[i], sign * times[i - 1]
@@ -281,6 +317,7 @@ def odeint(
             steps += 1
             if steps > most_steps or not stepper.step(critical[0]):
                 raise Abort(DECLINED)
+            slowdowns.note(stepper)
         if started:
             stepper.fit()
             stepper.interpolate(t, states[i * n :])

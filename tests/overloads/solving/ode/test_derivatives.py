@@ -128,6 +128,15 @@ def test_a_solve_for_each_dose():
     assert_gradient(model, [1.0, 0.7, 2.0], recordings=2)
 
 
+def test_a_narrow_pulse_that_the_solver_was_led_to():
+    def model(p):
+        rate = lambda y, t: p[0] * np.exp(-100 * (t - 200) ** 2) - y / 100
+        stops = [199.9, 200.0, 300]
+        return odeint(rate, 1.0, [0, *stops], tcrit=stops, **TIGHT)[-1, 0]
+
+    assert_gradient(model, [1.0])
+
+
 def test_events():
     def model(p):
         def ground(t, y):
