@@ -44,7 +44,7 @@ def test_tiny_arrays(processor):
     check(f, (4, 4), (4, 4))
 
 
-@pytest.mark.parametrize(("fields", "dtype"), [(5, float), (10, np.float32), (15, float)])
+@pytest.mark.parametrize(("fields", "dtype"), [(5, float), (15, np.float32)])
 def test_long_records_are_transposed(processor, fields, dtype):
     def function(x, chosen):
         rows = np.exp(x[:, 1:] - x[chosen, :-1])

@@ -109,7 +109,7 @@ def random_rows(rng, rows):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(2), *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 16)]]
+    "seed", [0, *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 16)]]
 )
 def test_random_row_programs(seed, small_blocks):
     rng, rows = np.random.default_rng(seed), [640, 601][seed % 2]
