@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.staging.program import WRITES, Equation, Program
-from autodiff.tape import dtype_of, is_watched, raw_value, snapshot, wrap
+from autodiff.tape import Tensor, dtype_of, is_watched, raw_value, snapshot, wrap
 from autodiff.tape.context import context, enter, leave, remembered, selecting
 from autodiff.tape.extend import Listener, Node, Recorder, Recording, merge, node_of, unpack
 from autodiff.tape.protocols import NO_CAPTURES, MaskedShapes, Tracer
 from gradients.errors import Site, refusal
 from gradients.operation import Array, ForwardOperation, ShapeDtype
-from gradients.primitive import Primitive
+from gradients.primitive import Primitive, ufunc_primitive
 from gradients.regions import memory_order
 from gradients.registry import GradientRegistry, default_registry
+from gradients.rules.arithmetic import stop_gradient
 from gradients.rules.indexing import as_strided
 from gradients.rules.shapes import copy
 
@@ -92,7 +93,7 @@ class ProgramRecorder(Recorder, Listener, Tracer):
         """Call `function` once. A recorder serves for one call only."""
         # A tape of our own refuses whatever would lose the gradient of an argument.
         watcher = Recording(default_registry, watch_accessed_variables=False)
-        passing = self.passing
+        passing, self._known = self.passing, [watcher, *self.outside]
         for position, value in enumerate(map(snapshot, args)):
             watched = position in self.watched and dtype_of(value).kind in "fc"
             node = Node(value, (self, passing, watcher) if watched else (self, passing))
@@ -221,7 +222,24 @@ class ProgramRecorder(Recorder, Listener, Tracer):
         self.equations.append(
             Equation(primitive, tuple(slots), attrs, tuple(map(self._new_slot, outputs)))
         )
+        if primitive.name in ("absolute", "fabs") and self._differentiates_itself(inputs[0]):
+            self.keep(outputs[0], results[0])  # its slope holds x constant, which hides the jump
         return True
+
+    def _differentiates_itself(self, node: Node | None) -> bool:
+        """Whether the user's function has opened a tape of its own, which watches `node`."""
+        tapes = node.recorders if node is not None and self.discovers else ()
+        return any(tape.differentiates and tape not in self._known for tape in tapes)
+
+    def keep(self, node: Node | None, value: Array) -> None:
+        """Keep the equations behind a value that no result needs, by a guard that always passes."""
+        source, never = self._slot(node, value), np.zeros(np.shape(value), bool)[()]
+        held, is_less = self._new_slot(None, value), self._new_slot(None, never)
+        self.equations += (
+            Equation(stop_gradient, (source,), {}, (held,)),
+            Equation(ufunc_primitive(np.less), (held, held), {}, (is_less,)),
+            Equation(None, (is_less,), {}, (), never),
+        )
 
     def before_write(self, node: Node | None, data: np.ndarray) -> None:
         self.overwritten = None if node in self.slot_of else data.copy("K")
@@ -295,6 +313,12 @@ class ProgramRecorder(Recorder, Listener, Tracer):
 def is_staging() -> bool:
     """Whether what runs now is traced to a Program."""
     return isinstance(context.tracer, ProgramRecorder)
+
+
+def keep(value: Array) -> None:
+    """See `ProgramRecorder.keep`. Nothing happens unless a Program is being traced."""
+    if isinstance(recorder := context.tracer, ProgramRecorder) and isinstance(value, Tensor):
+        recorder.keep(node_of(value), raw_value(value))
 
 
 def may_be_differentiated(*values: Array) -> bool:

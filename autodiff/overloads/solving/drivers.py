@@ -32,6 +32,7 @@ _FROM_INT, _ITEM = python_api("PyLong_FromLongLong"), python_api("PyTuple_GetIte
 _BORROW, _GIVE_BACK = python_api("PyObject_GetBuffer"), python_api("PyBuffer_Release")
 _CALL, _DECREF = python_api("PyObject_CallObject"), python_api("Py_DecRef")
 _MATCHES, _CLEAR = python_api("PyErr_ExceptionMatches"), python_api("PyErr_Clear")
+_ENTRY = python_api("PyDict_GetItem")
 _EXCEPTION = id(Exception)
 _BUFFER_WORDS = 10  # of a Py_buffer, which starts with the address of the numbers
 
@@ -103,9 +104,16 @@ class Driver(Record):
     def result(self, position: int) -> int:
         return call_c(_ITEM, self.returned, position)
 
+    def entry(self, position: int, key: int) -> int:
+        """An item of the dict at that position among the results."""
+        return call_c(_ENTRY, self.result(position), key)
+
     def read(self, array: int, count: int, out: Floats) -> None:
         """Copy the entries of a contiguous array of floats."""
-        call_c(_BORROW, array, self.buffer, 0)
+        if array == 0 or call_c_int(_BORROW, array, self.buffer, 0) != 0:
+            call_c(_CLEAR)
+            self.code = DECLINED
+            return
         for i in range(count):
             out[i] = floats_at(self.buffer[0])[i]
         call_c(_GIVE_BACK, self.buffer)

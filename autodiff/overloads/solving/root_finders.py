@@ -210,6 +210,8 @@ def _secant_on_each(f: Evaluator, n: int, tol: float, most: int, out: Floats) ->
 _HYBRD = private("scipy.optimize._minpack._hybrd")
 _HYBRD_ID, _NAME = id(_HYBRD), ctypes.create_string_buffer(b"residuals")
 _NAME_ADDRESS, _ONE_ARGUMENT = ctypes.addressof(_NAME), 8  # the flag METH_O
+_KEYS = "fvec", "fjac", "r", "qtf"
+_FVEC, _FJAC, _R, _QTF = map(id, _KEYS)
 _NEW_FUNCTION, _DECREF = python_api("PyCFunction_NewEx"), python_api("Py_DecRef")
 _FROM_INT, _TO_INT = python_api("PyLong_FromLongLong"), python_api("PyLong_AsLongLong")
 
@@ -220,12 +222,14 @@ class _System(Record):
     function: Evaluator
     driver: Driver
     n: int
+    calls: int
 
     def __init__(self, function: Evaluator, n: int) -> None:
         self.function, self.driver, self.n = function, Driver(), n
 
 
 def _residuals(array: int, system: _System) -> int:
+    system.calls += 1
     system.driver.read(array, system.n, system.function.x)
     return address(system.function.evaluate())
 
@@ -247,9 +251,16 @@ def fsolve(
     band: Ints,
     epsfcn: float,
     factor: float,
+    reports: bool,
     x: Floats,
     last: Floats,
+    calls: Ints,
+    fvec: Floats,
+    fjac: Floats,
+    r: Floats,
+    qtf: Floats,
 ) -> None:
+    """MINPACK's `hybrd`. The last four results are filled only if it `reports`."""
     system, own, method = _System(Evaluator(function, captured), n), ints(3), ints(4)
     own[0], own[1], own[2] = address(system), n, address(floats(n))
     method[0], method[1], method[2] = _NAME_ADDRESS, c_callback(_answer), _ONE_ARGUMENT
@@ -260,7 +271,7 @@ def fsolve(
     call_c(_DECREF, boxed)
     driver.add_new(new_list(x0, n))
     driver.add(EMPTY)
-    driver.add_int(0)
+    driver.add_int(int(reports))
     driver.add_float(xtol)
     driver.add_int(most)
     driver.add_int(band[0])
@@ -270,8 +281,14 @@ def fsolve(
     driver.add(NONE)
     if driver.call(_HYBRD_ID):
         driver.read(driver.result(0), n, x)
-        status = driver.number(1)
+        status = driver.number(2 if reports else 1)
+        if reports:
+            driver.read(driver.entry(1, _FVEC), n, fvec)
+            driver.read(driver.entry(1, _FJAC), n * n, fjac)
+            driver.read(driver.entry(1, _R), n * (n + 1) // 2, r)
+            driver.read(driver.entry(1, _QTF), n, qtf)
     driver.end()
     if status != 1:
         raise Abort(DECLINED)
     _copy(system.function.x, n, last)
+    calls[0] = system.calls

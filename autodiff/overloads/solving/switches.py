@@ -15,8 +15,8 @@ import numpy as np
 
 from autodiff.overloads.solving.callbacks import Callback
 from autodiff.staging.program import HELD, Equation, Program
-from autodiff.staging.recorder import is_staging
-from autodiff.tape import concretise, detached
+from autodiff.staging.recorder import is_staging, keep
+from autodiff.tape import detached
 from gradients.operation import Array
 
 _FEW = 32  # entries. Finding each kink of a longer vector costs more than it saves.
@@ -224,7 +224,7 @@ def show_switches(program: Program, found: Sequence[Switch], inputs: Sequence[Ar
     with np.errstate(all="ignore"), suppress(ArithmeticError, LookupError, ValueError):
         slots = _unguarded(program, shown).inline(inputs)
         for slot in shown:
-            concretise(np.sum(detached(slots[slot]) != 0) >= 0)  # a guard that always passes
+            keep(slots[slot])
 
 
 def expose_switches(callback: Callback, points: Sequence[Array], varying: bool = False) -> None:

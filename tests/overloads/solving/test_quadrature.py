@@ -129,6 +129,20 @@ def test_a_small_jump_that_is_all_that_one_number_does():
 
 
 @slow
+def test_the_jump_of_a_gradient_that_the_callback_takes():
+    force = ad.grad(lambda x: -abs(x))
+    assert ad.grad(area(lambda x, p: force(x - p)))(P) == pytest.approx(2)
+
+    def bounced(p):
+        options = {"rtol": 1e-10, "atol": 1e-12}
+        return integrate.solve_ivp(lambda t, y: [y[1], force(y[0])], (0, 1), [p, 0], **options).y[
+            1, -1
+        ]
+
+    assert ad.grad(bounced)(P) == pytest.approx(-2 / np.sqrt(2 * P))
+
+
+@slow
 def test_each_narrow_component_is_found():
     knots = np.linspace(0, 1, 41) ** 3
     found = ad.grad(area(lambda x, p: np.interp(x, knots, p)))(np.ones(41))

@@ -54,6 +54,7 @@ MODELS = {
     ).sum(),
     "fsolve": lambda p: optimize.fsolve(lambda x: cubic(x, p * x[::-1] + [1, 2]), [1, 1])[0],
     "fsolve of a number": lambda p: optimize.fsolve(cubic, p, p)[0],
+    "root": lambda p: optimize.root(cubic, [1.0, 2], (p,), tol=1e-10).x[0],
     "in a loop": in_a_loop,
     "nested": lambda p: optimize.brentq(lambda x: optimize.newton(cubic, 1.0, args=(x,)) - p, 0, 9),
     "of an integral": lambda p: optimize.brentq(
@@ -127,6 +128,26 @@ def test_a_work_array_ends_with_the_last_call():
 
 
 @slow
+def test_minpack_reports_what_it_does_in_scipy():
+    def report(p):
+        coupled = lambda x: cubic(x, p * x[::-1] + [1, 2, 3])
+        x, info, status, message = optimize.fsolve(coupled, [1.0, 1, 1], full_output=True)
+        return dict(optimize.root(coupled, x + 1)), info | {
+            "x": x,
+            "status": status,
+            "message": message,
+        }
+
+    fast = ad.jit(report)
+    fast(0.5)
+    for found, expected in zip(fast(0.6), report(0.6)):
+        assert found.keys() == expected.keys()
+        for key, value in expected.items():
+            near = value if type(value) is str else pytest.approx(value, rel=1e-5, abs=1e-8)
+            assert found[key] == near, key
+
+
+@slow
 def test_failures_are_scipys():
     bracketed = ad.jit(lambda p: optimize.brentq(cubic, 0, 2, (p,)))
     secant = ad.jit(lambda p: optimize.newton(lambda x: x * x - p, 1.0))
@@ -151,7 +172,7 @@ def decay(x, p):
 @pytest.mark.parametrize(
     "model",
     [
-        lambda p: optimize.root(cubic, [1.0, 2], (p,)).x[0],
+        lambda p: optimize.root(cubic, [1.0, 2], (p,), "lm").x[0],
         lambda p: optimize.least_squares(decay, [1, 1], args=(p,)).x[1],
         lambda p: optimize.curve_fit(lambda t, a, k: a * np.exp(-k * t), SITES, p**SITES)[0][1],
         lambda p: optimize.minimize(lambda x: np.sum(decay(x, p) ** 2), [1.0, 1], tol=1e-7).x[1],

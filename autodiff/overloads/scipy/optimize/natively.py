@@ -23,6 +23,8 @@ from gradients.operation import Array
 from gradients.rules.arithmetic import item
 
 _EPS = float(np.finfo(float).eps)
+_CONVERGED = "The solution converged."
+_HYBRID_OPTIONS = {"xtol", "maxfev", "band", "eps", "factor"}
 _METHODS = ("secant", "newton", "halley", "newton")
 
 
@@ -172,12 +174,37 @@ def _newton(method: int, given: dict[str, Any]) -> Native | None:
 
 
 def fsolve(given: dict[str, Any]) -> Native | None:
-    if not is_tracing():
-        return None
     given = _defaults(optimize.fsolve) | given
-    function, x0 = given["func"], np.ravel(operand(given["x0"]))
-    if given["full_output"] or given["fprime"] is not None or given["diag"] is not None:
+    if given["fprime"] is not None:
         return None
+    if not given["full_output"]:
+        return _hybrid(given, None)
+    return _hybrid(given, lambda x, info: (x, info, 1, _CONVERGED))
+
+
+def root(given: dict[str, Any]) -> Native | None:
+    """With its default method, it is `fsolve` under other names."""
+    options = dict(given.get("options") or {})
+    if str(given.get("method", "hybr")).lower() != "hybr" or not options.keys() <= _HYBRID_OPTIONS:
+        return None
+    if given.get("jac") is not None or given.get("callback") is not None:
+        return None
+    if given.get("tol") is not None:
+        options.setdefault("xtol", given["tol"])
+    options.update(func=given["fun"], x0=given["x0"], epsfcn=options.get("eps"))
+
+    def report(x: Array, info: dict[str, Any]) -> Any:
+        status = {"success": True, "status": 1, "method": "hybr", "message": _CONVERGED}
+        return optimize.OptimizeResult(x=x, fun=info.pop("fvec"), **status, **info)
+
+    return _hybrid(_defaults(optimize.fsolve) | options, report)
+
+
+def _hybrid(given: dict[str, Any], report: Callable[..., Any] | None) -> Native | None:
+    """`report` makes the result from the root and MINPACK's estimates, if those are asked for."""
+    if not is_tracing() or given["diag"] is not None:
+        return None
+    function, x0 = given["func"], np.ravel(operand(given["x0"]))
     if not (_is_real(x0) and (n := x0.size)):
         return None
     xtol, most, band, step, factor = concretise_tree(
@@ -185,10 +212,18 @@ def fsolve(given: dict[str, Any]) -> Native | None:
     )
 
     def solve() -> tuple[Any, Sequence[Array]]:
-        own = x0, n, xtol, most or 200 * (n + 1), np.array((-10, -10) if band is None else band[:2])
-        rest = _EPS if step is None else step, factor, *[native.Result((n,))] * 2
-        root, last = _call(root_finders.fsolve, [function], np.zeros(n), *own, *rest)
-        return root, [last]
+        m = n if report else 1
+        estimates = {"fvec": (m,), "fjac": (m, m), "r": (m * (m + 1) // 2,), "qtf": (m,)}
+        x, last, calls, *found = _call(
+            *(root_finders.fsolve, [function], np.zeros(n), x0, n, xtol, most or 200 * (n + 1)),
+            np.array((-10, -10) if band is None else band[:2]),
+            *(_EPS if step is None else step, factor, report is not None),
+            *map(native.Result, [(n,), (n,), (1,), *estimates.values()]),
+        )
+        if report is None:
+            return x, [last]
+        count = item(calls[0] + 1)  # SciPy makes one more call, to check the shape
+        return report(x, {"nfev": count, **dict(zip(estimates, found))}), [last]
 
     shapes = [(n,), *[()] * (n == 1)]
     return Native([concretise_unguarded(x0)], solve, partial(_are_plain, [function], shapes))

@@ -178,7 +178,7 @@ def fsolve(*args: Any, **kwargs: Any) -> Any:
 def root(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.root, args, kwargs)
     function = wrap_functions(given, ["fun", "jac"], several=given.get("jac") is True)
-    result, tracked = solve(optimize.root, **given)
+    result, tracked = solve(optimize.root, native=natively.root(given), **given)
     if tracked:
         fitted = np.size(result.fun) > np.size(result.x)  # method="lm" takes more equations
         residual = gradient_of(half_squares(function.callback)) if fitted else None
