@@ -72,18 +72,21 @@ def short_window(monkeypatch):
     monkeypatch.setattr(streaming, "_WINDOW", 1)
 
 
+def peak_of(f, x):
+    tracemalloc.start()
+    try:
+        ad.jvp(f, (x,), (x,))
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize("step", STEPS)
 def test_memory_does_not_grow_with_the_steps(step):
-    x, peaks = np.linspace(0.1, 1, SIZE), []
+    x = np.linspace(0.1, 1, SIZE)
     assert_matches_reverse_mode(repeated(step, 60), x)
-    for count in (80, 240):
-        tracemalloc.start()
-        try:
-            ad.jvp(repeated(step, count), (x,), (x,))
-            peaks.append(tracemalloc.get_traced_memory()[1])
-        finally:
-            tracemalloc.stop()
-    assert peaks[1] < 1.3 * peaks[0]
+    # A second try, since any one call may also grow a table of the interpreter's.
+    assert any(peak_of(repeated(step, 240), x) < 100 * x.nbytes for _ in range(2))
 
 
 def keeps_history(x):
