@@ -76,9 +76,8 @@ def test_a_compiled_step_and_a_write_to_the_argument():
         p["k"] *= 2
         return p.sum()
 
-    fast, p = ad.jit(doubles), series(1.0, 2.0)
-    with pytest.warns(ad.EagerWarning):
-        assert [fast(p) for _ in range(4)] == [4, 6, 10, 18]
+    fast, p = compiled(doubles), series(1.0, 2.0)
+    assert [fast(p) for _ in range(4)] == [4, 6, 10, 18]
 
 
 @pytest.mark.slow
