@@ -25,6 +25,7 @@ from autodiff.overloads.solving.runs import Native, UserFunction
 from autodiff.overloads.table import overload, unsupported
 from autodiff.overloads.tools import as_array, concretise_tree, inexact, operand, setting
 from autodiff.staging.function import Function
+from autodiff.staging.subset import Abort
 from autodiff.staging.templates import Form
 from autodiff.tape import assign, concretise, concretise_unguarded, detached, is_watched, kind_of
 from autodiff.tape.context import is_tracing, mark_iteration
@@ -120,9 +121,14 @@ def odeint(func: Any, y0: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
 
     def natively() -> tuple[Any, Sequence[Array]]:
         nonlocal marks
-        solver = Solver(system, function.callback.tensors, y0, times[0], options["h0"])
+        solver = Solver(system, function.callback.tensors, y0, times[0], options["h0"] or 0.0)
         critical = np.ravel([] if options["tcrit"] is None else options["tcrit"])
-        states, last, marks = solver.odeint(times, critical, options["mxstep"] or 500)
+        try:
+            states, last, marks = solver.odeint(times, critical, options["mxstep"] or 500)
+        except Abort:  # only a warning shows that, so a replay of SciPy would pass for any inputs
+            for value in (y0, times, *function.callback.tensors()):
+                concretise(value)
+            raise
         explore(_problem(system, y0, times[0], function, marks), plain[-1], function.callback)
         return states, system.arguments(item(last[0]), last[1:])
 
@@ -141,9 +147,8 @@ def odeint(func: Any, y0: Any, t: Any, *args: Any, **kwargs: Any) -> Any:
     if not tracked:
         return result
     states, *info = result if given["full_output"] else (result,)
-    states = _problem(system, y0, times[0], function, marks).through(
-        states, times, copied_start=True
-    )
+    problem = _problem(system, y0, times[0], function, marks)
+    states = problem.through(states, times, copied_start=True)
     return (states, *info) if info else states
 
 

@@ -34,6 +34,10 @@ from autodiff.staging.templates import Template
 from autodiff.tape.extend import linearize
 from gradients.operation import Array
 
+_RATIONAL = frozenset(
+    "add subtract multiply divide negative square sum matmul "  # noqa: SIM905
+    "stack concatenate getitem setitem add_at reshape transpose copy".split()
+)
 _HALVINGS = 60
 _BESIDE = 2.0**20  # brackets from a crossing, where the rates show how much they vary anyway
 _CLEAR = 2.0**12  # brackets
@@ -69,13 +73,19 @@ class Surfaces(NamedTuple):
         return [*linear.outputs, *linear.vjp([1.0], call.wanted)]
 
 
-def _with_knots(program: Program, positions: Collection[int], poles: bool) -> list[Switch]:
-    usual = {each.equation.outputs for each in switches(program, positions, poles)}
+def _usual(program: Program, positions: Collection[int], poles: bool) -> list[Switch]:
+    """The `switches` and the knots of tables, but no pole that only rational functions follow."""
+    kept = {each.equation.outputs for each in switches(program, positions, False)}
+    others = {x for each in program.equations if each.name not in _RATIONAL for x in each.inputs}
+    for each in switches(program, positions, poles):
+        outputs = each.equation.outputs
+        if each.equation.name != "divide" or others & program.downstream(outputs):
+            kept.add(outputs)
     found = with_every_kink(program, positions, poles)
-    return [x for x in found if x.equation.outputs in usual or x.equation.name == "interp"]
+    return [x for x in found if x.equation.outputs in kept or x.equation.name == "interp"]
 
 
-USUAL, EVERY_KINK = Surfaces(_with_knots), Surfaces(with_every_kink)
+USUAL, EVERY_KINK = Surfaces(_usual), Surfaces(with_every_kink)
 """Stepping over a kink only costs time, but the equation of a tangent jumps there."""
 
 

@@ -258,10 +258,8 @@ def explore(problem: Problem, end: Array, callback: Callback) -> None:
         return Captured(paths, callback.values(), wanted)
 
     def no_tangent(captured: Captured) -> tuple[Any, ...]:
-        return (np.zeros(system.size), np.zeros(len(captured.moving)), 1, 0), [
-            (2, system.size),
-            (0,),
-        ]
+        still = np.zeros(system.size), np.zeros(len(captured.moving))
+        return (*still, 1, 0), [(2, system.size), (0,)]
 
     with suppress(Abort):  # if a derivative is asked for, it says why
         _attempt(sensitivities.tangents, plain, np.array([end]), parameters, no_tangent)
@@ -277,14 +275,7 @@ def _run(
 ) -> tuple[Captured, list[Array]]:
     parameters = partial(captured.renewed, values=problem.captured)
     try:
-        return _attempt(
-            routine,
-            problem,
-            times,
-            parameters,
-            arguments,
-            every_term,
-        )
+        return _attempt(routine, problem, times, parameters, arguments, every_term)
     except Abort as abort:
         _refuse(abort.code, abort.results[0])
 
@@ -299,6 +290,7 @@ def _attempt(
 ) -> tuple[Captured, list[Array]]:
     """Call `tangents` or `adjoint`, given its own `arguments` and the shapes of its results.
 
+    With `every_term`, a comparison's crossing has a term even if the rates do not jump there now.
     It is called again if it needs an implicit method, or an equation that slides along a switch.
     """
     system, y0, t0, implicit, slides = problem.system, problem.y0, problem.t0, False, 0
@@ -308,20 +300,11 @@ def _attempt(
         if not system.function.programs:
             system.trace_at(t0, y0, parameters(system.paths).plain)
         now = parameters(system.paths)
-        has_switches, may_be_stiff = (
-            _has_switches(system, now),
-            system.method not in EXPLICIT and not implicit,
-        )
-        options = (
-            len(now.moving),
-            len(now.vector),
-            has_switches,
-            may_be_stiff,
-            pulls,
-            system.open_end,
-            every_term
-            and any(discontinuities(x.template.program, (0, 1)) for x in system.paths.instances),
-        )
+        has_switches = _has_switches(system, now)
+        may_be_stiff = system.method not in EXPLICIT and not implicit
+        programs = [each.template.program for each in system.paths.instances] if every_term else []
+        may_jump = any(discontinuities(program, (0, 1)) for program in programs)
+        flags = has_switches, may_be_stiff, pulls, system.open_end, may_jump
         own, shapes = arguments(now)
         return now, native.call(
             routine,
@@ -334,7 +317,7 @@ def _attempt(
             now.moving,
             system.layout(t0, y0, now.plain, now.wanted) if implicit else NO_MATRIX,
             _settings(system, implicit),
-            np.array(options),
+            np.array([len(now.moving), len(now.vector), *flags]),
             packed([y0]),
             t0,
             problem.marks,

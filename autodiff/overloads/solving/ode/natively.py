@@ -44,7 +44,7 @@ class Events(native.Linked):
         captured = [Captured(event.paths, event.captured()) for event in events]
         self.functions = list(map(NativeFunction, captured))
         self.vector = packed([each.vector for each in captured])
-        self.header = [len(events)]
+        self.header: list[float] = [len(events)]
         start, words = 1 + 4 * len(events), 0
         for event, function, each in zip(events, self.functions, captured):
             self.header += start, words, event.direction, event.limit

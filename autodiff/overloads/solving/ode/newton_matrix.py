@@ -3,6 +3,7 @@
 The order of elimination and the places of the factors' entries are fixed beforehand, from the
 pattern of J, so dense, banded and general sparse systems share one code. There is no pivoting.
 The factors only steer Newton's method: if they are poor the step shrinks, and the diagonal grows.
+Large dense factors are LAPACK's.
 """
 
 import math
@@ -11,8 +12,17 @@ from operator import or_
 
 import numpy as np
 import scipy
+from scipy.linalg import cython_lapack
 
-from autodiff.staging.subset import Floats, Ints, Record, Signals, floats
+from autodiff.overloads.solving.drivers import pointer_in
+from autodiff.staging.subset import Floats, Ints, Record, Signals, call_c, floats, ints
+
+_FEWEST_FOR_LAPACK = 48  # unknowns
+_DGETRF, _DGETRS, _ZGETRF, _ZGETRS = (
+    pointer_in(cython_lapack.__pyx_capi__[name])
+    for name in ("dgetrf", "dgetrs", "zgetrf", "zgetrs")
+)
+_TRANSPOSED, _ONE = np.array([ord("T")]), np.array([1])  # LAPACK reads their low bytes
 
 NO_MATRIX = np.zeros(8, np.int64)
 """The layout to give an explicit method."""
@@ -22,6 +32,8 @@ def layout_for(pattern: "scipy.sparse.sparray") -> Ints:
     """What a NewtonMatrix is made from. It serves for the transpose too."""
     ones = scipy.sparse.csr_array(pattern, dtype=bool)
     both = scipy.sparse.csr_array(ones + ones.T + scipy.sparse.eye_array(ones.shape[0], dtype=bool))
+    if both.shape[0] >= _FEWEST_FOR_LAPACK and 3 * both.nnz > both.shape[0] ** 2:
+        both = scipy.sparse.csr_array(np.ones(both.shape, bool))
     both.sort_indices()
     return _layout(*(part.astype(np.int64).tobytes() for part in (both.indptr, both.indices)))
 
@@ -32,9 +44,12 @@ def _layout(indptr: bytes, indices: bytes) -> Ints:
     n, rows = len(starts) - 1, np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     order = _elimination_order(rows, columns, n)
     rank = np.argsort(order)
-    upper = _filled(rank[rows], rank[columns], n)
+    is_full = len(rows) == n * n
+    upper = (
+        np.transpose(np.triu_indices(n, 1)) if is_full else _filled(rank[rows], rank[columns], n)
+    )
     keys = np.unique(np.concatenate([upper @ (n, 1), upper @ (1, n), np.arange(n) * (n + 1)]))
-    colours = _colours(np.split(columns, starts[1:-1]))
+    colours = np.arange(n) if is_full else _colours(np.split(columns, starts[1:-1]))
     by_colour = np.argsort(colours[columns], kind="stable")
     rows, columns = rows[by_colour], columns[by_colour]
     parts = [
@@ -125,6 +140,9 @@ class NewtonMatrix(Record):
     imag: Floats
     row: Floats
     signals: Signals
+    by_lapack: bool
+    count: Ints  # points to n
+    pivots: Ints  # real, complex, and LAPACK's status
 
     def __init__(self, layout: Ints) -> None:
         n, size, entries = layout[0], layout[1], layout[3]
@@ -141,8 +159,9 @@ class NewtonMatrix(Record):
         self.places = self.entry_columns[entries:]
         self.mirrored = self.places[entries:]
         self.jacobian, self.factors = floats(size), floats(size)
-        self.real, self.imag, self.row = floats(size), floats(size), floats(2 * n)
-        self.signals = Signals()
+        self.real, self.row, self.signals = floats(2 * size), floats(2 * n), Signals()
+        self.imag, self.count, self.pivots = self.real[size:], layout, ints(2 * n + 1)
+        self.by_lapack = n >= _FEWEST_FOR_LAPACK and entries == n * n
 
     def take(self, colour: int, product: Floats, seed: Floats, transposed: bool) -> None:
         """Fill in the columns of one colour, from the `product` of J, or of Jᵀ, with `seed`."""
@@ -163,6 +182,9 @@ class NewtonMatrix(Record):
 
     def factor(self, shift: float) -> None:
         lu, row, columns, starts = self.factors, self.row, self.columns, self.starts
+        if self.by_lapack:
+            self._factor_densely(_DGETRF, lu, 1, shift, 0.0)
+            return
         for i in range(self.n):
             self.signals.poll()
             for k in range(starts[i], starts[i + 1]):
@@ -183,6 +205,9 @@ class NewtonMatrix(Record):
 
     def solve(self, b: Floats) -> None:
         lu, columns, order = self.factors, self.columns, self.order
+        if self.by_lapack:
+            self._solve_densely(_DGETRS, lu, 1, b)
+            return
         for i in range(self.n):
             total = b[order[i]]
             for k in range(self.starts[i], self.diagonal[i]):
@@ -198,6 +223,9 @@ class NewtonMatrix(Record):
         """For `shift + 1j * turn`."""
         re, im, columns, starts = self.real, self.imag, self.columns, self.starts
         x, y = self.row, self.row[self.n :]
+        if self.by_lapack:
+            self._factor_densely(_ZGETRF, re, 2, shift, turn)
+            return
         for i in range(self.n):
             self.signals.poll()
             for k in range(starts[i], starts[i + 1]):
@@ -227,6 +255,13 @@ class NewtonMatrix(Record):
     def solve_complex(self, x: Floats, y: Floats) -> None:
         """For the right-hand side `x + 1j * y`."""
         re, im, columns, order = self.real, self.imag, self.columns, self.order
+        if self.by_lapack:
+            for i in range(self.n):
+                self.row[2 * i], self.row[2 * i + 1] = x[i], y[i]
+            self._solve_densely(_ZGETRS, re, 2, self.row)
+            for i in range(self.n):
+                x[i], y[i] = self.row[2 * i], self.row[2 * i + 1]
+            return
         for i in range(self.n):
             a, b = x[order[i]], y[order[i]]
             for k in range(self.starts[i], self.diagonal[i]):
@@ -240,6 +275,27 @@ class NewtonMatrix(Record):
                 b -= re[k] * y[columns[k]] + im[k] * x[columns[k]]
             k = self.diagonal[i]
             x[order[i]], y[order[i]] = a * re[k] - b * im[k], a * im[k] + b * re[k]
+
+    def _factor_densely(
+        self, getrf: int, lu: Floats, words: int, shift: float, turn: float
+    ) -> None:
+        """An entry takes that many `words`. LAPACK sees the transpose."""
+        n, count = self.n, self.count
+        for k in range(self.size):
+            lu[words * k + words - 1] = 0.0
+            lu[words * k] = -self.jacobian[k]
+        for k in range(n):
+            lu[words * k * (n + 1)] += shift
+            lu[words * k * (n + 1) + words - 1] += turn
+        call_c(getrf, count, count, lu, count, self.pivots[(words - 1) * n :], self.pivots[2 * n :])
+
+    def _solve_densely(self, getrs: int, lu: Floats, words: int, b: Floats) -> None:
+        count, pivots, status = (
+            self.count,
+            self.pivots[(words - 1) * self.n :],
+            self.pivots[2 * self.n :],
+        )
+        call_c(getrs, _TRANSPOSED, count, _ONE, lu, count, pivots, b, count, status)
 
 
 def _subtract(target: Floats, factor: float, source: Floats, count: int) -> None:

@@ -117,7 +117,9 @@ class System:
             return _dense(self.size)
         if (pattern := self.pattern) is None:  # a zero in a watched matrix may not stay one
             captured = [x + _TINY * (x == 0) if i in watched else x for i, x in enumerate(captured)]
-            pattern = self._traced_pattern(*map(concretise_unguarded, (t, y)), captured)
+            pattern = self._traced_pattern(
+                concretise_unguarded(t), concretise_unguarded(y), captured
+            )
         if self.state.dtype.kind == "c":
             return layout_for(sparse.kron(pattern, np.ones((2, 2))))
         return layout_for(pattern)

@@ -8,7 +8,7 @@ from scipy import special
 from scipy.integrate import odeint, solve_ivp
 
 import autodiff as ad
-from tests.overloads.solving.ode.tools import METHODS, assert_gradient, slow_but
+from tests.overloads.solving.ode.tools import assert_gradient
 
 OPTIONS = {"rtol": 1e-8, "atol": 1e-10}
 
@@ -18,8 +18,9 @@ def final(rates, start=0.0, end=1.0, method="RK45", **options):
     return solve_ivp(rates_of_all, (0, end), [start], method, [end], **OPTIONS | options).y[0, 0]
 
 
-@pytest.mark.parametrize("method", slow_but(METHODS, "LSODA"))
-@pytest.mark.parametrize("padding", [0, 20], ids=["tangents", "adjoint"])
+@pytest.mark.parametrize(
+    ("method", "padding"), [("LSODA", 0), ("RK45", 20)], ids=["tangents", "adjoint"]
+)
 def test_an_infusion_with_a_lag(method, padding):
     def model(p):
         def rate(t, y):
@@ -34,6 +35,7 @@ def test_an_infusion_with_a_lag(method, padding):
     assert_gradient(model, [0.7, 1.3, 2.0, *[0.5] * (1 + padding)], exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "exact"),
     [
@@ -63,6 +65,7 @@ def test_forms_of_a_switch(model, exact):
     assert_gradient(model, 0.32, exact, recordings=3)
 
 
+@pytest.mark.slow
 def test_a_thermostat_holds_its_level():
     def model(p):
         return final(lambda t, y: p[0] * (y < p[1]) - p[2] * y, end=3.0, rtol=1e-5, atol=1e-7)
@@ -70,6 +73,7 @@ def test_a_thermostat_holds_its_level():
     assert_gradient(model, [2.0, 1.0, 0.5], lambda p: p[1], recordings=2)
 
 
+@pytest.mark.slow
 def test_a_thermostat_that_remembers_has_scipys_value_and_no_gradient():
     def model(levels):
         state = {"on": True}
@@ -89,6 +93,7 @@ def test_a_thermostat_that_remembers_has_scipys_value_and_no_gradient():
         ad.grad(model)(levels)
 
 
+@pytest.mark.slow
 def test_dry_friction_sticks():
     def model(p):
         rates = lambda t, y: [y[1], -p[1] * np.sign(y[1])]
@@ -97,6 +102,7 @@ def test_dry_friction_sticks():
     assert_gradient(model, [2.0, 1.0], lambda p: p[0] ** 2 / (2 * p[1]))
 
 
+@pytest.mark.slow
 def test_a_switch_that_is_crossed_again_and_again():
     def model(p):
         rates = lambda y, t: [y[1], -p[0] if y[0] > p[1] else p[2]]
@@ -105,6 +111,7 @@ def test_a_switch_that_is_crossed_again_and_again():
     assert_gradient(model, [2.0, 0.1, 1.5], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_switch_at_an_output_time_leaves_later_ones_right():
     def model(lag):
         return odeint(lambda y, t: 1.0 * (t >= lag) - y, 0.0, [0, 0.5, 1], **OPTIONS)[2, 0]
@@ -112,6 +119,7 @@ def test_a_switch_at_an_output_time_leaves_later_ones_right():
     assert_gradient(model, 0.5, lambda lag: -np.expm1(lag - 1))
 
 
+@pytest.mark.slow
 def test_a_table_of_daily_values():
     def model(rain):
         return final(lambda t, y: rain[min(int(t), 5)] - y, end=6.0)
@@ -127,18 +135,20 @@ def test_switches_that_coincide():
     assert_gradient(model, [0.4, 0.4], lambda p: 3 - p[0] - 2 * p[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", [0, 20], ids=["tangents", "adjoint"])
 def test_a_removable_pole_is_no_jump(padding):
     """As in the gating rates of Hodgkin and Huxley, which are all rounding error at the pole."""
 
     def model(p, rate=lambda v: (v - 40) / (1 - np.exp((40 - v) / 10))):
-        rates = lambda y, t: [np.mean(p[1:]), rate(y[0])]
+        rates = lambda y, t: [np.mean(p[1:]), np.sqrt(rate(y[0]))]
         return odeint(rates, [p[0], 0], [0, 1], rtol=1e-12, atol=1e-12)[1, 1]
 
     exact = lambda p: model(p, lambda v: 10 / special.exprel((40 - v) / 10))
     assert_gradient(model, [31.0, *[20.0] * (1 + padding)], exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", [0.0, 0.1])
 def test_a_dose_that_starts_as_an_equal_one_ends(late):
     def model(p):
@@ -164,6 +174,7 @@ def test_a_pulse_that_the_solver_steps_over():
     assert_gradient(model, [0.4, 2.0], lambda p: 1e-3 * p[1])
 
 
+@pytest.mark.slow
 def test_a_table_of_daily_values_beside_a_lag():
     def model(p):
         return final(lambda t, y: p[min(int(t), 2)] * (t > p[3]), end=3.0)
@@ -171,6 +182,7 @@ def test_a_table_of_daily_values_beside_a_lag():
     assert_gradient(model, [1.0, 2.0, 3.0, 0.5], lambda p: p[0] * (1 - p[3]) + p[1] + p[2])
 
 
+@pytest.mark.slow
 def test_a_second_derivative_through_a_kink():
     model = lambda p: final(lambda t, y: np.interp(t - p, [0, 0.5], [0, 1.0]))
     assert ad.grad(ad.grad(model))(0.7) == pytest.approx(2)

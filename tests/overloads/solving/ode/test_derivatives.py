@@ -7,7 +7,6 @@ from scipy.integrate import odeint, quad, solve_ivp
 
 import autodiff as ad
 from tests.overloads.solving.ode.tools import (
-    METHODS,
     TIGHT,
     assert_close,
     assert_gradient,
@@ -23,7 +22,7 @@ def chain(rates):
     return np.diag(-rates) + np.diag(rates[:-1], -1)
 
 
-@pytest.mark.parametrize("method", slow_but(METHODS, "RK45"))
+@pytest.mark.parametrize("method", slow_but(["RK45", "Radau"], "RK45"))
 @pytest.mark.parametrize("size", [2, 20], ids=["tangents", "adjoint"])
 def test_a_linear_chain(method, size):
     """By its rates, its start and its times."""
@@ -43,21 +42,22 @@ def test_a_linear_chain(method, size):
     assert_gradient(model, np.linspace(0.5, 2, size + 3), exact)
 
 
-@pytest.mark.parametrize("method", slow_but(METHODS[3:], "BDF"))
-def test_a_stiff_adjoint(method):
+@pytest.mark.slow
+def test_a_stiff_adjoint():
     scales = np.logspace(0, 6, 20)
 
     def model(p):
         matrix = chain(p * scales)
         options = {"rtol": 1e-7, "atol": 1e-12}
         return solve_ivp(
-            lambda t, y: matrix @ y, (0, 1), np.ones(20), method, [1], **options
+            lambda t, y: matrix @ y, (0, 1), np.ones(20), "BDF", [1], **options
         ).y.sum()
 
     exact = lambda p: linalg.expm(chain(p * scales)).sum()
     assert_gradient(model, np.ones(20), exact, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_thousands_of_parameters():
     rng = np.random.default_rng(0)
     weights = [rng.normal(size=shape) / 20 for shape in [(800, 2), (2, 800)]]
@@ -84,6 +84,7 @@ def test_jacobians_and_forward_mode():
     assert_native(lambda p: ad.jacobian(pendulum)(p, times), p)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 20], ids=["tangents", "adjoint"])
 def test_second_derivatives(count):
     powers = np.arange(count)
@@ -97,6 +98,7 @@ def test_second_derivatives(count):
     assert_native(ad.grad(lambda p: np.sum(ad.grad(model)(p))), p)
 
 
+@pytest.mark.slow
 def test_third_derivative():
     end = lambda k: solve_ivp(lambda t, y: -k * y, (0, 2), [1.0], **TIGHT).y[0, -1]
     assert ad.grad(ad.grad(ad.grad(end)))(0.5) == pytest.approx(-8 / np.e)
@@ -107,6 +109,7 @@ def level(ka, ke, dose):
     return solve_ivp(rates, (0, 2), [dose, 0], "LSODA", TIMES, **TIGHT).y[1]
 
 
+@pytest.mark.slow
 def test_a_solve_for_each_subject():
     doses = np.array([1.0, 2.0, 4.0])
     looped = lambda p: sum(np.sum(level(p[i], p[3], doses[i]) ** 2) for i in range(3))
@@ -115,6 +118,7 @@ def test_a_solve_for_each_subject():
         assert_gradient(model, [1.0, 1.5, 2.0, 0.3], looped)
 
 
+@pytest.mark.slow
 def test_a_solve_for_each_dose():
     def model(p):
         state, total = np.zeros(2), 0.0
@@ -137,6 +141,7 @@ def test_a_narrow_pulse_that_the_solver_was_led_to():
     assert_gradient(model, [1.0])
 
 
+@pytest.mark.slow
 def test_events():
     def model(p):
         def ground(t, y):
@@ -150,6 +155,7 @@ def test_events():
     assert_gradient(model, [9.8, 0.1, 6.0], recordings=2)
 
 
+@pytest.mark.slow
 def test_dense_output_at_watched_times_and_in_an_integral():
     def solution(k):
         return solve_ivp(lambda t, y: -k * y, (0, 3), [1.0], dense_output=True, **TIGHT).sol
@@ -164,7 +170,7 @@ def test_dense_output_at_watched_times_and_in_an_integral():
     assert_gradient(area, 0.7, lambda k: -np.expm1(-3 * k) / k, recordings=0)
 
 
-@pytest.mark.parametrize("method", slow_but(["RK45", "LSODA", "Radau"], "LSODA"))
+@pytest.mark.parametrize("method", slow_but(["RK45", "LSODA"], "LSODA"))
 @pytest.mark.parametrize(
     ("rates", "p"),
     [

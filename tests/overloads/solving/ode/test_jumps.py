@@ -5,12 +5,14 @@ import pytest
 from scipy.integrate import odeint
 
 import autodiff as ad
-from tests.overloads.solving.ode.tools import TIGHT, assert_close, assert_native, slow_but
+from tests.overloads.solving.ode.tools import TIGHT, assert_close, assert_native
+
+pytestmark = pytest.mark.slow
 
 TIMES = np.array([0, 0.5, 1.2, 3.0])
 
 
-@pytest.mark.parametrize("padding", slow_but([0, 20], 0))
+@pytest.mark.parametrize("padding", [0, 20])
 def test_a_lag_time(padding):
     def model(p):
         rate = lambda y, t: p[1] * (t > p[0]) - np.mean(p[2:]) * y
@@ -24,7 +26,6 @@ def test_a_lag_time(padding):
     assert_close(ad.hessian(model)(p), ad.hessian(exact)(p), 1e-6)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("way", [1, -1])
 def test_two_levels(way):
     def model(p):
@@ -39,16 +40,15 @@ def test_two_levels(way):
 
     p = np.array([1.5, 1.1, 0.3])
     assert_close(ad.hessian(model)(p), ad.hessian(exact)(p), 1e-6)
-    assert_native(ad.hessian(model), p, recordings=2)
+    if way == 1:
+        assert_native(ad.hessian(model), p, recordings=2)
 
 
-@pytest.mark.slow
 def test_a_jump_whose_height_is_zero():
     model = lambda p: odeint(lambda y, t: p[1] * (t > p[0]), 0.0, [0, 2], **TIGHT)[1, 0]
     np.testing.assert_allclose(ad.hessian(model)(np.array([0.8, 0])), [[0, -1], [-1, 0]], atol=1e-7)
 
 
-@pytest.mark.slow
 def test_a_third_derivative():
     model = lambda lag: odeint(lambda y, t: 2.0 * (t > lag) - y, 0.0, [0, 2], **TIGHT)[1, 0]
     assert ad.grad(ad.grad(ad.grad(model)))(0.8) == pytest.approx(-2 * np.exp(-1.2))

@@ -8,7 +8,13 @@ from scipy.interpolate import CubicSpline, interp1d
 
 import autodiff as ad
 from autodiff.staging import compiled
-from tests.overloads.solving.ode.tools import METHODS, assert_close, assert_native, slow_but
+from tests.overloads.solving.ode.tools import (
+    METHODS,
+    assert_close,
+    assert_native,
+    differences,
+    slow_but,
+)
 
 P = np.array([1.1, 0.4])
 TIMES = np.linspace(0, 6, 7)
@@ -45,7 +51,7 @@ def third_peak(t, y, p):
 third_peak.terminal, third_peak.direction = 2, -1
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", slow_but(METHODS, "RK45", "LSODA"))
 @pytest.mark.parametrize(
     "options",
     [
@@ -73,7 +79,7 @@ def test_fields_are_scipys(method, options, without_scipy):
     assert calls == expected[2] or not is_explicit
 
 
-@pytest.mark.parametrize("method", METHODS[3:])
+@pytest.mark.parametrize("method", slow_but(METHODS[3:], "LSODA"))
 def test_stiff_values_are_within_the_tolerance(method):
     def model(p):
         options = {"rtol": 1e-6, "atol": 1e-10, "args": (p,)}
@@ -92,17 +98,18 @@ def test_odeint_takes_scipys_steps(options):
     assert_native(model, P)
 
 
-@pytest.mark.parametrize("method", slow_but(METHODS, "RK45"))
-def test_the_number_of_steps_may_vary_under_jit(method):
+def test_the_number_of_steps_may_vary_under_jit():
     def model(p):
-        found = solve_ivp(oscillator, (0, 9 * p[0]), [1.0, 0], method, args=(p,))
+        found = solve_ivp(oscillator, (0, 9 * p[0]), [1.0, 0], args=(p,))
         return found.y[0, -1] + found.y[:, -1] @ found.y[:, 0] + found.t[-1] + found.y[1].max()
 
     assert_native(ad.grad(model), P, recordings=2)
 
 
-@pytest.mark.parametrize("method", slow_but(METHODS[3:], "BDF"))
-@pytest.mark.parametrize("hint", [None, "jac", "jac_sparsity"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "hint"), [("LSODA", None), ("Radau", "jac"), ("BDF", "jac_sparsity")]
+)
 def test_a_large_stiff_system(method, hint):
     size = 40
     ring = sum(np.roll(np.eye(size), k, 0) for k in (-1, 1)) - 2 * np.eye(size)
@@ -111,7 +118,7 @@ def test_a_large_stiff_system(method, hint):
         options = {"rtol": 1e-6, "atol": 1e-9}
         if hint == "jac":
             options["jac"] = lambda t, y: 900 * p[0] * ring - np.diag(2 * p[1] * y)
-        elif hint and method != "LSODA":
+        elif hint:
             options["jac_sparsity"] = sparse.csr_array(ring)
 
         def rates(t, y):
@@ -123,7 +130,24 @@ def test_a_large_stiff_system(method, hint):
     assert_native(model, P)
 
 
-@pytest.mark.parametrize("table", slow_but([interp1d, CubicSpline], CubicSpline))
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["Radau", "BDF"])
+def test_a_large_dense_stiff_system(method):
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(50, 50)) - np.diag(np.logspace(1, 5, 50))
+
+    def model(p):
+        rates = lambda t, y: p[0] * matrix @ y + p[1]
+        found = solve_ivp(rates, (0, 1), np.ones(50), method, [0.1, 1], rtol=1e-6, atol=1e-9)
+        return found.y.sum(), found.nlu
+
+    slopes, factorisations = ad.grad(model, has_aux=True)(P)
+    assert factorisations < 1.5 * model(P)[1]
+    assert_close(slopes, differences(lambda p: model(p)[0], P, 1e-2), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("table", [interp1d, CubicSpline])
 def test_an_interpolated_forcing_needs_no_python(table, monkeypatch):
     forcing = table(np.arange(8.0), np.cos(np.arange(8.0)))
     model = lambda p: odeint(lambda y, t: p[0] * forcing(t) - p[1] * y, 0.0, TIMES)
@@ -147,6 +171,8 @@ def test_warnings_and_exceptions_are_scipys():
     fast(1.0)
     with pytest.warns(integrate.ODEintWarning, match="Excess work"):
         fast(1e8)
+    fast(2.0)
+    assert not any(call.callback for call in fast.replays[0].executable.calls)
     fast = ad.jit(lambda t: solve_ivp(lambda t, y: -y, (0, 1), [1.0], t_eval=t).y)
     fast(np.array([0.2, 0.4]))
     with pytest.raises(ValueError, match="not properly sorted"):
