@@ -21,11 +21,13 @@ from autodiff.overloads.ufuncs import call_ufunc
 from autodiff.tape import (
     Tensor,
     assign,
+    concretise,
     concretise_or_refuse,
     concretise_shape,
     concretise_unguarded,
     duplicate,
     fast_paths,
+    is_tracked,
     lift,
     note_equality,
     note_integer,
@@ -98,6 +100,8 @@ def _array_method(self: Tensor, dtype: Any = None, copy: Any = None) -> Any:
 
 def _memory_attribute(name: str, self: Tensor) -> Any:
     getattr(raw_value(self), name)  # a Python number has none
+    if name == "data" and self.dtype == bool and is_tracked(self):  # xarray asks each mask
+        return concretise(self).data.toreadonly()
     return getattr(raw_memory(self, f"exposed as raw memory by .{name}"), name)
 
 

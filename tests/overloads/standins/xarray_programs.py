@@ -48,6 +48,7 @@ PROGRAMS = {
     ),
     "interpolate_na": lambda x: (GAPPY * model(x)).interpolate_na("time"),
     "reductions": lambda x: (GAPPY * x).std("time") + (GAPPY * x).max("time") + model(x).median(),
+    "dropped": lambda x: (GAPPY * x).stack(z=["time", "depth"]).dropna("z").unstack(),
     "weighted": lambda x: GAPPY.weighted(model(x)).mean("time"),
     "groupby": lambda x: model(x).groupby("time.month") - model(x).groupby("time.month").mean(),
     "resample": lambda x: model(x).resample(time="MS").sum(),
