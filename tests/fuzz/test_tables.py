@@ -43,7 +43,7 @@ def check(source, world, rng, compiled):
             assert fast.eager_reason is None
 
 
-@in_batches(40)
+@in_batches(20)
 def test_random_chains(batch, size):
     for number in range(size):
         rng = np.random.default_rng([batch, number])

@@ -240,7 +240,7 @@ def _only_looks_up(callee: Any) -> bool:
     """Whether it is a cheap question about the state of the process."""
     if type(callee) is not FunctionType:
         return callee is ContextVar.get or callee is threading.get_ident
-    if callee.__globals__ is vars(os.path):
+    if callee.__globals__.get("__name__") in (os.path.__name__, "genericpath"):
         return callee.__name__ not in _PATH_TEXT
     is_dispatch = callee.__code__.co_qualname == "singledispatch.<locals>.dispatch"
     return is_dispatch or callee in _QUESTIONS

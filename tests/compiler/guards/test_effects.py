@@ -134,3 +134,12 @@ def test_suppressed_exceptions_and_raised_floating_point_errors():
         warnings.simplefilter("ignore", ad.EagerWarning)
         for x in (X**2, X, X**2):
             assert_same(jitted(x), f(x))
+
+
+def test_a_question_about_a_folder_is_asked_again(tmp_path):
+    folder = str(tmp_path / "results")
+    f = ad.jit(lambda x: x * (2 if os.path.isdir(folder) else 3))
+    assert_same(f(X), 3 * X)
+    os.mkdir(folder)
+    assert_same(f(X), 2 * X)
+    assert f.eager_reason is None

@@ -195,6 +195,15 @@ def test_a_write_shows_under_each_name_of_a_table():
         assert_allclose(compiled(POINT, *ours), ad.grad(function)(POINT, *theirs))
 
 
+def test_a_look_up_in_columns_needs_one_recording():
+    knots = DATA.sort_values("dose")
+    eager = ad.grad(lambda x: np.sum(np.interp(x, knots.dose, knots.year**2)))
+    compiled = ad.jit(eager)
+    for x in (POINT, POINT + 0.3, POINT + 0.6):
+        assert_allclose(compiled(x), eager(x))
+    assert len(compiled.replays) == 1
+
+
 def test_compiled_code_sees_a_new_gap():
     function = ad.grad(lambda x: np.log(series(x) - 1).mean())
     compiled = ad.jit(function)

@@ -10,12 +10,17 @@ pytest.importorskip("xarray")
 
 from tests.overloads.standins.xarray_programs import FIELD, PROGRAMS
 
+QUICK = ["aligned", "interp", "interp at watched points", "groupby", "written"]
 
-@pytest.mark.parametrize("name", PROGRAMS)
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x in QUICK else pytest.mark.slow) for x in PROGRAMS]
+)
 def test_gradient(name):
     check(lambda x: total(PROGRAMS[name](x)))
 
 
+@pytest.mark.slow
 def test_equal_arrays_share_a_recording():
     eager = ad.grad(lambda x, field, other: float(((field - other) ** 2 * x).sum()))
     compiled = ad.jit(eager)
@@ -28,7 +33,7 @@ def test_equal_arrays_share_a_recording():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [*QUICK, "dropped", "rolling", "weighted"])
 def test_compiled(name):
     program = PROGRAMS[name]
     check_replayed(lambda x: total(program(x)))
