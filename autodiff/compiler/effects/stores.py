@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from numbers import Number
 from operator import is_
 from types import ModuleType
 from typing import Any
@@ -203,8 +204,8 @@ class Stores:
             way_out = "Append to a list, and read only its length or its last entries."
             reason = f"it adds to {text} and may read all of it\n{way_out}"
             self.state.tracer.effect(reason, self.sites.get(text), may_settle=True)
-        items = {item_text(text, label): _SLOT for label, _ in each.changed_items() or ()}
-        return items | {text: before}
+        numbers = [label for label, new in each.changed_items() or () if isinstance(new, Number)]
+        return {item_text(text, label): _SLOT for label in numbers} | {text: before}
 
     def calls(self) -> list[Call]:
         """What a replay does to make the same changes."""

@@ -324,3 +324,12 @@ def test_an_iterator_in_python_compiles_and_a_generator_runs_eagerly():
     f = ad.jit(lambda x: x * next(generator))
     with pytest.warns(ad.EagerWarning, match="pass it in"):
         assert [f(1.0) for _ in range(CALLS)] == expected
+
+
+def test_a_cache_that_is_filled_and_then_rewritten_compiles_at_the_second_call():
+    cache = {}
+    f = compiled(lambda x: cache.update(last=[x * 2]))
+    f(X), f(X + 1)
+    assert f.jitted.replays
+    f(X + 2)
+    assert_same(cache, {"last": [2 * (X + 2)]})
