@@ -144,7 +144,10 @@ class Jitted(Transformed):
                 self._fail(reason, call.start, may_settle=False)
             return call.result
         if (replay_of := unfollowed(_back_end)) is None:
-            reason = "this build of Python or NumPy lays its objects out in an unknown way"
+            reason = (
+                "this build of Python or NumPy lays its objects out in an unknown way\n"
+                "Use a standard build of CPython and NumPy."
+            )
             self._fail(reason, call.start, may_settle=False)
             return call.result
         assert context.scope is not None
@@ -154,9 +157,15 @@ class Jitted(Transformed):
         result = unfollowed(replay.repeat, call)
         if type(result) is Miss:
             if result.site is None:
-                reason = "its compiled code gives other numbers than NumPy (please report this)"
+                reason = (
+                    "its compiled code gives other numbers than NumPy (please report this)\n"
+                    "Leave out ad.jit for now."
+                )
             else:
-                reason = "its path depends on how numbers are rounded"
+                reason = (
+                    "its path depends on how numbers are rounded\n"
+                    "Give that test a margin, or choose with np.where."
+                )
             self._fail(reason, result.site or call.start, may_settle=result.site is not None)
             return call.result
         self._recordings += 1

@@ -153,7 +153,11 @@ def _for_the_caller(result: Any, arguments: Arguments) -> Any:
 def _guard_error_state(captures: Captures, start: Site) -> None:
     guards, errors, stops = captures.guards, effects.error_state, effects.stops_at_errors
     if stops():
-        captures.tracer.effect("NumPy is set to raise or report floating-point errors", start)
+        captures.tracer.effect(
+            "NumPy is set to raise or report floating-point errors\n"
+            "Call it under np.errstate(all='warn').",
+            start,
+        )
     else:
         same = f"{guards.name(errors)}() is {guards.name(errors())}"
         guards.require(f"{same} or not {guards.name(stops)}()", Path("", "np.geterr()"))

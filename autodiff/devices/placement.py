@@ -84,7 +84,7 @@ def use(device: Device) -> Iterator[Device]:
             also=TypeError,
         )
     if device is not cpu:
-        note_effect(f"it uses the device {device.name}")
+        note_effect(f"it uses the device {device.name}\nLeave out either ad.jit or the device.")
     outer = _open.placements
     known = [placement for placement in outer if placement.device is device]
     placement = known[0] if known else Placement(device)

@@ -261,7 +261,9 @@ class Follower(protocols.Follower):
         if self.tracer is not None:
             self.tracer.captures.function(function)
             if isinstance(code, str):
-                self.tracer.effect(f"{name_of(function)} cannot be followed: {code}")
+                self.tracer.effect(
+                    f"{name_of(function)} cannot be followed: {code}\nDefine it in a file."
+                )
         return code
 
     def instrument_class(self, cls: type) -> None:

@@ -52,7 +52,10 @@ def make_function(
 
 
 def build_class(body: FunctionType, name: str, /, *bases: Any, **options: Any) -> Any:
-    note_effect(f"the body of class {name} has no source, and is not followed")
+    note_effect(
+        f"the body of class {name} has no source, and is not followed\n"
+        "Define the class outside the function."
+    )
     return builtins.__build_class__(body, name, *bases, **options)
 
 

@@ -218,7 +218,10 @@ class Tracer(Protocol):
     def masked_shapes(self) -> MaskedShapes | None: ...
 
     def effect(self, reason: str, site: Site | None = None, may_settle: bool = False) -> None:
-        """The function does something that a replay would not do; with `may_settle`, just now."""
+        """The function does something that a replay would not do; with `may_settle`, just now.
+
+        A second line of `reason` names the way out.
+        """
 
     def cut(self) -> None:
         """An iteration of a loop begins or ends."""

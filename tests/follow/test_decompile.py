@@ -28,7 +28,6 @@ def f(x):
     out = np.zeros(3)
     for i in range(3):
         out[i] = math.exp(x[i]) if x[i] > 0 else float(x[0])
-
     return sum(a * b for a, b in zip(out, x))
 
 """

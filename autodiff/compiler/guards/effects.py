@@ -105,7 +105,7 @@ def decimal_settings() -> tuple[int, str]:
 
 
 def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
-    """Why this call has to be made every time, if it has to."""
+    """Why this call has to be made every time, if it has to. A second line names a way out."""
     who, given = origin_of(callee), (*args, *kwargs.values())
     is_container_method = getattr(callee, "__objclass__", None) in (list, dict, set, deque)
     if is_container_method or callee is logging.getLogger or _only_names_a_file(callee):
@@ -122,17 +122,24 @@ def of_call(callee: Any, args: Any, kwargs: Any) -> str | None:
     reseeds = getattr(callee, "__name__", "") == "seed"
     if reseeds or callee is random.Random or callee is np.random.RandomState:
         if all(seed is None for seed in given[reseeds:]):
-            return f"it calls {name_of(callee)} without a seed"
+            return (
+                f"it calls {name_of(callee)} without a seed\n"
+                "Pass one, or use np.random.default_rng()."
+            )
     if who is NUMERIC and any(type(x) is str and x in ("now", "today") for x in given):
-        return "it reads the clock"
+        return "it reads the clock\nUse time.time()."
     if callee is np.errstate and _asks_to_stop(given):
         if "call" in kwargs and is_librarys_call():
             return None  # how `solve` raises LinAlgError, which our own does too
-        return "it asks NumPy to raise floating-point errors"
+        return (
+            "it asks NumPy to raise floating-point errors\n"
+            "Test the result with np.isfinite instead."
+        )
     if id(callee) in _FILTERS and any(type(x) is str and x == "error" for x in given):
         kinds = [x for x in given if issubclass(type(x), type)]
         is_seen = any(kind in _BY_TYPES or origin_of(kind) in FOLLOWED for kind in kinds)
-        return None if is_seen or is_librarys_call() else "it turns warnings into errors"
+        if not (is_seen or is_librarys_call()):
+            return "it turns warnings into errors\nTest for the condition instead."
     return None
 
 

@@ -73,7 +73,10 @@ class Tracer(Recorder):
         self._iteration += 1
         self._retraced = self._iteration
         if self.trace.length > LONGEST_TRACE and self.active:
-            self.effect(f"it has more than {LONGEST_TRACE:,} operations")
+            self.effect(
+                f"it has more than {LONGEST_TRACE:,} operations\n"
+                "Compute on whole arrays, or compile one step of the loop."
+            )
             self.active = False
 
     def retrace(self, op: ForwardOperation | None) -> None:

@@ -331,7 +331,7 @@ class Run:
         return result
 
     def _report(self, function: UserFunction, args: Sequence[Any], kwargs: Any) -> Any:
-        self._pin("a solver has a callback that reports its progress")
+        self._pin("a solver has a callback that reports its progress\nLeave that callback out.")
         try:
             return self.real_call(function, args, kwargs)
         finally:
@@ -358,7 +358,10 @@ class Run:
     def _go_live(self) -> None:
         if not self.live:
             self.live = True
-            self._pin("a solver's callback keeps state between its calls, or makes output")
+            self._pin(
+                "a solver's callback keeps state between its calls, or makes output\n"
+                "Keep it pure, and read nfev or the like from the solver's result."
+            )
             self.catch_up()
 
     def _checked(self, function: UserFunction, args: Sequence[Any]) -> Any:

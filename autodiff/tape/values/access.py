@@ -143,4 +143,4 @@ def refuse_dtype(dtype: np.dtype, recorders: Recorders) -> None:
     if any(recorder.differentiates and recorder.active for recorder in recorders):
         reason = f"A watched value went into an array of dtype {dtype}, which has no gradient."
         raise remembered(refusal(reason, "Keep it in an array of floats."), recorders)
-    note_effect(f"it makes an array of dtype {dtype}")
+    note_effect(f"it makes an array of dtype {dtype}\nKeep the numbers in an array of floats.")

@@ -38,7 +38,10 @@ def evaluate(
     run = Evaluation(function, argnums, args, kwargs, has_aux, persistent, tangents)
     if doubts := run.doubts():
         if context.tracer is not None:
-            reason = "a test is at a tie, where the gradient has to be checked"
+            reason = (
+                "a test is at a tie, where the gradient has to be checked\n"
+                "If the test is to carry no gradient, compare ad.stop_gradient(x)."
+            )
             context.tracer.effect(reason, doubts[0].sites[0], may_settle=True)
         run = _settled(Probe(run, forget, max(doubt.reach for doubt in doubts)), doubts)
     run.hand_back()

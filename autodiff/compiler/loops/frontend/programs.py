@@ -82,7 +82,7 @@ def call_library(t: Context, callee: Any, args: tuple[Any, ...], kwargs: dict[st
     if draws or any(isinstance(x, _GENERATORS) for x in (owner, *held)):
         raise Unstageable("it draws random numbers")
     if (reason := effects.of_call(callee, held, {})) is not None:
-        raise Unstageable(reason)
+        raise Unstageable(reason.splitlines()[0])
     if any(
         callable(x) and (origin_of(x) in FOLLOWED or type(x).__name__ == "function") for x in held
     ):

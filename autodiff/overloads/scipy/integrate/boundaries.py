@@ -45,7 +45,7 @@ def solve_bvp(
         bc_jac and UserFunction(bc_jac, count=count, watched=None, several=True),
     )
     if verbose:
-        note_effect("solve_bvp reports its progress")
+        note_effect("solve_bvp reports its progress\nPass verbose=0.")
     result, tracked = solve(
         _without_spline, slope, ends, x, y, p, S, *jacobians, tol, max_nodes, verbose, bc_tol
     )
