@@ -40,6 +40,20 @@ def indices_of_a_mask(x):
     return np.sum(x[i, j] * x[0, j])
 
 
+def single_entries(x):
+    r = x.ravel()
+    columns = np.stack([r, r * r])[:, r < 0.8]
+    return columns[0, -1] * columns[1][1] + columns[:, -2] @ columns.T[0]
+
+
+def a_written_column(x):
+    columns = x.reshape(2, -1)[:, x.ravel()[:9] < 1]
+    last = columns[:, -1]
+    last *= x[0, 0]
+    columns[0] += 1
+    return np.sum(columns**2) + last[0]
+
+
 def piecewise(x):
     y = np.zeros_like(x)
     high = x > 0.2
@@ -74,6 +88,7 @@ def points(count):
         pair_potential,
         neighbour_list,
         indices_of_a_mask,
+        single_entries,
         piecewise,
         selected_twice,
         rows_times_a_matrix,
@@ -98,6 +113,7 @@ def test_two_recordings_serve_every_length(loss):
         lambda x: np.sum(np.cumsum(x[x > 0]) ** 2),
         lambda x: np.sum(x[x > 0][::-1][1:] ** 3) + x[x > 0][0],
         lambda x: np.sum(np.outer(x[x > 0], x[x > 0])),
+        a_written_column,
         lambda x: np.sum(x[x > 0].__imul__(x[0, 0])[1::2].__iadd__(1) ** 2),
         lambda x: sum(value**2 for value in x[x > 0]),
         lambda x: np.sum(np.sort(x[x[:, 0] > -1].T, axis=0)[0] ** 2),
@@ -109,6 +125,14 @@ def test_a_use_of_the_length_is_never_stale(loss):
     for x in points(14):
         for found, expected in zip(compiled(x), eager(x)):
             assert_allclose(found, expected, rtol=1e-11, atol=1e-12)
+
+
+def test_an_entry_beyond_a_selection_raises():
+    third = ad.jit(lambda x: x[x > 0][-3])
+    for x in points(4):
+        assert third(x) == x[x > 0][-3]
+    with pytest.raises(IndexError):
+        third(np.eye(6, 3) * [1, 1, 0])
 
 
 def test_a_returned_selection_has_its_own_length():

@@ -1,5 +1,8 @@
 """The native routines give SciPy's results, and leave its failures to SciPy."""
 
+import _thread
+import threading
+
 import numpy as np
 import pytest
 from scipy import integrate, sparse
@@ -192,3 +195,15 @@ def test_an_exception_of_the_right_hand_side_is_raised():
     assert fast(1.0) == pytest.approx(1)
     with pytest.raises(OverflowError, match="spills"):
         fast(3.0)
+
+
+@pytest.mark.slow
+def test_ctrl_c_stops_a_long_solve():
+    spin = ad.jit(
+        lambda k: solve_ivp(lambda t, y: [y[1], -k * y[0]], (0, 1), [1.0, 0], t_eval=[1]).y
+    )
+    expected = spin(1.0)
+    threading.Timer(0.1, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        spin(1e24)
+    assert_close(spin(1.0), expected, 0)
