@@ -120,9 +120,11 @@ class MaskedOperations(MaskedShapes):
             if not live:
                 raise Unsupported
             if (one := _one_entry(index, nodes[0])) is not None:
-                entry = live[0].padded[one]
                 if not out.shape:
-                    return entry
+                    return live[0].padded[one]
+                # A view would guard its place, so the entry is gathered as an array of one.
+                gather = tuple(x[None] if isinstance(x, Tensor) else x for x in one)
+                entry = live[0].padded[gather].reshape(out.shape)
                 place = self.tracer.copied(
                     self.tracer.place_of(entry), np.empty(out.shape, out.dtype)
                 )

@@ -106,7 +106,7 @@ def test_the_number_of_steps_may_vary_under_jit():
         found = solve_ivp(oscillator, (0, 9 * p[0]), [1.0, 0], args=(p,))
         return found.y[0, -1] + found.y[:, -1] @ found.y[:, 0] + found.t[-1] + found.y[1].max()
 
-    assert_native(ad.grad(model), P, recordings=2)
+    assert_native(ad.grad(model), P, recordings=2, factors=(1, 0.5, 1.5, 2, 3))
 
 
 @pytest.mark.slow

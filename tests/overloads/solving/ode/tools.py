@@ -31,11 +31,11 @@ def assert_close(found, expected, rtol):
     np.testing.assert_allclose(found, expected, rtol, rtol * np.max(np.abs(expected)) / 10)
 
 
-def assert_native(function, p, recordings=1, rtol=1e-6):
+def assert_native(function, p, recordings=1, rtol=1e-6, factors=(1, 1.07, 0.9)):
     """Under `jit` it gives the eager results while `p` moves, and calls no Python."""
     compiled = ad.jit(function)
     with warnings.catch_warnings(action="error", category=ad.EagerWarning):
-        for factor in (1, 1.07, 0.9):
+        for factor in factors:
             assert_close(compiled(factor * np.asarray(p)), function(factor * np.asarray(p)), rtol)
     assert len(compiled.replays) <= recordings, list(compiled.history)
     callbacks = [call.name for call in compiled.replays[0].executable.calls if call.callback]
