@@ -98,7 +98,8 @@ class Jitted(Transformed):
     def _record_or_run(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
         if miss is not None:
             self._masked_shapes |= miss.length
-            self._experience.has_missed |= miss.site is not None
+            if miss.site is not None:
+                self._experience.note_miss(Line.at(miss.site), self.loops)
             if self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER:
                 reason = f"it was recorded {self._recordings} times, and again {miss.reason}"
                 reason += f"\n{miss.way_out}"

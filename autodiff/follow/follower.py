@@ -179,6 +179,7 @@ class Follower(protocols.Follower):
             if id(code) in INSTRUMENTED and callee not in swaps.SWAPPED and callee.__code__ is code:
                 if self.tracer is not None:
                     self.tracer.captures.function(callee)
+                    return self._offered(callee, callee)
                 return callee  # made by followed code, perhaps one in each iteration of a loop
         elif kind is MethodWrapperType and _only_calls_its_owner(callee):
             return self.resolve(callee.__self__)
@@ -202,10 +203,15 @@ class Follower(protocols.Follower):
             if self.taint is not None and self.taint.has_text:
                 self.taint.doubt_parsing()
         if kind is FunctionType and origin in FOLLOWED:
+            found = self._offered(callee, found)
             self._clones[id(callee)] = callee, callee.__code__, callee.__defaults__, found
         elif callee is not eval and callee is not exec:  # what they can reach is checked each time
             resolved[id(callee)] = callee, found
         return found
+
+    def _offered(self, function: FunctionType, usual: Any) -> Any:
+        loops = None if self.tracer is None else self.tracer.loops
+        return usual if loops is None else loops.offered(function, usual)
 
     def _resolve(self, callee: Any, origin: Origin) -> Any:
         if origin is ENGINE and lookup(callee) is None:

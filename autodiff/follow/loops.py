@@ -14,6 +14,7 @@ import ast
 import itertools
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import partial
@@ -31,7 +32,11 @@ from autodiff.tape.protocols import Loops
 
 Place = tuple[int, ...]
 
-_COMPOSERS = (zip, enumerate, reversed, itertools.pairwise, itertools.product, np.ndindex)
+ENDLESS = 2**62
+"""The number of iterations of a `while` loop, or of a `count`."""
+
+_COMPOSERS: tuple[Any, ...] = (zip, enumerate, reversed, np.ndindex, np.ndenumerate)
+_COMPOSERS += (itertools.pairwise, itertools.product, itertools.count)
 
 
 class Ending(IntEnum):
@@ -71,6 +76,11 @@ def _called(function: Any) -> Any:
 def _length(iterable: Any) -> int | None:
     """At most how many items it has, if that can be seen."""
     if type(iterable) is Composed:
+        if iterable.function is itertools.count:
+            return ENDLESS
+        if iterable.function is np.ndenumerate:
+            arrays = [x for x in iterable.args if type(x) in (Tensor, np.ndarray)]
+            return concretise_shape(arrays[0]).size if arrays else None
         if iterable.function is np.ndindex:
             shape = [n for x in iterable.args for n in (x if type(x) is tuple else [x])]
             return prod(shape) if all(type(n) is int for n in shape) else None
@@ -81,7 +91,7 @@ def _length(iterable: Any) -> int | None:
         return len(concretise_shape(iterable)) if iterable.ndim else None
     if type(iterable) is range:
         return len(iterable[: sys.maxsize])
-    return len(iterable) if type(iterable) in (list, tuple) else None
+    return len(iterable) if type(iterable) in (list, tuple, str, deque) else None
 
 
 class Cursor:

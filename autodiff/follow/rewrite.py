@@ -41,7 +41,16 @@ LOOPS = (ast.For, ast.While, ast.ListComp, ast.Call)
 """What may be staged. A Call is one of a builtin that uses up a generator, among `CONSUMERS`."""
 
 CONSUMERS = ("sum", "max", "min", "any", "all", "list", "tuple")
-_COMPOSERS = ("zip", "enumerate", "reversed", "pairwise", "product", "ndindex")
+_COMPOSERS = (
+    "zip",
+    "enumerate",
+    "reversed",
+    "pairwise",
+    "product",
+    "count",
+    "ndindex",
+    "ndenumerate",
+)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _UNTOUCHED = {"annotation", "returns", "pattern", "type_params"}
 _SPECIAL_ATTRIBUTES = dict.fromkeys(PRIVATE_NAMES, "private")

@@ -203,6 +203,12 @@ class Loops(Protocol):
     def stage(self, frame: FrameType, place: tuple[int, ...], cursor: Any) -> bool:
         """An iteration is about to begin. Returns whether native code has taken its place."""
 
+    def offered(self, function: FunctionType, usual: Callable[..., Any]) -> Callable[..., Any]:
+        """What runs in the place of a function of the user's: `usual`, or else native code."""
+
+    def before_change(self, value: Any) -> None:
+        """Refuses if `value` is a list or an object of which a native loop has made a copy."""
+
 
 class Tracer(Protocol):
     """A recorder whose recording will be replayed on other numbers.

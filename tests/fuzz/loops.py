@@ -5,7 +5,7 @@ import textwrap
 
 HEADER = """\
 import math
-from collections import namedtuple
+from collections import deque, namedtuple
 from itertools import pairwise, product
 
 import numpy as np
@@ -65,6 +65,7 @@ def program(p):
     many = [0.05 * n for n in range(20)]
     nested = [[0.1 * (m - n) for m in range(7)] for n in range(7)]
     pair, box, named, tail = Pair(b, y + 1), Box(p), {"s": 0.1, "t": p[5]}, np.ones(1)
+    window, steps, kept = deque([0.1], maxlen=4), [(0, 0.1, p[:3] * 1)], {"n": 0, "z": p[2]}
 
     def bump(z):
         nonlocal b
@@ -77,6 +78,9 @@ def program(p):
             total = total + np.sum(np.sin(np.array(vector) + np.arange(len(vector))))
         for matrix in (table, nested, rows):
             total = total + np.sum(np.cumsum(np.cos(np.array(matrix))))
+        total = total + sum(n * z + v[1] for n, z, v in steps) / 9
+        total = total + np.dot(window, GRID[: len(window)])
+        total = total + DATA[kept["n"]] * kept["z"]
         return total + named["s"] * named["t"]
 
 """
@@ -115,6 +119,7 @@ class Writer:
                 *("a", "b", "c", "{const}", "p[{i} % 6]", "x[{i} % 3]", "{v}[1]", "DATA[{i}]"),
                 *("big[{i} - 3]", "table[{i}, 2]", "table[{i}][-1]", "grown[-1]", "three[{i} % 3]"),
                 *("many[2 * ({i})]", "nested[{i}][{i}]", "pair.size", "box.a", "box.level"),
+                *("window[-1]", "steps[-1][1]", "DATA[steps[-1][0]]", "kept['z']"),
                 *("named['t']", "({i}) / 7", "big[ORDER[{i}]]", "tail[-1]", *self.numbers * 3),
             )
         return self.pick(
@@ -244,6 +249,13 @@ class Writer:
                 "tail = np.append(0.5 * tail[::-1], np.sin({s}))",
                 "np.multiply({long}, 0.1, out=work)",
             ),
+            *(
+                "window.append(np.sin({s}))",
+                "window.appendleft(np.cos({s}))",
+                "three[1:] = three[:2]",
+            ),
+            *("steps.append(({i}, np.sin({s}), np.cos({tiny})))", "grown.insert({i}, np.sin({s}))"),
+            *("kept = dict(n={i}, z=np.sin({s}))", "c = {i} if {test} else 0.5"),
             *("assert a < 1e3", "c = c + 0.1 * x[k // 9]", "bump(np.sin({s}))"),
         )
 

@@ -40,7 +40,7 @@ def check(source, seed):
             try:
                 found = outcome(fast, p.copy())
             except ad.AutodiffError as error:
-                assert "put into a list" in str(error) and "rows.append(x)" in source
+                assert "has two names" in str(error) and "rows.append(x)" in source
                 continue
             if isinstance(expected, type):
                 assert found is expected is outcome(program, p.copy())

@@ -7,6 +7,7 @@ as a whole at each call, and what cannot even be compared makes the function run
 """
 
 import builtins
+import operator
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from enum import Enum
 from functools import partial
+from itertools import chain
 from traceback import walk_stack
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -65,6 +67,7 @@ IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range}
 _VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype, slice, os.PathLike)
 _DEEPEST = 150  # Python's stack has room for this many descriptions within each other
 _FEW = 8  # more atoms than this are compared as one list
+_MANY_ROWS = 64
 _CONVERSIONS = ("__bool__", "__index__", "__int__", "__hash__", "__float__", "__complex__")
 _LIFTED = object()
 
@@ -80,6 +83,13 @@ class Input(NamedTuple):
     data: Any  # in the recorded call
     origin: str | None  # the expression of the caller's own array, which a write has to reach
     padding: Padding | None = None  # how that array lies in this one, unless they are the same
+
+
+def _is_table(items: list[Any]) -> bool:
+    """Whether these are many tuples of numbers and texts, which cannot change."""
+    if len(items) < _MANY_ROWS or set(map(type, items)) != {tuple}:
+        return False
+    return {*IMMUTABLE, np.float64, np.int64}.issuperset(map(type, chain.from_iterable(items)))
 
 
 class CapturedState:
@@ -302,7 +312,7 @@ class CapturedState:
         if value is sys.modules:
             return
         is_edited = is_edited and issubclass(kind, list | dict | deque)
-        labels = range(len(items)) if keys is None else keys
+        labels: Any = range(len(items)) if keys is None else keys
         alike = (
             len(items) > _FEW
             and not is_edited
@@ -314,6 +324,12 @@ class CapturedState:
             kinds = guards.name(list(map(type, items)))
             same = f"{row.name} == {guards.name(items)} and list(map(type, {row.name})) == {kinds}"
             guards.require(same, path)
+        elif not is_edited and _is_table(items):
+            same, dumps = guards.name(operator.is_), guards.name(repr)
+            rows, known = row.name, guards.name(items)
+            test = f"all(map({same}, {rows}, {known})) or {dumps}([*{rows}]) == {dumps}({known})"
+            guards.require(f"({test})", path)
+            labels = ()
         for position, (label, item) in enumerate(zip(labels, items)):
             if not (alike and is_known_by_equality(item)):
                 expression, text = f"{row.name}[{position}]", item_text(path.text, label)

@@ -325,6 +325,7 @@ class Captures:
 
     def store(self, owner: Any, name: str, setter: Any = None) -> None:
         """`owner.name` is about to be set, by the `__setattr__` of its class or by `setter`."""
+        self.tracer.loops.before_change(owner)
         if issubclass(type(owner), type | ModuleType) and not objects.is_fixed(owner, name):
             self._holder(owner, name)  # gives it a path, unless this call has made it
         if (path := self.state.path(owner)) is None:
@@ -337,6 +338,7 @@ class Captures:
             self.attribute(owner, name)  # if the store changes it, this guard will show that
 
     def edit(self, container: Any) -> None:
+        self.tracer.loops.before_change(container)
         path = self.state.path(container)
         if path is not None:
             if origin_of(type(container)) is STANDARD and objects.is_record(container):

@@ -211,6 +211,7 @@ class Tie:
     right: Value
     orders: bool  # false for == and !=
     failure: Failure
+    is_step: bool = False  # it only rounds or picks a place, which matters in a search alone
 
 
 @dataclass(eq=False, slots=True)

@@ -143,6 +143,34 @@ def promoted(*kinds: type) -> type:
     return np.result_type(*[kind() for kind in kinds]).type  # type: ignore[no-any-return]
 
 
+def common_kind(a: Any, b: Any) -> type | None:
+    """The one type that serves for two numbers, each given as itself or as its type.
+
+    None if a program could tell: an index must stay an integer, and `True + True` must stay 2.
+    """
+    kinds = [x if isinstance(x, type) else kind_of(x) for x in (a, b)]
+    if kinds[0] is kinds[1]:
+        return kinds[0]
+    if not {bool, np.bool_}.isdisjoint(kinds):
+        return None
+    kind = promoted(*kinds)
+    if np.dtype(kinds[0]) == np.dtype(kinds[1]):
+        return kind
+    # A constant yields to a wider type, as in `total = 0`, but not to `best = inf`.
+    for constant, other, wider in ((a, b, kinds[1]), (b, a, kinds[0])):
+        if type(constant) in PYTHON and wider is kind and _holds(kind, constant):
+            return kind if isinstance(other, type) or np.isfinite(other) else None
+    return None
+
+
+def _holds(kind: type, constant: Any) -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            return bool(np.array(constant, kind).item() == constant)
+    except OverflowError:
+        return False
+
+
 def ufunc_named(name: str) -> np.ufunc | None:
     found = (getattr(sys.modules.get(module), name, None) for module in _LIBRARIES)
     return next((ufunc for ufunc in found if isinstance(ufunc, np.ufunc)), None)

@@ -14,7 +14,7 @@ import numpy as np
 from autodiff.compiler.ir.steps import extent
 from autodiff.compiler.loops.frontend.forms import Cells, Fixed, Options, Parts, Pointer, Scalar
 from autodiff.compiler.loops.frontend.translate import Translation
-from autodiff.compiler.loops.frontend.values import DEAD, Key, ListForm
+from autodiff.compiler.loops.frontend.values import DEAD, Key, ListForm, Names
 from autodiff.compiler.loops.ir import Region, Slab
 
 
@@ -33,7 +33,7 @@ class Exit(NamedTuple):
             fixed.append(form.value)
             form = len(fixed) - 1
         elif type(form) in (Parts, Options):
-            form = getattr(form, "cls", Options)
+            form = Options if type(form) is Options else Object(form.cls, form.names, ())
         parts = tuple(cls.of(part, fixed) for part in cells.parts)
         return cls(form, tuple(x.spans[0][0] // 8 for x in regions), regions, parts)
 
@@ -56,10 +56,11 @@ class Reference(NamedTuple):
     listed: ListForm | None
 
 
-class Tuple(NamedTuple):
-    """A tuple of that class."""
+class Object(NamedTuple):
+    """A tuple of that class, or with `names` a dict or an instance."""
 
     cls: type
+    names: Names
     parts: tuple[Any, ...]
 
 
@@ -72,7 +73,7 @@ class Block:
     regions: set[Region]
     source: Key  # its key if it is from outside, and otherwise None
     size: int = 0
-    is_copied: bool = False  # some list holds a copy that stands for it
+    has_rows_taken: bool = False  # it is a list, and a result is an array inside it
     position: int | None = None  # among the results; None for unchanged memory from outside
 
 
@@ -110,7 +111,6 @@ class Planner:
         t = translation.context
         self.exits = [Exit.of(cells, fixed) for cells in translation.carried.cells.values()]
         self.jump, written = translation.control.jump, translation.written
-        self.copied = t.facts.sharing.union(*[x.keys for x in t.accesses if not x.is_write])
         self.layouts = {
             key: Layout(
                 x.region.root, x.start, x.size, x.count, x.dtype, x.slab, t.facts.lists.get(key)
@@ -147,7 +147,7 @@ class Planner:
             plan.values.append(self._reference(plan, form, [slab.offset], (), words))
         for block in plan.blocks:
             region, *_, dtype, slab, listed = self.layouts[block.key]
-            if slab is None or (listed and (block.key in self.changed or block.is_copied)):
+            if slab is None or (listed and (block.key in self.changed or block.has_rows_taken)):
                 slab = Slab(
                     region, block.start, (block.size // dtype.itemsize,), (dtype.itemsize,), dtype
                 )
@@ -172,7 +172,7 @@ class Planner:
             return self._value(plan, chosen, words) if chosen else DEAD
         if type(form) is int:
             return form
-        return Tuple(form, tuple(self._value(plan, part, words) for part in each.parts))
+        return form._replace(parts=tuple(self._value(plan, part, words) for part in each.parts))
 
     def _reference(
         self, plan: Plan, form: Pointer, held: list[int], cells: Any, words: Sequence[int]
@@ -203,8 +203,7 @@ class Planner:
             end = offset - start + extent(shape, strides)[1] + form.dtype.itemsize
             block.size = max(block.size, -(-end // layout.dtype.itemsize) * layout.dtype.itemsize)
         block.regions.update(cells)
-        is_row_from_outside = bool(layout.slab and layout.listed and not form.listed)
-        block.is_copied |= is_row_from_outside or not self.copied.isdisjoint(form.keys)
+        block.has_rows_taken |= bool(layout.listed and not form.listed)
         return Reference(
             number, offset - start, shape, strides, form.dtype, form.writeable, form.listed
         )

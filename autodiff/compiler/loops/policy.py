@@ -8,12 +8,13 @@ arrays, the unrolled loop gets the kernels of the whole compiler, which are the 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any, NamedTuple
 
 from autodiff.compiler.loops.ir import Failure
-from autodiff.follow.loops import Cursor
+from autodiff.follow.loops import ENDLESS, Cursor
 from gradients.errors import Line
 
 FEWEST_ITERATIONS = 5
@@ -33,8 +34,23 @@ _FEWEST_SHAPES = 16  # each of which an unrolled loop compiles anew
 class Experience:
     """What one `jit` function has learnt from its earlier recordings."""
 
-    has_missed: bool = False  # a replay has taken another path
+    misses: int = 0  # replays that have taken another path
     remedies: dict[Any, Counter[Hashable]] = field(default_factory=lambda: defaultdict(Counter))
+    wholes: set[CodeType] = field(default_factory=set)  # functions to stage as a whole
+
+    @property
+    def has_missed(self) -> bool:
+        return self.misses > 0
+
+    def note_miss(self, line: Line, loops: Sequence[LoopReport]) -> None:
+        """A trace has fixed lengths. If one of a loop moves, its callers are staged with it."""
+        self.misses += 1
+        if any(native.is_segmented for loop in loops for native in loop.natives):
+            return  # a whole function is one iteration, which has no checkpoints
+        for loop in loops:
+            is_cause = loop.staged and loop.line[:2] == line[:2]
+            if is_cause or (self.misses > 1 and loop.estimate and not loop.failure):
+                self.wholes.update(loop.callers)
 
 
 class Estimate(NamedTuple):
@@ -49,7 +65,8 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, counted: Any, iterations: int, is_decided: bool) -> Estimate:
         totals = counted.operations, counted.entries, counted.callbacks
-        return cls(*[x / iterations for x in totals], is_decided, counted.varies_shape)  # type: ignore[call-arg]
+        operations, entries, callbacks = (x / iterations for x in totals)
+        return cls(operations, entries, callbacks, is_decided, counted.varies_shape)
 
 
 @dataclass
@@ -57,6 +74,7 @@ class LoopReport:
     """What became of one loop of the source in this recording."""
 
     line: Line
+    callers: Sequence[CodeType] = ()  # its function, and those that had called that
     staged: int = 0  # times that it was one operation
     unrolled: int = 0  # iterations that Python ran
     operations: float = 0.0  # that those stand for
@@ -65,6 +83,12 @@ class LoopReport:
     failures: int = 0
     resumes_at: int = 0  # the number of unrolled iterations from which it is tried again
     natives: list[Any] = field(default_factory=list)
+
+
+def known_length(cursor: Cursor | None) -> int | None:
+    """How many iterations are left, unless only a test can end the loop."""
+    remaining = cursor and cursor.remaining
+    return remaining if remaining and remaining < ENDLESS // 2 else None
 
 
 def is_examined(known: Estimate | None, cursor: Cursor | None, done: int, past: Experience) -> bool:
@@ -76,7 +100,7 @@ def is_examined(known: Estimate | None, cursor: Cursor | None, done: int, past: 
 
 
 def is_worthwhile(each: Estimate, cursor: Cursor | None, done: int) -> bool:
-    return pays(each, _GOES_ON * done + 1 if cursor is None else cursor.remaining or 1)
+    return pays(each, known_length(cursor) or _GOES_ON * done + 1)
 
 
 def pays(each: Estimate, count: int) -> bool:

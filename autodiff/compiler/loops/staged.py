@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.loops.frontend.draws import Stream
 from autodiff.compiler.loops.frontend.flow import Jump
 from autodiff.compiler.loops.frontend.translate import Request, Translation
 from autodiff.compiler.loops.handover import Handover
@@ -21,6 +22,8 @@ from autodiff.tape.context import unfollowed
 from autodiff.tape.extend import Activity, node_of, unrecorded
 from gradients.operation import Array
 from gradients.rules.loops import loop
+
+_TINY = 1e-7  # an input below this may stand for zero, and not for a small unit
 
 
 class Staged:
@@ -58,11 +61,15 @@ class Staged:
     def native(self) -> NativeLoop:
         procedure = simplify(self.source)
         used = read_regions(procedure.body) | procedure.results
-        pairs = [(as_operand(value), slab) for value, slab in self.inputs if slab.region in used]
-        self.operands, slabs = [x for x, _ in pairs], [slab for _, slab in pairs]
+        pairs = [(x, slab) for x, slab in self.inputs if slab.region in used or type(x) is Stream]
+        self.streams = {i: x for i, (x, _) in enumerate(pairs) if type(x) is Stream}
+        self.operands = [
+            x.previewed(*slab.shape) if type(x) is Stream else as_operand(x) for x, slab in pairs
+        ]
+        slabs = [slab for _, slab in pairs]
         wanted = tuple(i for i, x in enumerate(self.operands) if is_watched(x))
         checked = [i for i in wanted if any(x.checks_ties for x in _tapes(self.operands[i]))]
-        doubted = tuple(checked) if has_ties(procedure) else ()
+        doubted = tuple(checked) if has_ties(procedure, [slabs[i].region for i in checked]) else ()
         for i in doubted:
             self.operands.append(_direction(self.operands[i], _signs(slabs[i], i)))
             slabs.append(slabs[i]._replace(offset=slabs[i].offset + procedure.size))
@@ -76,6 +83,7 @@ class Staged:
         native, run, values = self.native, self.run, self.values
         self.plan, native.structure = run.plan, run.plan.structure
         tracked = [slab.region for slab, x in zip(native.inputs, self.operands) if is_tracked(x)]
+        tracked += [native.inputs[i].region for i in self.streams]
         self.moving = dependents(native.procedure, tracked)
         if self.moving.isdisjoint(self.planner.pointers()):
             native.fit_into_a_table(
@@ -92,14 +100,21 @@ class Staged:
             if not all(np.isfinite(part).all() for part in found):
                 raise Unstageable("a slope in it is not finite")
 
-    def record(self) -> Outcome:
+    def record(self) -> tuple[Outcome, list[Any]]:
+        """Also returns the lists and objects that must not change from now on."""
         native, plan = self.native, self.plan
+        for i, stream in self.streams.items():
+            self.operands[i] = stream.drawn(native.stop - native.first, len(self.operands[i]))
         results = apply(loop, self.operands, {"native": native, "keeps": bool(native.wanted)})[1:]
         sloping = varied(native.procedure, [native.inputs[i].region for i in native.wanted])
         results = list(map(partial(_as_known, self.moving, sloping), results, plan.regions))
-        value = Handover(self.translation, self.fixed, plan, results).run()
-        is_done = plan.jump == Jump.DONE and self.request.node.orelse
-        return Outcome(Ending.CONTINUE if is_done else _ENDINGS[plan.jump], value)
+        node, scope = self.request.node, self.translation.context.scope
+        has_else = bool(getattr(node, "orelse", None))
+        is_over = (self.is_whole or plan.jump) and not has_else and node in scope.liveness.head
+        handover = Handover(self.translation, self.fixed, plan, results)
+        value = handover.run(scope.dead(scope.liveness.after[node]) if is_over else ())
+        ending = Ending.CONTINUE if plan.jump == Jump.DONE and has_else else _ENDINGS[plan.jump]
+        return Outcome(ending, value), handover.copies
 
 
 _ENDINGS = {
@@ -136,7 +151,7 @@ def _tapes(value: Array) -> list[Any]:
 def _direction(value: Array, signs: np.ndarray) -> Array:
     """The tangent along which ties are checked. Each entry moves by about its own size."""
     size = np.absolute(detached(value))
-    return signs[()] * (size + ((size == 0) & _may_move(value)))
+    return signs[()] * (size + ((size < _TINY) & ((size > 0) | _may_move(value))))
 
 
 def _may_move(value: Array) -> Any:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from types import FrameType
+import sys
+from collections.abc import Callable
+from functools import partial
+from traceback import walk_stack
+from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from autodiff.compiler.loops.ir import Failure, Stopped, Unstageable
@@ -12,9 +16,11 @@ from autodiff.compiler.loops.policy import (
     LoopReport,
     is_examined,
     is_worthwhile,
+    known_length,
 )
 from autodiff.compiler.loops.trial import Trial, looks_plain
-from autodiff.follow.loops import Cursor, Ending, Outcome, Place, loop_at
+from autodiff.follow.loops import Composed, Cursor, Ending, Outcome, Place, loop_at
+from autodiff.follow.source import definition_of, is_instrumented, original_of
 from autodiff.tape.context import context
 from autodiff.tape.extend import Recording
 from gradients import default_registry
@@ -42,6 +48,45 @@ class Stager:
         self.unrolling = 0
         self.cursor: Cursor | None = None
         self.outcome = Outcome(Ending.NONE)
+        self._copies: dict[int, Any] = {}  # by id; see `Handover.copies`
+
+    def before_change(self, value: Any) -> None:
+        if id(value) in self._copies:
+            from autodiff.compiler.loops.handover import refuse_write
+
+            refuse_write()
+
+    def offered(self, function: FunctionType, usual: Callable[..., Any]) -> Callable[..., Any]:
+        """What runs in the place of a function of the user's."""
+        wholes = self.experience.wholes
+        if wholes and original_of(function.__code__) in wholes:
+            return partial(self._call, function, usual)
+        return usual
+
+    def _call(self, function: Any, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
+        code, staged = original_of(function.__code__), None
+        report = LoopReport(Line(code.co_filename, code.co_firstlineno, code.co_name))
+        if code in self.experience.wholes and context.tracer is self.tracer:
+            try:
+                if self._has_ordinary_tapes() and (definition := definition_of(code)):
+                    call = Composed(function, *args, **kwargs)
+                    staged = self._tried_out(
+                        report, None, definition, definition, sys._getframe(), call
+                    )
+            except Exception as error:
+                report.failure = _failure_of(error, report.line)
+        if staged is None:
+            self.experience.wholes.discard(code)
+            return usual(*args, **kwargs)
+        return self._record(staged, self.reports.setdefault(code, report)).value
+
+    def _record(self, staged: Staged, report: LoopReport) -> Outcome:
+        report.staged += 1
+        report.operations += staged.translation.context.operations
+        report.natives.append(staged.native)
+        outcome, copies = staged.record()
+        self._copies.update(zip(map(id, copies), copies))
+        return outcome
 
     @property
     def has_missed(self) -> bool:
@@ -53,7 +98,9 @@ class Stager:
         report = self.reports.get((id(code), place))
         if report is None:
             line = Line(code.co_filename, place[0], code.co_name)
-            report = self.reports[id(code), place] = LoopReport(line)
+            stack = [caller.f_code for caller, _ in walk_stack(frame)]
+            callers = list(map(original_of, filter(is_instrumented, stack)))
+            report = self.reports[id(code), place] = LoopReport(line, callers)
         if report.unrolled >= report.resumes_at and (cursor is None or cursor.is_due):
             if self._attempt(frame, place, cursor, report):
                 return True
@@ -76,16 +123,16 @@ class Stager:
                     "something has to see each of its operations", *report.line[:2]
                 )
                 return False
-            staged = self._tried_out(frame, place, cursor, report)
+            if (syntax := loop_at(frame.f_code, place)) is None:
+                raise Unstageable("its source is not known")
+            progress = (cursor.iterable, cursor.position) if cursor else ()
+            staged = self._tried_out(report, cursor, *syntax, frame, *progress)
         except Exception as error:
             report.failure, report.resumes_at = _failure_of(error, report.line), _NEVER
             return False
         if staged is None:
             return False
-        report.staged += 1
-        report.operations += staged.translation.context.operations
-        report.natives.append(staged.native)
-        self.outcome = staged.record()
+        self.outcome = self._record(staged, report)
         if cursor is not None and self.outcome.ending is Ending.NONE:
             cursor.skip_to = None if staged.is_whole else staged.native.stop
             self.outcome = Outcome(Ending.CONTINUE)
@@ -113,25 +160,20 @@ class Stager:
         others = (recorder for recorder in context.recorders if recorder is not self.tracer)
         return all(type(x) is Recording and x.registry is default_registry for x in others)
 
-    def _tried_out(
-        self, frame: FrameType, place: Place, cursor: Cursor | None, report: LoopReport
-    ) -> Staged | None:
-        """The loop, or its first iterations, if native code has run them."""
+    def _tried_out(self, report: LoopReport, cursor: Cursor | None, *asked: Any) -> Staged | None:
+        """The loop of `Request(*asked)`, or its first iterations, if native code has run them."""
         # These load LLVM, which most recordings need only when they are over.
         from autodiff.compiler.loops.frontend.translate import Request, Translation, translate
         from autodiff.compiler.loops.staged import Staged
 
         def may_pay(translation: Translation, is_decided: bool | None = None) -> bool:
-            t, count = translation.context, cursor.remaining if cursor else translation.trips
+            t, count = translation.context, known_length(cursor) or translation.trips
             if is_decided is None:
                 is_decided = t.has_branches or bool(t.decisions)
             report.estimate = Estimate.of(t, count or 1, is_decided)
             return is_worthwhile(report.estimate, cursor, report.unrolled)
 
-        syntax = loop_at(frame.f_code, place)
-        if syntax is None:
-            raise Unstageable("its source is not known")
-        request = Request(*syntax, frame, *((cursor.iterable, cursor.position) if cursor else ()))
+        request = Request(*asked)
         remedies = self.experience.remedies[request.node]
         for _ in range(_MOST_REMEDIES):
             translation = translate(request, remedies, may_pay)

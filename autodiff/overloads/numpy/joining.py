@@ -18,6 +18,10 @@ from gradients.rules import shapes
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
+    whole = stacked(arrays, operand) if type(axis) is int and not axis else None
+    if whole is not None and whole.ndim > 1 and dtype is None:
+        shape = whole.shape[0] * whole.shape[1], *whole.shape[2:]
+        return deliver(shapes.reshape(whole, shape=shape), out)
     parts = [ravel(part) if axis is None else operand(part) for part in arrays]
     if dtype is not None:
         parts = [part.astype(dtype, casting=casting, copy=False) for part in parts]
@@ -63,6 +67,8 @@ def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
 
 @overload("numpy.vstack", reason="speed")
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    if dtype is None and (whole := stacked(tup, operand)) is not None and whole.ndim == 2:
+        return whole
     return concatenate([at_least(np.atleast_2d, x) for x in tup], dtype=dtype, casting=casting)
 
 

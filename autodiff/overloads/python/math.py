@@ -15,7 +15,7 @@ from autodiff.overloads.python.numbers import DOUBLES, plainly, to_float
 from autodiff.overloads.python.replacements import replacement
 from autodiff.overloads.table import overload
 from autodiff.overloads.tools import concretise_tree, operand
-from autodiff.tape import Tensor, apply, concretise, concretise_unguarded, lift
+from autodiff.tape import Tensor, apply, concretise, concretise_unguarded, lift, stacked
 from autodiff.tape.context import context, is_tracing
 from gradients.lazy import scipy
 from gradients.operation import Array
@@ -179,7 +179,7 @@ def modf(x: Any, /) -> tuple[Array, Array]:
 
 @replacement(math.fsum)
 def fsum(seq: Any, /) -> Array:
-    seq = lift(seq)
+    seq = lift(seq) if (whole := stacked(seq, operand)) is None else whole
     if not (isinstance(seq, Tensor) and seq.ndim == 1 and seq.dtype.kind == "f"):
         seq = list(map(lift, steppable(seq)))
         if not any(isinstance(x, Tensor) for x in seq):

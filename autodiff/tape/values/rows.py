@@ -17,7 +17,7 @@ from gradients.operation import Array
 from gradients.regions import OPERAND
 from gradients.rules.arithmetic import item
 from gradients.rules.indexing import as_strided, getitem
-from gradients.rules.shapes import concatenate, copy, stack
+from gradients.rules.shapes import concatenate, copy, stack, transpose
 
 LONG_LIST = 64
 """A list of fewer items is made and read item by item."""
@@ -74,7 +74,9 @@ def stacked(items: Sequence[Any], operand: Any) -> Array | None:
     """
     if type(items) not in (list, tuple) or len(items) < LONG_LIST:
         return None
-    source = _source(items[len(items) // 2])
+    if type(middle := items[len(items) // 2]) in (list, tuple):
+        return _by_columns(items, operand) if any(map(_source, middle)) else None
+    source = _source(middle)
     if source is None or source is not _source(items[len(items) // 2 + 1]):
         return None
     parts = []
@@ -85,6 +87,17 @@ def stacked(items: Sequence[Any], operand: Any) -> Array | None:
     if len({part.shape[1:] for part in parts}) > 1:
         return None
     return concatenate(*parts, axis=0) if parts[1:] else copy(parts[0])
+
+
+def _by_columns(rows: Sequence[Any], operand: Any) -> Array | None:
+    if not {list, tuple}.issuperset(map(type, rows)) or len(set(map(len, rows))) > 1:
+        return None
+    if len(rows[0]) > len(rows):
+        return None
+    columns = list(map(operand, zip(*rows)))
+    if len({column.shape for column in columns}) > 1:
+        return None
+    return copy(transpose(stack(*columns), axes=(1, 0, *range(2, columns[0].ndim + 1))))
 
 
 def _taken(source: Any, run: list[Tensor]) -> Array | None:

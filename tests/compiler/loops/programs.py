@@ -1,8 +1,10 @@
 """Loops as people write them. Each takes three parameters near one."""
 
+import bisect
 import itertools
 import math
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -326,7 +328,107 @@ def writes_the_array_that_it_iterates_over(p):
     return last @ DATA + u[0] * p[2]
 
 
+def numbers_keep_their_types(p):
+    first, last, total = math.inf, math.inf, 0
+    for i, x in enumerate(DATA):
+        if x * p[0] < -0.1:
+            first, last = min(first, i), i
+        is_high, is_low = (True if x > 0 else x < -0.5), (True if x > -1 else x < -0.5)
+        total += (is_high + is_low) * p[1]
+    return total + DATA[first] * p[2] + DATA[last]
+
+
+def histories_of_records(p):
+    y, steps, log = p, [(0, p.copy())], []
+    for k in range(70):
+        y = 0.9 * y + np.sin(k * p)
+        steps.append((k, y.copy()))
+        log.append({"k": k, "size": y @ y})
+    late = sum(DATA[row["k"] % 12] * row["size"] for row in log)
+    return late + DATA[steps[5][0]] * np.array([y for _, y in steps]).sum()
+
+
+def histories_of_rows(p):
+    x, v, pairs, rows, arrays = 1.0, 0.0, [], [[0.0, 0.0]], []
+    for _ in range(70):
+        x, v = x + 0.1 * v, v - 0.1 * (p[0] * x + p[1] * v)
+        pairs.append((x, v))
+        row = [x * p[2], v]
+        rows.append(row)
+        state = np.array(row)
+        arrays.append(state)
+    rows[3][0], arrays[4][1] = p[0], p[1]
+    joined = np.vstack(arrays)[:, 1] @ np.concatenate(arrays)[:70]
+    return np.array(pairs)[:, 0] @ np.array(rows)[1:, 0] + joined
+
+
+OBSERVATIONS = [(i % 3, math.cos(i)) for i in range(70)]
+POINTS = [Vector(math.sin(i), 0.1 * i) for i in range(70)]
+
+
+def tables(p):
+    total = 0
+    for (which, y), point in zip(OBSERVATIONS, POINTS):
+        total += (y - p[which] * point.x) ** 2 * point.y
+    return total
+
+
+def objects_for_the_next_iteration(p):
+    place, people = Vector(1.0, 0.0), {"S": 0.9, "I": 0.1}
+    for x in DATA:
+        place = replace(place + Vector(x, p[0]), x=p[1] * place.y)
+        people = {name: n + 0.1 * p[2] * people["S"] * x for name, n in people.items()}
+        for name, n in people.items():
+            people["I"] += 0.1 * n * len(name)
+    return place.x + people["I"]
+
+
+def windows(p):
+    recent, line, taps, level = deque(maxlen=3), deque([0.0] * 4), [0.0] * 3, 0.0
+    for x in DATA:
+        recent.append(x * p[0] + 0.1 * level)
+        line.appendleft(sum(recent) / len(recent))
+        taps[1:] = taps[:-1]
+        taps.insert(1, line.pop())
+        del taps[0]
+        level = np.dot(taps, p)
+    return level + recent[0] + line[1]
+
+
+DOSES, CODES = {3: 1.0, 10: 2.0}, {"A": 0, "C": 1, "G": 2}
+
+
+def look_ups(p):
+    level = 0.0
+    for t, letter in zip(itertools.count(), "ACGGCAACGCAG"):
+        level = 0.9 * level * p[CODES[letter]] + DOSES.get(t, 0.0) + (t in {4, 9})
+        match t % 3:
+            case 0 | 1 if level > 2.2:
+                level -= min(DATA[:3], key=lambda x: abs(x - 0.1 * level))
+            case _:
+                level += bisect.bisect([0.5, 1.7], level) + sum(map(math.sin, p))
+    return level
+
+
+def until_all_is_close(p):
+    u = p
+    for _ in itertools.count():
+        grid = np.outer(np.cos(u * p), DATA[:3])
+        u, old = 0.2 * (grid - np.sum(grid, 1, keepdims=1))[0], u
+        if np.allclose(u, old, rtol=0, atol=1e-12):
+            break
+    return u.sum()
+
+
 PROGRAMS = [
+    numbers_keep_their_types,
+    histories_of_records,
+    histories_of_rows,
+    tables,
+    objects_for_the_next_iteration,
+    windows,
+    look_ups,
+    until_all_is_close,
     writes_the_array_that_it_iterates_over,
     wide_stencil,
     delay_line_and_scatter,

@@ -402,21 +402,145 @@ def test_an_array_that_is_written_after_it_is_appended(forced):
         ad.jit(ad.grad(afterwards))(POINT)
 
 
-@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
-def test_a_list_whose_length_keeps_changing_is_still_filled_natively():
-    def f(rate):
-        t, y, ts, ys = 0.0, 1.0, [0.0], [1.0]
-        while t < 3:
-            dt = 1e-3 / (1 + rate * y)
-            t, y = t + dt, y - dt * rate * y
-            ts.append(t)
-            ys.append(y)
-        return np.interp(1.2345, ts, ys)
+@pytest.mark.parametrize("kind", [list, dict])
+def test_a_change_to_what_has_two_names_is_refused(kind, forced):
+    def f(p):
+        history, state = [], None
+        for x in DATA:
+            state = [p * x] if kind is list else {0: p * x}
+            history.append(state)
+        state[0] = p
+        return history[-1][0]
 
-    fast = ad.jit(ad.grad(f))
-    for rate in np.linspace(0.5, 1.5, 11):
-        assert_allclose(fast(rate), -1.2345 * np.exp(-1.2345 * rate), rtol=2e-3)
-        assert staged(fast)
+    with pytest.raises(ad.AutodiffError, match="Append a copy"):
+        ad.jit(ad.grad(f))(1.0)
+
+
+def picks_an_array(p):
+    arrays, best = [p * i for i in range(20)], None
+    for i in range(20):
+        if DATA[i % 12] > 0:
+            best = arrays[i]
+    best *= 2
+    return np.sum(arrays)
+
+
+def grows_in_its_last_step(p):
+    total = 0.0
+    for _ in DATA:
+        queue = [1, 2]
+        for n in queue:
+            total += p[0] * n
+            if n == 2:
+                queue.append(3)
+    return total
+
+
+def reads_attributes_as_a_dict(p):
+    pendulum, total = programs.Pendulum(p), 0.0
+    fields = vars(pendulum)
+    for x in DATA:
+        pendulum.t += x
+        total += fields["t"] * p[0]
+    return total
+
+
+def uses_an_iterator_twice(p):
+    twice = lambda pairs: sum(a * b for a, b in pairs) + sum(a for a, _ in pairs)
+    return sum(twice(zip(p, DATA)) * x for x in DATA)
+
+
+def lists_indices_with_floats(p):
+    rows = []
+    for i, x in enumerate(DATA):
+        rows.append([i, x * p[0]])
+    return DATA[rows[3][0]] * rows[4][1]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        picks_an_array,
+        grows_in_its_last_step,
+        reads_attributes_as_a_dict,
+        uses_an_iterator_twice,
+        lists_indices_with_floats,
+    ],
+)
+def test_pythons_finer_points(f, forced):
+    assert_same(compiled(ad.value_and_grad(f))(POINT), ad.value_and_grad(f)(POINT), slack=1e3)
+
+
+def test_a_captured_table_is_never_stale(forced):
+    table = [(i, 0.5) for i in range(70)]
+    fast = compiled(ad.grad(lambda p: sum(p * i * x for i, x in table)))
+    for row in [(3, 0.5), (3, 0.5), (4, 0.25)]:
+        table[3] = tuple(list(row))  # noqa: C414
+        assert_allclose(fast(1.0), sum(i * x for i, x in table))
+    assert len(fast.jitted.replays) == 2
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_draws_are_numpys(make, is_captured, forced):
+    def simulation():
+        kept = make(0)
+
+        def f(p):
+            noise, other, y = kept if is_captured else make(0), make(1), p
+            for i in range(40):
+                y = y * len({1}) if i == 20 else y
+                y = 0.9 * y + noise.normal(0.1, p[1]) * noise.standard_normal(3)
+                y = y + sum(other.uniform(-p, 2)[1] * other.random() for _ in range(5)) / 9
+            return y @ y + noise.random() * other.random()
+
+        return ad.value_and_grad(f)
+
+    eager, fast = simulation(), compiled(simulation())
+    for p in (POINT, 1.1 * POINT, POINT):
+        assert_same(fast(p), eager(p), slack=1e4)
+    assert fast.jitted.loops[0].staged == 2 and len(fast.jitted.replays) == 1
+
+
+def test_uneven_draws_are_left_to_python(forced):
+    def f(p):
+        noise, total = np.random.default_rng(0), 0.0
+        for x in DATA:
+            total += p * noise.normal() if x > -0.5 else 1
+        return total * noise.normal()
+
+    assert_allclose(compiled(ad.grad(f))(1.0), ad.grad(f)(1.0))
+
+
+def decay(rate):
+    t, y, ts, ys = 0.0, 1.0, [0.0], [1.0]
+    while t < 3:
+        dt = 1e-3 / (1 + rate * y)
+        t, y = t + dt, y - dt * rate * y
+        ts.append(t)
+        ys.append(y)
+    return np.array(ts), np.array(ys)
+
+
+def moving_range(rate):
+    y = 1.0
+    for _ in range(int(10_000 * rate + 0.5)):
+        y = 0.5 * y + math.sin(rate)
+    return y / 2
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda rate: np.interp(1.2345, *decay(rate)), lambda x: -1.2345 * np.exp(-1.2345 * x)),
+        (moving_range, np.cos),
+    ],
+)
+def test_a_length_that_moves_needs_one_more_recording(f, slope):
+    fast = compiled(ad.grad(f))
+    for rate in np.linspace(0.5, 1.4, 10):
+        assert_allclose(fast(rate), slope(rate), rtol=2e-3)
+    assert staged(fast.jitted) and len(fast.jitted.replays) == 2
 
 
 def diffusion(p, size, steps):

@@ -34,7 +34,7 @@ def assert_staged(function, point, recordings=1, spread=0.1):
             value, gradient = fast(p.copy())
             assert_allclose(value, function(p.copy()), rtol=1e-10)
             assert_allclose(gradient, eager(p.copy())[1], rtol=1e-8, atol=1e-11)
-    assert not reasons(fast.jitted) and staged(fast.jitted)
+    assert not reasons(fast.jitted) and staged(fast.jitted), reasons(fast.jitted)
     assert len(fast.jitted.replays) <= recordings
     return fast.jitted
 

@@ -220,7 +220,7 @@ def before_write(t: Context, target: View, source: Any) -> Any:
         raise Unstageable("it writes to a read-only array")
     use(t, source)
     settle(t)
-    t.note(target.keys, is_write=True, carried=target.carried)
+    t.note_write(target.keys, target.carried)
     plain = replace(target, writeable=True)
     for view, aligned in _reads(source):
         if view.keys & target.keys and not (aligned and view == plain):

@@ -1,8 +1,12 @@
 """Python's builtins, the methods of lists and dicts, and the parts of `math` that give no float."""
 
+import copy
+import dataclasses
 import itertools
 import math
 import operator
+from collections import deque
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -15,7 +19,9 @@ from autodiff.compiler.loops.frontend.indexing import as_int, python_int
 from autodiff.compiler.loops.frontend.iteration import (
     Generator,
     counting,
+    dict_steps,
     folded_over,
+    for_each,
     is_unrolled,
     steps_of,
     unpacked,
@@ -27,11 +33,12 @@ from autodiff.compiler.loops.ir import Unstageable
 from autodiff.compiler.loops.numbers import (
     Number,
     calculate,
+    common_kind,
     convert,
     is_number,
     kind_of,
-    promoted,
 )
+from autodiff.follow.loops import ENDLESS
 from autodiff.tape.context import captures
 
 # Iterables.
@@ -51,6 +58,27 @@ def _range(t: Context, /, *args: Any) -> Any:
     return Steps(count, lambda i: python_int(start + i * step), is_range=True)
 
 
+@handles(itertools.count)
+def _count(t: Context, start: Any = 0, step: Any = 1) -> Any:
+    first, stride = as_int(t, start), as_int(t, step)
+    return Steps(ENDLESS, lambda i: python_int(first + i * stride))
+
+
+@handles(np.ndenumerate)
+def _ndenumerate(t: Context, arr: Any) -> Any:
+    view = arrays.stored(t, numerics.as_array(t, arr))
+    places = _ndindex(t, tuple(map(python_int, view.shape)))
+    pair = lambda index: (index, objects.get_item(t, view, index))
+    return Steps(places.count, lambda i: pair(places.item(i)))
+
+
+@handles(map)
+def _map(t: Context, function: Any, /, *iterables: Any) -> Any:
+    steps = _zip(t, *iterables)
+    body = lambda use, items: use(partial(t.call, function, *items))
+    return Generator(lambda use: for_each(t, steps, partial(body, use), most=lists.SHORT))
+
+
 @handles(zip)
 def _zip(t: Context, /, *iterables: Any, strict: bool = False) -> Any:
     parts = [steps_of(t, iterable) for iterable in iterables]
@@ -58,13 +86,14 @@ def _zip(t: Context, /, *iterables: Any, strict: bool = False) -> Any:
         t.check(t.out.test("equal", part.count, parts[0].count), "two lengths differ")
     count = reduce(partial(t.out.integer, "minimum"), [part.count for part in parts] or [0])
     at = lambda i: tuple(part.item(i) for part in parts)
-    return Steps(count, at, any(part.static for part in parts))
+    checks = tuple(check for part in parts for check in part.checks)
+    return Steps(count, at, any(part.static for part in parts), checks=checks)
 
 
 @handles(enumerate)
 def _enumerate(t: Context, iterable: Any, start: Any = 0) -> Any:
     steps, first = steps_of(t, iterable), as_int(t, start)
-    return Steps(steps.count, lambda i: (python_int(first + i), steps.item(i)), steps.static)
+    return replace(steps, item=lambda i: (python_int(first + i), steps.item(i)), is_range=False)
 
 
 @handles(reversed)
@@ -72,14 +101,15 @@ def _reversed(t: Context, sequence: Any, /) -> Any:
     if type(sequence) is Steps and not sequence.is_range:
         raise Unstageable("it reverses an iterator")
     steps = steps_of(t, sequence)
-    return Steps(steps.count, lambda i: steps.item(steps.count - 1 - i), steps.static)
+    return replace(steps, item=lambda i: steps.item(steps.count - 1 - i), is_range=False)
 
 
 @handles(itertools.pairwise)
 def _pairwise(t: Context, iterable: Any, /) -> Any:
     steps = steps_of(t, iterable)
     count = t.out.integer("maximum", steps.count - 1, 0)
-    return Steps(count, lambda i: (steps.item(i), steps.item(i + 1)), steps.static)
+    at = lambda i: (steps.item(i), steps.item(i + 1))
+    return replace(steps, count=count, item=at, is_range=False)
 
 
 @handles(itertools.product)
@@ -140,7 +170,25 @@ def _append(t: Context, owner: Any, item: Any, /) -> None:
     lists.append(t, owner, item)
 
 
-handles(list.pop)(lambda t, owner, index=-1, /: lists.pop(t, owner, index))
+handles(list.pop, deque.pop)(lambda t, owner, index=-1, /: lists.pop(t, owner, index))
+handles(deque.popleft)(lambda t, owner, /: lists.pop(t, owner, 0))
+handles(list.insert)(lambda t, owner, index, item, /: lists.insert(t, owner, index, item))
+
+
+def _push(at_the_end: bool, t: Context, owner: Any, item: Any, /) -> None:
+    """A deque that is full drops the item at its other end."""
+    limits = {t.buffer(key).source.maxlen for key in owner.keys}
+    if len(limits) > 1:
+        raise Unstageable("it mixes deques of different lengths")
+    t.count()
+    lists.append(t, owner, item) if at_the_end else lists.insert(t, owner, 0, item)
+    if (limit := limits.pop()) is not None:
+        is_over = t.out.test("less", limit, lists.length(t, owner))
+        flow.branch(t, is_over, lambda: lists.pop(t, owner, 0 if at_the_end else -1))
+
+
+handles(deque.append)(partial(_push, True))
+handles(deque.appendleft)(partial(_push, False))
 
 
 @handles(list.extend)
@@ -152,21 +200,28 @@ def _keys(t: Context, owner: Any) -> tuple[Any, ...]:
     return objects.item_slot(t, owner, KEYS)  # type: ignore[no-any-return]
 
 
-def _dict_steps(pick: Any, t: Context, owner: Any, /) -> Steps:
-    items = [pick(key, objects.item_slot(t, owner, key)) for key in _keys(t, owner)]
-    return lists.steps(t, tuple(items))
+def _entry(t: Context, owner: Any, key: Any) -> tuple[Any, Any]:
+    return key, objects.item_slot(t, owner, key)
 
 
-handles(dict.keys)(partial(_dict_steps, lambda key, value: key))
-handles(dict.values)(partial(_dict_steps, lambda key, value: value))
-handles(dict.items)(partial(_dict_steps, lambda key, value: (key, value)))
+handles(dict.keys)(lambda t, x, /: dict_steps(t, x, lambda key: key))
+handles(dict.values)(lambda t, x, /: dict_steps(t, x, partial(objects.item_slot, t, x)))
+handles(dict.items)(lambda t, x, /: dict_steps(t, x, partial(_entry, t, x)))
 handles(dict)(lambda t, /, **entries: objects.new_dict(t, entries))
 
 
 @handles(dict.get)
 def _get(t: Context, owner: Any, key: Any, default: Any = None, /) -> Any:
+    if type(key) is Number:
+        default = arrays.stored(t, default)
+        return flow.branch(t, *objects.looked_up(t, owner, key), lambda: default)
     is_there = objects.dict_key(t, key) in _keys(t, owner)
     return objects.item_slot(t, owner, key) if is_there else default
+
+
+@handles(dict.copy)
+def _copy_of_dict(t: Context, owner: Any, /) -> Any:
+    return objects.new_dict(t, dict(_entry(t, owner, key) for key in _keys(t, owner)))
 
 
 # Reductions.
@@ -196,20 +251,42 @@ handles(any)(partial(_decided, True))
 handles(all)(partial(_decided, False))
 
 
-def _extreme(ufunc: np.ufunc, t: Context, /, *args: Any) -> Any:
+def _best_by(key: Any, order: str, t: Context, source: Any) -> Any:
+    """The first item whose key is in that `order` to all others."""
+
+    def better(best: Any, item: Any) -> Any:
+        item = arrays.stored(t, item)
+        new = arrays.stored(t, t.call(key, item)), item
+        if best is None:
+            return new
+        return flow.branch(
+            t, truth(t, operate(t, order, new[0], best[0])), lambda: new, lambda: best
+        )
+
+    step = lambda best, element: flow.cases(t, better, best, element())
+    return objects.get_item(t, folded_over(t, source, None, step), 1)
+
+
+def _extreme(ufunc: np.ufunc, t: Context, /, *args: Any, key: Any = None) -> Any:
     """Ties share the slope. With a NaN, Python's answer depends on the order."""
+    source, order = args[0] if len(args) == 1 else args, "gt" if ufunc is np.maximum else "lt"
+    if key is not None:
+        return _best_by(key, order, t, source)
 
     def better(best: Any, item: Any) -> Any:
         item = _number(t, item)
         if best is None:
             return item
-        kind = promoted(kind_of(best), kind_of(item))
+        kind = common_kind(*[x.kind if type(x) is Number else x for x in (best, item)])
+        if kind is None:  # the result has the winner's type
+            wins = truth(t, operate(t, order, item, best))
+            return flow.branch(t, wins, lambda: item, lambda: best)
         result = convert(t.out, numerics.elementwise(t, ufunc, best, item), kind)
         t.check(known((result == result).value), "max or min meets a NaN")
         return numerics.folded(result)
 
     step = lambda best, element: flow.cases(t, better, best, element())
-    result = folded_over(t, args[0] if len(args) == 1 else args, None, step)
+    result = folded_over(t, source, None, step)
     return flow.cases(t, partial(_number, t), result)
 
 
@@ -238,6 +315,7 @@ def _whole(name: str, t: Context, value: Any, /) -> Any:
     value = convert(t.out, value := _number(t, value), kind_of(value))
     if value.dtype.kind == "f":
         t.check(known((abs(value) < LARGEST_INT).value), "a float does not fit an integer")
+        numerics.rounded(t, name, value, value.kind)
         value = calculate(t.out, name, value)
         t.decisions.append(value.value)
     t.count()
@@ -282,6 +360,21 @@ def _isinstance(t: Context, value: Any, kinds: Any, /) -> Any:
     if is_static(value):
         captures().instance(value, kinds)
     return numerics.evaluated(issubclass, objects.class_of(value), kinds)
+
+
+@handles(dataclasses.replace)
+def _replace(t: Context, instance: Any, /, **changes: Any) -> Any:
+    cls = objects.class_of(instance)
+    names = [x.name for x in numerics.evaluated(dataclasses.fields, cls) if x.init]
+    if names != list(cls.__dataclass_fields__):  # type: ignore[attr-defined]
+        return NotImplemented
+    kept = {name: objects.attribute(t, instance, name) for name in names if name not in changes}
+    return t.call(cls, **kept, **changes)
+
+
+@handles(copy.copy, copy.deepcopy)
+def _copy(t: Context, x: Any) -> Any:
+    return x if is_number(x) else t.call(np.array, x) if is_array(x) else NotImplemented
 
 
 @handles(getattr)

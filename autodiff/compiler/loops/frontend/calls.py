@@ -1,6 +1,7 @@
 """What a call becomes: a handler's code, an inlined function, or a library's Program."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable
 from functools import cache, partial
 from types import BuiltinMethodType, FunctionType, MethodType
@@ -11,6 +12,7 @@ import numpy as np
 from autodiff.compiler.loops.frontend import (
     arrays,
     builtins,
+    draws,
     flow,
     indexing,
     library,
@@ -45,9 +47,11 @@ def call(t: Context, inline: Inline, callee: Any, args: Any, kwargs: dict[str, A
         return again(callee.function, callee.owner)
     if kind is Closure or (kind is FunctionType and _is_followed(callee)):
         return inline(callee, args, kwargs)
+    if kind in (MethodType, BuiltinMethodType) and type(callee.__self__) in draws.GENERATORS:
+        return again(draws.method(callee.__self__, callee.__name__))
     if kind is MethodType and not objects.is_librarys(callee.__self__):
         return again(callee.__func__, t.imported(callee.__self__))
-    if kind is BuiltinMethodType and type(callee.__self__) in (list, dict, np.ndarray):
+    if kind is BuiltinMethodType and type(callee.__self__) in (list, dict, deque, np.ndarray):
         return again(objects.attribute(t, t.imported(callee.__self__), callee.__name__))
     if kind is BuiltinMethodType and callee == np.add.at:
         return again(Handler(_add_at))
@@ -76,7 +80,7 @@ def call(t: Context, inline: Inline, callee: Any, args: Any, kwargs: dict[str, A
 
 def _is_followed(function: FunctionType) -> bool:
     if function.__globals__ is vars(prelude):
-        return True
+        return id(function) not in library.HANDLERS
     return origin_of(function) in FOLLOWED and lookup(function) is None
 
 

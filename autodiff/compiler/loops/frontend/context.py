@@ -57,9 +57,9 @@ class Facts:
     appends: dict[Key, int] = field(default_factory=dict)  # how many each of them may get
     sharing: set[Key] = field(default_factory=set)  # those with items that have other names
     owners: dict[Key, Outside] = field(default_factory=dict)
-    found: dict[Key, tuple[ListForm, Any, Any]] = field(
-        default_factory=dict
-    )  # of lists from outside
+    found: dict[Key, Any] = field(default_factory=dict)  # in the lists from outside
+    tables: dict[Key, Any] = field(default_factory=dict)  # of texts, sets and dicts
+    streams: dict[int, Any] = field(default_factory=dict)  # by the id of a random generator
     programs: dict[Key, Any] = field(default_factory=dict)  # of library calls
     changed: bool = False
 
@@ -89,15 +89,28 @@ class Iteration(NamedTuple):
     pointers: list[tuple[frozenset[Key], Int]]
 
 
-class Access(NamedTuple):
-    """A write to some buffers, or a copy of them that stands for the original."""
+class Write(NamedTuple):
+    """A write to one of the buffers `keys`, which may be `carried` from an earlier iteration."""
 
     keys: frozenset[Key]
     loops: tuple[Iteration, ...]
-    is_write: bool
     carried: bool
     appends: bool
     failure: Failure
+
+
+class Copy(NamedTuple):
+    """A copy that stands for its original: an array or a list with `rank` axes, in one of `keys`.
+
+    It lies in one of the lists `into`, and follows `writes` of the Context's writes.
+    """
+
+    keys: frozenset[Key]
+    loops: tuple[Iteration, ...]
+    carried: bool
+    rank: int
+    into: frozenset[Key]
+    writes: int
 
 
 class Context:
@@ -110,6 +123,8 @@ class Context:
         inputs: Each value from outside, and where it is put. `imports` has its abstract value.
         exposed: Objects that library code has read, and which therefore must not change.
         nested: The lists inside lists that lie in memory.
+        aliases: The copies that stand for their originals. `listed` has such dicts and instances.
+        readers, draws: For each of the `streams`, its numbers and how many an iteration takes.
         path: The calls and unrolled iterations that have led to the syntax `node`.
         line: The user's file and line.
         in_prelude: The code is our own, so its comparisons raise no doubts.
@@ -129,7 +144,12 @@ class Context:
         self.imports: dict[int, tuple[Any, Any]] = {}
         self.exposed: list[Any] = []
         self.nested: list[Any] = []
-        self.accesses: list[Access] = []
+        self.writes: list[Write] = []
+        self.aliases: list[Copy] = []
+        self.listed: set[Made] = set()
+        self.readers: dict[int, Any] = {}
+        self.draws: Counter[int] = Counter()
+        self.extremes: dict[Any, str] = {}  # the first that was taken of each array
         self.appends: Counter[Key] = Counter()
         self.iterated: dict[Key, list[frozenset[Key]]] = defaultdict(list)  # lists, by loop
         self.loops: tuple[Iteration, ...] = ()
@@ -225,11 +245,16 @@ class Context:
             self.reserve(address.region, 8, 8)
         return address
 
-    def note(
-        self, keys: frozenset[Key], is_write: bool, carried: bool = False, appends: bool = False
+    def note_write(
+        self, keys: frozenset[Key], carried: bool = False, appends: bool = False
     ) -> None:
         failure = self.failure("it writes to an array or a list that is also in a list")
-        self.accesses.append(Access(keys, self.loops, is_write, carried, appends, failure))
+        self.writes.append(Write(keys, self.loops, carried, appends, failure))
+
+    def note_copy(
+        self, keys: frozenset[Key], carried: bool, rank: int, into: frozenset[Key] = frozenset()
+    ) -> None:
+        self.aliases.append(Copy(keys, self.loops, carried, rank, into, len(self.writes)))
 
     def count(self, entries: float = 1) -> None:
         """One operation of the user's, on so many entries."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from autodiff.compiler.ir.steps import INDEX
 from autodiff.compiler.loops.builder import Truth
-from autodiff.compiler.loops.frontend import arrays, lists
+from autodiff.compiler.loops.frontend import arrays, lists, records
 from autodiff.compiler.loops.frontend.context import Context, Iteration, Outside
 from autodiff.compiler.loops.frontend.forms import NOTHING, Cells, fixed_in, parts_of, widened
 from autodiff.compiler.loops.frontend.indexing import as_int
@@ -30,9 +30,12 @@ from autodiff.compiler.loops.ir import Address, Block, If, Int, Loop, Unstageabl
 
 State = dict[Slot, Any]
 
+LIKELY_TRIPS = 2**14
+"""Of an outer loop about which nothing is known."""
+
 PENDING_JUMP = Slot(None, JUMP)
 _VALUE = Slot(None, RESULT)
-_LIKELY_TRIPS = 32  # of an inner loop about which nothing is known
+_LIKELY_INNER_TRIPS = 32
 
 
 class Jump(IntEnum):
@@ -197,6 +200,7 @@ class Carried:
                     continue
                 if slot.name is KEYS:
                     _resized(t, slot.owner, t.state)
+            value = records.frozen(t, value, len(t.loops))
             form = self.forms.get(slot) or widened(t, NOTHING, t.peek(slot, head))
             form = self._checked(widened(t, form, value))
             if slot in self.cells and form == self.forms[slot]:
@@ -210,12 +214,12 @@ class Carried:
         return type(owner) is Outside or slot in head or Slot(owner, KEYS) in head
 
     def _checked(self, form: Any) -> Any:
-        """What the iteration has made ends with it, unless it lies in memory."""
+        """A list or a function that the iteration has made ends with it, unless it is in memory."""
         for value in fixed_in(form):
             if getattr(value, "depth", 0) >= len(self.t.loops) and not _is_real(value):
                 if is_list(value):
                     lists.to_memory(self.t, value)
-                raise Unstageable("it keeps an object that it has made for a later iteration")
+                raise Unstageable("it keeps a function that it has made for a later iteration")
         return form
 
 
@@ -226,7 +230,7 @@ def _is_real(value: Any) -> bool:
 def loop(t: Context, count: Int, iteration: Callable[[Int], None], dead: Collection[Slot]) -> Int:
     """An inner loop of at most `count` iterations. Returns the Jump that has ended it."""
     carried = Carried(t, dead)
-    trips = arrays.likely(count, _LIKELY_TRIPS)
+    trips = arrays.likely(count, _LIKELY_INNER_TRIPS if t.weight > 1 else LIKELY_TRIPS)
     made = carried.loop(0, count, trips, iteration)
     if not t.in_prelude:
         t.decisions += [x for x in (made.stop, made.leave) if x and x.op != "constant"]

@@ -21,19 +21,23 @@ from autodiff.compiler.loops.frontend.values import (
     ListForm,
     Made,
     Mark,
+    Names,
+    Record,
     View,
     is_list,
     is_static,
+    put_together,
     same,
+    taken_apart,
 )
 from autodiff.compiler.loops.ir import Address, If, Int, Unstageable
 from autodiff.compiler.loops.numbers import (
     Number,
+    common_kind,
     convert,
     is_number,
     kind_of,
     part_dtypes,
-    promoted,
 )
 
 _MOST_OPTIONS = 16
@@ -51,7 +55,7 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Scalar:
-    """A number. Where an integer meets a float, it becomes one."""
+    """A number."""
 
     kind: type
 
@@ -71,9 +75,10 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Parts:
-    """A tuple."""
+    """A tuple, or with `names` a Record."""
 
     cls: type
+    names: Names
     forms: tuple[Form, ...]
 
 
@@ -103,8 +108,9 @@ def form_of(t: Context, value: Any) -> Form:
         return Pointer(value.keys, shape, strides, *options)
     if kind is Either:
         return widened(t, NOTHING, *value.options)
-    if issubclass(kind, tuple):
-        return Parts(kind, tuple(form_of(t, part) for part in value))
+    if issubclass(kind, tuple) or kind is Record:
+        cls, names, parts = taken_apart(value)
+        return Parts(cls, names, tuple(form_of(t, part) for part in parts))
     if is_static(value) or kind in (Made, Mark) or getattr(kind, "is_fixed", False):
         return Fixed(value)
     raise Unstageable("it keeps an iterator, a slice or a method from one path for another")
@@ -139,11 +145,12 @@ def _merged(t: Context, a: Any, b: Any) -> Form | None:
     """The common form of two that are not Options, if they have one."""
     if a == b:
         return a  # type: ignore[no-any-return]
-    kinds = _kind(a), _kind(b)
-    if None not in kinds:
-        return Scalar(promoted(*kinds))  # type: ignore[arg-type]
-    if type(a) is type(b) is Parts and a.cls is b.cls and len(a.forms) == len(b.forms):
-        return Parts(a.cls, tuple(_union(t, x, y) for x, y in zip(a.forms, b.forms)))
+    if (x := _number(a)) is not None and (y := _number(b)) is not None:
+        kind = common_kind(x, y)
+        return None if kind is None else Scalar(kind)
+    if type(a) is type(b) is Parts and (a.cls, a.names) == (b.cls, b.names):
+        if len(a.forms) == len(b.forms):
+            return replace(a, forms=tuple(_union(t, x, y) for x, y in zip(a.forms, b.forms)))
     _unify_lists(t, a, b)
     if type(a) is type(b) is Pointer and _family(a) == _family(b):
         shape, strides = (
@@ -155,9 +162,10 @@ def _merged(t: Context, a: Any, b: Any) -> Form | None:
     return None
 
 
-def _kind(form: Form) -> type | None:
+def _number(form: Form) -> Any:
+    """The number, or the type of the numbers, that a form stands for. None for any other."""
     if type(form) is Fixed and is_number(form.value):
-        return kind_of(form.value)
+        return form.value
     return form.kind if type(form) is Scalar else None
 
 
@@ -217,11 +225,13 @@ class Cells:
             pairs = zip(form.shape + form.strides, value.shape + value.strides)
             words = [value.offset, *[n for known, n in pairs if known is None]]
         elif type(form) is Parts:
-            for cells, part in zip(self.parts, value):
+            for cells, part in zip(self.parts, taken_apart(value)[2]):
                 cells.store(part)
         elif type(form) is Options:
             own = form_of(t, value)
-            words = [next(i for i, x in enumerate(form.forms) if _merged(t, x, own) == x)]
+            fitting = [i for i, x in enumerate(form.forms) if _merged(t, x, own) == x]
+            exact = Scalar(kind_of(value)) if is_number(value) else own
+            words = [min(fitting, key=lambda i: form.forms[i] not in (own, exact))]
             self.parts[words[0]].store(value)
         for (address, _), word in zip(self.cells, words):
             t.out.store(address, t.out.value(word))
@@ -235,7 +245,7 @@ class Cells:
         if type(form) is Scalar:
             return Number(form.kind, *words)
         if type(form) is Parts:
-            return tuple.__new__(form.cls, parts)
+            return put_together(form.cls, form.names, parts)
         if type(form) is Options:
             return Either(words[0], tuple(parts)) if parts else DEAD
         varying = iter(words[1:])
@@ -248,9 +258,11 @@ class Cells:
 
 
 def parts_of(value: Any) -> list[Any]:
-    """The values that `value` is made of, through tuples and options."""
-    if type(value) is Either or issubclass(type(value), tuple):
-        return [leaf for part in getattr(value, "options", value) for leaf in parts_of(part)]
+    """The values that `value` is made of, through tuples, records and options."""
+    if type(value) is Either:
+        return [leaf for option in value.options for leaf in parts_of(option)]
+    if type(value) is Record or issubclass(type(value), tuple):
+        return [leaf for part in taken_apart(value)[2] for leaf in parts_of(part)]
     return [value]
 
 

@@ -6,9 +6,10 @@ branch: an iteration that gets there is left to Python.
 
 import ast
 import inspect
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any
 
@@ -51,14 +52,12 @@ from autodiff.compiler.loops.frontend.values import (
 )
 from autodiff.compiler.loops.ir import Unstageable
 from autodiff.follow import hooks
+from autodiff.follow.loops import ENDLESS
 from autodiff.follow.rewrite import CONSUMERS, OPERATORS
 from autodiff.follow.source import definition_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import Tensor
 from autodiff.tape.context import captures
-
-ENDLESS = 2**62
-"""The number of iterations of a `while` loop."""
 
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _COMPARISONS = {
@@ -98,8 +97,9 @@ class Interpreter(Context):
         kind = type(value)
         if kind is np.ndarray or issubclass(kind, Tensor):
             return outside.imported_tensor(self, value)
-        if kind in (list, tuple) and (view := lists.imported(self, value)) is not NotImplemented:
-            return view
+        if kind in (list, tuple, deque):
+            if (view := lists.imported(self, value)) is not NotImplemented:
+                return view
         if issubclass(kind, tuple) and (kind is tuple or hasattr(kind, "_fields")):
             parts = [self.imported(part) for part in tuple.__iter__(value)]
             return tuple.__new__(kind, parts)
@@ -132,6 +132,7 @@ class Interpreter(Context):
 
     def _inline(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         key, args = self.key(), arrays.stored(self, args)
+        _refuse_iterators((args, *kwargs.values()))
         if type(function) is Closure:
             definition, defaults = function.definition, function.defaults
             scope = replace(function.scope, parent=function.scope, is_captured=False)
@@ -224,8 +225,7 @@ class Interpreter(Context):
             self.assign(node.target, arrays.stored(self, self.visit(node.value)))
 
     def assign(self, target: ast.expr, value: Any) -> None:
-        if type(value) is Generator or (type(value) is Steps and not value.is_range):
-            raise Unstageable("it gives a name to an iterator")
+        _refuse_iterators(value)
         match target:
             case ast.Name():
                 self.scope.store(self, target.id, value)
@@ -263,6 +263,17 @@ class Interpreter(Context):
         if (value := updated(old)) is not old or type(owner) is not View:
             objects.set_item(self, owner, index, value)
 
+    def _Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Name):
+                self.visit(target)
+                self.assign(target, UNBOUND)
+            elif isinstance(target, ast.Subscript):
+                pop = objects.attribute(self, self.visit(target.value), "pop")
+                self.call(pop, self.visit(target.slice))
+            else:
+                raise Unstageable("it deletes an attribute")
+
     def _If(self, node: ast.If) -> None:
         then, otherwise = (partial(self.block, arm) for arm in (node.body, node.orelse))
         flow.branch(self, self.test(node.test), then, otherwise, dead=self._dead_after(node))
@@ -281,6 +292,33 @@ class Interpreter(Context):
             result = truth(self, flow.branch(self, is_open, next_test, lambda: is_or))
         return result
 
+    def _Match(self, node: ast.Match) -> None:
+        def starting_at(i: int) -> None:
+            for case in node.cases[i : i + 1]:
+                found = self._matches(case.pattern, subject)
+                if case.guard is not None:
+                    guard = partial(lambda x: python_bool(self.test(x)), case.guard)
+                    found = truth(self, flow.branch(self, found, guard, lambda: False))
+                flow.branch(
+                    self, found, partial(self.block, case.body), partial(starting_at, i + 1)
+                )
+
+        subject, self.has_branches = arrays.stored(self, self.visit(node.subject)), True
+        starting_at(0)
+
+    def _matches(self, pattern: ast.pattern, subject: Any) -> Truth:
+        match pattern:
+            case ast.MatchValue(value):
+                return truth(self, self._compare(ast.Eq(), subject, self.visit(value)))
+            case ast.MatchSingleton(value):
+                return truth(self, self._compare(ast.Is(), subject, value))
+            case ast.MatchOr(parts):
+                found = [self._matches(part, subject) for part in parts]
+                return reduce(partial(self.out.test, "logical_or"), found)
+            case ast.MatchAs(None, None):
+                return True
+        raise Unstageable("it matches a pattern that binds a name")
+
     def _Assert(self, node: ast.Assert) -> None:
         self.check(not __debug__ or self.test(node.test), "an assertion fails")
 
@@ -295,11 +333,14 @@ class Interpreter(Context):
 
     def _With(self, node: ast.With) -> None:
         for item in node.items:
-            made = item.context_expr
-            is_quiet = isinstance(made, ast.Call) and self.visit(made.func) is np.errstate
-            if not is_quiet or item.optional_vars or made.args:  # type: ignore[attr-defined]
+            match item:
+                case ast.withitem(ast.Call(callee, [], keywords), None):
+                    is_known = self.visit(callee) is np.errstate
+                case _:
+                    is_known = False
+            if not is_known:
                 raise Unstageable("it has a with statement")
-            if any(self.visit(k.value) not in ("ignore", "warn") for k in made.keywords):  # type: ignore[attr-defined]
+            if any(self.visit(k.value) not in ("ignore", "warn") for k in keywords):
                 raise Unstageable("it asks NumPy to raise floating-point errors")
         self.block(node.body)
 
@@ -391,7 +432,7 @@ class Interpreter(Context):
                 elif clauses[1:]:
                     level(clauses[1:], use, self.visit(clauses[1].iter))
                 else:
-                    use(partial(self.visit, node.elt))
+                    use(partial(self._element, node))
 
             dead = [Slot(self.scope.owner, name) for name in assigned([clauses[0].target])]
             flow.cases(
@@ -401,6 +442,11 @@ class Interpreter(Context):
         return Generator(
             lambda use: self._in_comprehension(outer, node, level, node.generators, use, first)
         )
+
+    def _element(self, node: Any) -> Any:
+        if isinstance(node, ast.DictComp):
+            return self.visit(node.key), self.visit(node.value)
+        return self.visit(node.elt)
 
     def _in_comprehension(self, outer: Scope, node: Any, function: Any, *args: Any) -> Any:
         if any(isinstance(x, ast.NamedExpr) for x in ast.walk(node)) or any(
@@ -468,8 +514,10 @@ class Interpreter(Context):
         for node in nodes:
             if isinstance(node, ast.GeneratorExp):
                 raise Unstageable("it hands a generator to a function")
-            is_star = isinstance(node, ast.Starred)
-            items += unpacked(self, self.visit(node.value)) if is_star else [self.visit(node)]  # type: ignore[attr-defined]
+            if isinstance(node, ast.Starred):
+                items += unpacked(self, self.visit(node.value))
+            else:
+                items.append(self.visit(node))
         return tuple(items)
 
     def _Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
@@ -478,12 +526,24 @@ class Interpreter(Context):
     def _List(self, node: ast.List) -> Any:
         return lists.new(self, self._items(node.elts))
 
+    def _operand(self, node: ast.expr) -> Any:
+        """The right side of a comparison, where a set can only be looked into."""
+        if not isinstance(node, ast.Set):
+            return self.visit(node)
+        return frozenset(objects.dict_key(self, item) for item in self._items(node.elts))
+
     def _Dict(self, node: ast.Dict) -> Any:
         if None in node.keys:
             raise Unstageable("it merges dicts")
         pairs = zip(node.keys, node.values)
         entries = {objects.dict_key(self, self.visit(key)): self.visit(x) for key, x in pairs}
         return objects.new_dict(self, entries)
+
+    def _DictComp(self, node: ast.DictComp) -> Any:
+        result = objects.new_dict(self, {})
+        add = lambda element: objects.set_item(self, result, *element())
+        self._GeneratorExp(node).run(add)
+        return result
 
     def _BinOp(self, node: ast.BinOp) -> Any:
         return operate(
@@ -515,7 +575,7 @@ class Interpreter(Context):
 
     def _Compare(self, node: ast.Compare) -> Any:
         def starting_at(i: int, left: Any) -> Any:
-            right = self.visit(node.comparators[i])
+            right = self._operand(node.comparators[i])
             if i == len(node.ops) - 1:
                 return self._compare(node.ops[i], left, right)
             right = arrays.stored(self, right)
@@ -569,6 +629,14 @@ class Interpreter(Context):
             else:
                 raise Unstageable("it spreads a mapping that is no dict")
         return self.call(callee, *args, **kwargs)
+
+
+def _refuse_iterators(value: Any) -> None:
+    """One that has a name could be used twice, and would be empty the second time."""
+    if type(value) is Generator or (type(value) is Steps and not value.is_range):
+        raise Unstageable("it gives a name to an iterator")
+    for part in value if type(value) is tuple else ():
+        _refuse_iterators(part)
 
 
 def _consumes(callee: Any) -> bool:

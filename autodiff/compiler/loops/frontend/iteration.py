@@ -9,14 +9,21 @@ from autodiff.compiler.loops.frontend import arrays, flow, indexing, lists, obje
 from autodiff.compiler.loops.frontend.context import Context
 from autodiff.compiler.loops.frontend.flow import PENDING_JUMP, Jump
 from autodiff.compiler.loops.frontend.indexing import python_int
-from autodiff.compiler.loops.frontend.values import KEYS, Abstract, Slot, Steps, is_array, is_list
+from autodiff.compiler.loops.frontend.values import (
+    KEYS,
+    Abstract,
+    Slot,
+    Steps,
+    is_array,
+    is_list,
+    is_static,
+)
 from autodiff.compiler.loops.ir import Int, Unstageable
 
 SHORT_LOOP = 4
 """Iterations up to which a loop inside a staged one is unrolled."""
 
 _MOST_COPIES = 16  # of one body, by nested loops that need not be unrolled
-_MOST_STATIC = 64
 
 Thunk = Callable[[], Any]
 
@@ -38,9 +45,25 @@ def steps_of(t: Context, value: Any) -> Steps:
         return Steps(view.shape[0], lambda i: indexing.read(t, view, [python_int(i)]))
     if is_list(value) or (issubclass(type(value), tuple) and not objects.is_instance(value)):
         return lists.steps(t, value)
+    if type(value) is str:
+        return Steps(len(value), partial(objects.character, t, value))
     if objects.class_of(value) is dict:
-        return lists.steps(t, objects.item_slot(t, value, KEYS))
+        return dict_steps(t, value, lambda key: key)
     raise Unstageable(f"it iterates over a {objects.class_of(value).__name__}")
+
+
+def dict_steps(t: Context, owner: Any, item: Callable[[Any], Any]) -> Steps:
+    """To iterate over a dict, where `item` reads what belongs to a key."""
+
+    def check() -> None:
+        t.check(objects.item_slot(t, owner, KEYS) == keys, "a dict grows as it is iterated over")
+
+    keys = objects.item_slot(t, owner, KEYS)
+    if type(keys) is not tuple or not is_static(keys):
+        raise Unstageable("it iterates over a dict whose keys vary")
+    return Steps(
+        len(keys), lambda i: item(t.imported(keys[arrays.likely(i)])), static=True, checks=(check,)
+    )
 
 
 def counting(t: Context, start: Int, stop: Int, step: int) -> Steps:
@@ -55,7 +78,7 @@ def unpacked(t: Context, value: Any, count: int | None = None) -> list[Any]:
     steps = steps_of(t, value)
     if count is not None:
         t.check(t.out.test("equal", steps.count, count), "it unpacks the wrong number of values")
-    elif type(steps.count) is not int or steps.count > _MOST_STATIC:
+    elif type(steps.count) is not int or steps.count > lists.MOST_OBJECTS:
         raise Unstageable("it takes apart a sequence that is long, or whose length varies")
     return [steps.item(i) for i in range(steps.count if count is None else count)]  # type: ignore[arg-type]
 
@@ -65,7 +88,7 @@ def is_unrolled(t: Context, steps: Steps, most: int = SHORT_LOOP) -> bool:
         if steps.static:
             raise Unstageable("it zips a short list with a sequence whose length varies")
         return False
-    if steps.static and steps.count > _MOST_STATIC:
+    if steps.static and steps.count > lists.MOST_OBJECTS:
         raise Unstageable("it iterates over a long list of objects")
     return steps.static or (steps.count <= most and steps.count * t.copies <= _MOST_COPIES)
 
@@ -90,6 +113,8 @@ def for_each(
             flow.jump(t, Jump.NONE)
             with t.within(i):
                 body(steps.item(i))
+                for check in steps.checks:
+                    check()
             goes_on = t.out.test("less_equal", flow.pending_jump(t), int(Jump.CONTINUE))
             if goes_on is not True:
                 return flow.branch(t, goes_on, partial(starting_at, i + 1))  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from autodiff.compiler.loops.builder import known
 from autodiff.compiler.loops.frontend import arrays, indexing, lists, numerics, prelude
 from autodiff.compiler.loops.frontend.context import Context
 from autodiff.compiler.loops.frontend.indexing import as_int, python_int
@@ -21,9 +22,10 @@ from autodiff.compiler.loops.frontend.values import (
     is_list,
     is_static,
 )
-from autodiff.compiler.loops.ir import Unstageable
+from autodiff.compiler.loops.ir import Tie, Unstageable
 from autodiff.compiler.loops.numbers import (
     Number,
+    calculate,
     convert,
     is_native,
     is_number,
@@ -43,7 +45,7 @@ def handles(*callables: Any) -> Callable[[Any], Any]:
     return add
 
 
-def _lengths(t: Context, shape: Any) -> Shape:
+def lengths_of(t: Context, shape: Any) -> Shape:
     parts = lists.items(t, shape) if is_list(shape) or type(shape) is tuple else [shape]
     return tuple(as_int(t, part) for part in parts)
 
@@ -64,7 +66,7 @@ def _axes(axis: Any, source: Any) -> tuple[int, ...]:
 
 @handles(np.full)
 def _full(t: Context, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    lengths, value = _lengths(t, shape), numerics.operand(t, fill_value)
+    lengths, value = lengths_of(t, shape), numerics.operand(t, fill_value)
     for length in lengths:
         t.check(t.out.test("less_equal", 0, length), "a length is negative")
     dtype = _dtype(dtype, kind_of(value))
@@ -133,7 +135,21 @@ handles(np.size)(lambda t, a: python_int(prod(as_array(t, a).shape)))
 handles(np.isscalar)(lambda t, element: is_number(element) or type(element) is str)
 handles(np.real)(lambda t, val: numerics.part(t, val, 0))
 handles(np.imag)(lambda t, val: numerics.part(t, val, 1))
+handles(prelude.note_step)(lambda t, a, b: numerics.compared(t, a, b, orders=True, is_step=True))
 handles(np.matmul)(lambda t, x1, x2, /: numerics.matmul(t, x1, x2))
+
+
+@handles(prelude.note_tie)
+def _note_tie(t: Context, x: Number) -> None:
+    still = calculate(t.out, "stop_gradient", x)
+    t.out.append(Tie(x.value, still.value, False, t.failure(numerics.DOUBT, is_doubt=True)))
+
+
+@handles(np.nan_to_num)
+def _nan_to_num(t: Context, x: Any, *options: Any, **named: Any) -> Any:
+    """It is a test for NaN, which may mend a 0 / 0. Its overload does the rest."""
+    arrays.stored(t, numerics.elementwise(t, np.isnan, arrays.stored(t, x)))
+    return NotImplemented
 
 
 @handles(np.where)
@@ -141,9 +157,30 @@ def _where(t: Context, condition: Any, x: Any, y: Any, /) -> Any:
     return as_array(t, numerics.elementwise(t, "where", condition, x, y))
 
 
+@handles(np.isclose)
+def _isclose(t: Context, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    def is_close(x: Any, y: Any, rtol: Any, atol: Any) -> Any:
+        gap = abs(calculate(t.out, "subtract", x, y))
+        t.check(known(np.isfinite(gap).value), "a number that it compares is not finite")
+        bound = atol + calculate(t.out, "multiply", rtol, calculate(t.out, "absolute", y))
+        numerics.compared(t, gap, bound, orders=True)
+        return gap <= bound
+
+    operands = [numerics.operand(t, x) for x in (a, b, rtol, atol)]
+    if any(np.dtype(kind_of(x)).kind not in "fc" for x in operands[:2] if not is_static(x)):
+        return NotImplemented
+    return arrays.mapped(t, is_close, np.dtype(bool), *operands)
+
+
+@handles(np.allclose)
+def _allclose(t: Context, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    are_close = _isclose(t, a, b, rtol, atol)
+    return are_close if are_close is NotImplemented else t.call(bool, t.call(np.all, are_close))
+
+
 @handles(np.reshape)
 def _reshape(t: Context, a: Any, /, shape: Any) -> Any:
-    return indexing.reshaped(t, as_array(t, a), _lengths(t, shape))
+    return indexing.reshaped(t, as_array(t, a), lengths_of(t, shape))
 
 
 @handles(np.ravel)
@@ -155,7 +192,7 @@ def _ravel(t: Context, a: Any) -> Any:
 @handles(np.transpose)
 def _transpose(t: Context, a: Any, axes: Any = None) -> Any:
     source = as_array(t, a)
-    order = _axes(None, source)[::-1] if axes is None else _axes(_lengths(t, axes), source)
+    order = _axes(None, source)[::-1] if axes is None else _axes(lengths_of(t, axes), source)
     return (
         indexing.transposed(t, source, order) if len(order) == len(source.shape) else NotImplemented
     )
@@ -164,12 +201,12 @@ def _transpose(t: Context, a: Any, axes: Any = None) -> Any:
 @handles(np.sum)
 def _sum(t: Context, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     source = as_array(t, a)
-    return numerics.total(t, source, _axes(axis, source), keepdims is True)
+    return numerics.total(t, source, _axes(axis, source), evaluated(bool, keepdims))
 
 
 def _extreme(combine: str, t: Context, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     source = as_array(t, a)
-    return numerics.extreme(t, combine, source, _axes(axis, source), keepdims is True)
+    return numerics.extreme(t, combine, source, _axes(axis, source), evaluated(bool, keepdims))
 
 
 handles(np.max, np.amax)(partial(_extreme, "maximum"))
@@ -177,8 +214,15 @@ handles(np.min, np.amin)(partial(_extreme, "minimum"))
 
 
 def _join(join: Any, t: Context, parts: Any, /, axis: Any = 0) -> Any:
-    if type(axis) is not int or type(parts) is View or is_array(parts):
+    if type(axis) is not int or is_array(parts):
         return NotImplemented
+    if type(parts) is View:
+        if axis or len(parts.shape) < 2 - (join is numerics.stack):
+            return NotImplemented
+        whole = as_array(t, parts)
+        t.check(t.out.test("less", 0, whole.shape[0]), "it joins no arrays")
+        shape = prod(whole.shape[:2]), *whole.shape[2:]
+        return whole if join is numerics.stack else indexing.reshaped(t, whole, shape)
     return join(t, lists.items(t, parts), axis)
 
 

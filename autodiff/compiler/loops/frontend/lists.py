@@ -4,16 +4,18 @@ A short list that is used only at known positions has a slot for each item. Any 
 memory, as an array with a `ListForm`. A pass that finds out that a list must, restarts.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 from math import prod
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from autodiff.compiler.ir.steps import INDEX
-from autodiff.compiler.loops.frontend import arrays, indexing, outside
+from autodiff.compiler.loops.frontend import arrays, indexing, outside, records
 from autodiff.compiler.loops.frontend.context import ROOM, Context, Restart
 from autodiff.compiler.loops.frontend.values import (
     KEYS,
@@ -21,11 +23,13 @@ from autodiff.compiler.loops.frontend.values import (
     Key,
     ListForm,
     Made,
+    Record,
     Slot,
     Steps,
     View,
     is_array,
     is_list,
+    taken_apart,
 )
 from autodiff.compiler.loops.ir import Address, Int, Slab, Unstageable
 from autodiff.compiler.loops.numbers import (
@@ -36,10 +40,13 @@ from autodiff.compiler.loops.numbers import (
     promoted,
 )
 from autodiff.follow import hooks
-from autodiff.tape import Tensor, concretise_shape, kinds_in
+from autodiff.tape import concretise_shape, kinds_in
 
 SHORT = 16
 """A longer list of numbers or arrays always lies in memory."""
+
+MOST_OBJECTS = 64
+"""Other items, up to which a loop over them is unrolled."""
 
 _MOST_BYTES = 2**25  # that are set aside for a list whose length is only a guess
 _MIXED = "a list in it holds things other than numbers or arrays of one shape"
@@ -49,37 +56,74 @@ _MIXED = "a list in it holds things other than numbers or arrays of one shape"
 
 
 def merged(a: ListForm, b: ListForm) -> ListForm:
-    grows = a.grows or b.grows
+    """The form that covers the items of both, for a container like the first."""
+    grows, b = a.grows or b.grows, b._replace(levels=(a.levels[0], *b.levels[1:]))
     if a.kind is None or b.kind is None:
         return (b if a.kind is None else a)._replace(grows=grows)
-    holds_arrays = len(a.inner) >= len(a.levels)
-    if a[:2] != b[:2] or (holds_arrays and a.kind is not b.kind):
+    row = records.merged(a.row, b.row)
+    if a[:2] != b[:2] or (_holds_arrays(a) and a.kind is not b.kind):
         raise Unstageable(_MIXED)
-    return a._replace(kind=promoted(a.kind, b.kind), grows=grows)
+    if row is None and (a.row or b.row):
+        raise Unstageable(_MIXED)
+    return a._replace(kind=promoted(a.kind, b.kind), grows=grows, row=row)
 
 
-def _holding(t: Context, item: Any) -> ListForm:
-    """The form of a list of such items."""
+def _holds_arrays(form: ListForm) -> bool:
+    return len(form.inner) >= len(form.levels)
+
+
+def _holding(t: Context, item: Any, is_inner: bool = False) -> ListForm:
+    """The form of a list of such items. One that `is_inner` to another has no Rows."""
     if is_number(item):
         return ListForm(kind=kind_of(item))
     if is_array(item) and item.shape and arrays.is_fixed(item.shape):
         return ListForm(inner=item.shape, kind=item.dtype.type)
+    item = item if is_inner else records.frozen(t, item, 0)
+    if not is_inner and (type(item) is Record or issubclass(type(item), tuple)):
+        cls, names, parts = taken_apart(item)
+        if form := records.list_form(cls, names, [_holding(t, x, True) for x in parts]):
+            return form
     if type(item) is View and item.listed is not None and arrays.is_fixed(item.shape):
         own, count = item.listed, item.shape[0]  # of one that grows, as many as are expected
     elif type(item) is tuple or (is_list(item) and type(item) is not View):
-        parts = items(t, item)
-        forms = [_holding(t, part) for part in parts]
-        if type(item) is tuple and len({np.dtype(form.kind).kind for form in forms}) > 1:
-            raise Unstageable(_MIXED)
-        own, count = reduce(merged, forms, ListForm()), len(parts)
+        values = items(t, item)
+        forms = [_holding(t, x, True) for x in values]
+        if len({np.dtype(form.kind).kind for form in forms}) > 1:
+            if type(item) is tuple or any(
+                type(x) is Number and x.dtype.kind != "f" for x in values
+            ):
+                raise Unstageable(_MIXED)  # an index would become a float
+        own = reduce(merged, forms, ListForm((tuple if type(item) is tuple else list,)))
+        count = len(values)
     else:
         raise Unstageable(_MIXED)
-    levels = (list, tuple if type(item) is tuple else list, *own.levels[1:])
-    return ListForm(levels, (count, *own.inner), own.kind)  # type: ignore[arg-type]
+    if own.row or own.levels[0] is deque:
+        raise Unstageable(_MIXED)
+    return ListForm((list, *own.levels), (arrays.likely(count), *own.inner), own.kind)
+
+
+class Found(NamedTuple):
+    """A real sequence: its form, the objects in it, and with Rows the column of each field."""
+
+    sequence: Any
+    form: ListForm
+    inner: list[Any]
+    columns: Sequence[Any] = ()
+
+
+def _found(sequence: Any) -> Found:
+    inner: list[Any] = []
+    if sequence and (table := records.columns_of(sequence)):
+        cls, names, columns = table
+        if form := records.list_form(cls, names, [_form_outside(x, inner) for x in columns]):
+            inner += () if names is None else sequence
+            return Found(sequence, form._replace(levels=(type(sequence),)), inner, columns)
+        inner.clear()
+    return Found(sequence, _form_outside(sequence, inner), inner)
 
 
 def _form_outside(sequence: Sequence[Any], inner: list[Any]) -> ListForm:
-    """The form of a real list or tuple. The containers and arrays in it are added to `inner`."""
+    """The form of a real sequence. The containers and arrays in it are added to `inner`."""
     kinds = kinds_in(sequence)
     if kinds.isdisjoint((list, tuple, np.ndarray)):
         if not all(kind in (bool, int, float, complex) or _is_numpys(kind) for kind in kinds):
@@ -92,8 +136,9 @@ def _form_outside(sequence: Sequence[Any], inner: list[Any]) -> ListForm:
         if not layouts and shape and _is_numpys(dtype.type):
             return ListForm((type(sequence),), shape, dtype.type)
     elif len(kinds) == 1 == len(set(map(len, sequence))):
-        own = reduce(merged, [_form_outside(part, inner) for part in sequence])
-        return ListForm((type(sequence), *own.levels), (len(sequence[0]), *own.inner), own.kind)
+        own = _form_outside(list(chain.from_iterable(sequence)), inner)
+        levels = type(sequence), *kinds, *own.levels[1:]
+        return ListForm(levels, (len(sequence[0]), *own.inner), own.kind)
     raise Unstageable(_MIXED)
 
 
@@ -153,7 +198,8 @@ def reserved(t: Context, count: Int, key: Key) -> View:
     if form.grows:
         most = max(_MOST_BYTES // (dtype.itemsize * prod(form.inner) or 1), SHORT)
         room = arrays.likely(count) + min(t.facts.appends.get(key, 0), most)
-        room *= 8 ** t.facts.remedies[ROOM]
+        if t.facts.remedies[ROOM]:
+            room = max(8 * room, most) * 8 ** (t.facts.remedies[ROOM] - 1)
     view = replace(arrays.allocate(t, (room, *form.inner), dtype, key), listed=form)
     if form.grows:
         t.check(t.out.test("less_equal", count, room), "a list is too long", ROOM)
@@ -170,35 +216,42 @@ def built(t: Context, count: Int, at: Callable[[Int], Any]) -> View:
     return view
 
 
-def imported(t: Context, sequence: list[Any] | tuple[Any, ...]) -> Any:
-    """A list or a plain tuple from outside. NotImplemented unless it has to lie in memory."""
+def imported(t: Context, sequence: Any) -> Any:
+    """A list, a tuple or a deque from outside. NotImplemented unless it has to lie in memory."""
     key, facts = outside.items_key(sequence), t.facts
-    if key not in facts.lists and len(sequence) <= SHORT:
+    is_required = key in facts.lists or type(sequence) is deque
+    if not is_required and len(sequence) <= SHORT:
         return NotImplemented
     if key not in facts.found:
-        inner: list[Any] = []
         try:
-            facts.found[key] = _form_outside(sequence, inner), inner, sequence
+            facts.found[key] = _found(sequence)
         except Unstageable:
-            if key in facts.lists:
+            if is_required:
                 raise
             return NotImplemented
-    own, inner, _ = facts.found[key]
+    _, own, inner, columns = facts.found[key]
+    are_objects = own.row is not None and own.row.names is not None
+    if are_objects and not is_required and len(sequence) <= MOST_OBJECTS:
+        return NotImplemented  # the loop may want to change them
     form = facts.lists[key] = merged(own, facts.lists.get(key, own))
     t.nested += [part for part in inner if type(part) is list]
-    t.exposed += [hooks.lift(part) for part in inner if type(part) in (Tensor, np.ndarray)]
+    t.exposed += [hooks.lift(part) for part in inner if type(part) not in (list, tuple)]
     loops, t.loops = t.loops, ()
     with t.out.inside(t.out.new_block("branch")):  # Python fills it, its length included
         view = reserved(t, len(sequence), key)
     t.loops, buffer = loops, t.buffer(key)
-    shape = len(sequence), *form.inner
+    shape, strides = (len(sequence), *form.inner), tuple(map(arrays.likely, view.strides))
     buffer.source = sequence
-    buffer.slab = Slab(view.region, buffer.start, shape, view.strides, view.dtype)  # type: ignore[arg-type]
+    buffer.slab = slab = Slab(view.region, buffer.start, shape, strides, view.dtype)
     if form.grows:
         word = Slab(view.region, buffer.start - INDEX.itemsize, (), (), INDEX, int)
         t.inputs.append((len(sequence), word))
-    if sequence:
-        t.inputs.append((sequence, buffer.slab))
+    if form.row:
+        for column, (field, offset, steps) in zip(columns, records.places(form.row)):
+            place = slab.offset + offset, (shape[0], *field.shape), (strides[0], *steps)
+            t.inputs.append((column, Slab(view.region, *place, view.dtype)))
+    elif sequence:
+        t.inputs.append((list(sequence), slab))
     return view
 
 
@@ -237,7 +290,8 @@ def item(t: Context, value: Any, index: Int) -> Any:
         return Number(form.kind or float, *arrays.load(t, value, offset).parts)
     row = replace(value, offset=offset, shape=value.shape[1:], strides=value.strides[1:])
     if len(form.levels) == 1:
-        return replace(row, listed=None, writeable=_owns_its_rows(t, value))
+        row = replace(row, listed=None, writeable=_owns_its_rows(t, value))
+        return records.load(t, form.row, row) if form.row else row
     listed = ListForm(form.levels[1:], form.inner[1:], form.kind)
     row = replace(row, listed=listed, writeable=_owns_its_rows(t, value))
     is_short_tuple = listed.levels[0] is tuple and form.inner[0] <= SHORT
@@ -246,7 +300,7 @@ def item(t: Context, value: Any, index: Int) -> Any:
 
 def _owns_its_rows(t: Context, view: View) -> bool:
     """Whether a write to an item would show only through this list."""
-    holds_arrays = view.listed is not None and len(view.listed.inner) >= len(view.listed.levels)
+    holds_arrays = view.listed is not None and _holds_arrays(view.listed)
     from_outside = any(t.buffer(key).source for key in view.keys)
     return not (holds_arrays and from_outside) and t.facts.sharing.isdisjoint(view.keys)
 
@@ -264,16 +318,19 @@ def steps(t: Context, value: Any) -> Steps:
     def at(index: Int) -> Any:
         if type(value) is View and type(index) is not int:
             t.iterated[t.loops[-1].key].append(value.keys)
-        elif length(t, value) != count:
-            raise Unstageable("it appends to a list that it iterates over")
         return item(t, value, index)
 
+    def check() -> None:
+        t.check(t.out.test("equal", length(t, value), count), "a list grows as it is iterated over")
+
     count = length(t, value)
-    return Steps(count, at, static=type(value) is not View)
+    return Steps(count, at, static=type(value) is not View, checks=(check,))
 
 
 def as_array(t: Context, value: Any) -> View | Formula:
     """A list in memory, for an operation that reads it as an array."""
+    if value.listed.row:
+        return records.as_array(t, value.listed.row, entries(t, value))
     return arrays.copied(t, entries(t, value))
 
 
@@ -283,24 +340,33 @@ def as_array(t: Context, value: Any) -> View | Formula:
 def place(t: Context, view: View, index: Int, value: Any, fresh: bool) -> None:
     """Put an item into a list in memory. Unless it is `fresh`, others may refer to it."""
     assert view.listed is not None
-    form = _holding(t, value)
+    form = _holding(t, value, is_inner=not is_whole(t, view))
     if not is_whole(t, view):
         for key in view.keys:
             whole = t.facts.lists[key]
             require(t, [key], whole._replace(kind=merged(view.listed, form).kind))
     else:
         require(t, view.keys, form._replace(levels=(view.listed.levels[0], *form.levels[1:])))
-    _put(t, view, view.offset + index * view.strides[0], value, fresh or type(value) is Formula)
+    offset = view.offset + index * view.strides[0]
+    if view.listed.row is None:
+        return _put(t, _item_at(view, offset), value, fresh)
+    fields = records.fields_in(view.listed.row, _item_at(view, offset))
+    for field, part in zip(fields, records.parts_to_store(t, value)):
+        _put(t, field, part, fresh=False)
 
 
-def _put(t: Context, view: View, offset: Int, value: Any, fresh: bool) -> None:
+def _item_at(view: View, offset: Int) -> View:
+    return replace(view, offset=offset, shape=view.shape[1:], strides=view.strides[1:], listed=None)
+
+
+def _put(t: Context, row: View, value: Any, fresh: bool) -> None:
     if is_number(value):
-        return arrays.put(t, view, offset, value)
-    row = replace(view, offset=offset, shape=view.shape[1:], strides=view.strides[1:], listed=None)
+        return arrays.put(t, row, row.offset, value)
     if not fresh and type(value) not in (tuple, Formula):
-        t.note(keys_of(value), is_write=False)
-        if not t.facts.sharing.issuperset(view.keys):
-            t.facts.sharing.update(view.keys)
+        carried = type(value) is View and value.carried
+        t.note_copy(keys_of(value), carried, len(row.shape), row.keys)
+        if not t.facts.sharing.issuperset(row.keys):
+            t.facts.sharing.update(row.keys)
             t.facts.changed = True
     if type(value) is View and value.listed is not None:
         value = entries(t, value)
@@ -308,17 +374,17 @@ def _put(t: Context, view: View, offset: Int, value: Any, fresh: bool) -> None:
     if is_array(value):
         return arrays.fill(t, row, value)
     for i, part in enumerate(items(t, value)):
-        _put(t, row, row.offset + i * row.strides[0], part, fresh=False)
+        _put(t, _item_at(row, row.offset + i * row.strides[0]), part, fresh=False)
 
 
 def set_item(t: Context, value: Any, index: Any, new_item: Any) -> None:
     at = indexing.position(t, indexing.as_int(t, index), length(t, value))
     if type(value) is not View and type(at) is not int:
         to_memory(t, value)
-    t.note(keys_of(value), is_write=True, carried=type(value) is View and value.carried)
+    t.note_write(keys_of(value), type(value) is View and value.carried)
     if type(value) is not View:
         t.state[Slot(outside.items_of(t, value), at)] = arrays.stored(t, new_item)
-    elif not is_number(new_item) or not value.writeable or value.listed.levels[0] is tuple:  # type: ignore[union-attr]
+    elif not is_number(new_item) or not value.writeable or form_of(t, value).levels[0] is tuple:
         raise Unstageable("it replaces an array or a list inside a list")
     else:
         arrays.settle(t)
@@ -333,7 +399,7 @@ def pop(t: Context, value: Any, index: Any) -> Any:
     if len(value.shape) > 1:
         raise Unstageable("it pops an array or a list from a list")
     arrays.settle(t)
-    t.note(value.keys, is_write=True, carried=value.carried)
+    t.note_write(value.keys, value.carried)
     count = length(t, value)
     at = indexing.position(t, indexing.as_int(t, index), count)
     popped = item(t, value, at)
@@ -344,17 +410,32 @@ def pop(t: Context, value: Any, index: Any) -> Any:
 
 
 def _before_resize(t: Context, value: Any) -> None:
-    if type(value) is View and (not is_whole(t, value) or value.listed.levels[0] is tuple):  # type: ignore[union-attr]
+    if type(value) is View and (not is_whole(t, value) or form_of(t, value).levels[0] is tuple):
         raise Unstageable("it changes the length of a list inside a list")
     if any(keys_of(value) & read for loop in t.loops for read in t.iterated[loop.key]):
         raise Unstageable("it changes the length of a list that it iterates over")
+
+
+def insert(t: Context, value: Any, index: Any, number: Any) -> None:
+    """Put a number into a list, and move down those after it."""
+    if not is_number(number):
+        raise Unstageable("it inserts an array or a list into a list")
+    append(t, value, number)
+    if type(value) is not View:
+        to_memory(t, value, grows=True)
+    t.note_write(value.keys, value.carried)
+    last = length(t, value) - 1
+    at, moved, _ = indexing.sliced(t, slice(index, None), last)
+    for (i,) in arrays.each(t, (moved,), None):
+        place(t, value, last - i, item(t, value, last - i - 1), fresh=True)
+    place(t, value, at, number, fresh=True)
 
 
 def append(t: Context, value: Any, new_item: Any, fresh: bool = False) -> None:
     keys, facts = keys_of(value), t.facts
     if type(value) is Made and value.depth == len(t.loops):
         count = length(t, value)
-        t.note(keys, is_write=True)
+        t.note_write(keys)
         t.state[Slot(value, count)] = arrays.stored(t, new_item)
         t.state[Slot(value, KEYS)] = count + 1
         return
@@ -364,7 +445,7 @@ def append(t: Context, value: Any, new_item: Any, fresh: bool = False) -> None:
         if t.appends[key] > facts.appends.get(key, 0):
             facts.appends[key], facts.changed = t.appends[key], True
     require(t, keys, merged(form_of(t, value), _holding(t, new_item))._replace(grows=True))
-    t.note(keys, is_write=True, carried=value.carried, appends=True)
+    t.note_write(keys, value.carried, appends=True)
     count = length(t, value)
     t.check(t.out.test("less", count, value.shape[0]), "a list is too long", ROOM)
     place(t, value, count, new_item, fresh)

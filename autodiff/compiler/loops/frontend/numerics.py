@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.loops.builder import known
-from autodiff.compiler.loops.frontend import arrays, indexing, lists
+from autodiff.compiler.loops.frontend import arrays, indexing, lists, prelude
 from autodiff.compiler.loops.frontend.context import Context
 from autodiff.compiler.loops.frontend.values import (
     Array,
@@ -40,9 +40,10 @@ from gradients.primitive import ufunc_primitive
 Type = tuple[Shape, np.dtype]
 
 _ORDERS = ("less", "less_equal", "greater", "greater_equal")
+_STEPS = ("floor", "ceil", "trunc", "rint", "floor_divide")
 _EQUALITIES = ("equal", "not_equal")
 _LARGE_PRODUCT = 2**16  # multiplications, from which BLAS is worth a call into Python
-_DOUBT = "a comparison in it is at or near a tie"
+DOUBT = "a comparison in it is at or near a tie"
 
 
 def operand(t: Context, value: Any) -> Any:
@@ -52,7 +53,8 @@ def operand(t: Context, value: Any) -> Any:
     if type(value) is View:
         return lists.as_array(t, value)
     if type(value) is range:
-        value = Steps(len(value), lambda i, r=value: indexing.python_int(r.start + i * r.step))  # type: ignore[misc]
+        start, step = value.start, value.step
+        value = Steps(len(value), lambda i: indexing.python_int(start + i * step))
     elif type(value) is not Steps or not value.is_range:
         if not (is_list(value) or issubclass(type(value), tuple)):
             raise Unstageable(f"it computes with a {_name(value)}")
@@ -112,16 +114,27 @@ def _entry(t: Context, name: str, *xs: Any) -> Number:
         compared(t, xs[0], np.nan, orders=False)
     elif name in ("sign", "copysign", "heaviside"):
         compared(t, xs[name == "copysign"], 0, orders=False)
+        compared(t, xs[name == "copysign"], 0, orders=True, is_step=True)
+    elif name in _STEPS:
+        rounded(t, name, calculate(t.out, "divide", *xs) if xs[1:] else xs[0], kind_of(xs[0]))
     return calculate(t.out, name, *xs)
 
 
-def compared(t: Context, left: Any, right: Any, orders: bool) -> None:
+def compared(t: Context, left: Any, right: Any, orders: bool, is_step: bool = False) -> None:
     """Note that the user's code decides something by two numbers."""
     dtype = np.dtype(promoted(kind_of(left), kind_of(right)))
-    if dtype.kind in "fc" and not t.in_prelude:
-        failure = t.failure(_DOUBT, is_doubt=True)
+    if dtype.kind in "fc" and (is_step or not t.in_prelude):
+        failure = t.failure(DOUBT, is_doubt=True)
         for a, b in zip(*[convert(t.out, x, dtype.type).parts for x in (left, right)]):
-            t.out.append(Tie(a, b, orders, failure))
+            t.out.append(Tie(a, b, orders, failure, is_step))
+
+
+def rounded(t: Context, name: str, value: Any, kind: type) -> None:
+    """Rounding a number of that `kind` compares it with the nearest place where that jumps."""
+    if type(value) is Number and np.dtype(kind).kind == "f":
+        still = calculate(t.out, "stop_gradient", value)
+        jump = np.floor(still) + 0.5 if name == "rint" else np.rint(still)
+        compared(t, value, jump, orders=True, is_step=True)
 
 
 def cast(t: Context, value: Any, dtype: np.dtype) -> Any:
@@ -198,6 +211,9 @@ def extreme(t: Context, combine: str, source: Any, axes: Sequence[int], keepdims
         return arrays.reduced(t, combine, view, axes, keepdims)
     held = elementwise(t, "stop_gradient", view)
     best = arrays.stored(t, arrays.reduced(t, combine, as_array(t, held), axes, True))
+
+    if len(axes) == len(view.shape) and t.extremes.setdefault(view, combine) != combine:
+        t.call(prelude.note_triple, view, arrays.entry(t, best, (0,) * len(axes)))
 
     def chosen(weigh: Callable[[Number], Any]) -> Any:
         terms = arrays.mapped(

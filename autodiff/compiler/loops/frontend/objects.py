@@ -1,7 +1,8 @@
 """Attributes and items of abstract values, and instances of the user's classes."""
 
 import operator
-from collections import _tuplegetter  # type: ignore[attr-defined]
+from collections import _tuplegetter, deque  # type: ignore[attr-defined]
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum
 from inspect import getattr_static, isabstract
@@ -10,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from autodiff.compiler.loops.builder import Truth
 from autodiff.compiler.loops.frontend import (
     arrays,
+    draws,
     flow,
     indexing,
     library,
     lists,
     numerics,
     outside,
+    records,
 )
 from autodiff.compiler.loops.frontend.context import Context
 from autodiff.compiler.loops.frontend.programs import call_library, full_index
@@ -26,8 +30,11 @@ from autodiff.compiler.loops.frontend.values import (
     UNBOUND,
     Abstract,
     Either,
+    Handler,
+    Key,
     Made,
     Method,
+    Record,
     Slot,
     Steps,
     View,
@@ -35,7 +42,7 @@ from autodiff.compiler.loops.frontend.values import (
     is_list,
     is_static,
 )
-from autodiff.compiler.loops.ir import Unstageable
+from autodiff.compiler.loops.ir import Int, Unstageable
 from autodiff.compiler.loops.numbers import Number, is_number
 from autodiff.follow import hooks
 from autodiff.tape import walker
@@ -43,6 +50,7 @@ from autodiff.tape.context import captures
 from gradients.origins import FOLLOWED, NUMERIC, origin_of
 
 _CONTAINERS = (list, dict, tuple)
+_MOST_KEYS = 2**16
 
 
 @dataclass(frozen=True)
@@ -56,8 +64,8 @@ class Super(Abstract):
 def class_of(value: Any) -> type:
     """The type that the value has in Python."""
     kind = type(value)
-    if kind is Made or kind is Number:
-        return value.cls if kind is Made else value.kind  # type: ignore[no-any-return]
+    if kind is Made or kind is Record or kind is Number:
+        return value.kind if kind is Number else value.cls  # type: ignore[no-any-return]
     if kind is View and value.listed is not None:
         return value.listed.levels[0]  # type: ignore[no-any-return]
     if kind is Steps and value.is_range:
@@ -102,6 +110,14 @@ def is_same_object(left: Any, right: Any) -> bool:
 
 
 def attribute(t: Context, owner: Any, name: str) -> Any:
+    if type(owner) is Either:  # a method cannot come out of a branch, and needs none
+        classes = set(map(class_of, owner.options))
+        if classes == {dict} and name in ("keys", "values", "items"):
+            return Handler(lambda t: library.HANDLERS[id(getattr(dict, name))](t, owner))
+        if all(callable(getattr_static(cls, name, None)) for cls in classes):
+            methods = tuple(bound(t, _attribute(t, x, name), name) for x in owner.options)
+            if Either not in map(type, methods):
+                return Either(owner.tag, methods)
     value = flow.cases(t, lambda x: _attribute(t, x, name), owner)
     return bound(t, value, f"an object has no attribute {name}")
 
@@ -123,8 +139,10 @@ def _attribute(t: Context, owner: Any, name: str) -> Any:
     cls = class_of(owner)
     if is_array(owner) or is_number(owner):
         return library.attribute(t, owner, name)
-    if cls in (list, dict):
+    if cls in (list, dict, deque):
         return Method(getattr(cls, name), owner) if hasattr(cls, name) else UNBOUND
+    if cls in draws.GENERATORS:
+        return draws.method(owner, name)
     if type(owner) is Super:
         order = class_of(owner.owner).__mro__
         base = next(x for x in order[order.index(owner.cls) + 1 :] if name in vars(x))
@@ -143,6 +161,8 @@ def _attribute(t: Context, owner: Any, name: str) -> Any:
         return _member(t, cls, owner, name)
     if hasattr(type(member), "__set__") and type(member) is not MemberDescriptorType:
         raise Unstageable(f"it uses {cls.__name__}.{name}")
+    if type(owner) is Record:
+        return records.part(owner, name) if name in owner.names else _member(t, cls, owner, name)
     slot = Slot(outside.attributes_of(t, owner), name)
     is_own = type(owner) is not Made and name in walker.attributes(owner)
     if is_own or slot in t.state or member is UNBOUND:
@@ -202,7 +222,13 @@ def store_attribute(t: Context, owner: Any, name: str, value: Any, /) -> None:
         raise Unstageable(f"it sets the attribute {name} of a {cls.__name__}")
     if type(owner) is not Made and type(getattr_static(cls, "__setattr__")) is FunctionType:
         raise Unstageable(f"{cls.__name__} has a __setattr__ of its own")
+    _before_change(t, owner)
     t.state[Slot(outside.attributes_of(t, owner), name)] = arrays.stored(t, value)
+
+
+def _before_change(t: Context, owner: Any) -> None:
+    if type(owner) is Record or (type(owner) is Made and owner in t.listed):
+        raise Unstageable("it changes an object of a long list, or one that it has made earlier")
 
 
 def call_special(t: Context, owner: Any, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -236,6 +262,10 @@ library.handles(object.__init__)(lambda t, owner, /: None)
 
 
 def item_slot(t: Context, container: Any, key: Any) -> Any:
+    if type(container) is Either:
+        return flow.cases(t, lambda x: item_slot(t, x, key), container)
+    if type(container) is Record:
+        return records.part(container, key)
     return t.peek(Slot(outside.items_of(t, container), key))
 
 
@@ -260,6 +290,10 @@ def _get_item(t: Context, owner: Any, index: Any) -> Any:
     cls = class_of(owner)
     if is_array(owner):
         return indexing.read(t, owner, full_index(t, index))
+    if cls is dict and type(index) is Number:
+        is_there, found = looked_up(t, owner, index)
+        t.check(is_there, "a dict lacks a key")
+        return found()
     if cls is dict:
         t.check(dict_key(t, index) in item_slot(t, owner, KEYS), "a dict lacks a key")
         return item_slot(t, owner, index)
@@ -269,7 +303,9 @@ def _get_item(t: Context, owner: Any, index: Any) -> Any:
         return result
     if cls in (str, range) and is_static((owner, index)):
         return numerics.evaluated(operator.getitem, owner, index)
-    if not (cls is list or issubclass(cls, tuple)):
+    if cls is str and type(index) is Number:
+        return character(t, owner, indexing.position(t, indexing.as_int(t, index), len(owner)))
+    if not (cls is list or issubclass(cls, tuple) or (cls is deque and type(index) is not slice)):
         raise Unstageable(f"it indexes a {cls.__name__}")
     count = lists.length(t, owner)
     t.count()
@@ -278,9 +314,60 @@ def _get_item(t: Context, owner: Any, index: Any) -> Any:
     at = indexing.position(t, indexing.as_int(t, index), count)
     if type(owner) is View or type(at) is int:
         return lists.item(t, owner, at)
-    if count > lists.SHORT:  # type: ignore[operator]
+    if arrays.likely(count) > lists.SHORT:
+        if type(owner) is Made:
+            lists.to_memory(t, owner)
         raise Unstageable("it picks from a long list of objects")
     return flow.cases(t, lambda x: x, Either(at, tuple(lists.items(t, owner))))
+
+
+def _table(t: Context, key: Key, entries: Iterable[int]) -> View:
+    """Constant integers in memory."""
+    if key not in t.facts.tables:
+        t.facts.tables[key] = numerics.evaluated(np.fromiter, entries, np.int64)
+    return t.imported(t.facts.tables[key])  # type: ignore[no-any-return]
+
+
+def character(t: Context, text: str, index: Int) -> Any:
+    """`text[index]`, as one of the few letters that it has."""
+    if type(index) is int:
+        return text[index]
+    letters = tuple(sorted(set(text)))
+    if not 0 < len(letters) <= lists.SHORT:
+        raise Unstageable("it reads a text with many different letters")
+    tag = indexing.read(t, _table(t, text, map(letters.index, text)), [indexing.python_int(index)])
+    return Either(indexing.as_int(t, tag), letters) if letters[1:] else letters[0]
+
+
+def search(t: Context, keys: Collection[Any], key: Number) -> tuple[Truth, Int]:
+    """Whether an integer is among some known ones, and then its position if those are sorted."""
+    if len(keys) > _MOST_KEYS:
+        raise Unstageable("it looks among too many keys")
+    if key.dtype.kind not in "iu" or not all(isinstance(x, int | np.integer) for x in keys):
+        raise Unstageable("it looks up a key that varies and is no integer")
+    if not keys:
+        return False, 0
+    table = _table(t, frozenset(keys), sorted(keys))
+    at = indexing.as_int(t, t.call(np.searchsorted, table, key))
+    at = t.out.integer("minimum", at, len(keys) - 1)
+    found = indexing.as_int(t, indexing.read(t, table, [indexing.python_int(at)]))
+    return t.out.test("equal", found, indexing.as_int(t, key)), at
+
+
+def looked_up(t: Context, owner: Any, key: Number) -> tuple[Truth, Callable[[], Any]]:
+    """Whether a dict has an integer that varies, and what reads its value."""
+    keys = item_slot(t, owner, KEYS)
+    is_there, at = search(t, keys, key)
+
+    def read() -> Any:
+        values = [item_slot(t, owner, x) for x in sorted(keys)]
+        is_constant = all(is_number(x) and is_static(x) for x in values)
+        if is_constant and len(values) > lists.SHORT:
+            known = t.facts.tables.setdefault(repr(values), values)
+            return get_item(t, t.imported(known), indexing.python_int(at))
+        return get_item(t, tuple(values), indexing.python_int(at))
+
+    return is_there, read
 
 
 def _slice(t: Context, owner: Any, start: Any, count: Any, step: int) -> Any:
@@ -305,6 +392,21 @@ def set_item(t: Context, owner: Any, index: Any, value: Any) -> None:
         flow.cases(t, lambda *given: _set_item(t, *given), owner, index, value)
 
 
+def _set_slice(t: Context, owner: Any, part: slice, source: Any) -> None:
+    start, count, step = indexing.sliced(t, part, lists.length(t, owner))
+    fits = t.out.test("equal", count, lists.length(t, source))
+    t.check(fits, "an assignment to a slice changes the length of a list")
+
+    def put(i: Any) -> None:
+        at = indexing.python_int(start + i * step)
+        lists.set_item(t, owner, at, lists.item(t, source, i))
+
+    if type(source) is View:
+        flow.loop(t, count, put, ())
+    for i in () if type(source) is View else range(arrays.likely(lists.length(t, source))):
+        put(i)
+
+
 def _set_item(t: Context, owner: Any, index: Any, value: Any) -> None:
     if is_array(owner):
         view, value = arrays.stored(t, owner), numerics.operand(t, value)
@@ -320,15 +422,18 @@ def _set_item(t: Context, owner: Any, index: Any, value: Any) -> None:
         else:
             indexing.write(t, view, full_index(t, index), value)
     elif class_of(owner) is dict:
+        _before_change(t, owner)
         holder, keys = outside.items_of(t, owner), item_slot(t, owner, KEYS)
         if dict_key(t, index) not in keys:
             if type(owner) is not Made:
                 raise Unstageable("it adds a key to a dict")
             t.state[Slot(holder, KEYS)] = (*keys, index)
         t.state[Slot(holder, index)] = arrays.stored(t, value)
-    elif class_of(owner) is list and type(index) is not slice:
+    elif class_of(owner) in (list, deque) and type(index) is not slice:
         t.count()
         lists.set_item(t, owner, index, value)
+    elif class_of(owner) is list:
+        _set_slice(t, owner, index, t.call(list, value))
     elif (
         is_librarys(owner) or call_special(t, owner, "__setitem__", index, value) is NotImplemented
     ):

@@ -15,6 +15,7 @@ from autodiff.compiler.loops.frontend.values import (
     KEYS,
     Formula,
     Made,
+    Record,
     Steps,
     View,
     is_array,
@@ -232,7 +233,7 @@ def _truth(t: Context, value: Any) -> Any:
     if _is_atom(value) or not any(
         hasattr(objects.class_of(value), x) for x in ("__bool__", "__len__")
     ):
-        return type(value) is Made or bool(value)
+        return type(value) in (Made, Record) or bool(value)
     raise Unstageable("it asks for the truth of an object")
 
 
@@ -246,6 +247,8 @@ def identical(t: Context, left: Any, right: Any) -> Any:
             return False
         if type(one) is bool and is_number(other):
             return kind_of(other) is bool and _operate(t, "eq", other, one)
+    if Record in (type(left), type(right)):
+        raise Unstageable("it asks whether an object that it has kept is another one")
     if Made in (type(left), type(right)):
         return type(left) is type(right) and left == right
     raise Unstageable("it asks whether two arrays, lists or numbers are the same object")
@@ -255,8 +258,16 @@ def contains(t: Context, container: Any, item: Any) -> Any:
     """`item in container`."""
     if objects.class_of(container) is dict and _is_atom(item):
         return item in objects.item_slot(t, container, KEYS)
-    if type(container) in (str, range, frozenset) and _is_atom(item):
+    if type(container) in (set, frozenset):
+        t.exposed.append(container)
+    if type(container) in (str, range, set, frozenset) and _is_atom(item):
         return numerics.evaluated(operator.contains, container, item)
+    if type(item) is Number and objects.class_of(container) is dict:
+        return python_bool(objects.looked_up(t, container, item)[0])
+    if type(item) is Number and type(container) in (range, set, frozenset):
+        return python_bool(objects.search(t, container, item)[0])
+    if type(container) is View and len(container.shape) == 1 and is_number(item):
+        return t.call(bool, t.call(np.any, numerics.elementwise(t, np.equal, container, item)))
     if not (is_list(container) or issubclass(type(container), tuple)):
         raise Unstageable("it looks for an item in something other than a short list")
     found: Truth = False

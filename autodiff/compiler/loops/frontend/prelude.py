@@ -4,6 +4,7 @@ They serve shapes that vary and small systems, for which the overloads would cal
 One that returns NotImplemented leaves the call to its overload. They also run as they are.
 """
 
+import bisect
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,30 @@ from gradients.rules.arithmetic import cone_root
 from gradients.rules.special.tools import revalue
 
 _SMALL = 32  # the order of the largest system that is solved here
+
+
+def note_step(a: Array, b: Array) -> None:
+    """A place has been chosen, and would be another if these two numbers passed each other."""
+
+
+def note_tie(x: Array) -> None:
+    """The slope that the loop gives is right only if this number does not move."""
+
+
+def note_triple(a: Array, value: Array) -> None:
+    """Where three entries tie, their shares of a slope may not add up; see `tape.doubts`."""
+    if np.sum(a == value) > 2:
+        for entry in a.ravel():
+            if entry == value:
+                note_tie(entry)
+
+
+def note_triples(a: Array, ordered: Array, axis: int) -> None:
+    lines = np.transpose(
+        ordered, [axis % a.ndim] + [i for i in range(a.ndim) if i != axis % a.ndim]
+    )
+    for value in lines[2:][lines[2:] == lines[:-2]]:
+        note_triple(a, value)
 
 
 def nonzero(mask: Array) -> tuple[Array, ...]:
@@ -42,10 +67,13 @@ def _where_best(a: Array, axis: Any, sign: int) -> Array:
     if a.dtype.kind not in "fi" or (axis is not None and a.ndim > 1):
         return NotImplemented
     flat = a.ravel()
-    place, best = 0, flat[0]
+    place, best, second = 0, flat[0], flat[0]
     for i in range(1, flat.size):
         if best == best and not (flat[i] <= best if sign > 0 else flat[i] >= best):
-            place, best = i, flat[i]
+            place, best, second = i, flat[i], best
+        elif i == 1 or (flat[i] > second if sign > 0 else flat[i] < second):
+            second = flat[i]
+    note_step(best, second)
     return np.int64(place)
 
 
@@ -79,6 +107,23 @@ def prod(a: Array, axis: Any = None, keepdims: bool = False) -> Array:
 def searchsorted(a: Array, v: Array, side: str = "left") -> Array:
     if np.ndim(v):
         return NotImplemented
+    place = _place_in(a, v, side)
+    if len(a):
+        below, above = a[max(place - 1, 0)], a[min(place, len(a) - 1)]
+        note_step(v, below if v - below < above - v else above)
+    return place
+
+
+def digitize(x: Array, bins: Array, right: bool = False) -> Array:
+    if np.ndim(x):
+        return NotImplemented
+    for i in range(1, len(bins)):
+        if bins[i] < bins[i - 1]:
+            raise ValueError("the bins do not increase")
+    return searchsorted(bins, x, "left" if right else "right")
+
+
+def _place_in(a: Array, v: Array, side: str) -> Array:
     low, high = 0, len(a)
     while low < high:
         middle = (low + high) // 2
@@ -93,11 +138,17 @@ def searchsorted(a: Array, v: Array, side: str = "left") -> Array:
 
 def interp(x: Array, xp: Array, fp: Array) -> Array:
     """At a knot the slope is the mean of those on both sides, as with any other tie."""
-    if np.ndim(x) or np.ndim(fp) != 1:
+    if np.ndim(x) > 1 or np.ndim(fp) != 1 or np.ndim(xp) != 1:
         return NotImplemented
+    if np.ndim(x):
+        return np.array([_interpolated(point, xp, fp) for point in x])
+    return _interpolated(x, xp, fp)
+
+
+def _interpolated(x: Array, xp: Array, fp: Array) -> Array:
     if len(xp) != len(fp):
         raise ValueError("the lengths differ")
-    above = searchsorted(xp, x, "right")
+    above = _place_in(xp, x, "right")
     value = _on_segment(x, xp, fp, above)
     if above > 0 and xp[above - 1] == x:
         value = revalue(0.5 * (value + _on_segment(x, xp, fp, above - 1)), value)
@@ -205,6 +256,27 @@ def hstack(tup: Any) -> Array:
     return np.concatenate(parts, 0 if np.ndim(parts[0]) == 1 else 1)
 
 
+def vstack(tup: Any) -> Array:
+    if isinstance(tup, list) and np.ndim(tup[0]) == 1 and np.ndim(tup[-1]) == 1:
+        return np.array(tup)
+    return np.concatenate([np.reshape(x, (1, -1)) if np.ndim(x) < 2 else x for x in tup])
+
+
+def trapezoid(y: Array, x: Array = None, dx: Array = 1.0) -> Array:
+    y = np.asarray(y)
+    if y.ndim != 1 or np.ndim(x if x is not None else y) != 1:
+        return NotImplemented
+    return np.sum((dx if x is None else diff(x)) * (y[1:] + y[:-1]) / 2.0)
+
+
+def bisect_left(a: Any, x: Array) -> int:
+    return int(searchsorted(a, x, "left"))
+
+
+def bisect_right(a: Any, x: Array) -> int:
+    return int(searchsorted(a, x, "right"))
+
+
 def _is_small(a: Array) -> bool:
     if a.ndim != 2 or a.dtype != np.float64 or a.shape[0] != a.shape[1]:
         return False
@@ -270,15 +342,17 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(np, function.__name__): function
         for function in (
-            *(argmax, argmin, cumsum, prod, searchsorted, interp, mean, var, std, clip),
-            *(dot, vdot, inner, outer, diff, flip, roll, append, hstack),
+            *(argmax, argmin, cumsum, prod, searchsorted, digitize, interp, mean, var, std, clip),
+            *(dot, vdot, inner, outer, diff, flip, roll, append, hstack, vstack, trapezoid),
         )
     },
     **{getattr(np.linalg, function.__name__): function for function in (norm, solve, inv, det)},
+    bisect.bisect_left: bisect_left,
+    bisect.bisect_right: bisect_right,
     np.any: any_of,
     np.all: all_of,
 }
-"""By the NumPy function that each stands for."""
+"""By the function that each stands for."""
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (cumsum, solve, inv, det, slogdet)

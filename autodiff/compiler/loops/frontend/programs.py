@@ -223,7 +223,7 @@ def _inline(t: Context, program: Program, inputs: list[Any]) -> list[Any]:
         for equation in program.equations:
             if equation.name == "as_strided":  # of a copy, which stands for the argument
                 for view in filter(is_array, inputs):
-                    t.note(view.keys, is_write=False)
+                    t.note_copy(view.keys, carried=True, rank=len(view.shape))
             outputs = [(program.types[s].shape, program.types[s].dtype) for s in equation.outputs]
             results = _equation(t, equation, list(map(get, equation.inputs)), outputs)
             for slot, value, (_, dtype) in zip(equation.outputs, results, outputs):
@@ -257,7 +257,10 @@ def _equation(
     elif name and not attrs and _has_kernel(name, xs):
         result = numerics.elementwise(t, name, *xs)
     if result is NotImplemented:
-        return numerics.opaque(t, primitive, xs, outputs, **attrs)
+        results = arrays.stored(t, tuple(numerics.opaque(t, primitive, xs, outputs, **attrs)))
+        if name == "sort" and results[0].dtype.kind == "f":
+            t.call(prelude.note_triples, xs[0], results[0], attrs["axis"])
+        return results
     return result if len(outputs) > 1 else (result,)
 
 

@@ -1,7 +1,7 @@
 """`translate`: from the syntax of a loop, and the frame that is about to run it, to a Procedure."""
 
 import ast
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import product
@@ -11,24 +11,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autodiff.compiler.ir.steps import INDEX
-from autodiff.compiler.loops.frontend import arrays, flow, outside
-from autodiff.compiler.loops.frontend.context import Access, Context, Facts, Outside, Restart
+from autodiff.compiler.loops.frontend import arrays, draws, flow, outside
+from autodiff.compiler.loops.frontend.context import Context, Facts, Outside, Restart
 from autodiff.compiler.loops.frontend.flow import Carried, Jump
-from autodiff.compiler.loops.frontend.interpreter import ENDLESS, Interpreter
+from autodiff.compiler.loops.frontend.forms import Parts
+from autodiff.compiler.loops.frontend.interpreter import Interpreter
 from autodiff.compiler.loops.frontend.iteration import for_each, steps_of
 from autodiff.compiler.loops.frontend.liveness import liveness_of
 from autodiff.compiler.loops.frontend.scopes import Scope
 from autodiff.compiler.loops.frontend.values import DEAD, Key
 from autodiff.compiler.loops.ir import Address, Control, If, Int, Unstageable
-from autodiff.follow.loops import Composed
+from autodiff.follow.loops import ENDLESS, Composed
+from autodiff.follow.rewrite import LOOPS
 from autodiff.tape import Tensor, raw_value, walker
 
 _MOST_PASSES = 40
-_LIKELY_TRIPS = 2**14  # of a `while` loop
 
 
 class Request(NamedTuple):
-    """A loop or a comprehension `node` of a function, whose iterations start at number `first`."""
+    """A loop or a comprehension `node` of a function, whose iterations start at number `first`.
+
+    If `node` is the `definition` itself, then `iterable` is a call of that function.
+    """
 
     node: Any
     definition: ast.AST
@@ -49,7 +53,7 @@ class Translation:
 
     @property
     def written(self) -> set[Key]:
-        return {key for access in self.context.accesses if access.is_write for key in access.keys}
+        return {key for write in self.context.writes for key in write.keys}
 
 
 def translate(
@@ -69,6 +73,7 @@ def translate(
         if not facts.changed:
             _check_copies(translation.context)
             _check_exposed(translation)
+            _check_records(translation)
             return translation
     raise Unstageable("the types of its variables do not settle")
 
@@ -94,8 +99,10 @@ def _one_pass(request: Request, facts: Facts) -> Translation:
         is_fresh = t.out.value(t.out.test("equal", t.out.load(fresh, INDEX), 1))
         dead = t.scope.dead(liveness.head[node]) if node in liveness.head else ()
         carried = Carried(t, dead, outermost=True)
-        trips = _LIKELY_TRIPS if count == ENDLESS else count - first
-        loop = carried.loop(low, high, trips, iteration)
+        trips = flow.LIKELY_TRIPS if count == ENDLESS else count - first
+        loop = carried.loop(low, high, trips, draws.with_draws(t, iteration, first, count))
+        if facts.streams and loop.leave and count - first > 1:
+            raise Unstageable("it draws random numbers, and may end early")
     loop.pauses, statements = True, t.out.root.statements
     statements.insert(statements.index(loop), If(is_fresh, t.prologue, t.out.new_block("branch")))
     t.out.store(end, loop.end)
@@ -137,12 +144,12 @@ def _while(t: Interpreter, node: ast.While, _: None) -> Iterations:
 
     def test() -> None:
         flow.jump(t, Jump.NONE)
-        before = dict(t.state), len(t.accesses)
+        before = dict(t.state), len(t.writes)
         goes_on = t.test(node.test)
         changed = any(
             t.state[x] is not before[0].get(x) for x in t.state if type(x.owner) is Outside
         )
-        if node.orelse and (changed or len(t.accesses) > before[1]):
+        if node.orelse and (changed or len(t.writes) > before[1]):
             raise Unstageable("it has an else clause, and its test has a side effect")
         flow.branch(t, goes_on, lambda: None, lambda: flow.jump(t, Jump.DONE))
 
@@ -153,11 +160,12 @@ def _while(t: Interpreter, node: ast.While, _: None) -> Iterations:
     return ENDLESS, iteration
 
 
-def _expression(t: Interpreter, node: ast.expr, iterable: Any) -> Iterations:
-    """A comprehension is a loop inside one iteration, which returns its value."""
+def _expression(t: Interpreter, node: ast.AST, iterable: Any) -> Iterations:
+    """A comprehension, or the call of a whole function, is one iteration that returns a value."""
 
     def iteration(_: Int) -> None:
-        value = arrays.stored(t, t.comprehension(node, _abstract(t, iterable)))
+        value = _abstract(t, iterable)
+        value = arrays.stored(t, t.comprehension(node, value) if type(node) in LOOPS else value)
         t.state[t.result_slot] = value
         flow.jump(t, Jump.RETURN)
 
@@ -172,25 +180,19 @@ _ITERATIONS: dict[type, Callable[..., Iterations]] = {ast.For: _for, ast.While: 
 
 def _check_copies(t: Context) -> None:
     """A list in memory holds copies of its arrays, so none may be written once it is in there."""
-    numbered = list(enumerate(t.accesses))
-    copies, writes = ([x for x in numbered if x[1].is_write is kind] for kind in (False, True))
-    for (copied_at, copy), (written_at, write) in product(copies, writes):
+    for copy, (number, write) in product(t.aliases, enumerate(t.writes)):
         for key in copy.keys & write.keys:
-            if written_at > copied_at or write.carried or _repeat_together(t, key, copy, write):
-                raise _located(write)
+            if number >= copy.writes or write.carried or _repeat_together(t, key, copy, write):
+                error = Unstageable(write.failure.reason)
+                error.failure = write.failure
+                raise error
 
 
-def _repeat_together(t: Context, key: Key, *accesses: Access) -> bool:
+def _repeat_together(t: Context, key: Key, *accesses: Any) -> bool:
     """Whether both are in one loop that does not make the array anew."""
     depth = t.depths.get(key, 0)
     first, second = ([loop.key for loop in access.loops[depth : depth + 1]] for access in accesses)
     return bool(first) and first == second
-
-
-def _located(access: Access) -> Unstageable:
-    error = Unstageable(access.failure.reason)
-    error.failure = access.failure
-    return error
 
 
 def _check_exposed(translation: Translation) -> None:
@@ -199,7 +201,11 @@ def _check_exposed(translation: Translation) -> None:
     changed = {
         id(slot.owner.holder) for slot in translation.carried.cells if type(slot.owner) is Outside
     }
-    changed |= {id(source) for source in sources if type(source) is list}
+    changed |= {id(source) for source in sources if type(source) in (list, deque)}
+    for owner in t.facts.owners.values():
+        space = id(walker.instance_dict(owner.holder))
+        if ("items", space) in t.facts.owners and not changed.isdisjoint((space, id(owner.holder))):
+            raise Unstageable("it reaches the attributes of an object by two ways")
     memory = [_memory(source) for source in sources if type(source) in (Tensor, np.ndarray)]
     nested = list(map(id, t.nested))
     if changed and (len(set(nested)) < len(nested) or not t.imports.keys().isdisjoint(nested)):
@@ -210,6 +216,16 @@ def _check_exposed(translation: Translation) -> None:
             is_array and any(np.may_share_memory(_memory(value), x) for x in memory)
         ):
             raise Unstageable("it changes something that a library's object or a list also holds")
+
+
+def _check_records(translation: Translation) -> None:
+    """An object of a list from outside has been read by value, so it cannot be handed back."""
+    rows = {x.form.row[:2] for x in translation.context.facts.found.values() if x.form.row}
+    forms = list(translation.carried.forms.values())
+    for form in forms:
+        forms += getattr(form, "forms", ())
+        if type(form) is Parts and form.names is not None and (form.cls, form.names) in rows:
+            raise Unstageable("it keeps an object of a long list")
 
 
 def _memory(value: Any) -> Any:

@@ -6,7 +6,7 @@ values. A scalar that varies is a `Number`. The other kinds are here.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
@@ -20,6 +20,9 @@ Key = Hashable
 """The name of something that the loop makes or uses. It is the same in each pass."""
 
 Shape = tuple[Int, ...]
+
+Names = tuple[Hashable, ...] | None
+"""The keys of a dict or the attributes of an instance. None for a tuple."""
 
 
 class Mark(Enum):
@@ -55,17 +58,45 @@ class Made(Abstract):
     depth: int
 
 
+@dataclass(frozen=True, eq=False)
+class Record(Abstract):
+    """A dict or an instance that has outlasted the iteration that made it, or lies in a list.
+
+    Like a tuple, it is nothing but its parts, so it cannot be changed.
+    """
+
+    cls: type
+    names: tuple[Hashable, ...]
+    parts: tuple[Any, ...]
+
+
+class Field(NamedTuple):
+    """One part of a Row: a number, or with a `shape` an array."""
+
+    kind: type
+    shape: tuple[int, ...] = ()
+
+
+class Row(NamedTuple):
+    """How a tuple or a Record lies in a list: its fields one after another, as doubles."""
+
+    cls: type
+    names: Names
+    fields: tuple[Field, ...]
+
+
 class ListForm(NamedTuple):
     """How a list lies in memory, as an array whose first axes have the types `levels`.
 
     Its entries are scalars of `kind`, which is None until an item is known. If it `grows`, the
-    word before its first entry holds its length.
+    word before its first entry holds its length. With a `row`, each item is one vector.
     """
 
     levels: tuple[type, ...] = (list,)
     inner: tuple[int, ...] = ()  # the shape of one item
     kind: type | None = None
     grows: bool = False
+    row: Row | None = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +152,7 @@ class Steps(Abstract):
     item: Callable[[Int], Any]
     static: bool = False
     is_range: bool = False  # any other is used up by one loop
+    checks: tuple[Callable[[], None], ...] = ()  # that `count` still holds, after an unrolled step
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +188,17 @@ def is_static(value: Any) -> bool:
     if type(value) is slice:
         return is_static((value.start, value.stop, value.step))
     return not issubclass(type(value), Abstract | Number)
+
+
+def taken_apart(value: Any) -> tuple[type, Names, tuple[Any, ...]]:
+    """The class, the names and the parts of a tuple or a Record."""
+    if type(value) is Record:
+        return value.cls, value.names, value.parts
+    return type(value), None, tuple(tuple.__iter__(value))
+
+
+def put_together(cls: Any, names: Names, parts: Iterable[Any]) -> Any:
+    return tuple.__new__(cls, parts) if names is None else Record(cls, names, tuple(parts))
 
 
 def same(a: Any, b: Any) -> bool:

@@ -184,7 +184,7 @@ class NativeLoop:
 
     @cached_property
     def _checked(self) -> Procedure:
-        if not has_ties(self.procedure):
+        if not has_ties(self.procedure, self._regions(self.doubted)):
             return self.procedure
         return with_checks(self.procedure, self._regions(self.doubted))
 
@@ -197,6 +197,10 @@ class NativeLoop:
         """The forward pass that fills the stack, and the backward pass."""
         forward, backward = reverse(self._checked, self._regions(self.wanted))
         return Code(forward), Code(backward)
+
+    @property
+    def is_segmented(self) -> bool:
+        return self._threads.memory.is_segmented
 
     def code(self, keeps: bool) -> Code:
         return self.passes[0] if keeps else self._plain

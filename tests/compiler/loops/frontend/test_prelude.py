@@ -1,5 +1,7 @@
 """The prelude's functions, run as plain Python, against NumPy's."""
 
+import bisect
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,6 +11,11 @@ from autodiff.compiler.loops.frontend import prelude
 V, M = np.array([0.3, -1.2, 2.0, 2.0, 0.0]), np.cos(np.arange(25.0) ** 2).reshape(5, 5)
 KNOTS = np.arange(5.0)
 CALLS = {
+    np.digitize: [(1.0, [0.0, 1.0, 2.0]), (1.0, [0.0, 1.0, 2.0], True)],
+    np.vstack: [([np.ones(2), np.zeros(2)],), ((np.eye(2), np.ones(2)),)],
+    np.trapezoid: [([1.0, 3.0, 2.0],), ([1.0, 3.0, 2.0], [0.0, 1.0, 5.0])],
+    bisect.bisect_left: [([0.0, 1.0, 1.0, 2.0], 1.0)],
+    bisect.bisect_right: [([0.0, 1.0, 1.0, 2.0], 1.0)],
     **{f: [(V,), (M,), (np.array([1, np.nan, 3, np.nan]),)] for f in (np.argmax, np.argmin)},
     **{f: [(V,), (M, 0)] for f in (np.cumsum, np.any, np.all, np.mean, np.var, np.std)},
     **{f: [(V, V), (V, V + 1)] for f in (np.vdot, np.outer, np.append, np.inner)},
