@@ -16,6 +16,7 @@ from autodiff.follow import hooks
 from autodiff.tape import (
     Tensor,
     assign,
+    concretise,
     concretise_shape,
     detached,
     listed,
@@ -143,7 +144,12 @@ class Handover:
         if form.row:
             return self._records(reference, form.row, first)
         if len(form.levels) == 1:
-            return listed(self._array(reference._replace(listed=None)), form.kind, first)
+            array = self._array(reference._replace(listed=None))
+            items = listed(array, form.kind or float, first)
+            gaps = concretise(np.isnan(detached(array)[first:])) if form.has_gaps else ()
+            for gap in np.flatnonzero(gaps):
+                items[gap] = None
+            return items
         if len(reference.shape) > 2 or not (width := reference.shape[1]):
             return [self._list(row) for row in _rows(reference)[first:]]
         flat = reference._replace(shape=(count * width,), strides=reference.strides[1:])

@@ -420,7 +420,27 @@ def until_all_is_close(p):
     return u.sum()
 
 
+def lists_that_begin_with_none(p):
+    short, long = [None] * 12, [None] * 70
+    short[0] = long[0] = p[0]
+    for i in range(1, 69):
+        long[i] = math.sin(long[i - 1] + p[1])
+        short[i % 12] = long[i] * p[2]
+    return sum(short) + sum(long[:-1]) * (long[-1] is None)
+
+
+def small_factorisations(p):
+    total = 0.0
+    for x in DATA[:5]:
+        a = _covariance(p + 0.1 * x, 5) + np.triu(np.ones(5), 1)
+        low = np.linalg.cholesky(a)
+        total += scipy.linalg.cho_solve((low, True), DATA[:5]) @ np.diag(low)
+    return total
+
+
 PROGRAMS = [
+    lists_that_begin_with_none,
+    small_factorisations,
     numbers_keep_their_types,
     histories_of_records,
     histories_of_rows,

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from autodiff.compiler.ir.steps import INDEX
+from autodiff.compiler.loops.builder import known
 from autodiff.compiler.loops.frontend import arrays, indexing, outside, records
 from autodiff.compiler.loops.frontend.context import ROOM, Context, Restart
 from autodiff.compiler.loops.frontend.values import (
@@ -34,6 +35,7 @@ from autodiff.compiler.loops.frontend.values import (
 from autodiff.compiler.loops.ir import Address, Int, Slab, Unstageable
 from autodiff.compiler.loops.numbers import (
     Number,
+    calculate,
     is_native,
     is_number,
     kind_of,
@@ -49,6 +51,7 @@ MOST_OBJECTS = 64
 """Other items, up to which a loop over them is unrolled."""
 
 _MOST_BYTES = 2**25  # that are set aside for a list whose length is only a guess
+_DOUBLES = (float, np.float64)
 _MIXED = "a list in it holds things other than numbers or arrays of one shape"
 
 
@@ -57,15 +60,18 @@ _MIXED = "a list in it holds things other than numbers or arrays of one shape"
 
 def merged(a: ListForm, b: ListForm) -> ListForm:
     """The form that covers the items of both, for a container like the first."""
-    grows, b = a.grows or b.grows, b._replace(levels=(a.levels[0], *b.levels[1:]))
+    traits: Any = {"grows": a.grows or b.grows, "has_gaps": a.has_gaps or b.has_gaps}
+    b = b._replace(levels=(a.levels[0], *b.levels[1:]))
+    if traits["has_gaps"] and any(x.inner or x.kind not in (None, *_DOUBLES) for x in (a, b)):
+        raise Unstageable(_MIXED)
     if a.kind is None or b.kind is None:
-        return (b if a.kind is None else a)._replace(grows=grows)
+        return (b if a.kind is None else a)._replace(**traits)
     row = records.merged(a.row, b.row)
     if a[:2] != b[:2] or (_holds_arrays(a) and a.kind is not b.kind):
         raise Unstageable(_MIXED)
     if row is None and (a.row or b.row):
         raise Unstageable(_MIXED)
-    return a._replace(kind=promoted(a.kind, b.kind), grows=grows, row=row)
+    return a._replace(kind=promoted(a.kind, b.kind), row=row, **traits)
 
 
 def _holds_arrays(form: ListForm) -> bool:
@@ -97,7 +103,7 @@ def _holding(t: Context, item: Any, is_inner: bool = False) -> ListForm:
         count = len(values)
     else:
         raise Unstageable(_MIXED)
-    if own.row or own.levels[0] is deque:
+    if own.row or own.has_gaps or own.levels[0] is deque:
         raise Unstageable(_MIXED)
     return ListForm((list, *own.levels), (arrays.likely(count), *own.inner), own.kind)
 
@@ -113,6 +119,9 @@ class Found(NamedTuple):
 
 def _found(sequence: Any) -> Found:
     inner: list[Any] = []
+    if type(sequence) is list and type(None) in kinds_in(sequence):
+        numbers = _form_outside([x for x in sequence if x is not None], inner)
+        return Found(sequence, merged(numbers, ListForm(has_gaps=True)), inner)
     if sequence and (table := records.columns_of(sequence)):
         cls, names, columns = table
         if form := records.list_form(cls, names, [_form_outside(x, inner) for x in columns]):
@@ -159,7 +168,12 @@ def form_of(t: Context, value: Any) -> ListForm:
     if type(value) is View:
         assert value.listed is not None
         return value.listed
-    return reduce(merged, [_holding(t, item) for item in items(t, value)], ListForm())
+    is_outside = type(value) is list
+    forms = [
+        ListForm(has_gaps=True) if x is None and is_outside else _holding(t, x)
+        for x in items(t, value)
+    ]
+    return reduce(merged, forms, ListForm())
 
 
 def is_whole(t: Context, listed: Any) -> bool:
@@ -230,7 +244,7 @@ def imported(t: Context, sequence: Any) -> Any:
                 raise
             return NotImplemented
     _, own, inner, columns = facts.found[key]
-    are_objects = own.row is not None and own.row.names is not None
+    are_objects = own.has_gaps or (own.row is not None and own.row.names is not None)
     if are_objects and not is_required and len(sequence) <= MOST_OBJECTS:
         return NotImplemented  # the loop may want to change them
     form = facts.lists[key] = merged(own, facts.lists.get(key, own))
@@ -251,7 +265,8 @@ def imported(t: Context, sequence: Any) -> Any:
             place = slab.offset + offset, (shape[0], *field.shape), (strides[0], *steps)
             t.inputs.append((column, Slab(view.region, *place, view.dtype)))
     elif sequence:
-        t.inputs.append((list(sequence), slab))
+        numbers = [np.nan if x is None else x for x in sequence] if form.has_gaps else sequence
+        t.inputs.append((list(numbers), slab))
     return view
 
 
@@ -287,7 +302,7 @@ def item(t: Context, value: Any, index: Int) -> Any:
     form, offset = value.listed, value.offset + index * value.strides[0]
     assert form is not None
     if not form.inner:
-        return Number(form.kind or float, *arrays.load(t, value, offset).parts)
+        return _no_gap(t, form, Number(form.kind or float, *arrays.load(t, value, offset).parts))
     row = replace(value, offset=offset, shape=value.shape[1:], strides=value.strides[1:])
     if len(form.levels) == 1:
         row = replace(row, listed=None, writeable=_owns_its_rows(t, value))
@@ -296,6 +311,13 @@ def item(t: Context, value: Any, index: Int) -> Any:
     row = replace(row, listed=listed, writeable=_owns_its_rows(t, value))
     is_short_tuple = listed.levels[0] is tuple and form.inner[0] <= SHORT
     return tuple(items(t, row)) if is_short_tuple else row
+
+
+def _no_gap(t: Context, form: ListForm, number: Any) -> Any:
+    if form.has_gaps:
+        is_there = calculate(t.out, "equal", number, number).value
+        t.check(known(is_there), "it meets None or NaN in a list that began with None")
+    return number
 
 
 def _owns_its_rows(t: Context, view: View) -> bool:
@@ -329,6 +351,10 @@ def steps(t: Context, value: Any) -> Steps:
 
 def as_array(t: Context, value: Any) -> View | Formula:
     """A list in memory, for an operation that reads it as an array."""
+    if value.listed.has_gaps:
+        view = entries(t, value)
+        at = lambda index: item(t, value, *index)
+        return arrays.formula(t, view.shape, view.dtype, at, [view])
     if value.listed.row:
         return records.as_array(t, value.listed.row, entries(t, value))
     return arrays.copied(t, entries(t, value))
@@ -348,6 +374,7 @@ def place(t: Context, view: View, index: Int, value: Any, fresh: bool) -> None:
     else:
         require(t, view.keys, form._replace(levels=(view.listed.levels[0], *form.levels[1:])))
     offset = view.offset + index * view.strides[0]
+    _no_gap(t, view.listed, value)
     if view.listed.row is None:
         return _put(t, _item_at(view, offset), value, fresh)
     fields = records.fields_in(view.listed.row, _item_at(view, offset))

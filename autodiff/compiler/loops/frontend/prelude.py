@@ -338,6 +338,42 @@ def slogdet(a: Array) -> Array:
     return sign, logarithm
 
 
+def cholesky(a: Array) -> Array:
+    if not _is_small(a):
+        return NotImplemented
+    low = np.zeros(a.shape)
+    for i in range(len(a)):
+        for j in range(i):
+            low[i, j] = (a[i, j] - low[i, :j] @ low[j, :j]) / low[j, j]
+        pivot = a[i, i] - low[i, :i] @ low[i, :i]
+        if not pivot > 0:
+            raise np.linalg.LinAlgError
+        low[i, i] = np.sqrt(pivot)
+    return low
+
+
+def solve_triangular(a: Array, b: Array, *, lower: bool, unit_diagonal: bool = False) -> Array:
+    if not _is_small(a) or b.ndim != 2 or b.dtype != a.dtype:
+        return NotImplemented
+    x = b.copy()
+    a, rows = (a, x) if lower else (a[::-1, ::-1], x[::-1])
+    for i in range(len(a)):
+        pivot = 1.0 if unit_diagonal else a[i, i]
+        if pivot == 0:
+            raise np.linalg.LinAlgError
+        rows[i] = (rows[i] - a[i, :i] @ rows[:i]) / pivot
+    return x
+
+
+def sparse_matmul(values: Array, rows: Array, columns: Array, x: Array, *, height: int) -> Array:
+    if values.dtype != x.dtype or x.dtype.kind != "f":
+        return NotImplemented
+    product = np.zeros((height, *x.shape[1:]), x.dtype)
+    for k in range(len(values)):
+        product[rows[k]] += values[k] * x[columns[k]]
+    return product
+
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{
         getattr(np, function.__name__): function
@@ -355,6 +391,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 """By the function that each stands for."""
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (cumsum, solve, inv, det, slogdet)
+    function.__name__: function
+    for function in (cumsum, solve, inv, det, slogdet, cholesky, solve_triangular, sparse_matmul)
 }
 """By the name of a primitive, whose attrs are their keywords."""

@@ -212,11 +212,11 @@ def _inline(t: Context, program: Program, inputs: list[Any]) -> list[Any]:
     uses = Counter(slot for equation in program.equations for slot in equation.inputs)
     uses.update([*program.outputs, *program.rewritten.values()])
 
-    def get(slot: int) -> Any:
+    def get(slot: int, is_only_read: bool = False) -> Any:
         if slot in slots:
             return slots[slot]
         constant = t.imported(program.slots[slot])
-        return arrays.copied(t, constant) if is_array(constant) else constant
+        return arrays.copied(t, constant) if is_array(constant) and not is_only_read else constant
 
     with t.within(None):
         t.in_prelude = True
@@ -225,7 +225,8 @@ def _inline(t: Context, program: Program, inputs: list[Any]) -> list[Any]:
                 for view in filter(is_array, inputs):
                     t.note_copy(view.keys, carried=True, rank=len(view.shape))
             outputs = [(program.types[s].shape, program.types[s].dtype) for s in equation.outputs]
-            results = _equation(t, equation, list(map(get, equation.inputs)), outputs)
+            is_pure = equation.name in prelude.PRIMITIVES
+            results = _equation(t, equation, [get(x, is_pure) for x in equation.inputs], outputs)
             for slot, value, (_, dtype) in zip(equation.outputs, results, outputs):
                 if np.dtype(kind_of(value)) != dtype:
                     value = numerics.cast(t, value, dtype)
@@ -253,6 +254,7 @@ def _equation(
     if name in _PRIMITIVES:
         result = _PRIMITIVES[name](t, *xs, **attrs)
     elif name in prelude.PRIMITIVES:
+        xs = list(arrays.stored(t, tuple(xs)))
         result = t.call(prelude.PRIMITIVES[name], *xs, **attrs)
     elif name and not attrs and _has_kernel(name, xs):
         result = numerics.elementwise(t, name, *xs)

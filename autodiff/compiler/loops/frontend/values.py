@@ -97,6 +97,7 @@ class ListForm(NamedTuple):
     kind: type | None = None
     grows: bool = False
     row: Row | None = None
+    has_gaps: bool = False  # a NaN stands for None, as in `[None] * n`
 
 
 @dataclass(frozen=True)
