@@ -6,7 +6,8 @@ float that says where in which Tensor the number lies. Each call runs on the fir
 labels, dtypes and errors. A rule then finds the handles of the result:
 
 - `moves`: a call that only rearranges cells runs again, on the coded copy.
-- `elementwise`, `reductions`, `groups`, `windows`: a NumPy formula runs on the gathered Tensors.
+- `elementwise`, `interpolation`, `reductions`, `groups`, `windows`: a NumPy formula runs on the
+  gathered Tensors.
 - `callbacks`: pandas runs on the coded copy, and the user's function gets stand-ins.
 
 Numbers that a rule finds are compared with pandas' own. A call without a rule, or whose numbers

@@ -122,6 +122,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", EDITS)
 def test_compiled_code_is_never_stale(edit):
     table = DATA.copy()
@@ -159,7 +160,7 @@ def fewer_rows(x, table):
 
 @pytest.mark.filterwarnings("ignore:The inplace keyword", "error::autodiff.EagerWarning")
 @pytest.mark.parametrize("function", [new_columns, running_total, fewer_rows])
-@pytest.mark.parametrize("afresh", [False, True])
+@pytest.mark.parametrize("afresh", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_compiled_code_writes_to_the_callers_table(function, afresh):
     eager = ad.grad(function)
     compiled, ours, theirs = ad.jit(eager), DATA.copy(), DATA.copy()
@@ -183,6 +184,7 @@ def test_a_table_whose_floats_keep_changing_becomes_an_input():
     assert type(table) is pd.DataFrame
 
 
+@pytest.mark.slow
 def test_a_write_shows_under_each_name_of_a_table():
     def function(x, first, second):
         first["dose"] = x[0] * first.dose
@@ -195,6 +197,7 @@ def test_a_write_shows_under_each_name_of_a_table():
         assert_allclose(compiled(POINT, *ours), ad.grad(function)(POINT, *theirs))
 
 
+@pytest.mark.slow
 def test_a_look_up_in_columns_needs_one_recording():
     knots = DATA.sort_values("dose")
     eager = ad.grad(lambda x: np.sum(np.interp(x, knots.dose, knots.year**2)))
