@@ -58,6 +58,7 @@ class Table(PandasStandIn):
     def __unlift__(self) -> Any:
         real = self._real
         _by_real.pop(id(real), None)
+        vars(real).get("_item_cache", {}).clear()  # pandas 2 ties those columns to `real`
         _set(self, "__dict__", vars(real))
         _set_class(self, type(real))
         return self
