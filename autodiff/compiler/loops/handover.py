@@ -202,11 +202,11 @@ class Handover:
         for place, value in self.made.items():
             if type(value) is list and place[2] <= starts[place[0]]:
                 self.copies.append(value)
-        for key, rank in ranks.items():
-            if key in t.facts.owners:
-                self.copies.append(t.facts.owners[key].holder)
+        for key in ranks.keys() & {key for copy in t.aliases for key in copy.keys}:
             if key in self.buffers and (slab := self.buffers[key].slab):
-                self._protect(self.buffers[key].source, len(slab.shape) - rank)
+                self._protect(self.buffers[key].source, len(slab.shape) - ranks[key])
+            elif key in t.facts.owners:
+                self.copies.append(t.facts.owners[key].holder)
         # Two objects that look alike may be one, or the one that a list has.
         looks = Counter(look for look, _ in self.objects)
         looks.update(x.row[:2] for x in t.facts.lists.values() if x.row)

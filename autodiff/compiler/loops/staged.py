@@ -7,6 +7,7 @@ import numpy as np
 
 from autodiff.compiler.loops.frontend.draws import Stream
 from autodiff.compiler.loops.frontend.flow import Jump
+from autodiff.compiler.loops.frontend.forms import Pointer, forms_in
 from autodiff.compiler.loops.frontend.translate import Request, Translation
 from autodiff.compiler.loops.handover import Handover
 from autodiff.compiler.loops.ir import If, Loop, Procedure, Region, Slab, Stopped, Unstageable, walk
@@ -44,6 +45,14 @@ class Staged:
         sources = [slab.region for value, slab in self.inputs if any(map(moves, _samples(value)))]
         found = dependents(self.source, sources)
         return any(value in found for value in self.translation.context.decisions)
+
+    def leaves_an_alias(self) -> bool:
+        """Whether a variable that is used after the loop may be an array or a list in a list."""
+        t, node = self.translation.context, self.request.node
+        listed = {key for copy in t.aliases for key in copy.keys}
+        dead = t.scope.dead(t.scope.liveness.after.get(node, ()))
+        forms = [x for slot, x in self.translation.carried.forms.items() if slot not in dead]
+        return any(type(x) is Pointer and x.keys & listed for x in forms_in(forms))
 
     def try_out(self) -> Stopped | None:
         native = self.native

@@ -180,8 +180,12 @@ class Stager:
             if translation is None:
                 return None
             staged = Staged(request, translation)
-            if not may_pay(translation, staged.is_decided(self.experience)):
+            is_decided = staged.is_decided(self.experience)
+            if not may_pay(translation, is_decided):
                 return None
+            if not is_decided and known_length(cursor) and translation.count > request.first + 1:
+                if staged.leaves_an_alias():  # a list then gets the real thing from Python
+                    staged.native.stop -= 1
             stopped = staged.try_out()
             if stopped is None or stopped.failure.remedy is None:
                 break

@@ -398,8 +398,7 @@ def test_an_array_that_is_written_after_it_is_appended(forced):
     fast = ad.jit(ad.grad(inside))
     assert_allclose(fast(POINT), 6 * 0.9**6)
     assert reasons(fast) == ["it writes to an array or a list that is also in a list"]
-    with pytest.raises(ad.AutodiffError, match="Append a copy"):
-        ad.jit(ad.grad(afterwards))(POINT)
+    assert_staged(afterwards, POINT)
 
 
 @pytest.mark.parametrize("kind", [list, dict])
@@ -407,6 +406,7 @@ def test_a_change_to_what_has_two_names_is_refused(kind, forced):
     def f(p):
         history, state = [], None
         for x in DATA:
+            p = p * 1.1 if p > 0 else p
             state = [p * x] if kind is list else {0: p * x}
             history.append(state)
         state[0] = p
@@ -457,9 +457,39 @@ def lists_indices_with_floats(p):
     return DATA[rows[3][0]] * rows[4][1]
 
 
+def asks_for_a_type(p):
+    total = last = 0
+    for x in DATA:
+        total += p[0] if isinstance(last, int) else last
+        last = x * p[1]
+    return total
+
+
+def divides_by_a_python_zero(p):
+    total = last = 0.0
+    for x in DATA:
+        try:
+            total += p[0] * (1 / last) if x < 1 else 0.0
+        except ZeroDivisionError:
+            total += p[1]
+        last = x if x > 0 else 0.0
+    return total
+
+
+def shares_a_bit_generator(p):
+    bits, total = np.random.PCG64(0), 0.0
+    first, second = np.random.Generator(bits), np.random.Generator(bits)
+    for _ in DATA:
+        total = 0.5 * total + first.random() * p[0] + second.random() ** 2
+    return total
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        asks_for_a_type,
+        divides_by_a_python_zero,
+        shares_a_bit_generator,
         picks_an_array,
         grows_in_its_last_step,
         reads_attributes_as_a_dict,

@@ -357,6 +357,8 @@ def _complex(t: Context, real: Any = 0.0, imag: Any = None) -> Any:
 def _isinstance(t: Context, value: Any, kinds: Any, /) -> Any:
     if not is_static(kinds) or (type(value) is Steps and not value.is_range):
         raise Unstageable("it asks for the class of an iterator")
+    if type(value) is Number:
+        t.tell_types()
     if is_static(value):
         captures().instance(value, kinds)
     return numerics.evaluated(issubclass, objects.class_of(value), kinds)

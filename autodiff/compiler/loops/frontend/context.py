@@ -61,6 +61,7 @@ class Facts:
     tables: dict[Key, Any] = field(default_factory=dict)  # of texts, sets and dicts
     streams: dict[int, Any] = field(default_factory=dict)  # by the id of a random generator
     programs: dict[Key, Any] = field(default_factory=dict)  # of library calls
+    tells_types: bool = False  # the code can tell 0 from 0.0, and a float from NumPy's
     changed: bool = False
 
 
@@ -189,6 +190,12 @@ class Context:
             raise
         finally:
             self.path, self.node, self.line, self.in_prelude = before
+
+    def tell_types(self) -> None:
+        """From now on, numbers of different types stay apart where paths meet."""
+        if not self.facts.tells_types:
+            self.facts.tells_types = True
+            raise Restart
 
     # Failures.
 

@@ -88,6 +88,9 @@ def _take(t: Context, generator: Any, method: str, size: Any, *parameters: Any) 
     key = id(generator)
     if t.facts.streams.setdefault(key, Stream(generator, method)).method != method:
         raise Unstageable("it draws random numbers of several kinds from one generator")
+    streams = t.facts.streams.values()
+    if len({id(_bits_of(x.generator)) for x in streams}) < len(streams):
+        raise Unstageable("it draws from two generators that share their state")
     if key not in t.readers:
         raise Restart
     shape = arrays.broadcast_shape(t, [x.shape for x in parameters if is_array(x)])
@@ -108,6 +111,10 @@ def _take(t: Context, generator: Any, method: str, size: Any, *parameters: Any) 
     if not shape and size is None:
         return convert(t.out, arrays.load(t, numbers, offset), float)
     return arrays.copied(t, replace(numbers, offset=offset, shape=shape, strides=strides))
+
+
+def _bits_of(generator: Any) -> Any:
+    return getattr(generator, "bit_generator", None) or generator._bit_generator
 
 
 def _plain(method: str, t: Context, generator: Any, size: Any = None) -> Any:

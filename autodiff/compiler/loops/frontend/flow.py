@@ -12,7 +12,14 @@ from autodiff.compiler.ir.steps import INDEX
 from autodiff.compiler.loops.builder import Truth
 from autodiff.compiler.loops.frontend import arrays, lists, records
 from autodiff.compiler.loops.frontend.context import Context, Iteration, Outside
-from autodiff.compiler.loops.frontend.forms import NOTHING, Cells, fixed_in, parts_of, widened
+from autodiff.compiler.loops.frontend.forms import (
+    NOTHING,
+    Cells,
+    Fixed,
+    forms_in,
+    parts_of,
+    widened,
+)
 from autodiff.compiler.loops.frontend.indexing import as_int
 from autodiff.compiler.loops.frontend.values import (
     DEAD,
@@ -215,7 +222,7 @@ class Carried:
 
     def _checked(self, form: Any) -> Any:
         """A list or a function that the iteration has made ends with it, unless it is in memory."""
-        for value in fixed_in(form):
+        for value in [x.value for x in forms_in([form]) if type(x) is Fixed]:
             if getattr(value, "depth", 0) >= len(self.t.loops) and not _is_real(value):
                 if is_list(value):
                     lists.to_memory(self.t, value)

@@ -6,6 +6,7 @@ values. Each path stores its value into the form's cells, and the code after the
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -146,7 +147,8 @@ def _merged(t: Context, a: Any, b: Any) -> Form | None:
     if a == b:
         return a  # type: ignore[no-any-return]
     if (x := _number(a)) is not None and (y := _number(b)) is not None:
-        kind = common_kind(x, y)
+        is_apart = t.facts.tells_types and _kind(x) is not _kind(y)
+        kind = None if is_apart else common_kind(x, y)
         return None if kind is None else Scalar(kind)
     if type(a) is type(b) is Parts and (a.cls, a.names) == (b.cls, b.names):
         if len(a.forms) == len(b.forms):
@@ -160,6 +162,10 @@ def _merged(t: Context, a: Any, b: Any) -> Form | None:
         carried = a.carried or b.carried
         return replace(a, keys=a.keys | b.keys, shape=shape, strides=strides, carried=carried)
     return None
+
+
+def _kind(number: Any) -> type:
+    return number if isinstance(number, type) else kind_of(number)
 
 
 def _number(form: Form) -> Any:
@@ -266,7 +272,6 @@ def parts_of(value: Any) -> list[Any]:
     return [value]
 
 
-def fixed_in(form: Any) -> list[Any]:
-    """The known objects in a form."""
-    inner = [value for part in getattr(form, "forms", ()) for value in fixed_in(part)]
-    return [form.value] if type(form) is Fixed else inner
+def forms_in(forms: Iterable[Any]) -> list[Any]:
+    """These forms, and those inside them."""
+    return [x for form in forms for x in (form, *forms_in(getattr(form, "forms", ())))]

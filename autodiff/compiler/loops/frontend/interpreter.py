@@ -329,6 +329,7 @@ class Interpreter(Context):
         """An iteration that raises is left to Python, so no handler is ever needed here."""
         if node.finalbody:
             raise Unstageable("it has a finally clause")
+        self.tell_types()  # only Python's own numbers raise ZeroDivisionError
         self.block(node.body + node.orelse)
 
     def _With(self, node: ast.With) -> None:

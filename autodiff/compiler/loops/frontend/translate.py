@@ -14,7 +14,7 @@ from autodiff.compiler.ir.steps import INDEX
 from autodiff.compiler.loops.frontend import arrays, draws, flow, outside
 from autodiff.compiler.loops.frontend.context import Context, Facts, Outside, Restart
 from autodiff.compiler.loops.frontend.flow import Carried, Jump
-from autodiff.compiler.loops.frontend.forms import Parts
+from autodiff.compiler.loops.frontend.forms import Parts, forms_in
 from autodiff.compiler.loops.frontend.interpreter import Interpreter
 from autodiff.compiler.loops.frontend.iteration import for_each, steps_of
 from autodiff.compiler.loops.frontend.liveness import liveness_of
@@ -221,9 +221,7 @@ def _check_exposed(translation: Translation) -> None:
 def _check_records(translation: Translation) -> None:
     """An object of a list from outside has been read by value, so it cannot be handed back."""
     rows = {x.form.row[:2] for x in translation.context.facts.found.values() if x.form.row}
-    forms = list(translation.carried.forms.values())
-    for form in forms:
-        forms += getattr(form, "forms", ())
+    for form in forms_in(translation.carried.forms.values()):
         if type(form) is Parts and form.names is not None and (form.cls, form.names) in rows:
             raise Unstageable("it keeps an object of a long list")
 
