@@ -20,11 +20,11 @@ nav:
   - Getting started: index.md
   - Guides:
       - Gradients: transforms.md
-      - Solvers: solvers.md
+      - The tape: tape.md
       - Jacobians and Hessians: jacobians.md
       - Batches: vmap.md
+      - Solvers: solvers.md
       - pandas, xarray and units: packages.md
-      - The tape: tape.md
       - Your own derivatives: custom.md
       - Compiling: jit.md
       - Checking gradients: testing.md
@@ -33,8 +33,8 @@ nav:
       - Workers: parallel.md
       - Devices: devices.md
   - Sharp edges: sharp-edges.md
-  - Coming from another library: coming-from.md
   - What is supported: supported.md
+  - Coming from another library: coming-from.md
   - Performance: performance.md
   - Reference: reference.md
   - Architecture: architecture.md
