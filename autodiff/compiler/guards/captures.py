@@ -15,6 +15,7 @@ from decimal import Decimal
 from functools import cmp_to_key, partial
 from importlib.util import resolve_name
 from inspect import getattr_static
+from itertools import chain
 from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -461,9 +462,18 @@ class Captures:
     def whole(self, value: Any) -> None:
         """Code that we do not follow may read anything in `value`."""
         self.expose(value)
-        if type(value) is not list or not _SIMPLE.issuperset(map(type, value)):
+        if not self._holds_only_numbers(value):
             for _ in walker.walk([value], self._opened):
                 pass
+
+    def _holds_only_numbers(self, value: Any) -> bool:
+        """Whether it is a list of numbers or of new rows of them, as a long history is."""
+        if type(value) is not list:
+            return False
+        kinds = set(map(type, value))
+        if kinds <= {list, tuple} and self.state.objects.keys().isdisjoint(map(id, value)):
+            kinds = set(map(type, chain.from_iterable(value)))
+        return kinds <= _SIMPLE
 
     def _opened(self, value: Any) -> Any:
         """What `value` holds, now that each part has a path if `value` has one."""
@@ -476,7 +486,7 @@ class Captures:
                 self.stepped(value)
             for name in _state(value):
                 self.attribute(value, name)
-        return _held(value)
+        return None if self._holds_only_numbers(value) else _held(value)
 
     def read(self, values: Any) -> None:
         """Code is about to compute with the plain numbers in `values`, which must then stay."""

@@ -361,6 +361,29 @@ def test_writes_reach_the_callers_arrays_and_objects(forced):
     assert pendulum.t == 18 and type(pendulum.t) is float
 
 
+EVALUATIONS = 0
+
+
+def test_a_global_counter_and_a_local_import(forced):
+    def slope(x):
+        global EVALUATIONS
+        from math import sin
+
+        EVALUATIONS += 1
+        return sin(x)
+
+    def f(x):
+        for _ in range(6):
+            x = x + slope(x) / EVALUATIONS
+        return x
+
+    fast, start = compiled(ad.grad(f)), EVALUATIONS
+    found = [fast(1.0) for _ in range(4)]
+    assert start + 24 == EVALUATIONS and staged(fast.jitted) and len(fast.jitted.replays) == 1
+    globals()["EVALUATIONS"] = start
+    assert_allclose(found, [ad.grad(f)(1.0) for _ in range(4)])
+
+
 def test_results_have_pythons_types_and_aliases(forced):
     def f(x):
         count, time, best, view, whole = 0, 0.0, None, None, x.copy()

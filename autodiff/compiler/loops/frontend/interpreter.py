@@ -6,6 +6,7 @@ branch: an iteration that gets there is left to Python.
 
 import ast
 import inspect
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -58,6 +59,7 @@ from autodiff.follow.source import definition_of
 from autodiff.follow.swaps import unswapped_code
 from autodiff.tape import Tensor
 from autodiff.tape.context import captures
+from gradients.origins import USER, origin_of
 
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _COMPARISONS = {
@@ -350,6 +352,19 @@ class Interpreter(Context):
             raise Unstageable("it applies a decorator")
         self.scope.store(self, node.name, self._Lambda(node))
 
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            module, package = _module(alias.name), alias.name.partition(".")[0]
+            self.scope.store(
+                self, alias.asname or package, module if alias.asname else _module(package)
+            )
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        module = _module("." * node.level + (node.module or ""))
+        for alias in node.names:
+            value = objects.attribute(self, module, alias.name)
+            self.scope.store(self, alias.asname or alias.name, value)
+
     def _Return(self, node: ast.Return) -> None:
         value = arrays.stored(self, node.value and self.visit(node.value))
         self.state.update(
@@ -638,6 +653,14 @@ def _refuse_iterators(value: Any) -> None:
         raise Unstageable("it gives a name to an iterator")
     for part in value if type(value) is tuple else ():
         _refuse_iterators(part)
+
+
+def _module(name: str) -> Any:
+    """Only that of a library, whose attributes need no guards of their own."""
+    module = sys.modules.get(name)
+    if module is None or origin_of(module) is USER:
+        raise Unstageable(f"it imports {name}")
+    return module
 
 
 def _consumes(callee: Any) -> bool:

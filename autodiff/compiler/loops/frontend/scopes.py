@@ -39,31 +39,29 @@ class Scope:
     is_captured: bool = False  # by a closure, which may outlive the call
 
     def slot(self, t: Context, name: str) -> Slot | None:
-        """None for a global name."""
+        """None for a global name that has no value, as that of a builtin."""
         if name in self.names:
             return Slot(self.owner, name)
-        if self.liveness.declared.get(name) is ast.Global:
-            return None
-        if self.parent is not None:
+        is_global = self.liveness.declared.get(name) is ast.Global
+        if self.parent is not None and not is_global:
             return self.parent.slot(t, name)
-        if name not in self.cells:
-            return None
+        if is_global or name not in self.cells:
+            return (
+                Slot(outside.items_of(t, self.namespace), name) if name in self.namespace else None
+            )
         if outside.is_variable_of(self.frame, name, self.cells[name]):
             return Slot(outside.variables_of(t, self.frame), name)
         return Slot(outside.contents_of(t, self.cells[name]), None)
 
     def load(self, t: Context, name: str) -> Any:
         slot = self.slot(t, name)
-        if slot is not None:
-            value = t.peek(slot)
-        else:
-            value = t.imported(self.namespace.get(name, vars(builtins).get(name, UNBOUND)))
+        value = t.peek(slot) if slot else t.imported(vars(builtins).get(name, UNBOUND))
         return objects.bound(t, value, f"{name} has no value")
 
     def store(self, t: Context, name: str, value: Any) -> None:
         slot = self.slot(t, name)
         if slot is None:
-            raise Unstageable(f"it assigns the global {name}")
+            raise Unstageable(f"it makes the global {name}")
         t.state[slot] = arrays.stored(t, value)
 
     def dead(self, live: Iterable[str]) -> set[Slot]:
