@@ -84,18 +84,6 @@ def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[...
     return followed
 
 
-def python_function_of(callee: Any) -> FunctionType | None:
-    """The function whose source following runs for a call of `callee`, with the same arguments.
-
-    None if there is none: the callee has an overload, is a library's, or is no plain function.
-    """
-    if (kernel := numba_kernel(callee)) is not None:
-        return None if numba.is_ufunc(callee) else kernel
-    if type(callee) is not FunctionType or is_generated(callee):
-        return None
-    return callee if origin_of(callee) in FOLLOWED and lookup(callee) is None else None
-
-
 def _refusal_behind(error: BaseException) -> BaseException | None:
     """Our refusal, if a library answered it with an error of its own."""
     if isinstance(error, AutodiffError):

@@ -4,7 +4,7 @@ Values live in numbered *slots*. Each slot is an input, a constant, or the outpu
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -131,12 +131,6 @@ class Program:
             for slot, part in zip(outputs, result if type(result) is tuple else (result,)):
                 slots[slot] = part
         return slots
-
-    def unpinned(self) -> "Program":
-        """A copy without the guards that hold an input to the very numbers that it had."""
-        given = set(self.inputs.values())
-        kept = [each for each in self.equations if each.primitive or each.inputs[0] not in given]
-        return replace(self, equations=kept)
 
     def dependents(self, positions: Collection[int]) -> set[int]:
         """The slots whose values change with those inputs, other than through a held value."""
