@@ -25,7 +25,7 @@ def conflicts(targets: dict[str, Any], saved: dict[str, Any]) -> Iterator[str]:
             if not _holds(np.asarray(saved[last], targets[last].dtype), saved[name]):
                 yield name
     for names, low, high in _overlapping(arrays):
-        # The writes are rehearsed on other memory, laid out in the same way.
+        # A dry run of the writes, on other memory, laid out in the same way.
         memory, views = np.empty(high - low, np.uint8), {}
         for name in names:
             x = arrays[name]

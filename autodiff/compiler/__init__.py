@@ -5,6 +5,7 @@ The front end runs the function once (`recording`), and says how to rebuild its 
     tracing    turns what happens to Tensors into a trace
     guards     turns what the function read of arguments and captured state into checks and inputs
     effects    turns its stores, outputs and draws into steps that each replay repeats
+    loops      turns a Python loop into one operation, with native code of its own
 
 The back end (`build`) sees only the representations in `ir`:
 
@@ -14,4 +15,7 @@ The back end (`build`) sees only the representations in `ir`:
     runtime    plans one arena, lays out the table, and runs it
 
 `replay` then serves later calls, once `verification` has compared its first with the recording.
+
+The solvers come in through `backend`: `routines` compiles their steppers, and `programs` their
+callbacks.
 """

@@ -149,7 +149,7 @@ class _Translator:
         return [*found, ast.If(ast.Constant(False), [*unreachable, ast.Pass()], [])]
 
     def blocks(self) -> dict[int, Block]:
-        """Those that can be reached."""
+        """The basic blocks that can be reached."""
         position = {step.offset: i for i, step in enumerate(self.steps)}
         ranges = [
             entry

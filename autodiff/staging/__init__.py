@@ -12,5 +12,6 @@ other.
 
 Solvers run as *native routines*, which are written in the Python `subset` and called through
 `native`. `compiled` lets a routine evaluate a Function or its derivatives, whose code `templates`
-shares between Programs that differ only in their numbers.
+shares between Programs that differ only in their numbers. `callers` gives the same code to a solver
+that runs in Python, and `any_path` a derivative that holds on every known path.
 """

@@ -109,7 +109,7 @@ def _cut(linear: Linearization) -> tuple[Linearization, Linearization, Lineariza
 
 
 def _first_gathers(operations: Sequence[ForwardOperation]) -> list[ForwardOperation]:
-    """Those that come after no other gather or scatter."""
+    """The gathers that come after no other gather or scatter."""
     found, later = [], set[Node]()
     for op in operations:
         if not later.isdisjoint(watched_inputs(op).values()) or _repeats(op, "add_at", 2):

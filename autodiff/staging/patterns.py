@@ -33,7 +33,7 @@ class Pattern(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> "Pattern":
-        """From the places of entries, in any order, which may repeat."""
+        """The Pattern with entries at these places, which come in any order and may repeat."""
         shift = int(shape[1]).bit_length()
         keys = _distinct(np.left_shift(rows, shift, dtype=INDEX) | columns)
         lengths = np.bincount(keys >> shift, minlength=shape[0])

@@ -10,6 +10,7 @@
 Around the core:
 
 - `gradient_tape` and `variable` are its public face. `linearize` has a call's derivatives.
+- `forward_mode/` pushes tangents through a recording, and `jacobians` takes many at once.
 - `recorder` and `protocols` say what it asks of higher rooms, and `context` holds those at work.
 - `values/` converts between Tensors and plain values, and `mutation/` adds views and writes.
 - `singular/` settles 0 * inf and kinks, and `doubts/` notices dependence through a test.

@@ -22,8 +22,8 @@ Values = Sequence[Array]
 class Recorder:
     """Something that is told of each operation on the nodes that it watches.
 
-    Its kinds are a tape's `Recording`, the compiler's tracer, the recorder of a staged Program,
-    and a device.
+    Its kinds are a tape's `Recording`, the compiler's tracer, the recorders of a staged Program
+    and of `vmap`, and a device.
     """
 
     differentiates = False

@@ -1,7 +1,8 @@
 """Checking gradients against differences, at one point or at points that Hypothesis draws.
 
 `checker` compares, `differences` supplies the numbers to compare with, and `audit` finds the
-operation at fault. Only `strategies` and `gradient_property` need Hypothesis.
+operation at fault. `tolerances` tells a solver's errors from a gradient's.
+Only `strategies` and `gradient_property` need Hypothesis.
 """
 
 from autodiff.testing import strategies

@@ -120,7 +120,7 @@ class Journal:
             if list(map(id, before)) != list(map(id, self.stores.version())):
                 way_out = "Count or store outside the callback, from the solver's result."
                 self.tracer.effect(f"a callback of {name_of(solver)} keeps state\n{way_out}")
-            if len(self.tracer.effects) > count:  # it could not undo a rehearsal behind a Proxy
+            if len(self.tracer.effects) > count:  # it could not undo a dry run behind a Proxy
                 self.stores.can_learn = False
 
     # Handlers.

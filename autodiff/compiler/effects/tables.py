@@ -14,6 +14,8 @@ from autodiff.tape import wrap
 
 
 class _Captured(NamedTuple):
+    """A table that the function reached, the path to it, and what it held then."""
+
     table: Any
     path: Path
     labels: Any  # with a copy of the table as the call found it

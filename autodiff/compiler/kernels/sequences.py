@@ -105,7 +105,7 @@ def sparse_product(
     x: Floats,
     y: Floats,
 ) -> None:
-    """Of `count` entries with `x`, which is `length` by `width`."""
+    """`y = A @ x`, where A has `count` stored entries and `x` is `length` by `width`."""
     for i in range(height * width):
         y[i] = 0.0
     for k in range(count):

@@ -45,7 +45,7 @@ FALLBACKS.append(_library_call)
 
 
 def _lowers(function: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Each argument must be an instance of its parameter's annotation."""
+    """Register a lowering of `function`, for arguments that fit its parameters' annotations."""
     return lambda lowering: _CALLS.setdefault(id(function), lowering)
 
 

@@ -33,7 +33,7 @@ class _Use(NamedTuple):
 
     @property
     def sweep(self) -> int:
-        """By how many bytes it moves over all the rows."""
+        """The bytes that the operand's address advances over all the rows."""
         return 0 if self.axis is None else self.ref.strides[self.axis] * self.rows
 
     def first(self, parts: int, count: int = 1) -> Ref:
@@ -68,7 +68,7 @@ class _Blocker:
         return result
 
     def uses(self, kernel: Kernel) -> list[_Use]:
-        """Those that others may see, if it can work on some of its rows."""
+        """The operands of `kernel` that other kernels may see. Empty if it cannot be blocked."""
         if kernel not in self._uses:
             uses = (use for step, axis in _row_steps(kernel) for use in _uses_by(step, axis))
             self._uses[kernel] = [use for use in uses if not self._is_within(use.ref, [kernel])]

@@ -33,7 +33,7 @@ class _Factors(NamedTuple):
 
 
 class Decompositions:
-    """Those of one trace."""
+    """Decomposes the primitives of one trace, and remembers its latest sparse factorisations."""
 
     def __init__(self) -> None:
         self._factors: list[_Factors] = []

@@ -356,13 +356,13 @@ def _beside_kinks(tape: Recording) -> Recording:
 
     A zero that stays zero nearby still has no slope, since the slope of its operand is zero.
     """
-    twin = copy.copy(tape)
-    twin.rules = dict(tape.rules)
+    shifted = copy.copy(tape)
+    shifted.rules = dict(tape.rules)
     for name in set(map(_name, tape.operations)).intersection(_EVEN):
         rule = tape.rules[name]
         if rule.function is not None:
-            twin.rules[name] = replace(rule, function=partial(_beside_zero, rule), formulas=None)
-    return twin
+            shifted.rules[name] = replace(rule, function=partial(_beside_zero, rule), formulas=None)
+    return shifted
 
 
 def _beside_zero(rule: Rule, op: ForwardOperation, grad: Array) -> Any:

@@ -80,13 +80,13 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, fewest: int, args: Any, kwargs: A
 
 
 def _arguments(pytree: Any) -> tuple[list[Any], Any]:
-    """In a dataclass, arrays are mapped and all else is shared."""
+    """Flatten arguments. In a dataclass, arrays are mapped and all else is shared."""
     is_mapped = lambda x: isinstance(x, np.ndarray | Tensor) and x.ndim > 0
     return parameters.flatten(pytree, parameters.is_dataclass, is_mapped)
 
 
 def _results(pytree: Any) -> tuple[list[Any], Any]:
-    """In a dataclass, floats and NumPy's values are stacked, and all else must not vary."""
+    """Flatten results. A dataclass's floats and NumPy values are stacked; the rest is fixed."""
     is_stacked = lambda x: isinstance(x, Tensor | np.ndarray | np.generic | float | complex)
     return parameters.flatten(pytree, parameters.is_dataclass, is_stacked)
 
@@ -202,7 +202,7 @@ def _if_vectorised(call: _Call, fewest: int, is_choosy: bool) -> Stacked | None:
 
 
 def _vectorised(call: _Call, fewest: int, is_choosy: bool) -> Stacked:
-    """From one recorded example for each path."""
+    """The results of the whole batch, from one recorded example for each path."""
     outer, nestings = context.tracer, []
     purity = Purity(call.shared(), None if outer is None else outer.captures)
 
@@ -214,7 +214,7 @@ def _vectorised(call: _Call, fewest: int, is_choosy: bool) -> Stacked:
         return [x if type(x) is Tensor else lift(np.asarray(x)) for x in leaves]
 
     def record(row: int) -> Path:
-        with purity.rehearsal():
+        with purity.dry_run():
             path = ExampleRecorder(purity).trace(flat, call.batch, row)
         path.outputs += path.arguments
         return path

@@ -1,4 +1,4 @@
-"""Rehearsing one example: a call that is stopped before it has any effect that cannot be undone.
+"""The dry run of one example: a call that is stopped before any effect that cannot be undone.
 
 Only a function without effects may be run for one example in the place of many.
 """
@@ -31,7 +31,7 @@ class _Unguarded(Captures):
 
 
 class Purity:
-    """The `Captures` of a rehearsal. It stops at a notice of an effect, and passes on the others.
+    """The `Captures` of a dry run. It stops at a notice of an effect, and passes on the others.
 
     Args:
         roots: The function, and the arguments that all examples share.
@@ -48,7 +48,7 @@ class Purity:
         self._owners = {id(owner_of(raw_value(x) if type(x) is Tensor else x)) for x in self.arrays}
 
     @contextmanager
-    def rehearsal(self) -> Iterator[None]:
+    def dry_run(self) -> Iterator[None]:
         """Raises MustLoop if the block has changed captured state, which is then as it was."""
         tensors = [x for x in map(lift, self.arrays) if type(x) is Tensor]
         storages = {storage_of(x) for x in tensors if type(raw_value(x)) is np.ndarray}

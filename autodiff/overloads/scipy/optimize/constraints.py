@@ -49,7 +49,7 @@ def bounds_of(bounds: Any) -> Sequence[Array]:
 
 
 def bounds_of_pairs(bounds: Any) -> Sequence[Array]:
-    """The same, from a pair for each unknown, in which None is no bound."""
+    """The lower and the upper bounds, from a pair for each unknown, in which None is no bound."""
     if bounds is None or type(packed(bounds)) is Fields:
         return bounds_of(bounds)
     pairs = [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in bounds]
@@ -79,7 +79,7 @@ def _wrapped(fields: Any) -> Any:
 
 
 def term_of(constraint: Any) -> Term:
-    """One of the `wrap_constraints`, after the solve."""
+    """The Term of a constraint from `wrap_constraints`, once the solve is over."""
     if type(constraint) is dict:
         return Term.of(
             constraint["fun"], 0.0, 0.0 if constraint["type"].lower() == "eq" else np.inf

@@ -88,7 +88,7 @@ def scalar_root(solver: Callable[..., Any], given: dict[str, Any]) -> Native | N
 
 
 def root_scalar(given: dict[str, Any]) -> Native | None:
-    """It chooses a method as SciPy does, and reports as with `full_output`."""
+    """The native `root_scalar`, which picks SciPy's method and reports as with `full_output`."""
     if not is_tracing() or given.get("options"):
         return None
     given = {name: value for name, value in given.items() if value is not None}
@@ -183,7 +183,7 @@ def fsolve(given: dict[str, Any]) -> Native | None:
 
 
 def root(given: dict[str, Any]) -> Native | None:
-    """With its default method, it is `fsolve` under other names."""
+    """The native `root`, which with its default method is `fsolve` under other names."""
     options = dict(given.get("options") or {})
     if str(given.get("method", "hybr")).lower() != "hybr" or not options.keys() <= _HYBRID_OPTIONS:
         return None

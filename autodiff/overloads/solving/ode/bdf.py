@@ -30,6 +30,8 @@ _ONES = np.ones(_HIGHEST + 1)
 
 
 class BDF(Stepper):
+    """The Stepper of SciPy's `BDF`: implicit, with a varying order."""
+
     order: int
     equal_steps: int
     differences: Floats

@@ -53,6 +53,8 @@ _ADAMS_FORMULAS, _BDF_FORMULAS = _formulas()
 
 
 class LSODA(Stepper):
+    """The Stepper of `odeint` and of SciPy's `LSODA`. `stiff` says which family it is using."""
+
     started: bool
     stiff: bool
     order: int

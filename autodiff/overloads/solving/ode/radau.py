@@ -42,6 +42,8 @@ _INVERSE_BASIS = np.linalg.inv(_BASIS)
 
 
 class Radau(Stepper):
+    """The Stepper of SciPy's `Radau`: implicit, with three stages."""
+
     f: Floats
     z: Floats  # each stage less y
     w: Floats  # the same in the eigenbasis

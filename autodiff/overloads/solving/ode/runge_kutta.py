@@ -34,6 +34,8 @@ _RK23, _RK45, _DOP853 = map(_tableau, (integrate.RK23, integrate.RK45, integrate
 
 
 class RungeKutta(Stepper):
+    """An explicit Stepper with an embedded estimate of its error. A subclass loads a tableau."""
+
     stages: int  # of a step. The next is the rate at its end, and any more serve the polynomial.
     all_stages: int
     order: int  # of the estimate of the error
@@ -112,7 +114,10 @@ class RungeKutta(Stepper):
         return error * error / math.sqrt(error * error + 0.01 * rough * rough)
 
     def _eigenvalue(self) -> float:
-        """From the last two stages, which but for RK23 are at the same time."""
+        """An estimate of the magnitude of the Jacobian's largest eigenvalue.
+
+        It comes from the last two stages, which but for RK23 are at the same time.
+        """
         before, rise, run = self.k[(self.stages - 1) * self.stride :], 0.0, 0.0
         for i in range(self.n):
             rise = max(rise, abs(before[self.stride + i] - before[i]))
@@ -121,15 +126,21 @@ class RungeKutta(Stepper):
 
 
 class RK23(RungeKutta):
+    """Bogacki and Shampine's pair of orders 3 and 2."""
+
     def __init__(self, equation: Equation) -> None:
         self.load(equation, _RK23)
 
 
 class RK45(RungeKutta):
+    """Dormand and Prince's pair of orders 5 and 4."""
+
     def __init__(self, equation: Equation) -> None:
         self.load(equation, _RK45)
 
 
 class DOP853(RungeKutta):
+    """Dormand and Prince's method of order 8."""
+
     def __init__(self, equation: Equation) -> None:
         self.load(equation, _DOP853)

@@ -33,7 +33,7 @@ _NEGLECTED = 1e-4  # how much of an unknown may lie in the margin at a singular 
 
 
 class _Linear(Equation):
-    """Either equation. Its time is that of the trajectory, times `way`."""
+    """The base of the tangent and adjoint equations. Its time is the trajectory's times `way`."""
 
     trajectory: Trajectory
     derivative: Evaluator
@@ -161,6 +161,8 @@ class _Linear(Equation):
 
 
 class _Tangent(_Linear):
+    """The tangent equation, with a block of states for each of the parameters' `directions`."""
+
     directions: Floats
     still: Floats
 
@@ -186,6 +188,8 @@ class _Tangent(_Linear):
 
 
 class _Adjoint(_Linear):
+    """The adjoint equation, backward in time. The parameters' gradients follow its states."""
+
     linearised: Floats  # the time and state of the Jacobian
 
     def __init__(self, trajectory: Trajectory) -> None:

@@ -125,7 +125,7 @@ class System:
         return layout_for(pattern)
 
     def _traced_pattern(self, t: Array, y: Array, captured: Sequence[Array]) -> Any:
-        """That of the paths which are known."""
+        """The sparsity pattern of the Jacobian, over the paths that are known."""
 
         def along(program: Program, y: Array) -> list[Array]:
             rates = program.inline([*self.arguments(t, y), *captured])[program.outputs[0]]

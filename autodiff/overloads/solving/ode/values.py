@@ -192,7 +192,7 @@ class _Solve(Record):
         return reach
 
     def keep_events(self, reach: float, room: int, rows: Floats, counts: Ints) -> None:
-        """Each event has `room` rows, of a time and a state."""
+        """Store the events up to `reach`. Each has `room` rows, of a time and a state."""
         event, width, ended = self.first, 1 + self.stepper.n, False
         for i in range(self.events):
             if event.root < reach or (event.root == reach and not ended):
