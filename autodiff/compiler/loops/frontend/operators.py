@@ -32,18 +32,9 @@ from autodiff.compiler.loops.numbers import (
     kind_of,
     python_kind,
 )
-from autodiff.overloads.operators import BINARY
+from autodiff.overloads.operators import BINARY, COMPARISONS, UNARY
 from autodiff.tape import walker
 
-UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-COMPARISONS = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}
 UFUNCS = BINARY | UNARY | COMPARISONS
 """By the name of the special method."""
 
