@@ -27,6 +27,7 @@ from autodiff.compiler.loops.ir import (
     Region,
     Statement,
     Store,
+    Unstageable,
     Value,
     bounds,
 )
@@ -35,6 +36,8 @@ Truth = bool | Value
 
 COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 _FOLDED = frozenset({*COMPARISONS, "add", "subtract", "multiply", "negative", "absolute"})
+
+_MOST_BLOCKS = 10_000  # the alternatives of nested values multiply, as in a parser
 
 
 class Builder:
@@ -48,6 +51,7 @@ class Builder:
     def __init__(self, written: Collection[Region] | None = None) -> None:
         self.written = written
         self.root = self.block = Block(self, None, "root")
+        self._blocks = 0
 
     # Blocks.
 
@@ -60,6 +64,9 @@ class Builder:
             self.block = outer
 
     def new_block(self, kind: str) -> Block:
+        self._blocks += 1
+        if self._blocks > _MOST_BLOCKS:
+            raise Unstageable("it has too many branches")
         block = Block(self, self.block, kind)
         if kind == "branch":
             block.contents = {region: dict(held) for region, held in self.block.contents.items()}

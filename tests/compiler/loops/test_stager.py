@@ -652,3 +652,10 @@ def test_ctrl_c_stops_a_native_loop(tmp_path):
             print(fast(1.0, 4.5), len(fast.replays))
     """
     assert run_script(tmp_path, source).split() == ["10.0", "5.0", "1"]
+
+
+@pytest.mark.slow
+def test_the_loop_of_a_parser_is_given_up():
+    registry = pytest.importorskip("pint").UnitRegistry()
+    gradient = ad.jit(ad.grad(lambda x: (x * registry("kg/m**3")).to("g/m**3").magnitude))
+    assert gradient(2.0) == pytest.approx(1000)
