@@ -230,10 +230,13 @@ class _Fields:
         given = [field.name for field in dataclasses.fields(self.cls) if field.init]
         names = [x for x in attributes if x not in given and _numbers_in(attributes[x])]
         may_derive = names and not set(given).isdisjoint(self.names)
-        if may_derive and (initialise := _initialiser(self.cls, given)):
+        floats = [x for x in names if any(map(is_float, _numbers_in(attributes[x])))]
+        if may_derive and (initialise := _initialiser(self.cls, given, floats)):
             old = self._attributes_for(self.inner.unflatten(before))
             again, new = (_initialised(self.cls, initialise, x) for x in (old, attributes))
             for name in names:
+                if name in self.names and holds_watched(leaves) and not holds_watched(new[name]):
+                    continue  # a parameter of its own, which was only given its first value
                 if _are_close(again[name], old[name]):  # else it was set in another way
                     attributes[name] = new[name]
                 elif name not in self.names and holds_watched(new[name]):
@@ -280,14 +283,24 @@ def _as_declared(value: Any, annotation: Any) -> Any:
     return value
 
 
-def _initialiser(cls: Any, given: list[str]) -> Callable[[Any], None] | None:
-    """The user's code that completes an instance from the fields with these names, if any."""
+def _initialiser(cls: Any, given: list[str], floats: list[str]) -> Callable[[Any], None] | None:
+    """The user's code that completes an instance from the `given` fields, if any.
+
+    If it cannot run again, no other attribute may hold `floats`, whose gradients would be lost.
+    """
 
     def run(method: Any, instance: Any, **arguments: Any) -> None:
         (context.follow(method) if context.recorders else method)(instance, **arguments)
 
     if type(cls.__init__) is FunctionType and not is_generated(cls.__init__):
         if sorted(list(inspect.signature(cls.__init__).parameters)[1:]) != sorted(given):
+            if floats:
+                raise refusal(
+                    f"{cls.__name__}.__init__ may derive {floats[0]} from the fields, and cannot "
+                    "run again, since its arguments are not just the fields.",
+                    f"Make {floats[0]} an ordinary field or a property, or build the object inside "
+                    "the function.",
+                )
             return None
         return lambda x: run(cls.__init__, x, **{name: getattr(x, name) for name in given})
     if not hasattr(cls, "__post_init__"):

@@ -128,6 +128,34 @@ def test_an_init_of_ones_own_and_a_stale_attribute():
         ad.grad(lambda p: p.side + p.area)(square)
 
 
+def test_an_init_that_takes_other_arguments_is_refused_if_it_stores_other_floats():
+    @dataclass
+    class Square:
+        side: float
+
+        def __init__(self, side, power=None):
+            self.side, self.calls = side, 0
+            if power:
+                self.area = side**power
+
+    assert ad.grad(lambda p: p.side**2)(Square(3.0)).side == 6
+    with pytest.raises(ad.AutodiffError, match="may derive area"):
+        ad.grad(lambda p: p.area)(Square(3.0, 2))
+
+
+def test_a_field_that_post_init_only_starts_has_its_own_gradient():
+    @dataclass
+    class Line:
+        slope: float
+        bias: float = field(init=False)
+
+        def __post_init__(self):
+            self.bias = 0.0
+
+    found = ad.grad(lambda p: 2 * p.slope + 3 * p.bias)(Line(1.0))
+    assert (found.slope, found.bias) == (2, 3)
+
+
 def test_a_post_init_that_cannot_run_again_is_refused():
     @dataclass
     class Scaled:

@@ -126,7 +126,9 @@ class _Call:
     @property
     def is_flat(self) -> bool:
         """Whether the mapped arguments are positional arrays."""
-        return not self._keywords and all(tree.is_leaf() for tree, *_ in self._mapped.values())
+        return not self._keywords and all(
+            tree.paths() == [()] for tree, *_ in self._mapped.values()
+        )
 
     def flat(self) -> tuple[list[Any], list[bool]]:
         """The arguments of such a call, with the examples on axis 0, and which are mapped."""
