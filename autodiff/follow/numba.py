@@ -56,6 +56,7 @@ class _Source(NamedTuple):
     kernel: FunctionType
     is_impure: bool  # they draw random numbers, or print
     types: list[Any]  # Numba's scalar types, which NumPy does not take as dtypes
+    functions: list[FunctionType]  # the kernel, and those that it names
 
 
 class _Nesting(threading.local):
@@ -98,21 +99,25 @@ def _decorate(decorator: Any, /, *args: Any, **kwargs: Any) -> Any:
     return unfollowed(decorator, *args, **kwargs)
 
 
-def _survey(kernel: FunctionType) -> _Source:
-    def named(function: FunctionType) -> list[Any]:
-        return [space[name] for space, name in globals_named(function)]
+def _named(function: FunctionType) -> list[Any]:
+    """What the globals and the closure of `function` hold."""
+    cells = [x for cell in function.__closure__ or () for x in walker.parts(cell)]
+    return [space[name] for space, name in globals_named(function)] + cells
 
+
+def _survey(kernel: FunctionType) -> _Source:
     def called(function: FunctionType) -> list[FunctionType]:
-        return list(filter(None, map(numba_kernel, named(function))))
+        return list(filter(None, map(numba_kernel, _named(function))))
 
     functions = list(walker.walk([kernel], called))
     scalars = sys.modules["numba"].types.Number, sys.modules["numba"].types.Boolean
-    types = [x for function in functions for x in named(function) if issubclass(type(x), scalars)]
-    return _Source(kernel, any(_IMPURE.intersection(x.__code__.co_names) for x in functions), types)
+    types = [x for function in functions for x in _named(function) if issubclass(type(x), scalars)]
+    is_impure = any(_IMPURE.intersection(x.__code__.co_names) for x in functions)
+    return _Source(kernel, is_impure, types, functions)
 
 
 def _call(compiled: Any, source: _Source, /, *args: Any, **kwargs: Any) -> Any:
-    kernel, is_impure, _ = source
+    kernel, is_impure = source.kernel, source.is_impure
     if context.follower is None:
         return compiled(*args, **kwargs)
     if _nesting.inside and not is_ufunc(compiled):
@@ -132,7 +137,7 @@ def _call(compiled: Any, source: _Source, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _follow_and_check(compiled: Any, source: _Source, args: Any, kwargs: Any) -> Any:
-    kernel, is_impure, _ = source
+    kernel, is_impure = source.kernel, source.is_impure
     before = _copied((args, kwargs))
     try:
         expected = _run(compiled, before)
@@ -152,6 +157,8 @@ def _follow_and_check(compiled: Any, source: _Source, args: Any, kwargs: Any) ->
             f"Numba compiles {kernel.__name__}, but as Python it raises {error!r}",
             "Write it so that its py_func runs too, with its indices within bounds.",
         )
+    if context.tracer is not None:
+        _guard_frozen(source)
     found = _numbers((result, args, kwargs))
     if _overlap(found[len(_numbers(result)) :]):
         return result
@@ -163,6 +170,15 @@ def _follow_and_check(compiled: Any, source: _Source, args: Any, kwargs: Any) ->
             "of its own.\nPass what changes, and what is drawn, as an argument.",
         )
     return result
+
+
+def _guard_frozen(source: _Source) -> None:
+    """What Numba froze must not be an input under `jit`: other numbers need another comparison."""
+    named = tuple(x for function in source.functions for x in _named(function))
+    for holder in walker.walk([named], walker.fixed_items):
+        for value in walker.fixed_items(holder) or ():
+            if issubclass(type(value), np.ndarray | float):
+                concretise(hooks.lift(value))
 
 
 def _refuse(reason: str, way_out: str) -> NoReturn:

@@ -128,6 +128,18 @@ def test_a_global_that_numba_froze_is_refused(monkeypatch):
         ad.grad(scaled)(1.0)
 
 
+@pytest.mark.parametrize("is_global", [True, False])
+def test_an_array_that_numba_froze_is_refused_under_jit(monkeypatch, is_global):
+    weights = np.array([2.0, 5.0])
+    monkeypatch.setitem(globals(), "SCALE", weights)
+    scaled = numba.njit((lambda x: SCALE[0] * x) if is_global else (lambda x: weights[0] * x))
+    slope = compiled(ad.grad(scaled))
+    assert slope(1.0) == slope(2.0) == 2
+    weights[0] = 3
+    with pytest.raises(ad.AutodiffError, match="other numbers as Python"):
+        slope(1.0)
+
+
 def test_rounding_that_chaos_amplifies_is_no_disagreement():
     @numba.njit(fastmath=True)
     def orbit(rate):
