@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -30,6 +31,7 @@ _KEPT = 16
 _TRIES = 2  # the first call may only have been filling a cache
 _LONG_LOOPS = 20_000  # operations, which cost the eager tape more than staging them again
 _FIRST_PAUSE = 16  # eager calls before the next try; each pause is four times the last
+_PATIENCE = 30.0  # seconds to wait for another thread's recording, which may wait for this thread
 _MOVE_IT_OUT = "Do this outside the function, and pass in what comes of it as an argument."
 
 
@@ -78,13 +80,15 @@ class Jitted(Transformed):
         self._changing: dict[str, int] = {}  # what they changed
         self.lessons = 0  # recordings that only found out what the function changes
         self._warned = self._masked_shapes = False
+        self._turn = threading.RLock()  # held by a recording, and by a replay that has effects
+        self._eager_threads: list[int] = []  # those that are in the plain function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if open_recorders or monitoring or placing:
             if placing or _is_observed(args, kwargs):
                 return scoped(_run_followed, self._function, args, kwargs)
-        miss = None
-        for replay in self.replays:
+        miss, tried = None, self.replays
+        for replay in tried:
             result = replay.run(args, kwargs)
             if type(result) is not Miss:
                 self._hits += 1
@@ -93,22 +97,49 @@ class Jitted(Transformed):
                 return result
             if miss is None or (miss.site is None and result.site is not None):
                 miss = result
-        return self._record_or_run(miss, args, kwargs)
+        return self._record_or_run(miss, tried, args, kwargs)
 
-    def _record_or_run(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
+    def _record_or_run(self, miss: Miss | None, tried: list[Any], args: Any, kwargs: Any) -> Any:
+        """A recording undoes and redoes its effects, so no other thread's call may overlap it."""
+        thread = threading.get_ident()
+        has_turn = self._turn.acquire(timeout=_PATIENCE)
+        try:
+            has_new_replays = self.replays is not tried
+            if not has_new_replays:
+                may_record = self._may_record(miss)
+                is_alone = {thread}.issuperset(self._eager_threads)
+                if is_alone and may_record:
+                    return self._record_without_collecting(miss, args, kwargs)
+                if is_alone and sum(loop.operations for loop in self.loops) >= _LONG_LOOPS:
+                    # Long loops still run natively, under a tracer whose recording is dropped.
+                    return scoped(lambda *given: self._traced(*given).result, args, kwargs)
+                self._eager_threads.append(thread)
+        finally:
+            if has_turn:
+                self._turn.release()
+        if has_new_replays:
+            return self(*args, **kwargs)
+        try:
+            return self._function(*args, **kwargs)
+        finally:
+            self._eager_threads.remove(thread)
+
+    def _may_record(self, miss: Miss | None) -> bool:
         if miss is not None:
             self._masked_shapes |= miss.length
             if miss.site is not None:
                 self._experience.note_miss(Line.at(miss.site), self.loops)
             if self._recordings >= FREE_RECORDINGS + self._hits // CALLS_FOR_ANOTHER:
                 reason = f"it was recorded {self._recordings} times, and again {miss.reason}"
-                reason += f"\n{miss.way_out}"
-                self._warn(reason, miss.site)
-                return self._run_eagerly(args, kwargs)
+                self._warn(f"{reason}\n{miss.way_out}", miss.site)
+                return False
         if self._eager_calls_left > 0:
             self._eager_calls_left -= 1
-            return self._run_eagerly(args, kwargs)
-        # A recording makes objects by the million and no cycles, so looking for those wastes time.
+            return False
+        return True
+
+    def _record_without_collecting(self, miss: Miss | None, args: Any, kwargs: Any) -> Any:
+        """A recording makes objects by the million and no cycles, so looking for those is waste."""
         collecting = gc.isenabled()
         try:
             gc.disable()
@@ -116,12 +147,6 @@ class Jitted(Transformed):
         finally:
             if collecting:
                 gc.enable()
-
-    def _run_eagerly(self, args: Any, kwargs: Any) -> Any:
-        """Long loops still run natively, under a tracer whose recording is dropped."""
-        if sum(loop.operations for loop in self.loops) < _LONG_LOOPS:
-            return self._function(*args, **kwargs)
-        return scoped(lambda *given: self._traced(*given).result, args, kwargs)
 
     def _traced(self, args: Any, kwargs: Any) -> Any:
         from autodiff.compiler.recording import record_call
@@ -154,6 +179,8 @@ class Jitted(Transformed):
         assert context.scope is not None
         context.scope.exact = False  # the replay may keep Tensors
         self._scalars = self._scalars | call.scalars
+        if call.epilogue is not None:
+            call.epilogue.lock = self._turn
         replay = unfollowed(replay_of, call)
         result = unfollowed(replay.repeat, call)
         if type(result) is Miss:
@@ -164,8 +191,8 @@ class Jitted(Transformed):
                 )
             else:
                 reason = (
-                    "its path depends on how numbers are rounded\n"
-                    "Give that test a margin, or choose with np.where."
+                    "its path depends on how numbers are rounded, or on an unsorted table\n"
+                    "Give that test a margin, or choose with np.where. Sort what is searched."
                 )
             self._fail(reason, result.site or call.start, may_settle=result.site is not None)
             return call.result

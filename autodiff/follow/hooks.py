@@ -7,6 +7,7 @@ plain array stands for a Tensor, or the compiler is recording.
 import operator
 import sys
 import threading
+from collections.abc import Iterator
 from functools import partial
 from itertools import repeat, takewhile
 from traceback import walk_tb
@@ -179,11 +180,19 @@ def unpacked(value: Any, pattern: tuple[Any, ...]) -> Any:
 
 
 def spread(arguments: Any) -> Any:
-    """The operand of a star in a call."""
+    """The operand of a star in a call or a display."""
     if not lifting or context.follower is None:
         return arguments
     arguments = steppable(lift(arguments))
     return map(lift, arguments) if hasattr(type(arguments), "__iter__") else arguments
+
+
+def delegated(source: Any) -> Any:
+    """The operand of `yield from`. A generator stays itself, so that it gets what is sent."""
+    if context.tracer is None:
+        return source
+    captures().stepped(source)
+    return source if hasattr(type(source), "send") else spread(source)
 
 
 def caught() -> None:
@@ -208,7 +217,10 @@ def contained(item: Any, container: Any) -> bool:
         if container is sys.modules:
             context.tracer.captures.call(operator.contains, (container, item), {})
         else:
-            item, container = compared(item), compared(container)
+            compared(item)
+            context.tracer.captures.specialise_keys(container)
+            if issubclass(type(container), Iterator):
+                context.tracer.captures.whole(container)
     return item in container
 
 

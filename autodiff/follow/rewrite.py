@@ -175,7 +175,7 @@ class Rewriter(ast.NodeVisitor):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         callee = _call(node.func, "call", self._operand(node.func))
-        args = [self._argument(arg) for arg in node.args]
+        args = list(map(self.visit, node.args))
         changed = _at(node, ast.Call(callee, args, [self.visit(k) for k in node.keywords]))
         method = node.func
         if isinstance(method, ast.Attribute) and method.end_lineno != method.lineno:
@@ -186,12 +186,10 @@ class Rewriter(ast.NodeVisitor):
             return self._offered(node, changed, args[0])
         return changed
 
-    def _argument(self, node: ast.expr) -> ast.expr:
-        if isinstance(node, ast.Starred):
-            return _at(
-                node, ast.Starred(_call(node, "spread", self._operand(node.value)), node.ctx)
-            )
-        return self.visit(node)
+    def visit_Starred(self, node: ast.Starred) -> Any:
+        if not isinstance(node.ctx, ast.Load):
+            return self.generic_visit(node)
+        return _at(node, ast.Starred(_call(node, "spread", self._operand(node.value)), node.ctx))
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if _is_literal(node):
@@ -301,6 +299,9 @@ class Rewriter(ast.NodeVisitor):
         iterable, first.iter.args[0] = first.iter.args[0], _call(node, "pending")
         test = _call(node, "comprehend", _at(node, ast.Constant(place_of(node))), iterable)
         return _at(node, ast.IfExp(test, _call(node, "staged_value"), changed))
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.AST:
+        return _at(node, ast.YieldFrom(_call(node.value, "delegated", self.visit(node.value))))
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         changed = self.generic_visit(node)

@@ -113,6 +113,9 @@ class Captures:
     def specialise(self, value: Any) -> None:
         """The identity or the whole state of `value` is about to matter."""
 
+    def specialise_keys(self, value: Any) -> None:
+        """The same, but for the values of a mapping."""
+
     def distinguish(self, value: Any) -> None:
         """The identity of `value` is about to matter, and nothing else about it."""
 

@@ -135,6 +135,16 @@ def test_long_searches_and_scans():
     check_native(long, [np.append(ODD, x) for x in (*noise, np.sort(noise[0]))])
 
 
+@pytest.mark.parametrize("search", [np.searchsorted, lambda x, at: np.interp(at, x, KNOTS)])
+def test_a_table_that_is_no_longer_sorted_gives_what_numpy_gives(search):
+    fast, keys = ad.jit(search), np.linspace(-2, 2, 9)
+    fast(KNOTS, keys)
+    table = KNOTS[[5, 1, 4, 0, 3, 2]]
+    with pytest.warns(ad.EagerWarning, match="unsorted table"):
+        for _ in range(2):
+            assert_array_equal(fast(table, keys), search(table, keys))
+
+
 def test_infinities_spread_as_they_do_in_numpy():
     def spread(x):
         return np.interp(x, KNOTS, x[:6]), np.interp(KNOTS, KNOTS, x[3:]), np.convolve(KNOTS, x[:2])

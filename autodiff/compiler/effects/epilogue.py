@@ -20,7 +20,8 @@ class Epilogue:
         generators: Those that its sources draw from, which a failed guard puts back.
         checks: Each question that was asked about a text, with its answer and its line.
         effects: The stores, and then the outputs in order.
-        lock: Held during a replay, so that no thread's count or draw is lost.
+        lock: Held during a replay, so that no thread's count or draw is lost. `jit` gives all the
+            recordings of a function the same one.
     """
 
     running: Running

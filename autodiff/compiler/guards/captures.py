@@ -16,7 +16,14 @@ from functools import cmp_to_key, partial
 from importlib.util import resolve_name
 from inspect import getattr_static
 from itertools import chain
-from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
+from types import (
+    FunctionType,
+    GeneratorType,
+    GetSetDescriptorType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -354,10 +361,17 @@ class Captures:
             for _ in walker.walk([value], self._specialised):
                 pass
 
+    def specialise_keys(self, value: Any) -> None:
+        """`specialise`, for `in` and `is`, which do not read the values of a mapping."""
+        if not issubclass(type(value), dict | MappingProxyType) or objects.has_state(value):
+            self.specialise(value)
+        elif not self.state.path(value) or self.state.once(id(value), "keys"):
+            self.specialise(walker.keys(value))
+
     def distinguish(self, value: Any) -> None:
         """The identity of `value` is about to matter, and nothing else about it."""
         if not objects.is_record(value):
-            self.specialise(value)
+            self.specialise_keys(value)
         elif (path := self.state.path(value)) is None:
             self.expose(value)
         elif origin_of(type(value)) is INSTALLED and effects.is_packages_call():
@@ -384,7 +398,7 @@ class Captures:
                 self.guards.same(path, value)
             self.whole(value)
             return None
-        return walker.keys(value) or walker.items(value)  # `in` does not read a mapping's values
+        return walker.contents(value)
 
     def identity(self, value: Any) -> np.ndarray | None:
         """`value` is an operand of `is`. If it stands for a captured array, that array."""
@@ -486,6 +500,9 @@ class Captures:
                 self.stepped(value)
             for name in _state(value):
                 self.attribute(value, name)
+        elif self.stores.histories and issubclass(type(value), Iterator):
+            for source in walker.walk([value], _yielded_from):
+                self.expose(source)
         return None if self._holds_only_numbers(value) else _held(value)
 
     def read(self, values: Any) -> None:
@@ -595,6 +612,12 @@ def _state(value: Any) -> dict[str, Any]:
 def _held(value: Any) -> list[Any]:
     """The items and the attributes of `value`."""
     return [*(walker.items(value) or ()), *_state(value).values()]
+
+
+def _yielded_from(value: Any) -> Any:
+    """What an iterator such as a `chain` holds. A generator's own code tells us what it loads."""
+    is_compiled = issubclass(type(value), Iterator) and type(value) is not GeneratorType
+    return walker.parts(value) if is_compiled else walker.items(value)
 
 
 def _has_hidden_state(value: Any) -> bool:

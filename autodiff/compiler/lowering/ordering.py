@@ -12,6 +12,7 @@ from autodiff.compiler.lowering.builder import StepBuilder, lowers
 from autodiff.compiler.lowering.routines import call_routine
 
 _SHORT = 32
+_CHECKED = 128  # entries of a table for each key. Checking more would dwarf the search
 
 
 def _taken(builder: StepBuilder, table: Ref, index: Expression) -> Expression:
@@ -22,9 +23,22 @@ def _taken(builder: StepBuilder, table: Ref, index: Expression) -> Expression:
     return builder.read(target)
 
 
+def _check_sorted(builder: StepBuilder, table: Ref) -> None:
+    """In any other table, what NumPy finds depends on the order of its probes."""
+    if table.size > 1 and builder.recall("sorted", table) is None:
+        earlier = table._replace(shape=(table.size - 1,))
+        later = earlier._replace(offset=table.offset + table.strides[0])
+        first, second = builder.read(earlier), builder.read(later)
+        builder.check((first <= second) | second.differs(second))
+        builder.remember("sorted", table, [])
+
+
 def search(builder: StepBuilder, table: Ref, keys: Expression, right: bool) -> Expression:
     """`np.searchsorted`, where NaN comes last. A short one is a bisection in vectors, and fuses."""
-    if table.size > _SHORT and table.dtype == DOUBLE and builder.stored(keys).size > _SHORT:
+    count = keys.value.size if type(keys.value) is Ref else 1
+    if table.size <= _CHECKED * count:
+        _check_sorted(builder, table)
+    if table.size > _SHORT and table.dtype == DOUBLE and count > _SHORT:
         given = builder.stored(keys)
         found, inputs = temporary(given.shape, INDEX), [table, given]
         inputs = [builder.contiguous(x, DOUBLE) for x in inputs]

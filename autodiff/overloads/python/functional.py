@@ -71,6 +71,8 @@ def _per_iteration(function: Any) -> Any:
 def _function_first(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     iterables = args[1:2] if original is functools.reduce else args[1:]
     rest = args[1 + len(iterables) :]
+    if original in (filter, itertools.filterfalse) and args and args[0] is None:
+        args = (bool, *args[1:])  # so that each item is lifted before its truth is asked
     return lift(
         original(*map(_per_iteration, args[:1]), *map(steppable, iterables), *rest, **kwargs)
     )

@@ -2,9 +2,11 @@
 
 import dataclasses
 import heapq
+import itertools
 import json
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import autodiff as ad
 from tests.compiler.effects.world import (
     CALLS,
     Entry,
+    World,
     X,
     assert_equal,
     check_eager,
@@ -93,6 +96,7 @@ REPLAYED = [
     *(store_a_new_object, carry_an_array, swap, keep_the_best, append_to_several, read_the_end),
     lambda w, x: w.log.append((x[0], {"x": x * 2}, Entry(w.count > -1, x[1]))),
     lambda w, x: w.note(x[0]),
+    lambda w, x: ("a" in w.logs, w.logs is w.table, w.logs["a"].append(x[0])),
     lambda w, x: w.recent.append(x[0]),
     lambda w, x: w.ring.rotate(),
     lambda w, x: w.seen.add("called"),
@@ -149,6 +153,55 @@ def counted_by_a_solver(w, x):
 )
 def test_it_runs_eagerly(effect, way_out):
     check_eager(effect, way_out)
+
+
+def values_of(table):
+    yield from table.values()
+
+
+@pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda logs: logs == {"a": []},
+        lambda logs: sum(1 for _ in filter(None, logs.values())),
+        lambda logs: any(itertools.chain(logs.values())),
+        lambda logs: any(values_of(logs)),
+    ],
+    ids=source_of,
+)
+def test_a_history_that_is_read_through_its_dict_is_not_stale(read):
+    def effect(x):
+        answer = read(logs)
+        logs["a"].append(x)
+        return answer
+
+    logs, jitted = {"a": []}, ad.jit(effect)
+    for _ in range(3):
+        jitted(1.0)
+    logs["a"].clear()
+    assert jitted(1.0) == read({"a": []})
+
+
+@pytest.mark.parametrize("use", [lambda items: len([*items]), lambda items: 1 in items])
+def test_an_iterator_that_is_used_up_by_syntax_runs_eagerly(use):
+    items, expected = iter(range(3)), iter(range(3))
+    jitted = ad.jit(lambda x: x * use(items))
+    with pytest.warns(ad.EagerWarning, match="advances the iterator"):
+        assert [jitted(1.0) for _ in range(3)] == [use(expected) for _ in range(3)]
+
+
+def test_no_effect_is_lost_while_another_thread_records():
+    def effect(x):
+        world.count += 1
+        world.log.append(world.rng.random())
+        return np.sum(x**2)
+
+    world, jitted = World(), ad.jit(ad.grad(effect))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda size: [jitted(np.ones(size)) for _ in range(20)], [2, 3, 2, 4]))
+    assert (world.count, jitted.eager_reason) == (80, None)
+    assert world.log == list(np.random.default_rng(0).random(80))
 
 
 def test_a_history_that_is_handed_on_is_the_list_itself():
