@@ -58,4 +58,6 @@ def unchanged(g: Array) -> Array:
 def constant(*names: str) -> None:
     """Register operations that are flat wherever they are continuous."""
     for name in names:
-        default_registry.register_not_differentiable(name)
+        known = default_registry.rules.get(name)
+        if known is None or known.function is not None:  # a worker may have got it from its client
+            default_registry.register_not_differentiable(name)
