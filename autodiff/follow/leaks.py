@@ -74,7 +74,8 @@ class Leaks:
 
     def search_reachable(self, needs: Callable[[Recorder], bool]) -> None:
         """Look at all that the call could reach. Tensors stay if a recorder of theirs `needs`."""
-        self._search([*self.roots, *self.called, *_remote], needs)
+        self._search([*_remote], needs, len(_remote))  # what these lead to may be the whole heap
+        self._search([*self.roots, *self.called], needs)
 
     def search_everywhere(self) -> None:
         """Go on until none is left. For when nothing of ours holds one any longer."""
