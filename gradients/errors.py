@@ -4,10 +4,11 @@ import ast
 import linecache
 import os
 import sys
+from collections.abc import Callable
 from itertools import islice
 from traceback import walk_stack
-from types import CodeType, FrameType
-from typing import NamedTuple
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
 
 from gradients.origins import (
     ENGINE,
@@ -103,6 +104,14 @@ def calling_frame(beyond: Origin = NUMERIC) -> FrameType:
     while file_origin[frame.f_code.co_filename] <= beyond and frame.f_back is not None:
         frame = frame.f_back
     return frame
+
+
+def relay_at(frame: FrameType) -> Callable[..., Any]:
+    """A function that makes a call from the line of `frame`, which logs and warnings then name."""
+    relay = lambda callee, /, *args, **kwargs: callee(*args, **kwargs)
+    code = frame.f_code
+    place: Any = {"co_filename": code.co_filename, "co_firstlineno": frame.f_lineno}
+    return FunctionType(relay.__code__.replace(co_name=code.co_name, **place), frame.f_globals)
 
 
 def calling_site(beyond: Origin = NUMERIC) -> Site:

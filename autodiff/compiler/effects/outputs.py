@@ -6,9 +6,7 @@ import logging
 import pprint
 import sys
 import warnings
-from collections.abc import Callable
 from functools import partial
-from types import FrameType, FunctionType
 from typing import Any
 
 from autodiff.compiler.effects.recipes import Call, Fixed
@@ -16,7 +14,7 @@ from autodiff.compiler.effects.texts import NotData, Texts, plain
 from autodiff.compiler.guards import effects
 from autodiff.overloads.tools import spelled
 from autodiff.tape.context import context, unfollowed
-from gradients.errors import calling_frame
+from gradients.errors import calling_frame, relay_at
 from gradients.origins import ENGINE
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
@@ -68,7 +66,7 @@ class Outputs:
         except (NotData, RecursionError):
             return NotImplemented
         self._close_files()
-        relay = _relay_at(frame)
+        relay = relay_at(frame)
         try:
             result = unfollowed(
                 relay, callee, *args[:first], *plain(data), **plain(options), **named
@@ -132,11 +130,3 @@ class Outputs:
 
 def _method(relay: Any, name: str, target: Any, /, *args: Any, **kwargs: Any) -> Any:
     return relay(getattr(target, name), *args, **kwargs)
-
-
-def _relay_at(frame: FrameType) -> Callable[..., Any]:
-    """A function that makes a call from the line of `frame`, which logs and warnings then name."""
-    relay = lambda callee, /, *args, **kwargs: callee(*args, **kwargs)
-    code = frame.f_code
-    place: Any = {"co_filename": code.co_filename, "co_firstlineno": frame.f_lineno}
-    return FunctionType(relay.__code__.replace(co_name=code.co_name, **place), frame.f_globals)

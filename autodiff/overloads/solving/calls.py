@@ -31,8 +31,10 @@ from autodiff.tape import (
 from autodiff.tape.arguments import Holds, replace_tensors, scan
 from autodiff.tape.context import note_effect, unfollowed
 from autodiff.tape.extend import record, unpack
+from gradients.errors import calling_frame, relay_at
 from gradients.formulas import constant
 from gradients.operation import Array
+from gradients.origins import ENGINE
 from gradients.primitive import Primitive
 from gradients.regions import OPERAND, filled
 
@@ -61,6 +63,11 @@ class _SolverCall:
 
     def functions(self) -> list[UserFunction]:
         return list(dict.fromkeys(leaf for leaf in self.leaves if isinstance(leaf, UserFunction)))
+
+
+def from_callers_line(solver: Callable[..., Any]) -> Callable[..., Any]:
+    """`solver`, whose warnings name the line that is calling us now, as they would without us."""
+    return partial(relay_at(calling_frame(ENGINE)), solver)
 
 
 def _call_again(
@@ -100,9 +107,8 @@ def solve(
     leaves, nesting = pytrees.flatten((args, kwargs))
     leaves = [replace_tensors(leaf, lambda x: x) for leaf in leaves]
     arrays = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-    call = _SolverCall(
-        solver, nesting, tuple(OPERAND if isinstance(x, Tensor) else x for x in leaves)
-    )
+    gaps = tuple(OPERAND if isinstance(x, Tensor) else x for x in leaves)
+    call = _SolverCall(from_callers_line(solver), nesting, gaps)
     run = Run(call.functions(), arrays)
 
     def inputs() -> list[Tensor]:
@@ -192,7 +198,7 @@ def call_unwatched(solver: Callable[..., Any], way_out: str, /, *args: Any, **kw
     with Uses() as uses:
         check()
         named = {name: prepared(name, value) for name, value in kwargs.items()}
-        result = unfollowed(solver, *starmap(prepared, enumerate(args)), **named)
+        result = unfollowed(from_callers_line(solver), *starmap(prepared, enumerate(args)), **named)
         check()
     return result
 

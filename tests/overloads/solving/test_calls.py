@@ -1,5 +1,6 @@
 """Solvers take their arguments as SciPy does, and no term of a gradient is too small to count."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -132,3 +133,21 @@ def test_only_a_converged_solve_forgets_its_start(solve):
     assert ad.grad(solve)(3.0, 90) == 0
     with pytest.raises(ad.AutodiffError, match="converged"):
         ad.grad(solve)(3.0, 1)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda p: integrate.quad(lambda x: np.sin(p * x * x), 0, 50, limit=2)[0],
+        lambda p: optimize.minimize(lambda x: (x[0] - p) ** 2, [0], options={"odd": 1}).x[0],
+        lambda p: optimize.curve_fit(lambda x, a: a * x, [1.0], [p])[0][0],
+    ],
+    ids=["quad", "minimize", "curve_fit"],
+)
+def test_warnings_name_the_line_that_they_name_without_us(model):
+    def places(function):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            function(2.0)
+        return {(each.filename, each.lineno) for each in caught}
+
+    assert places(lambda p: ad.vjp(model, p)) == places(model) != set()

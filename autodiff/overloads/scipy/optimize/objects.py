@@ -13,7 +13,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from autodiff.overloads.scipy.sparse.entries import CLASSES, Entries, entries
 from autodiff.overloads.scipy.sparse.linalg.solvers import written_out
-from autodiff.overloads.solving.calls import Solution, solve
+from autodiff.overloads.solving.calls import Solution, from_callers_line, solve
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.tools import concretise_tree
 from autodiff.tape import walker
@@ -79,7 +79,7 @@ _PACKED = (Fields, Matrix, Operator)
 
 def solve_packed(solver: Callable[..., Any], given: dict[str, Any]) -> Solution:
     """`solve` for arguments that may hold such objects. The result is still packed."""
-    return solve(_call_unpacked, solver, packed(given))
+    return solve(_call_unpacked, from_callers_line(solver), packed(given))
 
 
 def _call_unpacked(solver: Callable[..., Any], given: dict[str, Any]) -> Any:

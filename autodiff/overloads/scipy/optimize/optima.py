@@ -28,7 +28,7 @@ from autodiff.overloads.scipy.optimize.roots import (
     with_value,
     wrap_functions,
 )
-from autodiff.overloads.solving.calls import by_product, solve
+from autodiff.overloads.solving.calls import by_product, from_callers_line, solve
 from autodiff.overloads.solving.roots import gradient_of
 from autodiff.overloads.solving.runs import UserFunction
 from autodiff.overloads.table import overload, overload_each, unsupported
@@ -78,7 +78,8 @@ def minimize(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.minimize, args, kwargs)
     function = wrap_functions(given, ["fun", "jac", "hess", "hessp"], given.get("jac") is True)
     given["constraints"] = wrap_constraints(given.get("constraints"))
-    solver = _minimize_padded if is_tracing() else optimize.minimize
+    solver = from_callers_line(optimize.minimize)
+    solver = partial(_minimize_padded, solver) if is_tracing() else solver
     result, tracked = solve_packed(solver, given)
     if tracked:
         method = str(given.get("method")).lower()
@@ -91,9 +92,9 @@ def minimize(*args: Any, **kwargs: Any) -> Any:
     return unpacked(result)
 
 
-def _minimize_padded(**given: Any) -> Any:
+def _minimize_padded(solver: Callable[..., Any], /, **given: Any) -> Any:
     """With zeros after L-BFGS-B's corrections, so that their shape does not vary with the run."""
-    result = optimize.minimize(**given)
+    result = solver(**given)
     if isinstance(estimate := result.get("hess_inv"), optimize.LbfgsInvHessProduct):
         missing = (given.get("options") or {}).get("maxcor", 10) - estimate.n_corrs
         for name in ("sk", "yk", "rho"):
@@ -211,7 +212,8 @@ def curve_fit(*args: Any, **kwargs: Any) -> Any:
     if callable(given.get("jac")):
         given["jac"] = MatrixFunction(_spread, (given["jac"], xdata), None, count=1)
     function, sigma = given["f"], given.get("sigma")
-    result, tracked = solve_packed(partial(_curve_fit, model), given)
+    fit = from_callers_line(optimize.curve_fit)
+    result, tracked = solve_packed(partial(_curve_fit, fit, model), given)
     if not tracked:
         return result
     if given.get("nan_policy") == "omit":
@@ -237,9 +239,9 @@ def _spread(parameters: Array, model: Callable[..., Any], xdata: Any) -> Any:
     return followed(model)(xdata, *parameters)
 
 
-def _curve_fit(model: Any, f: Callable[..., Any], jac: Any = None, **given: Any) -> Any:
+def _curve_fit(fit: Any, model: Any, f: Callable[..., Any], jac: Any = None, **given: Any) -> Any:
     def gathered(function: Callable[..., Any]) -> Callable[..., Any]:
         # Without `p0`, SciPy counts the parameters in the model's signature.
         return wraps(model, (), ())(lambda _, *parameters: function(np.array(parameters)))
 
-    return optimize.curve_fit(gathered(f), jac=gathered(jac) if callable(jac) else jac, **given)
+    return fit(gathered(f), jac=gathered(jac) if callable(jac) else jac, **given)
