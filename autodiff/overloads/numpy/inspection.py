@@ -22,7 +22,7 @@ from autodiff.tape.arguments import Holds, replace_tensors, scan
 descriptive("numpy", "shape ndim size isscalar iterable iscomplexobj isrealobj isfortran")
 descriptive("numpy", "result_type can_cast common_type finfo may_share_memory shares_memory")
 descriptive("numpy", "diag_indices_from tril_indices_from triu_indices_from einsum_path")
-discrete("numpy", "nanargmax nanargmin argsort argpartition lexsort")
+discrete("numpy", "nanargmax nanargmin argpartition lexsort")
 discrete("numpy", "isneginf isposinf iscomplex isreal linalg.matrix_rank min_scalar_type")
 
 
@@ -34,8 +34,18 @@ overload_each("numpy", "array2string array_repr array_str", _spelling, reason="f
 overload_each("numpy", "format_float_positional format_float_scientific", _spelling, reason="flat")
 
 
+def _joined(a: Any) -> Any:
+    """A list as one operand, so that a solver can see where its entries pass each other."""
+    return as_operand(a) if type(a) in (list, tuple) else a
+
+
+@overload("numpy.argsort", reason="flat")
+def argsort(a: Any, *args: Any, **kwargs: Any) -> Any:
+    return call_discrete(np.argsort, _joined(a), *args, **kwargs)
+
+
 def _finding_extreme(function: Callable[..., Any], sign: int, a: Any, *args: Any, **kw: Any) -> Any:
-    result = call_discrete(function, a, *args, **kw)
+    result = call_discrete(function, _joined(a), *args, **kw)
     if not np.ndim(result):
         note_extreme(a, sign)
     return result
@@ -47,7 +57,7 @@ overload("numpy.argmax", reason="flat")(partial(_finding_extreme, np.argmax, -1)
 
 @overload("numpy.searchsorted", reason="flat")
 def searchsorted(a: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-    a = as_operand(a) if type(a) in (list, tuple) else a  # one operand, whose knots can be seen
+    a = _joined(a)
     result = call_discrete(np.searchsorted, a, v, *args, **kwargs)
     note_search(a, v)
     return result

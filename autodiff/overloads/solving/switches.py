@@ -56,11 +56,28 @@ def _among_knots(knots: Array, x: Array, index: Array) -> tuple[Array, Array]:
 
 
 def _between_knots(_: Any, x: Array, knots: Array, *rest: Array) -> tuple[Array, Array]:
-    return _among_knots(knots, x, np.searchsorted(detached(knots), detached(x)))
+    """A table jumps at a knot that is given twice. A knot itself is the side 0."""
+    index, margin = _among_knots(knots, x, np.searchsorted(detached(knots), detached(x)))
+    return np.where(detached(margin) == 0, 0, index + 1), margin
 
 
 def _extreme(attrs: Any, x: Array, out: Array) -> tuple[Array, Array]:
     return _at_zero(x - (out if attrs["keepdims"] else np.expand_dims(out, attrs["axis"])))
+
+
+def _ordered(x: Array, axis: int = -1) -> tuple[Array, Array]:
+    """The order changes where an entry meets the next larger one. A tie is the side 0."""
+    order = np.argsort(detached(x), axis)
+    rising = np.take_along_axis(x, order, axis)
+    gaps = np.diff(rising, axis=axis, append=np.take(rising, [-1], axis))
+    return np.where(detached(gaps) == 0, 0, order + 1), gaps
+
+
+def _winner(x: Array, index: Array) -> tuple[Array, Array]:
+    """Each entry's margin is its gap from the winner, whose own is that of the runner-up."""
+    wins, gaps = np.arange(len(x)) == index, x - x[index]
+    second = np.argmin(np.where(wins, np.inf, np.abs(detached(gaps))))
+    return wins, np.where(wins, gaps[second], gaps)
 
 
 def _unknown(*values: Array) -> tuple[Array, Array]:
@@ -84,6 +101,8 @@ _JUMPS = _table({
     "digitize": lambda x, knots, out: _among_knots(knots, x, out),
 })  # fmt: skip
 
+_RANKS = _table({"argmax argmin": _winner, "argsort": lambda x, _: _ordered(x)})  # of a vector
+
 # A pole can become a jump further on, as in arctan(1 / x).
 _POLES = _table({
     "divide": lambda x, y, _: _at_zero(y),
@@ -104,7 +123,7 @@ _MANY_KINKS = _table({
     "maximum minimum fmax fmin": lambda _, x, y, out: _at_zero(x - y),
     "max min nanmax nanmin": _extreme,
     "running_extreme": lambda _, x, out: _at_zero(x - out),
-    "sort": lambda attrs, x, out: (np.argsort(detached(x), attrs["axis"]), np.nan * np.sum(x)),
+    "sort partition": lambda attrs, x, _: _ordered(x, attrs["axis"]),
     "interp": _between_knots,
 })  # fmt: skip
 _MAGNITUDES = ("hypot", "reduce_hypot")
@@ -163,8 +182,8 @@ def _describer(program: Program, equation: Equation, poles: bool) -> Any:
     if name in ("searchsorted", "digitize"):
         if len(equation.inputs) != 2 or not types[equation.inputs[name == "digitize"]].shape:
             return _unknown
-    if name in ("argmax", "argmin") and len(types[equation.inputs[0]].shape) == 1:
-        return lambda x, index: _at_zero(x - x[index])
+    if name in _RANKS and [types[slot].ndim for slot in equation.inputs] == [1]:
+        return _RANKS[name]
     if name in _JUMPS:
         return _JUMPS[name]
     if name == "astype" and types[equation.outputs[0]].dtype.kind in "biu":

@@ -38,6 +38,7 @@ _RATIONAL = frozenset(
     "add subtract multiply divide negative square sum matmul "  # noqa: SIM905
     "stack concatenate getitem setitem add_at reshape transpose copy".split()
 )
+_RAMPS = ("expit", "tanh", "arctan", "erf", "erfc", "ndtr", "exp")  # as in 1 / (1 + exp(-x))
 _HALVINGS = 60
 _BESIDE = 2.0**20  # brackets from a crossing, where the rates show how much they vary anyway
 _CLEAR = 2.0**12  # brackets
@@ -51,7 +52,8 @@ class Surfaces(NamedTuple):
 
     def of(self, template: Template, poles: bool = True) -> list[Switch]:
         if (self, poles) not in template.derived:
-            template.derived[self, poles] = self.find(template.program, (0, 1), poles)
+            found = self.find(template.program, (0, 1), poles)
+            template.derived[self, poles] = [*found, *_ramps(template.program)]
         return template.derived[self, poles]  # type: ignore[no-any-return]
 
     def margin_of(self, template: Template, index: Array, *inputs: Array) -> list[Array]:
@@ -83,6 +85,24 @@ def _usual(program: Program, positions: Collection[int], poles: bool) -> list[Sw
             kept.add(outputs)
     found = with_every_kink(program, positions, poles)
     return [x for x in found if x.equation.outputs in kept or x.equation.name == "interp"]
+
+
+def _along_ramp(x: Array, _: Array) -> tuple[Array, Array]:
+    """The sides change in its middle and at both shoulders. None is 0, which stands for a tie."""
+    return 1.0 + (x > -2.5) + (x > 0) + (x > 2.5), 0.0
+
+
+def _ramps(program: Program) -> list[Switch]:
+    """Smooth steps, whose slope is a spike that a tangent could stride over. They have no term.
+
+    Vectors of states are left out, since a network crosses too many of those, and gently.
+    """
+    by_time, by_state, found = program.dependents([0]), program.dependents([1]), []
+    for each in program.equations:
+        if each.name in _RAMPS and program.types[slot := each.inputs[0]].dtype.kind == "f":
+            if program.types[slot].size == 1 if slot in by_state else slot in by_time:
+                found.append(Switch(each, _along_ramp))
+    return found
 
 
 USUAL, EVERY_KINK = Surfaces(_usual), Surfaces(with_every_kink)
@@ -183,6 +203,7 @@ class Locator(Record):
     allowed: Floats
     beside: Floats
     first_delay: Floats
+    moved_at: float  # the last crossing that is not at a fixed time
     every_term: bool  # even one of zero, whose derivative need not be
     # Of the margin that was measured last: its value, its gradient, and its rates.
     value: float
@@ -196,7 +217,7 @@ class Locator(Record):
         self.y_a, self.y_b, self.f_a, self.f_b = floats(n), floats(n), floats(n), floats(n)
         self.point, self.f, self.allowed = floats(n), floats(n), floats(n)
         self.beside, self.gradient = floats(4 * n), floats(n + parameters)
-        self.first_delay = floats(n + parameters)
+        self.first_delay, self.moved_at = floats(n + parameters), -math.inf
 
     def begin(self, t: float, y: Floats) -> None:
         self.a, self.left = t, self._region(t, y)
@@ -243,16 +264,31 @@ class Locator(Record):
                 return False
         return True
 
+    def is_blurred(self, piece: Piece, atol: Floats, rtol: Floats) -> bool:
+        """Whether this is a ramp that `piece` passes with a slope that is not the rates'.
+
+        The stepper's estimate of its error can miss a ramp, and a tangent is sensitive to it.
+        """
+        n, worst, size = self.n, 0.0, 0.0
+        piece.at(self.a - 1e-3 * piece.width, self.beside)
+        piece.at(self.a + 1e-3 * piece.width, self.beside[n:])
+        for i in range(n):
+            scale = atol[i] + (rtol[i] + 1e6 * EPS) * abs(self.y_a[i])
+            rise = piece.width * self.f_a[i]
+            worst = max(worst, abs((self.beside[n + i] - self.beside[i]) / 2e-3 - rise) / scale)
+            size = max(size, abs(rise) / scale)
+        is_off = worst > 1e-2 + 1e-4 * size
+        return is_off and self._is_flat(self._flipped(self.left, self.b, self.y_b, 0))
+
     def jumps(self) -> bool:
         """Whether the rates differ across the bracket by more than they do beside it."""
         n, allowed = self.n, self.allowed
         for i in range(n):
             allowed[i] = 8 * EPS * abs(self.f_a[i])
         for end in range(2):
-            t = self._along(1 + _BESIDE if end == 1 else -_BESIDE)
-            region, f = self.right if end == 1 else self.left, self.f_b if end == 1 else self.f_a
-            if self.first <= t <= self.last and self._flipped(region, t, self.point, 0) < 0:
-                self.rates.rates(t, self.point, self.f)
+            if self._lasts(end):
+                f = self.f_b if end == 1 else self.f_a
+                self.rates.rates(self._beyond(end), self.point, self.f)
                 for i in range(n):
                     allowed[i] += abs(self.f[i] - f[i])
         for i in range(n):  # noqa: SIM110
@@ -263,10 +299,11 @@ class Locator(Record):
     def crossing(self, jumps: bool) -> Crossing:
         """The term of the first switch that changed its side. The others follow from it."""
         found, n = Crossing(self.a, self.b), self.n
-        index = self._flipped(self.left, self.b, self.y_b, 0)
+        index = self._deciding()
         is_known = index < self.left.size and self._measures(self.left, index, self.a, self.y_a)
         if is_known and self._is_fixed():
             return found
+        self.moved_at = self.b
         for i in range(n):
             self.point[i] = self.y_b[i] - self.y_a[i]
         forward = self.speed - dot(self.gradient, self.f_a, n)  # the margin's rate by time alone
@@ -349,6 +386,34 @@ class Locator(Record):
                     return piece
             reach *= 4
         raise Abort(COINCIDENT)
+
+    def _deciding(self) -> int:
+        """The first switch that changed its side, or the number of switches if none can tell.
+
+        A flat margin may single out one point, which needs no term. But if both sides last, or a
+        state leaves 0 upon a crossing that moves, a later switch has to say how this one moves.
+        """
+        left = self.left
+        index = self._flipped(left, self.b, self.y_b, 0)
+        follows = self.a - self.moved_at < 1e-6 * (self.last - self.first)
+        if not (self._is_flat(index) and self._lasts(1) and (follows or self._lasts(0))):
+            return index
+        while index >= 0 and self._is_flat(index):
+            index = self._flipped(left, self.b, self.y_b, index + 1)
+        return index if index >= 0 else left.size
+
+    def _is_flat(self, index: int) -> bool:
+        is_known = index < self.left.size and self._measures(self.left, index, self.a, self.y_a)
+        return is_known and self._is_fixed() and self.speed == 0
+
+    def _lasts(self, end: int) -> bool:
+        """Whether the region at that end of the bracket reaches some way beyond it."""
+        t = self._beyond(end)
+        region = self.right if end == 1 else self.left
+        return self.first <= t <= self.last and self._flipped(region, t, self.point, 0) < 0
+
+    def _beyond(self, end: int) -> float:
+        return self._along(1 + _BESIDE if end == 1 else -_BESIDE)
 
     def _narrow(self, piece: Piece) -> None:
         for _ in range(_HALVINGS):

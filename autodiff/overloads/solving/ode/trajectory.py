@@ -3,6 +3,8 @@
 It is never found by running the equation backward, which would be unstable.
 """
 
+import math
+
 from autodiff.overloads.solving.ode.crossings import Crossing, Locator, Piece, line, nudge
 from autodiff.overloads.solving.ode.newton_matrix import NewtonMatrix
 from autodiff.overloads.solving.ode.stepper import (
@@ -184,13 +186,20 @@ class Trajectory(Record):
         return piece
 
     def horizon(self, t: float, forward: bool) -> float:
-        """A few steps on. A derivative must not stride over what the solution slowed down for."""
-        piece = self.piece_at(t)
+        """A few steps on. A derivative must not stride over what the solution slowed down for.
+
+        So the steps have to be of like size: a steep `expit` takes only one or two short ones.
+        """
+        piece, shortest, longest = self.piece_at(t), math.inf, 0.0
         for _ in range(4):
-            if forward and piece.stop < self.end:
-                piece = piece.following
-            elif not forward and piece.start > self.start:
-                piece = piece.previous
+            if piece.stop > t if forward else piece.start < t:
+                shortest, longest = min(shortest, piece.width), max(longest, piece.width)
+            if piece.stop >= self.end if forward else piece.start <= self.start:
+                break
+            beyond = piece.following if forward else piece.previous
+            if 4 * beyond.width < longest or beyond.width > 4 * shortest:
+                break
+            piece = beyond
         return piece.stop if forward else piece.start
 
     def _limit(self) -> float:
@@ -236,12 +245,17 @@ class Trajectory(Record):
         if locator.is_removable(self.last):
             locator.cross()
             return True
+        distance = locator.b - start
         if not locator.jumps():
+            may_refine = self.last.degree > 1 and distance > 1e3 * spacing(start)
+            if may_refine and locator.is_blurred(self.last, self.stepper.atol, self.stepper.rtol):
+                self._retreat(start)
+                self._restart(start, self.y, 0.7 * distance)
+                return False
             self._keep_terms(False)
             locator.cross()
             return True
         # The polynomial of a step across a jump is poor. So close in on it, and end on a line.
-        distance = locator.b - start
         if self.last.degree > 1:
             locator.rates.rates(start, self.y, self.f)
             is_near = (

@@ -58,11 +58,81 @@ def test_an_infusion_with_a_lag(method, padding):
             lambda p: final(lambda t, y: np.array([1.0, 3.0])[np.searchsorted(np.array([p]), t)]),
             lambda p: 3 - 2 * p,
         ),
+        (
+            lambda p: final(lambda t, y: np.interp(t, [0, p, p, 1], [1, 1, 3, 3])),
+            lambda p: 3 - 2 * p,
+        ),
         (lambda p: odeint(lambda y, t: 1.0 * (t < -p), 0.0, [0, -1])[1, 0], lambda p: p - 1),
     ],
 )
 def test_forms_of_a_switch(model, exact):
     assert_gradient(model, 0.32, exact, recordings=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("padding", [0, 20], ids=["tangents", "adjoint"])
+@pytest.mark.parametrize(
+    ("ramp", "steepest"),
+    [
+        (lambda t, y, p, k: special.expit(k * (t - p)), 1e9),
+        (lambda t, y, p, k: special.erf(k * (t - p)) / 2, 1e9),
+        (lambda t, y, p, k: 1 / (1 + np.exp(np.minimum(-k * (t - p), 100))), 1e9),
+        (lambda t, y, p, k: 1.5 + np.tanh(k * (y - p)) / 2, 1e4),
+    ],
+    ids=["expit", "erf", "logistic", "level"],
+)
+def test_a_steep_ramp_is_not_stepped_over(ramp, steepest, padding):
+    def model(p, k):
+        return final(lambda t, y: ramp(t, y, np.mean(p), k), rtol=1e-3, atol=1e-6)
+
+    slope = ad.jit(ad.grad(model))
+    for k in np.geomspace(1e3, steepest, 3):
+        for p in np.linspace(0.2, 0.8, 20):
+            assert slope(np.full(1 + padding, p), np.array(k)).sum() == pytest.approx(-1, 1e-3)
+
+
+LEVELS = np.array([1.0, 3.0, 7.0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("choice", "exact"),
+    [
+        (lambda t, p: np.argmax([p, t, -1]), lambda p: 3 - 2 * p),
+        (lambda t, p: np.argmax([p, p, t]), lambda p: 7 - 6 * p),
+        (lambda t, p: np.abs(np.array([0, p, 1]) - t).argmin(), lambda p: 4 - 3 * p),
+        (lambda t, p: np.argsort([p, t, 0.5])[1], lambda p: 5 - 2 * p),
+    ],
+    ids=["argmax", "equal winners", "nearest", "argsort"],
+)
+def test_a_rate_that_is_chosen_by_rank(choice, exact):
+    assert_gradient(lambda p: final(lambda t, y: LEVELS[choice(t, p)]), 0.32, exact, recordings=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", [np.sort, lambda x: np.partition(x, 1)])
+def test_a_second_derivative_where_sorted_entries_meet(order):
+    model = lambda p: final(lambda t, y: order(np.array([t, p, 2]))[1])  # (1 + p**2) / 2
+    assert ad.grad(ad.grad(model))(0.32) == pytest.approx(1, 1e-5)
+
+
+@pytest.mark.slow
+def test_a_jump_where_a_domain_ends_is_refused():
+    model = lambda p: final(lambda t, y: np.nan_to_num(1 + np.sqrt(t - p) ** 2))
+    with np.errstate(invalid="ignore"), pytest.raises(ad.AutodiffError, match="no comparison"):
+        ad.grad(model)(0.32)
+
+
+@pytest.mark.slow
+def test_a_jump_where_a_state_leaves_zero():
+    def time_filled(is_filled, lag, inflow=1.0):
+        rates = lambda t, y: [inflow * (t > lag), 1.0 * is_filled(y[0])]
+        return solve_ivp(rates, (0, 1), [0, 0], **OPTIONS).y[1, -1]
+
+    assert ad.grad(time_filled, 1)(lambda y: y > 0, 0.32) == pytest.approx(-1, 1e-5)
+    assert ad.grad(lambda inflow: time_filled(bool, 0.32, inflow))(2.0) == pytest.approx(0)
+    with pytest.raises(ad.AutodiffError, match="no comparison"):
+        ad.grad(time_filled, 1)(lambda y: y != 0, 0.32)
 
 
 @pytest.mark.slow
