@@ -645,6 +645,7 @@ def test_ctrl_c_stops_a_native_loop(tmp_path):
 
         fast = ad.jit(ad.grad(f))
         print(fast(1.0, 9.5))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             fast(1.0, 1e17)

@@ -1,6 +1,7 @@
 """The native routines give SciPy's results, and leave its failures to SciPy."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -198,7 +199,9 @@ def test_an_exception_of_the_right_hand_side_is_raised():
 
 
 @pytest.mark.slow
-def test_ctrl_c_stops_a_long_solve():
+def test_ctrl_c_stops_a_long_solve(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     spin = ad.jit(
         lambda k: solve_ivp(lambda t, y: [y[1], -k * y[0]], (0, 1), [1.0, 0], t_eval=[1]).y
     )
