@@ -174,10 +174,23 @@ WITHOUT_A_GRADIENT = {
     "loop",
     "loop_pullback",
     "solver.unknown_slope",
+    "unknown_slope",
     "inspection._spelling",
     "inspection.hash_of",
     "memory.tobytes",
     "preconditioners.spilu",
+}
+# These need a wrapper, another package or a special problem, so their modules' tests check them.
+CHECKED_ELSEWHERE = {
+    "differences",
+    "difference_quotients",
+    "members._followed_array",
+    "methods._array_method",
+    "solver.check_edits",
+    "solver.custom_gradient",
+    "solver.independent_rows",
+    "solver.krylov",
+    "solver.ode_adjoint",
 }
 # Rules of private functions that older releases of SciPy lack.
 TOO_NEW = {"_log1mexp", "normal_orthant"} if SCIPY < (1, 17) else set()
@@ -219,5 +232,5 @@ def test_every_rule_and_overload_is_exercised_by_a_case():
     for code in overloads:
         if id(code) not in ran:
             idle.add(f"{Path(code.co_filename).stem}.{code.co_qualname}")
-    idle -= WITHOUT_A_GRADIENT | TOO_NEW
+    idle -= WITHOUT_A_GRADIENT | TOO_NEW | CHECKED_ELSEWHERE
     assert not idle, f"No case exercises {sorted(idle)}"

@@ -14,6 +14,7 @@ import pytest
 
 import autodiff as ad
 import gradients
+from autodiff.overloads.table import OVERLOADS
 from tests.test_architecture import PUBLIC
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +27,9 @@ def clean_slate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rules = dict(gradients.default_registry.rules)
     yield
+    for key, entry in list(OVERLOADS.items()):
+        if getattr(entry.original, "__module__", None) == "__main__":
+            del OVERLOADS[key]
     for name, rule in list(gradients.default_registry.rules.items()):
         if name not in rules and getattr(rule.function, "__module__", None) in ("__main__", None):
             del gradients.default_registry.rules[name]

@@ -127,7 +127,7 @@ def plant(monkeypatch):
     """Gives a program in which `function` is an operation with `rule`, for this test only."""
 
     def program_with(function, rule):
-        monkeypatch.setitem(default_registry.rules, "planted", None)
+        monkeypatch.setitem(default_registry.rules, "planted", default_registry.rules["copy"])
         default_registry.register("planted", lambda op, g: rule(g, *op.inputs), override=True)
         operation = ad.primitive("planted")(function)
 
@@ -160,7 +160,7 @@ def test_the_faulty_operation_is_named_and_the_right_one_passes(name, plant):
 @pytest.mark.parametrize("name", ["sin", "multiply", "sum"])
 def test_a_fault_in_a_built_in_rule_is_named(name, plant, monkeypatch):
     right = default_registry.lookup(name)
-    monkeypatch.setitem(default_registry.rules, name, None)
+    monkeypatch.setitem(default_registry.rules, name, default_registry.rules[name])
     default_registry.register(name, lambda op, g: right(op, 1.0001 * g), override=True)
     with pytest.raises(AssertionError, match=f"rule of '{name}' is wrong"):
         check_gradients(plant(*FAULTS["sign"][:2]), X)

@@ -138,8 +138,10 @@ largest = overload("numpy.max", "numpy.amax", reason="compiled")(
 smallest = overload("numpy.min", "numpy.amin", reason="compiled")(
     partial(extreme, rules.reduce_min, np.inf)
 )
-largest_number = overload("numpy.nanmax", reason="jit")(partial(extreme, rules.reduce_fmax, np.nan))
-smallest_number = overload("numpy.nanmin", reason="jit")(
+largest_number = overload("numpy.nanmax", reason="speed")(
+    partial(extreme, rules.reduce_fmax, np.nan)
+)
+smallest_number = overload("numpy.nanmin", reason="speed")(
     partial(extreme, rules.reduce_fmin, np.nan)
 )
 

@@ -22,7 +22,7 @@ def expm(A: Any) -> Array:
     return matrix_functions.expm(a if a.ndim > 1 else square(a, False, promote=True))
 
 
-@overload("scipy.linalg.expm_frechet", reason="jit")
+@overload("scipy.linalg.expm_frechet", reason="speed")
 def expm_frechet(
     A: Any, E: Any, method: str | None = None, compute_expm: bool = True, check_finite: bool = True
 ) -> Any:

@@ -268,7 +268,7 @@ overload_each("scipy.sparse", "diags diags_array", _diags, reason="speed")
 overload_each("scipy.sparse", "bmat block_array hstack vstack", _join, reason="compiled")
 
 
-@overload("scipy.sparse.block_diag", reason="compiled")
+@overload("scipy.sparse.block_diag", reason="speed")
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
     return _join(sparse.block_diag, mats, format, dtype)
 

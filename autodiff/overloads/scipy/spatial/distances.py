@@ -242,7 +242,7 @@ def directed_hausdorff(u: Any, v: Any, rng: Any = 0) -> tuple[Array, int, int]:
     return np.max(np.min(cdist(u, v), axis=1)), i, j
 
 
-@overload("scipy.spatial.minkowski_distance", reason="kink")
+@overload("scipy.spatial.minkowski_distance", reason="speed")
 def minkowski_distance(x: Any, y: Any, p: Any = 2) -> Array:
     x, y = inexact(x), inexact(y)
     dtype = np.result_type(x.dtype, y.dtype, float)
