@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,8 @@ _TRACED_BY_SOURCE = frozenset(
 )
 """NumPy's functions whose source compiles to native loops, which beats calling back."""
 
-_CHECKS = ("_asarray_validated", "issparse", "isMaskedArray")  # likewise, as `interp1d` calls them
+# Likewise, as SciPy's interpolators call them.
+_CHECKS = ("_asarray_validated", "asarray", "issparse", "isMaskedArray")
 _TABLES = tuple(
     f"scipy.interpolate.{name}." for name in ("_Interpolator1D", "interp1d", "_PPolyBase", "PPoly")
 )  # and the methods of these
@@ -91,9 +93,9 @@ def call_traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     or if its source had better be followed.
     """
     name = name_of(function)
-    if name.removeprefix("numpy.") in _TRACED_BY_SOURCE or name.rpartition(".")[2] in _CHECKS:
+    if name.removeprefix("numpy.") in _TRACED_BY_SOURCE or name.startswith(_TABLES):
         return NotImplemented
-    if name.startswith(_TABLES):
+    if name.rpartition(".")[2] in _CHECKS and isfunction(function):
         return NotImplemented
     leaves, structure = pytrees.flatten((tuple(args), kwargs))
     leaves = [replace_tensors(x, concretise) if type(x) is slice else lift(x) for x in leaves]

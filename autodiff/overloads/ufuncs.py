@@ -36,6 +36,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any
             return _call_on_foreign(ufunc, method, *_normalised(ufunc, method, inputs, kwargs))
     if ufunc.ntypes == 1 and ufunc.types[0].endswith("O"):
         return _call_on_objects(ufunc, method, inputs, kwargs)
+    if kwargs and isinstance(kwargs.get("dtype"), type(np.dtype)):  # such as `type(x.dtype)`
+        kwargs["dtype"] = kwargs["dtype"].type
     if method != "__call__":
         if method not in UFUNC_METHODS:
             unsupported(f"{ufunc.__name__}.{method}")

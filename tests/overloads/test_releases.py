@@ -29,6 +29,7 @@ KNOWN_DIFFERENCES = {
 # Prefixes of names, and the releases of SciPy that are known to lack them.
 KNOWN_ABSENCES = {
     "numpy.minmax": np.lib.NumpyVersion(np.__version__) < "2.6.0",
+    "numpy.linalg._linalg._cond_svdvals": np.lib.NumpyVersion(np.__version__) < "2.6.0",
     "numpy.lib._function_base_impl._unwrap_fallback": np.lib.NumpyVersion(np.__version__) < "2.6.0",
     "scipy._lib._util._lazywhere": SCIPY >= (1, 16),
     "scipy.stats._continuous_distns.xpx": SCIPY < (1, 16),

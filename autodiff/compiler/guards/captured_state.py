@@ -20,7 +20,7 @@ from functools import partial
 from itertools import chain
 from traceback import walk_stack
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -187,6 +187,8 @@ class CapturedState:
 
     def compare(self, value: Any, path: Path, snapshot: Callable[[Any], Any] = pickled) -> None:
         """Guard the whole state of a value whose parts cannot be inputs."""
+        if type(value) in (TypeVar, ParamSpec, TypeVarTuple):  # fixed, but not always picklable
+            return
         try:
             if self.once(path, snapshot):
                 self.guards.unchanged(path, value, snapshot)

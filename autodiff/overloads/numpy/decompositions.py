@@ -46,6 +46,11 @@ def eigvals(a: Any) -> Array:
     return eig(a)[0]
 
 
+@overload("numpy.linalg._linalg._cond_svdvals", reason="compiled")
+def _singular_values_for_cond(x: Any) -> Array:
+    return singular_values(inexact(x))
+
+
 @overload("numpy.linalg.svd", reason="compiled")
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False

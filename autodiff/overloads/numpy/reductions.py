@@ -157,7 +157,7 @@ def among_numbers(
 overload("numpy.nanmean", reason="jit")(partial(among_numbers, mean))
 
 
-@overload("numpy.minmax")
+@overload("numpy.minmax", reason="compiled")
 def minmax(
     a: Any,
     axis: Any = None,

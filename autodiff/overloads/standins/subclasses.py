@@ -426,6 +426,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "view": view_as_class,
     "__getattribute__": _get_attribute,
     "__setattr__": _set_attribute,
+    "_set_shape": lambda self, shape: _set_attribute(self, "shape", shape),
     "__delattr__": _delete_attribute,
     "__getitem__": _getitem,
     "__setitem__": _setitem,

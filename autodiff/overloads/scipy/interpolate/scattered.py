@@ -99,11 +99,14 @@ class _Triangulated:
         points = self._given or self.points
         return LinearNDInterpolator(points, self.values, self.fill_value, self._rescale)
 
-    def __call__(self, *args: Any) -> Array:
+    def __call__(self, *args: Any, simplex_tolerance: float = 1.0) -> Array:
+        if simplex_tolerance <= 0:
+            raise ValueError("simplex_tolerance must be positive")
         points, values = self.points, self.values
         asked = points_of(args if len(args) > 1 else args[0], points.shape[1])
         x = np.reshape(asked, (-1, points.shape[1]))
-        simplex = self.tri.find_simplex((concretise_tree(x) - self.offset) / self.scale)
+        tol = 100 * np.finfo(float).eps * simplex_tolerance  # a multiple of Qhull's default
+        simplex = self.tri.find_simplex((concretise_tree(x) - self.offset) / self.scale, tol=tol)
         corners = self.tri.simplices[simplex]
         origin = read(points, corners[:, :1])
         shares = np.linalg.solve(
