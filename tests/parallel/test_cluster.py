@@ -279,6 +279,7 @@ def test_a_worker_killed_in_the_middle_of_a_step_loses_nothing(client, tmp_path)
         assert len(set(step._homes)) == 2
 
 
+@pytest.mark.slow
 def test_losing_every_worker_during_the_first_send_is_refused(monkeypatch):
     home = os.getpid()
 
@@ -297,6 +298,7 @@ def test_losing_every_worker_during_the_first_send_is_refused(monkeypatch):
         pass
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::autodiff.EagerWarning")
 def test_a_cluster_of_its_own_is_on_loopback_outlives_its_worker_and_stops(tmp_path, monkeypatch):
     def dies_once(w, x):

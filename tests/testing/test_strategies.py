@@ -110,6 +110,7 @@ class TestPropertiesGoWhereGivenGoes:
     def test_a_method_with_a_tuple(self, x, y):
         return x * y
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("scale", [1.0, 2.0])
     @gradient_property(x=strategies.arrays(2), jit=True, **FEWER)
     def test_parameters_and_fixtures_stay_constant(self, x, scale, tmp_path):

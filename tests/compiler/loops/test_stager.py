@@ -364,6 +364,7 @@ def test_writes_reach_the_callers_arrays_and_objects(forced):
 EVALUATIONS = 0
 
 
+@pytest.mark.slow
 def test_a_global_counter_and_a_local_import(forced):
     def slope(x):
         global EVALUATIONS

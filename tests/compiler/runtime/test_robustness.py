@@ -112,6 +112,7 @@ def test_memory_is_flat():
     assert after[1] == before[1]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_during_a_long_call(tmp_path):
     script = """
@@ -167,6 +168,7 @@ print(bits())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_the_same_bits_for_any_number_of_threads_and_after_fork(tmp_path):
     digests = [

@@ -109,6 +109,7 @@ def test_a_cache_of_many_points(prepare):
         assert_allclose(gradient, 3 * POINT**2 + [1, 0, 0], rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tolerance", [1e-13, 1e-8, 1e-5])
 @pytest.mark.parametrize("rate", [1.0, 0.3], ids=["Newton", "relaxation"])
 def test_a_warm_start(tolerance, rate, prepare):
