@@ -12,6 +12,7 @@ from scipy.spatial import distance
 from scipy.spatial.transform import Rotation
 
 from tests.cases import Case, Input
+from tests.releases import SCIPY
 
 NODES, VALUES = np.arange(4.0), np.array([0.5, -1.0, 2.0, 0.3])
 WIDE = np.eye(2, 4)
@@ -89,7 +90,6 @@ SMOOTH = [
     at("signal.lsim", lambda u: signal.lsim(([1], [1, 1, 1]), u, NODES)[1], 0 * NODES),
     at("Barycentric", interpolate.BarycentricInterpolator(NODES, VALUES, rng=0), NODES),
     at("FloaterHormann", interpolate.FloaterHormannInterpolator(NODES, VALUES, d=1), NODES),
-    at("Rotation.from_rotvec", lambda v: Rotation.from_rotvec(v).as_matrix(), [0, 0, 0]),
     at("special.factorial", special.factorial, 1),
     at("distance_matrix", lambda x: spatial.distance_matrix(x, x), WIDE),
     at("special.diric", lambda x: special.diric(x, 5), 0),
@@ -105,6 +105,10 @@ SMOOTH = [
     at("stats.boxcox_llf", lambda t: stats.boxcox_llf(t, 1 + NODES), 0),
 ]
 """The function is smooth there, so differences show that the overload is right."""
+if SCIPY >= (1, 17):  # before, rotations were compiled code
+    SMOOTH.append(
+        at("Rotation.from_rotvec", lambda v: Rotation.from_rotvec(v).as_matrix(), [0, 0, 0])
+    )
 
 EXACT = [
     (at("interp1d", interpolate.interp1d(NODES, VALUES, fill_value="extrapolate"), 1, order=1), 0),
