@@ -148,6 +148,9 @@ class Follower(protocols.Follower):
 
     def resolve(self, callee: Any) -> Any:
         """What followed code calls in the place of `callee`."""
+        if type(callee) is MethodType and type(callee.__self__) is Tensor and self.tracer is None:
+            if callee.__name__ != "__array__":
+                return callee
         clone = self._clones.get(id(callee))
         if clone and clone[1] is callee.__code__ and clone[2] is callee.__defaults__:
             return clone[3]  # networkx replaces a function's code at its first call
@@ -158,8 +161,6 @@ class Follower(protocols.Follower):
         kind = type(callee)
         if kind is MethodType:
             owner = callee.__self__
-            if type(owner) is Tensor and self.tracer is None and callee.__name__ != "__array__":
-                return callee
             self.instrument_class(owner if isinstance(owner, type) else type(owner))
             return MethodType(self.resolve(callee.__func__), owner)
         if kind is FunctionType:

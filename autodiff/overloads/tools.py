@@ -34,8 +34,7 @@ def operand(value: Any) -> Array:
     if type(value) is not Tensor:
         value = as_operand(value)
     kind: Any = type(raw_value(value) if type(value) is Tensor else value)
-    dtype = PYTHON_DTYPES.get(kind)
-    return value if dtype is None else astype(value, dtype=dtype)
+    return astype(value, dtype=PYTHON_DTYPES[kind]) if kind in PYTHON_DTYPES else value
 
 
 def as_array(value: Any, dtype: Any = None) -> Array:

@@ -53,9 +53,12 @@ def unpack(inputs: Sequence[Any]) -> tuple[list[Node | None], list[Array], Recor
     for operand in inputs:
         if type(operand) is not Tensor and type(operand) not in PYTHON_DTYPES:
             operand = as_operand(operand)
-        node = node_of(operand) if type(operand) is Tensor else None
-        nodes.append(node)
-        values.append(operand._plain if type(operand) is Tensor else operand)
+        if type(operand) is not Tensor:
+            nodes.append(None)
+            values.append(operand)
+            continue
+        nodes.append(node := operand._node if operand._storage is None else node_of(operand))
+        values.append(operand._plain)
         if node is not None and node.recorders is not recorders:
             recorders = merge(recorders, node.recorders) if recorders else node.recorders
     if monitoring:

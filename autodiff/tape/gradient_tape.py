@@ -304,11 +304,11 @@ class GradientTape:
 
     def linearize(self, targets: Sequence[Array], sources: Sequence[Tensor]) -> Linearization:
         """For the engine: the derivative of `targets` by `sources`, valid while this tape is."""
-        ends, starts = (
-            [Port(getattr(x, "shape", ()), dtype_of(x), self._nodes(x, as_source)) for x in side]
-            for side, as_source in ((targets, False), (sources, True))
-        )
-        return Linearization(self.recorder, ends, starts)
+        ends = [self._port(x, as_source=False) for x in targets]
+        return Linearization(self.recorder, ends, [self._port(x, as_source=True) for x in sources])
+
+    def _port(self, value: Array, as_source: bool) -> Port:
+        return Port(getattr(value, "shape", ()), dtype_of(value), self._nodes(value, as_source))
 
     def _absent_tapes(self, targets: Sequence[Array]) -> Recorders:
         """The placeholders of other tapes that saw the targets, but have left their blocks."""

@@ -18,10 +18,31 @@ from gradients.rules.arithmetic import only
 from gradients.rules.products import matrix_product
 
 _WHOLE = 96  # the side up to which the rule of `cholesky` does not split the factor
+_SMALL = 1024  # entries, up to which NumPy's checks take a good part of the time
 
-solve = Primitive("solve", np.linalg.solve)
+
+def _unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of `np.linalg`. Small matrices of doubles go straight to the ufunc behind it."""
+    ufunc = getattr(getattr(np.linalg, "_umath_linalg", None), function.__name__, function)
+    strictly = np.errstate(all="raise")(ufunc)
+
+    def call(*matrices: Array) -> Any:
+        for a in matrices:
+            if type(a) is not np.ndarray or a.dtype.char != "d" or a.ndim < 2 or a.size > _SMALL:
+                return function(*matrices)
+        try:
+            return strictly(*matrices)
+        except (FloatingPointError, ValueError):
+            pass  # NumPy's own error or warning follows
+        return function(*matrices)
+
+    return call
+
+
+solve = Primitive("solve", _unchecked(np.linalg.solve))
 """The right-hand side is always a matrix, or a stack of them."""
-inv = Primitive("inv", np.linalg.inv)
+inv = Primitive("inv", _unchecked(np.linalg.inv))
+_slogdet = _unchecked(np.linalg.slogdet)
 cholesky = Primitive("cholesky", np.linalg.cholesky)
 
 
@@ -39,7 +60,7 @@ def inv_grad(op: ForwardOperation, grad: Array) -> tuple[Array]:
 
 @primitive("slogdet")
 def slogdet(a: Array) -> tuple[Array, Array]:
-    sign, magnitude = np.linalg.slogdet(a)
+    sign, magnitude = _slogdet(a)
     return sign, magnitude
 
 

@@ -52,7 +52,7 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_fast_path_agrees_with_the_general_path(name, rows, huge, dtype, monkeypatch):
     if huge:
-        monkeypatch.setattr(fast_paths, "HUGE", 0)
+        monkeypatch.setattr(fast_paths.backward, "HUGE", 0)
     f, x = FUNCTIONS[name], np.random.default_rng(1).random((rows, 3)).astype(dtype)
     value, gradient = ad.value_and_grad(f)(x)
     with Monitor():  # no fast path serves while something looks on

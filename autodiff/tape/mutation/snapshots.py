@@ -1,6 +1,7 @@
 """Copies of plain arrays, which keep later writes from changing what was recorded."""
 
 import ctypes
+import os
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from gradients.operation import Array, ShapeDtype
 
 _SMALL = 512  # bytes below which a copy costs less than a comparison
 _pointer_at = ctypes.c_void_p.from_address
+_memcmp = ctypes.CDLL("msvcrt" if os.name == "nt" else None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 
 class Constants:
@@ -47,6 +50,8 @@ def same_bytes(a: ndarray, b: ndarray) -> bool:
         return False
     if a.itemsize > 8 or a.nbytes <= 16384:
         return a.tobytes() == b.tobytes()
+    if a.strides == b.strides and a.flags.forc:
+        return not _memcmp(address(a), address(b), a.nbytes)
     bits = f"u{a.itemsize}"
     return bool((a.view(bits) == b.view(bits)).all())
 

@@ -40,7 +40,7 @@ _SMALL = 2**31  # integers, whose products cannot wrap around
 class ExampleRecorder(Recorder, Listener, Tracer):
     """Records one call. Each tape outside has a *deputy* here, which refuses what it would."""
 
-    masked_shapes = fast_paths = None
+    masked_shapes = None
     effect = assign = must_loop
 
     def __init__(self, captures: Any) -> None:

@@ -41,7 +41,7 @@ def test_gradients_take_the_place_of_saved_values(activation):
 def test_a_huge_cotangent_is_updated_in_place(monkeypatch):
     gradient, x = ad.grad(lambda x: np.sum(np.tanh(np.sin(np.cos(x))))), np.ones(SIZE)
     usual = peak_arrays(gradient, x)
-    monkeypatch.setattr(fast_paths, "HUGE", 0)
+    monkeypatch.setattr(fast_paths.backward, "HUGE", 0)
     assert peak_arrays(gradient, x) < usual - 0.5
 
 

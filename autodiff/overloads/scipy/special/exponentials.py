@@ -57,7 +57,7 @@ def logsumexp(
     if b is not None:
         terms = b * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
     total = np.sum(terms, axis, keepdims=keepdims)
-    peak = peak.reshape(np.shape(total))
+    peak = peak.reshape(total.shape)
     with np.errstate(divide="ignore"):
         result = scalar_if_0d(np.log(np.abs(total) if return_sign else total) + peak)
     return (result, np.sign(total)) if return_sign else result
