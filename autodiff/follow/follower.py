@@ -52,6 +52,11 @@ from gradients.origins import (
 
 _WRONG_TYPE = re.compile(r"has incorrect type .*, got (autodiff\.)?Tensor\)")  # Cython's words
 
+Resolved = dict[int, tuple[Any, Any]]
+
+_PERMANENT: tuple[Resolved, Resolved] = {}, {}
+"""What each eager call's `Follower.resolved` starts from."""
+
 
 def follow(function: Callable[..., Any], overloads: bool = True) -> Callable[..., Any]:
     """`function`, with its calls followed. Without `overloads`, its own overload is passed by."""
@@ -118,8 +123,8 @@ class Follower(protocols.Follower):
         self.sourceless: dict[type, tuple[FunctionType, str]] = {}
         # By id: a callee, kept alive so that its id stays its own, and what it became.
         # The second table serves while loads are inspected: see `hooks.lifting`.
-        settled = library.SETTLED if self.tracer is None else {}
-        self.resolved: tuple[dict[int, tuple[Any, Any]], ...] = settled.copy(), settled.copy()
+        first, second = _PERMANENT if self.tracer is None else ({}, {})
+        self.resolved: tuple[Resolved, ...] = first.copy(), second.copy()
         # Classes with a `__getattribute__` of their own, and that method.
         self.intercepting: dict[type, FunctionType] = {}
         # By id: a function, its code and defaults as they were, and its clone.
@@ -154,7 +159,7 @@ class Follower(protocols.Follower):
         clone = self._clones.get(id(callee))
         if clone and clone[1] is callee.__code__ and clone[2] is callee.__defaults__:
             return clone[3]  # networkx replaces a function's code at its first call
-        resolved = self.resolved[1 if lifting else 0]
+        resolved = self.resolved[is_lifting := bool(lifting)]
         known = resolved.get(id(callee))
         if known is not None:
             return known[1]
@@ -196,6 +201,8 @@ class Follower(protocols.Follower):
             self._clones[id(callee)] = callee, callee.__code__, callee.__defaults__, found
         elif callee is not eval and callee is not exec:  # what they can reach is checked each time
             resolved[id(callee)] = callee, found
+            if self.tracer is None and origin not in FOLLOWED and library.is_permanent(callee):
+                _PERMANENT[is_lifting][id(callee)] = callee, found
         return found
 
     def _offered(self, function: FunctionType, usual: Any) -> Any:

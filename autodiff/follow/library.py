@@ -4,6 +4,7 @@ With nothing tracked among the arguments, the library runs as it is. Otherwise t
 its overload; failing that, its Python source is followed; failing that, it is refused.
 """
 
+import builtins
 from collections.abc import Callable
 from functools import partial
 from types import (
@@ -71,10 +72,8 @@ from gradients.origins import (
 
 _CONTAINERS = (list, dict, set, str, tuple)
 _METHODS_OF_UFUNCS: dict[Any, str] = {np.absolute: "__abs__", np.negative: "__neg__"}
+_NAMED = (type, FunctionType, BuiltinMethodType, np.ufunc, type(np.sum))
 _DESCRIPTORS = (MethodDescriptorType, WrapperDescriptorType)
-
-SETTLED: dict[int, tuple[Any, Callable[..., Any]]] = {}
-"""By id: callees that become the same in every followed call, and what they become."""
 
 
 def replacement(callee: Any, origin: Origin) -> Callable[..., Any]:
@@ -87,15 +86,20 @@ def replacement(callee: Any, origin: Origin) -> Callable[..., Any]:
         if of_class is float:
             return partial(_call_float_slot, callee)
         return partial(_call_slot, callee.__name__, usual) if of_class is object else usual
-    found: Callable[..., Any] = partial(_call, callee, origin, entry)
-    is_ufunc = isinstance(callee, np.ufunc)
-    if is_ufunc:
-        found = partial(_call_ufunc, callee, "__call__")
-        if entry is None and not callee.signature:
-            found = fast_paths.for_ufunc(callee, found)
-    if entry is not None or (is_ufunc and callee.__name__ in default_registry):
-        SETTLED[id(callee)] = callee, found
-    return found
+    if not isinstance(callee, np.ufunc):
+        return partial(_call, callee, origin, entry)
+    found = partial(_call_ufunc, callee, "__call__")
+    return fast_paths.for_ufunc(callee, found) if entry is None and not callee.signature else found
+
+
+def is_permanent(callee: Any) -> bool:
+    """Whether it lives as long as the process, and its `replacement` never changes."""
+    if lookup(callee) is not None:
+        return True
+    name = callee.__name__ if type(callee) in _NAMED else ""
+    if type(callee) is np.ufunc:
+        return name in default_registry
+    return vars(builtins).get(name) is callee or vars(np).get(name) is callee
 
 
 def _call_slot(name: str, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
