@@ -169,7 +169,7 @@ def _example(gap: Gap, rng: np.random.Generator, second_try: bool) -> Any:
         values = rng.uniform(0.3, 0.8, gap.shape) + second_try
         if len(gap.shape) > 1 and gap.shape[-1] == gap.shape[-2]:
             values = values + values.mT * second_try + 4 * gap.shape[-1] * np.eye(gap.shape[-1])
-    values = np.asarray(values).astype(gap.dtype)
+    values = np.asarray(values).astype(gap.dtype, order="C")
     return values if gap.kind is np.ndarray else gap.kind(values[()])
 
 
