@@ -27,6 +27,7 @@ _LARGE = 256  # entries for each operation
 _CALLBACK = 200  # operations that cost a replay as much as one call back into NumPy
 _IF_LARGE, _IF_CALLING_BACK = 3, 20  # times as many operations
 _MOST_ENTRIES = 2**28  # that an unrolled loop may compute, and so may have to keep
+_FEWEST_TO_SAVE = 24  # iterations; a staged loop holds all the arrays of one, and their cotangents
 _FEWEST_SHAPES = 16  # each of which an unrolled loop compiles anew
 
 
@@ -112,4 +113,5 @@ def pays(each: Estimate, count: int) -> bool:
         least *= _IF_CALLING_BACK
     elif each.entries > _LARGE * each.operations:
         least *= _IF_LARGE
-    return count * each.operations >= least or count * each.entries >= _MOST_ENTRIES
+    saves_memory = count >= _FEWEST_TO_SAVE and count * each.entries >= _MOST_ENTRIES
+    return count * each.operations >= least or saves_memory

@@ -4,11 +4,12 @@ An operation on tiny arrays is written out entry by entry. Any other becomes nes
 innermost of which is a sweep.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import product
+from itertools import accumulate, pairwise, product
 from math import prod
 from typing import Any
 
@@ -27,6 +28,7 @@ from autodiff.compiler.loops.numbers import (
 )
 
 _TINY, _SHORT = 16, 4  # entries that are written out: in all, and along one axis of a larger array
+_FEWEST_IN_PIECES, _MOST_PIECES = 4096, 16  # entries; and copies of the code
 _LIKELY_LENGTH = 256  # of an axis about which nothing is known
 HEADER = 64
 """Bytes before the entries of a buffer. A list that grows keeps its length there."""
@@ -165,19 +167,80 @@ def formula(
 
     made = Formula(shape, dtype, entry_at)
     for source in filter(is_array, sources):
-        use(t, source)
-        reads = _reads(source)
-        made.reads += [(view, same and aligned and source.shape == shape) for view, same in reads]
-        if aligned and source.shape == shape:
+        is_aligned = aligned and source.shape == shape
+        if is_aligned:
+            _take_in_pieces(t, made, source)
             made.fastest = fastest_axis(source)
+        else:
+            use(t, source)
+        made.reads += [(view, same and is_aligned) for view, same in _reads(source)]
     t.pending[made] = None
     return made
 
 
-def use(t: Context, source: Any) -> None:
-    """An operation takes `source`, which then needs no memory on its own account."""
+def joined(t: Context, parts: Sequence[Array], axis: int, shape: Shape, dtype: np.dtype) -> Formula:
+    """`parts` one after another along `axis`. Of a large array, a few stay pieces of a Formula.
+
+    So a stencil that is written with `roll` or `pad` makes one pass for each piece.
+    """
+    starts = list(accumulate([part.shape[axis] for part in parts[:-1]], initial=0))
+    shapes = [n for part in parts for n in part.shape]
+    if not is_fixed(shapes) or prod(map(likely, shape)) < _FEWEST_IN_PIECES or len(parts) > 3:
+        whole = allocate(t, shape, dtype)
+        for part, start in zip(parts, starts):
+            offset = whole.offset + start * whole.strides[axis]
+            fill(t, replace(whole, offset=offset, shape=part.shape), part)
+        return fresh(whole)
+
+    def at(index: Shape) -> Any:
+        first, last = (bisect_right(starts, end) - 1 for end in bounds(index[axis]))  # type: ignore[type-var]
+        if first != last:
+            raise Unstageable("it reads across the pieces of an array")
+        own = *index[:axis], index[axis] - starts[first], *index[axis + 1 :]
+        return entry(t, parts[first], own)
+
+    made = formula(t, shape, dtype, at)
+    made.cuts[axis] = set(map(likely, starts))
+    for part, start in zip(parts, starts):
+        _take_in_pieces(t, made, part, {axis: likely(start)})
+        made.reads += [(view, False) for view, _ in _reads(part)]
+    return made
+
+
+def _take_in_pieces(t: Context, made: Formula, source: Array, corner: Any = ()) -> None:
+    """`made` reads `source` from that corner on, and inherits its cuts unless they are too many."""
+    cuts = {axis: set(own) for axis, own in made.cuts.items()}
+    for axis, own in _cuts(source).items():
+        cuts.setdefault(axis, set()).update(at + dict(corner).get(axis, 0) for at in own)
+    if is_few := len(_pieces(made.shape, cuts)) <= _MOST_PIECES:
+        made.cuts = cuts
+    use(t, source, in_pieces=is_few)
+
+
+def _cuts(source: Any) -> dict[int, set[int]]:
+    return source.cuts if type(source) is Formula and source.view is None else {}
+
+
+def _pieces(shape: Shape, cuts: dict[int, set[int]]) -> list[tuple[Shape, Shape]]:
+    """The corner and the shape of each."""
+    sides = [
+        [(a, b - a) for a, b in pairwise(sorted({0, *cuts[axis], likely(n)}))]
+        if axis in cuts
+        else [(0, n)]
+        for axis, n in enumerate(shape)
+    ]
+    return [(tuple(a for a, _ in box), tuple(n for _, n in box)) for box in product(*sides)]
+
+
+def use(t: Context, source: Any, in_pieces: bool = False) -> None:
+    """An operation takes `source`, which then needs no memory on its own account.
+
+    But one in pieces does, unless the operation goes through it `in_pieces`.
+    """
     if type(source) is Formula:
         t.pending.pop(source, None)
+        if _cuts(source) and not in_pieces:
+            stored(t, source)
 
 
 def _reads(source: Any) -> list[tuple[View, bool]]:
@@ -189,7 +252,7 @@ def _reads(source: Any) -> list[tuple[View, bool]]:
 def stored(t: Context, value: Any) -> Any:
     """`value` with memory of its own, as it needs before it gets a name."""
     if type(value) is Formula:
-        use(t, value)
+        use(t, value, in_pieces=True)
         if value.view is None:
             view = allocate(t, value.shape, value.dtype)
             fill(t, view, value)
@@ -208,17 +271,19 @@ def settle(t: Context) -> None:
 
 def fill(t: Context, target: View, source: Any, combine: str | None = None) -> None:
     """Store into new memory, or memory that `source` does not read."""
-    use(t, source)
+    use(t, source, in_pieces=getattr(source, "shape", None) == target.shape)
     fastest = fastest_axis(target)
-    for index in each(t, target.shape, fastest):
-        put(t, target, offset_of(target, index), entry(t, source, index), combine)
+    for corner, shape in _pieces(target.shape, _cuts(source)):
+        for place in each(t, shape, fastest):
+            index = tuple(start + i if start else i for start, i in zip(corner, place))
+            put(t, target, offset_of(target, index), entry(t, source, index), combine)
 
 
 def before_write(t: Context, target: View, source: Any) -> Any:
     """`source`, made safe to read while `target` is written in any order."""
     if not target.writeable:
         raise Unstageable("it writes to a read-only array")
-    use(t, source)
+    use(t, source, in_pieces=getattr(source, "shape", None) == target.shape)
     settle(t)
     t.note_write(target.keys, target.carried)
     plain = replace(target, writeable=True)

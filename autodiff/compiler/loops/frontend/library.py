@@ -230,6 +230,34 @@ handles(np.concatenate)(partial(_join, numerics.concatenate))
 handles(np.stack)(partial(_join, numerics.stack))
 
 
+@handles(np.roll)
+def _roll(t: Context, a: Any, shift: Any, axis: Any = None) -> Any:
+    view = arrays.stored(t, as_array(t, a))
+    if not is_number(shift) or (len(view.shape) != 1 if axis is None else type(axis) is not int):
+        return NotImplemented
+    (axis,) = _axes(axis or 0, view)
+    before = [slice(None)] * axis
+    cut = t.call(np.remainder, python_int(-as_int(t, shift)), python_int(view.shape[axis]))
+    parts = [indexing.read(t, view, [*before, part]) for part in (slice(cut, None), slice(cut))]
+    return numerics.concatenate(t, parts, axis)
+
+
+@handles(np.pad)
+def _pad(t: Context, array: Any, pad_width: Any) -> Any:
+    """With zeros. The other forms are left to the overload."""
+    result = as_array(t, array)
+    if not is_static(pad_width) or not result.shape:
+        return NotImplemented
+    widths = evaluated(np.broadcast_to, pad_width, (len(result.shape), 2))
+    if widths.dtype.kind != "i" or np.any(widths < 0):
+        return NotImplemented
+    for axis, pair in enumerate(widths.tolist()):
+        shapes = [(*result.shape[:axis], width, *result.shape[axis + 1 :]) for width in pair]
+        head, tail = (arrays.formula(t, x, result.dtype, lambda _: 0) for x in shapes)
+        result = numerics.concatenate(t, [head, result, tail], axis)
+    return result
+
+
 def scalar_type(kind: type, t: Context, value: Any = 0, /) -> Any:
     """A call of `np.float64` or the like."""
     value = numerics.operand(t, value)

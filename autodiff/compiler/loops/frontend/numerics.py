@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from math import prod
 from typing import Any
 
@@ -289,10 +288,6 @@ def concatenate(t: Context, parts: Sequence[Any], axis: int) -> Formula:
     for row in rows[1:]:
         for other in set(range(len(shape))) - {axis}:
             t.check(t.out.test("equal", row.shape[other], shape[other]), "two shapes differ")
-    *starts, shape[axis] = accumulate([row.shape[axis] for row in rows], initial=0)
-    whole = arrays.allocate(t, tuple(shape), np.result_type(*[row.dtype for row in rows]))
+    shape[axis] = sum(row.shape[axis] for row in rows)
     t.count(prod(map(arrays.likely, shape)))
-    for row, start in zip(rows, starts):
-        place = replace(whole, offset=whole.offset + start * whole.strides[axis], shape=row.shape)
-        arrays.fill(t, place, row)
-    return arrays.fresh(whole)
+    return arrays.joined(t, rows, axis, tuple(shape), np.result_type(*[row.dtype for row in rows]))

@@ -236,15 +236,6 @@ def flip(m: Array) -> Array:
     return np.asarray(m)[(slice(None, None, -1),) * np.ndim(m)]
 
 
-def roll(a: Array, shift: Any, axis: Any = None) -> Array:
-    a = np.asarray(a)
-    if np.ndim(shift) or (a.ndim != 1 if axis is None else not isinstance(axis, int)):
-        return NotImplemented
-    axis = (axis or 0) % a.ndim
-    before, cut = (slice(None),) * axis, -shift % a.shape[axis]
-    return np.concatenate([a[(*before, slice(cut, None))], a[(*before, slice(cut))]], axis)
-
-
 def append(arr: Array, values: Array, axis: Any = None) -> Array:
     if axis is None:
         return np.concatenate([np.ravel(arr), np.ravel(values)])
@@ -379,7 +370,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
         getattr(np, function.__name__): function
         for function in (
             *(argmax, argmin, cumsum, prod, searchsorted, digitize, interp, mean, var, std, clip),
-            *(dot, vdot, inner, outer, diff, flip, roll, append, hstack, vstack, trapezoid),
+            *(dot, vdot, inner, outer, diff, flip, append, hstack, vstack, trapezoid),
         )
     },
     **{getattr(np.linalg, function.__name__): function for function in (norm, solve, inv, det)},

@@ -123,6 +123,7 @@ class Formula(Abstract):
         at: Emits the code of one entry.
         reads: The views that it reads, and whether each is read only at that same index.
         fastest: The axis along which those are nearest to contiguous.
+        cuts: For an axis, where its pieces meet. `at` takes only indices within one piece.
         view: Where it has been stored, once that was necessary.
     """
 
@@ -131,6 +132,7 @@ class Formula(Abstract):
     at: Callable[[Shape], Number]
     reads: list[tuple[View, bool]] = field(default_factory=list)
     fastest: int = -1
+    cuts: dict[int, set[int]] = field(default_factory=dict)
     view: View | None = None
 
 

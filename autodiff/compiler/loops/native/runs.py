@@ -25,12 +25,14 @@ from autodiff.compiler.loops.ir import (
     Slab,
     Stopped,
 )
-from autodiff.compiler.loops.native.emit import OVERFLOWED, WORK_BETWEEN_POLLS, Emitter, Word
+from autodiff.compiler.loops.native.emit import OVERFLOWED, WORK_BETWEEN_POLLS, Word
+from autodiff.compiler.loops.native.threads import SharingEmitter
 from autodiff.compiler.loops.passes.analysis import written_regions
 from autodiff.compiler.loops.passes.copying import simplify
 from autodiff.compiler.loops.passes.doubts import has_ties, with_checks
 from autodiff.compiler.loops.passes.reverse import reverse
 from autodiff.compiler.loops.passes.tangent import tangent_of
+from autodiff.compiler.runtime import threads
 from autodiff.tape.context import context
 from gradients.operation import Array
 
@@ -49,10 +51,10 @@ class Code:
     """A compiled Procedure."""
 
     def __init__(self, procedure: Procedure) -> None:
-        emitter = Emitter(procedure, llvm.host().vector_bytes // 8)
+        emitter = SharingEmitter(procedure, llvm.host().vector_bytes // 8)
         self.procedure, self.failures, self.calls = procedure, emitter.failures, emitter.calls
         (self._native,) = llvm.host().compile([emitter.code])
-        self.address = self._native.address
+        self.address, self.is_shared = self._native.address, bool(emitter.kernels)
         self.function = _SIGNATURE(self.address)
 
     @cached_property
@@ -113,6 +115,8 @@ class Run:
             if (request := self.header[Word.REQUEST]) >= 0:
                 self._call_back(code.calls[request])
 
+        if code.is_shared:
+            threads.start_workers()
         status = code.function(self.address, self.header, host)
         if status > 0:
             raise Stopped(code.failures[status - 1], self.header[Word.PROGRESS])

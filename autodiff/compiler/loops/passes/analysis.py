@@ -31,7 +31,7 @@ def written_regions(body: Block) -> set[Region]:
 
 
 def read_regions(body: Block) -> set[Region]:
-    return {x for statement in walk(body) for x in _needs(statement) if type(x) is Region}
+    return {x for statement in walk(body) for x in needs_of(statement) if type(x) is Region}
 
 
 def _writes(statement: Statement) -> list[Region]:
@@ -40,7 +40,7 @@ def _writes(statement: Statement) -> list[Region]:
     return [slab.region.root for slab in statement.outputs] if type(statement) is Call else []
 
 
-def _needs(statement: Statement) -> Iterable[Any]:
+def needs_of(statement: Statement) -> Iterable[Any]:
     """The Values and Regions that a statement reads. Some may be None."""
     match statement:
         case Value(op="load"):
@@ -74,7 +74,7 @@ def _dependencies(body: Block) -> dict[Any, list[Any]]:
 
     def scan(block: Block, owner: Statement | None) -> None:
         for statement in block.statements:
-            needs[statement] += [*_needs(statement), owner]
+            needs[statement] += [*needs_of(statement), owner]
             for region in _writes(statement):
                 needs[region].append(statement)
             if type(statement) is Loop:

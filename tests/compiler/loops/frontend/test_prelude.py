@@ -25,7 +25,6 @@ CALLS = {
     np.interp: [(x, KNOTS, V) for x in (-1.0, 0.0, 1.0, 2.5, 4.0, 9.0)],
     np.clip: [(V, -1, 1), (V, None, 1)],
     np.dot: [(M, V), (V, M), (2.0, V)],
-    np.roll: [(V, 2), (V, -7), (M, 1, 1)],
     np.hstack: [([1.0, V],), ([M, M],)],
     np.linalg.norm: [(V,), (M,), (V, 1), (V, np.inf), (M, 2, 1)],
     np.linalg.solve: [(M, V), (M, M.T)],
