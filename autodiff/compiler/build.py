@@ -50,7 +50,7 @@ class Listing(NamedTuple):
             lines += printer.section("trace", operations) + printer.section("steps", steps)
             steps = optimise(steps)
             lines += printer.section("steps after the passes", steps)
-            lines += printer.section("kernels", kernels_of(steps, self.limit))
+            lines += printer.section("kernels", kernels_of(steps, self.limit, count)[0])
         lines += [f"and {self.omitted:,} more bodies"] * bool(self.omitted)
         return "\n".join(lines + table_lines(self.table))
 
@@ -68,10 +68,11 @@ def compile_trace(
     inputs, outputs = copy_in_and_out(trace, given, written, results)
     groups = outline(trace, {*outputs, *[inputs[i] for i in written]}, may_be_dropped)
     limit = LARGEST_KERNEL if sum(len(group.needed) for group in groups) <= _MOST_FUSED else 0
-    launches, listed, count = {}, [], 0
+    launches, depths, listed, count = {}, {}, [], 0
     for group in groups:
         operations = bind(group, trace)
-        launches[group] = launches_of(kernels_of(optimise(lower(operations)), limit))
+        kernels, depths[group] = kernels_of(optimise(lower(operations)), limit, len(group.times))
+        launches[group] = launches_of(kernels, in_wavefront=depths[group] > 0)
         if count < _MOST_LISTED:
             listed.append((operations, len(group.times)))
         count += len(operations)
@@ -80,16 +81,16 @@ def compile_trace(
     for launch, machine_code in zip(native, compiled):
         launch.address = machine_code.address
     external = [*inputs, *[trace.allocate(0) for _ in written], *outputs]
-    table = lay_out(trace, launches, external, dispatcher().stop, threads.spread)
+    table = lay_out(trace, launches, depths, external, dispatcher().stop)
     return Executable(table, compiled), Listing(listed, len(groups) - len(listed), limit, table)
 
 
-def launches_of(kernels: list[Kernel]) -> list[Launch]:
+def launches_of(kernels: list[Kernel], in_wavefront: bool = False) -> list[Launch]:
     """The LLVM IR and the pointers of each kernel that has an effect."""
     users, launches = users_of(kernels), []
     for kernel in kernels:
         if isinstance(kernel, Fused):
-            launches += _fused_launch(kernel, private_to(kernel, users))
+            launches += _fused_launch(kernel, private_to(kernel, users), in_wavefront)
         elif isinstance(kernel, Blocked):
             launches += _blocked_launch(kernel)
         else:
@@ -124,11 +125,11 @@ def _blocked_launch(kernel: Blocked) -> list[Launch]:
     return [Launch(name, code, pointers, sites, kernel.work, kernel.chunks)]
 
 
-def _fused_launch(kernel: Fused, private: set[Memory]) -> list[Launch]:
+def _fused_launch(kernel: Fused, private: set[Memory], in_wavefront: bool) -> list[Launch]:
     graph = Graph(kernel, private)
     if not graph.live:
         return []
-    width = vector_width(graph, llvm.host().vector_bytes)
+    width = vector_width(graph, llvm.host().vector_bytes, kernel.chunks)
     written = LoopKernel(graph, width, kernel.chunks, kernel.per_chunk)
     loops = sorted((rows.loop for rows in kernel.loops), key=lambda loop: loop.op != "check")
     ops = [
@@ -137,4 +138,6 @@ def _fused_launch(kernel: Fused, private: set[Memory]) -> list[Launch]:
     name = f"{', '.join(ops or ['copy'])} over {' x '.join(map(str, graph.domain)) or 'scalars'}"
     sites = list(dict.fromkeys(loop.site for loop in loops))
     work = _CALL_WORK + work_of(kernel)
-    return [Launch(name, written.code, written.pointers, sites, work, kernel.chunks)]
+    launch = Launch(name, written.code, written.pointers, sites, work, kernel.chunks)
+    launch.reaches = written.reaches() if in_wavefront else ()
+    return [launch]

@@ -4,6 +4,7 @@ It is an array of 64-bit words. A row is a kernel's address, the row's length in
 kernel's pointers. `runtime/table.py` lays it out, and `runtime/dispatcher.py` runs it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,14 @@ from gradients.errors import Site
 
 Pointer = tuple[Memory, int, int]
 """An operand of a kernel: a Memory, one of its anchors, and a byte offset from there."""
+
+
+class Reach(NamedTuple):
+    """The bytes that each chunk of a kernel touches through one of its pointers."""
+
+    pointer: int  # its position
+    spans: np.ndarray  # for each chunk, a start and a stop
+    writes: bool
 
 
 @dataclass(eq=False)
@@ -30,6 +39,7 @@ class Launch:
     checks_length: bool = False  # it fails if a mask selects another number of entries
     address: int = 0
     owners: object = None  # of other code that it calls
+    reaches: Sequence[Reach] = ()  # if it runs in a wavefront
 
 
 class Table(NamedTuple):
@@ -42,6 +52,7 @@ class Table(NamedTuple):
     constants: np.ndarray
     starts: np.ndarray  # of each segment that has rows, in words
     bodies: list[list[tuple[int, Launch]]]  # for each such segment: where in it each row starts
+    schedules: Sequence[object] = ()  # of its wavefronts, whose rows point to them
 
     def call_at(self, word: int) -> Launch | None:
         """The Launch whose row starts at `word`; None for a pause."""

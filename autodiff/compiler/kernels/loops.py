@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
-from autodiff.compiler.ir.steps import Memory, neutral
-from autodiff.compiler.ir.table import Pointer
+import numpy as np
+
+from autodiff.compiler.ir.steps import Memory, extent, neutral
+from autodiff.compiler.ir.table import Pointer, Reach
 from autodiff.compiler.kernels.graph import Address, Graph, Scalar
 from autodiff.compiler.kernels.instructions import Instructions, Register, powers_of_two
 from autodiff.compiler.kernels.packs import Packed
@@ -16,10 +18,11 @@ _SHORT_BODY, _TINY_BODY = 30, 10  # operations
 _REGISTER_BYTES = 320
 _LINES = 4
 _MOST_TRANSPOSED = 8  # fields at a time
+_NEAR = 2  # chunks
 _LIGHT = 4  # operations for each access that is not contiguous
 
 
-def vector_width(graph: Graph, vector_bytes: int) -> int:
+def vector_width(graph: Graph, vector_bytes: int, chunks: int = 1) -> int:
     """A few registers wide, so that independent chains overlap, unless the body is long."""
     if not graph.domain or graph.in_order:
         return 1
@@ -35,6 +38,8 @@ def vector_width(graph: Graph, vector_bytes: int) -> int:
         width *= 4 if work <= 6 else 2 if work <= 120 and streams <= 12 else 1
     while width > graph.domain[-1] and width > 2:
         width //= 2
+    while len(graph.domain) == 1 < chunks and width * chunks > graph.domain[0]:
+        width //= 2
     return width
 
 
@@ -49,7 +54,8 @@ class LoopKernel:
         self, graph: Graph, width: int, chunks: int, per_chunk: Mapping[Memory, int]
     ) -> None:
         self.graph, self.out, self.per_chunk, self.width = graph, Writer(), per_chunk, width
-        self.records = records_of(graph)
+        self.records, self.chunks = records_of(graph), chunks
+        self._granule = 1  # chunks start at multiples of so many rows
         starts: dict[tuple[Memory, int], int] = {}
         for position in graph.live:
             address = graph.scalars[position].detail
@@ -72,6 +78,30 @@ class LoopKernel:
         failed = self.out.load("i1", self.failed)
         self.code = self.out.function(self.out.let(f"zext i1 {failed} to i32"))
 
+    def reaches(self) -> list[Reach]:
+        """What each chunk touches. Addresses that lie a few rows apart count as one."""
+        graph, chunks = self.graph, self.chunks
+        count, *inner = graph.domain or (1,)
+        bounds = np.arange(chunks + 1) * (count // self._granule) // chunks * self._granule
+        rows = np.stack([bounds[:-1], [*bounds[1:-1] - 1, count - 1]], axis=1)
+        offsets = defaultdict(list)
+        for op, _, _, address in map(graph.scalars.__getitem__, graph.live):
+            if type(address) is Address:
+                offsets[address._replace(offset=0), op != "load"].append(address.offset)
+        found = []
+        for (address, writes), each in offsets.items():
+            (pointer, start), (stride, *strides) = (
+                self._operands[address[:2]],
+                address.strides or (0,),
+            )
+            low, high = extent(inner, strides)
+            spans = np.sort(rows * stride) + np.array([low, high + address.dtype.itemsize]) - start
+            spans += np.arange(chunks)[:, None] * self.per_chunk.get(address.memory, 0)
+            each.sort()
+            far = np.flatnonzero(np.diff(each) > _NEAR * (spans[0, 1] - spans[0, 0])) + 1
+            found += [Reach(pointer, spans + near[[0, -1]], writes) for near in np.split(each, far)]
+        return found
+
     def _base(self, key: tuple[Memory, int]) -> str:
         if key not in self._bases:
             pointer = self.out.operand(self._operands[key][0])
@@ -81,6 +111,7 @@ class LoopKernel:
     def _nest(self, chunks: int) -> None:
         out, outer = self.out, self.graph.domain[:-1]
         if not outer:
+            self._granule = self.width
             self._combine([self._line(chunks)])
             return
         with ExitStack() as loops:
@@ -123,6 +154,7 @@ class LoopKernel:
         adjacent = ends and all(s.detail.strides[-2] == s.dtype.itemsize for s in ends)
         is_short = len(self.graph.live) <= _TINY_BODY and self.graph.domain[-1] <= 8 * self.width
         together = adjacent and is_short and min(self.width, count // (4 * chunks)) >= _LINES
+        self._granule = _LINES if together and chunks > 1 else 1
         for first, size in self.out.blocks(count, _LINES if together else 1, chunks):
             lines = []
             for i in range(size):

@@ -10,12 +10,14 @@ from math import prod
 from autodiff.compiler.ir.kernels import Blocked, Fused, Kernel, Total
 from autodiff.compiler.ir.steps import Constant, Loop, Memory, Ref, Routine, Step, neutral, refs_of
 from autodiff.compiler.kernels.functions import OUR_OWN
+from autodiff.compiler.passes import wavefronts
 from autodiff.compiler.passes.fusion import fuse
 
 CHUNK_WORK = 150_000
 """Scalar operations, about 20 µs: waking a thread takes nearly as long."""
 
 MOST_CHUNKS = 32
+_FEW_TOTALS = 64  # entries, which even a thin chunk may have copies of
 _COSTLY = dict.fromkeys(OUR_OWN, 16)
 
 
@@ -30,11 +32,11 @@ def work_of(kernel: Kernel) -> int:
     return int(max([ref.size for ref in refs_of(kernel)], default=0) ** 1.5)
 
 
-def split(kernels: list[Kernel]) -> list[Kernel]:
-    return [part for kernel in kernels for part in _split(kernel)]
+def split(kernels: list[Kernel], for_wavefront: bool = False) -> list[Kernel]:
+    return [part for kernel in kernels for part in _split(kernel, for_wavefront)]
 
 
-def _split(kernel: Kernel) -> list[Kernel]:
+def _split(kernel: Kernel, for_wavefront: bool) -> list[Kernel]:
     """The kernel in chunks, between kernels that start and combine the chunks' totals."""
     if isinstance(kernel, Blocked):
         totals, parts = kernel.totals, kernel.count
@@ -43,10 +45,13 @@ def _split(kernel: Kernel) -> list[Kernel]:
     else:
         return [kernel]
     work, copied = work_of(kernel), sum(memory.size // 8 for memory in totals)
-    chunks = min(MOST_CHUNKS, work // CHUNK_WORK, work // (100 * copied + 1), parts)
+    if for_wavefront and isinstance(kernel, Fused) and copied <= _FEW_TOTALS:
+        chunks = wavefronts.chunks_of(kernel)
+    else:
+        chunks = min(MOST_CHUNKS, work // CHUNK_WORK, work // (100 * copied + 1), parts)
+        chunks = 2 ** chunks.bit_length() // 2
     if chunks < 2:
         return [kernel]
-    chunks = 2 ** (chunks.bit_length() - 1)
 
     before, after, privates, per_chunk = list[Step](), list[Step](), {}, {}
     for memory, (combine, dtype, site) in totals.items():

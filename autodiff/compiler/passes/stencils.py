@@ -19,6 +19,7 @@ from autodiff.compiler.passes.views import Box, around, part_of, with_refs
 _SMALLEST = 2048  # entries, below which the edges cost more than the passes saved
 _MOST_LOOPS = 120  # on one grid, since each edge repeats their code
 _MAJOR = 0.75  # of the largest loop
+_INTERIOR = 0.6  # likewise; a cube has more surface than a square
 _CHECKED = Memory(0)  # stands for the outcome of all checks
 
 Point = tuple[int, ...]
@@ -213,7 +214,7 @@ class _Aligner:
         most = max([_volume(member.box) for member in grid.members], default=0)
         major = {tuple(m.box) for m in grid.members if _volume(m.box) >= _MAJOR * most}
         inside = [(max(a for a, _ in s), min(b for _, b in s)) for s in zip(*major)]
-        if len(major) < 2 or most < _SMALLEST or _volume(inside) < _MAJOR * most:
+        if len(major) < 2 or most < _SMALLEST or _volume(inside) < _INTERIOR * most:
             return None
         lines = [b - a for a, b in inside if b - a > 1]
         return inside if lines[-1] > UNROLLED else None  # columns of short rows fuse as they are

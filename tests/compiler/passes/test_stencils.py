@@ -1,5 +1,7 @@
 """Shifted loops are split at their edges, so that their interiors fuse."""
 
+from functools import partial, reduce
+
 import numpy as np
 import pytest
 
@@ -70,8 +72,8 @@ def test_a_periodic_stencil_is_one_pass_each_way():
     assert sum(" x " in call.name and call.work > u.size for call in calls_of(f.jitted)) == 1
 
 
-def random_stencil(rng, shape):
-    """A function of two arrays that shifts, pads, joins and overwrites them in a random order."""
+def random_statements(rng, shape, count):
+    """A function that shifts, pads, joins and overwrites the three arrays in a list at random."""
 
     def window(trim):
         starts = [rng.integers(n + 1) for n in trim]
@@ -102,12 +104,21 @@ def random_stencil(rng, shape):
             ]
         )
 
-    statements = [(statement(), *rng.integers(3, size=3)) for _ in range(6)]
+    statements = [(statement(), *rng.integers(3, size=3)) for _ in range(count)]
+    steps = [partial(_assign, *each) for each in statements]
+    return reduce(lambda before, step: lambda arrays: step(before(arrays)), steps)
+
+
+def _assign(step, target, first, second, arrays):
+    arrays[target] = step(arrays[first], arrays[second])
+    return arrays
+
+
+def random_stencil(rng, shape):
+    statements = random_statements(rng, shape, count=6)
 
     def function(x, y):
-        arrays = [x * 1.0, np.sin(y), x * y]
-        for step, target, first, second in statements:
-            arrays[target] = step(arrays[first], arrays[second])
+        arrays = statements([x * 1.0, np.sin(y), x * y])
         return np.sum(arrays[0] * arrays[1]) + np.sum(arrays[2] ** 2)
 
     return function
