@@ -9,6 +9,7 @@ import numpy as np
 from autodiff.compiler.build import compile_call
 from autodiff.compiler.ir.table import Launch
 from autodiff.compiler.ir.trace import Layout
+from autodiff.compiler.kernels.llvm import unmap_llvm
 from autodiff.compiler.miss import Miss
 from autodiff.compiler.recording import RecordedCall
 from autodiff.compiler.results import FixedLeaf, Results
@@ -31,6 +32,8 @@ class Replay:
         # For `explain` to time kernels on. Larger arrays are not kept.
         is_small = sum(x.nbytes for x in call.example if type(x) is np.ndarray) <= _LARGEST_EXAMPLE
         self.example = list(map(snapshot, call.example)) if is_small else None
+        if not is_small:
+            unmap_llvm()  # the first replay is about to need memory for its arrays
         self.written, self.assigned = call.written, call.results.assigned
         self.commits = bool(self.written or self.assigned or call.epilogue)
         self._first_origin, self._regions = len(call.inputs), call.regions

@@ -1,10 +1,16 @@
 """Compiling LLVM IR for this processor. Equal kernels are compiled once."""
 
+import ctypes
+import mmap
 import os
+import re
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -12,6 +18,7 @@ import llvmlite.binding as llvm
 from autodiff.compiler.kernels.writer import ENTRY, declarations_for
 
 _REMEMBERED = 4096
+_LLVMS_CODE = re.compile(rb"^(\w+)-(\w+) r-xp .*/libllvmlite\.so$", re.MULTILINE)
 
 
 class Native(NamedTuple):
@@ -88,4 +95,19 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def host() -> Processor:
-    return Processor()
+    processor = Processor()
+    unmap_llvm()  # starting up has paged in much that never runs again
+    return processor
+
+
+def unmap_llvm() -> None:
+    """Take LLVM's own machine code, some 40 MB, out of this process's resident memory.
+
+    The pages are clean, so those that are needed again come back from the system's cache of files.
+    """
+    if sys.platform == "linux":
+        advise = ctypes.CDLL(None).madvise
+        with suppress(OSError):
+            for span in _LLVMS_CODE.findall(Path("/proc/self/maps").read_bytes()):
+                start, stop = (int(end, 16) for end in span)
+                advise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
