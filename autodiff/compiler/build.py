@@ -17,6 +17,7 @@ from autodiff.compiler.passes import kernels_of, optimise
 from autodiff.compiler.passes.chunks import work_of
 from autodiff.compiler.passes.copy_in_out import copy_in_and_out
 from autodiff.compiler.passes.fusion import LARGEST_KERNEL
+from autodiff.compiler.passes.hoisting import hoist_invariants
 from autodiff.compiler.passes.in_place import overwritten
 from autodiff.compiler.passes.outer_products import defer_outer_products
 from autodiff.compiler.passes.short_loops import write_out_short_loops
@@ -63,7 +64,9 @@ def compile_call(call: RecordedCall) -> tuple[Executable, Listing]:
 def compile_trace(
     trace: Trace, given: list[Place], written: list[int], results: list[Place]
 ) -> tuple[Executable, Listing]:
-    defer_outer_products(trace, [place[0] for place in results])
+    returned = [place[0] for place in results]
+    defer_outer_products(trace, returned)
+    hoist_invariants(trace, returned, may_be_dropped)
     write_out_short_loops(trace)
     inputs, outputs = copy_in_and_out(trace, given, written, results)
     groups = outline(trace, {*outputs, *[inputs[i] for i in written]}, may_be_dropped)

@@ -3,7 +3,7 @@
 Those in `PASSES` take steps and return steps. `fusion` then makes kernels of them, which `peeling`
 reshapes. `blocking` has large kernels share the cache, and `wavefronts` the iterations of a loop.
 `chunks` splits kernels for threads, and `in_place` lets results reuse memory. `outer_products`,
-`short_loops` and `copy_in_out` come before all these, and edit the trace.
+`hoisting`, `short_loops` and `copy_in_out` come before all these, and edit the trace.
 """
 
 from collections.abc import Callable
