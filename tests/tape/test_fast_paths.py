@@ -2,7 +2,10 @@
 
 import functools
 import gc
+import operator
+import tracemalloc
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +13,8 @@ import pytest
 import autodiff as ad
 import gradients
 from autodiff.tape import fast_paths
-from autodiff.tape.context import Monitor
+from autodiff.tape.context import FAST_PATHS, Monitor
+from autodiff.tape.fast_paths import large
 
 RNG = np.random.default_rng(0)
 PICKS = RNG.integers(-40, 40, 3000)
@@ -42,6 +46,9 @@ FUNCTIONS = {
     "indices": lambda x: x[1, 2] * x[..., 0][3] + np.sum(x[None, 2:5, ::-1] ** 2) + x[()][0, -1],
     "filling": filling,
     "shared": lambda x: np.sum((y := np.sin(x) - x[:, :1]) * y - (y - x) / np.exp(-y) + (y + y)),
+    "temporaries": lambda x: np.sum(np.exp(-(x * 2 - x[0])) / (np.sqrt(x + 1) + 3 * x[:, :1])),
+    "named": lambda x: np.sum((y := x + 1) * 2 + np.exp(y[1] - y) + (y + 0)[::-1] + y),
+    "widened": lambda x: np.sum((x[:, :1] + 1) + x) + np.sum((x + 1) * np.float64(2) - True),
     "norms": lambda x: np.sum(np.linalg.norm(x - x[3], axis=1)),
 }
 
@@ -202,3 +209,55 @@ def test_the_garbage_collector_is_left_as_it_was_and_still_runs():
     with pytest.raises(ZeroDivisionError):
         ad.grad(lambda x: x * (1 / 0))(1.0)
     assert gc.get_threshold() == before
+
+
+def test_an_operand_that_anything_holds_is_not_overwritten():
+    x = RNG.random(9000)
+
+    def function(x):
+        named, listed, viewed = x + 1, [x + 2], (x + 3)[::-1]
+        holder = SimpleNamespace(value=x + 4)
+        results = [named + 1, -listed[0], np.exp(viewed.base), holder.value * 2, sum(listed, 1)]
+        results += [functools.reduce(operator.add, [x + 5, named]), *map(np.sqrt, listed)]
+        return results, [named, *listed, viewed, holder.value]
+
+    found, _ = ad.vjp(function, x)
+    np.testing.assert_equal(found, function(x))
+
+
+@pytest.mark.skipif(not FAST_PATHS or not large.TEMPORARY, reason="no temporary can be told")
+def test_a_chain_of_temporaries_takes_one_array():
+    def function(x):
+        before = tracemalloc.get_traced_memory()[0]
+        tracemalloc.reset_peak()
+        y = np.exp((3 - 2 * (x + 1)) / 4)
+        peaks.append(tracemalloc.get_traced_memory()[1] - before)
+        return np.sum(y)
+
+    x, peaks = RNG.random(100_000), []
+    tracemalloc.start()
+    try:
+        gradient = ad.grad(function)(x)
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_allclose(gradient, -0.5 * np.exp(0.25 - x / 2))
+    assert peaks[0] < 1.5 * x.nbytes
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_narrow_arrays_have_numpys_layout(order):
+    def function(x):
+        return x * x[:, :1], x[:, :2] + x[:, 1:], x - x[0], (x + 1) / x[:, 2:], x[::-1] * x[:, :1]
+
+    x = np.array(RNG.random((5000, 3)), order=order)
+    for found, expected in zip(
+        ad.vjp(lambda x: [y.ravel("K") for y in function(x)], x)[0], function(x)
+    ):
+        assert found.tobytes() == expected.ravel("K").tobytes()
+
+
+@pytest.mark.parametrize("function", [np.linalg.inv, lambda a: np.linalg.solve(a, a[0])])
+@pytest.mark.parametrize("a", [np.ones((2, 2)), np.ones((2, 3))])
+def test_a_small_system_raises_numpys_error(function, a):
+    with pytest.raises(np.linalg.LinAlgError):
+        ad.vjp(function, a)

@@ -51,8 +51,15 @@ class _Forward(Rewriter):
                 return "copy", [Constant.of(_FOLDS[op](*known), loop.target.dtype)]
         if op in ("multiply", "divide") and known[1] == 1:
             return "copy", sources[:1]
+        if op == "divide" and known[1] is not None and _has_exact_inverse(known[1]):
+            return "multiply", [sources[0], Constant.of(1 / known[1], sources[1].dtype)]
         if op == "multiply" and known[0] == 1:
             return "copy", sources[1:]
         if op == "select" and known[0] is not None:
             return "copy", [sources[1 if known[0] else 2]]
         return op, sources
+
+
+def _has_exact_inverse(number: np.floating) -> bool:
+    fraction, exponent = np.frexp(number)
+    return bool(abs(fraction) == 0.5 and abs(exponent) < np.finfo(number).maxexp - 2)

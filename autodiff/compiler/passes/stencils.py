@@ -16,7 +16,7 @@ from autodiff.compiler.ir.steps import Loop, Memory, Ref, Step, refs_of, tempora
 from autodiff.compiler.passes.fusion import bundles
 from autodiff.compiler.passes.views import Box, around, part_of, with_refs
 
-_SMALLEST = 2048  # entries, below which the edges cost more than the passes saved
+_SMALLEST = 64  # entries, below which the edges cost more than the passes saved
 _MOST_LOOPS = 120  # on one grid, since each edge repeats their code
 _MAJOR = 0.75  # of the largest loop
 _INTERIOR = 0.6  # likewise; a cube has more surface than a square

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from autodiff.compiler.loops import printer
-from autodiff.compiler.loops.frontend import arrays
 from autodiff.compiler.loops.ir import Loop, walk
 from autodiff.compiler.loops.passes.independence import sharing_of
 from autodiff.compiler.passes import chunks
@@ -16,7 +15,6 @@ from tests.compiler.tools import compiled, run_script
 @pytest.fixture(autouse=True)
 def small_arrays_count_as_large(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_WORK", 200)
-    monkeypatch.setattr(arrays, "_FEWEST_IN_PIECES", 32)
 
 
 def passes_of(jitted):

@@ -32,6 +32,22 @@ def test_a_factor_of_one_goes_but_not_one_of_zero():
     )
 
 
+def test_only_a_power_of_two_divides_by_multiplying():
+    assert_rewrites(
+        forward_values,
+        """
+        b1[4] = divide b0[4], -4.0
+        b2[4] = divide b0[4], 3.0
+        b3[4] = divide b0[4], 5e-324
+        """,
+        """
+        b1[4] = multiply b0[4], -0.25
+        b2[4] = divide b0[4], 3.0
+        b3[4] = divide b0[4], 5e-324
+        """,
+    )
+
+
 def test_a_common_subexpression_is_computed_once():
     assert_rewrites(
         forward_values,

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.compiler.passes import stencils
 from autodiff.compiler.passes.stencils import align_stencils
 from tests.compiler.ir_text import assert_rewrites
 from tests.compiler.tools import assert_same, calls_of, compiled
@@ -52,7 +51,7 @@ def test_a_rolled_array_shrinks_to_each_box():
 @pytest.mark.parametrize(
     "steps",
     [
-        "b0[99] += b1[99]\nb0+1[99] += b2[99]",
+        "b0[39] += b1[39]\nb0+1[39] += b2[39]",
         "b0[2999] += b1[2999]\nb2[3000] = routine 'scan' b0[3000]\nb0+1[2999] += b1[2999]",
         "t1[3000] = sin b0[3000]\nb2[2999] = add t1[2999], t1+1[2999]",
     ],
@@ -127,8 +126,7 @@ def random_stencil(rng, shape):
 @pytest.mark.parametrize(
     "seed", [*range(3), *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 24)]]
 )
-def test_random_stencils(seed, monkeypatch):
-    monkeypatch.setattr(stencils, "_SMALLEST", 32)
+def test_random_stencils(seed):
     rng, shape = np.random.default_rng(seed), [(70,), (20, 24), (12, 13, 22)][seed % 3]
     gradient = ad.value_and_grad(random_stencil(rng, shape), argnums=(0, 1))
     x, y = (np.array(rng.normal(size=shape), order=rng.choice([*"CCCF"])) for _ in range(2))

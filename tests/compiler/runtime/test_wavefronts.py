@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.compiler.passes import stencils, wavefronts
+from autodiff.compiler.passes import wavefronts
 from autodiff.compiler.runtime import threads
 from autodiff.compiler.runtime import wavefronts as schedules
 from tests.compiler import grids
@@ -16,7 +16,6 @@ from tests.compiler.tools import assert_same, compiled, run_script
 
 @pytest.fixture(autouse=True)
 def small_grids_count_as_large(monkeypatch):
-    monkeypatch.setattr(stencils, "_SMALLEST", 32)
     monkeypatch.setattr(wavefronts, "_SMALLEST_GRID", 2048)
     monkeypatch.setattr(wavefronts, "_CHUNK_BYTES", 256)
 

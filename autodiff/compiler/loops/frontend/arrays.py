@@ -28,7 +28,7 @@ from autodiff.compiler.loops.numbers import (
 )
 
 _TINY, _SHORT = 16, 4  # entries that are written out: in all, and along one axis of a larger array
-_FEWEST_IN_PIECES, _MOST_PIECES = 4096, 16  # entries; and copies of the code
+_FEWEST_IN_PIECES, _MOST_PIECES = 32, 16  # entries; and copies of the code
 _LIKELY_LENGTH = 256  # of an axis about which nothing is known
 HEADER = 64
 """Bytes before the entries of a buffer. A list that grows keeps its length there."""
