@@ -661,3 +661,33 @@ def test_the_loop_of_a_parser_is_given_up():
     registry = pytest.importorskip("pint").UnitRegistry()
     gradient = ad.jit(ad.grad(lambda x: (x * registry("kg/m**3")).to("g/m**3").magnitude))
     assert gradient(2.0) == pytest.approx(1000)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda a, p: a.T * p[0],
+        lambda a, p: np.sin(a.T * p[:1]) + a.T[0],
+        lambda a, p: a.T * p[0] + a,
+        lambda a, p: np.array((a * p[0]).T),
+        lambda a, p: (a * p[0]).T.copy(),
+        lambda a, p: np.concatenate([a.T[:2] * p[0], a.T[2:]]),
+        lambda a, p: np.roll((a * p[0]).T, 2, 1),
+        lambda a, p: np.ones_like(a.T) * p[0],
+    ],
+)
+@pytest.mark.parametrize("side", [4, 7])
+def test_ravel_is_a_view_just_where_numpys_is(made, side):
+    square = np.arange(side**2.0).reshape(side, side) / side**2
+
+    def function(p):
+        total = 0.0
+        for i in range(3):
+            b = made(square, p)
+            b.ravel()[i] = p[1]
+            b.T.ravel()[i + 5] = p[2]
+            total += np.sum(b * b * square)
+        b.ravel()[0] = 0
+        return total + np.sum(b)
+
+    assert_staged(function, POINT)

@@ -26,6 +26,7 @@ from autodiff.compiler.loops.numbers import (
     is_number,
     part_dtypes,
 )
+from gradients.regions import Order, memory_order, zeros_in_order
 
 _TINY, _SHORT = 16, 4  # entries that are written out: in all, and along one axis of a larger array
 _FEWEST_IN_PIECES, _MOST_PIECES = 32, 16  # entries; and copies of the code
@@ -81,6 +82,32 @@ def allocate(t: Context, shape: Shape, dtype: np.dtype, key: Key = None) -> View
         ]
         place = t.out.choose(reduce(t.out.both, outside), start, place)
     return View(frozenset([key]), buffer.region, place, shape, c_strides(shape, dtype), dtype)
+
+
+def allocate_in(t: Context, shape: Shape, dtype: np.dtype, order: Order) -> View:
+    if order is None:
+        return allocate(t, shape, dtype)
+    view = allocate(t, tuple(shape[axis] for axis in order), dtype)
+    strides = tuple(view.strides[order.index(axis)] for axis in range(len(shape)))
+    return replace(view, shape=shape, strides=strides)
+
+
+def order_like(*sources: Any) -> Order:
+    """How NumPy lays out a result of these operands, which decides whether `ravel` is a view."""
+    models = [_model(x) for x in sources if is_array(x)]
+    if all(model.flags.c_contiguous for model in models):
+        return None
+    return memory_order(np.nditer([*models, None]).operands[-1])
+
+
+def _model(source: Array) -> np.ndarray:
+    """A tiny array whose axes are in the same order."""
+    lengths = [1 + (n != 1) for n in source.shape]
+    if isinstance(source, Formula):
+        return zeros_in_order(tuple(lengths), source.dtype, source.order)
+    sizes = [abs(stride) if type(stride) is int else np.inf for stride in source.strides]
+    order = tuple(sorted(range(len(sizes)), key=lambda axis: -sizes[axis]))
+    return zeros_in_order(tuple(n if x else 1 for n, x in zip(lengths, sizes)), source.dtype, order)
 
 
 # Entries.
@@ -185,12 +212,13 @@ def joined(t: Context, parts: Sequence[Array], axis: int, shape: Shape, dtype: n
     """
     starts = list(accumulate([part.shape[axis] for part in parts[:-1]], initial=0))
     shapes = [n for part in parts for n in part.shape]
+    order = order_like(*parts)
     if not is_fixed(shapes) or prod(map(likely, shape)) < _FEWEST_IN_PIECES or len(parts) > 3:
-        whole = allocate(t, shape, dtype)
+        whole = allocate_in(t, shape, dtype, order)
         for part, start in zip(parts, starts):
             offset = whole.offset + start * whole.strides[axis]
             fill(t, replace(whole, offset=offset, shape=part.shape), part)
-        return fresh(whole)
+        return replace(fresh(whole), order=order)
 
     def at(index: Shape) -> Any:
         first, last = (bisect_right(starts, end) - 1 for end in bounds(index[axis]))  # type: ignore[type-var]
@@ -200,7 +228,7 @@ def joined(t: Context, parts: Sequence[Array], axis: int, shape: Shape, dtype: n
         return entry(t, parts[first], own)
 
     made = formula(t, shape, dtype, at)
-    made.cuts[axis] = set(map(likely, starts))
+    made.cuts[axis], made.order = set(map(likely, starts)), order
     for part, start in zip(parts, starts):
         _take_in_pieces(t, made, part, {axis: likely(start)})
         made.reads += [(view, False) for view, _ in _reads(part)]
@@ -254,7 +282,7 @@ def stored(t: Context, value: Any) -> Any:
     if type(value) is Formula:
         use(t, value, in_pieces=True)
         if value.view is None:
-            view = allocate(t, value.shape, value.dtype)
+            view = allocate_in(t, value.shape, value.dtype, value.order)
             fill(t, view, value)
             value.view = view
         return value.view
@@ -320,6 +348,13 @@ def copied(t: Context, source: Array, dtype: np.dtype | None = None) -> Formula:
     return formula(t, source.shape, dtype or source.dtype, at, [source], aligned=True)
 
 
+def copied_alike(t: Context, source: Array, dtype: np.dtype) -> Formula:
+    """A copy with its axes in the order of the source's. That of `copied` is in C order."""
+    made = copied(t, source, dtype)
+    made.order = order_like(source)
+    return made
+
+
 def fresh(view: View) -> Formula:
     """An array that has just been filled, and has no name yet."""
     return Formula(view.shape, view.dtype, lambda _: NotImplemented, view=view)
@@ -345,7 +380,9 @@ def mapped(t: Context, function: Callable[..., Any], dtype: np.dtype, *operands:
         stored(t, x) if is_array(x) and _is_repeated(x.shape, shape) else x for x in operands
     )
     at = lambda index: function(*[entry(t, x, index) for x in operands])
-    return scalar_if_0d(t, formula(t, shape, dtype, at, operands, aligned=True))
+    made = formula(t, shape, dtype, at, operands, aligned=True)
+    made.order = order_like(*operands)
+    return scalar_if_0d(t, made)
 
 
 def _is_repeated(own: Shape, shape: Shape) -> bool:

@@ -78,7 +78,9 @@ def _full(t: Context, shape: Any, fill_value: Any, dtype: Any = None) -> Any:
 @handles(np.full_like)
 def _full_like(t: Context, a: Any, fill_value: Any, dtype: Any = None) -> Any:
     model = as_array(t, a)
-    return _full(t, _shape_of(t, model), fill_value, _dtype(dtype, model.dtype))
+    made = _full(t, _shape_of(t, model), fill_value, _dtype(dtype, model.dtype))
+    made.order = arrays.order_like(model)
+    return made
 
 
 def _filled(value: float, t: Context, shape: Any, dtype: Any = None) -> Any:
@@ -116,7 +118,7 @@ def _array(t: Context, object: Any, dtype: Any = None) -> Any:
     dtype = _dtype(dtype, source.dtype)
     t.count(prod(map(arrays.likely, source.shape)))
     is_new = not is_array(object) and dtype == source.dtype
-    return source if is_new else arrays.copied(t, source, dtype)
+    return source if is_new else arrays.copied_alike(t, source, dtype)
 
 
 @handles(np.asarray, np.asanyarray)
@@ -246,7 +248,7 @@ def _roll(t: Context, a: Any, shift: Any, axis: Any = None) -> Any:
 def _pad(t: Context, array: Any, pad_width: Any) -> Any:
     """With zeros. The other forms are left to the overload."""
     result = as_array(t, array)
-    if not is_static(pad_width) or not result.shape:
+    if not is_static(pad_width) or not result.shape or arrays.order_like(result):
         return NotImplemented
     widths = evaluated(np.broadcast_to, pad_width, (len(result.shape), 2))
     if widths.dtype.kind != "i" or np.any(widths < 0):
@@ -276,15 +278,21 @@ def _item(t: Context, a: Any) -> Any:
     return numerics.folded(convert(t.out, value, python_kind(source.dtype)))
 
 
+def _copy(t: Context, a: Any) -> Any:
+    source = as_array(t, a)
+    t.count(prod(map(arrays.likely, source.shape)))
+    return arrays.copied(t, source)
+
+
 def _spread(function: Any, t: Context, a: Any, *parts: Any) -> Any:
     """A method that takes a tuple either whole or as its arguments."""
     return t.call(function, a, *parts) if len(parts) < 2 else t.call(function, a, parts)
 
 
 _METHODS: dict[str, Callable[..., Any]] = {
-    "copy": lambda t, a: _array(t, a) if is_array(a) else a,
+    "copy": lambda t, a: _copy(t, a) if is_array(a) else a,
     "astype": lambda t, a, dtype: numerics.cast(t, a, _dtype(dtype, None)),
-    "flatten": lambda t, a: _reshape(t, _array(t, a), -1),
+    "flatten": lambda t, a: _reshape(t, _copy(t, a), -1),
     "fill": lambda t, a, value: arrays.assign(t, arrays.stored(t, a), numerics.operand(t, value)),
     "item": _item,
     "tolist": lambda t, a: t.call(prelude.tolist, a),

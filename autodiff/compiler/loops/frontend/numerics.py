@@ -139,7 +139,7 @@ def rounded(t: Context, name: str, value: Any, kind: type) -> None:
 def cast(t: Context, value: Any, dtype: np.dtype) -> Any:
     """A new array or a NumPy scalar of that dtype."""
     if is_array(value):
-        return arrays.copied(t, value, dtype)
+        return arrays.copied_alike(t, value, dtype)
     return folded(convert(t.out, value, dtype.type))
 
 

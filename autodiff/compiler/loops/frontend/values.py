@@ -15,6 +15,7 @@ import numpy as np
 
 from autodiff.compiler.loops.ir import Int, Region
 from autodiff.compiler.loops.numbers import Number, is_number
+from gradients.regions import Order
 
 Key = Hashable
 """The name of something that the loop makes or uses. It is the same in each pass."""
@@ -124,6 +125,7 @@ class Formula(Abstract):
         reads: The views that it reads, and whether each is read only at that same index.
         fastest: The axis along which those are nearest to contiguous.
         cuts: For an axis, where its pieces meet. `at` takes only indices within one piece.
+        order: Its axes from slowest to fastest, as NumPy would lay it out. None for C order.
         view: Where it has been stored, once that was necessary.
     """
 
@@ -133,6 +135,7 @@ class Formula(Abstract):
     reads: list[tuple[View, bool]] = field(default_factory=list)
     fastest: int = -1
     cuts: dict[int, set[int]] = field(default_factory=dict)
+    order: Order = None
     view: View | None = None
 
 
