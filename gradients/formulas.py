@@ -6,6 +6,9 @@ from typing import Any
 from gradients.operation import Array, ForwardOperation
 from gradients.registry import Rule, default_registry
 
+FLAT = Rule(None)
+"""The rule of each built-in operation whose results are constants."""
+
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "w": 3, "out": -1}
 
 
@@ -58,6 +61,4 @@ def unchanged(g: Array) -> Array:
 def constant(*names: str) -> None:
     """Register operations that are flat wherever they are continuous."""
     for name in names:
-        known = default_registry.rules.get(name)
-        if known is None or known.function is not None:  # a worker may have got it from its client
-            default_registry.register_not_differentiable(name)
+        default_registry.add(name, FLAT, override=False)

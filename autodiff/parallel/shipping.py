@@ -22,6 +22,7 @@ from autodiff.overloads.solving import calls, quadrature, roots  # noqa: F401
 from autodiff.overloads.solving.ode import derivatives  # noqa: F401
 from autodiff.wrapper import Transformed
 from gradients.errors import refusal
+from gradients.formulas import FLAT
 from gradients.origins import ENGINE, USER, file_origin, origin_of
 from gradients.registry import Rule, default_registry
 
@@ -68,7 +69,7 @@ def pack(value: Any, name: str) -> Shipment:
 def users_rules() -> dict[str, Rule]:
     """The rules that importing this package may not give a worker."""
     rules = default_registry.rules
-    return {name: rule for name, rule in rules.items() if not _is_ours(rule.function)}
+    return {name: rule for name, rule in rules.items() if not _is_ours(rule)}
 
 
 @contextmanager
@@ -88,9 +89,9 @@ def using_rules(rules: dict[str, Rule]) -> Iterator[None]:
         registered.update(replaced)
 
 
-def _is_ours(function: Any) -> bool:
-    function = function.func if isinstance(function, partial) else function
-    return function is not None and origin_of(function) is ENGINE
+def _is_ours(rule: Rule) -> bool:
+    function = rule.function.func if isinstance(rule.function, partial) else rule.function
+    return rule is FLAT or (function is not None and origin_of(function) is ENGINE)
 
 
 def _by_value(item: Any) -> Any:

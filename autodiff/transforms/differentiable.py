@@ -1,6 +1,7 @@
 """`differentiable`: a followed call in a tape's block, whose doubts are settled by probing."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any, cast
 
 import numpy as np
@@ -20,7 +21,7 @@ def call_in_block(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return follow(function)(*args, **kwargs)
     given = [x for x in _leaves((args, kwargs))[0] if type(x) is Tensor and is_watched(x)]
     nodes: list[Any] = list(map(node_of, given))
-    with Section(tape) as section:
+    with closing(Section(tape)) as section:
         result = follow(function)(*args, **kwargs)
         doubt_foreign_memory()
     if doubts := section.doubts(dict(zip(nodes, given))):
@@ -34,7 +35,7 @@ def call_in_block(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
                 type(x) in ATOMS or isinstance(x, np.ndarray | np.generic | Tensor) for x in leaves
             )
         ):
-            with Section(tape):
+            with closing(Section(tape)):
                 result = _settled(function, (args, kwargs), given, variables)
         else:  # it wrote to an argument, or has inputs or results that a probe cannot get at
             tape.doubts += doubts

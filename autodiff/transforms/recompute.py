@@ -55,12 +55,12 @@ def _recompute_grad(f: Any, args: Any, kwargs: Any) -> Any:
         return follow(f)(*args, **kwargs)
     will_call_back()
     block = Block(args, kwargs)
-    sections = [Section(tape).__enter__() for tape in block.tapes]
+    sections = list(map(Section, block.tapes))
     try:  # an ExitStack would keep an exception in a cycle, and the tape alive with it
         results, nesting = parameters.flatten(block.call(f))
     finally:
         for section in sections:
-            section.__exit__()
+            section.close()
     known: dict[Any, Array] = {node_of(x): x for x in block.leaves if isinstance(x, Tensor)}
     for tape, section in zip(block.tapes, sections):
         tape.doubts += section.doubts(known)  # now, since its operations are about to go

@@ -5,9 +5,11 @@ FUZZ_PROGRAMS sets how many programs each fuzzer runs, and FUZZ_SEED the first b
 
 import linecache
 import os
+import warnings
 from contextlib import contextmanager
 from itertools import count
 
+import numpy as np
 import pytest
 
 BATCH = 100
@@ -36,3 +38,21 @@ def loaded(source):
         yield compile(source, name, "exec")
     finally:
         del linecache.cache[name]
+
+
+@contextmanager
+def reported(source):
+    """A failure in this block shows the program."""
+    try:
+        yield
+    except Exception as error:
+        raise AssertionError(f"This program failed:\n{source}") from error
+
+
+def check_generated(generate, check, batch, size):
+    """`generate(rng)` gives a source and more, which `check` gets with `rng` and `compiled`."""
+    for number in range(size):
+        rng = np.random.default_rng([batch, number])
+        source, more = generate(rng)
+        with reported(source), warnings.catch_warnings(action="ignore"):
+            check(source, more, rng, compiled=number % COMPILED_EVERY == 0)

@@ -2,14 +2,13 @@
 
 import json
 import math
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from tests.fuzz.batches import COMPILED_EVERY, in_batches, loaded
+from tests.fuzz.batches import check_generated, in_batches, loaded
 from tests.fuzz.caches import model
 
 
@@ -39,11 +38,4 @@ def check(source, may_be_refused, rng, compiled):
 
 @in_batches(40)
 def test_random_caches_give_the_right_gradient(batch, size):
-    for number in range(size):
-        rng = np.random.default_rng([batch, number])
-        source, may_be_refused = model(rng)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                check(source, may_be_refused, rng, compiled=number % COMPILED_EVERY == 0)
-        except Exception as error:
-            raise AssertionError(f"Program {number} failed:\n{source}") from error
+    check_generated(model, check, batch, size)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import autodiff as ad
 from tests.compiler.tools import assert_same
 from tests.fuzz import effects
-from tests.fuzz.batches import in_batches, loaded
+from tests.fuzz.batches import in_batches, loaded, reported
 
 POINTS = np.random.default_rng(0).uniform(-1, 1, (effects.CALLS, 3))
 
@@ -51,8 +51,5 @@ def test_random_programs_have_their_effects(batch, size):
     rng = random.Random(batch)
     for _ in range(size):
         source = effects.program(rng)
-        try:
-            with loaded(source) as code:
-                check(code)
-        except Exception as error:
-            raise AssertionError(f"This program failed:\n{source}") from error
+        with reported(source), loaded(source) as code:
+            check(code)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import autodiff as ad
 from tests.fuzz import outside, outside_names
-from tests.fuzz.batches import in_batches, loaded
+from tests.fuzz.batches import in_batches, loaded, reported
 
 pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
 X = np.array([0.5, 1.25, 2.0])
@@ -56,9 +56,6 @@ def test_random_programs_follow_outside_state(batch, size, tmp_path, monkeypatch
     with mock.patch.dict(os.environ):
         for _ in range(size):
             source = outside.program(rng)
-            try:
-                with loaded(source) as code:
-                    compared += check(code)
-            except Exception as error:
-                raise AssertionError(f"This program failed:\n{source}") from error
+            with reported(source), loaded(source) as code:
+                compared += check(code)
     assert compared > 0.9 * size

@@ -1,13 +1,11 @@
 """Chains of pandas operations give pandas' own tables, and the slopes of their differences."""
 
-import warnings
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import autodiff as ad
-from tests.fuzz.batches import COMPILED_EVERY, in_batches, loaded
+from tests.fuzz.batches import check_generated, in_batches, loaded
 
 pd = pytest.importorskip("pandas")
 
@@ -45,11 +43,4 @@ def check(source, world, rng, compiled):
 
 @in_batches(20)
 def test_random_chains(batch, size):
-    for number in range(size):
-        rng = np.random.default_rng([batch, number])
-        source, world = chain(rng)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                check(source, world, rng, compiled=number % COMPILED_EVERY == 0)
-        except Exception as error:
-            raise AssertionError(f"Chain {number} failed:\n{source}") from error
+    check_generated(chain, check, batch, size)

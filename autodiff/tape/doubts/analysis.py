@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -167,19 +167,15 @@ def _merge_doubts(tape: Recording) -> Iterator[Doubt]:
 
 
 class Section:
-    """The part of a recording that is made in a `with` block. Its doubts are kept apart."""
+    """The part of a recording from now until `close`. Its doubts are kept apart."""
 
     def __init__(self, tape: Recording) -> None:
         self._tape, self._start = tape, len(tape.operations)
-        self._notes: tuple[Comparisons, list[Doubt]] = Comparisons(), []
+        self._outer = tape.comparisons, tape.doubts
+        tape.comparisons, tape.doubts = self._notes = Comparisons(), list[Doubt]()
 
-    def __enter__(self) -> Self:
-        tape = self._tape
-        self._notes, (tape.comparisons, tape.doubts) = (tape.comparisons, tape.doubts), self._notes
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.__enter__()  # swaps them back
+    def close(self) -> None:
+        self._tape.comparisons, self._tape.doubts = self._outer
 
     def inputs(self) -> set[Node]:
         """The watched values from before the block that it used or compared."""
