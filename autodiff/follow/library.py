@@ -87,7 +87,8 @@ def replacement(callee: Any, origin: Origin) -> Callable[..., Any]:
             return partial(_call_float_slot, callee)
         return partial(_call_slot, callee.__name__, usual) if of_class is object else usual
     if not isinstance(callee, np.ufunc):
-        return partial(_call, callee, origin, entry)
+        usual = partial(_call, callee, origin, entry)
+        return fast_paths.array(usual) if callee is np.array else usual
     found = partial(_call_ufunc, callee, "__call__")
     return fast_paths.for_ufunc(callee, found) if entry is None and not callee.signature else found
 

@@ -40,7 +40,7 @@ class Recording(Recorder):
         self.care = 0  # how careful about 0 * inf a backward pass has had to be
         self.singleton = (self,)
         self.last_caller: CodeType | None = None  # for `fast_paths`: code known to be the user's
-        self.has_large_values = False  # likewise: it may pay to look for temporaries
+        self.last_is_large = False  # likewise: after a large array, it looks for temporaries
 
     def record(
         self,

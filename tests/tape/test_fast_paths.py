@@ -49,6 +49,9 @@ FUNCTIONS = {
     "temporaries": lambda x: np.sum(np.exp(-(x * 2 - x[0])) / (np.sqrt(x + 1) + 3 * x[:, :1])),
     "named": lambda x: np.sum((y := x + 1) * 2 + np.exp(y[1] - y) + (y + 0)[::-1] + y),
     "widened": lambda x: np.sum((x[:, :1] + 1) + x) + np.sum((x + 1) * np.float64(2) - True),
+    "lists": lambda x: np.sum(
+        np.array([x[0, 0] * 2, -x[1, 1], x[2, 0]]) * np.array([x[0] * x[1], x[2], np.ones(3)]) ** 2
+    ),
     "norms": lambda x: np.sum(np.linalg.norm(x - x[3], axis=1)),
 }
 

@@ -9,6 +9,7 @@ from autodiff.tape.context import FAST_PATHS
 from autodiff.tape.fast_paths.backward import FastPass
 from autodiff.tape.fast_paths.forward import (
     FEW,
+    array,
     binary,
     for_ufunc,
     item,
@@ -19,7 +20,7 @@ from autodiff.tape.fast_paths.forward import (
 )
 from autodiff.tape.recording import Recording
 
-__all__ = ["FEW", "binary", "for_ufunc", "item", "items", "part", "unary"]
+__all__ = ["FEW", "array", "binary", "for_ufunc", "item", "items", "part", "unary"]
 
 if FAST_PATHS:
     Recording.record_fast = record  # type: ignore[method-assign, assignment]

@@ -211,10 +211,10 @@ def _pull_back_large(rule: Rule, op: ForwardOperation, cotangents: Cotangents) -
     totals, (output,), skipped = cotangents.of, op.outputs, op.skip_input_indices
     is_spare, grad, shape = is_unshared(totals, output), totals.pop(output), output.shape
     is_huge, ufunc = grad.nbytes >= HUGE, _ONE_UFUNC.get(rule)
-    if 0 in grad.strides:
+    if not is_spare and 0 in grad.strides:
         # The cotangent of a sum repeats one number. Work with that number for as long as possible.
         grad = grad[tuple([slice(None) if stride else slice(1) for stride in grad.strides])]
-    wanted = [part for part in rule.formulas if part[0] not in skipped]
+    wanted = [x for x in rule.formulas if x[0] not in skipped] if skipped else rule.formulas
     for position, formula, reads in wanted:
         node, values = op.inputs[position], _values(op, reads) if reads else ()
         may_overwrite = is_spare and position == wanted[-1][0] and formula is not unchanged

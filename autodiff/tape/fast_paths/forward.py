@@ -1,7 +1,7 @@
 """The forward pass of an operation that one tape alone records.
 
-`unary`, `binary`, `for_ufunc`, `item` and `items` wrap an operator, `part` makes a view, and
-`record` serves any other primitive. All end in `note`.
+`unary`, `binary`, `for_ufunc`, `array`, `item` and `items` wrap a callable, `part` makes a view,
+and `record` serves any other primitive. All end in `note`.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -20,6 +20,7 @@ from autodiff.tape.mutation.views import share_storage
 from autodiff.tape.node import DOUBLE, Node
 from autodiff.tape.recorder import NO_ATTRS, Attrs, Values
 from autodiff.tape.tensor import Tensor
+from autodiff.tape.values.rows import LONG_LIST
 from gradients import default_registry
 from gradients.operation import Array, ForwardOperation
 from gradients.origins import NUMERIC, file_origin
@@ -67,8 +68,7 @@ def note(
         node.dtype = dtype = result.dtype
         if dtype is not DOUBLE and dtype.kind not in "fc":
             return None
-        if result.size >= LARGE:
-            tape.has_large_values = True
+        tape.last_is_large = result.size >= LARGE
     elif kind is float64:
         node.shape, node.dtype = (), DOUBLE
     elif kind in _INEXACT_SCALARS:
@@ -130,14 +130,13 @@ def unary(primitive: Primitive, general: Function) -> Function:
     if rule is None or rule.function is None:
         return general
     skipped, keeps_input, keeps_result = _plan(rule, 1, ())
-
     ufunc = None if keeps_input else large.UFUNCS.get(name)
 
     def operate(operand: Any = _NOTHING, /, *more: Any, **options: Any) -> Any:
         if not (more or options) and (tape := _lone_tape(operand, name)) is not None:
             node, x = operand._node, operand._plain
             if (
-                tape.has_large_values
+                tape.last_is_large
                 and ufunc
                 and getrefcount(operand) == TEMPORARY
                 and is_spare(operand, x)
@@ -215,7 +214,7 @@ def binary(primitive: Primitive, general: Function) -> Function:
                 b = tape.constants.operand(y, keeps_right)
             keeps_right = False
         if not (
-            tape.has_large_values
+            tape.last_is_large
             and ufunc
             and (
                 (type(x) is ndarray and x.size >= LARGE) or (type(y) is ndarray and y.size >= LARGE)
@@ -272,6 +271,30 @@ def for_ufunc(ufunc: np.ufunc, general: Function) -> Function:
     return lambda *args, **options: (general if options or len(args) != 2 else on_two)(
         *args, **options
     )
+
+
+def array(general: Function) -> Function:
+    """`general`, which is `np.array`, with a fast path for a short list of watched values."""
+
+    def operate(*args: Any, **options: Any) -> Any:
+        items = args[0] if len(args) == 1 and not options else None
+        if type(items) is list and 0 < len(items) < LONG_LIST and not (selecting or lifting):
+            if (tape := _lone_tape(items[0], "stack")) is not None:
+                nodes, values = [], []
+                for x in items:
+                    if type(x) is not Tensor or x._storage is not None or x._node is None:
+                        break
+                    if x._node.recorders is not tape.singleton:
+                        break
+                    nodes.append(x._node)
+                    values.append(x._plain)
+                else:
+                    whole = np.array(values)
+                    made = note(tape, "stack", nodes, _NONE, NO_ATTRS, whole, False, _getframe(1))
+                    return general(items) if made is None else made
+        return general(*args, **options)
+
+    return operate if FAST_PATHS else general
 
 
 def item(general: Function) -> Function:
