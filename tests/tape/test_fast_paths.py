@@ -247,6 +247,18 @@ def test_a_chain_of_temporaries_takes_one_array():
     assert peaks[0] < 1.5 * x.nbytes
 
 
+def test_a_large_temporary_beside_a_watched_complex_number():
+    x = RNG.random(9000)
+    gradient = ad.grad(lambda w: np.sum(np.abs(x * w + 1j * w)))(0.5)
+    np.testing.assert_allclose(gradient, np.sum(np.abs(x + 1j)))
+
+
+def test_narrow_results_have_the_native_byte_order():
+    x = np.ones((5000, 3), np.dtype(float).newbyteorder())
+    difference, _ = ad.vjp(lambda x: x[:, :2] - x[:, 1:], x)
+    assert difference.dtype.isnative
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_narrow_arrays_have_numpys_layout(order):
     def function(x):

@@ -82,8 +82,7 @@ class LoopKernel:
         """What each chunk touches. Addresses that lie a few rows apart count as one."""
         graph, chunks = self.graph, self.chunks
         count, *inner = graph.domain or (1,)
-        bounds = np.arange(chunks + 1) * (count // self._granule) // chunks * self._granule
-        rows = np.stack([bounds[:-1], [*bounds[1:-1] - 1, count - 1]], axis=1)
+        rows = Writer.shares(count, chunks, self._granule)
         offsets = defaultdict(list)
         for op, _, _, address in map(graph.scalars.__getitem__, graph.live):
             if type(address) is Address:

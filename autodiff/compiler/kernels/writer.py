@@ -170,6 +170,12 @@ class Writer:
             )
         return bounds[0], bounds[1]
 
+    @staticmethod
+    def shares(length: int, chunks: int, multiple: int = 1) -> np.ndarray:
+        """The first and last index of each chunk's `share`. The last chunk takes the rest too."""
+        starts = np.arange(chunks) * (length // multiple) // chunks * multiple
+        return np.stack([starts, [*starts[1:] - 1, length - 1]], axis=1)
+
     def in_last_chunk(self, chunks: int) -> AbstractContextManager[None]:
         return (
             self.when(self.let(f"icmp eq i64 %chunk, {chunks - 1}"))

@@ -97,7 +97,7 @@ def _hoist(trace: Trace, body: Body, positions: list[int]) -> None:
 
     kept = [i for i in range(len(body.operations)) if i not in positions]
     body.operations, body.born = [body.operations[i] for i in kept], body.born - once.born
-    body.offsets = array("q", np.hstack([offsets[0][:, :0], *[offsets[i] for i in kept]]).tobytes())
+    body.offsets = array("q", np.hstack([offsets[i] for i in kept]).tobytes() if kept else b"")
     names = np.arange(len(trace.sizes))
     names[buffers[:, made]] = buffers[0, made]
     for each in set(trace.segments):

@@ -41,11 +41,14 @@ def _references_of_a_temporary() -> int:
 TEMPORARY = _references_of_a_temporary()
 """What `getrefcount` says of a parameter that nothing else refers to."""
 
-_HOLDERS = TEMPORARY + 2  # besides the parameter: the Tensor, and a variable of the caller
+_HOLDERS = TEMPORARY + 2  # besides the parameter: the Tensor, and the caller's variable
 
 
 def is_spare(temporary: Any, data: Array) -> bool:
-    """Whether `data`, the value of a temporary operand, is large and may be overwritten."""
+    """Whether `data`, the value of a temporary operand, is large and may be overwritten.
+
+    The caller must hold `data` in exactly one variable, since that is counted on.
+    """
     if type(temporary) is not Tensor or type(data) is not ndarray or data.size < LARGE:
         return False
     if getrefcount(data) > _HOLDERS or not data.dtype.isnative or data.dtype.kind != "f":
@@ -58,9 +61,10 @@ def combined(ufunc: np.ufunc, x: Array, y: Array, spare: ndarray | None) -> Arra
     """`ufunc(x, y)`, in the memory of the `spare` operand if the result is like that."""
     if type(x) is not ndarray or type(y) is not ndarray:
         is_weak = type(x) in _WEAK or type(y) in _WEAK
-        fits = spare is not None and (is_weak or x.dtype is y.dtype)
+        is_alike = getattr(x, "dtype", None) is getattr(y, "dtype", None)  # a `complex` has none
+        fits = spare is not None and (is_weak or is_alike)
         return ufunc(x, y, out=spare) if fits else ufunc(x, y)
-    if x.dtype is not y.dtype:
+    if x.dtype is not y.dtype or not x.dtype.isnative:
         return ufunc(x, y)
     shape = x.shape
     if shape != y.shape:

@@ -196,7 +196,7 @@ def formula(
     for source in filter(is_array, sources):
         is_aligned = aligned and source.shape == shape
         if is_aligned:
-            _take_in_pieces(t, made, source)
+            _take_in_pieces(t, made, source, {})
             made.fastest = fastest_axis(source)
         else:
             use(t, source)
@@ -235,11 +235,11 @@ def joined(t: Context, parts: Sequence[Array], axis: int, shape: Shape, dtype: n
     return made
 
 
-def _take_in_pieces(t: Context, made: Formula, source: Array, corner: Any = ()) -> None:
+def _take_in_pieces(t: Context, made: Formula, source: Array, corner: dict[int, int]) -> None:
     """`made` reads `source` from that corner on, and inherits its cuts unless they are too many."""
     cuts = {axis: set(own) for axis, own in made.cuts.items()}
     for axis, own in _cuts(source).items():
-        cuts.setdefault(axis, set()).update(at + dict(corner).get(axis, 0) for at in own)
+        cuts.setdefault(axis, set()).update(at + corner.get(axis, 0) for at in own)
     if is_few := len(_pieces(made.shape, cuts)) <= _MOST_PIECES:
         made.cuts = cuts
     use(t, source, in_pieces=is_few)
@@ -271,6 +271,11 @@ def use(t: Context, source: Any, in_pieces: bool = False) -> None:
             stored(t, source)
 
 
+def _use_for(t: Context, target: View, source: Any) -> None:
+    """`source` is stored piece by piece, unless it has to be broadcast."""
+    use(t, source, in_pieces=getattr(source, "shape", None) == target.shape)
+
+
 def _reads(source: Any) -> list[tuple[View, bool]]:
     if type(source) is Formula:
         return source.reads if source.view is None else [(source.view, True)]
@@ -299,7 +304,7 @@ def settle(t: Context) -> None:
 
 def fill(t: Context, target: View, source: Any, combine: str | None = None) -> None:
     """Store into new memory, or memory that `source` does not read."""
-    use(t, source, in_pieces=getattr(source, "shape", None) == target.shape)
+    _use_for(t, target, source)
     fastest = fastest_axis(target)
     for corner, shape in _pieces(target.shape, _cuts(source)):
         for place in each(t, shape, fastest):
@@ -311,7 +316,7 @@ def before_write(t: Context, target: View, source: Any) -> Any:
     """`source`, made safe to read while `target` is written in any order."""
     if not target.writeable:
         raise Unstageable("it writes to a read-only array")
-    use(t, source, in_pieces=getattr(source, "shape", None) == target.shape)
+    _use_for(t, target, source)
     settle(t)
     t.note_write(target.keys, target.carried)
     plain = replace(target, writeable=True)
