@@ -2,6 +2,7 @@
 
 import copy
 import io
+import re
 import warnings
 from collections import Counter
 from contextlib import redirect_stdout
@@ -78,7 +79,7 @@ def check(source, seed, compiled):
                 return "refused"
             np.testing.assert_allclose(found, value, rtol=1e-9)
             # A cache keyed on `p` raises a doubt, which is settled by calling the program again.
-            if "s.key != p[0]" not in source:
+            if "s.key" not in source or not re.search(r"(s\.key !|x\[0\] )= p\[0\]", source):
                 assert (counted, our_text) == (calls, text)
                 assert_same_state(left or vars(ours), vars(state))
             slopes = slopes_by_differences(run, before, p, value)
