@@ -44,6 +44,7 @@ class Processor:
         self.vector_bytes = 64 if has("avx512f") else 32 if has("avx") else 16
         is_aarch64 = llvm.get_process_triple().startswith(("aarch64", "arm64"))
         self.registers = 32 if has("avx512f") or is_aarch64 else 16
+        self._machine = self._new_machine()
         self._kernels: OrderedDict[str, Native] = OrderedDict()
 
     def compile(self, codes: list[str]) -> list[Native]:
@@ -65,11 +66,20 @@ class Processor:
         with _lock:
             return self._engine(text, optimises=True)
 
-    def _engine(self, text: str, optimises: bool = False) -> Any:
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    def _new_machine(self) -> Any:
+        return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             llvm.get_host_cpu_name(), self.features.flatten(), opt=2, jit=True
         )
-        module = llvm.parse_assembly(text, llvm.create_context())
+
+    def _engine(self, text: str, optimises: bool = False) -> Any:
+        """It only loads the code. One that compiled it would hold on to about a megabyte."""
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._new_machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(self._object(text, optimises)))
+        engine.finalize_object()
+        return engine
+
+    def _object(self, text: str, optimises: bool) -> bytes:
+        machine, module = self._machine, llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         tuning = llvm.PipelineTuningOptions(2 if optimises else 0)
         tuning.loop_unrolling = tuning.loop_interleaving = False  # most vectors are short
@@ -81,9 +91,7 @@ class Processor:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
         passes.run(module, builder)
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        return engine
+        return bytes(machine.emit_object(module))
 
 
 _lock = threading.RLock()

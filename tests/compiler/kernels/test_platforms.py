@@ -1,6 +1,7 @@
 """Special values are NumPy's, and kernels suit other processors and other builds of SciPy."""
 
 import ctypes
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.linalg import solve_triangular
 
 from autodiff.compiler.kernels import blas, instructions, llvm
 from autodiff.compiler.lowering import linalg, products
-from tests.compiler.tools import assert_same, calls_of, compiled
+from tests.compiler.tools import assert_same, calls_of, compiled, run_script
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -101,3 +102,23 @@ def test_blas_with_64_bit_integers(monkeypatch):
     jitted = compiled(f)
     assert_same(jitted(a), f(a), slack=1000)
     assert sum("LAPACK" in call.name for call in calls_of(jitted.jitted)) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_compiled_code_does_not_keep_its_compiler(tmp_path):
+    script = """
+        import mmap
+        from pathlib import Path
+        from autodiff.compiler.kernels import llvm
+
+        def own_bytes():
+            _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+            return (resident - shared) * mmap.PAGESIZE
+
+        for i in range(201):
+            llvm.host().compile([f"define i32 @entry() {{\\nret i32 {i}\\n}}"])
+            before = before if i else own_bytes()
+        print((own_bytes() - before) // 200)
+    """
+    assert int(run_script(tmp_path, script)) < 300_000
