@@ -43,6 +43,7 @@ docs: .venv/installed-docs
 bench: .venv/installed-bench
 	$(BIN)/python -m compileall -q autodiff gradients
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/run.py --dir benchmarks/grids --tools numpy,autodiff-jit,jax
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/jacobians.py
 	$(BIN)/python benchmarks/solvers.py

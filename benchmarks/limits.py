@@ -94,6 +94,17 @@ def heat(workload):
     yield "bandwidth: as many reads and writes in NumPy", least(passes)
 
 
+def wave(workload):
+    arrays = np.ones((10, workload.SIZE**2))
+
+    def passes():
+        """A step reads or writes 11 arrays forward, as many when it is recomputed, and 20 back."""
+        for i in range(42 // 3):
+            np.maximum(arrays[i % 10], arrays[(i + 3) % 10], out=arrays[(i + 7) % 10])
+
+    yield "bandwidth: as many reads and writes in NumPy", workload.STEPS * least(passes)
+
+
 def ode(workload):
     # In either pass, 21 operations of a step each wait for the one before.
     chain = np.ones(2 * 21 * workload.STEPS)
@@ -102,9 +113,9 @@ def ode(workload):
 
 def main():
     print("| Workload | Compiled | Limit | Its time | Share |\n| --- | --: | --- | --: | --: |")
-    for probes in (mlp, gmm, logsumexp, heat, ode):
+    for probes in (mlp, gmm, logsumexp, heat, ode, wave):
         if (name := probes.__name__) in (sys.argv[1:] or [name]):
-            workload = load(Path(__file__).parent / "workloads" / f"{name}.py")
+            workload = load(next(Path(__file__).parent.glob(f"*/{name}.py")))
             gradient = ad.jit(ad.value_and_grad(workload.objective))
             ours = least(partial(gradient, *workload.inputs()))
             for limit, floor in probes(workload):
