@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import autodiff as ad
-from autodiff.follow import follow
+from autodiff.follow import follow, follower
 from autodiff.overloads import table
 from autodiff.overloads.python.replacements import REPLACEMENTS
 from autodiff.testing import check_gradients
@@ -51,7 +51,7 @@ def replaced(entries, make):
     for entry, function in zip(entries, functions):
         entry.function = wraps(function)(make(entry, function))
     try:
-        with patch.dict(REPLACEMENTS):
+        with patch.dict(REPLACEMENTS), patch.object(follower, "_PERMANENT", ({}, {})):
             for entry in entries:
                 REPLACEMENTS.pop(id(entry.original), None)  # these bypass the table
             yield

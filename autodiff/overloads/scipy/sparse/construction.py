@@ -264,7 +264,7 @@ def _join(function: Any, blocks: Any, format: str | None = None, dtype: Any = No
     return numbering.fill(function, numbered, format=format, dtype=dtype)
 
 
-overload_each("scipy.sparse", "diags diags_array", _diags, reason="speed")
+overload_each("scipy.sparse", "diags diags_array", _diags, reason="jit")
 overload_each("scipy.sparse", "bmat block_array hstack vstack", _join, reason="compiled")
 
 
