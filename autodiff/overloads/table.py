@@ -47,7 +47,7 @@ callback: It calls a function of the user's, which has to be followed.
 flat: The result has no gradient, so the library can compute it on plain numbers.
 kink: At a tie, a zero or a repeated eigenvalue, the source loses a term or raises a doubt.
 stability: The derivative of the source loses its digits, or overflows.
-jit: The source branches on the data, so compiled code would have more guards or callbacks.
+jit: Compiled, the source would need more recordings, callbacks or kernels.
 speed: Following the source is at least half as much work again.
 refusal: There is no derivative, and the source would hide that or name no way out.
 """
