@@ -71,7 +71,11 @@ def describe(call: Call) -> Any:
     real = call.real()
     if "std" not in real.index or "top" in real.index:
         raise Unsupported("for columns that are no numbers")
-    table = call.owner if real.ndim == 1 else call.owner[list(real.columns)]
+    table = call.owner
+    if real.shape[1:] != table.shape[1:]:
+        if not real.columns.is_unique:
+            raise Unsupported("with repeated column labels")
+        table = table[list(real.columns)]
     x, known = operands(table)
     levels = [float(label[:-1]) / 100 for label in real.index if label.endswith("%")]
     rows = [

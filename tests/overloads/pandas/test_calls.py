@@ -223,3 +223,15 @@ def test_pandas_is_not_imported_for_those_who_do_without():
         "assert not {'pandas', 'xarray', 'pint', 'astropy'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_describing_columns_with_the_same_label():
+    weights = np.array([[1.0, 2.0, 3.0], [3.0, 6.0, 5.0]])
+
+    def means(x, **more):
+        table = pd.DataFrame(weights * x, columns=["a", "b", "a"]).assign(**more)
+        return table.describe().loc["mean"].sum()
+
+    assert_allclose(ad.grad(means)(POINT), weights.mean(axis=0))
+    with pytest.raises(ad.AutodiffError, match="repeated column labels"):
+        ad.grad(means)(POINT, name="text")
