@@ -10,6 +10,7 @@ from autodiff.tape import walker
 from autodiff.tape.context import lifting
 from autodiff.tape.memory.tuning import is_unshared
 from autodiff.tape.mutation.ownership import lift
+from autodiff.tape.mutation.storage import is_stale
 from autodiff.tape.tensor import Tensor, node_of, wrap
 from autodiff.tape.walker import ATOMS
 from gradients.regions import is_compact
@@ -57,13 +58,8 @@ def scan(values: Iterable[Any], objects: list[Any] | None = None, _levels: int =
 
 def _held_by(tensor: Tensor) -> Holds:
     # A stale view has the recorders of its storage, and need not be read again to tell.
-    if type(tensor) is not Tensor:
-        node = node_of(tensor)
-    elif (storage := tensor._storage) is None or storage.node is tensor._seen:
-        node = tensor._node
-    else:
-        node = storage.node
-    holds = _CONSTANT
+    is_view = type(tensor) is Tensor and is_stale(tensor)
+    holds, node = _CONSTANT, tensor._storage.node if is_view else node_of(tensor)
     for tape in node.recorders if node is not None else ():
         if tape.active and tape.differentiates:
             return _WATCHED

@@ -91,9 +91,8 @@ def transpose(a: Any, axes: Any = None) -> Array:
     ndim = a.ndim
     if not ndim:
         return a[...] if isinstance(a, np.ndarray) else a
-    if axes is None:
-        return _view(shapes.transpose, a, axes=(1, 0) if ndim == 2 else tuple(range(ndim))[::-1])
-    return _view(shapes.transpose, a, axes=normalize_axis_tuple(setting(axes), ndim))
+    axes = range(ndim - 1, -1, -1) if axes is None else normalize_axis_tuple(setting(axes), ndim)
+    return _view(shapes.transpose, a, axes=tuple(axes))
 
 
 @overload("numpy.ndarray.transpose")

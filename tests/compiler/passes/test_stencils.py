@@ -1,7 +1,5 @@
 """Shifted loops are split at their edges, so that their interiors fuse."""
 
-from functools import partial, reduce
-
 import numpy as np
 import pytest
 
@@ -104,13 +102,13 @@ def random_statements(rng, shape, count):
         )
 
     statements = [(statement(), *rng.integers(3, size=3)) for _ in range(count)]
-    steps = [partial(_assign, *each) for each in statements]
-    return reduce(lambda before, step: lambda arrays: step(before(arrays)), steps)
 
+    def run(arrays):
+        for step, target, first, second in statements:
+            arrays[target] = step(arrays[first], arrays[second])
+        return arrays
 
-def _assign(step, target, first, second, arrays):
-    arrays[target] = step(arrays[first], arrays[second])
-    return arrays
+    return run
 
 
 def random_stencil(rng, shape):
